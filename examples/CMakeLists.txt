@@ -1,0 +1,2 @@
+add_executable(tbe_quickstart quickstart.cpp)
+target_link_libraries(tbe_quickstart PRIVATE tbe_program)

@@ -1,0 +1,32 @@
+// Version, namespace and function attributes.
+#pragma once
+
+#define TBE_VERSION_MAJOR 0
+#define TBE_VERSION_MINOR 1
+#define TBE_VERSION_PATCH 0
+
+/// Define this before including tbe to move a vendored copy into a namespace of its own.
+#ifndef TBE_NAMESPACE
+#define TBE_NAMESPACE tbe
+#endif
+
+#define TBE_NAMESPACE_BEGIN \
+  namespace TBE_NAMESPACE { \
+  inline namespace v0_1 {
+#define TBE_NAMESPACE_END \
+  }                       \
+  }
+
+// Forced, so that the body takes the instruction set of the kernel that calls it.
+#define TBE_DETAIL_INLINE_LAMBDA __attribute__((always_inline))
+#define TBE_DETAIL_INLINE inline __attribute__((always_inline))
+
+/// Marks a policy's function as callable from the kernels of every device. It implies `inline`.
+#ifdef __CUDACC__
+#define TBE_HOST_DEVICE __host__ __device__ TBE_DETAIL_INLINE
+#else
+#define TBE_HOST_DEVICE TBE_DETAIL_INLINE
+#endif
+
+#define TBE_DETAIL_LIKELY(condition) __builtin_expect(static_cast<bool>(condition), 1)
+#define TBE_DETAIL_UNLIKELY(condition) __builtin_expect(static_cast<bool>(condition), 0)

@@ -1,0 +1,65 @@
+// The first step of a backward pass, as a value, and the sizes that its memory depends on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "bag_map.hpp"
+#include "config.hpp"
+#include "span.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// The largest batch to prepare for.
+struct BatchLimits {
+  std::int64_t indices = 0;
+  /// Of a variable batch: the most samples of any one feature, over all ranks.
+  std::int64_t batch_size = 0;
+  int ranks = 1;
+
+  template <class Indices, class Size, class Ranks = int, detail::IfIntegers<Indices, Size, Ranks> = 0>
+  constexpr BatchLimits(Indices most_indices, Size largest_batch, Ranks most_ranks = 1)
+      : indices(detail::saturate<std::int64_t>(most_indices)),
+        batch_size(detail::saturate<std::int64_t>(largest_batch)),
+        ranks(detail::saturate<int>(most_ranks)) {}
+};
+
+/// The sizes of a batch that its workspace depends on. A workspace serves every batch that is no larger in any of them.
+struct Capacity {
+  std::int64_t indices = 0;
+  std::int64_t bags = 0;
+  std::int64_t output_elements = 0;
+};
+
+namespace detail {
+
+/// What the host knows of a plan. The rest, in the plan's storage, is the device's own affair.
+struct PlanHeader {
+  Geometry geometry;
+  Capacity capacity;
+  bool pooled = true;        // A gradient row for each bag, not for each index.
+  bool scaled = false;       // Each term has a factor, from the pooling or the weights.
+  std::uint64_t layout = 0;  // Its fingerprint; 0 until filled.
+};
+
+}  // namespace detail
+
+/// A batch's positions, grouped by table row: an opaque view of the caller's device memory, which `ops::plan` fills.
+/// It does not refer to the batch's ids, offsets or weights, but it does to the batch's BagMap storage.
+class Plan {
+ public:
+  Plan() = default;
+  /// `storage` holds at least `ops::plan_bytes`.
+  explicit Plan(Span<std::byte> storage) : storage_(storage) {}
+
+  /// The sizes of the batch that was planned.
+  const Capacity& capacity() const { return contents_.capacity; }
+
+ private:
+  friend detail::Access;
+
+  Span<std::byte> storage_;
+  detail::PlanHeader contents_;
+};
+
+TBE_NAMESPACE_END

@@ -1,0 +1,114 @@
+// The result of an operation: success, or a cause that can be put into words.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "config.hpp"
+#include "integers.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+enum class Code : std::int32_t {
+  ok,
+  invalid_argument,  ///< A size, shape or setting is wrong.
+  limit_exceeded,    ///< A size is past one of `tbe::limits`.
+  bad_id,            ///< An id is outside its table.
+  bad_offsets,       ///< A bag runs backwards or outside the indices.
+  out_of_memory,
+  device_error,  ///< The device's runtime failed; `Status::device_code` has its own code.
+};
+
+/// The first bad id or bad bag of a batch.
+struct Fault {
+  Code code = Code::ok;
+  std::int64_t feature = 0;
+  std::int64_t bag = 0;       ///< Counted over all features: the bag starts at `offsets[bag]`.
+  std::int64_t position = 0;  ///< Where the bad id is among the indices; or the bad bag's start.
+  std::int64_t value = 0;     ///< The bad id; or the bad bag's end.
+  std::int64_t limit = 0;     ///< The table's rows; or the number of indices.
+  std::int64_t step = 0;      ///< The number of updates that had been made.
+};
+
+/// A code, a static message and the numbers that go into it. Making or copying one never allocates.
+class [[nodiscard]] Status {
+ public:
+  constexpr Status() = default;
+
+  /// Each `{}` in the static `pattern` stands for the next of `values`, and `{name}` for the name given to `about`.
+  template <class... Integers, detail::IfIntegers<Integers...> = 0>
+  constexpr Status(Code code, const char* pattern, Integers... values)
+      : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
+
+  constexpr explicit Status(const Fault& fault)
+      : Status(fault.code, pattern_of(fault.code), fault.feature, fault.bag, fault.position, fault.value, fault.limit,
+               fault.step) {}
+
+  /// The same status, about the argument or setting with this static name.
+  constexpr Status about(const char* name) const {
+    Status named = *this;
+    named.name_ = name;
+    return named;
+  }
+
+  constexpr bool ok() const { return code_ == Code::ok; }
+  constexpr Code code() const { return code_; }
+
+  /// The details of Code::bad_id and Code::bad_offsets; otherwise a fault whose code is `ok`.
+  constexpr Fault fault() const {
+    if (code_ != Code::bad_id && code_ != Code::bad_offsets) return {};
+    return {code_, values_[0], values_[1], values_[2], values_[3], values_[4], values_[5]};
+  }
+
+  /// The runtime's own code for Code::device_error, such as a `cudaError_t`; otherwise 0.
+  constexpr int device_code() const { return code_ == Code::device_error ? static_cast<int>(values_[0]) : 0; }
+
+  std::string message() const {
+    std::string text = pattern_;
+    for (const std::int64_t value : values_) replace_first(text, "{}", std::to_string(value));
+    replace_first(text, "{name}", name_);
+    return text;
+  }
+
+ private:
+  static constexpr const char* pattern_of(Code fault) {
+    if (fault == Code::ok) return "ok";
+    return fault == Code::bad_id
+               ? "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows"
+               : "bad offsets in feature {}, bag {}: it runs from {} to {}, but offsets must rise and stay within the "
+                 "{} indices";
+  }
+
+  static void replace_first(std::string& text, const std::string& mark, const std::string& replacement) {
+    const std::size_t at = text.find(mark);
+    if (at != std::string::npos) text.replace(at, mark.size(), replacement);
+  }
+
+  Code code_ = Code::ok;
+  const char* pattern_ = "ok";
+  const char* name_ = "";
+  std::array<std::int64_t, 6> values_{};
+};
+
+namespace detail {
+
+template <class... Integers>
+constexpr Status invalid(const char* pattern, Integers... values) {
+  return {Code::invalid_argument, pattern, values...};
+}
+
+constexpr Status check_count(const char* name, std::int64_t count, std::int64_t limit) {
+  if (count < 0) return invalid("the number of {name} is negative: {}", count).about(name);
+  if (count > limit)
+    return Status(Code::limit_exceeded, "{} {name} are past the limit of {}", count, limit).about(name);
+  return {};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END
+
+#define TBE_DETAIL_TRY(...)                                                         \
+  do {                                                                              \
+    if (const auto tbe_status = (__VA_ARGS__); !tbe_status.ok()) return tbe_status; \
+  } while (false)

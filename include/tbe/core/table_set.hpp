@@ -1,0 +1,114 @@
+// Tables in the caller's memory, as the operations see them.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "bag_map.hpp"
+#include "config.hpp"
+#include "layout.hpp"
+#include "limits.hpp"
+#include "matrix_view.hpp"
+#include "records.hpp"
+#include "span.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// Where one table is, at any alignment and row stride.
+template <class emb_t>
+struct TableMemory {
+  MatrixView<emb_t> weights;
+  /// The optimizer's slots in its own order, each dense: `rows` or `rows * dim` floats. Lookups need none.
+  std::array<Span<float>, limits::state_slots> state{};
+};
+
+namespace detail {
+
+enum class IdKind { row, absent, padding, bad };
+
+struct TableInfo {
+  void* data;
+  std::int64_t stride;  // In elements.
+  std::int64_t rows;
+  std::int64_t padding_row;
+  std::int32_t dim;
+  std::int32_t first_reader;  // Its features are a run of TableList::readers.
+  std::int32_t reader_count;
+  std::int64_t rows_before;
+  std::int64_t id;
+  std::int64_t first_row;
+  float* state[limits::state_slots];
+
+  /// The common case of `classify`, in two comparisons.
+  TBE_HOST_DEVICE bool has_row(std::int64_t index) const {
+    return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(rows) && index != padding_row;
+  }
+
+  TBE_HOST_DEVICE IdKind classify(std::int64_t index) const {
+    if (has_row(index)) return IdKind::row;
+    if (index == no_row) return IdKind::absent;
+    return index == padding_row ? IdKind::padding : IdKind::bad;
+  }
+};
+
+struct FeatureInfo {
+  std::int32_t table;
+  Columns columns;
+};
+
+/// The metadata of a TableSet. The pointers are into device memory.
+struct TableList {
+  const TableInfo* tables = nullptr;
+  const FeatureInfo* features = nullptr;
+  const std::int32_t* readers = nullptr;  // The features, grouped by table.
+  FaultRecord* faults = nullptr;
+  StepRecord* step = nullptr;
+  std::int32_t table_count = 0;
+  std::int32_t feature_count = 0;
+
+  TBE_HOST_DEVICE const TableInfo& table_of(int feature) const { return tables[features[feature].table]; }
+
+  TBE_HOST_DEVICE Span<const std::int32_t> readers_of(const TableInfo& table) const {
+    return {readers + table.first_reader, table.reader_count};
+  }
+};
+
+/// Which kinds of state every bound table has room for: a bit for each slot.
+struct StateRoom {
+  unsigned per_row = ~0U;
+  unsigned per_weight = ~0U;
+};
+
+}  // namespace detail
+
+/// A layout together with a description, in the caller's device memory, of where its tables are. `ops::bind` writes
+/// that description; the other operations take the set.
+template <class emb_t>
+class TableSet {
+ public:
+  TableSet() = default;
+
+  /// `metadata` holds at least `ops::metadata_bytes`. Updates also need a `step` record on the device.
+  TableSet(const Layout& layout, Span<std::byte> metadata, StepRecord* step = nullptr)
+      : layout_(layout), storage_(metadata) {
+    contents_.list.step = step;
+  }
+
+  const Layout& layout() const { return layout_; }
+  StepRecord* step_record() const { return contents_.list.step; }
+  /// In device memory, where the caller's own kernels can test it. Null until the set is bound.
+  FaultRecord* fault_record() const { return contents_.list.faults; }
+
+ private:
+  friend detail::Access;
+
+  Layout layout_;
+  Span<std::byte> storage_;
+  struct Contents {
+    detail::TableList list;
+    detail::StateRoom state_room;
+  } contents_;
+};
+
+TBE_NAMESPACE_END

@@ -1,0 +1,84 @@
+// The fused update: the sink of a reduction that steps an optimizer.
+#pragma once
+
+#include <cstdint>
+
+#include "../core/calls.hpp"
+#include "../policies/optimizer_traits.hpp"
+#include "abi.hpp"
+#include "dispatch.hpp"
+#include "reduce.hpp"
+#include "row.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class emb_t, class Optimizer>
+struct StepRows {
+  using Slots = SlotKinds<StateOf<Optimizer>>;
+
+  TableInfo table;
+  Optimizer optimizer;
+  Step step;
+  float* scratch;
+
+  std::int64_t row_bytes() const {
+    return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
+  }
+
+  void prefetch(std::int64_t row) const {
+    Upcoming(static_cast<const emb_t*>(table.data), row, table.stride).prefetch_all(table.dim);
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
+    auto* data = static_cast<emb_t*>(table.data);
+    Row<RowWidth> weights(gradient.width(), scratch);
+    weights.read(data + at.row * table.stride, Upcoming<emb_t>(data, at.upcoming, table.stride));
+    RowHandle weights_handle(weights);
+    RowHandle gradient_handle(gradient);
+    with_state<0>(gradient.width(), at, weights_handle, gradient_handle);
+    weights.write(data + at.row * table.stride);
+  }
+
+  /// Loads the state from `slot` on, calls the optimizer, and stores the state.
+  template <int slot, class RowWidth, class... Loaded>
+  TBE_DETAIL_INLINE void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
+    if constexpr (slot == Slots::count) {
+      optimizer(Step{step.number, step.lr, width.dim()}, loaded...);
+    } else if constexpr (Slots::template per_weight<slot>) {
+      float* data = table.state[slot];
+      Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
+      state.read(data + at.row * width.dim(), Upcoming<float>(data, at.upcoming, width.dim()));
+      RowHandle handle(state);
+      with_state<slot + 1>(width, at, loaded..., handle);
+      state.write(data + at.row * width.dim());
+    } else {
+      __builtin_prefetch(table.state[slot] + at.upcoming);
+      float state = table.state[slot][at.row];
+      with_state<slot + 1>(width, at, loaded..., state);
+      table.state[slot][at.row] = state;
+    }
+  }
+};
+
+template <class emb_t, class Optimizer>
+struct StepTables {
+  const TableList& tables;
+  const Optimizer& optimizer;
+
+  StepRows<emb_t, Optimizer> open(int table, float* scratch) const {
+    const TableInfo& info = tables.tables[table];
+    return {info, optimizer, {tables.step->step + 1, tables.step->lr, info.dim}, scratch};
+  }
+};
+
+template <class emb_t, class grad_t, class Optimizer, class Tuning>
+Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
+  const TableList& tables = call.reduction.tables;
+  TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
+  // Atomic because a plan on another thread may be putting the step into a fault.
+  __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

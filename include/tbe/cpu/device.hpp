@@ -1,0 +1,105 @@
+// The CPU device.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "../core/allocator.hpp"
+#include "../core/carver.hpp"
+#include "../core/config.hpp"
+#include "../core/status.hpp"
+#include "abi.hpp"
+#include "backward.hpp"
+#include "forward.hpp"
+#include "initialize.hpp"
+#include "isa.hpp"
+#include "memory.hpp"
+#include "plan.hpp"
+#include "threads.hpp"
+#include "tuning.hpp"
+#include "weight_gradient.hpp"
+
+TBE_NAMESPACE_BEGIN
+inline namespace TBE_DETAIL_CPU_ABI {
+
+/// Runs operations on the host, and returns when they are done. Results do not depend on the number of threads.
+template <class Tuning>
+class BasicCpu {
+ public:
+  /// Uses `omp_get_max_threads()`, as it is at each call; without OpenMP, the calling thread.
+  BasicCpu() { detail::cpu::require_tuning<Tuning>(); }
+
+  /// Uses up to `threads` threads, of OpenMP or, if it is given, of `parallel_for`.
+  explicit BasicCpu(int threads, ParallelFor parallel_for = {}) : BasicCpu() {
+    threads_ = detail::larger(threads, 1);
+    parallel_for_ = std::move(parallel_for);
+  }
+
+  /// The same device, held to `limit` or the best below it that this processor has.
+  BasicCpu limited_to(Isa limit) const {
+    BasicCpu limited = *this;
+    limited.isa_ = detail::smaller(isa_, limit);
+    return limited;
+  }
+
+  Isa isa() const { return isa_; }
+
+  int threads() const {
+    if (parallel_for_) return threads_;
+    return threads_ != 0 && detail::cpu::has_openmp ? threads_ : detail::cpu::default_threads();
+  }
+
+  /// Zeroed memory, on 2 MiB pages where the system grants them.
+  static Allocator allocator() { return {detail::cpu::allocate, detail::cpu::deallocate, nullptr, true}; }
+
+  // The rest is what `ops/` and the owners ask of any device.
+
+  static constexpr bool on_host = true;
+
+  /// Queues a copy of a few kilobytes at most from the host. The source may be reused at once.
+  Status upload(void* to, const void* from, std::size_t bytes) const { return copy(to, from, bytes); }
+
+  /// Copies between the host and the device, either way, after the queued work. Returns when done.
+  Status copy(void* to, const void* from, std::size_t bytes) const {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+    return {};
+  }
+
+  Status fill(Span<float> values, float value) const {
+    std::fill(values.begin(), values.end(), value);
+    return {};
+  }
+
+  std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::bytes_for<detail::cpu::PlanArrays>(layout, capacity);
+  }
+
+  std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::larger(detail::bytes_for<detail::cpu::PlanScratch>(layout, capacity),
+                          detail::bytes_for<detail::cpu::ReduceScratch>(layout, capacity, threads()));
+  }
+
+  template <class Call>
+  Status run([[maybe_unused]] const Layout& layout, [[maybe_unused]] const Call& call) const {
+#if TBE_DETAIL_HOST_PASS
+    const int size = threads();
+    const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
+    return detail::cpu::run(layout, call, detail::cpu::Context<Tuning>{team, isa_});
+#else
+    return {};
+#endif
+  }
+
+ private:
+  int threads_ = 0;
+  ParallelFor parallel_for_;
+  Isa isa_ = detail::cpu::best_isa();
+};
+
+using Cpu = BasicCpu<CpuTuning>;
+
+}  // namespace TBE_DETAIL_CPU_ABI
+TBE_NAMESPACE_END

@@ -1,0 +1,80 @@
+// Picks the compiled form of a kernel for an instruction set and a row width.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../core/integers.hpp"
+#include "../core/widths.hpp"
+#include "abi.hpp"
+#include "isa.hpp"
+#include "row.hpp"
+#include "simd/avx2.hpp"
+#include "simd/avx512.hpp"
+#include "simd/portable.hpp"
+#include "threads.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class Kernel, class RowWidth>
+auto run_as(const Kernel& kernel, int dim) {
+  // A copy, so that the compiler knows that the kernel's stores cannot change its arguments.
+  return RowWidth::Set::run([&kernel, dim]() TBE_DETAIL_INLINE_LAMBDA { return Kernel(kernel)(RowWidth(dim)); });
+}
+
+template <class Set, int registers, class Kernel>
+auto run_general(const Kernel& kernel, int dim) {
+  if constexpr (registers > Set::register_vectors) {
+    return run_as<Kernel, Width<Set, 0>>(kernel, dim);
+  } else {
+    if (dim <= registers * Set::lanes) return run_as<Kernel, Width<Set, registers>>(kernel, dim);
+    return run_general<Set, registers + 1>(kernel, dim);
+  }
+}
+
+/// The list of widths for a kernel that keeps nothing in registers, and so needs only its form for any width.
+struct AnyWidth {};
+
+template <class Set, class Kernel>
+auto run_on(const Kernel& kernel, int dim, AnyWidth /*widths*/) {
+  return run_as<Kernel, Width<Set, 0>>(kernel, dim);
+}
+
+template <class Set, class Kernel>
+auto run_on(const Kernel& kernel, int dim, Widths<> /*widths*/) {
+  return run_general<Set, 1>(kernel, dim);
+}
+
+template <class Set, class Kernel, int first, int... others>
+auto run_on(const Kernel& kernel, int dim, Widths<first, others...> /*widths*/) {
+  constexpr int vectors = divide_up(first, Set::lanes);
+  if (dim == first)
+    return run_as<Kernel, Width<Set, (vectors <= 2 * Set::register_vectors ? vectors : 0), first>>(kernel, dim);
+  return run_on<Set>(kernel, dim, Widths<others...>{});
+}
+
+/// The means of one call.
+template <class Tuning>
+struct Context {
+  Team team;
+  Isa isa;
+
+  /// Calls `kernel(width)`, compiled for this instruction set and for a Width that suits `dim`.
+  template <class WidthList = typename Tuning::widths, class Kernel>
+  auto run(const Kernel& kernel, int dim) const {
+#if TBE_DETAIL_X86
+    if (isa == Isa::avx512) return run_on<Avx512>(kernel, dim, WidthList{});
+    if (isa == Isa::avx2) return run_on<Avx2>(kernel, dim, WidthList{});
+#endif
+    return run_on<Portable>(kernel, dim, WidthList{});
+  }
+
+  /// How many rows ahead to prefetch.
+  static std::int64_t rows_ahead(std::int64_t row_bytes) {
+    constexpr std::int64_t most = 96;
+    const auto moved = static_cast<std::int32_t>(larger<std::int64_t>(row_bytes, cache_line));
+    return smaller<std::int64_t>(divide_up(Tuning::prefetch_bytes, moved), most);
+  }
+};
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,143 @@
+// The kernels that sum the gradient along one table's runs.
+#pragma once
+
+#include <cstdint>
+
+#include "../core/integers.hpp"
+#include "../core/matrix_view.hpp"
+#include "abi.hpp"
+#include "phases.hpp"
+#include "plan_storage.hpp"
+#include "row.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// One table's part of a plan, with its gradient.
+class Runs {
+ public:
+  Runs(const PlanArrays& plan, const TablePlan& table, bool scaled, MatrixView<const float> gradient, float* piece_sums)
+      : runs_(plan.runs + table.first_entry),
+        order_(plan.order + table.first_entry),
+        terms_(scaled ? plan.terms + table.first_entry : nullptr),
+        gradient_(gradient.data),
+        piece_sums_(piece_sums + table.first_entry),
+        count_(table.runs),
+        dim_(gradient.cols),
+        piece_(larger<std::int64_t>(1024, 2 * dim_)) {}
+
+  TBE_DETAIL_INLINE std::int64_t row(std::int64_t run) const { return row_in(runs_[run]); }
+  TBE_DETAIL_INLINE std::int64_t end(std::int64_t run) const { return number_in(runs_[run]); }
+  TBE_DETAIL_INLINE std::int64_t begin(std::int64_t run) const { return run == 0 ? 0 : end(run - 1); }
+  TBE_DETAIL_INLINE Range entries() const { return {0, end(count_ - 1)}; }
+
+  /// A run with more entries than this is long, and is summed in pieces of this length.
+  TBE_DETAIL_INLINE std::int64_t piece() const { return piece_; }
+  bool may_have_long_ones() const { return entries().size() - (count_ - 1) > piece_; }
+
+  TBE_DETAIL_INLINE Range run_around(std::int64_t entry) const {
+    const std::int64_t run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
+    return {begin(run), end(run)};
+  }
+
+  /// Where the sum of the piece that starts at `entry` is kept. In each window of `piece` entries at most one long run
+  /// starts and one continues, and a piece is at least two rows long, so one float for each entry is room enough.
+  TBE_DETAIL_INLINE float* piece_sum(Range run, std::int64_t entry) const {
+    const std::int64_t window = entry / piece_ * piece_;
+    return piece_sums_ + (entry == run.begin ? window : window - piece_ + dim_);
+  }
+
+  /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
+  Range balanced_share(const TablePart& part) const {
+    if (part.alone()) return {0, count_};
+    const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
+    const auto run_at = [&](std::int64_t at) {
+      return first_where<std::int64_t>(0, count_, [&](std::int64_t run) { return cost(run) >= at; });
+    };
+    const Range share = part.of({0, cost(count_)});
+    return {run_at(share.begin), run_at(share.end)};
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void sum(Range entries, Row<RowWidth>& total) const {
+    total.clear();
+    std::int64_t entry = entries.begin;
+    if (terms_ == nullptr) {
+      do {
+        total.add(gradient_ + order_[entry] * dim_, Unscaled{});
+      } while (++entry < entries.end);
+    } else {
+      do {
+        const Term term = terms_[order_[entry]];
+        total.add(gradient_ + term.source * dim_, term.scale);
+      } while (++entry < entries.end);
+    }
+  }
+
+ private:
+  const std::uint64_t* runs_;
+  const std::uint32_t* order_;
+  const Term* terms_;
+  const float* gradient_;
+  float* piece_sums_;
+  std::int64_t count_;
+  std::int64_t dim_;
+  std::int64_t piece_;
+};
+
+/// Sums the pieces that start within `share`.
+struct SumPieces {
+  Runs runs;
+  Range share;
+  float* scratch;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+    const std::int64_t piece = runs.piece();
+    // A long run cannot hide between two probes that are a piece apart.
+    for (std::int64_t probe = share.begin; probe < share.end;) {
+      const Range run = runs.run_around(probe);
+      const std::int64_t first = run.begin + round_up(larger<std::int64_t>(share.begin - run.begin, 0), piece);
+      for (std::int64_t entry = first; run.size() > piece && entry < smaller(run.end, share.end); entry += piece) {
+        Row<RowWidth> total(width, scratch);
+        runs.sum({entry, smaller(entry + piece, run.end)}, total);
+        total.write(runs.piece_sum(run, entry));
+      }
+      probe = larger(run.end, smaller(probe + piece, share.end - 1));
+    }
+  }
+};
+
+struct RunRows {
+  std::int64_t run;
+  std::int64_t row;
+  std::int64_t upcoming;  // The row to prefetch.
+};
+
+/// Calls `sink(gradient, RunRows)` for each run of `share`.
+template <class Sink>
+struct SumRuns {
+  Runs runs;
+  Range share;
+  std::int64_t ahead;
+  float* scratch;
+  Sink sink;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+    Range entries{0, runs.begin(share.begin)};
+    for (std::int64_t run = share.begin; run < share.end; ++run) {
+      entries = {entries.end, runs.end(run)};
+      Row<RowWidth> total(width, scratch);
+      if (TBE_DETAIL_LIKELY(entries.size() <= runs.piece())) {
+        runs.sum(entries, total);
+      } else {
+        total.clear();
+        for (std::int64_t entry = entries.begin; entry < entries.end; entry += runs.piece())
+          total.add(runs.piece_sum(entries, entry), Unscaled{});
+      }
+      sink(total, RunRows{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))});
+    }
+  }
+};
+
+TBE_CPU_NAMESPACE_END

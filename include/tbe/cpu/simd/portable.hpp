@@ -1,0 +1,115 @@
+// Four lanes with no intrinsics: whatever the compiler's target has, such as SSE2 or NEON.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "../../core/float16.hpp"
+#include "vector.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+struct Portable {
+  static constexpr int lanes = 4;
+  /// The most vectors of a row that a kernel keeps in registers.
+  static constexpr int register_vectors = 4;
+  using F = Floats<Portable>;
+  using U = Bits<Portable>;
+
+  /// Runs `kernel` as one function of this instruction set.
+  template <class Kernel>
+  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+    return kernel();
+  }
+
+  /// The first 1 to `lanes` lanes. Loads give zero in the others, and no access touches their memory.
+  struct Tail {
+    int count;
+  };
+  static Tail tail(int count) { return {count}; }
+
+  static F broadcast(float x) { return F(F::Native{x, x, x, x}); }
+  static U broadcast(std::uint32_t x) { return U(U::Native{x, x, x, x}); }
+  static U lane_numbers() { return U(U::Native{0, 1, 2, 3}); }
+
+  static F load(const float* from, Whole /*all*/) {
+    F values;
+    std::memcpy(&values.native, from, sizeof values.native);
+    return values;
+  }
+  static F load(const float* from, Tail part) {
+    return part.count == lanes ? load(from, Whole{})
+                               : F(F::Native{from[0], lane(from, 1, part), lane(from, 2, part), 0});
+  }
+  static void store(float* to, const F& values, Whole /*all*/) {
+    std::memcpy(to, &values.native, sizeof values.native);
+  }
+  static void store(float* to, const F& values, Tail part) {
+    if (part.count == lanes) return store(to, values, Whole{});
+    for (int i = 0; i < lanes - 1; ++i) {
+      if (i < part.count) to[i] = values.native[i];
+    }
+  }
+
+  /// 16-bit elements, as bits.
+  struct Shorts {
+    std::uint16_t bits[lanes];
+  };
+  template <class Part>
+  static Shorts load_shorts(const void* from, Part part) {
+    Shorts shorts{};
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count_of(part)) std::memcpy(shorts.bits + i, static_cast<const std::uint16_t*>(from) + i, 2);
+    }
+    return shorts;
+  }
+  template <class Part>
+  static void store_shorts(void* to, const Shorts& shorts, Part part) {
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count_of(part)) std::memcpy(static_cast<std::uint16_t*>(to) + i, shorts.bits + i, 2);
+    }
+  }
+  static U widen(const Shorts& s) { return U(U::Native{s.bits[0], s.bits[1], s.bits[2], s.bits[3]}); }
+  static Shorts narrow(const U& bits) {
+    Shorts shorts{};
+    for (int i = 0; i < lanes; ++i) shorts.bits[i] = static_cast<std::uint16_t>(bits.native[i]);
+    return shorts;
+  }
+  static F from_half(const Shorts& halves) {
+    const U bits = widen(halves);
+    const U magnitude = (bits & 0x7fffU) << 13;
+    // Subnormals are rebuilt by a subtraction, as multiplying a subnormal float is slow and may be flushed to zero.
+    const F subnormal = from_bits(magnitude + 0x38800000U) - 0x1p-14F;
+    const F normal = from_bits(magnitude + 0x38000000U);
+    const F finite = select(normal < 0x1p-14F, subnormal, normal);
+    const F value = select(normal < 0x1p16F, finite, from_bits(magnitude | 0x7f800000U));
+    return from_bits(to_bits(value) | ((bits & 0x8000U) << 16));
+  }
+  template <Round mode>
+  __attribute__((noinline)) static Shorts to_half(const F& values) {
+    Shorts halves{};
+    for (int i = 0; i < lanes; ++i) halves.bits[i] = float_to_half<mode>(values.native[i]);
+    return halves;
+  }
+
+  static F multiply_add(const F& a, const F& b, const F& c) { return a * b + c; }
+  static F sqrt(const F& x) {
+    return F(F::Native{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});
+  }
+  template <bool or_equal>
+  static F select(const F::Less<or_equal>& less, const F& yes, const F& no) {
+    const auto mask = or_equal ? less.left.native <= less.right.native : less.left.native < less.right.native;
+    return F(mask ? yes.native : no.native);
+  }
+  static F keep(const F& values, Tail part) {
+    return select(F(F::Native{0, 1, 2, 3}) < static_cast<float>(part.count), values, 0.0F);
+  }
+  static float sum(const F& x) { return (x.native[0] + x.native[2]) + (x.native[1] + x.native[3]); }
+
+ private:
+  static int count_of(Whole /*all*/) { return lanes; }
+  static int count_of(Tail part) { return part.count; }
+  static float lane(const float* from, int index, Tail part) { return index < part.count ? from[index] : 0; }
+};
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,63 @@
+// The gradient of the per-sample weights: the dot product of each row with its bag's gradient.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/calls.hpp"
+#include "../policies/pooling.hpp"
+#include "abi.hpp"
+#include "dispatch.hpp"
+#include "faults.hpp"
+#include "row.hpp"
+#include "segments.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class index_t, class emb_t, class grad_t, class Pooling>
+struct DotRows {
+  Segment<index_t> segment;
+  const grad_t* gradient;
+  float* output;
+  bool wanted;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
+    using Set = typename RowWidth::Set;
+    Tally tally;
+    tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
+      const float scale = bag_scale<Pooling>(segment.table, segment.lookup.ids, positions);
+      for (std::int64_t position = positions.begin; position < positions.end; ++position) {
+        const std::int64_t id = segment.lookup.ids[position];
+        tally.bad_ids += segment.table.classify(id) == IdKind::bad;
+        Floats<Set> products = 0.0F;
+        if (wanted && segment.table.has_row(id)) {
+          const emb_t* row = segment.template row<emb_t>(id);
+          const Upcoming<emb_t> next = segment.template upcoming<emb_t>(position);
+          width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
+            next.prefetch(width, i);
+            const Floats<Set> g = load<Set>(gradient + element + i * Set::lanes, lanes);
+            products = Set::multiply_add(g, load<Set>(row + i * Set::lanes, lanes), products);
+          });
+        }
+        output[position] = scale * Set::sum(products);
+      }
+    });
+    return tally;
+  }
+};
+
+template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
+Status run(const Layout& /*layout*/, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
+           const Context<Tuning>& context) {
+  Verdict verdict;
+  each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t>& segment) {
+    const bool wanted = call.wanted == nullptr || call.wanted[segment.feature] != 0;
+    const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted};
+    return context.template run<AnyWidth>(kernel, segment.table.dim);
+  });
+  each_position_outside_bags(call.lookup, [&](std::int64_t position) { call.output[position] = 0; });
+  return verdict.status(call.lookup, nullptr);
+}
+
+TBE_CPU_NAMESPACE_END

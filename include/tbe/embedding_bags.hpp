@@ -1,0 +1,279 @@
+// The owner of a set of trainable tables.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "core/config.hpp"
+#include "cpu/device.hpp"
+#include "error.hpp"
+#include "ops/backward.hpp"
+#include "ops/faults.hpp"
+#include "ops/forward.hpp"
+#include "ops/initialize.hpp"
+#include "owners/arguments.hpp"
+#include "owners/table_store.hpp"
+#include "owners/workspace.hpp"
+#include "policies/pooling.hpp"
+#include "policies/sgd.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// How an owner is set up, beyond its layout and optimizer.
+struct Options {
+  Bounds bounds = Bounds::fail;
+  std::uint64_t seed = 0;
+  /// By default the device's own.
+  std::optional<Allocator> allocator;
+};
+
+/// Tables that start at zero, their optimizer state, and the workspace of a training step.
+///
+/// Each call throws an Error, and has a `try_` form that returns the Status instead. A call that fails leaves tables
+/// and state as they were. The last argument, if given, replaces the owner's device for that call.
+///
+/// Threads may share an owner for its const calls. `plan` may also run beside an update; the other const calls may not.
+template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
+class TBE_DETAIL_ERROR_ABI EmbeddingBags {
+  using On = detail::DeviceArgument<Device>;
+
+ public:
+  explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
+      : EmbeddingBags(layout, optimizer, Options{}, device) {}
+
+  EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const Options& options, const Device& device = {})
+      : EmbeddingBags(optimizer, options, device) {
+    check(create(layout));
+  }
+
+  /// Leaves `result` as it was on failure.
+  static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout, const Optimizer& optimizer = {},
+                           const Options& options = {}, const Device& device = {}) {
+    EmbeddingBags bags(optimizer, options, device);
+    TBE_DETAIL_TRY(bags.create(layout));
+    result = std::move(bags);
+    return {};
+  }
+
+  const Layout& layout() const { return tables().layout(); }
+  const Optimizer& optimizer() const { return optimizer_; }
+  const Device& device() const { return device_; }
+  /// The same tables, for `ops/`.
+  const TableSet<emb_t>& tables() const { return store_.tables(); }
+
+  Bounds bounds() const { return bounds_; }
+  void set_bounds(Bounds bounds) { bounds_ = bounds; }
+
+  // Training.
+
+  /// See `ops::output_shape`.
+  Shape output_shape(const Batch<index_t>& batch) const {
+    Shape shape;
+    report(try_output_shape(batch, shape));
+    return shape;
+  }
+  Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
+    return ops::output_shape<Pooling>(layout(), batch, shape);
+  }
+
+  /// See `ops::forward`. Threads that look up variable batches take turns, unless each brings a `Batch::map`.
+  template <class Output>
+  void forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
+    report(try_forward(batch, std::forward<Output>(output), on));
+  }
+  template <class Output>
+  Status try_forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
+    return look_up(batch, on, [&](const Batch<index_t>& mapped) {
+      return ops::forward<Pooling>(tables(), mapped, std::forward<Output>(output), on.or_else(device_));
+    });
+  }
+
+  /// See `ops::weight_gradient`. Call it before `backward`.
+  template <class Gradient, class Output>
+  void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
+    report(try_weight_gradient(batch, gradient, std::forward<Output>(output), on));
+  }
+  template <class Gradient, class Output>
+  Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
+    return look_up(batch, on, [&](const Batch<index_t>& mapped) {
+      return ops::weight_gradient<Pooling>(tables(), mapped, gradient, std::forward<Output>(output),
+                                           on.or_else(device_));
+    });
+  }
+
+  /// One optimizer step for each distinct row of the batch. `gradient` is laid out like the output.
+  template <class Gradient>
+  void backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
+    report(try_backward(batch, gradient, on));
+  }
+  template <class Gradient>
+  Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
+    TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
+    return update(workspace_.plan, gradient, on);
+  }
+
+  /// The part of `backward` that needs no gradient, to run early on another thread or stream. See `ops::plan`.
+  void plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const { report(try_plan(batch, result, on)); }
+  Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const {
+    return make_plan(batch, detail::Access::contents(result), on);
+  }
+
+  /// The rest of `backward`, for a batch that was planned.
+  template <class Gradient>
+  void backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
+    report(try_backward(planned, gradient, on));
+  }
+  template <class Gradient>
+  Status try_backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
+    return update(detail::Access::contents(planned).plan, gradient, on);
+  }
+
+  /// Waits for the device, and reports the first fault since the last call. On the CPU every call reports its own.
+  void synchronize(On on = {}) const { report(try_synchronize(on)); }
+  Status try_synchronize(On on = {}) const { return ops::synchronize(tables(), on.or_else(device_)); }
+
+  /// The ids dropped so far under `Bounds::skip`. Waits for the device.
+  SkippedIds skipped_ids(On on = {}) const {
+    SkippedIds skipped;
+    report(try_skipped_ids(skipped, on));
+    return skipped;
+  }
+  Status try_skipped_ids(SkippedIds& skipped, On on = {}) const {
+    return on.or_else(device_).copy(&skipped, &tables().fault_record()->skipped, sizeof skipped);
+  }
+
+  // Memory.
+
+  /// Allocates now what batches up to this size will need, so that no step does.
+  void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
+  Status try_reserve(const BatchLimits& largest, On on = {}) {
+    TBE_DETAIL_TRY(reserve_in(workspace_, largest, on));
+    return lookups_->map.reserve(layout(), largest.ranks, allocator_);
+  }
+
+  /// The same for a plan's own memory.
+  void reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
+    report(try_reserve(largest, buffer, on));
+  }
+  Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
+    return reserve_in(detail::Access::contents(buffer), largest, on);
+  }
+
+  /// What the owner holds for batches, beside its tables and state.
+  std::size_t workspace_bytes() const { return workspace_.bytes() + lookups_->map.bytes(); }
+
+  // Rows.
+
+  /// Random values for one table, from the owner's seed. See `ops::initialize`.
+  void initialize(int table, Uniform values, On on = {}) { report(try_initialize(table, values, on)); }
+  Status try_initialize(int table, Uniform values, On on = {}) {
+    return ops::initialize(tables(), table, values, seed_, on.or_else(device_));
+  }
+
+  /// The same for every table.
+  void initialize(Uniform values, On on = {}) { report(try_initialize(values, on)); }
+  Status try_initialize(Uniform values, On on = {}) {
+    for (int table = 0; table < layout().table_count(); ++table) TBE_DETAIL_TRY(try_initialize(table, values, on));
+    return {};
+  }
+
+  /// Sets whole rows from host memory, rounded to the nearest `emb_t`. Returns when done.
+  void write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
+    report(try_write_rows(table, first_row, values, on));
+  }
+  Status try_write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
+    return store_.write_rows(table, first_row, values, on.or_else(device_));
+  }
+
+  /// Copies whole rows to host memory. Returns when done.
+  void read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
+    report(try_read_rows(table, first_row, values, on));
+  }
+  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
+    return store_.read_rows(table, first_row, values, on.or_else(device_));
+  }
+
+  /// Views of a table and its optimizer state, in device memory.
+  const TableMemory<emb_t>& memory(int table) {
+    report(detail::check_table_number(layout(), table));
+    return store_.memory(table);
+  }
+
+ private:
+  /// The map that lookups of variable batches share.
+  struct Lookups {
+    std::mutex turn;
+    detail::MapBuffer map;
+  };
+
+  EmbeddingBags(const Optimizer& optimizer, const Options& options, Device device)
+      : optimizer_(optimizer),
+        device_(std::move(device)),
+        allocator_(options.allocator.value_or(device_.allocator())),
+        bounds_(options.bounds),
+        seed_(options.seed) {}
+
+  Status create(const Layout& layout) {
+    detail::require_optimizer<Optimizer>();
+    TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
+    TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
+    if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
+      return detail::invalid("the allocator needs both allocate and deallocate");
+    const auto state = detail::state_of(optimizer_);
+    TBE_DETAIL_TRY(store_.create(layout, state.slots, allocator_, device_));
+    StepRecord record;
+    record.seed = seed_;
+    record.lr = static_cast<float>(optimizer_.lr);
+    // A copy waits, so the owner is ready for any stream.
+    return device_.copy(tables().step_record(), &record, sizeof record);
+  }
+
+  void report(const Status& status) const { check(status, &layout()); }
+
+  Batch<index_t> with_bounds(Batch<index_t> batch) const {
+    batch.bounds = batch.bounds.value_or(bounds_);
+    return batch;
+  }
+
+  template <class Operation>
+  Status look_up(const Batch<index_t>& given, On on, Operation operation) const {
+    Batch<index_t> batch = with_bounds(given);
+    if (!detail::MapBuffer::needed_by(batch)) return operation(batch);
+    const std::lock_guard<std::mutex> lock(lookups_->turn);
+    TBE_DETAIL_TRY(lookups_->map.attach(layout(), batch, allocator_, on.or_else(device_)));
+    return operation(batch);
+  }
+
+  Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
+    return workspace.make_plan<Pooling>(tables(), with_bounds(batch), allocator_, on.or_else(device_));
+  }
+
+  template <class Gradient>
+  Status update(const Plan& planned, const Gradient& gradient, On on) {
+    const Device& device = on.or_else(device_);
+    TBE_DETAIL_TRY(workspace_.reserve_scratch(layout(), planned.capacity(), allocator_, device));
+    return ops::backward(tables(), planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
+  }
+
+  Status reserve_in(detail::Workspace& workspace, const BatchLimits& largest, On on) const {
+    Capacity capacity;
+    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(layout(), largest, capacity));
+    TBE_DETAIL_TRY(workspace.reserve(layout(), capacity, allocator_, on.or_else(device_)));
+    return workspace.map.reserve(layout(), largest.ranks, allocator_);
+  }
+
+  Optimizer optimizer_;
+  Device device_;
+  Allocator allocator_;
+  Bounds bounds_;
+  std::uint64_t seed_;
+  detail::TableStore<emb_t> store_;
+  detail::Workspace workspace_;
+  std::unique_ptr<Lookups> lookups_ = std::make_unique<Lookups>();
+};
+
+TBE_NAMESPACE_END

@@ -1,0 +1,58 @@
+// The lookup, and the gradient of its per-sample weights. Neither changes a table.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "../core/calls.hpp"
+#include "../core/config.hpp"
+#include "arguments.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace ops {
+
+/// Writes every element of `output` that belongs to the batch; an empty bag gives zeros.
+///
+/// `output` is a Span, a MatrixView or, on the CPU, a container, of the size that `output_shape` gives. After a bad id
+/// it is as if that id were `no_row`; after bad offsets its values are unspecified.
+template <class Pooling, class emb_t, class index_t, class Output, class Device>
+Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
+  const auto values = detail::output_of<Device>(std::forward<Output>(output));
+  detail::Geometry geometry;
+  TBE_DETAIL_TRY(detail::check_batch<Pooling>(tables, batch, geometry));
+  TBE_DETAIL_TRY(values.fit(geometry, "output"));
+  using Call = detail::ForwardCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
+                                   detail::ValueType<decltype(values)>, Pooling>;
+  return device.run(tables.layout(), Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data});
+}
+
+/// The gradient of the per-sample weights, one float for each index: zero where an index names no row or is in no bag.
+/// It reads the tables, so run it before the step's `backward`.
+template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
+Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
+                       Output&& output, const Device& device) {
+  static_assert(detail::pools<Pooling>, "tbe: Sequence has no per-sample weights to differentiate");
+  detail::require_device_memory<Device, Output>();
+  const Span<float> result(std::forward<Output>(output));
+  const auto values = detail::values_of<Device>(gradient);
+  detail::Geometry geometry;
+  TBE_DETAIL_TRY(detail::check_batch<Pooling>(tables, batch, geometry));
+  TBE_DETAIL_TRY(values.fit(geometry, "gradient"));
+  if (result.size() != batch.indices.size()) {
+    return detail::invalid("the weights' gradient has {} elements, but there are {} indices", result.size(),
+                           batch.indices.size());
+  }
+  if (detail::lacks_memory(result)) return detail::invalid("the weights' gradient is a null pointer");
+  const Span<const std::int32_t> wanted = batch.weights_require_grad;
+  if (!wanted.empty() && detail::size_of(wanted) != tables.layout().feature_count()) {
+    return detail::invalid("weights_require_grad has {} flags, but there are {} features", wanted.size(),
+                           tables.layout().feature_count());
+  }
+  using Call = detail::WeightGradientCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
+                                          detail::ValueType<decltype(values)>, Pooling>;
+  return device.run(tables.layout(), Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data,
+                                          wanted.empty() ? nullptr : wanted.data(), result.data()});
+}
+
+}  // namespace ops
+TBE_NAMESPACE_END

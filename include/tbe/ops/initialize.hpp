@@ -1,0 +1,36 @@
+// Random initial values.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "../core/calls.hpp"
+#include "../core/config.hpp"
+#include "../core/float16.hpp"
+#include "bind.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// The uniform distribution between two bounds.
+struct Uniform {
+  float low = 0;
+  float high = 1;
+};
+
+namespace ops {
+
+/// Fills a table, and zeroes its padding row. A value depends only on `seed`, the table's id, the row and the column.
+template <class emb_t, class Device>
+Status initialize(const TableSet<emb_t>& tables, int table, Uniform values, std::uint64_t seed, const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
+  if (!(values.low <= values.high) || !std::isfinite(values.high - values.low)) {
+    return detail::invalid("a uniform distribution needs finite bounds, with low at most high");
+  }
+  using Call = detail::UniformCall<detail::Stored<emb_t>>;
+  return device.run(tables.layout(), Call{detail::Access::contents(tables).list, table, values.low, values.high, seed});
+}
+
+}  // namespace ops
+TBE_NAMESPACE_END

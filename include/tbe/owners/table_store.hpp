@@ -1,0 +1,137 @@
+// The memory of a model: its tables, their optimizer state, its metadata and its step record.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "../core/carver.hpp"
+#include "../core/config.hpp"
+#include "../core/float16.hpp"
+#include "../core/table_set.hpp"
+#include "../ops/bind.hpp"
+#include "../policies/optimizer.hpp"
+#include "buffer.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class emb_t>
+class TableStore {
+ public:
+  /// Tables start at zero, and state at its slot's initial value. The step record is left to the caller.
+  template <class Device>
+  Status create(const Layout& layout, Span<const StateSlot> slots, const Allocator& allocator, const Device& device) {
+    memory_.resize(layout.tables().size());
+    // One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at
+    // once.
+    for (const Placement placement : {Placement::device, Placement::managed}) {
+      Buffer& block = placement == Placement::device ? device_tables_ : managed_tables_;
+      Carver measure;
+      if (!carve(measure, layout, slots, placement)) continue;
+      TBE_DETAIL_TRY(block.reserve(measure.bytes(), allocator, "the tables and their optimizer state", placement));
+      Carver carver(block.bytes());
+      carve(carver, layout, slots, placement);
+    }
+    for (const TableMemory<emb_t>& table : memory_) {
+      const std::size_t words = divide_up(table.weights.shape().size() * sizeof(emb_t), sizeof(float));
+      if (!allocator.zeroes) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(table.weights.data), words}, 0));
+      for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+        if (!allocator.zeroes || slots[slot].initial != 0)
+          TBE_DETAIL_TRY(device.fill(table.state[slot], slots[slot].initial));
+      }
+    }
+
+    TBE_DETAIL_TRY(records_.reserve(bytes_for<Records>(layout), allocator, "the tables' metadata"));
+    Carver carver(records_.bytes());
+    const Records records(carver, layout);
+    tables_ = TableSet<emb_t>(layout, records.metadata, records.step);
+    return ops::bind(tables_, memory_, device);
+  }
+
+  const TableSet<emb_t>& tables() const { return tables_; }
+  const TableMemory<emb_t>& memory(int table) const { return Span(memory_)[table]; }
+
+  template <class Device>
+  Status write_rows(int table, std::int64_t first_row, Span<const float> values, const Device& device) {
+    return transfer(table, first_row, values,
+                    [&](Stored<emb_t>* rows, const float* from, std::size_t count, auto* staging) {
+                      if (staging == nullptr) return device.copy(rows, from, count * sizeof(float));
+                      for (std::size_t i = 0; i < count; ++i) staging[i] = static_cast<Stored<emb_t>>(from[i]);
+                      return device.copy(rows, staging, count * sizeof(emb_t));
+                    });
+  }
+
+  template <class Device>
+  Status read_rows(int table, std::int64_t first_row, Span<float> values, const Device& device) const {
+    return transfer(table, first_row, values,
+                    [&](const Stored<emb_t>* rows, float* to, std::size_t count, auto* staging) {
+                      if (staging == nullptr) return device.copy(to, rows, count * sizeof(float));
+                      TBE_DETAIL_TRY(device.copy(staging, rows, count * sizeof(emb_t)));
+                      for (std::size_t i = 0; i < count; ++i) to[i] = staging[i];
+                      return Status{};
+                    });
+  }
+
+ private:
+  struct Records {
+    StepRecord* step;
+    Span<std::byte> metadata;
+
+    Records(Carver& carver, const Layout& layout)
+        : step(carver.take<StepRecord>(1)),
+          metadata(carver.take<std::byte>(static_cast<std::int64_t>(ops::metadata_bytes(layout))),
+                   ops::metadata_bytes(layout)) {}
+  };
+
+  /// Returns whether any table has this placement.
+  bool carve(Carver& carver, const Layout& layout, Span<const StateSlot> slots, Placement placement) {
+    bool any = false;
+    for (std::size_t index = 0; index < memory_.size(); ++index) {
+      const Table& table = layout.tables()[index];
+      if (table.placement != placement) continue;
+      any = true;
+      // An even count, so that 16-bit tables can be cleared as floats.
+      memory_[index].weights = {carver.take<emb_t>(round_up<std::int64_t>(table.rows * table.dim, 2)), table.rows,
+                                table.dim};
+      for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+        const std::int64_t count = slots[slot].per_weight ? table.rows * table.dim : table.rows;
+        memory_[index].state[slot] = {carver.take<float>(count), count};
+      }
+    }
+    return any;
+  }
+
+  /// Checks a range of rows, and calls `move(rows, values, count, staging)` on pieces of it. Floats need no staging.
+  template <class Float, class Move>
+  Status transfer(int table, std::int64_t first_row, Span<Float> values, Move move) const {
+    TBE_DETAIL_TRY(check_table_number(tables_.layout(), table));
+    const MatrixView<emb_t> weights = memory(table).weights;
+    const std::int64_t rows = size_of(values) / weights.cols;
+    if (rows * weights.cols != size_of(values))
+      return invalid("{} values are not whole rows of table {}, whose dim is {}", values.size(), table, weights.cols);
+    if (first_row < 0 || first_row > weights.rows - rows)
+      return invalid("{} rows from row {} are outside the {} rows of table {}", rows, first_row, weights.rows, table);
+    if (lacks_memory(values)) return invalid("the values are a null pointer");
+
+    constexpr bool converts = !std::is_same_v<Stored<emb_t>, float>;
+    const std::size_t piece = converts ? smaller(values.size(), std::size_t{1} << 20) : values.size();
+    std::vector<Stored<emb_t>> staging(converts ? piece : 0);
+    auto* first = reinterpret_cast<Stored<emb_t>*>(weights.row(first_row));
+    for (std::size_t done = 0; done < values.size(); done += piece) {
+      TBE_DETAIL_TRY(move(first + done, values.data() + done, smaller(piece, values.size() - done),
+                          converts ? staging.data() : nullptr));
+    }
+    return {};
+  }
+
+  Buffer device_tables_;
+  Buffer managed_tables_;
+  Buffer records_;
+  std::vector<TableMemory<emb_t>> memory_;
+  TableSet<emb_t> tables_;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,74 @@
+// Arithmetic for optimizers. Inside `for_each` and `sum` an element is a float on one device and a vector of them on
+// another; these functions, the operators + - * / and the comparisons < <= > >= work on both, and on any mix.
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "../core/config.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// A backend's vector type specialises this with the same functions.
+template <class T>
+struct Math;
+
+template <>
+struct Math<float> {
+  TBE_HOST_DEVICE static float sqrt(float x) { return ::sqrtf(x); }
+  TBE_HOST_DEVICE static float abs(float x) { return ::fabsf(x); }
+  TBE_HOST_DEVICE static float copysign(float magnitude, float sign) { return ::copysignf(magnitude, sign); }
+  TBE_HOST_DEVICE static float select(bool condition, float yes, float no) { return condition ? yes : no; }
+};
+
+/// The vector type if either is one, else float.
+template <class A, class B = A>
+using Element = std::conditional_t<std::is_arithmetic_v<A>, std::conditional_t<std::is_arithmetic_v<B>, float, B>, A>;
+
+template <class Condition, class = void>
+struct Compared {
+  using type = float;
+};
+template <class Condition>
+struct Compared<Condition, std::void_t<typename Condition::Operand>> {
+  using type = typename Condition::Operand;
+};
+
+}  // namespace detail
+
+template <class T>
+TBE_HOST_DEVICE auto sqrt(const T& x) -> decltype(detail::Math<T>::sqrt(x)) {
+  return detail::Math<T>::sqrt(x);
+}
+
+template <class T>
+TBE_HOST_DEVICE auto abs(const T& x) -> decltype(detail::Math<T>::abs(x)) {
+  return detail::Math<T>::abs(x);
+}
+
+template <class A, class B>
+TBE_HOST_DEVICE detail::Element<A, B> copysign(const A& magnitude, const B& sign) {
+  return detail::Math<detail::Element<A, B>>::copysign(magnitude, sign);
+}
+
+/// `condition ? yes : no`, element by element.
+template <class Condition, class A, class B>
+TBE_HOST_DEVICE auto select(const Condition& condition, const A& yes, const B& no) {
+  using Result = detail::Element<typename detail::Compared<Condition>::type, detail::Element<A, B>>;
+  return detail::Math<Result>::select(condition, yes, no);
+}
+
+/// `a` if either is NaN.
+template <class A, class B>
+TBE_HOST_DEVICE detail::Element<A, B> minimum(const A& a, const B& b) {
+  return select(b < a, b, a);
+}
+
+/// `a` if either is NaN.
+template <class A, class B>
+TBE_HOST_DEVICE detail::Element<A, B> maximum(const A& a, const B& b) {
+  return select(a < b, b, a);
+}
+
+TBE_NAMESPACE_END

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "../core/config.hpp"
+#include "../core/status.hpp"
+#include "optimizer.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// How `weight_decay` acts.
+enum class Decay {
+  l2,         ///< Added to the gradient, and so scaled by the row's rate.
+  decoupled,  ///< Shrinks the row by `lr * weight_decay`.
+};
+
+/// Adagrad with one accumulator for each row: v += mean(g^2), w -= lr g / (sqrt(v) + eps).
+struct RowwiseAdagrad {
+  float lr = 0.01F;
+  float eps = 1e-8F;
+  float weight_decay = 0;
+  Decay decay = Decay::l2;
+  float max_norm = 0;  ///< A longer row is scaled down to this after its update. 0 means no limit.
+
+  auto state() const { return State{PerRow{"accumulator"}}; }
+
+  Status check() const {
+    return check_settings({{"eps", eps}, {"weight_decay", weight_decay}, {"max_norm", max_norm}});
+  }
+
+  template <class Row>
+  TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator) const {
+    if (weight_decay != 0) {
+      if (decay == Decay::l2) {
+        for_each([&](auto w, auto& g) { g += weight_decay * w; }, weights, gradient);
+      } else {
+        for_each([&](auto& w) { w *= 1.0F - step.lr * weight_decay; }, weights);
+      }
+    }
+    accumulator += sum_of_squares(gradient) / static_cast<float>(step.dim);
+    // With eps = 0 a row that has seen only zeros would divide 0 by 0.
+    const float divisor = sqrt(accumulator) + eps;
+    const float rate = divisor == 0 ? 0.0F : step.lr / divisor;
+    for_each([&](auto& w, auto g) { w -= rate * g; }, weights, gradient);
+    if (max_norm > 0) {
+      const float norm = sqrt(sum_of_squares(weights));
+      if (norm > max_norm) for_each([&](auto& w) { w *= max_norm / norm; }, weights);
+    }
+  }
+};
+
+TBE_NAMESPACE_END
