@@ -1,0 +1,56 @@
+// Long options, each described once for both getopt_long and --help.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "common/numbers.hpp"
+
+namespace example {
+
+struct Option {
+  std::string name;
+  std::string value_name;
+  std::string help;
+  /// Stores the value, or throws.
+  std::function<void(const std::string&)> set;
+};
+
+template <class Number>
+struct Limits {
+  Number least;
+  Number most;
+};
+
+/// An option that sets `target`, whose present value is the default.
+template <class Number>
+Option number_option(const std::string& name, const std::string& help, Number& target, Limits<Number> limits) {
+  std::ostringstream range;
+  range << limits.least << " to " << limits.most;
+  std::ostringstream full_help;
+  full_help << help << " (" << range.str() << ", default " << target << ")";
+  const std::string wanted = (std::is_integral_v<Number> ? "a whole number from " : "a number from ") + range.str();
+  return {name, "N", full_help.str(), [=, &target](const std::string& text) {
+            const auto value = parse_number<Number>(text);
+            if (!value || !(*value >= limits.least && *value <= limits.most)) {
+              throw std::runtime_error("--" + name + " takes " + wanted + ", not '" + text + "'");
+            }
+            target = *value;
+          }};
+}
+
+struct Command {
+  /// What --help prints above the options.
+  std::string usage;
+  std::vector<Option> options;
+};
+
+/// Sets the options and returns the one file argument, if there is one. Exits after --help.
+std::optional<std::string> parse_command_line(const Command& command, int argc, char** argv);
+
+}  // namespace example

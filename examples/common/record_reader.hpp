@@ -1,0 +1,60 @@
+// The reader of every data file: lines of separated fields.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <fstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace example {
+
+/// A field's place in a record, and what a header and an error message call it.
+struct Column {
+  std::size_t index;
+  std::string name;
+};
+
+/// The separator is the first tab, comma, semicolon or vertical bar of the first line, and that line is a header if it
+/// holds no number. A byte-order mark, CR, blank lines, and quotes and spaces around a field are skipped.
+///
+/// Every error is a std::runtime_error that names the file, the line and the cause.
+class RecordReader {
+ public:
+  /// Stands on the first record. A file without one is an error.
+  explicit RecordReader(std::string path);
+
+  /// Moves to the next record, which must have as many fields as the first line. False at the end of the file.
+  bool next();
+
+  std::size_t field_count() const { return fields_.size(); }
+  /// Fails if the header has this column's name in another place.
+  void check_header(const Column& column) const;
+
+  std::string_view text(const Column& column) const { return fields_[column.index]; }
+  /// Finite. The decimal mark is a point or a comma.
+  double number(const Column& column) const;
+  /// May end in ".0", as data frames write a column that has gaps.
+  std::int64_t integer(const Column& column) const;
+  /// 0 or 1.
+  bool flag(const Column& column) const;
+
+  [[noreturn]] void fail(const std::string& cause) const;
+  /// Fails with the field's name and text, and what it should have been.
+  [[noreturn]] void reject(const Column& column, const std::string& expected) const;
+
+ private:
+  bool read_filled_line();
+  void split(char* at, const char* end);
+
+  std::string path_;
+  std::ifstream file_;
+  std::vector<char> line_;
+  std::size_t line_number_ = 0;
+  char separator_ = 0;
+  std::vector<std::string_view> fields_;  // Views of `line_`.
+  std::vector<std::string> header_;
+};
+
+}  // namespace example

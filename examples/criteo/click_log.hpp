@@ -1,0 +1,45 @@
+// Click logs in Criteo's format, with each value turned into a row of its column's table.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <tbe/core/span.hpp>
+#include <vector>
+
+namespace example {
+
+inline constexpr std::size_t count_columns = 13;
+inline constexpr std::size_t category_columns = 26;
+inline constexpr std::size_t click_columns = count_columns + category_columns;
+
+/// One showing of an advertisement.
+struct Impression {
+  /// The counts, then the categories. Row 0 stands for a missing value.
+  std::array<std::int32_t, click_columns> rows{};
+  bool clicked = false;
+};
+
+using Impressions = tbe::Span<const Impression>;
+
+/// Counts share a row with those of about their size: two rows for each doubling.
+inline constexpr std::int32_t count_rows = 64;
+std::int32_t row_of_count(std::int64_t count);
+
+/// Categories are hashed, so that the tables have one size whatever the log holds.
+inline constexpr std::int32_t category_rows = 100'000;
+std::int32_t row_of_category(std::uint32_t category);
+
+/// Lines of a label, 13 counts and 26 hexadecimal categories, with or without an id in front. At least five.
+std::vector<Impression> read_click_log(const std::string& path);
+
+struct ClickSplit {
+  Impressions training;
+  Impressions held_out;
+};
+
+/// A log is in order of time, so its end stands for the future.
+ClickSplit hold_out_last_fifth(Impressions log);
+
+}  // namespace example

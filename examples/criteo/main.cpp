@@ -1,0 +1,106 @@
+// Trains a click model on a log in Criteo's format, and scores it on the log's last fifth.
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+
+#include "common/batches.hpp"
+#include "common/command_line.hpp"
+#include "common/progress.hpp"
+#include "criteo/click_log.hpp"
+#include "criteo/click_model.hpp"
+#include "criteo/embeddings.hpp"
+#include "criteo/generated_log.hpp"
+
+namespace example {
+namespace {
+
+constexpr std::size_t generated_size = 500'000;
+
+struct Settings {
+  std::optional<std::string> path;
+  int dim = 8;
+  std::size_t epochs = 1;
+  std::size_t batch_size = 128;
+  EmbeddingSettings tables;
+};
+
+Settings parse_settings(int argc, char** argv) {
+  Settings settings;
+  const Command command{
+      "Usage: tbe_criteo [OPTIONS] [FILE]\n\n"
+      "Trains a factorisation machine on a click log, and prints its log loss on the last fifth.\n"
+      "A line of FILE holds a label (0 or 1), 13 counts and 26 hexadecimal categories, with tabs,\n"
+      "commas or semicolons between them. Without FILE, the log is generated.",
+      {number_option("dim", "width of a factor", settings.dim, {1, 128}),
+       number_option("epochs", "passes over the training part", settings.epochs, {1, 1000}),
+       number_option("batch-size", "samples in a step", settings.batch_size, {1, 16384}),
+       number_option("lr", "learning rate", settings.tables.lr, {0, 10}),
+       number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX})}};
+  settings.path = parse_command_line(command, argc, argv);
+  return settings;
+}
+
+/// Joins the model's maths to its tables.
+class Trainer {
+ public:
+  Trainer(const ClickModel& model, const EmbeddingSettings& settings)
+      : model_(model), tables_(make_embeddings(model.layout(), settings)) {}
+
+  double loss(Impressions batch) {
+    ClickModel::fill_bags(batch, bags_);
+    tables_->forward(bags_, pooled_);
+    const double sum = model_.loss_and_gradient(batch, pooled_, gradient_);
+    if (!std::isfinite(sum)) throw std::runtime_error("training diverged; try a lower --lr");
+    return sum;
+  }
+
+  void step(Impressions batch) {
+    loss(batch);
+    tables_->backward(bags_, gradient_);
+  }
+
+ private:
+  ClickModel model_;
+  std::unique_ptr<Embeddings> tables_;
+  Bags bags_;
+  std::vector<float> pooled_;
+  std::vector<float> gradient_;
+};
+
+void run(const Settings& settings) {
+  const std::vector<Impression> log =
+      settings.path ? read_click_log(*settings.path) : generate_click_log(generated_size, settings.tables.seed);
+  const auto [training, held_out] = hold_out_last_fifth(log);
+  std::printf("%s: %zu samples to train on, %zu held out\n",
+              settings.path.value_or("no file given, so the log is generated, with planted structure").c_str(),
+              training.size(), held_out.size());
+
+  const ClickModel model(settings.dim, training);
+  Trainer trainer(model, settings.tables);
+  Progress progress(settings.epochs * training.size());
+  for (std::size_t epoch = 0; epoch < settings.epochs; ++epoch) {
+    for_each_batch(training, settings.batch_size, [&](Impressions batch) {
+      trainer.step(batch);
+      progress.advance(batch.size());
+    });
+  }
+  progress.finish();
+
+  double loss = 0;
+  for_each_batch(held_out, settings.batch_size, [&](Impressions batch) { loss += trainer.loss(batch); });
+  std::printf("log loss of a constant: %.4f\n", model.constant_loss(held_out));
+  std::printf("held-out log loss: %.4f\n", loss / static_cast<double>(held_out.size()));
+}
+
+}  // namespace
+}  // namespace example
+
+int main(int argc, char** argv) {
+  try {
+    example::run(example::parse_settings(argc, argv));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tbe_criteo: %s\n", error.what());
+    return EXIT_FAILURE;
+  }
+}

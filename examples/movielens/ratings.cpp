@@ -1,0 +1,46 @@
+#include "movielens/ratings.hpp"
+
+#include <stdexcept>
+
+#include "common/record_reader.hpp"
+
+namespace example {
+
+std::int32_t Numbering::add(std::int64_t id) {
+  const auto [entry, is_new] = rows_.try_emplace(id, static_cast<std::int32_t>(ids_.size()));
+  if (is_new) ids_.push_back(id);
+  return entry->second;
+}
+
+std::optional<std::int32_t> Numbering::find(std::int64_t id) const {
+  const auto entry = rows_.find(id);
+  if (entry == rows_.end()) return std::nullopt;
+  return entry->second;
+}
+
+Ratings read_ratings(const std::string& path) {
+  RecordReader reader(path);
+  if (reader.field_count() != 3 && reader.field_count() != 4) {
+    reader.fail("expected 3 or 4 fields (user, movie, rating and perhaps a time), but found " +
+                std::to_string(reader.field_count()));
+  }
+  const Column user{0, "userId"};
+  const Column movie{1, "movieId"};
+  const Column rating{2, "rating"};
+  for (const Column& column : {user, movie, rating}) reader.check_header(column);
+
+  Ratings ratings;
+  do {
+    const double stars = reader.number(rating);
+    if (stars < 0 || stars > 10) reader.reject(rating, "from 0 to 10");
+    ratings.all.push_back({ratings.users.add(reader.integer(user)), ratings.movies.add(reader.integer(movie)),
+                           static_cast<float>(stars)});
+  } while (reader.next());
+  if (ratings.all.size() < 5) {
+    throw std::runtime_error(path + ": holding out a fifth takes at least 5 records, but the file has " +
+                             std::to_string(ratings.all.size()));
+  }
+  return ratings;
+}
+
+}  // namespace example
