@@ -28,9 +28,9 @@ bool is_number(std::string_view text) { return parse_number<double>(text).has_va
 }  // namespace
 
 RecordReader::RecordReader(std::string path)
-    : path_(std::move(path)), file_(path_, std::ios::binary), line_(longest_line + 1) {
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rb"), std::fclose) {
   if (!file_) throw std::runtime_error(path_ + ": cannot open: " + std::strerror(errno));
-  if (!read_filled_line()) throw std::runtime_error(path_ + ": the file is empty");
+  if (!read_fields()) throw std::runtime_error(path_ + ": the file is empty");
   if (std::any_of(fields_.begin(), fields_.end(), is_number)) return;
   if (fields_.size() == 1) fail("no tab, comma or semicolon: the file must start with its header or first record");
   header_.assign(fields_.begin(), fields_.end());
@@ -39,7 +39,7 @@ RecordReader::RecordReader(std::string path)
 
 bool RecordReader::next() {
   const std::size_t expected = fields_.size();
-  if (!read_filled_line()) return false;
+  if (!read_fields()) return false;
   if (fields_.size() != expected) {
     fail("expected " + std::to_string(expected) + " fields, as on the first line, but found " +
          std::to_string(fields_.size()));
@@ -47,13 +47,25 @@ bool RecordReader::next() {
   return true;
 }
 
-void RecordReader::check_header(const Column& column) const {
-  for (std::size_t index = 0; index < header_.size(); ++index) {
-    if (index != column.index && strcasecmp(header_[index].c_str(), column.name.c_str()) == 0) {
-      throw std::runtime_error(path_ + ": the header has " + column.name + " in column " + std::to_string(index + 1) +
-                               ", but it must be column " + std::to_string(column.index + 1));
+bool RecordReader::locate(std::vector<Column>& columns) const {
+  std::vector<Column> located = columns;
+  std::string missing;
+  bool moved = false;
+  for (Column& column : located) {
+    const auto named = std::find_if(header_.begin(), header_.end(), [&](const std::string& name) {
+      return strcasecmp(name.c_str(), column.name.c_str()) == 0;
+    });
+    if (named == header_.end()) {
+      missing = column.name;
+      continue;
     }
+    const auto index = static_cast<std::size_t>(named - header_.begin());
+    moved = moved || index != column.index;
+    column.index = index;
   }
+  if (moved && !missing.empty()) throw std::runtime_error(path_ + ": the header has no column " + missing);
+  columns = located;
+  return missing.empty();
 }
 
 double RecordReader::number(const Column& column) const {
@@ -88,31 +100,34 @@ void RecordReader::reject(const Column& column, const std::string& expected) con
        std::string(text(column).substr(0, longest_quote)) + "', but must be " + expected);
 }
 
-/// A line of separators alone counts as blank: that is how a spreadsheet saves an empty row.
-bool RecordReader::read_filled_line() {
-  while (true) {
-    file_.getline(line_.data(), static_cast<std::streamsize>(line_.size()));
-    if (file_.bad()) throw std::runtime_error(path_ + ": cannot read: " + std::strerror(errno));
-    if (file_.gcount() == 0) return false;
-    ++line_number_;
-
-    const std::size_t newline = file_.good() ? 1 : 0;
-    std::string_view line(line_.data(), static_cast<std::size_t>(file_.gcount()) - newline);
-    if (line.substr(0, byte_order_mark.size()) == byte_order_mark) line.remove_prefix(byte_order_mark.size());
-    while (!line.empty() && line.back() == '\r') line.remove_suffix(1);
-    if (line.find('\0') != line.npos) fail("a NUL byte: the file is UTF-16, compressed or binary; save it as UTF-8");
-    if (line.find('\r') != line.npos) fail("a CR inside the line; save the file with LF or CRLF line ends");
-    if (file_.fail()) fail("the line is longer than " + std::to_string(longest_line) + " bytes");
-    if (line.find_first_not_of(" \t,;|\"") == line.npos) continue;
-
-    if (separator_ == 0) {
-      const std::size_t first = line.find_first_of("\t,;|");
-      separator_ = first == line.npos ? '\t' : line[first];
-    }
-    char* const begin = line_.data() + (line.data() - line_.data());
-    split(begin, begin + line.size());
-    return true;
+/// A line ends in LF, CRLF or CR.
+bool RecordReader::read_line() {
+  std::FILE* const file = file_.get();
+  line_.clear();
+  ++line_number_;
+  int byte = 0;
+  while ((byte = getc_unlocked(file)) != EOF && byte != '\n' && byte != '\r') {
+    if (byte == 0) fail("a NUL byte: the file is UTF-16, compressed or binary; save it as UTF-8");
+    if (line_.size() == longest_line) fail("the line is longer than " + std::to_string(longest_line) + " bytes");
+    line_.push_back(static_cast<char>(byte));
   }
+  if (byte == '\r' && (byte = getc_unlocked(file)) != '\n') std::ungetc(byte, file);
+  if (std::ferror(file) != 0) throw std::runtime_error(path_ + ": cannot read: " + std::strerror(errno));
+  if (line_.compare(0, byte_order_mark.size(), byte_order_mark) == 0) line_.erase(0, byte_order_mark.size());
+  return byte != EOF || !line_.empty();
+}
+
+bool RecordReader::read_fields() {
+  // A line of separators alone counts as blank: that is how a spreadsheet saves an empty row.
+  do {
+    if (!read_line()) return false;
+  } while (line_.find_first_not_of(" \t,;|\"") == std::string::npos);
+  if (separator_ == 0) {
+    const std::size_t first = line_.find_first_of("\t,;|");
+    separator_ = first == std::string::npos ? '\t' : line_[first];
+  }
+  split(line_.data(), line_.data() + line_.size());
+  return true;
 }
 
 /// Removes quotes in place, since a field only gets shorter by it.

@@ -3,7 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <fstream>
+#include <cstdio>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,8 +30,9 @@ class RecordReader {
   bool next();
 
   std::size_t field_count() const { return fields_.size(); }
-  /// Fails if the header has this column's name in another place.
-  void check_header(const Column& column) const;
+  /// If the header names all of `columns`, moves them to where it has them and returns true. If not they stay, and it
+  /// is an error for the header to have one of them in another place.
+  bool locate(std::vector<Column>& columns) const;
 
   std::string_view text(const Column& column) const { return fields_[column.index]; }
   /// Finite. The decimal mark is a point or a comma.
@@ -45,12 +47,13 @@ class RecordReader {
   [[noreturn]] void reject(const Column& column, const std::string& expected) const;
 
  private:
-  bool read_filled_line();
+  bool read_line();
+  bool read_fields();
   void split(char* at, const char* end);
 
   std::string path_;
-  std::ifstream file_;
-  std::vector<char> line_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::string line_;
   std::size_t line_number_ = 0;
   char separator_ = 0;
   std::vector<std::string_view> fields_;  // Views of `line_`.

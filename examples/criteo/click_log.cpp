@@ -14,15 +14,15 @@ namespace {
 /// The label, I1 to I13 and C1 to C26.
 std::vector<Column> find_columns(const RecordReader& reader) {
   const std::size_t fields = reader.field_count();
-  if (fields != 1 + click_columns && fields != 2 + click_columns) {
-    reader.fail("expected 40 fields (a label, 13 counts and 26 categories) or 41 with an id in front, but found " +
-                std::to_string(fields));
-  }
-  std::size_t index = fields - click_columns - 1;
+  const bool has_id = fields == 2 + click_columns;
+  std::size_t index = has_id ? 1 : 0;
   std::vector<Column> columns{{index++, "label"}};
   for (std::size_t n = 1; n <= count_columns; ++n) columns.push_back({index++, "I" + std::to_string(n)});
   for (std::size_t n = 1; n <= category_columns; ++n) columns.push_back({index++, "C" + std::to_string(n)});
-  for (const Column& column : columns) reader.check_header(column);
+  if (!reader.locate(columns) && fields != index) {
+    reader.fail("expected 40 fields (a label, 13 counts and 26 categories) or 41 with an id in front, but found " +
+                std::to_string(fields));
+  }
   return columns;
 }
 

@@ -56,14 +56,14 @@ std::vector<std::string> genres_from_list(std::string_view list) {
 Catalogue read_movies(const std::string& path, const Numbering& rated) {
   RecordReader reader(path);
   const bool has_flags = reader.field_count() == fields_with_flags;
-  if (!has_flags && reader.field_count() != fields_with_list) {
+  std::vector<Column> columns{{0, "movieId"}, {1, "title"}, {2, "genres"}};
+  if (!has_flags && !reader.locate(columns) && reader.field_count() != fields_with_list) {
     reader.fail("expected 3 fields, as in movies.csv, or 24, as in u.item, but found " +
                 std::to_string(reader.field_count()));
   }
-  const Column id{0, "movieId"};
-  const Column title{1, "title"};
-  const Column genre_list{2, "genres"};
-  for (const Column& column : {id, title, genre_list}) reader.check_header(column);
+  const Column& id = columns[0];
+  const Column& title = columns[1];
+  const Column& genre_list = columns[2];
 
   Catalogue catalogue{std::vector<Movie>(rated.size()), {}};
   std::unordered_map<std::string, std::int32_t> genre_rows;

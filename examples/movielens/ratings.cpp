@@ -20,14 +20,14 @@ std::optional<std::int32_t> Numbering::find(std::int64_t id) const {
 
 Ratings read_ratings(const std::string& path) {
   RecordReader reader(path);
-  if (reader.field_count() != 3 && reader.field_count() != 4) {
+  std::vector<Column> columns{{0, "userId"}, {1, "movieId"}, {2, "rating"}};
+  if (!reader.locate(columns) && reader.field_count() != 3 && reader.field_count() != 4) {
     reader.fail("expected 3 or 4 fields (user, movie, rating and perhaps a time), but found " +
                 std::to_string(reader.field_count()));
   }
-  const Column user{0, "userId"};
-  const Column movie{1, "movieId"};
-  const Column rating{2, "rating"};
-  for (const Column& column : {user, movie, rating}) reader.check_header(column);
+  const Column& user = columns[0];
+  const Column& movie = columns[1];
+  const Column& rating = columns[2];
 
   Ratings ratings;
   do {
