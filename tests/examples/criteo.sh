@@ -1,0 +1,77 @@
+source "$(dirname "$0")/checks.sh"
+
+# write_log LINES FIELD: noise with gaps, but for one field (2 to 40) that gives the label away.
+write_log() {
+  awk -v lines="$1" -v telling="$2" "$draw"'
+    BEGIN {
+      for (n = 0; n < lines; ++n) {
+        line = label = draw(3) == 0
+        for (f = 2; f <= 40; ++f) {
+          value = f == telling ? 100 * label + 1 : draw(200) - 2
+          text = f <= 14 ? value : sprintf("%08x", value + 2)
+          line = line "\t" (f != telling && draw(5) == 0 ? "" : text)
+        }
+        print line
+      }
+    }'
+}
+write_log 500 15 >log
+
+saved_forms() {
+  write_saved_forms log "Label$(printf '\\tI%d' {1..13})$(printf '\\tC%d' {1..26})"
+  awk '{ print (NR == 1 ? "Id" : 1000 + NR) "\t" $0 }' forms/header >forms/leading_id
+  awk -F '\t' -v OFS='\t' '$2 != "" { $2 = $2 ".0" } 1' log >forms/counts_as_floats
+  same_figure log forms/*
+}
+
+malformed_lines() {
+  with_field log 7 1 2 >bad; refuses "bad:7: label (field 1) is '2', but must be 0 or 1" bad
+  with_field log 1 1 yes >bad; refuses "bad:1: label" bad
+  with_field log 8 1 "" >bad; refuses "bad:8: label" bad
+  with_field log 9 3 1.5 >bad; refuses "bad:9: I2 (field 3) is '1.5'" bad
+  with_field log 500 40 xyz >bad; refuses "bad:500: C26 (field 40) is 'xyz'" bad
+  with_field log 11 41 0 >bad; refuses "bad:11: expected 40 fields" bad
+  with_field log 12 5 '"3' >bad; refuses "bad:12: field 5 opens a quote" bad
+  cut -f 1-39 log >bad; refuses "bad:1: expected 40 fields" bad
+  { echo && echo && with_field log 7 1 2; } | awk '{ printf "%s\r\n", $0 }' >bad; refuses "bad:9: label" bad
+}
+
+unusable_files() { refuses_unusable_files log; }
+
+command_line() { checks_shared_options log; }
+
+generated_log() {
+  run
+  printed "generated"
+  # The weights alone end about 0.06 below the constant, so this needs the factors too.
+  holds "$figure < $constant - 0.12"
+}
+
+every_column() {
+  for field in {2..40}; do
+    write_log 300 "$field" >telling
+    run telling --dim 1 --lr 0.2 --epochs 10 --batch-size 8
+    holds "$figure < $constant - 0.1"
+  done
+}
+
+last_fifth() {
+  run log --epochs 10
+  holds "$figure < $constant - 0.1"
+  # Training never sees these lines, so it is now confidently wrong about them.
+  awk -F '\t' -v OFS='\t' 'NR > 400 { $1 = 1 - $1 } 1' log >flipped
+  run flipped --epochs 10
+  printed "400 samples to train on, 100 held out"
+  holds "$figure > $constant + 0.1"
+}
+
+real_data() {
+  run "$data/criteo/kaggle_head_10000.tsv"
+  holds "$figure <= 0.48"
+  for file in kaggle_spread_4584.csv terabyte_day0_10000.tsv; do
+    run "$data/criteo/$file"
+    holds "$figure < $constant"
+  done
+}
+
+"$test_case"
