@@ -1,0 +1,35 @@
+set(TBE_DATA_DIR "" CACHE PATH "A folder with ml-100k/, ml-latest-small/ and criteo/, to test the examples' accuracy")
+
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND)
+  message(WARNING "Catch2 was not found, so the tests are left out. tests/run installs it.")
+  return()
+endif()
+find_package(Threads REQUIRED)
+
+# The suite and the reference. They contain no kernel, so every backend links the same objects.
+add_library(tbe_suite OBJECT
+  support/main.cpp support/reference.cpp support/reference_optimizers.cpp support/trial.cpp
+  suite/bad_input.cpp suite/initial_values.cpp suite/optimizers.cpp suite/shapes.cpp suite/variable_batches.cpp
+  suite/worked_examples.cpp)
+target_link_libraries(tbe_suite PUBLIC tbe_checked Catch2::Catch2)
+target_compile_definitions(tbe_suite PUBLIC TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+target_compile_options(tbe_suite PRIVATE -O1)
+
+# Compiled once for each backend.
+set(backend_sources backend/models_lookup.cpp backend/models_optimizers.cpp backend/own_memory.cpp)
+list(TRANSFORM backend_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+
+add_executable(tbe_cpu_tests ${backend_sources}
+  core/values.cpp cpu/allocations.cpp cpu/device.cpp cpu/owner.cpp cpu/threads.cpp)
+target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program Threads::Threads)
+foreach(isa portable avx2 avx512)
+  add_test(NAME cpu.${isa} COMMAND tbe_cpu_tests)
+  set_tests_properties(cpu.${isa} PROPERTIES
+    LABELS cpu SKIP_RETURN_CODE 77 ENVIRONMENT "TBE_TEST_ISA=${isa};OMP_WAIT_POLICY=passive")
+endforeach()
+
+add_subdirectory(compile)
+if(TBE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()

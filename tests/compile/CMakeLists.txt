@@ -1,0 +1,56 @@
+# How the headers compile and link.
+
+# Each header alone.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*.hpp)
+add_library(tbe_headers_alone OBJECT)
+target_link_libraries(tbe_headers_alone PRIVATE tbe_checked)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(tbe_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+endforeach()
+
+# One source built with different flags, at -O0 so that nothing is inlined away, and linked together.
+add_executable(tbe_mixed_flags mixed_flags_main.cpp)
+target_link_libraries(tbe_mixed_flags PRIVATE tbe_checked)
+function(tbe_add_flag_variant name)
+  add_library(tbe_variant_${name} OBJECT mixed_flags_step.cpp)
+  target_compile_definitions(tbe_variant_${name} PRIVATE TBE_TEST_VARIANT=${name})
+  target_compile_options(tbe_variant_${name} PRIVATE -O0 ${ARGN})
+  target_link_libraries(tbe_variant_${name} PUBLIC tbe_checked)
+  target_link_libraries(tbe_mixed_flags PRIVATE tbe_variant_${name})
+endfunction()
+tbe_add_flag_variant(native -march=native)
+target_link_libraries(tbe_variant_native PUBLIC tbe_program)
+tbe_add_flag_variant(bare -fno-exceptions -fno-rtti)
+tbe_add_flag_variant(plain)
+add_test(NAME compile.mixed_flags COMMAND tbe_mixed_flags)
+set_tests_properties(compile.mixed_flags PROPERTIES ENVIRONMENT OMP_NUM_THREADS=3)
+
+# Mistakes that must not compile, each with the words that its error must contain.
+function(tbe_must_not_compile mistake words)
+  add_test(NAME compile.refuses.${mistake} COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only
+    -I${PROJECT_SOURCE_DIR}/include -D${mistake} ${CMAKE_CURRENT_SOURCE_DIR}/mistakes.cpp)
+  set_tests_properties(compile.refuses.${mistake} PROPERTIES PASS_REGULAR_EXPRESSION "error[^\n]*${words}")
+endfunction()
+add_library(tbe_without_mistakes OBJECT mistakes.cpp)
+target_link_libraries(tbe_without_mistakes PRIVATE tbe_checked)
+target_compile_options(tbe_without_mistakes PRIVATE -O0)
+tbe_must_not_compile(TEMPORARY_INDICES "no matching [^\n]*Batch")
+tbe_must_not_compile(LITERAL_OFFSETS "no matching [^\n]*Batch")
+tbe_must_not_compile(TEMPORARY_OUTPUT "the output cannot be a temporary container")
+tbe_must_not_compile(DOUBLE_OUTPUT "elements must be float, tbe::Half or tbe::BFloat16")
+tbe_must_not_compile(UNSIGNED_INDICES "index_t must be std::int32_t or std::int64_t")
+tbe_must_not_compile(NO_RATE "an optimizer needs a member `float lr`")
+tbe_must_not_compile(NO_STATE_PARAMETER "ending in a Row& or a float& for each state slot")
+tbe_must_not_compile(STATE_IS_NO_LIST "`state\\(\\)` must return a tbe::State")
+tbe_must_not_compile(NOT_TRIVIALLY_COPYABLE "an optimizer must be trivially copyable")
+tbe_must_not_compile(NO_SCALE "a pooling policy needs `TBE_HOST_DEVICE static float scale\\(int length\\)`")
+tbe_must_not_compile(ZERO_WIDTH "a tuning's widths must be from 1 to 256")
+tbe_must_not_compile(NEGATIVE_PREFETCH "prefetch_bytes must not be negative")
+
+if(TBE_BUILD_EXAMPLES)
+  add_test(NAME quickstart COMMAND tbe_quickstart)
+  set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")
+  add_test(NAME quickstart.is_in_readme
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme_has_quickstart.cmake)
+endif()

@@ -1,0 +1,6 @@
+file(READ ${ROOT}/README.md readme)
+file(READ ${ROOT}/examples/quickstart.cpp quickstart)
+string(FIND "${readme}" "```cpp\n${quickstart}```" position)
+if(position EQUAL -1)
+  message(FATAL_ERROR "README.md does not show examples/quickstart.cpp as it is")
+endif()

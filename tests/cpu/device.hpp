@@ -1,0 +1,23 @@
+// The CPU, held to the instruction set that TBE_TEST_ISA names.
+#pragma once
+
+#include <tbe/tbe.hpp>
+
+#include "../support/input.hpp"
+
+namespace test {
+
+using Device = tbe::Cpu;
+
+tbe::Isa isa_under_test();
+
+/// Runs each task on a thread of its own.
+void thread_per_task(int count, tbe::Task task);
+
+template <class SomeCpu = Device>
+SomeCpu make_device(const Spec& spec = {}) {
+  return SomeCpu(spec.threads, spec.own_threads ? tbe::ParallelFor(thread_per_task) : nullptr)
+      .limited_to(isa_under_test());
+}
+
+}  // namespace test

@@ -1,0 +1,68 @@
+// A batch and a model's settings as plain host values, which both the library and the reference are given.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tbe/core/batch.hpp>
+#include <utility>
+#include <vector>
+
+namespace test {
+
+using Floats = std::vector<float>;
+using Ints = std::vector<std::int64_t>;
+
+struct Input {
+  Ints indices;
+  Ints offsets;
+  Floats weights;
+  std::vector<std::int32_t> weights_require_grad;
+  std::vector<std::int32_t> sizes;
+  int ranks = 0;  // 0 for a fixed batch
+  Ints block_offsets;
+  bool wide_offsets = false;
+  std::optional<tbe::Bounds> bounds;
+
+  Input() = default;
+  Input(Ints ids, Ints bag_offsets, Floats id_weights = {})
+      : indices(std::move(ids)), offsets(std::move(bag_offsets)), weights(std::move(id_weights)) {}
+};
+
+/// The settings of every optimizer. Each takes those that it has.
+struct Settings {
+  float lr = 0.1F;
+  float eps = 1e-8F;
+  float weight_decay = 0;
+  bool decoupled = false;
+  float max_norm = 0;
+};
+
+/// Names a compiled model. They differ from this default in one policy at a time.
+struct Spec {
+  std::string pooling = "sum";
+  std::string optimizer = "sgd";
+  std::string index = "int32";
+  std::string table = "fp32";
+  std::string values = "fp32";  // Of the output and the gradient.
+  Settings settings;
+  tbe::Bounds bounds = tbe::Bounds::fail;
+  std::uint64_t seed = 0;
+  /// On the CPU the number of threads, and whether they come from a `parallel_for`.
+  int threads = 1;
+  bool own_threads = false;
+
+  std::string name() const { return pooling + " " + optimizer + " " + index + " " + table + " " + values; }
+
+  template <class T, class Value>
+  Spec with(T Spec::*member, const Value& value) const {
+    Spec changed = *this;
+    changed.*member = value;
+    return changed;
+  }
+};
+
+inline Spec pooled_by(const std::string& pooling) { return Spec{}.with(&Spec::pooling, pooling); }
+inline Spec trained_by(const std::string& optimizer) { return Spec{}.with(&Spec::optimizer, optimizer); }
+
+}  // namespace test
