@@ -217,7 +217,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
         bounds_(options.bounds),
         seed_(options.seed) {}
 
-  Status create(const Layout& layout) {
+  TBE_DETAIL_COLD Status create(const Layout& layout) {
     detail::require_optimizer<Optimizer>();
     TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
     TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
@@ -232,7 +232,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return device_.copy(tables().step_record(), &record, sizeof record);
   }
 
-  void report(const Status& status) const { check(status, &layout()); }
+  void report(const Status& status) const {
+    if (!status.ok()) detail::raise_error(status, &layout());
+  }
 
   Batch<index_t> with_bounds(Batch<index_t> batch) const {
     batch.bounds = batch.bounds.value_or(bounds_);

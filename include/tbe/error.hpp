@@ -30,19 +30,29 @@ class Error : public std::runtime_error {
 #define TBE_DETAIL_ERROR_ABI __attribute__((abi_tag("aborts")))
 #endif
 
-/// Throws an Error unless `status` is ok; without exceptions, prints it and aborts. `layout` adds a table's name.
-TBE_DETAIL_ERROR_ABI inline void check(const Status& status, const Layout* layout = nullptr) {
-  if (status.ok()) return;
+namespace detail {
+
+[[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error(const Status& status, const Layout* layout) {
   const Fault fault = status.fault();
-  const bool named = layout != nullptr && fault.code != Code::ok && fault.feature < layout->feature_count();
-  const std::string note =
-      named ? " (table \"" + layout->table(layout->table_of(static_cast<int>(fault.feature))).name + "\")" : "";
+  std::string note;
+  if (layout != nullptr && fault.code != Code::ok) {
+    note.append(" (table \"")
+        .append(layout->table(layout->table_of(static_cast<int>(fault.feature))).name)
+        .append("\")");
+  }
 #ifdef __cpp_exceptions
   throw Error(status, note);
 #else
   static_cast<void>(std::fprintf(stderr, "%s\n", Error(status, note).what()));
   std::abort();
 #endif
+}
+
+}  // namespace detail
+
+/// Throws an Error unless `status` is ok. Without exceptions it prints the error and aborts.
+TBE_DETAIL_ERROR_ABI inline void check(const Status& status) {
+  if (!status.ok()) detail::raise_error(status, nullptr);
 }
 
 TBE_NAMESPACE_END

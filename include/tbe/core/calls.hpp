@@ -39,6 +39,7 @@ template <class index_t, class emb_t, class out_t, class Pooling>
 struct ForwardCall {
   Lookup<index_t> lookup;
   out_t* output;
+  std::int64_t output_elements;  // Those that this batch writes.
 };
 
 template <class index_t, class emb_t, class grad_t, class Pooling>

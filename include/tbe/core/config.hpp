@@ -28,5 +28,8 @@
 #define TBE_HOST_DEVICE TBE_DETAIL_INLINE
 #endif
 
+// Set-up and error paths, which are not worth the compile time of optimising for speed.
+#define TBE_DETAIL_COLD __attribute__((cold, noinline))
+
 #define TBE_DETAIL_LIKELY(condition) __builtin_expect(static_cast<bool>(condition), 1)
 #define TBE_DETAIL_UNLIKELY(condition) __builtin_expect(static_cast<bool>(condition), 0)

@@ -89,7 +89,7 @@ class Layout {
 
  private:
   struct Data {
-    Data(std::vector<Table> table_list, std::vector<int> feature_list)
+    TBE_DETAIL_COLD Data(std::vector<Table> table_list, std::vector<int> feature_list)
         : tables(std::move(table_list)), feature_tables(std::move(feature_list)) {
       if (feature_tables.empty()) {
         feature_tables.resize(tables.size());
@@ -120,7 +120,7 @@ class Layout {
       return {};
     }
 
-    Status index_tables() {
+    TBE_DETAIL_COLD Status index_tables() {
       TBE_DETAIL_TRY(detail::check_count("tables", detail::size_of(tables), limits::features));
       std::int64_t weights = 0;
       int index = 0;
@@ -138,7 +138,7 @@ class Layout {
       return {};
     }
 
-    Status index_features() {
+    TBE_DETAIL_COLD Status index_features() {
       TBE_DETAIL_TRY(detail::check_count("features", detail::size_of(feature_tables), limits::features));
       reader_starts.resize(tables.size() + 1);
       for (const int table : feature_tables) {

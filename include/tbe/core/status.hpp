@@ -64,7 +64,7 @@ class [[nodiscard]] Status {
   /// The runtime's own code for Code::device_error, such as a `cudaError_t`; otherwise 0.
   constexpr int device_code() const { return code_ == Code::device_error ? static_cast<int>(values_[0]) : 0; }
 
-  std::string message() const {
+  TBE_DETAIL_COLD std::string message() const {
     std::string text = pattern_;
     for (const std::int64_t value : values_) replace_first(text, "{}", std::to_string(value));
     replace_first(text, "{name}", name_);
@@ -80,7 +80,8 @@ class [[nodiscard]] Status {
                  "{} indices";
   }
 
-  static void replace_first(std::string& text, const std::string& mark, const std::string& replacement) {
+  TBE_DETAIL_COLD static void replace_first(std::string& text, const std::string& mark,
+                                            const std::string& replacement) {
     const std::size_t at = text.find(mark);
     if (at != std::string::npos) text.replace(at, mark.size(), replacement);
   }

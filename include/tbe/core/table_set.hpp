@@ -25,13 +25,24 @@ struct TableMemory {
 
 namespace detail {
 
-enum class IdKind { row, absent, padding, bad };
+/// Which ids name a row of a table.
+struct RowRule {
+  std::int64_t rows;
+  std::int64_t padding_row;
+
+  TBE_HOST_DEVICE bool in_range(std::int64_t id) const {
+    return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
+  }
+  TBE_HOST_DEVICE bool has_row(std::int64_t id) const {
+    return TBE_DETAIL_LIKELY(in_range(id)) && TBE_DETAIL_LIKELY(id != padding_row);
+  }
+  TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return !in_range(id) && id != no_row; }
+};
 
 struct TableInfo {
   void* data;
   std::int64_t stride;  // In elements.
-  std::int64_t rows;
-  std::int64_t padding_row;
+  RowRule rule;
   std::int32_t dim;
   std::int32_t first_reader;  // Its features are a run of TableList::readers.
   std::int32_t reader_count;
@@ -39,17 +50,6 @@ struct TableInfo {
   std::int64_t id;
   std::int64_t first_row;
   float* state[limits::state_slots];
-
-  /// The common case of `classify`, in two comparisons.
-  TBE_HOST_DEVICE bool has_row(std::int64_t index) const {
-    return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(rows) && index != padding_row;
-  }
-
-  TBE_HOST_DEVICE IdKind classify(std::int64_t index) const {
-    if (has_row(index)) return IdKind::row;
-    if (index == no_row) return IdKind::absent;
-    return index == padding_row ? IdKind::padding : IdKind::bad;
-  }
 };
 
 struct FeatureInfo {

@@ -42,6 +42,11 @@ auto run_on(const Kernel& kernel, int dim, AnyWidth /*widths*/) {
 
 template <class Set, class Kernel>
 auto run_on(const Kernel& kernel, int dim, Widths<> /*widths*/) {
+  // The commonest width of all is too wide for the general register kernels of AVX2.
+  constexpr int common = 128;
+  if constexpr (common == 2 * Set::register_vectors * Set::lanes) {
+    if (dim == common) return run_as<Kernel, Width<Set, common / Set::lanes, common>>(kernel, dim);
+  }
   return run_general<Set, 1>(kernel, dim);
 }
 
@@ -67,13 +72,6 @@ struct Context {
     if (isa == Isa::avx2) return run_on<Avx2>(kernel, dim, WidthList{});
 #endif
     return run_on<Portable>(kernel, dim, WidthList{});
-  }
-
-  /// How many rows ahead to prefetch.
-  static std::int64_t rows_ahead(std::int64_t row_bytes) {
-    constexpr std::int64_t most = 96;
-    const auto moved = static_cast<std::int32_t>(larger<std::int64_t>(row_bytes, cache_line));
-    return smaller<std::int64_t>(divide_up(Tuning::prefetch_bytes, moved), most);
   }
 };
 

@@ -18,7 +18,7 @@ struct Tally {
 
 /// Bad offsets come first, since they decide which ids are in a bag at all.
 template <class index_t>
-Fault first_fault(const Lookup<index_t>& lookup) {
+TBE_DETAIL_COLD Fault first_fault(const Lookup<index_t>& lookup) {
   const std::int64_t step =
       lookup.tables.step == nullptr ? 0 : __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
   for (std::int64_t bag = 0; bag < lookup.bags.count; ++bag) {
@@ -28,10 +28,10 @@ Fault first_fault(const Lookup<index_t>& lookup) {
   }
   for (std::int64_t bag = 0; bag < lookup.bags.count; ++bag) {
     const int feature = lookup.bags.feature_of(bag);
-    const TableInfo& table = lookup.tables.table_of(feature);
+    const RowRule& rule = lookup.tables.table_of(feature).rule;
     for (std::int64_t position = lookup.offsets[bag]; position < lookup.offsets[bag + 1]; ++position) {
       const std::int64_t id = lookup.ids[position];
-      if (table.classify(id) == IdKind::bad) return {Code::bad_id, feature, bag, position, id, table.rows, step};
+      if (rule.is_bad(id)) return {Code::bad_id, feature, bag, position, id, rule.rows, step};
     }
   }
   return {};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/calls.hpp"
 #include "../policies/pooling.hpp"
@@ -19,87 +20,116 @@ inline constexpr int panel_columns = 2048;
 
 template <class index_t, class emb_t, class out_t, class Pooling>
 struct PoolBags {
-  Segment<index_t> segment;
+  Segment<index_t, emb_t> segment;
   out_t* output;
   float* scratch;
+  bool streaming;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
-    const float* weights = segment.lookup.weights;
-    if (weights == nullptr)
-      return pool(width, [](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
-    return pool(width, [=](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return weights[position]; });
-  }
-
-  template <class RowWidth, class WeightOf>
-  TBE_DETAIL_INLINE Tally pool(const RowWidth& width, WeightOf weight_of) const {
     Tally tally;
     tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
       Row<RowWidth> total(width, scratch);
       total.clear();
-      [[maybe_unused]] std::int64_t length = positions.size();
-      for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-        const std::int64_t id = segment.lookup.ids[position];
-        const Upcoming<emb_t> next = segment.template upcoming<emb_t>(position);
-        if (TBE_DETAIL_LIKELY(segment.table.has_row(id))) {
-          total.add(segment.template row<emb_t>(id), weight_of(position), next);
-        } else {
-          next.prefetch_all(width.dim());
-          length -= segment.table.classify(id) == IdKind::padding;
-          tally.bad_ids += segment.table.classify(id) == IdKind::bad;
+      const auto add_rows = [&](auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
+        for (std::int64_t position = positions.begin; position < positions.end; ++position) {
+          const std::int64_t id = segment.ids[position];
+          segment.prefetch_pages(position);
+          if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
+            total.add(segment.row(id), weight_of(position), segment.upcoming(position));
+          } else {
+            segment.upcoming(position).prefetch(width);
+            tally.bad_ids += segment.rule.is_bad(id);
+          }
         }
+      };
+      if (segment.weights == nullptr) {
+        add_rows([](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
+      } else {
+        add_rows([&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
-      if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(static_cast<int>(length)));
-      total.write(output + element);
+      if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.rule, segment.ids, positions));
+      write(total, output + element);
     });
+    if (streaming) RowWidth::Set::end_streaming();
     return tally;
+  }
+
+  /// A feature's outputs are too far apart for the processor to foresee, and a store that misses holds up later ones.
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void write(Row<RowWidth>& total, out_t* to) const {
+    if constexpr (std::is_same_v<out_t, float>) {
+      if (streaming) return total.stream(to);
+    }
+    if constexpr (RowWidth::in_registers != 0 && RowWidth::in_registers * RowWidth::Set::lanes <= 32) {
+      constexpr int bags_ahead = 16;
+      total.write(to, Upcoming<out_t>(to, bags_ahead, segment.block.stride));
+    } else {
+      total.write(to);
+    }
   }
 };
 
 template <class index_t, class emb_t, class out_t>
 struct CopyRows {
-  Segment<index_t> segment;
+  Segment<index_t, emb_t> segment;
   out_t* output;
   float* scratch;
+  std::int64_t output_stride;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
+    if (!segment.each_bag([](Range /*positions*/, std::int64_t /*element*/) TBE_DETAIL_INLINE_LAMBDA {}))
+      return {0, true};
     Tally tally;
-    tally.bad_offsets =
-        !segment.each_bag([](Range /*positions*/, std::int64_t /*element*/) TBE_DETAIL_INLINE_LAMBDA {});
-    for (std::int64_t position = segment.positions.begin; position < segment.positions.end; ++position) {
-      const std::int64_t id = segment.lookup.ids[position];
-      const Upcoming<emb_t> next = segment.template upcoming<emb_t>(position);
+    const std::int64_t end = segment.offsets[segment.block.bags.end];
+    for (std::int64_t position = segment.positions.begin; position < end; ++position) {
+      const std::int64_t id = segment.ids[position];
+      segment.prefetch_pages(position);
       Row<RowWidth> row(width, scratch);
-      if (TBE_DETAIL_LIKELY(segment.table.has_row(id))) {
-        row.read(segment.template row<emb_t>(id), next);
+      if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
+        row.read(segment.row(id), segment.upcoming(position));
       } else {
-        next.prefetch_all(width.dim());
+        segment.upcoming(position).prefetch(width);
         row.clear();
-        tally.bad_ids += segment.table.classify(id) == IdKind::bad;
+        tally.bad_ids += segment.rule.is_bad(id);
       }
-      row.write(output + position * segment.lookup.bags.row_stride);
+      row.write(output + position * output_stride);
     }
     return tally;
   }
 };
 
+template <class out_t>
+bool in_whole_lines(const out_t* output, const BagBlock& block, int dim) {
+  const auto elements = static_cast<std::uintptr_t>(block.first_element | block.stride | dim);
+  return (reinterpret_cast<std::uintptr_t>(output) | elements * sizeof(out_t)) % cache_line == 0;
+}
+
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
-  using Kernel =
-      std::conditional_t<pools<Pooling>, PoolBags<index_t, emb_t, out_t, Pooling>, CopyRows<index_t, emb_t, out_t>>;
+  const std::int64_t output_bytes = call.output_elements * std::int64_t{sizeof(out_t)};
+  [[maybe_unused]] const bool large = std::is_same_v<out_t, float> && output_bytes >= Tuning::streaming_bytes;
   Verdict verdict;
-  each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t>& segment) {
+  each_segment<emb_t>(call.lookup, context, verdict, [&](Segment<index_t, emb_t> segment) {
     alignas(cache_line) float scratch[panel_columns];
-    Kernel kernel{segment, nullptr, scratch};
-    Tally tally;  // Every pass finds the same faults.
-    for (int column = 0; column < segment.table.dim; column += panel_columns) {
-      kernel.segment.table.data = static_cast<emb_t*>(segment.table.data) + (segment.table.rows == 0 ? 0 : column);
-      kernel.output = call.output + (call.output == nullptr ? 0 : column);
-      tally = context.run(kernel, smaller(segment.table.dim - column, panel_columns));
+    out_t* output = call.output;
+    for (int left = segment.dim;; left -= panel_columns) {
+      const int columns = smaller(left, panel_columns);
+      Tally tally;
+      if constexpr (pools<Pooling>) {
+        const bool streaming = large && in_whole_lines(output, segment.block, segment.dim);
+        tally = context.run(PoolBags<index_t, emb_t, out_t, Pooling>{segment, output, scratch, streaming}, columns);
+      } else {
+        tally = context.run(CopyRows<index_t, emb_t, out_t>{segment, output, scratch, call.lookup.bags.row_stride},
+                            columns);
+      }
+      // Every pass finds the same faults.
+      if (left == columns || output == nullptr) return tally;
+      segment.table += segment.rule.rows == 0 ? 0 : columns;
+      output += columns;
     }
-    return tally;
   });
   if constexpr (!pools<Pooling>) {
     each_position_outside_bags(call.lookup, [&](std::int64_t position) {

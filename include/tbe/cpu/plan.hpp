@@ -54,7 +54,7 @@ struct PlanJob {
 
   bool run(const TablePart& part, int phase, Worker& worker) const {
     const TableInfo& table = call.lookup.tables.tables[part.table];
-    const TableSort sort(plan, scratch, part, worker, table.rows);
+    const TableSort sort(plan, scratch, part, worker, table.rule.rows);
     if (phase > 0) return sort.run_phase(phase - 1);
     for (const int feature : call.lookup.tables.readers_of(table)) {
       const Range bags = part.of(call.lookup.bags.of(feature));
@@ -69,9 +69,12 @@ struct PlanJob {
   Tally gather(int feature, Range bags, std::uint64_t* keys) const {
     // Copies, which the stores below cannot be thought to change.
     const Lookup<index_t> lookup = call.lookup;
-    const TableInfo table = lookup.tables.table_of(feature);
+    const RowRule rule = lookup.tables.table_of(feature).rule;
     const FeaturePlan own = plan.features[feature];
-    Term* terms = plan.terms + plan.tables[lookup.tables.features[feature].table].first_entry;
+    const std::int32_t first_entry = plan.tables[lookup.tables.features[feature].table].first_entry;
+    Term* terms = plan.terms + first_entry;
+    // The sort will scatter into this space, which would otherwise miss the cache on every line.
+    const std::uint64_t* runs = plan.runs + first_entry;
     const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature);
     const std::int64_t position_to_entry = own.first_entry - own.first_position;
 
@@ -79,15 +82,16 @@ struct PlanJob {
     std::int64_t position = lookup.offsets[bags.begin];
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
       const std::int64_t end = lookup.offsets[bag + 1];
-      [[maybe_unused]] const float scale = bag_scale<Pooling>(table, lookup.ids, {position, end});
+      [[maybe_unused]] const float scale = bag_scale<Pooling>(rule, lookup.ids, {position, end});
       for (; position < end; ++position) {
         const std::int64_t entry = position + position_to_entry;
         const std::int64_t source = pools<Pooling> ? bag + bag_to_source : entry;
         std::int64_t row = lookup.ids[position];
-        if (TBE_DETAIL_UNLIKELY(!table.has_row(row))) {
-          tally.bad_ids += table.classify(row) == IdKind::bad;
-          row = table.rows;
+        if (TBE_DETAIL_UNLIKELY(!rule.has_row(row))) {
+          tally.bad_ids += rule.is_bad(row);
+          row = rule.rows;
         }
+        __builtin_prefetch(runs + entry);
         keys[entry] = pack(row, scaled ? entry : source);
         if constexpr (scaled) {
           terms[entry] = {static_cast<std::uint32_t>(source),

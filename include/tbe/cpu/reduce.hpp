@@ -113,10 +113,11 @@ struct ReduceJob {
     if (phase == 0) {
       for (const int feature : call.tables.readers_of(table)) pack_feature(feature, part, gradient);
     } else if (phase == 1) {
-      if (runs.may_have_long_ones()) context.run(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
+      if (runs.may_have_long_ones())
+        context.template run<AnyWidth>(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
     } else {
       const auto sink = sinks.open(part.table, rows + scratch_floats(table.dim));
-      const std::int64_t ahead = context.rows_ahead(sink.row_bytes());
+      const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       const Range share = runs.balanced_share(part);
       for (std::int64_t run = share.begin; run < smaller(share.begin + ahead, share.end); ++run)
         sink.prefetch(runs.row(run));
@@ -130,7 +131,8 @@ struct ReduceJob {
     const Columns columns = call.tables.features[feature].columns;
     const FeaturePlan* own = plan.features + feature;
     const Range sources = call.plan.pooled ? bags.of(feature) : Range{own[0].first_position, own[1].first_position};
-    const std::int64_t ahead = context.rows_ahead(columns.count * std::int64_t{sizeof(grad_t)});
+    const std::int64_t ahead =
+        rows_ahead(Tuning::backward_prefetch_bytes, columns.count * std::int64_t{sizeof(grad_t)});
     const Range share = part.of(sources);
     for (std::int64_t source = share.begin; source < share.end;) {
       const BagBlock block =

@@ -61,7 +61,13 @@ class Width {
     if constexpr (registers != 0) {
       unrolled(body, std::make_index_sequence<registers - 1>{});
     } else {
-      for (std::ptrdiff_t vector = 0; vector < vectors() - 1; ++vector) body(vector, Whole{});
+      // In pairs, which on AVX2 are cache lines.
+      const std::ptrdiff_t whole = vectors() - 1;
+      for (std::ptrdiff_t pair = 0; pair < whole / 2; ++pair) {
+        body(2 * pair, Whole{});
+        body(2 * pair + 1, Whole{});
+      }
+      if (whole % 2 != 0) body(whole - 1, Whole{});
     }
     if constexpr (fixed_dim != 0 && fixed_dim % Set::lanes == 0) {
       body(std::ptrdiff_t{vectors() - 1}, Whole{});
@@ -101,12 +107,23 @@ struct Upcoming {
     if (vector == width.vectors() - 1) prefetch_byte(static_cast<std::uintptr_t>(width.dim()) * sizeof(T) - 1);
   }
 
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& width) const {
+    width.each([&](std::ptrdiff_t i, const auto& /*lanes*/) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, i); });
+  }
+
   TBE_DETAIL_INLINE void prefetch_all(int dim) const {
     const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
     for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);
     prefetch_byte(bytes - 1);
   }
 };
+
+/// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
+inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
+  constexpr int most = 64;
+  return smaller(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
+}
 
 struct NothingUpcoming {
   template <class... Arguments>
@@ -162,10 +179,18 @@ class Row {
     width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/) TBE_DETAIL_INLINE_LAMBDA { vectors_[i] *= factor; });
   }
 
-  template <class T>
-  TBE_DETAIL_INLINE void write(T* to) {
-    width_.each([&](std::ptrdiff_t i, const auto& lanes)
-                    TBE_DETAIL_INLINE_LAMBDA { store(to + i * Set::lanes, vectors_[i], lanes); });
+  template <class T, class Next = NothingUpcoming>
+  TBE_DETAIL_INLINE void write(T* to, const Next& next = {}) {
+    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, i);
+      store(to + i * Set::lanes, vectors_[i], lanes);
+    });
+  }
+
+  /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
+  TBE_DETAIL_INLINE void stream(float* to) {
+    width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/)
+                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + i * Set::lanes, vectors_[i]); });
   }
 
  private:

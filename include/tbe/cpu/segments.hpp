@@ -6,20 +6,29 @@
 #include "../core/calls.hpp"
 #include "../core/integers.hpp"
 #include "abi.hpp"
+#include "dispatch.hpp"
 #include "faults.hpp"
 #include "row.hpp"
 #include "threads.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// Consecutive bags of one feature. Its first and last offsets have been checked; those between have not.
-template <class index_t>
+/// See Segment::prefetch_pages. Whole rows are prefetched no further ahead than this, so that their pages are ready.
+inline constexpr std::int64_t burst = 32;
+
+/// Consecutive bags of one feature whose outputs are evenly spaced. The offsets between them are not checked yet.
+template <class index_t, class emb_t>
 struct Segment {
-  Lookup<index_t> lookup;
-  TableInfo table;
+  const index_t* ids;
+  const float* weights;
+  Offsets offsets;
+  RowRule rule;
+  const emb_t* table;
+  std::int64_t table_stride;
   int feature;
-  Columns columns;
-  Range bags;
+  int dim;
+  BagBlock block;
+  /// From the first bag's start to the end of what the task does for this feature, which may be further segments.
   Range positions;
   std::int64_t ahead;  // The prefetch distance, in positions.
 
@@ -27,29 +36,30 @@ struct Segment {
   template <class Body>
   TBE_DETAIL_INLINE bool each_bag(Body body) const {
     std::int64_t begin = positions.begin;
-    for (std::int64_t bag = bags.begin; bag < bags.end;) {
-      const BagBlock block = lookup.bags.block_of(bag, feature, columns);
-      const std::int64_t last = smaller(block.bags.end, bags.end);
-      for (std::int64_t element = block.element_of(bag); bag < last; ++bag, element += block.stride) {
-        const std::int64_t end = lookup.offsets[bag + 1];
-        if (TBE_DETAIL_UNLIKELY(end < begin || end > positions.end)) return false;
-        body(Range{begin, end}, element);
-        begin = end;
-      }
+    std::int64_t element = block.first_element;
+    for (std::int64_t bag = block.bags.begin; bag < block.bags.end; ++bag, element += block.stride) {
+      const std::int64_t end = offsets[bag + 1];
+      if (TBE_DETAIL_UNLIKELY(end < begin || end > positions.end)) return false;
+      body(Range{begin, end}, element);
+      begin = end;
     }
     return true;
   }
 
-  template <class emb_t>
-  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const {
-    return static_cast<const emb_t*>(table.data) + id * table.stride;
+  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return table + id * table_stride; }
+
+  /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
+  /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
+  TBE_DETAIL_INLINE void prefetch_pages(std::int64_t position) const {
+    if (TBE_DETAIL_LIKELY((position & (burst - 1)) != 0) || position + 2 * burst > positions.end) return;
+    for (const index_t* id = ids + position + burst; id < ids + position + 2 * burst; id += 4) {
+      for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, id[i], table_stride).prefetch_byte(0);
+    }
   }
 
   /// The row to prefetch while reading that of `position`, across bag boundaries.
-  template <class emb_t>
   TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(std::int64_t position) const {
-    return {static_cast<const emb_t*>(table.data), lookup.ids[smaller(position + ahead, positions.end - 1)],
-            table.stride};
+    return {table, ids[smaller(position + ahead, positions.end - 1)], table_stride};
   }
 };
 
@@ -93,9 +103,35 @@ class BatchCost {
   std::int64_t element_bytes_;
 };
 
-/// Adds up `body(segment)` over segments that cover the batch, on the context's threads.
-template <class emb_t, class index_t, class Context, class Body>
-void each_segment(const Lookup<index_t>& lookup, const Context& context, Verdict& verdict, Body body) {
+/// Adds up `body(segment)` over the segments of some of one feature's bags.
+template <class emb_t, class Tuning, class index_t, class Body>
+Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Body& body) {
+  Range positions = lookup.positions_of(bags);
+  if (!lookup.holds(positions)) return {0, true};
+  const TableInfo& table = lookup.tables.table_of(feature);
+  const auto* rows = static_cast<const emb_t*>(table.data);
+  const std::int64_t ahead =
+      smaller(rows_ahead(Tuning::prefetch_bytes, table.dim * std::int64_t{sizeof(emb_t)}), burst);
+  for (const index_t id : Span(lookup.ids + positions.begin, smaller(ahead, positions.size()))) {
+    Upcoming(rows, id, table.stride).prefetch_all(table.dim);
+  }
+
+  Tally tally;
+  while (bags.size() > 0 && !tally.bad_offsets) {
+    const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
+    const BagBlock block{{bags.begin, smaller(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
+    const Tally found = body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows,
+                                                     table.stride, feature, table.dim, block, positions, ahead});
+    tally = {tally.bad_ids + found.bad_ids, found.bad_offsets};
+    bags.begin = block.bags.end;
+    positions.begin = lookup.offsets[bags.begin];
+  }
+  return tally;
+}
+
+/// The same over the whole batch, on the context's threads.
+template <class emb_t, class index_t, class Tuning, class Body>
+void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Verdict& verdict, Body body) {
   if (lookup.bags.count == 0) return;
   const BatchCost<index_t> cost(lookup, sizeof(emb_t));
   const std::int64_t bytes = context.team.size == 1 ? 0 : cost.total();
@@ -110,17 +146,8 @@ void each_segment(const Lookup<index_t>& lookup, const Context& context, Verdict
     if (share.size() == 0) return;
     for (int feature = lookup.bags.feature_of(share.begin); lookup.bags.first_of(feature) < share.end; ++feature) {
       const Range own = lookup.bags.of(feature);
-      const Range bags{larger(own.begin, share.begin), smaller(own.end, share.end)};
-      const Range positions = lookup.positions_of(bags);
-      if (!lookup.holds(positions)) return verdict.add({0, true});
-      const TableInfo& table = lookup.tables.table_of(feature);
-      const std::int64_t ahead = context.rows_ahead(table.dim * std::int64_t{sizeof(emb_t)});
-      for (std::int64_t position = positions.begin; position < smaller(positions.begin + ahead, positions.end);
-           ++position) {
-        Upcoming(static_cast<const emb_t*>(table.data), lookup.ids[position], table.stride).prefetch_all(table.dim);
-      }
-      verdict.add(body(
-          Segment<index_t>{lookup, table, feature, lookup.tables.features[feature].columns, bags, positions, ahead}));
+      verdict.add(each_segment_of<emb_t, Tuning>(lookup, feature,
+                                                 {larger(own.begin, share.begin), smaller(own.end, share.end)}, body));
     }
   });
 }

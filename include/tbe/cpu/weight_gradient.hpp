@@ -16,7 +16,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class index_t, class emb_t, class grad_t, class Pooling>
 struct DotRows {
-  Segment<index_t> segment;
+  Segment<index_t, emb_t> segment;
   const grad_t* gradient;
   float* output;
   bool wanted;
@@ -26,14 +26,14 @@ struct DotRows {
     using Set = typename RowWidth::Set;
     Tally tally;
     tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
-      const float scale = bag_scale<Pooling>(segment.table, segment.lookup.ids, positions);
+      const float scale = bag_scale<Pooling>(segment.rule, segment.ids, positions);
       for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-        const std::int64_t id = segment.lookup.ids[position];
-        tally.bad_ids += segment.table.classify(id) == IdKind::bad;
+        const std::int64_t id = segment.ids[position];
+        tally.bad_ids += segment.rule.is_bad(id);
         Floats<Set> products = 0.0F;
-        if (wanted && segment.table.has_row(id)) {
-          const emb_t* row = segment.template row<emb_t>(id);
-          const Upcoming<emb_t> next = segment.template upcoming<emb_t>(position);
+        if (wanted && segment.rule.has_row(id)) {
+          const emb_t* row = segment.row(id);
+          const Upcoming<emb_t> next = segment.upcoming(position);
           width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, i);
             const Floats<Set> g = load<Set>(gradient + element + i * Set::lanes, lanes);
@@ -51,10 +51,10 @@ template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
 Status run(const Layout& /*layout*/, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
            const Context<Tuning>& context) {
   Verdict verdict;
-  each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t>& segment) {
+  each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t, emb_t>& segment) {
     const bool wanted = call.wanted == nullptr || call.wanted[segment.feature] != 0;
     const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted};
-    return context.template run<AnyWidth>(kernel, segment.table.dim);
+    return context.template run<AnyWidth>(kernel, segment.dim);
   });
   each_position_outside_bags(call.lookup, [&](std::int64_t position) { call.output[position] = 0; });
   return verdict.status(call.lookup, nullptr);

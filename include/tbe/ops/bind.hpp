@@ -55,8 +55,7 @@ TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& me
   TableInfo info{};
   info.data = const_cast<std::remove_const_t<emb_t>*>(memory.weights.data);
   info.stride = memory.weights.stride;
-  info.rows = table.rows;
-  info.padding_row = table.padding_row;
+  info.rule = {table.rows, table.padding_row};
   info.dim = table.dim;
   info.first_reader = static_cast<std::int32_t>(readers.data() - layout.features_of(0).data());
   info.reader_count = static_cast<std::int32_t>(readers.size());

@@ -23,7 +23,8 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
   TBE_DETAIL_TRY(values.fit(geometry, "output"));
   using Call = detail::ForwardCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
                                    detail::ValueType<decltype(values)>, Pooling>;
-  return device.run(tables.layout(), Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data});
+  return device.run(tables.layout(),
+                    Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements});
 }
 
 /// The gradient of the per-sample weights, one float for each index: zero where an index names no row or is in no bag.

@@ -22,7 +22,8 @@ class TableStore {
  public:
   /// Tables start at zero, and state at its slot's initial value. The step record is left to the caller.
   template <class Device>
-  Status create(const Layout& layout, Span<const StateSlot> slots, const Allocator& allocator, const Device& device) {
+  TBE_DETAIL_COLD Status create(const Layout& layout, Span<const StateSlot> slots, const Allocator& allocator,
+                                const Device& device) {
     memory_.resize(layout.tables().size());
     // One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at
     // once.

@@ -53,11 +53,11 @@ TBE_HOST_DEVICE float bag_scale([[maybe_unused]] int length) {
 
 /// The factor of the bag that holds these positions of `ids`.
 template <class Pooling, class index_t>
-TBE_HOST_DEVICE float bag_scale(const TableInfo& table, const index_t* ids, Range positions) {
+TBE_HOST_DEVICE float bag_scale(const RowRule& rule, const index_t* ids, Range positions) {
   std::int64_t length = positions.size();
-  if (scales<Pooling> && table.padding_row != no_row) {
+  if (scales<Pooling> && rule.padding_row != no_row) {
     for (std::int64_t position = positions.begin; position < positions.end; ++position)
-      length -= ids[position] == table.padding_row;
+      length -= ids[position] == rule.padding_row;
   }
   return bag_scale<Pooling>(static_cast<int>(length));
 }

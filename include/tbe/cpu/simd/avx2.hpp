@@ -52,6 +52,8 @@ struct Avx2 {
     if (part.count == lanes) return store(to, values, Whole{});
     _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(part.mask.native), values.native);
   }
+  TBE_DETAIL_TARGET static void stream(float* to, const F& values) { _mm256_stream_ps(to, values.native); }
+  static void end_streaming() { _mm_sfence(); }
 
   using Shorts = Vector<Avx2, std::uint16_t>;
   TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Whole /*all*/) {

@@ -47,6 +47,8 @@ struct Avx512 {
   TBE_DETAIL_TARGET static void store(float* to, const F& values, Tail part) {
     _mm512_mask_storeu_ps(to, part.mask, values.native);
   }
+  TBE_DETAIL_TARGET static void stream(float* to, const F& values) { _mm512_stream_ps(to, values.native); }
+  static void end_streaming() { _mm_sfence(); }
 
   using Shorts = Vector<Avx512, std::uint16_t>;
   TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Whole /*all*/) {

@@ -12,7 +12,7 @@ TBE_CPU_NAMESPACE_BEGIN
 struct Portable {
   static constexpr int lanes = 4;
   /// The most vectors of a row that a kernel keeps in registers.
-  static constexpr int register_vectors = 4;
+  static constexpr int register_vectors = 2;
   using F = Floats<Portable>;
   using U = Bits<Portable>;
 
@@ -50,6 +50,10 @@ struct Portable {
       if (i < part.count) to[i] = values.native[i];
     }
   }
+
+  /// A store that need not go through the caches, and the fence that shows such stores to other threads.
+  static void stream(float* to, const F& values) { store(to, values, Whole{}); }
+  static void end_streaming() {}
 
   /// 16-bit elements, as bits.
   struct Shorts {

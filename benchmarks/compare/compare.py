@@ -1,0 +1,117 @@
+"""Times tbe beside FBGEMM in one process, on the same tables and batches, and prints the ratios."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from ours import BATCH_COUNT, Ours, Setup
+from peers import Fbgemm, TorchLookup
+
+IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
+EXTRAS = ["vbe", "default:sgd"]
+PREFETCHES = [(16, False), (64, False), (16, True), (32, True)]
+
+
+@dataclass(frozen=True)
+class Options:
+    library: Path
+    device: str
+    isa: str
+    rounds: int
+
+
+def median_ms(contenders: list[Callable[[int], None]], rounds: int) -> list[float]:
+    """The contenders take turns, each through every batch. The first round only warms up."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds + 1):
+        for contender, own in zip(contenders, times, strict=True):
+            for batch in range(BATCH_COUNT):
+                start = time.perf_counter()
+                contender(batch)
+                own.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(own[BATCH_COUNT:]) for own in times]
+
+
+def check_agreement(ours: Ours, peer: Fbgemm) -> None:
+    """Compares a lookup before a step and one after it. 16-bit tables round their updates differently."""
+    after_step = 1e-2 if ours.setup.variant == "fp16" else 1e-4
+    for step, tolerance in ((True, 1e-4), (False, after_step)):
+        ours.run(0, step)
+        peer.run(0, step)
+        np.testing.assert_allclose(ours.output(), peer.output(), rtol=tolerance, atol=tolerance)
+
+
+def compare(name: str, options: Options) -> list[float]:
+    """Prints a row of the table, and returns the speed-ups of forward and of a step."""
+    workload, _, variant = name.partition(":")
+    with closing(Ours(options.library, Setup(workload, variant or "adagrad", isa=options.isa))) as ours:
+        peer = Fbgemm(ours, options.device)
+        check_agreement(ours, peer)
+        speedups = []
+        print(f"{name:24}", end="")
+        for step in (False, True):
+            contenders: list[Callable[[int], None]] = [partial(ours.run, step=step), partial(peer.run, step=step)]
+            if options.device == "cpu":
+                contenders += [partial(ours.run_limit, step=step, prefetch=prefetch) for prefetch in PREFETCHES]
+            our_ms, peer_ms, *limits = median_ms(contenders, options.rounds)
+            speedups.append(peer_ms / our_ms)
+            limit = f"{min(limits):9.2f}{min(limits) / our_ms:9.0%}" if limits else f"{'-':>9}{'-':>9}"
+            print(f" |{our_ms:8.2f}{peer_ms:9.2f}{speedups[-1]:9.2f}{limit}", end="", flush=True)
+        print()
+    return speedups
+
+
+def compare_threads(workload: str, options: Options) -> None:
+    setup = Setup(workload, isa=options.isa)
+    with (
+        closing(Ours(options.library, setup)) as one,
+        closing(Ours(options.library, replace(setup, threads=2))) as two,
+    ):
+        lookup = TorchLookup(one)
+        torch.set_num_threads(2)
+        contenders: list[Callable[[int], None]] = [
+            partial(side.run, step=step) for step in (True, False) for side in (one, two)
+        ]
+        step_1, step_2, forward_1, forward_2, peer = median_ms([*contenders, lookup.run], options.rounds)
+        torch.set_num_threads(1)
+    print(
+        f"Two threads on {workload}: step {step_1 / step_2:.2f} and forward {forward_1 / forward_2:.2f} times our one;"
+        f" forward {peer / forward_2:.2f} times torch's embedding_bag on two"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="NAME or TxExDxBxL, with :VARIANT if wanted (default: all names)")
+    parser.add_argument("--library", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
+    parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
+    parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
+    arguments = parser.parse_args()
+    options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
+    torch.set_num_threads(1)
+    if arguments.threads:
+        for workload in arguments.workloads or IN_THE_MEAN:
+            compare_threads(workload, options)
+        return
+
+    columns = f" |{'tbe':>8}{'FBGEMM':>9}{'speed-up':>9}{'limit':>9}{'of limit':>9}"
+    print(f"{'median ms':24} |{'forward':^44} |{'step':^44}\n{'':24}{columns}{columns}")
+    speedups = {name: compare(name, options) for name in arguments.workloads or IN_THE_MEAN + EXTRAS}
+    if not arguments.workloads:
+        forward, step = (statistics.geometric_mean(speedups[name][part] for name in IN_THE_MEAN) for part in (0, 1))
+        print(f"Geometric mean of the first five: forward {forward:.2f}, step {step:.2f}")
+        if options.device == "cpu":
+            compare_threads("skewed", options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""tbe, through the C interface of interface.cpp."""
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+BATCH_COUNT = 8
+
+
+class Feature(ctypes.Structure):
+    _fields_ = (
+        ("rows", ctypes.c_int64),
+        ("dim", ctypes.c_int),
+        ("batch_size", ctypes.c_int),
+        ("bag_length", ctypes.c_int),
+    )
+
+
+@dataclass(frozen=True)
+class Setup:
+    workload: str
+    variant: str = "adagrad"
+    threads: int = 1
+    isa: str = "best"
+
+
+def pointer_to(array: NDArray[np.float32]) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+class Ours:
+    def __init__(self, library: Path, setup: Setup) -> None:
+        self._c = ctypes.CDLL(str(library))
+        self._c.tbe_open.restype = ctypes.c_void_p
+        self._c.tbe_features.restype = ctypes.POINTER(Feature)
+        self._c.tbe_batch.restype = ctypes.POINTER(ctypes.c_int64)
+        self._session = ctypes.c_void_p(
+            self._c.tbe_open(setup.workload.encode(), setup.variant.encode(), setup.threads, setup.isa.encode())
+        )
+        if not self._session:
+            raise SystemExit(1)
+        count = ctypes.c_size_t()
+        features = self._c.tbe_features(self._session, ctypes.byref(count))
+        self.setup = setup
+        self.features: list[Feature] = features[: count.value]
+        self.output_size: int = sum(feature.batch_size * feature.dim for feature in self.features)
+
+    def close(self) -> None:
+        self._c.tbe_close(self._session)
+
+    def batch(self, number: int) -> list[NDArray[np.int64]]:
+        """The indices and the offsets."""
+        count = ctypes.c_size_t()
+        arrays = []
+        for offsets in (False, True):
+            values = self._c.tbe_batch(self._session, number, offsets, ctypes.byref(count))
+            arrays.append(np.ctypeslib.as_array(values, (count.value,)) if count.value else np.empty(0, np.int64))
+        return arrays
+
+    def table(self, number: int) -> NDArray[np.float32]:
+        values = np.empty((self.features[number].rows, self.features[number].dim), np.float32)
+        self._c.tbe_read_table(self._session, number, pointer_to(values))
+        return values
+
+    def output(self) -> NDArray[np.float32]:
+        values = np.empty(self.output_size, np.float32)
+        self._c.tbe_read_output(self._session, pointer_to(values))
+        return values
+
+    def gradient(self) -> NDArray[np.float32]:
+        values = np.empty(self.output_size, np.float32)
+        self._c.tbe_read_gradient(pointer_to(values), ctypes.c_size_t(values.size))
+        return values
+
+    def run(self, batch: int, step: bool) -> None:
+        self._c.tbe_run(self._session, batch, step)
+
+    def run_limit(self, batch: int, step: bool, prefetch: tuple[int, bool]) -> None:
+        """A bare loop over the rows. `prefetch` is how many rows ahead, and whether the gather adds bursts."""
+        self._c.tbe_run_limit(self._session, batch, False, *prefetch)
+        if step:
+            self._c.tbe_run_limit(self._session, batch, True, prefetch[0], False)

@@ -1,0 +1,114 @@
+#include "workloads.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cmath>
+#include <cstdio>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+
+namespace bench {
+namespace {
+
+Workload alike(std::size_t tables, Feature feature, double zipf = 0) {
+  return {std::vector<Feature>(tables, feature), zipf};
+}
+
+/// MLPerf's DLRM-DCNv2, with its tables capped at a million rows.
+Workload mlperf() {
+  const std::int64_t rows[] = {40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
+                               40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
+                               14,       40000000, 40000000, 40000000, 590152, 12973, 108,  36};
+  const int lengths[] = {3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
+  Workload workload{{}, 1.05};
+  for (std::size_t t = 0; t < std::size(rows); ++t)
+    workload.features.push_back({std::min<std::int64_t>(rows[t], 1000000), 128, 2048, lengths[t]});
+  return workload;
+}
+
+/// Draws rank k with probability proportional to k^-exponent. The ranks are shuffled over the rows.
+class ZipfRows {
+ public:
+  ZipfRows(std::int64_t rows, double exponent, std::mt19937_64& engine)
+      : cumulative_(static_cast<std::size_t>(rows)), row_of_rank_(cumulative_.size()) {
+    double total = 0;
+    for (std::size_t rank = 0; rank < cumulative_.size(); ++rank)
+      cumulative_[rank] = total += std::pow(static_cast<double>(rank + 1), -exponent);
+    std::iota(row_of_rank_.begin(), row_of_rank_.end(), 0);
+    std::shuffle(row_of_rank_.begin(), row_of_rank_.end(), engine);
+  }
+
+  std::int64_t operator()(std::mt19937_64& engine) const {
+    const double draw = std::uniform_real_distribution<double>(0, cumulative_.back())(engine);
+    return row_of_rank_[static_cast<std::size_t>(std::lower_bound(cumulative_.begin(), cumulative_.end(), draw) -
+                                                 cumulative_.begin())];
+  }
+
+ private:
+  std::vector<double> cumulative_;
+  std::vector<std::int64_t> row_of_rank_;
+};
+
+}  // namespace
+
+tbe::Layout Workload::layout() const {
+  std::vector<tbe::Table> tables;
+  for (const Feature& feature : features)
+    tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim);
+  return tbe::Layout(tables);
+}
+
+bool Workload::variable() const {
+  return std::any_of(features.begin(), features.end(),
+                     [&](const Feature& feature) { return feature.batch_size != features[0].batch_size; });
+}
+
+Workload workload_named(const std::string& name) {
+  if (name == "default") return alike(32, {100000, 128, 512, 20});
+  if (name == "skewed") return alike(32, {100000, 128, 512, 20}, 1.15);
+  if (name == "dlrm") return alike(8, {1000000, 64, 2048, 100});
+  if (name == "mlperf") return mlperf();
+  if (name == "narrow") return alike(26, {1000000, 16, 16384, 1}, 1.05);
+  if (name == "vbe") {
+    Workload workload = alike(32, {100000, 64, 128, 10}, 1.05);
+    for (std::size_t feature = 0; feature < 4; ++feature) workload.features[feature].batch_size = 4096;
+    return workload;
+  }
+  if (name == "tiny") return alike(8, {1000, 64, 1, 10});
+
+  std::size_t tables = 0;
+  Feature feature{};
+  char rest = 0;
+  const int fields = std::sscanf(name.c_str(), "%7zux%10" SCNd64 "x%7dx%9dx%6d%c", &tables, &feature.rows, &feature.dim,
+                                 &feature.batch_size, &feature.bag_length, &rest);
+  const double bags = static_cast<double>(tables) * feature.batch_size;
+  if (fields != 5 || bags < 1 || feature.rows < 1 || feature.bag_length < 0 || bags * (feature.bag_length + 1) > 1e8) {
+    throw std::invalid_argument("'" + name +
+                                "' is neither a workload's name nor TxExDxBxL with at most 100 million ids");
+  }
+  Workload workload = alike(tables, feature);
+  workload.ragged = true;
+  return workload;
+}
+
+std::vector<HostBatch> make_batches(const Workload& workload) {
+  std::mt19937_64 engine(1);
+  std::vector<HostBatch> batches(batch_count, {{}, {0}});
+  for (const Feature& feature : workload.features) {
+    const ZipfRows skewed(workload.zipf > 0 ? feature.rows : 0, workload.zipf, engine);
+    std::uniform_int_distribution<std::int64_t> uniform(0, feature.rows - 1);
+    std::uniform_int_distribution<int> ragged(0, 2 * feature.bag_length);
+    for (HostBatch& batch : batches) {
+      for (int sample = 0; sample < feature.batch_size; ++sample) {
+        for (int left = workload.ragged ? ragged(engine) : feature.bag_length; left > 0; --left) {
+          batch.indices.push_back(workload.zipf > 0 ? skewed(engine) : uniform(engine));
+        }
+        batch.offsets.push_back(static_cast<std::int64_t>(batch.indices.size()));
+      }
+    }
+  }
+  return batches;
+}
+
+}  // namespace bench

@@ -1,0 +1,44 @@
+// The workloads: layouts, and seeded batches for them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tbe/core/layout.hpp>
+#include <vector>
+
+namespace bench {
+
+/// Each feature has a table of its own.
+struct Feature {
+  std::int64_t rows;
+  int dim;
+  int batch_size;
+  int bag_length;
+};
+
+struct Workload {
+  std::vector<Feature> features;
+  double zipf = 0;      // The exponent; 0 for uniform ids.
+  bool ragged = false;  // Bag lengths are uniform from 0 to twice `bag_length`.
+
+  tbe::Layout layout() const;
+  bool variable() const;
+};
+
+struct HostBatch {
+  std::vector<std::int64_t> indices;
+  std::vector<std::int64_t> offsets;
+};
+
+/// Calls rotate through this many batches, so that uniform rows come from memory rather than the cache.
+inline constexpr int batch_count = 8;
+
+inline const std::vector<std::string> standard_workloads{"default", "skewed", "dlrm", "mlperf", "narrow", "vbe"};
+
+/// A standard name; or "TxExDxBxL", such as "8x100000x36x512x20", for uniform ids in ragged bags.
+/// Throws std::invalid_argument.
+Workload workload_named(const std::string& name);
+
+std::vector<HostBatch> make_batches(const Workload& workload);
+
+}  // namespace bench
