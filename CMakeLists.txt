@@ -4,6 +4,7 @@ project(tbe VERSION 0.1.0 DESCRIPTION "Table-batched embeddings" LANGUAGES CXX)
 option(TBE_BUILD_TESTS "Build the tests (needs Catch2)" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" ${PROJECT_IS_TOP_LEVEL})
+option(TBE_BUILD_CUDA "Build the CUDA tests, examples and benchmarks too (needs nvcc)" OFF)
 option(TBE_WARNINGS_AS_ERRORS "Fail on a warning in the tests, examples or benchmarks" OFF)
 
 add_library(tbe INTERFACE)

@@ -18,7 +18,6 @@ target_compile_options(tbe_suite PRIVATE -O1)
 
 # Compiled once for each backend.
 set(backend_sources backend/models_lookup.cpp backend/models_optimizers.cpp backend/own_memory.cpp)
-list(TRANSFORM backend_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 
 add_executable(tbe_cpu_tests ${backend_sources}
   core/values.cpp cpu/allocations.cpp cpu/device.cpp cpu/owner.cpp cpu/threads.cpp)
@@ -28,6 +27,22 @@ foreach(isa portable avx2 avx512)
   set_tests_properties(cpu.${isa} PROPERTIES
     LABELS cpu SKIP_RETURN_CODE 77 ENVIRONMENT "TBE_TEST_ISA=${isa};OMP_WAIT_POLICY=passive")
 endforeach()
+
+if(TBE_BUILD_CUDA)
+  tbe_as_cuda(cuda_backend_sources ${backend_sources})
+  add_executable(tbe_cuda_tests ${cuda_backend_sources} cuda/streams.cu)
+  target_link_libraries(tbe_cuda_tests PRIVATE tbe_suite)
+  add_test(NAME cuda.suite COMMAND tbe_cuda_tests "~[large]")
+  add_test(NAME cuda.large COMMAND tbe_cuda_tests "[large]")
+  set_tests_properties(cuda.suite cuda.large PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
+
+  # With its own copy of the runtime, and with every GPU hidden.
+  add_executable(tbe_no_device cuda/no_device.cu)
+  target_link_libraries(tbe_no_device PRIVATE tbe_checked)
+  set_target_properties(tbe_no_device PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+  add_test(NAME cuda.no_device COMMAND ${CMAKE_COMMAND} -E env --unset=LD_PRELOAD --unset=LD_LIBRARY_PATH
+    CUDA_VISIBLE_DEVICES=-1 $<TARGET_FILE:tbe_no_device>)
+endif()
 
 add_subdirectory(compile)
 if(TBE_BUILD_EXAMPLES)

@@ -80,7 +80,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return ops::output_shape<Pooling>(layout(), batch, shape);
   }
 
-  /// See `ops::forward`. Threads that look up variable batches take turns, unless each brings a `Batch::map`.
+  /// See `ops::forward`. Variable batches share one map unless they bring a `Batch::map`, so without one threads
+  /// take turns, and lookups on different streams must not overlap.
   template <class Output>
   void forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
     report(try_forward(batch, std::forward<Output>(output), on));
@@ -134,7 +135,21 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
 
   /// Waits for the device, and reports the first fault since the last call. On the CPU every call reports its own.
   void synchronize(On on = {}) const { report(try_synchronize(on)); }
-  Status try_synchronize(On on = {}) const { return ops::synchronize(tables(), on.or_else(device_)); }
+  Status try_synchronize(On on = {}) const {
+    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
+    const Status recorded = ops::synchronize(tables(), on.or_else(device_));
+    if (recorded.code() == Code::device_error) return recorded;
+    TBE_DETAIL_TRY(shared_->poller.collect());
+    return recorded;
+  }
+
+  /// The same without waiting: reports a fault of the work queued before the previous poll, once that work is done.
+  /// Call it once a step, outside any graph capture.
+  void poll(On on = {}) const { report(try_poll(on)); }
+  Status try_poll(On on = {}) const {
+    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
+    return shared_->poller.poll(tables().fault_record(), on.or_else(device_));
+  }
 
   /// The ids dropped so far under `Bounds::skip`. Waits for the device.
   SkippedIds skipped_ids(On on = {}) const {
@@ -152,7 +167,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
   Status try_reserve(const BatchLimits& largest, On on = {}) {
     TBE_DETAIL_TRY(reserve_in(workspace_, largest, on));
-    return lookups_->map.reserve(layout(), largest.ranks, allocator_);
+    return shared_->map.reserve(layout(), largest.ranks, allocator_);
   }
 
   /// The same for a plan's own memory.
@@ -164,7 +179,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   }
 
   /// What the owner holds for batches, beside its tables and state.
-  std::size_t workspace_bytes() const { return workspace_.bytes() + lookups_->map.bytes(); }
+  std::size_t workspace_bytes() const { return workspace_.bytes() + shared_->map.bytes(); }
 
   // Rows.
 
@@ -204,10 +219,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   }
 
  private:
-  /// The map that lookups of variable batches share.
-  struct Lookups {
-    std::mutex turn;
+  /// What const calls change.
+  struct Shared {
+    std::mutex map_turn;
     detail::MapBuffer map;
+    std::mutex poller_turn;
+    typename Device::FaultPoller poller;
   };
 
   EmbeddingBags(const Optimizer& optimizer, const Options& options, Device device)
@@ -223,6 +240,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
     if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
       return detail::invalid("the allocator needs both allocate and deallocate");
+    TBE_DETAIL_TRY(shared_->poller.open());
     const auto state = detail::state_of(optimizer_);
     TBE_DETAIL_TRY(store_.create(layout, state.slots, allocator_, device_));
     StepRecord record;
@@ -245,8 +263,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   Status look_up(const Batch<index_t>& given, On on, Operation operation) const {
     Batch<index_t> batch = with_bounds(given);
     if (!detail::MapBuffer::needed_by(batch)) return operation(batch);
-    const std::lock_guard<std::mutex> lock(lookups_->turn);
-    TBE_DETAIL_TRY(lookups_->map.attach(layout(), batch, allocator_, on.or_else(device_)));
+    const std::lock_guard<std::mutex> lock(shared_->map_turn);
+    TBE_DETAIL_TRY(shared_->map.attach(layout(), batch, allocator_, on.or_else(device_)));
     return operation(batch);
   }
 
@@ -275,7 +293,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   std::uint64_t seed_;
   detail::TableStore<emb_t> store_;
   detail::Workspace workspace_;
-  std::unique_ptr<Lookups> lookups_ = std::make_unique<Lookups>();
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
 };
 
 TBE_NAMESPACE_END

@@ -150,6 +150,36 @@ TEST_CASE("a thousand tables, one of which moves") {
   framework.check_step({2, 3, false, 2});
 }
 
+TEST_CASE("int32 ids work when the tables have more than 2^32 rows between them") {
+  // Only the first rows are named, so only they need to exist.
+  constexpr std::int64_t rows = std::int64_t{1} << 31;
+  const tbe::Layout layout = layout_of({1, 1, 1, 1}, rows);
+  const Mirror<float> weights(Floats{1, 2, 3, 4, 5, 6, 7, 8});
+  const Mirror<float> state(Floats(8));
+  std::vector<tbe::TableMemory<float>> memory;
+  for (std::size_t table = 0; table < 4; ++table) {
+    memory.push_back({{weights.span().data() + 2 * table, rows, 1}, {{{state.span().data() + 2 * table, rows}}}});
+  }
+  Framework f(layout_of({1}, 1), {});
+  const OddBytes metadata(tbe::ops::metadata_bytes(layout));
+  tbe::TableSet<float> tables(layout, metadata.span(), f.step.span().data());
+  require_ok(tbe::ops::bind(tables, memory, f.device));
+
+  // Row 1 of the third table is 2^32 + 1 of all rows, and must not be taken for row 1 of the first table.
+  const MirroredBatch<std::int32_t> input(Input({1, -1, 0, 1, 1, 0}, {0, 1, 3, 5, 6}));
+  const Mirror<float> values(Floats(4));
+  const OddBytes storage(1 << 16);
+  const OddBytes scratch(1 << 20);
+  tbe::Plan plan(storage.span());
+  require_ok(tbe::ops::forward<tbe::Sum>(tables, input.batch, values.span(), f.device));
+  require_ok(tbe::ops::plan<tbe::Sum>(tables, input.batch, plan, scratch.span(), f.device));
+  require_ok(tbe::ops::backward(tables, plan, values.span(), f.optimizer, scratch.span(), f.device));
+  require_ok(tbe::ops::synchronize(tables, f.device));
+  require_close(values.floats(), {2, 3, 12, 7}, 0);
+  require_close(state.floats(), {0, 4, 9, 0, 0, 576, 49, 0}, 0);
+  require_close(weights.floats(), {1, 1.9, 2.9, 4, 5, 5.9, 6.9, 8});
+}
+
 TEST_CASE("ops refuse memory that does not fit") {
   Framework f(layout_of({4, 2}, 3), {});
   const tbe::Code invalid = tbe::Code::invalid_argument;

@@ -14,7 +14,7 @@ void require_fault(Trial& trial, const Input& input, const tbe::Fault& expected)
   Floats values(shape.size(), 1);
   Floats weight_gradient(input.indices.size());
   std::vector<tbe::Status> results{trial->backward(input, values), trial->plan(input, 0)};
-  static_cast<void>(trial->backward(0, values));
+  REQUIRE_FALSE(trial->backward(0, values).ok());
   if (!input.weights.empty()) results.push_back(trial->weight_gradient(input, values, weight_gradient));
   results.push_back(trial->forward(input, values));
   for (const tbe::Status& status : results) {

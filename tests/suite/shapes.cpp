@@ -115,8 +115,8 @@ TEST_CASE("hot rows, with runs on both sides of every length at which one is cut
   Trial trial(layout_of({dim, 2}, 40, {0, 1, 0}), Spec{}.with(&Spec::threads, GENERATE(1, 3)));
   Input input;
   std::int64_t row = 0;
-  for (const int run :
-       {1, 2401, 1025, 31, 1024, 32, 33, 2049, 63, 64, 65, 1201, 127, 128, 129, 255, 256, 257, 513, 2}) {
+  for (const int run : {1,  2401, 1025, 31,  1024, 135, 136, 2049, 2047, 1208, 1207, 63,
+                        64, 65,   1201, 127, 128,  129, 255, 256,  257,  513,  2}) {
     input.indices.insert(input.indices.end(), static_cast<std::size_t>(run), row++);
   }
   for (std::size_t i = 1; i < input.indices.size(); ++i)
@@ -133,7 +133,32 @@ TEST_CASE("hot rows, with runs on both sides of every length at which one is cut
   trial.check_backward(input);
 }
 
-TEST_CASE("rows past 2^24 and 2^31 elements, and a table stored after them", "[huge]") {
+TEST_CASE("a row that is hit a million times", "[large]") {
+  const tbe::Layout layout = layout_of({4}, 3);
+  Input input(Ints(1000000, 1), Ints(1001));
+  for (std::size_t bag = 0; bag < input.offsets.size(); ++bag)
+    input.offsets[bag] = 1000 * static_cast<std::int64_t>(bag);
+  const Floats gradient = Random().rough_values(4000);
+  const auto trained = [&](int threads) {
+    Spec spec = Spec{}.with(&Spec::threads, threads);
+    spec.settings.lr = 0x1p-16F;
+    Trial trial(layout, spec);
+    require_ok(trial->backward(input, gradient));
+    trial.reference.backward(input, gradient);
+    trial.check_tables();
+    return snapshot(*trial);
+  };
+  require_same_bits(trained(1), trained(3));
+}
+
+TEST_CASE("a table in managed memory trains beside one on the device") {
+  std::vector<tbe::Table> tables{{"near", 9, 12}, {"far", 20, 32}, {"near too", 3, 1}};
+  tables[1].placement = tbe::Placement::managed;
+  Trial trial(tbe::Layout(tables), trained_by("rowwise_adagrad"));
+  trial.check_step(trial.random.batch(trial->layout()));
+}
+
+TEST_CASE("rows past 2^24 and 2^31 elements, and a table stored after them", "[large]") {
   const std::int64_t last = std::int64_t{1} << 24;
   const auto model =
       make_model(tbe::Layout({{"huge", last + 1, 128}, {"tiny", 2, 128}}), Spec{}.with(&Spec::settings, Settings{1}));

@@ -5,6 +5,7 @@
 
 #include "config.hpp"
 #include "layout.hpp"
+#include "status.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -16,6 +17,8 @@ struct Allocator {
   void* context = nullptr;
   /// New memory reads as zeros, so that an owner need not touch the pages of a new table.
   bool zeroes = false;
+  /// Optional: why `allocate` has just returned null. An ok Status means for lack of memory.
+  Status (*failure)(void* context) = nullptr;
 };
 
 TBE_NAMESPACE_END

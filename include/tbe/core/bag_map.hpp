@@ -41,20 +41,29 @@ struct Bags {
 
   /// `feature` may be the number of features.
   TBE_HOST_DEVICE std::int32_t first_of(int feature) const {
-    return bag_starts == nullptr ? feature * batch_size : bag_starts[std::int64_t{feature} * ranks];
+    return bag_starts == nullptr ? feature * batch_size : bag_starts[feature * ranks];
   }
 
-  TBE_HOST_DEVICE Range of(int feature) const { return {first_of(feature), first_of(feature + 1)}; }
+  TBE_HOST_DEVICE Range of(int feature) const {
+    if (bag_starts == nullptr) return {feature * batch_size, feature * batch_size + batch_size};
+    return {bag_starts[feature * ranks], bag_starts[feature * ranks + ranks]};
+  }
 
   TBE_HOST_DEVICE int feature_of(std::int64_t bag) const {
     if (bag_starts == nullptr) return static_cast<std::int32_t>(bag) / batch_size;
     return first_where(0, features - 1, [&](int feature) { return first_of(feature + 1) > bag; });
   }
 
+  /// Where the output of one of `feature`'s bags starts.
+  TBE_HOST_DEVICE std::int64_t element_of(std::int32_t bag, int feature, Columns columns) const {
+    if (bag_starts == nullptr) return (bag - feature * batch_size) * row_stride + columns.first;
+    return block_of(bag, feature, columns).element_of(bag);
+  }
+
   /// The block of `feature` that holds `bag`.
   TBE_HOST_DEVICE BagBlock block_of(std::int64_t bag, int feature, Columns columns) const {
     if (bag_starts == nullptr) return {of(feature), columns.first, row_stride};
-    const std::int32_t* starts = bag_starts + std::int64_t{feature} * ranks;
+    const std::int32_t* starts = bag_starts + feature * ranks;
     const int rank = first_where(0, ranks - 1, [&](int r) { return starts[r + 1] > bag; });
     return {{starts[rank], starts[rank + 1]}, element_starts[rank * features + feature], columns.count};
   }

@@ -41,6 +41,14 @@ class Offsets {
   TBE_HOST_DEVICE std::size_t size() const { return size_; }
   TBE_HOST_DEVICE bool is_64_bit() const { return wide_; }
 
+  /// The offsets at two places.
+  TBE_HOST_DEVICE detail::Range between(detail::Range places) const {
+    const auto* wide = static_cast<const std::int64_t*>(data_);
+    const auto* narrow = static_cast<const std::int32_t*>(data_);
+    return wide_ ? detail::Range{wide[places.begin], wide[places.end]}
+                 : detail::Range{narrow[places.begin], narrow[places.end]};
+  }
+
   TBE_HOST_DEVICE std::int64_t operator[](std::int64_t index) const {
     return wide_ ? static_cast<const std::int64_t*>(data_)[index] : static_cast<const std::int32_t*>(data_)[index];
   }

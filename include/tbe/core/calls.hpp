@@ -27,12 +27,39 @@ struct Lookup {
 
   /// Whether `positions`, as read from the offsets, is a possible bag or run of bags.
   TBE_HOST_DEVICE bool holds(Range positions) const {
-    return positions.begin >= 0 && positions.begin <= positions.end && positions.end <= id_count;
+    // As unsigned numbers, negative ones are too large.
+    const auto end = static_cast<std::uint64_t>(positions.end);
+    return static_cast<std::uint64_t>(positions.begin) <= end && end <= static_cast<std::uint64_t>(id_count);
   }
 
-  TBE_HOST_DEVICE Range positions_of(Range bag_range) const {
-    return {offsets[bag_range.begin], offsets[bag_range.end]};
+  /// The positions from the first bag's start to the last bag's end; none if those two offsets are bad.
+  TBE_HOST_DEVICE Range used_positions() const {
+    const Range used = bags.count == 0 ? Range{} : positions_of({0, bags.count});
+    return holds(used) ? used : Range{};
   }
+
+  TBE_HOST_DEVICE bool in_bags(std::int64_t position) const {
+    const Range used = used_positions();
+    return position >= used.begin && position < used.end;
+  }
+
+  /// The bag that holds a position within the bags. With bad offsets it is still some bag.
+  TBE_HOST_DEVICE std::int32_t bag_of(std::int64_t position) const {
+    return first_where(0, bags.count - 1, [&](std::int32_t bag) { return offsets[bag + 1] > position; });
+  }
+
+  /// The step is left at 0.
+  TBE_HOST_DEVICE Fault offsets_fault(std::int64_t bag) const {
+    return {Code::bad_offsets, bags.feature_of(bag), bag, offsets[bag], offsets[bag + 1], id_count, 0};
+  }
+
+  TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
+    const std::int32_t bag = bag_of(position);
+    const int feature = bags.feature_of(bag);
+    return {Code::bad_id, feature, bag, position, ids[position], tables.table_of(feature).rule.rows, 0};
+  }
+
+  TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return offsets.between(bag_range); }
 };
 
 template <class index_t, class emb_t, class out_t, class Pooling>
@@ -47,6 +74,7 @@ struct WeightGradientCall {
   Lookup<index_t> lookup;
   const grad_t* gradient;
   const std::int32_t* wanted;  // For each feature; null means all.
+  std::int64_t gradient_elements;
   float* output;
 };
 

@@ -57,10 +57,13 @@ TBE_HOST_DEVICE constexpr int bit_width(std::uint64_t value) {
 }
 
 /// The first number in [first, last) that satisfies `reached`, which must go from false to true once; else `last`.
+#ifdef __NVCC__
+#pragma nv_exec_check_disable  // Host code passes host lambdas.
+#endif
 template <class T, class Predicate>
 TBE_HOST_DEVICE T first_where(T first, T last, Predicate reached) {
   while (first < last) {
-    const T middle = first + (last - first) / 2;
+    const T middle = first + ((last - first) >> 1);
     if (reached(middle)) {
       last = middle;
     } else {

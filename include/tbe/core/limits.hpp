@@ -10,6 +10,7 @@ namespace limits {
 
 inline constexpr std::int64_t rows = 0xffffffff;                ///< Rows of one table.
 inline constexpr std::int64_t dim = 1 << 20;                    ///< Columns of one table.
+inline constexpr std::int64_t row_stride = 1 << 29;             ///< Elements from one row of a table to the next.
 inline constexpr std::int64_t total_dim = 0x7fffffff;           ///< Columns of all features together.
 inline constexpr std::int64_t weights = std::int64_t{1} << 50;  ///< Elements of all tables together.
 inline constexpr std::int64_t features = 1 << 20;               ///< Features, and also tables.

@@ -8,11 +8,33 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// What an update reads when it runs, rather than when it is queued.
+/// How an update stores fp32 weights into a 16-bit table.
+enum class Rounding : std::int32_t {
+  stochastic,  ///< Up or down with the odds that make it unbiased, so that small steps add up.
+  nearest,
+};
+
+/// One table's part of the step record.
+struct TableStep {
+  float rate_factor = 1;
+  bool frozen = false;  ///< Neither its rows nor their state change.
+};
+
+/// What an update reads when it runs, rather than when it is queued. The caller's own kernels may write it.
 struct StepRecord {
   std::int64_t step = 0;  ///< Updates made so far. Only an update advances it.
   std::uint64_t seed = 0;
   float lr = 0;
+  /// Multiplies the output's gradient: 1 over the loss scale.
+  float gradient_scale = 1;
+  /// Each element of the output's gradient is then clamped to plus or minus this. 0 means no limit.
+  float max_gradient = 0;
+  Rounding rounding = Rounding::stochastic;
+  /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`.
+  std::int32_t skip = 0;
+  std::int64_t skipped_steps = 0;
+  /// Optional: one for each table, in device memory.
+  TableStep* tables = nullptr;
 };
 
 /// Ids dropped under `Bounds::skip`. A training step sees each id twice, so the passes count apart.
@@ -24,6 +46,9 @@ struct SkippedIds {
 struct FaultRecord {
   /// Kept here, until it is read, by a device that runs behind the host. The CPU returns it from the call instead.
   Fault fault;
+  /// How that device's threads agree on the first fault. Zeros, here and above, are an empty record.
+  std::uint64_t precedence = 0;
+  std::uint32_t lock = 0;
   SkippedIds skipped;
 };
 

@@ -52,9 +52,16 @@ struct TableInfo {
   float* state[limits::state_slots];
 };
 
-struct FeatureInfo {
+/// It repeats what a lookup needs of the feature's table, so that a GPU thread starts with two loads, not a chain.
+struct alignas(16) FeatureInfo {
+  const void* data;
+  std::uint32_t row_bytes;
+  std::uint32_t rows;
+  std::uint32_t padding_row;  // All ones for none, which no row is.
   std::int32_t table;
   Columns columns;
+
+  TBE_HOST_DEVICE RowRule rule() const { return {rows, padding_row < rows ? std::int64_t{padding_row} : no_row}; }
 };
 
 /// The metadata of a TableSet. The pointers are into device memory.

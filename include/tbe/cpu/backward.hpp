@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/calls.hpp"
 #include "../policies/optimizer_traits.hpp"
+#include "../policies/step.hpp"
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "reduce.hpp"
@@ -17,8 +19,7 @@ struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
 
   TableInfo table;
-  Optimizer optimizer;
-  Step step;
+  TableUpdate<Optimizer> update;
   float* scratch;
 
   std::int64_t row_bytes() const {
@@ -37,6 +38,9 @@ struct StepRows {
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
     with_state<0>(gradient.width(), at, weights_handle, gradient_handle);
+    if constexpr (!std::is_same_v<emb_t, float>) {
+      if (update.stochastic) return weights.write_stochastic(data + at.row * table.stride, update.random.row(at.row));
+    }
     weights.write(data + at.row * table.stride);
   }
 
@@ -44,7 +48,7 @@ struct StepRows {
   template <int slot, class RowWidth, class... Loaded>
   TBE_DETAIL_INLINE void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
-      optimizer(Step{step.number, step.lr, width.dim()}, loaded...);
+      update.optimizer(Step{update.step.number, update.step.lr, width.dim()}, loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
       float* data = table.state[slot];
       Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
@@ -66,19 +70,23 @@ struct StepTables {
   const TableList& tables;
   const Optimizer& optimizer;
 
+  bool begin() const {
+    if (!takes_step(*tables.step)) return false;
+    // Atomic because a plan on another thread may be putting the step into a fault.
+    __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
+    return true;
+  }
+
+  bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
+
   StepRows<emb_t, Optimizer> open(int table, float* scratch) const {
-    const TableInfo& info = tables.tables[table];
-    return {info, optimizer, {tables.step->step + 1, tables.step->lr, info.dim}, scratch};
+    return {tables.tables[table], {optimizer, tables, table}, scratch};
   }
 };
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
-  const TableList& tables = call.reduction.tables;
-  TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
-  // Atomic because a plan on another thread may be putting the step into a fault.
-  __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
-  return {};
+  return reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{call.reduction.tables, call.optimizer}, context);
 }
 
 TBE_CPU_NAMESPACE_END

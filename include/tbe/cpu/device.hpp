@@ -59,6 +59,13 @@ class BasicCpu {
 
   static constexpr bool on_host = true;
 
+  /// Reads faults without waiting. Here every call has returned its own already.
+  struct FaultPoller {
+    static Status open() { return {}; }
+    static Status poll(FaultRecord* /*record*/, const BasicCpu& /*device*/) { return {}; }
+    static Status collect() { return {}; }
+  };
+
   /// Queues a copy of a few kilobytes at most from the host. The source may be reused at once.
   Status upload(void* to, const void* from, std::size_t bytes) const { return copy(to, from, bytes); }
 

@@ -19,19 +19,13 @@ struct Tally {
 /// Bad offsets come first, since they decide which ids are in a bag at all.
 template <class index_t>
 TBE_DETAIL_COLD Fault first_fault(const Lookup<index_t>& lookup) {
-  const std::int64_t step =
-      lookup.tables.step == nullptr ? 0 : __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
   for (std::int64_t bag = 0; bag < lookup.bags.count; ++bag) {
-    const Range positions = lookup.positions_of({bag, bag + 1});
-    if (lookup.holds(positions)) continue;
-    return {Code::bad_offsets, lookup.bags.feature_of(bag), bag, positions.begin, positions.end, lookup.id_count, step};
+    if (!lookup.holds(lookup.positions_of({bag, bag + 1}))) return lookup.offsets_fault(bag);
   }
-  for (std::int64_t bag = 0; bag < lookup.bags.count; ++bag) {
-    const int feature = lookup.bags.feature_of(bag);
-    const RowRule& rule = lookup.tables.table_of(feature).rule;
-    for (std::int64_t position = lookup.offsets[bag]; position < lookup.offsets[bag + 1]; ++position) {
-      const std::int64_t id = lookup.ids[position];
-      if (rule.is_bad(id)) return {Code::bad_id, feature, bag, position, id, rule.rows, step};
+  for (int feature = 0; feature < lookup.bags.features; ++feature) {
+    const Range positions = lookup.positions_of(lookup.bags.of(feature));
+    for (std::int64_t position = positions.begin; position < positions.end; ++position) {
+      if (lookup.tables.table_of(feature).rule.is_bad(lookup.ids[position])) return lookup.id_fault(position);
     }
   }
   return {};
@@ -50,7 +44,11 @@ class Verdict {
   Status status(const Lookup<index_t>& lookup,
                 std::uint64_t* skipped) const {  // NOLINT(readability-non-const-parameter)
     const auto bad_ids = static_cast<std::uint64_t>(bad_ids_.load());
-    if (bad_offsets_ || (bad_ids != 0 && lookup.bounds == Bounds::fail)) return Status(first_fault(lookup));
+    if (bad_offsets_ || (bad_ids != 0 && lookup.bounds == Bounds::fail)) {
+      Fault fault = first_fault(lookup);
+      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
+      return Status(fault);
+    }
     if (bad_ids != 0 && lookup.bounds == Bounds::skip && skipped != nullptr)
       __atomic_fetch_add(skipped, bad_ids, __ATOMIC_RELAXED);
     return {};

@@ -20,10 +20,8 @@ Status run(const Layout& /*layout*/, const UniformCall<emb_t>& call, const Conte
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       const RowRandom bits = random.row(row);
       emb_t* weights = static_cast<emb_t*>(table.data) + row * table.stride;
-      const float low = row == table.rule.padding_row ? 0 : call.low;
-      const float high = row == table.rule.padding_row ? 0 : call.high;
       for (int column = 0; column < table.dim; ++column) {
-        weights[column] = static_cast<emb_t>(uniform(bits(static_cast<std::uint32_t>(column)), low, high));
+        weights[column] = row == table.rule.padding_row ? emb_t{} : initial_value(call, bits, column);
       }
     }
   });

@@ -13,6 +13,7 @@
 #include "../core/calls.hpp"
 #include "../core/carver.hpp"
 #include "../core/limits.hpp"
+#include "../policies/step.hpp"
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "phases.hpp"
@@ -50,6 +51,7 @@ struct PackRows {
   std::int64_t count;
   std::int64_t ahead;
   float* to;
+  GradientRule rule;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
@@ -58,14 +60,14 @@ struct PackRows {
       const Upcoming next(from, smaller(row + ahead, count - 1), stride);
       width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
         next.prefetch(width, i);
-        Set::store(to + row * width.dim() + i * Set::lanes, load<Set>(from + row * stride + i * Set::lanes, lanes),
-                   lanes);
+        Set::store(to + row * width.dim() + i * Set::lanes,
+                   rule(load<Set>(from + row * stride + i * Set::lanes, lanes)), lanes);
       });
     }
   }
 };
 
-/// `Sinks::open(table, scratch)` gives the sink of one table; see SumRuns.
+/// `Sinks::open(table, scratch)` gives the sink of a table that `Sinks::wants`; see SumRuns.
 template <class grad_t, class Sinks, class Tuning>
 struct ReduceJob {
   const Reduction<grad_t>& call;
@@ -102,7 +104,7 @@ struct ReduceJob {
   bool run(const TablePart& part, int phase, Worker& worker) const {
     const TableInfo& table = call.tables.tables[part.table];
     const TablePlan& own = plan.tables[part.table];
-    if (own.runs == 0) return false;
+    if (own.runs == 0 || !sinks.wants(part.table)) return false;
     const std::int64_t first = scratch.first_element[part.table];
     const bool aligned = first % (cache_line / std::int64_t{sizeof(float)}) == 0;
     float* gradient =
@@ -139,8 +141,9 @@ struct ReduceJob {
           call.plan.pooled ? bags.block_of(source, feature, columns) : BagBlock{{0, sources.end}, 0, bags.row_stride};
       const std::int64_t count = smaller(block.bags.end, share.end) - source;
       float* to = gradient + (own->first_source + source - sources.begin) * columns.count;
-      context.template run<AnyWidth>(
-          PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count, ahead, to}, columns.count);
+      context.template run<AnyWidth>(PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count,
+                                                      ahead, to, GradientRule::of(call.tables.step)},
+                                     columns.count);
       source += count;
     }
   }
@@ -155,6 +158,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   const ReduceJob<grad_t, Sinks, Tuning> job{
       call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
   TBE_DETAIL_TRY(scratch.check("scratch"));
+  if (!sinks.begin()) return {};
   team.size = job.scratch.workers;
   job.lay_out_gradient();
   run_phases(job, layout.table_count(), team, job.scratch.first_part);

@@ -8,6 +8,7 @@
 
 #include "../core/float16.hpp"
 #include "../core/integers.hpp"
+#include "../policies/random.hpp"
 #include "../policies/rounding.hpp"
 #include "abi.hpp"
 #include "simd/vector.hpp"
@@ -187,6 +188,20 @@ class Row {
     });
   }
 
+  /// Writes 16-bit elements, rounded stochastically.
+  template <class T>
+  TBE_DETAIL_INLINE void write_stochastic(T* to, const RowRandom& random) {
+    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
+      const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(i * Set::lanes));
+      if constexpr (std::is_same_v<T, Half>) {
+        Set::store_shorts(to + i * Set::lanes,
+                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[i], bits)), lanes);
+      } else {
+        Set::store_shorts(to + i * Set::lanes, Set::narrow(stochastic_bfloat16(vectors_[i], bits)), lanes);
+      }
+    });
+  }
+
   /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
   TBE_DETAIL_INLINE void stream(float* to) {
     width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/)
@@ -217,7 +232,7 @@ class RowHandle {
     using Set = typename RowWidth::Set;
     Floats<Set> total = 0.0F;
     first.row_.width().each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      const Floats<Set> terms = function(first.row_[i], others.row_[i]...);
+      const Floats<Set> terms = function(std::as_const(first.row_[i]), std::as_const(others.row_[i])...);
       if constexpr (std::is_same_v<std::decay_t<decltype(lanes)>, Whole>) {
         total += terms;
       } else {

@@ -5,6 +5,7 @@
 
 #include "../core/integers.hpp"
 #include "../core/matrix_view.hpp"
+#include "../core/pieces.hpp"
 #include "abi.hpp"
 #include "phases.hpp"
 #include "plan_storage.hpp"
@@ -23,27 +24,25 @@ class Runs {
         piece_sums_(piece_sums + table.first_entry),
         count_(table.runs),
         dim_(gradient.cols),
-        piece_(larger<std::int64_t>(1024, 2 * dim_)) {}
+        shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))) {}
 
   TBE_DETAIL_INLINE std::int64_t row(std::int64_t run) const { return row_in(runs_[run]); }
   TBE_DETAIL_INLINE std::int64_t end(std::int64_t run) const { return number_in(runs_[run]); }
   TBE_DETAIL_INLINE std::int64_t begin(std::int64_t run) const { return run == 0 ? 0 : end(run - 1); }
   TBE_DETAIL_INLINE Range entries() const { return {0, end(count_ - 1)}; }
 
-  /// A run with more entries than this is long, and is summed in pieces of this length.
-  TBE_DETAIL_INLINE std::int64_t piece() const { return piece_; }
-  bool may_have_long_ones() const { return entries().size() - (count_ - 1) > piece_; }
+  /// A run with this many entries or more is long, and is summed in pieces.
+  TBE_DETAIL_INLINE std::int64_t long_run() const { return 2 * std::int64_t{shortest_piece_}; }
+  bool may_have_long_ones() const { return entries().size() - (count_ - 1) >= long_run(); }
+
+  TBE_DETAIL_INLINE Pieces pieces_of(Range run) const {
+    return {static_cast<std::int32_t>(run.begin), static_cast<std::int32_t>(run.size()), shortest_piece_};
+  }
+  TBE_DETAIL_INLINE float* piece_sum(std::int32_t entry) const { return piece_sums_ + Pieces::slot(entry); }
 
   TBE_DETAIL_INLINE Range run_around(std::int64_t entry) const {
     const std::int64_t run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
     return {begin(run), end(run)};
-  }
-
-  /// Where the sum of the piece that starts at `entry` is kept. In each window of `piece` entries at most one long run
-  /// starts and one continues, and a piece is at least two rows long, so one float for each entry is room enough.
-  TBE_DETAIL_INLINE float* piece_sum(Range run, std::int64_t entry) const {
-    const std::int64_t window = entry / piece_ * piece_;
-    return piece_sums_ + (entry == run.begin ? window : window - piece_ + dim_);
   }
 
   /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
@@ -58,18 +57,15 @@ class Runs {
   }
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void sum(Range entries, Row<RowWidth>& total) const {
-    total.clear();
-    std::int64_t entry = entries.begin;
+  TBE_DETAIL_INLINE void add(Range entries, Row<RowWidth>& total) const {
     if (terms_ == nullptr) {
-      do {
+      for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
         total.add(gradient_ + order_[entry] * dim_, Unscaled{});
-      } while (++entry < entries.end);
     } else {
-      do {
+      for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
         const Term term = terms_[order_[entry]];
         total.add(gradient_ + term.source * dim_, term.scale);
-      } while (++entry < entries.end);
+      }
     }
   }
 
@@ -81,7 +77,7 @@ class Runs {
   float* piece_sums_;
   std::int64_t count_;
   std::int64_t dim_;
-  std::int64_t piece_;
+  std::int32_t shortest_piece_;
 };
 
 /// Sums the pieces that start within `share`.
@@ -92,17 +88,18 @@ struct SumPieces {
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
-    const std::int64_t piece = runs.piece();
-    // A long run cannot hide between two probes that are a piece apart.
+    // A long run cannot hide between two probes.
     for (std::int64_t probe = share.begin; probe < share.end;) {
       const Range run = runs.run_around(probe);
-      const std::int64_t first = run.begin + round_up(larger<std::int64_t>(share.begin - run.begin, 0), piece);
-      for (std::int64_t entry = first; run.size() > piece && entry < smaller(run.end, share.end); entry += piece) {
+      const Pieces pieces = runs.pieces_of(run);
+      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
+        if (entry < share.begin || entry >= share.end) continue;
         Row<RowWidth> total(width, scratch);
-        runs.sum({entry, smaller(entry + piece, run.end)}, total);
-        total.write(runs.piece_sum(run, entry));
+        total.clear();
+        runs.add({entry, entry + pieces.length}, total);
+        total.write(runs.piece_sum(entry));
       }
-      probe = larger(run.end, smaller(probe + piece, share.end - 1));
+      probe = larger(run.end, smaller(probe + runs.long_run(), share.end - 1));
     }
   }
 };
@@ -128,13 +125,13 @@ struct SumRuns {
     for (std::int64_t run = share.begin; run < share.end; ++run) {
       entries = {entries.end, runs.end(run)};
       Row<RowWidth> total(width, scratch);
-      if (TBE_DETAIL_LIKELY(entries.size() <= runs.piece())) {
-        runs.sum(entries, total);
-      } else {
-        total.clear();
-        for (std::int64_t entry = entries.begin; entry < entries.end; entry += runs.piece())
-          total.add(runs.piece_sum(entries, entry), Unscaled{});
+      total.clear();
+      if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {
+        const Pieces pieces = runs.pieces_of(entries);
+        for (; entries.begin < pieces.end(); entries.begin += pieces.length)
+          total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
       }
+      runs.add(entries, total);
       sink(total, RunRows{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))});
     }
   }

@@ -155,8 +155,7 @@ void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context,
 /// Calls `body(position)` for the spare capacity before the first bag and after the last.
 template <class index_t, class Body>
 void each_position_outside_bags(const Lookup<index_t>& lookup, Body body) {
-  const Range used = lookup.bags.count == 0 ? Range{} : lookup.positions_of({0, lookup.bags.count});
-  if (!lookup.holds(used)) return;
+  const Range used = lookup.used_positions();
   for (std::int64_t position = 0; position < used.begin; ++position) body(position);
   for (std::int64_t position = used.end; position < lookup.id_count; ++position) body(position);
 }

@@ -6,6 +6,7 @@
 
 #include "../core/calls.hpp"
 #include "../policies/pooling.hpp"
+#include "../policies/step.hpp"
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "faults.hpp"
@@ -20,6 +21,7 @@ struct DotRows {
   const grad_t* gradient;
   float* output;
   bool wanted;
+  GradientRule rule;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
@@ -36,7 +38,7 @@ struct DotRows {
           const Upcoming<emb_t> next = segment.upcoming(position);
           width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, i);
-            const Floats<Set> g = load<Set>(gradient + element + i * Set::lanes, lanes);
+            const Floats<Set> g = rule(load<Set>(gradient + element + i * Set::lanes, lanes));
             products = Set::multiply_add(g, load<Set>(row + i * Set::lanes, lanes), products);
           });
         }
@@ -53,7 +55,8 @@ Status run(const Layout& /*layout*/, const WeightGradientCall<index_t, emb_t, gr
   Verdict verdict;
   each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t, emb_t>& segment) {
     const bool wanted = call.wanted == nullptr || call.wanted[segment.feature] != 0;
-    const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted};
+    const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted,
+                                                          GradientRule::of(call.lookup.tables.step)};
     return context.template run<AnyWidth>(kernel, segment.dim);
   });
   each_position_outside_bags(call.lookup, [&](std::int64_t position) { call.output[position] = 0; });

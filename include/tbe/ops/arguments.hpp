@@ -42,8 +42,9 @@ struct Values {
           .about(name);
     }
     if (data == nullptr && wanted.size() != 0) return invalid("the {name} is a null pointer").about(name);
-    geometry.bags.row_stride = flat ? wanted.cols : stride;
-    return {};
+    geometry.bags.row_stride = flat || wanted.rows <= 1 ? wanted.cols : stride;
+    return geometry.variable ? Status{}
+                             : check_count("elements of row stride", geometry.bags.row_stride, limits::total_dim);
   }
 };
 

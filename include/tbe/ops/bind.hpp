@@ -37,6 +37,7 @@ Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& m
   }
   if (weights.stride < table.dim)
     return invalid("table {} has row stride {}, less than its dim {}", index, weights.stride, table.dim);
+  TBE_DETAIL_TRY(check_count("elements of row stride", weights.stride, limits::row_stride));
   if (weights.data == nullptr && table.rows > 0) return invalid("table {} has a null pointer", index);
   unsigned bit = 1;
   for (const Span<float>& slot : memory.state) {
@@ -64,6 +65,17 @@ TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& me
   info.first_row = table.first_row;
   for (std::size_t slot = 0; slot < memory.state.size(); ++slot) info.state[slot] = memory.state[slot].data();
   return info;
+}
+
+template <class emb_t>
+FeatureInfo describe_feature(const Layout& layout, int feature, const TableMemory<emb_t>& memory) {
+  const Table& table = layout.table(layout.table_of(feature));
+  return {memory.weights.data,
+          static_cast<std::uint32_t>(memory.weights.stride * std::int64_t{sizeof(emb_t)}),
+          static_cast<std::uint32_t>(table.rows),
+          static_cast<std::uint32_t>(table.padding_row),
+          layout.table_of(feature),
+          {static_cast<std::int32_t>(layout.column_of(feature)), table.dim}};
 }
 
 template <class emb_t>
@@ -105,8 +117,7 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
   };
   const auto feature_info = [&](std::int64_t index) {
     const int feature = static_cast<int>(index);
-    return detail::FeatureInfo{layout.table_of(feature),
-                               {static_cast<std::int32_t>(layout.column_of(feature)), layout.dim_of(feature)}};
+    return detail::describe_feature(layout, feature, memory[layout.table_of(feature)]);
   };
   const auto reader = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
   const FaultRecord no_faults;
@@ -130,6 +141,11 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   TBE_DETAIL_TRY(detail::check_memory(tables.layout(), table, memory, room));
   const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
+  for (const int feature : tables.layout().features_of(table)) {
+    const detail::FeatureInfo reader = detail::describe_feature(tables.layout(), feature, memory);
+    TBE_DETAIL_TRY(
+        device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &reader, sizeof reader));
+  }
   contents.state_room = room;
   return {};
 }

@@ -1,6 +1,8 @@
 // Reading the faults of a device that runs behind the host.
 #pragma once
 
+#include <cstddef>
+
 #include "../core/config.hpp"
 #include "../core/records.hpp"
 #include "../core/table_set.hpp"
@@ -13,12 +15,12 @@ namespace ops {
 template <class emb_t, class Device>
 Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
   TBE_DETAIL_TRY(detail::check_bound(tables));
-  Fault* recorded = &tables.fault_record()->fault;
+  FaultRecord* on_device = tables.fault_record();
   Fault fault;
-  TBE_DETAIL_TRY(device.copy(&fault, recorded, sizeof fault));
+  TBE_DETAIL_TRY(device.copy(&fault, &on_device->fault, sizeof fault));
   if (fault.code == Code::ok) return {};
-  const Fault none;
-  TBE_DETAIL_TRY(device.copy(recorded, &none, sizeof none));
+  const FaultRecord empty;
+  TBE_DETAIL_TRY(device.copy(on_device, &empty, offsetof(FaultRecord, lock)));
   return Status(fault);
 }
 

@@ -51,8 +51,9 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   }
   using Call = detail::WeightGradientCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
                                           detail::ValueType<decltype(values)>, Pooling>;
-  return device.run(tables.layout(), Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data,
-                                          wanted.empty() ? nullptr : wanted.data(), result.data()});
+  return device.run(tables.layout(),
+                    Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data,
+                         wanted.empty() ? nullptr : wanted.data(), geometry.own_elements, result.data()});
 }
 
 }  // namespace ops

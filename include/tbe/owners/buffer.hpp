@@ -35,6 +35,7 @@ class Buffer {
     // Some headroom, so that batches of slightly different sizes settle at once.
     size = larger(size, bytes_.size() + bytes_.size() / 8);
     void* memory = allocator.allocate(allocator.context, size, placement);
+    if (memory == nullptr && allocator.failure != nullptr) TBE_DETAIL_TRY(allocator.failure(allocator.context));
     if (memory == nullptr)
       return Status(Code::out_of_memory, "out of memory: cannot allocate {} bytes for {name}", size).about(purpose);
     Buffer grown;

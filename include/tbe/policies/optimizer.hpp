@@ -14,8 +14,11 @@
 //   };
 //
 // The call operator runs once a step for each distinct row. After the gradient it takes its state slots in order: a
-// `Row&` for PerWeight and a `float&` for PerRow. It may use the gradient as scratch. `state()` is optional, and so is
-// `Status check() const`, which refuses bad settings.
+// `Row&` for PerWeight and a `float&` for PerRow. It may use the gradient as scratch. The other members are optional:
+//
+//   auto state() const                          the state slots
+//   Status check() const                        refuses bad settings
+//   TBE_HOST_DEVICE void prepare(const Step&)   works out, in a copy of the optimizer, what a table's rows all share
 #pragma once
 
 #include <array>
@@ -74,7 +77,7 @@ TBE_HOST_DEVICE void for_each(Function function, Row& row, Rows&... rows) {
   Row::for_each(function, row, rows...);
 }
 
-/// The sum, over a whole row, of what `function` returns for the corresponding elements of the rows.
+/// The sum, over a whole row, of what `function` returns for the corresponding elements, which it cannot change.
 template <class Function, class Row, class... Rows>
 TBE_HOST_DEVICE float sum(Function function, Row& row, Rows&... rows) {
   return Row::sum(function, row, rows...);

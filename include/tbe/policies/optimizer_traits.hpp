@@ -26,6 +26,8 @@ using RateMember = decltype(std::declval<const T&>().lr);
 template <class T>
 using StateMember = decltype(std::declval<const T&>().state());
 template <class T>
+using PrepareMember = decltype(std::declval<T&>().prepare(std::declval<const Step&>()));
+template <class T>
 using CheckMember = decltype(std::declval<const T&>().check());
 
 template <class Optimizer>

@@ -54,12 +54,15 @@ TBE_HOST_DEVICE float bag_scale([[maybe_unused]] int length) {
 /// The factor of the bag that holds these positions of `ids`.
 template <class Pooling, class index_t>
 TBE_HOST_DEVICE float bag_scale(const RowRule& rule, const index_t* ids, Range positions) {
-  std::int64_t length = positions.size();
+  auto length = static_cast<int>(positions.size());
   if (scales<Pooling> && rule.padding_row != no_row) {
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // A rare case, which must not cost the lookup registers.
+#endif
     for (std::int64_t position = positions.begin; position < positions.end; ++position)
       length -= ids[position] == rule.padding_row;
   }
-  return bag_scale<Pooling>(static_cast<int>(length));
+  return bag_scale<Pooling>(length);
 }
 
 }  // namespace detail

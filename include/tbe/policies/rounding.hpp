@@ -23,5 +23,22 @@ TBE_HOST_DEVICE auto nearest_bfloat16(const Floats& x) {
   return (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
 }
 
+/// The bfloat16 just above or below `x`, given random bits.
+template <class Floats, class Bits>
+TBE_HOST_DEVICE Bits stochastic_bfloat16(const Floats& x, const Bits& random) {
+  return (bits_for_bfloat16(x) + (random >> 16)) >> 16;
+}
+
+/// `x` moved away from zero by a random part of the gap between the halves around it, given random bits. Rounding
+/// that toward zero is unbiased. A finite value past the largest half saturates.
+template <class Floats, class Bits>
+TBE_HOST_DEVICE Floats dithered_for_half(const Floats& x, const Bits& random) {
+  // The gap is 2^-10 of the power of two below x, and no less among the subnormals than at 2^-14.
+  const Floats power = Math<Floats>::larger_number(from_bits(to_bits(x) & 0x7f800000U), 0x1p-14F);
+  // One of 2^13 steps, as many as x has between two normal halves, plus a quarter step so that it is never 0 x inf.
+  const Floats fraction = from_bits((random & 0x7ffc00U) | 0x3a800100U) - 0x1p-10F;
+  return x + copysign(power, x) * fraction;
+}
+
 }  // namespace detail
 TBE_NAMESPACE_END

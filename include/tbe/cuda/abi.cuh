@@ -1,0 +1,27 @@
+// Keeps copies of the CUDA backend that were compiled for different architectures apart.
+//
+// The linker keeps one body for each inline function. One that launches kernels from a file with another list of
+// architectures may have no code for this GPU, so the list is part of every symbol's name.
+#pragma once
+
+#include "../core/config.hpp"
+
+// Pastes up to 24 numbers together.
+#define TBE_DETAIL_PASTE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, ...) \
+  sm##a##b##c##d##e##f##g##h##i##j##k##l##m##n##o##p##q##r##s##t##u##v##w##x
+#define TBE_DETAIL_PASTE_ALL(...) TBE_DETAIL_PASTE(__VA_ARGS__, , , , , , , , , , , , , , , , , , , , , , , , )
+#define TBE_DETAIL_CUDA_ABI TBE_DETAIL_PASTE_ALL(__CUDA_ARCH_LIST__)
+
+// Not called `cuda`, which would hide libcu++'s namespace.
+#define TBE_CUDA_NAMESPACE_BEGIN \
+  TBE_NAMESPACE_BEGIN            \
+  namespace detail::gpu {        \
+  inline namespace TBE_DETAIL_CUDA_ABI {
+#define TBE_CUDA_NAMESPACE_END \
+  }                            \
+  }                            \
+  TBE_NAMESPACE_END
+
+/// Kernels are templates and hidden, so that two shared libraries never launch each other's.
+#define TBE_DETAIL_KERNEL __attribute__((visibility("hidden"))) __global__
+#define TBE_DETAIL_DEVICE __device__ __forceinline__

@@ -1,0 +1,98 @@
+// The CUDA device.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+
+#include "../core/allocator.hpp"
+#include "../core/carver.hpp"
+#include "../core/config.hpp"
+#include "../core/status.hpp"
+#include "abi.cuh"
+#include "backward.cuh"
+#include "faults.cuh"
+#include "forward.cuh"
+#include "memory.cuh"
+#include "plan.cuh"
+#include "runtime.cuh"
+#include "tuning.cuh"
+#include "weight_gradient.cuh"
+
+TBE_NAMESPACE_BEGIN
+inline namespace TBE_DETAIL_CUDA_ABI {
+
+/// Queues operations on a stream of the current GPU, and returns at once. Bad ids and offsets are found later, and
+/// reported by `synchronize` or a poll.
+template <class TuningPolicy>
+class BasicCuda {
+ public:
+  using Tuning = TuningPolicy;
+
+  /// By default the default stream.
+  BasicCuda(cudaStream_t stream = nullptr) : stream_(stream) { detail::gpu::require_tuning<Tuning>(); }
+
+  cudaStream_t stream() const { return stream_; }
+
+  /// `cudaMalloc`, or `cudaMallocManaged` for Placement::managed.
+  static Allocator allocator() {
+    return {detail::gpu::allocate, detail::gpu::deallocate, nullptr, false, detail::gpu::allocation_failure};
+  }
+
+  /// Polls a `TableSet::fault_record`, for callers of `ops/`: `open()` once, then `poll(record, device)` each step.
+  using FaultPoller = detail::gpu::FaultPoller;
+
+  // The rest is what `ops/` and the owners ask of any device; see BasicCpu.
+
+  static constexpr bool on_host = false;
+
+  Status upload(void* to, const void* from, std::size_t bytes) const {
+    constexpr int few = 256;
+    constexpr int most = 3840;
+    const Span target(static_cast<unsigned char*>(to), bytes);
+    const auto* source = static_cast<const unsigned char*>(from);
+    return bytes <= few ? detail::gpu::send_parcels<few>(target, source, Queue{stream_})
+                        : detail::gpu::send_parcels<most>(target, source, Queue{stream_});
+  }
+
+  Status copy(void* to, const void* from, std::size_t bytes) const {
+    if (bytes != 0) TBE_DETAIL_TRY(detail::gpu::checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_)));
+    return detail::gpu::checked(cudaStreamSynchronize(stream_));
+  }
+
+  Status fill(Span<float> values, float value) const {
+    if (values.empty()) return {};
+    if (detail::to_bits(value) == 0)
+      return detail::gpu::checked(cudaMemsetAsync(values.data(), 0, values.size() * sizeof(float), stream_));
+    Queue queue;
+    TBE_DETAIL_TRY(queue.open(stream_));
+    return queue.launch(detail::gpu::fill_values<float>, queue.blocks_for_threads(detail::size_of(values)),
+                        detail::gpu::Fill<float>{values, value});
+  }
+
+  std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::bytes_for<detail::gpu::PlanArrays>(layout, capacity);
+  }
+
+  std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::larger(detail::bytes_for<detail::gpu::PlanScratch>(layout, capacity),
+                          detail::bytes_for<detail::gpu::ReduceScratch>(layout, capacity));
+  }
+
+  template <class Call>
+  Status run(const Layout& layout, const Call& call) const {
+    Queue queue;
+    TBE_DETAIL_TRY(queue.open(stream_));
+    return detail::gpu::run(layout, call, queue);
+  }
+
+ private:
+  using Queue = detail::gpu::Queue<Tuning>;
+
+  cudaStream_t stream_;
+};
+
+using Cuda = BasicCuda<CudaTuning>;
+
+}  // namespace TBE_DETAIL_CUDA_ABI
+TBE_NAMESPACE_END

@@ -1,0 +1,235 @@
+// The pooled lookup: one launch for all tables.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../core/calls.hpp"
+#include "../policies/pooling.hpp"
+#include "bag_grid.cuh"
+#include "chunk.cuh"
+#include "faults.cuh"
+#include "group.cuh"
+#include "runtime.cuh"
+#include "sequence.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// What stands in for an id with no row, so that the loop over rows has no branch. As wide as a warp can read.
+template <class Unused>
+__device__ const uint4 zero_row[warp_size] = {};
+
+/// One instruction, where the compiler widens both factors first.
+TBE_DETAIL_DEVICE const char* row_address(const char* first, std::uint32_t row, std::uint32_t row_bytes) {
+  const char* address = nullptr;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes), "l"(first));
+  return address;
+}
+
+/// A warp's list, in shared memory, of the rows that it is about to add: a stretch for each group of lanes.
+template <class Tuning, bool weighted>
+struct alignas(16) RowList {
+  static constexpr int size = warp_size * Tuning::rows_in_flight;
+  const char* rows[size];
+  float weights[weighted ? size : 1];
+};
+
+/// How a row is cut: `chunk` elements for each lane, and in tiles if the lanes may not cover it at once.
+template <int elements, bool in_tiles>
+struct RowForm {
+  static constexpr int chunk = elements;
+  static constexpr bool tiled = in_tiles;
+};
+
+/// Pools one feature's bags. The whole warp stays in step.
+///
+/// A group of lanes takes its bag a stretch at a time. First each lane checks a share of the ids and lists their rows;
+/// then all of them walk the list, each adding its own columns.
+template <class Form, class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
+struct BagPooler {
+  static constexpr int chunk = Form::chunk;
+  // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those.
+  static constexpr int in_flight =
+      (weighted || (Form::tiled && chunk == 8)) && Tuning::rows_in_flight > 4 ? 4 : Tuning::rows_in_flight;
+  // A wide row has a whole warp to load its ids.
+  static constexpr int ids_in_flight = Form::tiled && chunk == widest_chunk<emb_t> ? 1 : (weighted ? 2 : 4);
+
+  const ForwardCall<index_t, emb_t, out_t, Pooling>& call;
+  const FeatureInfo& feature;
+  RowList<Tuning, weighted>& list;
+  Findings& findings;
+  unsigned dim;
+  unsigned lanes = Form::tiled ? smaller<unsigned>(dim / chunk, Tuning::lanes_per_bag) : dim / chunk;
+  unsigned groups = small_quotient(warp_size, lanes);
+  unsigned group = small_quotient(threadIdx.x % warp_size, lanes);
+  unsigned lane = computed_once(threadIdx.x % warp_size - group * lanes);
+  unsigned mask = all_lanes >> (warp_size - groups * lanes);
+  int stretch = static_cast<int>(lanes) * in_flight;
+
+  TBE_DETAIL_DEVICE void pool(int number) const {
+    if (group >= groups) return;
+    const Lookup<index_t>& lookup = call.lookup;
+    const Range bags = lookup.bags.of(number);
+    const auto end = static_cast<unsigned>(bags.end);
+    for (unsigned first = static_cast<unsigned>(bags.begin) + warp_index() * groups; first < end;
+         first += warp_count() * groups) {
+      // Groups past the last bag repeat it, which takes less code than idling, and store nothing.
+      const auto bag = static_cast<std::int32_t>(smaller(first + group, end - 1));
+      const Range positions = findings.positions_of(lookup, bag);
+      const int longest = largest_of_lanes(static_cast<int>(positions.size()), mask, groups * lanes);
+      const bool stores = first + group < end;
+      [[maybe_unused]] const float scale = bag_scale<Pooling>(feature.rule(), lookup.ids, positions);
+      unsigned tile = 0;
+      do {
+        // Likewise, lanes past the end of a wide row repeat its last chunk.
+        const unsigned column = Form::tiled ? smaller(tile + lane * chunk, dim - chunk) : lane * chunk;
+        Floats<chunk> total =
+            sum_rows({static_cast<unsigned>(positions.begin), static_cast<int>(positions.size()), stores && tile == 0},
+                     longest, tile, column);
+        if constexpr (scales<Pooling>) unrolled<chunk>([&](int i) { total[i] *= scale; });
+        if (stores && column == tile + lane * chunk) {
+          Chunk<out_t, chunk>::nearest(total).store(
+              call.output + lookup.bags.element_of(bag, number, feature.columns) + column, chunk);
+        }
+      } while (Form::tiled && (tile += lanes * chunk) < dim);
+    }
+  }
+
+  /// What is left of a bag.
+  struct Ids {
+    unsigned position;
+    int count;
+    bool report;
+  };
+
+  TBE_DETAIL_DEVICE Floats<chunk> sum_rows(Ids ids, int longest, unsigned tile, unsigned column) const {
+    const char* columns = computed_once(static_cast<const char*>(feature.data) + tile * unsigned{sizeof(emb_t)});
+    const unsigned own_bytes = (column - tile) * unsigned{sizeof(emb_t)};
+    Floats<chunk> total{};
+    for (; longest > 0; longest -= stretch, ids.count -= stretch, ids.position += stretch) {
+      int left = smaller(longest, stretch);
+      list_rows(ids, computed_once(static_cast<int>(round_up<unsigned>(left, in_flight))), columns);
+      __syncwarp(mask);
+      unsigned slot = group * stretch;
+      const char* const* rows = list.rows + slot;
+#pragma unroll 1
+      for (; left > in_flight / 2; left -= in_flight, slot += in_flight, rows += in_flight)
+        add_rows<in_flight>({rows, slot}, own_bytes, total);
+      if (left > 1) {
+        add_rows<in_flight / 2>({rows, slot}, own_bytes, total);
+      } else if (left == 1) {
+        add_rows<1>({rows, slot}, own_bytes, total);
+      }
+      __syncwarp(mask);
+    }
+    return total;
+  }
+
+  /// Fills `slots` places of the group's stretch with the rows of `bag`, and then with the zero row.
+  TBE_DETAIL_DEVICE void list_rows(const Ids& bag, int slots, const char* columns) const {
+    using Unsigned = std::make_unsigned_t<index_t>;
+    const char* zeros = computed_once(reinterpret_cast<const char*>(zero_row<void>));
+    // As unsigned numbers, negative ids are at least this.
+    const auto limit = smaller<Unsigned>(feature.rows, ~(~Unsigned{0} >> 1));
+    const int step = static_cast<int>(lanes);
+#pragma unroll 1
+    for (int first = static_cast<int>(lane); first < slots; first += ids_in_flight * step) {
+      const unsigned position = bag.position + first;
+      const index_t* given = computed_once(call.lookup.ids + position);
+      const unsigned place = group * stretch + first;
+      Unsigned ids[ids_in_flight];
+      float weights[ids_in_flight];
+      unrolled<ids_in_flight>([&](int i) {
+        ids[i] = static_cast<Unsigned>(i * step < bag.count - first ? __ldg(given + i * lanes) : no_row);
+        if constexpr (weighted)
+          weights[i] = i * step < bag.count - first ? __ldg(call.lookup.weights + (position + i * lanes)) : 0;
+      });
+      Unsigned largest = 0;  // Plus one, which takes `no_row` to zero.
+#pragma unroll
+      for (int i = 0; i < ids_in_flight && (i == 0 || i * step < slots - first); ++i) {
+        const auto row = static_cast<std::uint32_t>(ids[i]);
+        const bool present = ids[i] < limit && row != feature.padding_row;
+        const char* address = row_address(columns, row, feature.row_bytes);
+        list.rows[place + i * step] = present ? address : zeros;
+        if constexpr (weighted) list.weights[place + i * step] = present ? weights[i] : 0;
+        largest = larger<Unsigned>(largest, ids[i] + 1);
+      }
+      if (TBE_DETAIL_LIKELY(largest <= limit)) continue;
+      unrolled<ids_in_flight>([&](int i) {
+        if (bag.report && i * step < slots - first && ids[i] + 1 > limit) findings.bad_id(position + i * lanes);
+      });
+    }
+  }
+
+  /// A place in the list.
+  struct Listed {
+    const char* const* rows;
+    unsigned slot;
+  };
+
+  template <int count>
+  TBE_DETAIL_DEVICE void add_rows(Listed first, unsigned own_bytes, Floats<chunk>& total) const {
+    Chunk<emb_t, chunk> values[count];
+    const auto load = [&](unsigned long long row) {
+      return Chunk<emb_t, chunk>::load(reinterpret_cast<const emb_t*>(row + own_bytes));
+    };
+    unrolled<(count + 1) / 2>([&](int i) {
+      const ulonglong2 pair = reinterpret_cast<const ulonglong2*>(first.rows)[i];
+      values[2 * i] = load(pair.x);
+      if (2 * i + 1 < count) values[2 * i + 1] = load(pair.y);
+    });
+    unrolled<count>([&](int i) {
+      const Floats<chunk> row = values[i].floats();
+      unrolled<chunk>([&](int k) {
+        total[k] = weighted ? fmaf(list.weights[weighted ? first.slot + i : 0], row[k], total[k]) : total[k] + row[k];
+      });
+    });
+  }
+};
+
+template <class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
+TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1024 / Tuning::block_threads)
+    pool_bags(const ForwardCall<index_t, emb_t, out_t, Pooling> call) {
+  __shared__ RowList<Tuning, weighted> lists[Tuning::block_threads / warp_size];
+  const int number = grid_feature();
+  if (number >= call.lookup.bags.features) return;
+  const FeatureInfo feature = load_whole(call.lookup.tables.features + number);
+  Findings findings;
+  const auto pool = [&](auto form, int dim) {
+    using Pooler = BagPooler<decltype(form), Tuning, weighted, index_t, emb_t, out_t, Pooling>;
+    Pooler{call, feature, lists[threadIdx.x / warp_size], findings, static_cast<unsigned>(dim)}.pool(number);
+  };
+  // Sums go column by column, so the size of a chunk does not change their bits.
+  const int dim = feature.columns.count;
+  const unsigned bytes = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.row_bytes |
+                         static_cast<unsigned>(dim) * unsigned{sizeof(emb_t)};
+  constexpr int widest = widest_chunk<emb_t>;
+  if (bytes % 16 == 0 && dim <= Tuning::lanes_per_bag * widest) {
+    with_dim(dim, typename Tuning::widths{}, [&](auto width) { pool(RowForm<widest, false>{}, width.value()); });
+  } else if (bytes % 16 == 0) {
+    pool(RowForm<widest, true>{}, dim);
+  } else if (bytes % 8 == 0) {
+    pool(RowForm<widest / 2, true>{}, dim);
+  } else {
+    pool(RowForm<1, true>{}, dim);
+  }
+  findings.report(call.lookup, &call.lookup.tables.faults->skipped.forward);
+}
+
+template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
+Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Queue<Tuning>& queue) {
+  if constexpr (pools<Pooling>) {
+    if (call.lookup.bags.count == 0) return {};
+    const dim3 grid = bag_grid(layout, call.lookup.bags, call.output_elements, widest_chunk<emb_t>, queue);
+    if (call.lookup.weights != nullptr)
+      return queue.launch(pool_bags<Tuning, true, index_t, emb_t, out_t, Pooling>, grid, call);
+    return queue.launch(pool_bags<Tuning, false, index_t, emb_t, out_t, Pooling>, grid, call);
+  } else {
+    const unsigned blocks =
+        queue.blocks_for_threads(larger<std::int64_t>(call.lookup.id_count, call.lookup.bags.count));
+    return queue.launch(copy_rows<index_t, emb_t, out_t>, blocks,
+                        SequenceCall<index_t, emb_t, out_t>{call, layout.max_dim()});
+  }
+}
+
+TBE_CUDA_NAMESPACE_END

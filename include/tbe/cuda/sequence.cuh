@@ -1,0 +1,67 @@
+// The lookup without pooling.
+#pragma once
+
+#include <cstdint>
+
+#include "../core/calls.hpp"
+#include "../policies/pooling.hpp"
+#include "chunk.cuh"
+#include "faults.cuh"
+#include "runtime.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+template <class index_t, class emb_t, class out_t>
+struct SequenceCall : ForwardCall<index_t, emb_t, out_t, Sequence> {
+  int dim;
+};
+
+/// Null where a position names no row.
+template <class emb_t, class index_t>
+TBE_DETAIL_DEVICE const emb_t* row_at(const Lookup<index_t>& lookup, std::int64_t position, Findings& findings) {
+  if (!lookup.in_bags(position)) return nullptr;
+  const int feature = first_where(0, lookup.bags.features - 1,
+                                  [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
+  const TableInfo& table = lookup.tables.table_of(feature);
+  const std::int64_t id = lookup.ids[position];
+  if (table.rule.is_bad(id)) findings.bad_id(static_cast<std::uint32_t>(position));
+  return table.rule.has_row(id) ? static_cast<const emb_t*>(table.data) + id * table.stride : nullptr;
+}
+
+/// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that
+/// every lane is busy whatever the width.
+template <class index_t, class emb_t, class out_t>
+TBE_DETAIL_KERNEL void copy_rows(const __grid_constant__ SequenceCall<index_t, emb_t, out_t> call) {
+  constexpr int chunk = widest_chunk<emb_t>;
+  constexpr int in_flight = 4;
+  const Lookup<index_t>& lookup = call.lookup;
+  Findings findings;
+  for_each_thread(lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(lookup, bag); });
+
+  const int per_row = divide_up(call.dim, chunk);
+  for (std::int64_t first = warp_index() * warp_size; first < lookup.id_count; first += thread_count()) {
+    const auto own_row = reinterpret_cast<std::uintptr_t>(row_at<emb_t>(lookup, first + lane_index(), findings));
+    const int chunks = static_cast<int>(smaller<std::int64_t>(warp_size, lookup.id_count - first)) * per_row;
+    for (int done = 0; done < chunks; done += in_flight * warp_size) {
+      Chunk<emb_t, chunk> values[in_flight]{};
+      const auto for_each_chunk = [&](auto body) {
+        unrolled<in_flight>([&](int i) {
+          const int number = done + i * warp_size + lane_index();
+          body(values[i], number < chunks, number / per_row, number % per_row * chunk);
+        });
+      };
+      for_each_chunk([&](auto& value, bool exists, int row, int column) {
+        const auto* from = reinterpret_cast<const emb_t*>(__shfl_sync(all_lanes, own_row, row % warp_size));
+        if (exists && from != nullptr) value = Chunk<emb_t, chunk>::load(from + column, call.dim - column);
+      });
+      for_each_chunk([&](const auto& value, bool exists, int row, int column) {
+        if (exists)
+          Chunk<out_t, chunk>::nearest(value.floats())
+              .store(call.output + (first + row) * lookup.bags.row_stride + column, call.dim - column);
+      });
+    }
+  }
+  findings.report(lookup, &lookup.tables.faults->skipped.forward);
+}
+
+TBE_CUDA_NAMESPACE_END

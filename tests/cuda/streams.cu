@@ -1,0 +1,248 @@
+// What is particular to CUDA: streams, graphs, and faults that arrive late.
+#include <deque>
+
+#include "../backend/mirror.hpp"
+#include "../support/trial.hpp"
+
+namespace test {
+
+std::string why_unavailable() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  return error == cudaSuccess && count > 0 ? "" : std::string("no GPU: ") + cudaGetErrorString(error);
+}
+
+namespace {
+
+using Bags = tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad, tbe::Sum, tbe::Cuda>;
+using DeviceBatch = MirroredBatch<std::int32_t>;
+
+void require_success(cudaError_t error) { REQUIRE(error == cudaSuccess); }
+
+struct Stream {
+  cudaStream_t handle = nullptr;
+
+  Stream() { require_success(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking)); }
+  ~Stream() { cudaStreamDestroy(handle); }
+
+  /// Later work here waits for what `other` has been given so far.
+  void wait_for(const Stream& other) const {
+    cudaEvent_t event = nullptr;
+    require_success(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    require_success(cudaEventRecord(event, other.handle));
+    require_success(cudaStreamWaitEvent(handle, event));
+    require_success(cudaEventDestroy(event));
+  }
+};
+
+/// Capturing fails if the work allocates, waits or reads back.
+class Graph {
+ public:
+  template <class Work>
+  Graph(const Stream& stream, Work work) : stream_(stream.handle) {
+    cudaGraph_t graph = nullptr;
+    require_success(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    work();
+    require_success(cudaStreamEndCapture(stream_, &graph));
+    require_success(cudaGraphInstantiateWithFlags(&executable_, graph, 0));
+    require_success(cudaGraphDestroy(graph));
+  }
+  ~Graph() { cudaGraphExecDestroy(executable_); }
+
+  void replay() const { require_success(cudaGraphLaunch(executable_, stream_)); }
+
+ private:
+  cudaStream_t stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+Bags initialized(const tbe::Layout& layout, tbe::Cuda device = {}) {
+  Bags bags(layout, {}, device);
+  bags.initialize({-1, 1});
+  bags.synchronize();
+  return bags;
+}
+
+/// Tables, state and step.
+Floats contents(Bags& bags) {
+  bags.synchronize();
+  Floats all{static_cast<float>(to_host<tbe::StepRecord>({bags.tables().step_record(), 1})[0].step)};
+  for (int table = 0; table < bags.layout().table_count(); ++table) {
+    const tbe::TableMemory<float>& memory = bags.memory(table);
+    for (const Floats& part :
+         {to_host<float>({memory.weights.data, memory.weights.shape().size()}), to_host<float>(memory.state[0])}) {
+      all.insert(all.end(), part.begin(), part.end());
+    }
+  }
+  return all;
+}
+
+/// The output serves as its own gradient.
+void step(Bags& bags, const tbe::Batch<std::int32_t>& batch, tbe::Span<float> values) {
+  bags.forward(batch, values);
+  bags.backward(batch, values);
+}
+
+TEST_CASE("a captured step replays with new indices, offsets and batch sizes") {
+  const bool variable = GENERATE(false, true);
+  const tbe::Layout layout = layout_of({16, 200, 16}, 30, {2, 1, 0});
+  constexpr int batch_size = 100;
+  const Stream stream;
+  Bags captured = initialized(layout, stream.handle);
+  Bags direct = initialized(layout);
+  captured.reserve({4096, batch_size});
+
+  Mirror<std::int32_t> indices(4096);
+  Mirror<std::int32_t> offsets(3 * batch_size + 1);
+  const Mirror<std::byte> map_storage(tbe::ops::map_bytes(layout, 1));
+  const Mirror<float> values(batch_size * 232);
+  tbe::BagMap map(map_storage.span());
+  tbe::Batch<std::int32_t> batch{indices.span(), offsets.span()};
+  const auto refresh_map = [&](int shift) {
+    // The two features of one width trade samples, so the bags and the output keep their sizes.
+    const std::vector<std::int32_t> sizes{batch_size + shift, batch_size, batch_size - shift};
+    require_ok(tbe::ops::map_bags(layout, tbe::BatchSizes{sizes, 1}, map, tbe::Cuda(stream.handle)));
+    batch.map = &map;
+  };
+  if (variable) refresh_map(0);
+  const Graph graph(stream, [&] { step(captured, batch, values.span()); });
+
+  Random random;
+  for (const int shift : {0, 90, -100}) {
+    Input input = random.batch(layout, {batch_size, 20});
+    input.indices.resize(4096, -99);
+    indices.set(input.indices);
+    offsets.set(input.offsets);
+    if (variable) refresh_map(shift);
+    graph.replay();
+    captured.synchronize();
+    step(direct, batch, values.span());
+    direct.synchronize();
+  }
+  const Floats expected = contents(direct);
+  REQUIRE(expected[0] == 3);
+  require_same_bits(contents(captured), expected);
+}
+
+TEST_CASE("a steady step on a variable batch, with the weights' gradient, neither allocates nor waits") {
+  const tbe::Layout layout = layout_of({8, 5}, 30);
+  const Stream stream;
+  Bags captured = initialized(layout, stream.handle);
+  Bags direct = initialized(layout);
+  captured.reserve({1000, 30, 3});
+  const DeviceBatch input(Random().batch(layout, {10, 6, true, 3}));
+  const Mirror<float> values(direct.output_shape(input.batch).size());
+  const Mirror<float> weight_gradient(input.batch.indices.size());
+  const auto train = [&](Bags& bags) {
+    bags.forward(input.batch, values.span());
+    bags.weight_gradient(input.batch, values.span(), weight_gradient.span());
+    bags.backward(input.batch, values.span());
+  };
+  const Graph graph(stream, [&] { train(captured); });
+  graph.replay();
+  const Floats replayed = contents(captured);
+  train(direct);
+  require_same_bits(replayed, contents(direct));
+}
+
+TEST_CASE("planning the next batch on a second stream gives the serial run's bits") {
+  const tbe::Layout layout = layout_of({4, 32, 7}, 40);
+  const Stream training;
+  const Stream planning;
+  Bags overlapped = initialized(layout, training.handle);
+  Bags serial = initialized(layout);
+  Random random;
+  std::deque<DeviceBatch> inputs;
+  for (int n = 0; n < 6; ++n) inputs.emplace_back(random.batch(layout, {20, 6, n % 2 == 0, 1 + n % 3}));
+  const Mirror<float> buffer(60 * 43);
+  const auto values_for = [&](const DeviceBatch& input) {
+    return tbe::Span(buffer.span().data(), serial.output_shape(input.batch).size());
+  };
+  tbe::PlanBuffer plans[2];
+  overlapped.reserve({2000, 60, 3});
+  for (tbe::PlanBuffer& plan : plans) overlapped.reserve({2000, 60, 3}, plan);
+
+  overlapped.plan(inputs[0].batch, plans[0], tbe::Cuda(planning.handle));
+  for (std::size_t n = 0; n < inputs.size(); ++n) {
+    // Plan n must be ready, and step n - 1 must be done with the buffer that plan n + 1 takes.
+    planning.wait_for(training);
+    training.wait_for(planning);
+    if (n + 1 < inputs.size()) overlapped.plan(inputs[n + 1].batch, plans[(n + 1) % 2], tbe::Cuda(planning.handle));
+    overlapped.forward(inputs[n].batch, values_for(inputs[n]));
+    overlapped.backward(plans[n % 2], values_for(inputs[n]));
+  }
+  const Floats result = contents(overlapped);
+  for (const DeviceBatch& input : inputs) step(serial, input.batch, values_for(input));
+  require_same_bits(result, contents(serial));
+}
+
+__global__ void read_fault_code(const tbe::FaultRecord* record, float* code) {
+  *code = static_cast<float>(static_cast<int>(record->fault.code));
+}
+
+TEST_CASE("a fault stays until it is read, and only its own step changes nothing") {
+  const tbe::Layout layout = layout_of({4}, 5);
+  Bags bags = initialized(layout);
+  Bags clean = initialized(layout);
+  const DeviceBatch good(Input({1, 2}, {0, 2}));
+  const DeviceBatch bad(Input({1, 7}, {0, 2}));
+  const DeviceBatch worse(Input({9, 2}, {0, 2}));
+  const Mirror<float> values(4);
+  for (const DeviceBatch* input : {&good, &bad, &good, &worse}) step(bags, input->batch, values.span());
+  const Mirror<float> seen(1);
+  read_fault_code<<<1, 1>>>(bags.tables().fault_record(), seen.span().data());
+  REQUIRE(seen.floats()[0] == static_cast<float>(static_cast<int>(tbe::Code::bad_id)));
+
+  tbe::Status status;
+  SECTION("by synchronize") { status = bags.try_synchronize(); }
+  SECTION("by a poll") {
+    require_ok(bags.try_poll());
+    require_success(cudaDeviceSynchronize());
+    status = bags.try_poll();
+  }
+  SECTION("by synchronize, after a poll has fetched it") {
+    require_ok(bags.try_poll());
+    status = bags.try_synchronize();
+  }
+  require_error(status, tbe::Code::bad_id, {"id 7"});
+  REQUIRE(status.fault().step == 1);
+  require_ok(bags.try_synchronize());
+  for (int n = 0; n < 2; ++n) step(clean, good.batch, values.span());
+  require_same_bits(contents(bags), contents(clean));
+}
+
+TEST_CASE("CUDA's errors reach the caller, and do not linger") {
+  const tbe::Layout layout = layout_of({4}, 5);
+  const Stream stream;
+  Bags bags = initialized(layout, stream.handle);
+  const DeviceBatch input(Input({1, 2}, {0, 2}));
+  const Mirror<float> values(Floats(4, 1));
+
+  // Without `reserve` the workspace has to grow, which a capture forbids.
+  cudaGraph_t graph = nullptr;
+  require_success(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeGlobal));
+  const tbe::Status status = bags.try_backward(input.batch, values.span());
+  if (cudaStreamEndCapture(stream.handle, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+  cudaGetLastError();
+  require_error(status, tbe::Code::device_error, {"CUDA error"});
+  REQUIRE(status.device_code() != cudaSuccess);
+
+  std::optional<Bags> huge;
+  require_error(Bags::try_create(huge, layout_of({1 << 17}, 0xffffffff)), tbe::Code::out_of_memory, {"tables"});
+  step(bags, input.batch, values.span());
+  REQUIRE(contents(bags)[0] == 1);
+}
+
+TEST_CASE("a managed table is managed memory") {
+  std::vector<tbe::Table> tables{{"near", 9, 4}, {"far", 9, 4}};
+  tables[1].placement = tbe::Placement::managed;
+  Bags bags{tbe::Layout(tables)};
+  for (const int table : {0, 1}) {
+    cudaPointerAttributes attributes{};
+    require_success(cudaPointerGetAttributes(&attributes, bags.memory(table).weights.data));
+    REQUIRE(attributes.type == (table == 0 ? cudaMemoryTypeDevice : cudaMemoryTypeManaged));
+  }
+}
+
+}  // namespace
+}  // namespace test
