@@ -15,6 +15,8 @@
 #include "ops/faults.hpp"
 #include "ops/forward.hpp"
 #include "ops/initialize.hpp"
+#include "ops/sparse.hpp"
+#include "ops/step.hpp"
 #include "owners/arguments.hpp"
 #include "owners/table_store.hpp"
 #include "owners/workspace.hpp"
@@ -161,6 +163,125 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return on.or_else(device_).copy(&skipped, &tables().fault_record()->skipped, sizeof skipped);
   }
 
+  // The gradient as a value. See `ops/sparse.hpp`.
+
+  /// `backward` without the update.
+  template <class Gradient>
+  void sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result, On on = {}) {
+    report(try_sparse_backward(batch, gradient, result, on));
+  }
+  template <class Gradient>
+  Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
+                             On on = {}) {
+    return write_to(result, [&](detail::GradientMemory& memory) {
+      TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
+      TBE_DETAIL_TRY(memory.resize(layout(), workspace_.plan.capacity().indices, allocator_));
+      return ops::sparse_backward(tables(), workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
+                                  on.or_else(device_));
+    });
+  }
+
+  /// One optimizer step on the sum of one or more gradients, as in `apply({first, second})`.
+  void apply(detail::Gradients gradients, On on = {}) { report(try_apply(gradients, on)); }
+  Status try_apply(detail::Gradients gradients, On on = {}) {
+    TBE_DETAIL_TRY(reserve_merge(gradients, on));
+    return ops::apply(tables(), gradients, optimizer_, workspace_.scratch.bytes(), on.or_else(device_));
+  }
+
+  /// Their sum, in a buffer that is none of them.
+  void merge(detail::Gradients gradients, GradientBuffer& result, On on = {}) {
+    report(try_merge(gradients, result, on));
+  }
+  Status try_merge(detail::Gradients gradients, GradientBuffer& result, On on = {}) {
+    TBE_DETAIL_TRY(detail::check_apart(gradients, result));
+    return write_to(result, [&](detail::GradientMemory& memory) {
+      TBE_DETAIL_TRY(reserve_merge(gradients, on));
+      TBE_DETAIL_TRY(memory.resize(layout(), detail::entries_in(gradients), allocator_));
+      return ops::merge(tables(), gradients, memory.view, workspace_.scratch.bytes(), on.or_else(device_));
+    });
+  }
+
+  /// Their sum, laid out like all tables end to end.
+  template <class Output>
+  void to_dense(detail::Gradients gradients, Output&& dense, On on = {}) {
+    report(try_to_dense(gradients, std::forward<Output>(dense), on));
+  }
+  template <class Output>
+  Status try_to_dense(detail::Gradients gradients, Output&& dense, On on = {}) {
+    detail::require_device_memory<Device, Output>();
+    TBE_DETAIL_TRY(reserve_merge(gradients, on));
+    return ops::to_dense(tables(), gradients, std::forward<Output>(dense), workspace_.scratch.bytes(),
+                         on.or_else(device_));
+  }
+
+  /// Scales a gradient down, in place, to a norm over all tables.
+  void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
+    report(try_clip_by_norm(gradient, clip, on));
+  }
+  Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
+    TBE_DETAIL_TRY(reserve_merge({}, on));
+    return ops::clip_by_norm(layout(), gradient, clip, workspace_.scratch.bytes(), on.or_else(device_));
+  }
+
+  // The step record. Changes take effect in the order of the device's queue, and do not wait for it.
+
+  /// A copy of the record, for its step, seed, rate and skipped steps. Waits for the device.
+  StepRecord step_record(On on = {}) const {
+    StepRecord record;
+    report(try_step_record(record, on));
+    return record;
+  }
+  Status try_step_record(StepRecord& record, On on = {}) const {
+    return on.or_else(device_).copy(&record, tables().step_record(), sizeof record);
+  }
+
+  /// The rate of all tables.
+  void set_learning_rate(float value, On on = {}) { report(try_set_learning_rate(value, on)); }
+  Status try_set_learning_rate(float value, On on = {}) { return set(&StepRecord::lr, value, on); }
+
+  /// One table's rate, as a multiple of that.
+  void set_rate_factor(int table, float value, On on = {}) { report(try_set_rate_factor(table, value, on)); }
+  Status try_set_rate_factor(int table, float value, On on = {}) {
+    return set(table, &TableStep::rate_factor, value, on);
+  }
+
+  /// A frozen table and its state do not change.
+  void set_frozen(int table, bool value, On on = {}) { report(try_set_frozen(table, value, on)); }
+  Status try_set_frozen(int table, bool value, On on = {}) { return set(table, &TableStep::frozen, value, on); }
+
+  /// Multiplies the gradients that follow: 1 over the loss scale.
+  void set_gradient_scale(float value, On on = {}) { report(try_set_gradient_scale(value, on)); }
+  Status try_set_gradient_scale(float value, On on = {}) { return set(&StepRecord::gradient_scale, value, on); }
+
+  /// Clamps each element of the gradients that follow, after scaling. 0 means no limit.
+  void set_max_gradient(float value, On on = {}) { report(try_set_max_gradient(value, on)); }
+  Status try_set_max_gradient(float value, On on = {}) { return set(&StepRecord::max_gradient, value, on); }
+
+  /// How updates are stored into 16-bit tables.
+  void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
+  Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
+
+  /// The number of updates made so far.
+  void set_step(std::int64_t value, On on = {}) { report(try_set_step(value, on)); }
+  Status try_set_step(std::int64_t value, On on = {}) { return set(&StepRecord::step, value, on); }
+
+  /// The seed of stochastic rounding and of `initialize`.
+  void set_seed(std::uint64_t value, On on = {}) { report(try_set_seed(value, on)); }
+  Status try_set_seed(std::uint64_t value, On on = {}) {
+    seed_ = value;
+    return set(&StepRecord::seed, value, on);
+  }
+
+  /// Makes the next update change nothing if any element of `gradient` is infinite or NaN.
+  template <class Gradient>
+  void skip_if_not_finite(const Gradient& gradient, On on = {}) {
+    report(try_skip_if_not_finite(gradient, on));
+  }
+  template <class Gradient>
+  Status try_skip_if_not_finite(const Gradient& gradient, On on = {}) {
+    return ops::skip_if_not_finite(tables(), gradient, on.or_else(device_));
+  }
+
   // Memory.
 
   /// Allocates now what batches up to this size will need, so that no step does.
@@ -245,13 +366,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     TBE_DETAIL_TRY(store_.create(layout, state.slots, allocator_, device_));
     StepRecord record;
     record.seed = seed_;
+    record.tables = store_.table_steps();
     record.lr = static_cast<float>(optimizer_.lr);
     // A copy waits, so the owner is ready for any stream.
     return device_.copy(tables().step_record(), &record, sizeof record);
   }
 
   void report(const Status& status) const {
-    if (!status.ok()) detail::raise_error(status, &layout());
+    if (!status.ok()) detail::raise_error(detail::error_in(layout(), status));
   }
 
   Batch<index_t> with_bounds(Batch<index_t> batch) const {
@@ -277,6 +399,32 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     const Device& device = on.or_else(device_);
     TBE_DETAIL_TRY(workspace_.reserve_scratch(layout(), planned.capacity(), allocator_, device));
     return ops::backward(tables(), planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
+  }
+
+  template <class T>
+  Status set(T StepRecord::*member, T value, On on) {
+    return ops::set(tables().step_record(), member, value, on.or_else(device_));
+  }
+
+  template <class T>
+  Status set(int table, T TableStep::*member, T value, On on) {
+    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+    return ops::set(store_.table_steps() + table, member, value, on.or_else(device_));
+  }
+
+  /// A failure must not leave the previous gradient looking like this one.
+  template <class Write>
+  static Status write_to(GradientBuffer& buffer, Write write) {
+    detail::GradientMemory& memory = detail::Access::contents(buffer);
+    const Status status = write(memory);
+    if (!status.ok()) memory.view = {};
+    return status;
+  }
+
+  Status reserve_merge(detail::Gradients gradients, On on) {
+    const std::int64_t entries = detail::entries_in(gradients);
+    TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", entries, limits::indices));
+    return workspace_.scratch.reserve(ops::merge_bytes(layout(), entries, on.or_else(device_)), allocator_, "scratch");
   }
 
   Status reserve_in(detail::Workspace& workspace, const BatchLimits& largest, On on) const {

@@ -32,27 +32,27 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-[[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error(const Status& status, const Layout* layout) {
-  const Fault fault = status.fault();
-  std::string note;
-  if (layout != nullptr && fault.code != Code::ok) {
-    note.append(" (table \"")
-        .append(layout->table(layout->table_of(static_cast<int>(fault.feature))).name)
-        .append("\")");
-  }
+[[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error(const Error& error) {
 #ifdef __cpp_exceptions
-  throw Error(status, note);
+  throw error;
 #else
-  static_cast<void>(std::fprintf(stderr, "%s\n", Error(status, note).what()));
+  static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));
   std::abort();
 #endif
+}
+
+/// Adds the table's name to a fault of a batch.
+TBE_DETAIL_COLD inline Error error_in(const Layout& layout, const Status& status) {
+  if (status.code() != Code::bad_id && status.code() != Code::bad_offsets) return Error(status);
+  return Error(status,
+               " (table \"" + layout.table(layout.table_of(static_cast<int>(status.fault().feature))).name + "\")");
 }
 
 }  // namespace detail
 
 /// Throws an Error unless `status` is ok. Without exceptions it prints the error and aborts.
 TBE_DETAIL_ERROR_ABI inline void check(const Status& status) {
-  if (!status.ok()) detail::raise_error(status, nullptr);
+  if (!status.ok()) detail::raise_error(Error(status));
 }
 
 TBE_NAMESPACE_END

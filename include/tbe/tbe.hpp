@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/device.hpp"
+#include "dispatch.hpp"
 #include "embedding_bags.hpp"
 #include "ops/backward.hpp"
 #include "ops/bind.hpp"
@@ -10,6 +11,14 @@
 #include "ops/initialize.hpp"
 #include "ops/map_bags.hpp"
 #include "ops/shapes.hpp"
+#include "ops/sparse.hpp"
+#include "ops/step.hpp"
+#include "policies/adagrad.hpp"
+#include "policies/adam.hpp"
+#include "policies/ftrl.hpp"
+#include "policies/lamb.hpp"
+#include "policies/lars_sgd.hpp"
 #include "policies/pooling.hpp"
 #include "policies/rowwise_adagrad.hpp"
+#include "policies/rowwise_rmsprop_ar.hpp"
 #include "policies/sgd.hpp"

@@ -30,6 +30,8 @@ class Carver {
     return reinterpret_cast<T*>(buffer_.data() + (round_up<std::uintptr_t>(address, alignment) - address) + start);
   }
 
+  Span<std::byte> take_bytes(std::size_t count) { return {take<std::byte>(static_cast<std::int64_t>(count)), count}; }
+
   /// Enough for the arrays taken so far, in a buffer of any alignment.
   std::size_t bytes() const { return used_ + alignment - 1; }
 

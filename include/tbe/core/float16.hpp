@@ -62,7 +62,7 @@ TBE_HOST_DEVICE std::uint16_t float_to_bfloat16(float value) {
 }  // namespace detail
 
 /// IEEE binary16, for storage. Converting from float rounds to nearest, ties to even.
-struct Half {
+struct __attribute__((may_alias)) Half {
   std::uint16_t bits;
 
   Half() = default;
@@ -71,7 +71,7 @@ struct Half {
 };
 
 /// The upper half of a float, for storage. Converting from float rounds to nearest, ties to even.
-struct BFloat16 {
+struct __attribute__((may_alias)) BFloat16 {
   std::uint16_t bits;
 
   BFloat16() = default;
@@ -87,6 +87,11 @@ struct StoredAs {
 };
 
 namespace detail {
+
+/// By the bits, so that it holds under -ffast-math too.
+TBE_HOST_DEVICE bool is_finite(float value) { return (to_bits(value) & 0x7f800000U) != 0x7f800000U; }
+TBE_HOST_DEVICE bool is_finite(Half value) { return (value.bits & 0x7c00U) != 0x7c00U; }
+TBE_HOST_DEVICE bool is_finite(BFloat16 value) { return (value.bits & 0x7f80U) != 0x7f80U; }
 
 template <class T>
 struct CheckedStorage {

@@ -79,6 +79,8 @@ class Layout {
   int max_dim() const { return data_->max_dim; }
   /// The rows of all tables before this one. `table` may be `table_count()`.
   std::int64_t rows_before(int table) const { return Span(data_->rows_before)[table]; }
+  /// Likewise their elements.
+  std::int64_t weights_before(int table) const { return Span(data_->weights_before)[table]; }
   /// The features that read a table, in rising order.
   Span<const int> features_of(int table) const {
     const Span starts(data_->reader_starts);
@@ -122,12 +124,11 @@ class Layout {
 
     TBE_DETAIL_COLD Status index_tables() {
       TBE_DETAIL_TRY(detail::check_count("tables", detail::size_of(tables), limits::features));
-      std::int64_t weights = 0;
       int index = 0;
       for (const Table& table : tables) {
         TBE_DETAIL_TRY(check(table, index++));
-        weights += table.rows * table.dim;
-        TBE_DETAIL_TRY(detail::check_count("weights in all tables", weights, limits::weights));
+        weights_before.push_back(weights_before.back() + table.rows * table.dim);
+        TBE_DETAIL_TRY(detail::check_count("weights in all tables", weights_before.back(), limits::weights));
         rows_before.push_back(rows_before.back() + table.rows);
         min_dim = min_dim == 0 ? table.dim : detail::smaller(min_dim, table.dim);
         max_dim = detail::larger(max_dim, table.dim);
@@ -162,6 +163,7 @@ class Layout {
     std::vector<int> feature_tables;
     std::vector<std::int64_t> columns{0};
     std::vector<std::int64_t> rows_before{0};
+    std::vector<std::int64_t> weights_before{0};
     std::vector<int> readers;  // The features, grouped by table.
     std::vector<int> reader_starts;
     int min_dim = 0;

@@ -39,6 +39,7 @@ struct PlanHeader {
   Capacity capacity;
   bool pooled = true;        // A gradient row for each bag, not for each index.
   bool scaled = false;       // Each term has a factor, from the pooling or the weights.
+  bool merges = false;       // Its entries are those of sparse gradients, to which the step record has been applied.
   std::uint64_t layout = 0;  // Its fingerprint; 0 until filled.
 };
 

@@ -16,11 +16,13 @@ enum class Code : std::int32_t {
   limit_exceeded,    ///< A size is past one of `tbe::limits`.
   bad_id,            ///< An id is outside its table.
   bad_offsets,       ///< A bag runs backwards or outside the indices.
+  bad_gradient,      ///< An entry or the count of a SparseGradient is out of range.
   out_of_memory,
   device_error,  ///< The device's runtime failed; `Status::device_code` has its own code.
 };
 
-/// The first bad id or bad bag of a batch.
+/// The first bad id or bad bag of a batch. For a sparse gradient the members are its number, the table, the entry and
+/// the row; or its number, its count and -1.
 struct Fault {
   Code code = Code::ok;
   std::int64_t feature = 0;
@@ -42,7 +44,7 @@ class [[nodiscard]] Status {
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
 
   constexpr explicit Status(const Fault& fault)
-      : Status(fault.code, pattern_of(fault.code), fault.feature, fault.bag, fault.position, fault.value, fault.limit,
+      : Status(fault.code, pattern_of(fault), fault.feature, fault.bag, fault.position, fault.value, fault.limit,
                fault.step) {}
 
   /// The same status, about the argument or setting with this static name.
@@ -55,9 +57,9 @@ class [[nodiscard]] Status {
   constexpr bool ok() const { return code_ == Code::ok; }
   constexpr Code code() const { return code_; }
 
-  /// The details of Code::bad_id and Code::bad_offsets; otherwise a fault whose code is `ok`.
+  /// The details of a bad id, bad offsets or a bad gradient; otherwise a fault whose code is `ok`.
   constexpr Fault fault() const {
-    if (code_ != Code::bad_id && code_ != Code::bad_offsets) return {};
+    if (code_ != Code::bad_id && code_ != Code::bad_offsets && code_ != Code::bad_gradient) return {};
     return {code_, values_[0], values_[1], values_[2], values_[3], values_[4], values_[5]};
   }
 
@@ -72,9 +74,14 @@ class [[nodiscard]] Status {
   }
 
  private:
-  static constexpr const char* pattern_of(Code fault) {
-    if (fault == Code::ok) return "ok";
-    return fault == Code::bad_id
+  static constexpr const char* pattern_of(const Fault& fault) {
+    if (fault.code == Code::ok) return "ok";
+    if (fault.code == Code::bad_gradient) {
+      return fault.position < 0
+                 ? "bad sparse gradient {}: its count is {} (-1 marks a faulty batch), which its arrays cannot hold"
+                 : "bad sparse gradient {}: table {}, at entry {}, has no row {}";
+    }
+    return fault.code == Code::bad_id
                ? "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows"
                : "bad offsets in feature {}, bag {}: it runs from {} to {}, but offsets must rise and stay within the "
                  "{} indices";

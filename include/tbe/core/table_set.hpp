@@ -47,6 +47,7 @@ struct TableInfo {
   std::int32_t first_reader;  // Its features are a run of TableList::readers.
   std::int32_t reader_count;
   std::int64_t rows_before;
+  std::int64_t weights_before;
   std::int64_t id;
   std::int64_t first_row;
   float* state[limits::state_slots];

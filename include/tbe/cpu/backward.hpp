@@ -70,7 +70,7 @@ struct StepTables {
   const TableList& tables;
   const Optimizer& optimizer;
 
-  bool begin() const {
+  bool begin(const TablePlan* /*plans*/) const {
     if (!takes_step(*tables.step)) return false;
     // Atomic because a plan on another thread may be putting the step into a fault.
     __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
@@ -79,7 +79,7 @@ struct StepTables {
 
   bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
-  StepRows<emb_t, Optimizer> open(int table, float* scratch) const {
+  StepRows<emb_t, Optimizer> open(int table, const TablePlan& /*plan*/, float* scratch) const {
     return {tables.tables[table], {optimizer, tables, table}, scratch};
   }
 };

@@ -17,19 +17,9 @@
 TBE_CPU_NAMESPACE_BEGIN
 
 template <class index_t, class Pooling>
-struct PlanJob {
+struct BatchKeys {
   const PlanCall<index_t, Pooling>& call;
   PlanArrays plan;
-  PlanScratch scratch;
-  Verdict& verdict;
-  int threads;
-
-  /// A key is read or written about eight times.
-  std::int64_t bytes(int table) const { return std::int64_t{plan.tables[table].entries} * 64; }
-  /// Equal shares take equal time, and every part has to read the counts of all the others.
-  std::int64_t most_parts(int table) const {
-    return smaller<std::int64_t>(threads, plan.tables[table].entries / entries_per_part);
-  }
 
   void lay_out_tables() const {
     const Lookup<index_t>& lookup = call.lookup;
@@ -38,7 +28,7 @@ struct PlanJob {
     }
     std::int32_t first_entry = 0;
     for (int table = 0; table < lookup.tables.table_count; ++table) {
-      TablePlan own{first_entry, 0, 0, 0};
+      TablePlan own{first_entry, 0, 0, 0, 0};
       for (const int feature : lookup.tables.readers_of(lookup.tables.tables[table])) {
         const std::int32_t positions =
             plan.features[feature + 1].first_position - plan.features[feature].first_position;
@@ -50,19 +40,6 @@ struct PlanJob {
       plan.tables[table] = own;
       first_entry += own.entries;
     }
-  }
-
-  bool run(const TablePart& part, int phase, Worker& worker) const {
-    const TableInfo& table = call.lookup.tables.tables[part.table];
-    const TableSort sort(plan, scratch, part, worker, table.rule.rows);
-    if (phase > 0) return sort.run_phase(phase - 1);
-    for (const int feature : call.lookup.tables.readers_of(table)) {
-      const Range bags = part.of(call.lookup.bags.of(feature));
-      verdict.add(call.header.scaled ? gather<true>(feature, bags, sort.keys_before(0))
-                                     : gather<false>(feature, bags, sort.keys_before(0)));
-    }
-    if (part.alone()) sort.run_alone();
-    return !part.alone();
   }
 
   template <bool scaled>
@@ -138,13 +115,20 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const C
   Carver scratch(call.scratch);
   Verdict verdict;
   const Capacity& capacity = call.header.capacity;
-  const PlanJob<index_t, Pooling> job{
-      call, {storage, layout, capacity}, {scratch, layout, capacity}, verdict, context.team.size};
+  const BatchKeys<index_t, Pooling> batch{call, {storage, layout, capacity}};
+  const PlanScratch arrays(scratch, layout, capacity);
   TBE_DETAIL_TRY(storage.check("plan's storage"));
   TBE_DETAIL_TRY(scratch.check("scratch"));
   if (call.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(call.lookup, context.team));
-  job.lay_out_tables();
-  run_phases(job, layout.table_count(), context.team, job.scratch.first_part);
+  batch.lay_out_tables();
+  const TableList& tables = call.lookup.tables;
+  sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {
+    for (const int feature : tables.readers_of(tables.tables[part.table])) {
+      const Range bags = part.of(call.lookup.bags.of(feature));
+      verdict.add(call.header.scaled ? batch.template gather<true>(feature, bags, keys)
+                                     : batch.template gather<false>(feature, bags, keys));
+    }
+  });
   return verdict.status(call.lookup, &call.lookup.tables.faults->skipped.backward);
 }
 

@@ -24,6 +24,7 @@ struct TablePlan {
   std::int32_t entries;
   std::int32_t runs;
   std::int32_t sources;
+  std::int32_t first_run;  // Among those of all tables.
 };
 
 struct FeaturePlan {
@@ -32,7 +33,7 @@ struct FeaturePlan {
   std::int32_t first_source;  // Within its table.
 };
 
-struct Term {
+struct alignas(8) Term {
   std::uint32_t source;
   float scale;
 };
@@ -43,6 +44,9 @@ struct PlanArrays {
   std::uint64_t* runs;    // A row, and the entry at which its run ends.
   std::uint32_t* order;   // For each entry its source or, in a scaled plan, its term.
   Term* terms;
+
+  /// A plan that merges sparse gradients is not scaled, and keeps each source's values here instead.
+  const float** origins() const { return reinterpret_cast<const float**>(terms); }
 
   PlanArrays(Carver& carver, const Layout& layout, const Capacity& capacity)
       : tables(carver.take<TablePlan>(layout.table_count())),

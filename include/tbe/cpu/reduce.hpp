@@ -6,6 +6,7 @@
 // 3. Sum each run, or the sums of its pieces, and call the sink.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -67,7 +68,7 @@ struct PackRows {
   }
 };
 
-/// `Sinks::open(table, scratch)` gives the sink of a table that `Sinks::wants`; see SumRuns.
+/// `Sinks::open(table, plan, scratch)` gives the sink of a table that `Sinks::wants`; see SumRuns.
 template <class grad_t, class Sinks, class Tuning>
 struct ReduceJob {
   const Reduction<grad_t>& call;
@@ -112,13 +113,17 @@ struct ReduceJob {
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
     const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim}, scratch.piece_sums);
 
-    if (phase == 0) {
+    if (phase == 0 && call.plan.merges) {
+      const Range share = part.of({0, own.sources});
+      for (std::int64_t source = share.begin; source < share.end; ++source)
+        std::copy_n(plan.origins()[own.first_entry + source], table.dim, gradient + source * table.dim);
+    } else if (phase == 0) {
       for (const int feature : call.tables.readers_of(table)) pack_feature(feature, part, gradient);
     } else if (phase == 1) {
       if (runs.may_have_long_ones())
         context.template run<AnyWidth>(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
     } else {
-      const auto sink = sinks.open(part.table, rows + scratch_floats(table.dim));
+      const auto sink = sinks.open(part.table, own, rows + scratch_floats(table.dim));
       const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       const Range share = runs.balanced_share(part);
       for (std::int64_t run = share.begin; run < smaller(share.begin + ahead, share.end); ++run)
@@ -158,7 +163,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   const ReduceJob<grad_t, Sinks, Tuning> job{
       call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
   TBE_DETAIL_TRY(scratch.check("scratch"));
-  if (!sinks.begin()) return {};
+  if (!sinks.begin(job.plan.tables)) return {};
   team.size = job.scratch.workers;
   job.lay_out_gradient();
   run_phases(job, layout.table_count(), team, job.scratch.first_part);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "../core/carver.hpp"
+#include "../core/table_set.hpp"
 #include "abi.hpp"
 #include "phases.hpp"
 #include "plan_storage.hpp"
@@ -130,5 +131,38 @@ class TableSort {
   std::uint64_t* sorted_;
   Span<std::uint32_t> counts_;
 };
+
+template <class Gather>
+struct SortJob {
+  const TableList& tables;
+  const PlanArrays& plan;
+  const PlanScratch& scratch;
+  int threads;
+  Gather gather;
+
+  /// A key is read or written about eight times.
+  std::int64_t bytes(int table) const { return std::int64_t{plan.tables[table].entries} * 64; }
+  /// Equal shares take equal time, and every part has to read the counts of all the others.
+  std::int64_t most_parts(int table) const {
+    return smaller<std::int64_t>(threads, plan.tables[table].entries / entries_per_part);
+  }
+
+  bool run(const TablePart& part, int phase, Worker& worker) const {
+    const TableSort sort(plan, scratch, part, worker, tables.tables[part.table].rule.rows);
+    if (phase > 0) return sort.run_phase(phase - 1);
+    gather(part, sort.keys_before(0));
+    if (part.alone()) sort.run_alone();
+    return !part.alone();
+  }
+};
+
+/// Completes a plan whose tables have their entries counted. `gather(part, keys)` writes a part's share of the keys.
+template <class Gather>
+void sort_tables(const TableList& tables, const PlanArrays& plan, const PlanScratch& scratch, const Team& team,
+                 Gather gather) {
+  run_phases(SortJob<Gather>{tables, plan, scratch, team.size, gather}, tables.table_count, team, scratch.first_part);
+  for (int table = 1; table < tables.table_count; ++table)
+    plan.tables[table].first_run = plan.tables[table - 1].first_run + plan.tables[table - 1].runs;
+}
 
 TBE_CPU_NAMESPACE_END

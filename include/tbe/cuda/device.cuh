@@ -13,9 +13,11 @@
 #include "backward.cuh"
 #include "faults.cuh"
 #include "forward.cuh"
+#include "gradient_checks.cuh"
 #include "memory.cuh"
 #include "plan.cuh"
 #include "runtime.cuh"
+#include "sparse.cuh"
 #include "tuning.cuh"
 #include "weight_gradient.cuh"
 

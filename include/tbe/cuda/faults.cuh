@@ -14,7 +14,9 @@ TBE_CUDA_NAMESPACE_BEGIN
 /// Keeps the fault of the earliest step; within a step bad offsets before bad ids, and then the lowest.
 TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const StepRecord* step) {
   fault.step = step == nullptr ? 0 : step->step;
-  const std::int64_t place = fault.code == Code::bad_id ? fault.position + (std::int64_t{1} << 31) : fault.bag;
+  std::int64_t place = fault.bag;
+  if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
+  if (fault.code == Code::bad_gradient) place = smaller<std::int64_t>(0xc0000001 + fault.position, 0xfffffffe);
   const unsigned long long precedence =
       ~(static_cast<unsigned long long>(fault.step) << 32 | static_cast<unsigned long long>(place));
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);

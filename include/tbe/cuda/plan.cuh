@@ -35,8 +35,7 @@ struct PlanScratch {
         bag_of(carver.take<std::int32_t>(capacity.indices)),
         bag_places(carver.take<Place>(capacity.bags)),
         bag_scales(carver.take<float>(capacity.bags)),
-        for_cub(carver.take<std::byte>(sort_scratch_bytes(capacity.indices, key_bytes)),
-                sort_scratch_bytes(capacity.indices, key_bytes)) {}
+        for_cub(carver.take_bytes(sort_scratch_bytes(capacity.indices, key_bytes))) {}
 };
 
 /// What the kernels of a plan share.

@@ -15,6 +15,7 @@
 #include "plan_storage.cuh"
 #include "run_sum.cuh"
 #include "runtime.cuh"
+#include "sort.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -27,6 +28,8 @@ struct ReduceScratch {
   std::int64_t row_floats;
   std::int64_t wide_warps;  // As many as 64 MiB has two rows for, within what fills a large device.
   float* rows;
+  std::int32_t* run_numbers;  // These two only for a sparse gradient.
+  Span<std::byte> for_cub;
 
   ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
       : going_ahead(carver.take<std::int32_t>(1)),
@@ -35,11 +38,13 @@ struct ReduceScratch {
         wide_warps(layout.max_dim() <= always_narrow ? 0
                                                      : smaller(divide_up<std::int64_t>(capacity.indices, 4),
                                                                smaller<std::int64_t>((8 << 20) / row_floats, 4096))),
-        rows(carver.take<float>(2 * wide_warps * row_floats)) {}
+        rows(carver.take<float>(2 * wide_warps * row_floats)),
+        run_numbers(carver.take<std::int32_t>(capacity.indices)),
+        for_cub(carver.take_bytes(scan_scratch_bytes(capacity.indices))) {}
 };
 
-/// `Sinks` has `chunk`, the elements that a lane holds; `begin()`, which one thread calls first and which may cancel
-/// the step; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.
+/// `Sinks` has `chunk`, the elements that a lane holds; `begin(plan_is_good)`, which one thread calls first and which
+/// may cancel the step; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.
 template <class grad_t, class Sinks>
 struct Reducing {
   TableList tables;
@@ -171,7 +176,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
                               entries,
                               warp_size,
                               plan.scaled,
-                              false,
+                              plan.merges,
                               sinks};
   TBE_DETAIL_TRY(scratch.check("scratch"));
   TBE_DETAIL_TRY(

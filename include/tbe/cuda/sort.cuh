@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
 
 #include "../core/span.hpp"
 #include "runtime.cuh"
@@ -14,8 +15,8 @@ TBE_CUDA_NAMESPACE_BEGIN
 
 /// CUB cannot size its scratch without a device, so this is an upper bound, checked at each launch. CUB keeps a copy of
 /// the keys and values, and a count of each digit for each tile.
-inline std::int64_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
-  return count * (key_bytes + 4 + 2) + (48 << 10);
+inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
+  return static_cast<std::size_t>(count * (key_bytes + 4 + 2) + (48 << 10));
 }
 
 /// Calls `algorithm(scratch, bytes)`, first to size its scratch and then to run it.
@@ -50,5 +51,17 @@ struct Sort {
     });
   }
 };
+
+/// Likewise an upper bound: a few words for each tile.
+inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
+
+/// Replaces each value with the sum up to and including it.
+template <class T, class Tuning>
+Status running_sum(Span<T> values, Span<std::byte> scratch, const Queue<Tuning>& queue) {
+  return run_cub(scratch, [&](void* memory, std::size_t& bytes) {
+    return CUB_NS_QUALIFIER::DeviceScan::InclusiveSum(memory, bytes, values.data(), values.data(),
+                                                      static_cast<int>(values.size()), queue.stream);
+  });
+}
 
 TBE_CUDA_NAMESPACE_END

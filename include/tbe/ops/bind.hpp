@@ -61,6 +61,7 @@ TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& me
   info.first_reader = static_cast<std::int32_t>(readers.data() - layout.features_of(0).data());
   info.reader_count = static_cast<std::int32_t>(readers.size());
   info.rows_before = layout.rows_before(index);
+  info.weights_before = layout.weights_before(index);
   info.id = table.id < 0 ? index : table.id;
   info.first_row = table.first_row;
   for (std::size_t slot = 0; slot < memory.state.size(); ++slot) info.state[slot] = memory.state[slot].data();

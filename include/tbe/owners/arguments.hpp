@@ -1,10 +1,13 @@
 // Parameter types of the owners' calls. Each lasts only for its call, so it may refer to a temporary.
 #pragma once
 
+#include <initializer_list>
+#include <iterator>
 #include <vector>
 
 #include "../core/config.hpp"
 #include "../core/span.hpp"
+#include "gradient_buffer.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -20,6 +23,14 @@ class DeviceArgument {
 
  private:
   const Device* device_ = nullptr;
+};
+
+/// One gradient or several: a view, a GradientBuffer, a braced list of those, or a container of views.
+struct Gradients : Span<const SparseGradient> {
+  using Span::Span;
+  Gradients(const SparseGradient& one) : Span(&one, 1) {}
+  Gradients(const GradientBuffer& one) : Gradients(one.view()) {}
+  Gradients(std::initializer_list<SparseGradient> list) : Span(std::data(list), list.size()) {}
 };
 
 struct HostFloats : Span<const float> {

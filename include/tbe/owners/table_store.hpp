@@ -48,10 +48,14 @@ class TableStore {
     Carver carver(records_.bytes());
     const Records records(carver, layout);
     tables_ = TableSet<emb_t>(layout, records.metadata, records.step);
+    table_steps_ = records.table_steps;
+    TBE_DETAIL_TRY(upload_each(
+        table_steps_, layout.table_count(), [](std::int64_t /*table*/) { return TableStep{}; }, device));
     return ops::bind(tables_, memory_, device);
   }
 
   const TableSet<emb_t>& tables() const { return tables_; }
+  TableStep* table_steps() const { return table_steps_; }
   const TableMemory<emb_t>& memory(int table) const { return Span(memory_)[table]; }
 
   template <class Device>
@@ -78,12 +82,13 @@ class TableStore {
  private:
   struct Records {
     StepRecord* step;
+    TableStep* table_steps;
     Span<std::byte> metadata;
 
     Records(Carver& carver, const Layout& layout)
         : step(carver.take<StepRecord>(1)),
-          metadata(carver.take<std::byte>(static_cast<std::int64_t>(ops::metadata_bytes(layout))),
-                   ops::metadata_bytes(layout)) {}
+          table_steps(carver.take<TableStep>(layout.table_count())),
+          metadata(carver.take_bytes(ops::metadata_bytes(layout))) {}
   };
 
   /// Returns whether any table has this placement.
@@ -132,6 +137,7 @@ class TableStore {
   Buffer records_;
   std::vector<TableMemory<emb_t>> memory_;
   TableSet<emb_t> tables_;
+  TableStep* table_steps_ = nullptr;
 };
 
 }  // namespace detail

@@ -73,4 +73,10 @@ TBE_HOST_DEVICE detail::Element<A, B> maximum(const A& a, const B& b) {
   return select(a < b, b, a);
 }
 
+/// For a divisor that is never negative. With no `eps`, a weight that has seen only zeros would divide 0 by 0.
+template <class A, class B>
+TBE_HOST_DEVICE detail::Element<A, B> quotient_or_zero(const A& dividend, const B& divisor) {
+  return select(divisor <= 0.0F, 0.0F, dividend / divisor);
+}
+
 TBE_NAMESPACE_END

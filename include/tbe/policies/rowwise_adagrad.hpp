@@ -14,6 +14,8 @@ enum class Decay {
 
 /// Adagrad with one accumulator for each row: v += mean(g^2), w -= lr g / (sqrt(v) + eps).
 struct RowwiseAdagrad {
+  static constexpr const char* tag = "rowwise_adagrad";
+
   float lr = 0.01F;
   float eps = 1e-8F;
   float weight_decay = 0;
@@ -36,9 +38,7 @@ struct RowwiseAdagrad {
       }
     }
     accumulator += sum_of_squares(gradient) / static_cast<float>(step.dim);
-    // With eps = 0 a row that has seen only zeros would divide 0 by 0.
-    const float divisor = sqrt(accumulator) + eps;
-    const float rate = divisor == 0 ? 0.0F : step.lr / divisor;
+    const float rate = quotient_or_zero(step.lr, sqrt(accumulator) + eps);
     for_each([&](auto& w, auto g) { w -= rate * g; }, weights, gradient);
     if (max_norm > 0) {
       const float norm = sqrt(sum_of_squares(weights));

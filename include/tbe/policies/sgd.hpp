@@ -7,6 +7,8 @@ TBE_NAMESPACE_BEGIN
 
 /// w -= lr g
 struct Sgd {
+  static constexpr const char* tag = "sgd";
+
   float lr = 0.01F;
 
   template <class Row>

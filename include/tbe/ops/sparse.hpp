@@ -1,0 +1,173 @@
+// The gradient as a value: make one, then merge, clip, apply or densify several.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "../core/calls.hpp"
+#include "../core/carver.hpp"
+#include "../core/config.hpp"
+#include "../core/sparse_gradient.hpp"
+#include "backward.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+inline Status check_sparse(const Layout& layout, const SparseGradient& gradient) {
+  const MatrixView<float>& values = gradient.values;
+  const std::int64_t capacity = size_of(gradient.tables);
+  if (gradient.count == nullptr) return invalid("a sparse gradient has no count: it was never written, or that failed");
+  TBE_DETAIL_TRY(check_count("entries of a sparse gradient", capacity, limits::indices));
+  if (size_of(gradient.rows) != capacity || values.rows != capacity) {
+    return invalid("a sparse gradient has room for {} tables, {} rows and {} rows of values", capacity,
+                   gradient.rows.size(), values.rows);
+  }
+  if (values.cols != layout.max_dim() || values.stride < values.cols) {
+    return invalid("a sparse gradient's values have {} columns and stride {}, but the widest table has {}", values.cols,
+                   values.stride, layout.max_dim());
+  }
+  const bool no_arrays =
+      lacks_memory(gradient.tables) || lacks_memory(gradient.rows) || (values.data == nullptr && capacity != 0);
+  return no_arrays ? invalid("a sparse gradient has a null pointer") : Status{};
+}
+
+inline std::int64_t entries_in(Span<const SparseGradient> gradients) {
+  std::int64_t entries = 0;
+  for (const SparseGradient& gradient : gradients) entries += smaller(size_of(gradient.tables), limits::indices + 1);
+  return entries;
+}
+
+/// Sparse gradients are summed like a batch in which every entry is a bag, so they too have a plan.
+struct MergeScratch {
+  Capacity capacity;
+  Span<std::byte> storage;
+  Span<std::byte> scratch;
+
+  template <class Device>
+  MergeScratch(Carver& carver, const Layout& layout, std::int64_t entries, const Device& device)
+      : capacity{entries, entries, entries * layout.max_dim()},
+        storage(carver.take_bytes(device.plan_bytes(layout, capacity))),
+        scratch(carver.take_bytes(device.scratch_bytes(layout, capacity))) {}
+};
+
+template <class emb_t, class Device>
+Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Reduction<float>& reduction,
+                  const Device& device) {
+  const Layout& layout = tables.layout();
+  const float* lowest = nullptr;
+  for (const SparseGradient& gradient : gradients) {
+    TBE_DETAIL_TRY(check_sparse(layout, gradient));
+    if (!gradient.tables.empty() && (lowest == nullptr || std::less<>()(gradient.values.data, lowest)))
+      lowest = gradient.values.data;
+  }
+  TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
+  Carver carver(reduction.scratch);
+  const MergeScratch parts(carver, layout, entries_in(gradients), device);
+  TBE_DETAIL_TRY(carver.check("scratch"));
+  PlanHeader header;
+  header.capacity = parts.capacity;
+  header.geometry.variable = true;
+  header.merges = true;
+  reduction = {Access::contents(tables).list, header, parts.storage, lowest, parts.scratch};
+  return device.run(layout, MergePlanCall{reduction, gradients});
+}
+
+inline Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
+  TBE_DETAIL_TRY(check_sparse(layout, result));
+  const std::int64_t needed = smaller(entries, layout.rows_before(layout.table_count()));
+  return size_of(result.tables) >= needed
+             ? Status{}
+             : invalid("the sparse gradient has room for {} entries, but may need {}", result.tables.size(), needed);
+}
+
+inline Status check_apart(Span<const SparseGradient> gradients, const SparseGradient& result) {
+  for (const SparseGradient& gradient : gradients) {
+    if (result.count != nullptr && gradient.count == result.count)
+      return invalid("a merge cannot write to one of its own gradients");
+  }
+  return {};
+}
+
+}  // namespace detail
+
+namespace ops {
+
+/// `backward` without the update: writes each distinct row's gradient, with the step record's scale and limit applied.
+/// `result` needs an entry for each index, or for each row of all tables if that is less.
+template <class emb_t, class Gradient, class Device>
+Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient,
+                       const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
+  const auto values = detail::values_of<Device>(gradient);
+  detail::StoreCall<detail::ValueType<decltype(values)>> call{{}, {result, nullptr}};
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
+  TBE_DETAIL_TRY(detail::check_room(tables.layout(), result, plan.capacity().indices));
+  call.reduction.scratch = scratch;
+  const std::int32_t none = 0;
+  return plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)
+                                   : device.run(tables.layout(), call);
+}
+
+/// The scratch of the operations below, for gradients whose capacities add up to `entries`.
+template <class Device>
+std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device& device) {
+  return detail::bytes_for<detail::MergeScratch>(layout, entries, device) + detail::ClipCall::scratch_bytes;
+}
+
+/// Adds the gradients, in order, and steps the optimizer once on the sum.
+template <class emb_t, class Optimizer, class Device>
+Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
+             Span<std::byte> scratch, const Device& device) {
+  detail::BackwardCall<detail::Stored<emb_t>, float, Optimizer> call{{}, optimizer};
+  call.reduction.scratch = scratch;
+  TBE_DETAIL_TRY(detail::check_update(tables, optimizer));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  return device.run(tables.layout(), call);
+}
+
+/// Writes the sum of the gradients to `result`, which must not be one of them.
+template <class emb_t, class Device>
+Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
+             Span<std::byte> scratch, const Device& device) {
+  detail::StoreCall<float> call{{}, {result, nullptr}};
+  call.reduction.scratch = scratch;
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::check_room(tables.layout(), result, detail::entries_in(gradients)));
+  TBE_DETAIL_TRY(detail::check_apart(gradients, result));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  return device.run(tables.layout(), call);
+}
+
+/// Writes the sum of the gradients as all tables end to end, with zeros in the rows that have none.
+template <class emb_t, class Device>
+Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
+                Span<std::byte> scratch, const Device& device) {
+  detail::StoreCall<float> call{{}, {{}, dense.data()}};
+  call.reduction.scratch = scratch;
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  const std::int64_t weights = tables.layout().weights_before(tables.layout().table_count());
+  if (detail::size_of(dense) != weights || detail::lacks_memory(dense)) {
+    return detail::invalid("the dense gradient has {} elements, but the tables have {}",
+                           dense.data() == nullptr ? 0 : dense.size(), weights);
+  }
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  TBE_DETAIL_TRY(device.fill(dense, 0));
+  return dense.empty() ? Status{} : device.run(tables.layout(), call);
+}
+
+/// Clips by the norm over all tables. Merge first what may name a row twice.
+template <class Device>
+Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const NormClip& clip, Span<std::byte> scratch,
+                    const Device& device) {
+  TBE_DETAIL_TRY(layout.status());
+  TBE_DETAIL_TRY(detail::check_sparse(layout, gradient));
+  TBE_DETAIL_TRY(check_settings({{"max_norm", clip.max_norm}}));
+  detail::Carver carver(scratch);
+  const detail::ClipCall call{gradient, clip, carver.take<double>(detail::ClipCall::slices)};
+  TBE_DETAIL_TRY(carver.check("scratch"));
+  return device.run(layout, call);
+}
+
+}  // namespace ops
+TBE_NAMESPACE_END

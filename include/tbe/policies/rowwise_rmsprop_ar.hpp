@@ -1,0 +1,43 @@
+#pragma once
+
+#include "../core/config.hpp"
+#include "../core/status.hpp"
+#include "optimizer.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// Row-wise RMSprop with adaptive regularisation: the longer a row was absent, the more it shrinks.
+struct RowwiseRmspropAr {
+  static constexpr const char* tag = "rowwise_rmsprop_ar";
+
+  float lr = 0.01F;
+  float eps = 1e-8F;
+  float ema_beta = 0.99F;
+  float ar_alpha = 0;          ///< A row shrinks by lr times this for each step since its last update,
+  float min_shrinkage = 0.1F;  ///< but keeps at least this share.
+
+  auto state() const { return State{PerRow{"mean_square"}, PerRow{"last_step"}}; }
+
+  Status check() const {
+    if (min_shrinkage > 1) return {Code::invalid_argument, "min_shrinkage must be at most 1"};
+    return check_settings(
+        {{"eps", eps}, {"ema_beta", ema_beta, 1}, {"ar_alpha", ar_alpha}, {"min_shrinkage", min_shrinkage}});
+  }
+
+  template <class Row>
+  TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& mean_square,
+                                  float& last_step) const {
+    // Steps are kept from 1 to 2^24 and round again, since a float cannot count further. 0 means never.
+    constexpr int period = 1 << 24;
+    const auto now = static_cast<float>(((step.number - 1) & (period - 1)) + 1);
+    const float gap = last_step == 0 ? 1 : now - last_step + (now < last_step ? float{period} : 0);
+    last_step = now;
+
+    mean_square = ema_beta * mean_square + (1 - ema_beta) * sum_of_squares(gradient) / static_cast<float>(step.dim);
+    const float rate = quotient_or_zero(step.lr, sqrt(mean_square) + eps);
+    const float keep = maximum(min_shrinkage, 1 - step.lr * ar_alpha * gap);
+    for_each([&](auto& w, auto g) { w = keep * w - rate * g; }, weights, gradient);
+  }
+};
+
+TBE_NAMESPACE_END
