@@ -16,4 +16,12 @@ add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/r
   movielens/recommend.cpp)
 target_link_libraries(tbe_movielens PRIVATE tbe_example_common)
 
+if(TBE_BUILD_CUDA)
+  target_sources(tbe_criteo PRIVATE criteo/cuda_embeddings.cu)
+  target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CUDA)
+
+  add_executable(tbe_own_memory own_memory.cu)
+  target_link_libraries(tbe_own_memory PRIVATE tbe_checked)
+endif()
+
 add_custom_target(tbe_demo COMMAND tbe_criteo COMMENT "Training a click model on a generated log" USES_TERMINAL)

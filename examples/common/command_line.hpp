@@ -27,21 +27,42 @@ struct Limits {
   Number most;
 };
 
+template <class Number>
+std::string describe(Limits<Number> limits) {
+  std::ostringstream range;
+  range << limits.least << " to " << limits.most;
+  return range.str();
+}
+
+template <class Number>
+Number parse_within(const std::string& name, const std::string& text, Limits<Number> limits) {
+  const auto value = parse_number<Number>(text);
+  if (value && *value >= limits.least && *value <= limits.most) return *value;
+  const std::string wanted =
+      (std::is_integral_v<Number> ? "a whole number from " : "a number from ") + describe(limits);
+  throw std::runtime_error("--" + name + " takes " + wanted + ", not '" + text + "'");
+}
+
 /// An option that sets `target`, whose present value is the default.
 template <class Number>
 Option number_option(const std::string& name, const std::string& help, Number& target, Limits<Number> limits) {
-  std::ostringstream range;
-  range << limits.least << " to " << limits.most;
   std::ostringstream full_help;
-  full_help << help << " (" << range.str() << ", default " << target << ")";
-  const std::string wanted = (std::is_integral_v<Number> ? "a whole number from " : "a number from ") + range.str();
-  return {name, "N", full_help.str(), [=, &target](const std::string& text) {
-            const auto value = parse_number<Number>(text);
-            if (!value || !(*value >= limits.least && *value <= limits.most)) {
-              throw std::runtime_error("--" + name + " takes " + wanted + ", not '" + text + "'");
-            }
-            target = *value;
-          }};
+  full_help << help << " (" << describe(limits) << ", default " << target << ")";
+  return {name, "N", full_help.str(),
+          [=, &target](const std::string& text) { target = parse_within(name, text, limits); }};
+}
+
+/// The same with no default.
+template <class Number>
+Option optional_number_option(const std::string& name, const std::string& help, std::optional<Number>& target,
+                              Limits<Number> limits) {
+  return {name, "N", help + " (" + describe(limits) + ")",
+          [=, &target](const std::string& text) { target = parse_within(name, text, limits); }};
+}
+
+/// An option that takes any text. Whoever uses `target` checks it.
+inline Option name_option(const std::string& name, const std::string& help, std::string& target) {
+  return {name, "NAME", help + " (default " + target + ")", [&target](const std::string& text) { target = text; }};
 }
 
 struct Command {

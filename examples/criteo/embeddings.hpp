@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 #include <tbe/core/layout.hpp>
 #include <vector>
 
@@ -22,12 +24,20 @@ class Embeddings {
 };
 
 struct EmbeddingSettings {
-  float lr = 0.05F;
+  std::string device = "cpu";
+  std::string optimizer = "rowwise_adagrad";
+  std::string precision = "fp32";
+  /// By default the one that suits the optimizer.
+  std::optional<float> lr;
   /// Every value starts between minus this and this.
   float initial_range = 0.01F;
   std::uint64_t seed = 1;
 };
 
+/// A line for each device, with its combinations of optimizer and precision.
+std::string offered_combinations();
+
+/// Throws if the settings name something that is not on offer.
 std::unique_ptr<Embeddings> make_embeddings(const tbe::Layout& layout, const EmbeddingSettings& settings);
 
 }  // namespace example

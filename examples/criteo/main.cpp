@@ -31,11 +31,17 @@ Settings parse_settings(int argc, char** argv) {
       "Usage: tbe_criteo [OPTIONS] [FILE]\n\n"
       "Trains a factorisation machine on a click log, and prints its log loss on the last fifth.\n"
       "A line of FILE holds a label (0 or 1), 13 counts and 26 hexadecimal categories, with tabs,\n"
-      "commas or semicolons between them. Without FILE, the log is generated.",
-      {number_option("dim", "width of a factor", settings.dim, {1, 128}),
+      "commas or semicolons between them. Without FILE, the log is generated.\n\n"
+      "The combinations of optimizer and precision on each device:\n" +
+          offered_combinations(),
+      {name_option("device", "cpu or cuda", settings.tables.device),
+       name_option("optimizer", "one of those above", settings.tables.optimizer),
+       name_option("precision", "of the tables: fp32, fp16 or bf16", settings.tables.precision),
+       number_option("dim", "width of a factor", settings.dim, {1, 128}),
        number_option("epochs", "passes over the training part", settings.epochs, {1, 1000}),
        number_option("batch-size", "samples in a step", settings.batch_size, {1, 16384}),
-       number_option("lr", "learning rate", settings.tables.lr, {0, 10}),
+       optional_number_option("lr", "learning rate, by default one that suits the optimizer", settings.tables.lr,
+                              {0, 10}),
        number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX})}};
   settings.path = parse_command_line(command, argc, argv);
   return settings;

@@ -16,10 +16,18 @@ fail() {
   exit 1
 }
 
-# Runs the program, leaving its output in the file `out` and its held-out figure in `figure`.
-run() {
-  "$program" "$@" >out 2>err || fail "'$*' ended with status $?: $(cat err)"
+# Runs the program, leaving its output in the file `out`. Skips the test if that needs a GPU and there is none.
+succeeds() {
+  local status=0
+  "$program" "$@" >out 2>err || status=$?
+  if [[ $status != 0 ]] && grep -F "found no GPU" err; then exit 77; fi
+  [[ $status == 0 ]] || fail "'$*' ended with status $status: $(cat err)"
   [[ ! -s err ]] || fail "'$*' wrote to standard error, which is no terminal: $(cat err)"
+}
+
+# The same, leaving the held-out figure in `figure`.
+run() {
+  succeeds "$@"
   [[ $(tail -n 1 out) =~ \ ([0-9]+\.[0-9]{4})$ ]] || fail "'$*' did not end with a figure: $(cat out)"
   figure=${BASH_REMATCH[1]}
   constant=$(sed -n 's/.* of a constant: //p' out)

@@ -74,4 +74,72 @@ real_data() {
   done
 }
 
+# close_to FIGURE TOLERANCE
+close_to() { holds "$figure - $1 <= $2 && $1 - $figure <= $2"; }
+
+# optimizers_learn MARGIN [FILE]
+optimizers_learn() {
+  local optimizer seen=
+  for optimizer in rowwise_adagrad adam sgd; do
+    run --optimizer "$optimizer" "${@:2}"
+    holds "$figure < $constant - $1"
+    [[ $seen != *"$figure"* ]] || fail "$optimizer gives $figure, as another optimizer does"
+    seen+=" $figure"
+  done
+}
+
+# sixteen_bits_match [FILE]
+sixteen_bits_match() {
+  run --precision fp32 "$@"
+  local full=$figure precision
+  for precision in fp16 bf16; do
+    run --precision "$precision" "$@"
+    holds "$figure < $constant"
+    close_to "$full" 0.003
+  done
+}
+
+other_optimizers() { optimizers_learn 0.12; }
+
+sixteen_bits() { sixteen_bits_match; }
+
+real_data_combinations() {
+  optimizers_learn 0.04 "$data/criteo/kaggle_head_10000.tsv"
+  for file in kaggle_head_10000.tsv kaggle_spread_4584.csv terabyte_day0_10000.tsv; do
+    sixteen_bits_match "$data/criteo/$file"
+  done
+}
+
+missing_combinations() {
+  local offered="(rowwise_adagrad, fp32) (rowwise_adagrad, fp16) (rowwise_adagrad, bf16) (adam, fp32) (sgd, fp32)"
+  succeeds --help
+  printed "$offered"
+  refuses "not compiled for (adam, fp16); it has $offered" log --optimizer adam --precision fp16
+  refuses "not compiled for (ftrl, fp32); it has $offered" log --optimizer ftrl
+  refuses "not compiled for (rowwise_adagrad, fp8)" log --precision fp8
+  refuses "--device takes cpu or cuda, not 'gpu'" log --device gpu
+}
+
+built_without_cuda() { refuses "needs a build with -DTBE_BUILD_CUDA=ON" log --device cuda; }
+
+missing_cuda_combination() {
+  succeeds --help
+  printed "cuda  (rowwise_adagrad, fp32)"
+  refuses "not compiled for (sgd, fp32); it has (rowwise_adagrad, fp32)" log --device cuda --optimizer sgd
+}
+
+# cuda_matches_cpu ARGUMENTS...
+cuda_matches_cpu() {
+  run "$@"
+  local cpu=$figure
+  run --device cuda "$@"
+  close_to "$cpu" 0.001
+  # Ten times that tolerance, so that tables which never changed cannot pass.
+  holds "$figure < $constant - 0.01"
+}
+
+cuda() { cuda_matches_cpu log --dim 2 --lr 0.2 --batch-size 48; }
+
+cuda_real_data() { cuda_matches_cpu "$data/criteo/kaggle_head_10000.tsv"; }
+
 "$test_case"
