@@ -22,3 +22,9 @@ function(tbe_add_benchmarks backend trainer main)
 endfunction()
 
 tbe_add_benchmarks(cpu cpu_trainer.cpp cpu_main.cpp)
+
+if(TBE_BUILD_CUDA)
+  tbe_add_benchmarks(cuda gpu/trainer.cu gpu/main.cu)
+  add_executable(tbe_count_cases gpu/count_cases.cu)
+  target_link_libraries(tbe_count_cases PRIVATE tbe_checked)
+endif()

@@ -34,6 +34,13 @@ class Suite {
     }
   }
 
+  void add_standard_cases() {
+    for (const std::string& workload : standard_workloads) add({workload});
+    for (const char* variant : {"sgd", "own_sgd", "adam", "fp16"}) add({"default", variant});
+    add({"mlperf", "mixed"});
+    add({"tiny"});
+  }
+
  private:
   void prepare(const Setup& setup, const std::string& name) {
     if (name == prepared_) return;

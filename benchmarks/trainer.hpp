@@ -12,7 +12,8 @@ namespace bench {
 
 struct Setup {
   std::string workload = "default";
-  /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd".
+  /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
+  /// "adam", "fp16" (tables), and "mixed" (fp16 tables, bf16 output, int32 ids).
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
@@ -39,7 +40,7 @@ class Trainer {
   virtual void read_table(int table, float* values) = 0;
   virtual TableBytes table_bytes(int table) = 0;
 
-  /// What every element of the gradient holds.
+  /// The gradient's values.
   static float gradient_at(std::size_t element) {
     return static_cast<float>(static_cast<int>(element % 17) - 8) / 1024;
   }

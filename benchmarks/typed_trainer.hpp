@@ -87,6 +87,16 @@ class TypedTrainer final : public Trainer {
   std::vector<tbe::Batch<index_t>> views_;
 };
 
+/// SGD as a user would write it, to show that the built-in one has no advantage.
+struct OwnSgd {
+  float lr = 0.01F;
+
+  template <class Row>
+  TBE_HOST_DEVICE void operator()(const tbe::Step& step, Row& weights, Row& gradient) const {
+    tbe::for_each([&](auto& w, auto g) { w = w - g * step.lr; }, weights, gradient);
+  }
+};
+
 template <class Device>
 std::unique_ptr<Trainer> make_trainer_on(const Setup& setup, const Device& device) {
   using std::int64_t;
@@ -94,6 +104,15 @@ std::unique_ptr<Trainer> make_trainer_on(const Setup& setup, const Device& devic
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::RowwiseAdagrad, Device>>(setup, device);
   if (setup.variant == "sgd")
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::Sgd, Device>>(setup, device);
+  if (setup.variant == "adam")
+    return std::make_unique<TypedTrainer<int64_t, float, float, tbe::Adam, Device>>(setup, device);
+  if (setup.variant == "own_sgd")
+    return std::make_unique<TypedTrainer<int64_t, float, float, OwnSgd, Device>>(setup, device);
+  if (setup.variant == "fp16")
+    return std::make_unique<TypedTrainer<int64_t, tbe::Half, float, tbe::RowwiseAdagrad, Device>>(setup, device);
+  if (setup.variant == "mixed")
+    return std::make_unique<TypedTrainer<std::int32_t, tbe::Half, tbe::BFloat16, tbe::RowwiseAdagrad, Device>>(setup,
+                                                                                                               device);
   throw std::invalid_argument("there is no variant '" + setup.variant + "'");
 }
 

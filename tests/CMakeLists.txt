@@ -10,23 +10,29 @@ find_package(Threads REQUIRED)
 # The suite and the reference. They contain no kernel, so every backend links the same objects.
 add_library(tbe_suite OBJECT
   support/main.cpp support/reference.cpp support/reference_optimizers.cpp support/trial.cpp
-  suite/bad_input.cpp suite/initial_values.cpp suite/optimizers.cpp suite/shapes.cpp suite/variable_batches.cpp
+  suite/bad_input.cpp suite/initial_values.cpp suite/optimizers.cpp suite/shapes.cpp suite/sixteen_bits.cpp
+  suite/sparse_gradients.cpp suite/step_record.cpp suite/variable_batches.cpp
   suite/worked_examples.cpp)
 target_link_libraries(tbe_suite PUBLIC tbe_checked Catch2::Catch2)
 target_compile_definitions(tbe_suite PUBLIC TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
 target_compile_options(tbe_suite PRIVATE -O1)
 
 # Compiled once for each backend.
-set(backend_sources backend/models_lookup.cpp backend/models_optimizers.cpp backend/own_memory.cpp)
+set(backend_sources backend/models_optimizers.cpp backend/models_16_bit.cpp backend/models_lookup.cpp
+  backend/models_extension.cpp backend/own_memory.cpp)
 
 add_executable(tbe_cpu_tests ${backend_sources}
-  core/values.cpp cpu/allocations.cpp cpu/device.cpp cpu/owner.cpp cpu/threads.cpp)
+  core/dispatch.cpp core/values.cpp cpu/allocations.cpp cpu/device.cpp cpu/owner.cpp cpu/threads.cpp)
 target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program Threads::Threads)
 foreach(isa portable avx2 avx512)
   add_test(NAME cpu.${isa} COMMAND tbe_cpu_tests)
   set_tests_properties(cpu.${isa} PROPERTIES
     LABELS cpu SKIP_RETURN_CODE 77 ENVIRONMENT "TBE_TEST_ISA=${isa};OMP_WAIT_POLICY=passive")
 endforeach()
+
+# The part of the suite that needs few kernels, for slow builds: run it as `tbe_cpu_subset "~[every model]"`.
+add_executable(tbe_cpu_subset EXCLUDE_FROM_ALL backend/models_lookup.cpp cpu/device.cpp cpu/threads.cpp)
+target_link_libraries(tbe_cpu_subset PRIVATE tbe_suite tbe_program Threads::Threads)
 
 if(TBE_BUILD_CUDA)
   tbe_as_cuda(cuda_backend_sources ${backend_sources})

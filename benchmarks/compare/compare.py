@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from ours import BATCH_COUNT, Ours, Setup
 from peers import Fbgemm, TorchLookup
 
 IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
-EXTRAS = ["vbe", "default:sgd"]
+EXTRAS = ["vbe", "default:sgd", "default:fp16"]
 PREFETCHES = [(16, False), (64, False), (16, True), (32, True)]
 
 
@@ -51,6 +51,8 @@ def check_agreement(ours: Ours, peer: Fbgemm) -> None:
 def compare(name: str, options: Options) -> list[float]:
     """Prints a row of the table, and returns the speed-ups of forward and of a step."""
     workload, _, variant = name.partition(":")
+    if variant not in ("", "sgd", "fp16"):
+        raise SystemExit(f"{name}: the variants that FBGEMM also has are sgd and fp16")
     with closing(Ours(options.library, Setup(workload, variant or "adagrad", isa=options.isa))) as ours:
         peer = Fbgemm(ours, options.device)
         check_agreement(ours, peer)
@@ -87,9 +89,22 @@ def compare_threads(workload: str, options: Options) -> None:
     )
 
 
+def compare_optimizers(options: Options) -> None:
+    """FBGEMM has no Adam on the CPU, and no way to write an optimizer outside it."""
+    with ExitStack() as stack:
+        sides = [
+            stack.enter_context(closing(Ours(options.library, Setup("default", variant, isa=options.isa))))
+            for variant in ("sgd", "adam", "own_sgd")
+        ]
+        sgd, adam, own = median_ms([partial(side.run, step=True) for side in sides], options.rounds)
+    print(f"A step on default takes {adam / sgd:.2f} times SGD's with Adam, and {own / sgd:.2f} with a user's own SGD")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="NAME or TxExDxBxL, with :VARIANT if wanted (default: all names)")
+    parser.add_argument(
+        "workloads", nargs="*", help="NAME or TxExDxBxL, with :sgd or :fp16 if wanted (default: all names)"
+    )
     parser.add_argument("--library", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
@@ -111,6 +126,7 @@ def main() -> None:
         print(f"Geometric mean of the first five: forward {forward:.2f}, step {step:.2f}")
         if options.device == "cpu":
             compare_threads("skewed", options)
+            compare_optimizers(options)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ class Mirror {
 
   Floats floats() const {
     const std::vector<T> values = to_host<T>(span());
-    return {values.begin(), values.end()};
+    Floats widened(size_);
+    std::transform(values.begin(), values.end(), widened.begin(), [](T value) { return static_cast<float>(value); });
+    return widened;
   }
 
  private:

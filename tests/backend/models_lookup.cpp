@@ -1,4 +1,4 @@
-// The models that differ in how they look up. They share one backward kernel, so they share a file.
+// The models that most of the suite uses. They share kernels, so they share a file.
 #include "typed_model.hpp"
 
 namespace test {
@@ -11,6 +11,7 @@ struct WideIndices : Defaults {
 const Compiled<Defaults> plain(Spec{});
 const Compiled<PooledBy<tbe::Mean>> mean(pooled_by("mean"));
 const Compiled<PooledBy<tbe::Sequence>> sequence(pooled_by("sequence"));
+const Compiled<TrainedBy<tbe::RowwiseAdagrad>> rowwise_adagrad(trained_by("rowwise_adagrad"));
 const Compiled<WideIndices> wide(Spec{}.with(&Spec::index, "int64"));
 
 }  // namespace

@@ -4,7 +4,14 @@
 namespace test {
 namespace {
 
-const Compiled<TrainedBy<tbe::RowwiseAdagrad>> rowwise_adagrad(trained_by("rowwise_adagrad"));
+const Compiled<TrainedBy<tbe::Adagrad>> adagrad(trained_by("adagrad"));
+const Compiled<TrainedBy<tbe::Adam>> adam(trained_by("adam"));
+const Compiled<TrainedBy<tbe::PartialRowwiseAdam>> partial_rowwise_adam(trained_by("partial_rowwise_adam"));
+const Compiled<TrainedBy<tbe::Lamb>> lamb(trained_by("lamb"));
+const Compiled<TrainedBy<tbe::PartialRowwiseLamb>> partial_rowwise_lamb(trained_by("partial_rowwise_lamb"));
+const Compiled<TrainedBy<tbe::LarsSgd>> lars_sgd(trained_by("lars_sgd"));
+const Compiled<TrainedBy<tbe::RowwiseRmspropAr>> rowwise_rmsprop_ar(trained_by("rowwise_rmsprop_ar"));
+const Compiled<TrainedBy<tbe::Ftrl>> ftrl(trained_by("ftrl"));
 
 }  // namespace
 }  // namespace test

@@ -69,6 +69,66 @@ class TypedModel final : public Model {
     return finish(bags_.try_backward(plans_[slot], Values(gradient).span()));
   }
 
+  tbe::Status sparse_backward(const Input& input, const Floats& gradient, int slot) override {
+    return finish(
+        bags_.try_sparse_backward(MirroredBatch<index_t>(input).batch, Values(gradient).span(), gradients_[slot]));
+  }
+
+  Entries entries(int slot) override {
+    const tbe::SparseGradient& view = gradients_[slot].view();
+    const std::int32_t count = to_host<std::int32_t>({view.count, 1})[0];
+    return {to_host<std::int32_t>({view.tables.data(), count}), to_host<std::int64_t>({view.rows.data(), count}),
+            to_host<float>({view.values.data, count * view.values.cols}), count};
+  }
+
+  tbe::Status apply(const std::vector<int>& slots) override {
+    const auto views = views_of(slots);
+    return finish(bags_.try_apply(views));
+  }
+
+  tbe::Status apply_entries(const Entries& given) override {
+    const Mirror<std::int32_t> tables(given.tables);
+    const Mirror<std::int64_t> rows(given.rows);
+    const Mirror<float> values(given.values);
+    const Mirror<std::int32_t> count(std::vector{given.count});
+    const tbe::MatrixView matrix(values.span().data(), given.rows.size(), given.values.size() / given.rows.size());
+    return finish(bags_.try_apply(tbe::SparseGradient{tables.span(), rows.span(), matrix, count.span().data()}));
+  }
+
+  tbe::Status merge(const std::vector<int>& slots, int result) override {
+    const auto views = views_of(slots);
+    return finish(bags_.try_merge(views, gradients_[result]));
+  }
+
+  tbe::Status to_dense(const std::vector<int>& slots, Floats& dense) override {
+    const auto views = views_of(slots);
+    const Mirror<float> values(dense);
+    const tbe::Status status = finish(bags_.try_to_dense(views, values.span()));
+    dense = values.floats();
+    return status;
+  }
+
+  float clip_by_norm(int slot, float max_norm, float other_squares) override {
+    const Mirror<float> numbers(Floats{other_squares, 0});
+    bags_.clip_by_norm(gradients_[slot], {max_norm, numbers.span().data(), numbers.span().data() + 1});
+    return numbers.floats()[1];
+  }
+
+  tbe::Status change(const Control& c) override {
+    if (c.lr) return bags_.try_set_learning_rate(*c.lr);
+    if (c.gradient_scale) return bags_.try_set_gradient_scale(*c.gradient_scale);
+    if (c.max_gradient) return bags_.try_set_max_gradient(*c.max_gradient);
+    if (c.step) return bags_.try_set_step(*c.step);
+    if (c.seed) return bags_.try_set_seed(*c.seed);
+    if (c.rounding) return bags_.try_set_rounding(*c.rounding);
+    if (c.rate_factor) return bags_.try_set_rate_factor(c.table, *c.rate_factor);
+    return bags_.try_set_frozen(c.table, c.frozen.value());
+  }
+
+  tbe::Status skip_if_not_finite(const Floats& gradient) override {
+    return finish(bags_.try_skip_if_not_finite(Values(gradient).span()));
+  }
+
   tbe::Status write_rows(int table, std::int64_t first_row, const Floats& values) override {
     return bags_.try_write_rows(table, first_row, values);
   }
@@ -85,11 +145,23 @@ class TypedModel final : public Model {
     return to_host<float>(bags_.memory(table).state.at(static_cast<std::size_t>(slot)));
   }
 
-  tbe::StepRecord step_record() override { return to_host<tbe::StepRecord>({bags_.tables().step_record(), 1})[0]; }
+  void set_state(int table, int slot, const Floats& values) override {
+    tbe::check(bags_.device().copy(bags_.memory(table).state.at(static_cast<std::size_t>(slot)).data(), values.data(),
+                                   values.size() * sizeof(float)));
+  }
+
+  tbe::StepRecord step_record() override { return bags_.step_record(); }
 
   tbe::SkippedIds skipped_ids() override { return bags_.skipped_ids(); }
 
  private:
+  std::vector<tbe::SparseGradient> views_of(const std::vector<int>& slots) {
+    std::vector<tbe::SparseGradient> views;
+    views.reserve(slots.size());
+    for (const int slot : slots) views.push_back(gradients_[slot]);
+    return views;
+  }
+
   /// Runs before the temporaries of its argument are freed.
   tbe::Status finish(const tbe::Status& queued) {
     const tbe::Status done = bags_.try_synchronize();
@@ -100,6 +172,7 @@ class TypedModel final : public Model {
                      typename Types::Device>
       bags_;
   std::map<int, tbe::PlanBuffer> plans_;
+  std::map<int, tbe::GradientBuffer> gradients_;
 };
 
 /// A variable of this type makes `make_model` answer to the spec's name.
@@ -115,6 +188,12 @@ struct Compiled {
 template <class Policy>
 struct PooledBy : Defaults {
   using Pooling = Policy;
+};
+
+template <class Table, class Value = float>
+struct Storing : Defaults {
+  using emb_t = Table;
+  using value_t = Value;
 };
 
 template <class Policy>

@@ -48,6 +48,30 @@ tbe_must_not_compile(NO_SCALE "a pooling policy needs `TBE_HOST_DEVICE static fl
 tbe_must_not_compile(ZERO_WIDTH "a tuning's widths must be from 1 to 256")
 tbe_must_not_compile(NEGATIVE_PREFETCH "prefetch_bytes must not be negative")
 
+if(TBE_BUILD_CUDA)
+  file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.cuh)
+  tbe_as_cuda(cuda_headers_alone ${cuda_headers})
+  add_library(tbe_cuda_headers_alone OBJECT ${cuda_headers_alone})
+  target_link_libraries(tbe_cuda_headers_alone PRIVATE tbe_checked)
+
+  # The CPU backend through nvcc, linked with the host compiler's copies.
+  tbe_as_cuda(step_as_cuda mixed_flags_step.cpp)
+  add_library(tbe_variant_nvcc OBJECT ${step_as_cuda})
+  target_compile_definitions(tbe_variant_nvcc PRIVATE TBE_TEST_VARIANT=nvcc PUBLIC TBE_TEST_HAS_NVCC)
+  target_compile_options(tbe_variant_nvcc PRIVATE -O0)
+  target_link_libraries(tbe_variant_nvcc PUBLIC tbe_checked)
+  target_link_libraries(tbe_mixed_flags PRIVATE tbe_variant_nvcc)
+
+  function(tbe_nvcc_must_not_compile mistake words)
+    add_test(NAME compile.nvcc_refuses.${mistake} COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 --ptx -o /dev/null
+      -I${PROJECT_SOURCE_DIR}/include -D${mistake} ${CMAKE_CURRENT_SOURCE_DIR}/cuda_mistakes.cu)
+    set_tests_properties(compile.nvcc_refuses.${mistake} PROPERTIES PASS_REGULAR_EXPRESSION "error[^\n]*${words}")
+  endfunction()
+  tbe_nvcc_must_not_compile(HOST_OUTPUT "a host container cannot be an output or a gradient")
+  tbe_nvcc_must_not_compile(HOST_GRADIENT "a host container cannot be an output or a gradient")
+  tbe_nvcc_must_not_compile(ODD_BLOCK "block_threads must be a multiple of 32")
+endif()
+
 if(TBE_BUILD_EXAMPLES)
   add_test(NAME quickstart COMMAND tbe_quickstart)
   set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")

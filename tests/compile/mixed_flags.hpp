@@ -11,3 +11,4 @@ struct Outcome {
 Outcome native();
 Outcome bare();
 Outcome plain();
+Outcome nvcc();

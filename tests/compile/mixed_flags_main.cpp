@@ -1,12 +1,16 @@
 // Files built with different flags must link, agree, and each keep its own threads and errors.
 #include <cstdio>
-#include <initializer_list>
+#include <vector>
 
 #include "mixed_flags.hpp"
 
 int main() {
   int failures = 0;
-  for (const Outcome& outcome : {native(), bare(), plain()}) {
+  std::vector<Outcome> outcomes{native(), bare(), plain()};
+#ifdef TBE_TEST_HAS_NVCC
+  outcomes.push_back(nvcc());
+#endif
+  for (const Outcome& outcome : outcomes) {
     std::printf("output %g, %d of %d threads\n", static_cast<double>(outcome.output), outcome.threads,
                 outcome.expected_threads);
     if (outcome.output != -0.5F || outcome.threads != outcome.expected_threads || !outcome.errors_work) ++failures;

@@ -8,6 +8,20 @@
 namespace test {
 
 using Device = tbe::Cpu;
+template <template <class> class Tuning>
+using TunedDevice = tbe::BasicCpu<Tuning<tbe::CpuTuning>>;
+
+/// A framework's own type with the bits of one of ours.
+template <class Ours>
+struct Foreign {
+  Ours value;
+
+  Foreign() = default;
+  explicit Foreign(float wide) : value(wide) {}
+  explicit operator float() const { return value; }
+};
+using ForeignHalf = Foreign<tbe::Half>;
+using ForeignBFloat16 = Foreign<tbe::BFloat16>;
 
 tbe::Isa isa_under_test();
 
@@ -21,3 +35,8 @@ SomeCpu make_device(const Spec& spec = {}) {
 }
 
 }  // namespace test
+
+template <class Ours>
+struct tbe::StoredAs<test::Foreign<Ours>> {
+  using type = Ours;
+};

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <future>
 
 #include "../backend/mirror.hpp"
@@ -63,6 +65,36 @@ TEST_CASE("a steady step allocates nothing, and keeps to its budget") {
     REQUIRE(after == before);
     REQUIRE(allocator.calls == own_before);
   }
+}
+
+TEST_CASE("a repeated step through sparse gradients allocates nothing") {
+  CountingAllocator allocator;
+  Bags bags(layout_of({8, 3}, 50), {}, allocator.options(), make_device());
+  const HostBatch input(Random().batch(bags.layout()));
+  const Floats gradient(bags.output_shape(input.batch).size(), 1);
+  tbe::GradientBuffer sparse;
+  const auto allocations_after_step = [&] {
+    bags.sparse_backward(input.batch, gradient, sparse);
+    bags.clip_by_norm(sparse, {});
+    bags.apply({sparse, sparse});
+    return heap_allocations() + static_cast<std::size_t>(allocator.calls);
+  };
+  const std::size_t first = allocations_after_step();
+  const std::size_t second = allocations_after_step();
+  REQUIRE(second == first);
+}
+
+TEST_CASE("an owner clears the memory of an allocator that does not") {
+  tbe::Options options;
+  options.allocator = tbe::Allocator{
+      [](void* /*context*/, std::size_t bytes, tbe::Placement /*placement*/) -> void* {
+        return static_cast<char*>(std::memset(std::malloc(bytes + 1), 0xff, bytes + 1)) + 1;
+      },
+      [](void* /*context*/, void* memory, std::size_t /*bytes*/) { std::free(static_cast<char*>(memory) - 1); }};
+  Bags bags(layout_of({3}, 2), tbe::Sgd{1}, options, make_device());
+  bags.backward(HostBatch(Input({1}, {0, 1})).batch, Floats{1, 2, 3});
+  const tbe::MatrixView<float> view = bags.memory(0).weights;
+  require_close(Floats(view.data, view.data + 6), {0, 0, 0, -1, -2, -3}, 0);
 }
 
 TEST_CASE("running out of memory at any point is an error that loses nothing") {

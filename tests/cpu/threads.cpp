@@ -15,6 +15,9 @@ Floats trained(const tbe::Layout& layout, const Input& input, const Spec& spec) 
     results.insert(results.end(), weight_gradient.begin(), weight_gradient.end());
   }
   require_ok(model->backward(input, gradient));
+  require_ok(model->sparse_backward(input, gradient, 0));
+  results.push_back(model->clip_by_norm(0, 1, 0));
+  require_ok(model->apply({0, 0}));
   const Floats tables = snapshot(*model);
   results.insert(results.end(), tables.begin(), tables.end());
   return results;
@@ -49,6 +52,11 @@ TEST_CASE("skewed features give the same bits on any number of threads") {
   }
   require_same_on_any_threads(layout, input, trained_by("rowwise_adagrad"));
   Trial(layout, Spec{}.with(&Spec::threads, 5)).check_step(input);
+}
+
+TEST_CASE("stochastic rounding gives the same bits on any number of threads", "[every model]") {
+  const tbe::Layout layout = layout_of({40, 3}, 2000);
+  require_same_on_any_threads(layout, Random().batch(layout, {1000, 20}), stored_as("fp16"));
 }
 
 TEST_CASE("Sequence gives the same bits on any number of threads") {

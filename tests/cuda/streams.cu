@@ -66,7 +66,7 @@ Bags initialized(const tbe::Layout& layout, tbe::Cuda device = {}) {
 /// Tables, state and step.
 Floats contents(Bags& bags) {
   bags.synchronize();
-  Floats all{static_cast<float>(to_host<tbe::StepRecord>({bags.tables().step_record(), 1})[0].step)};
+  Floats all{static_cast<float>(bags.step_record().step)};
   for (int table = 0; table < bags.layout().table_count(); ++table) {
     const tbe::TableMemory<float>& memory = bags.memory(table);
     for (const Floats& part :
@@ -83,7 +83,7 @@ void step(Bags& bags, const tbe::Batch<std::int32_t>& batch, tbe::Span<float> va
   bags.backward(batch, values);
 }
 
-TEST_CASE("a captured step replays with new indices, offsets and batch sizes") {
+TEST_CASE("a captured step replays with new indices, offsets, batch sizes and rate") {
   const bool variable = GENERATE(false, true);
   const tbe::Layout layout = layout_of({16, 200, 16}, 30, {2, 1, 0});
   constexpr int batch_size = 100;
@@ -114,6 +114,7 @@ TEST_CASE("a captured step replays with new indices, offsets and batch sizes") {
     indices.set(input.indices);
     offsets.set(input.offsets);
     if (variable) refresh_map(shift);
+    for (Bags* bags : {&captured, &direct}) bags->set_learning_rate(0.2F + static_cast<float>(shift) / 1000);
     graph.replay();
     captured.synchronize();
     step(direct, batch, values.span());
@@ -136,12 +137,37 @@ TEST_CASE("a steady step on a variable batch, with the weights' gradient, neithe
   const auto train = [&](Bags& bags) {
     bags.forward(input.batch, values.span());
     bags.weight_gradient(input.batch, values.span(), weight_gradient.span());
+    bags.skip_if_not_finite(values.span());
     bags.backward(input.batch, values.span());
   };
   const Graph graph(stream, [&] { train(captured); });
   graph.replay();
   const Floats replayed = contents(captured);
   train(direct);
+  require_same_bits(replayed, contents(direct));
+}
+
+TEST_CASE("accumulating and clipping sparse gradients can be captured") {
+  const tbe::Layout layout = layout_of({8, 5}, 30);
+  const Stream stream;
+  Bags captured = initialized(layout, stream.handle);
+  Bags direct = initialized(layout);
+  Random random;
+  const DeviceBatch first(random.batch(layout));
+  const DeviceBatch second(random.batch(layout));
+  const Mirror<float> gradient(random.values(5 * 13));
+  tbe::GradientBuffer buffers[3];
+  const auto train = [&](Bags& bags) {
+    bags.sparse_backward(first.batch, gradient.span(), buffers[0]);
+    bags.sparse_backward(second.batch, gradient.span(), buffers[1]);
+    bags.merge({buffers[0], buffers[1]}, buffers[2]);
+    bags.clip_by_norm(buffers[2], {1.5F});
+    bags.apply(buffers[2]);
+  };
+  train(captured);
+  Graph(stream, [&] { train(captured); }).replay();
+  const Floats replayed = contents(captured);
+  for (int n = 0; n < 2; ++n) train(direct);
   require_same_bits(replayed, contents(direct));
 }
 

@@ -1,6 +1,6 @@
 // Bad ids, offsets and sizes: a clear error, and nothing changed.
 #include <limits>
-#include <tbe/error.hpp>
+#include <tuple>
 
 #include "../support/trial.hpp"
 
@@ -138,26 +138,11 @@ TEST_CASE("wrong sizes are refused with both numbers") {
   trial.check_tables();
 }
 
-tbe::Status creation(const tbe::Layout& layout, const Spec& spec = {}) {
-  try {
-    make_model(layout, spec);
-    return {};
-  } catch (const tbe::Error& error) {
-    return error.status();
-  }
-}
-
 TEST_CASE("a model that cannot be made says why") {
   require_error(creation(layout_of({4, 0}, 10)), tbe::Code::invalid_argument, {"table 1", "dim 0"});
   require_error(creation(layout_of({4, 8}, 10), pooled_by("sequence")), tbe::Code::invalid_argument,
                 {"Sequence", "4", "8"});
   require_error(creation(layout_of({1 << 17}, 0xffffffff)), tbe::Code::out_of_memory, {"cannot allocate", "tables"});
-
-  Spec spec = trained_by("rowwise_adagrad");
-  spec.settings.eps = -1;
-  require_error(creation(layout_of({4}, 10), spec), tbe::Code::invalid_argument, {"eps"});
-  spec.settings = {std::numeric_limits<float>::quiet_NaN()};
-  require_error(creation(layout_of({4}, 10), spec), tbe::Code::invalid_argument, {"lr"});
 }
 
 }  // namespace

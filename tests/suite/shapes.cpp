@@ -158,10 +158,10 @@ TEST_CASE("a table in managed memory trains beside one on the device") {
   trial.check_step(trial.random.batch(trial->layout()));
 }
 
-TEST_CASE("rows past 2^24 and 2^31 elements, and a table stored after them", "[large]") {
+TEST_CASE("rows past 2^24 and 2^31 elements, and a table stored after them", "[large][every model]") {
   const std::int64_t last = std::int64_t{1} << 24;
-  const auto model =
-      make_model(tbe::Layout({{"huge", last + 1, 128}, {"tiny", 2, 128}}), Spec{}.with(&Spec::settings, Settings{1}));
+  const auto model = make_model(tbe::Layout({{"huge", last + 1, 128}, {"tiny", 2, 128}}),
+                                stored_as("fp16").with(&Spec::settings, Settings{1}));
   require_ok(model->write_rows(0, last, Floats(128, 3)));
   require_ok(model->write_rows(1, 0, Floats(256, 5)));
   const Input input({last, 1}, {0, 1, 2});

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <tbe/core/batch.hpp>
+#include <tbe/core/records.hpp>
 #include <utility>
 #include <vector>
 
@@ -36,6 +37,20 @@ struct Settings {
   float weight_decay = 0;
   bool decoupled = false;
   float max_norm = 0;
+  float initial_accumulator = 0;
+  float beta1 = 0.9F;
+  float beta2 = 0.999F;
+  bool rowwise_bias_correction = false;
+  float momentum = 0.9F;
+  float eta = 0.001F;
+  float ema_beta = 0.99F;
+  float ar_alpha = 0;
+  float min_shrinkage = 0.1F;
+  float beta = 1;
+  float l1 = 0;
+  float l2 = 0;
+  float norm_share = 0.1F;
+  float lower_bound = 0;
 };
 
 /// Names a compiled model. They differ from this default in one policy at a time.
@@ -45,6 +60,7 @@ struct Spec {
   std::string index = "int32";
   std::string table = "fp32";
   std::string values = "fp32";  // Of the output and the gradient.
+  std::string tuning = "default";
   Settings settings;
   tbe::Bounds bounds = tbe::Bounds::fail;
   std::uint64_t seed = 0;
@@ -52,7 +68,9 @@ struct Spec {
   int threads = 1;
   bool own_threads = false;
 
-  std::string name() const { return pooling + " " + optimizer + " " + index + " " + table + " " + values; }
+  std::string name() const {
+    return pooling + " " + optimizer + " " + index + " " + table + " " + values + " " + tuning;
+  }
 
   template <class T, class Value>
   Spec with(T Spec::*member, const Value& value) const {
@@ -64,5 +82,36 @@ struct Spec {
 
 inline Spec pooled_by(const std::string& pooling) { return Spec{}.with(&Spec::pooling, pooling); }
 inline Spec trained_by(const std::string& optimizer) { return Spec{}.with(&Spec::optimizer, optimizer); }
+
+inline Spec stored_as(const std::string& table) { return Spec{}.with(&Spec::table, table); }
+
+/// A change to the step record. Only the members that are set are changed.
+struct Control {
+  std::optional<float> lr;
+  std::optional<float> gradient_scale;
+  std::optional<float> max_gradient;
+  std::optional<std::int64_t> step;
+  std::optional<std::uint64_t> seed;
+  std::optional<tbe::Rounding> rounding;
+  int table = 0;
+  std::optional<float> rate_factor;
+  std::optional<bool> frozen;
+
+  template <class T, class Value>
+  static Control of(std::optional<T> Control::*member, Value value, int table = 0) {
+    Control control;
+    control.*member = static_cast<T>(value);
+    control.table = table;
+    return control;
+  }
+};
+
+/// The entries of a sparse gradient, and its count.
+struct Entries {
+  std::vector<std::int32_t> tables;
+  Ints rows;
+  Floats values;
+  std::int32_t count = 0;
+};
 
 }  // namespace test

@@ -30,10 +30,24 @@ class Model {
   virtual tbe::Status plan(const Input& input, int slot) = 0;
   virtual tbe::Status backward(int slot, const Floats& gradient) = 0;
 
+  /// Sparse gradients are kept in numbered slots, as plans are.
+  virtual tbe::Status sparse_backward(const Input& input, const Floats& gradient, int slot) = 0;
+  virtual Entries entries(int slot) = 0;
+  virtual tbe::Status apply(const std::vector<int>& slots) = 0;
+  virtual tbe::Status apply_entries(const Entries& entries) = 0;
+  virtual tbe::Status merge(const std::vector<int>& slots, int result) = 0;
+  virtual tbe::Status to_dense(const std::vector<int>& slots, Floats& dense) = 0;
+  /// Returns the factor that was applied.
+  virtual float clip_by_norm(int slot, float max_norm, float other_squares) = 0;
+
+  virtual tbe::Status change(const Control& control) = 0;
+  virtual tbe::Status skip_if_not_finite(const Floats& gradient) = 0;
+
   virtual tbe::Status write_rows(int table, std::int64_t first_row, const Floats& values) = 0;
   virtual tbe::Status read_rows(int table, std::int64_t first_row, Floats& values) = 0;
   virtual tbe::Status initialize(float low, float high) = 0;
   virtual Floats state(int table, int slot) = 0;
+  virtual void set_state(int table, int slot, const Floats& values) = 0;
   virtual tbe::StepRecord step_record() = 0;
   virtual tbe::SkippedIds skipped_ids() = 0;
 };

@@ -13,12 +13,13 @@ std::size_t to_size(std::int64_t value) { return static_cast<std::size_t>(value)
 
 double pooling_scale(const std::string& pooling, double length) {
   if (pooling == "mean") return 1 / length;
-  return 1;
+  return pooling == "sqrtn" ? 1 / std::sqrt(length) : 1;
 }
 
 }  // namespace
 
-Reference::Reference(const tbe::Layout& layout, const Spec& spec) : shapes_(layout.tables()), spec_(spec) {
+Reference::Reference(const tbe::Layout& layout, const Spec& spec)
+    : lr(spec.settings.lr), shapes_(layout.tables()), spec_(spec) {
   for (int feature = 0; feature < layout.feature_count(); ++feature)
     feature_tables_.push_back(to_size(layout.table_of(feature)));
   for (const tbe::Table& shape : shapes_) {
@@ -88,6 +89,11 @@ const double* Reference::row_of(const Term& term) const {
   return &tables[table_of(term.feature)].weights[to_size(term.row) * dim_of(term.feature)];
 }
 
+double Reference::incoming(float gradient) const {
+  return max_gradient == 0 ? gradient * gradient_scale
+                           : std::clamp(gradient * gradient_scale, -max_gradient, max_gradient);
+}
+
 std::size_t Reference::output_size(const Input& input) const {
   if (spec_.pooling == "sequence") return input.indices.size() * dim_of(0);
   std::size_t size = 0;
@@ -112,7 +118,7 @@ Doubles Reference::weight_gradient(const Input& input, const Floats& gradient) c
   for (const Term& term : terms_of(input)) {
     if (!input.weights_require_grad.empty() && input.weights_require_grad[term.feature] == 0) continue;
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
-      output[term.position] += term.scale * gradient[term.element + d] * row_of(term)[d];
+      output[term.position] += term.scale * incoming(gradient[term.element + d]) * row_of(term)[d];
   }
   return output;
 }
@@ -122,7 +128,8 @@ RowGradients Reference::row_gradients(const Input& input, const Floats& gradient
   for (const Term& term : terms_of(input)) {
     Doubles& sum = sums[{static_cast<int>(table_of(term.feature)), term.row}];
     sum.resize(dim_of(term.feature));
-    for (std::size_t d = 0; d < sum.size(); ++d) sum[d] += term.scale * term.weight * gradient[term.element + d];
+    for (std::size_t d = 0; d < sum.size(); ++d)
+      sum[d] += term.scale * term.weight * incoming(gradient[term.element + d]);
   }
   return sums;
 }
@@ -131,10 +138,11 @@ void Reference::apply(const RowGradients& gradients) {
   ++step;
   for (const auto& [key, gradient] : gradients) {
     ReferenceTable& table = tables[to_size(key.first)];
+    if (table.frozen) continue;
     const std::size_t row = to_size(key.second);
     table.stepped_rows.insert(row);
     ReferenceRow values{
-        &table.weights[row * gradient.size()], gradient, {}, static_cast<double>(step), spec_.settings.lr};
+        &table.weights[row * gradient.size()], gradient, {}, static_cast<double>(step), lr * table.rate_factor};
     std::size_t slot = 0;
     for (const ReferenceSlot& kind : reference_slots(spec_)) {
       values.state.at(slot) = &table.state.at(slot)[kind.per_weight ? row * gradient.size() : row];

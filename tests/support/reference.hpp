@@ -19,6 +19,8 @@ struct ReferenceTable {
   Doubles weights;
   std::array<Doubles, 4> state;  // Empty where the optimizer has no such slot.
   std::set<std::size_t> stepped_rows;
+  double rate_factor = 1;
+  bool frozen = false;
 };
 
 /// By table and row.
@@ -30,6 +32,9 @@ class Reference {
 
   std::vector<ReferenceTable> tables;
   std::int64_t step = 0;
+  double lr;
+  double gradient_scale = 1;
+  double max_gradient = 0;
 
   std::size_t output_size(const Input& input) const;
   /// NaN in the elements of a shared buffer that belong to no bag.
@@ -58,6 +63,7 @@ class Reference {
   std::vector<Term> terms_of(const Input& input) const;
   std::size_t table_of(std::size_t feature) const { return feature_tables_[feature]; }
   std::size_t dim_of(std::size_t feature) const { return static_cast<std::size_t>(shapes_[table_of(feature)].dim); }
+  double incoming(float gradient) const;
   const double* row_of(const Term& term) const;
 
   std::vector<tbe::Table> shapes_;

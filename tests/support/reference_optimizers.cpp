@@ -1,5 +1,6 @@
 #include "reference_optimizers.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <map>
@@ -33,6 +34,84 @@ void rowwise_adagrad(const Settings& s, const ReferenceRow& r) {
   for (std::size_t d = 0; d < r.g.size() && s.max_norm > 0 && norm > s.max_norm; ++d) r.w[d] *= s.max_norm / norm;
 }
 
+double norm_of(const double* values, std::size_t count) { return std::sqrt(squares(values, count)); }
+
+void adagrad(const Settings& s, const ReferenceRow& r) {
+  for (std::size_t d = 0; d < r.g.size(); ++d) {
+    r.state[0][d] += r.g[d] * r.g[d];
+    r.w[d] -= r.lr * r.g[d] / (std::sqrt(r.state[0][d]) + s.eps);
+  }
+}
+
+std::vector<double> adam_direction(const Settings& s, const ReferenceRow& r, bool rowwise, double count) {
+  const double beta1 = s.beta1;
+  const double beta2 = s.beta2;
+  if (rowwise) *r.state[1] = beta2 * *r.state[1] + (1 - beta2) * mean_square(r.g);
+  std::vector<double> u(r.g.size());
+  for (std::size_t d = 0; d < u.size(); ++d) {
+    double& m = r.state[0][d];
+    double& v = r.state[1][rowwise ? 0 : d];
+    m = beta1 * m + (1 - beta1) * r.g[d];
+    if (!rowwise) v = beta2 * v + (1 - beta2) * r.g[d] * r.g[d];
+    u[d] = m / (1 - std::pow(beta1, count)) / (std::sqrt(v / (1 - std::pow(beta2, count))) + s.eps) +
+           s.weight_decay * r.w[d];
+  }
+  return u;
+}
+
+template <bool rowwise>
+void adam(const Settings& s, const ReferenceRow& r) {
+  if (!rowwise) *r.state[2] += 1;
+  const std::vector<double> u = adam_direction(s, r, rowwise, s.rowwise_bias_correction ? *r.state[2] : r.step);
+  for (std::size_t d = 0; d < u.size(); ++d) r.w[d] -= r.lr * u[d];
+}
+
+template <bool rowwise>
+void lamb(const Settings& s, const ReferenceRow& r) {
+  const std::vector<double> u = adam_direction(s, r, rowwise, r.step);
+  const double of_w = norm_of(r.w, u.size());
+  const double of_u = norm_of(u.data(), u.size());
+  for (std::size_t d = 0; d < u.size(); ++d) r.w[d] -= r.lr * (of_w > 0 && of_u > 0 ? of_w / of_u : 1) * u[d];
+}
+
+void lars_sgd(const Settings& s, const ReferenceRow& r) {
+  const double above = norm_of(r.w, r.g.size());
+  const double below = norm_of(r.g.data(), r.g.size()) + s.weight_decay * above;
+  const double rate = r.lr * s.eta * (above > 0 && below > 0 ? above / below : 1);
+  for (std::size_t d = 0; d < r.g.size(); ++d) {
+    r.state[0][d] = s.momentum * r.state[0][d] + rate * (r.g[d] + s.weight_decay * r.w[d]);
+    r.w[d] -= r.state[0][d];
+  }
+}
+
+void rowwise_rmsprop_ar(const Settings& s, const ReferenceRow& r) {
+  *r.state[0] = s.ema_beta * *r.state[0] + (1.0 - s.ema_beta) * mean_square(r.g);
+  const double gap = *r.state[1] == 0 ? 1 : r.step - *r.state[1];
+  const double keep = std::max<double>(s.min_shrinkage, 1 - std::clamp(r.lr * s.ar_alpha * gap, 0.0, 1.0));
+  for (std::size_t d = 0; d < r.g.size(); ++d)
+    r.w[d] = keep * r.w[d] - r.lr / (std::sqrt(*r.state[0]) + s.eps) * r.g[d];
+  *r.state[1] = r.step;
+}
+
+void ftrl(const Settings& s, const ReferenceRow& r) {
+  for (std::size_t d = 0; d < r.g.size(); ++d) {
+    double& z = r.state[0][d];
+    double& n = r.state[1][d];
+    z += r.g[d] - r.w[d] * (std::sqrt(n + r.g[d] * r.g[d]) - std::sqrt(n)) / r.lr;
+    n += r.g[d] * r.g[d];
+    r.w[d] = std::abs(z) <= s.l1 ? 0 : ((z > 0 ? s.l1 : -s.l1) - z) / ((s.beta + std::sqrt(n)) / r.lr + s.l2);
+  }
+}
+
+void cowclip(const Settings& s, const ReferenceRow& r) {
+  *r.state[1] += 1;
+  *r.state[0] += mean_square(r.g);
+  const double limit = *r.state[1] * std::max<double>(s.norm_share * norm_of(r.w, r.g.size()), s.lower_bound);
+  const double length = norm_of(r.g.data(), r.g.size());
+  for (std::size_t d = 0; d < r.g.size(); ++d)
+    r.w[d] -= r.lr / (std::sqrt(*r.state[0]) + s.eps) * (length > limit ? limit / length : 1) * r.g[d];
+}
+
 struct Rule {
   std::string slots;  // 'r' for each row, 'w' for each weight
   void (*step)(const Settings&, const ReferenceRow&);
@@ -42,6 +121,15 @@ const Rule& rule_of(const Spec& spec) {
   static const std::map<std::string, Rule> rules{
       {"sgd", {"", sgd}},
       {"rowwise_adagrad", {"r", rowwise_adagrad}},
+      {"adagrad", {"w", adagrad}},
+      {"adam", {"wwr", adam<false>}},
+      {"partial_rowwise_adam", {"wr", adam<true>}},
+      {"lamb", {"ww", lamb<false>}},
+      {"partial_rowwise_lamb", {"wr", lamb<true>}},
+      {"lars_sgd", {"w", lars_sgd}},
+      {"rowwise_rmsprop_ar", {"rr", rowwise_rmsprop_ar}},
+      {"ftrl", {"ww", ftrl}},
+      {"cowclip", {"rr", cowclip}},
   };
   return rules.at(spec.optimizer);
 }
@@ -50,7 +138,7 @@ const Rule& rule_of(const Spec& spec) {
 
 std::vector<ReferenceSlot> reference_slots(const Spec& spec) {
   std::vector<ReferenceSlot> slots;
-  for (const char kind : rule_of(spec).slots) slots.push_back({kind == 'w', 0});
+  for (const char kind : rule_of(spec).slots) slots.push_back({kind == 'w', spec.settings.initial_accumulator});
   return slots;
 }
 

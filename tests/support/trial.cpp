@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <tbe/error.hpp>
 
 namespace test {
 namespace {
@@ -39,7 +40,9 @@ void require_close(const Floats& actual, const Doubles& expected, double toleran
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const bool close = std::isnan(expected[i])
                            ? std::isnan(actual[i])
-                           : std::abs(actual[i] - expected[i]) <= tolerance * std::max(1.0, std::abs(expected[i]));
+                           : actual[i] == expected[i] ||
+                                 (std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) <=
+                                                                    tolerance * std::max(1.0, std::abs(expected[i])));
     if (!close) FAIL("element " << i << " of " << actual.size() << " is " << actual[i] << ", not " << expected[i]);
   }
 }
@@ -54,6 +57,15 @@ void require_same_bits(const Floats& actual, const Floats& expected) {
   for (std::size_t i = 0; i < actual.size(); ++i) {
     if (bits_of(actual[i]) != bits_of(expected[i]))
       FAIL("element " << i << " is " << std::hexfloat << actual[i] << ", not " << expected[i]);
+  }
+}
+
+tbe::Status creation(const tbe::Layout& layout, const Spec& spec) {
+  try {
+    make_model(layout, spec);
+    return {};
+  } catch (const tbe::Error& error) {
+    return error.status();
   }
 }
 

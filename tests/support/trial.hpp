@@ -18,6 +18,8 @@ void require_error(const tbe::Status& status, tbe::Code code, const std::vector<
 void require_close(const Floats& actual, const Doubles& expected, double tolerance = 2e-5);
 void require_same_bits(const Floats& actual, const Floats& expected);
 
+/// What making this model fails with, if anything.
+tbe::Status creation(const tbe::Layout& layout, const Spec& spec = {});
 /// The output of a lookup into a buffer of NaN.
 Floats look_up(Model& model, const Input& input);
 Floats rows_of(Model& model, int table);
