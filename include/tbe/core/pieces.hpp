@@ -14,13 +14,13 @@ namespace detail {
 struct Pieces {
   std::int32_t first_entry;
   std::int32_t length;
-  std::int32_t count;  // 0 for a run that is not long.
+  std::int32_t count = 0;  // 0 for a run that is not long.
 
   /// A piece has more entries than a row has columns, so its sum fits into one float for each of its entries.
   TBE_HOST_DEVICE static std::int32_t shortest(std::int32_t least, std::int32_t dim) { return larger(least, dim + 4); }
 
   TBE_HOST_DEVICE Pieces(std::int32_t begin, std::int32_t entries, std::int32_t shortest_piece)
-      : first_entry(begin), length(shortest_piece), count(0) {
+      : first_entry(begin), length(shortest_piece) {
     if (TBE_DETAIL_LIKELY(entries < 2 * length)) return;
     // Near the square root, so that neither a piece nor the list of their sums is long.
     while (std::int64_t{length} * length * 2 < entries) length *= 2;

@@ -41,7 +41,7 @@ class Runs {
   TBE_DETAIL_INLINE float* piece_sum(std::int32_t entry) const { return piece_sums_ + Pieces::slot(entry); }
 
   TBE_DETAIL_INLINE Range run_around(std::int64_t entry) const {
-    const std::int64_t run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
+    const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
     return {begin(run), end(run)};
   }
 
