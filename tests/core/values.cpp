@@ -4,6 +4,7 @@
 #include <tbe/core/batch.hpp>
 #include <tbe/core/float16.hpp>
 #include <tbe/core/layout.hpp>
+#include <tbe/embedding_bags.hpp>
 #include <type_traits>
 
 #include "../support/trial.hpp"
@@ -18,6 +19,12 @@ static_assert(std::is_convertible_v<tbe::Span<float>, FloatSpan> &&
 static_assert(!std::is_constructible_v<FloatSpan, Floats> && !std::is_constructible_v<FloatSpan, const Floats>);
 static_assert(!std::is_constructible_v<tbe::Offsets, Ints> && !std::is_constructible_v<tbe::Offsets, Floats&>);
 static_assert(!std::is_constructible_v<FloatSpan, int, int> && !std::is_constructible_v<tbe::Offsets, int, int>);
+
+template <class Values>
+using WriteRows = decltype(std::declval<tbe::EmbeddingBags<int>&>().write_rows(0, 0, std::declval<Values>()));
+static_assert(std::is_void_v<std::common_type_t<WriteRows<Floats>, WriteRows<const Floats&>, WriteRows<FloatSpan>,
+                                                WriteRows<const FloatSpan&>, WriteRows<tbe::Span<float>>,
+                                                WriteRows<std::array<float, 2>&>>>);
 static_assert(std::is_trivially_copyable_v<tbe::Status> && std::is_trivially_copyable_v<FloatSpan>);
 
 TEST_CASE("a layout indexes its features, from sizes of any integer type") {

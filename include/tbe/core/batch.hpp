@@ -73,8 +73,7 @@ struct BatchSizes {
   constexpr BatchSizes() = default;
 
   template <class Ranks = int, detail::IfIntegers<Ranks> = 0>
-  constexpr explicit BatchSizes(Span<const std::int32_t> samples, Ranks rank_count = 1,
-                                Span<const std::int64_t> offsets = {})
+  constexpr BatchSizes(Span<const std::int32_t> samples, Ranks rank_count = 1, Span<const std::int64_t> offsets = {})
       : sizes(samples), ranks(detail::saturate<int>(rank_count)), block_offsets(offsets), given_(true) {}
 
   /// False only for the default value, which stands for a fixed batch.

@@ -52,8 +52,11 @@ class Layout {
  public:
   Layout() : Layout(std::vector<Table>{}) {}
 
-  /// Feature f reads table `feature_tables[f]`, in any order. With no list there is one feature for each table.
-  explicit Layout(std::vector<Table> tables, std::vector<int> feature_tables = {})
+  /// One feature for each table.
+  explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
+
+  /// Feature f reads table `feature_tables[f]`, in any order. An empty list means one feature for each table.
+  Layout(std::vector<Table> tables, std::vector<int> feature_tables)
       : data_(std::make_shared<const Data>(std::move(tables), std::move(feature_tables))) {}
 
   template <class Integer, detail::IfIntegers<Integer> = 0>

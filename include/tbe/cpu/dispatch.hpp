@@ -32,11 +32,12 @@ auto run_general(const Kernel& kernel, int dim) {
   }
 }
 
-/// The list of widths for a kernel that keeps nothing in registers, and so needs only its form for any width.
+/// The list of widths for a kernel that keeps nothing in registers, and so needs no form for each width.
 struct AnyWidth {};
 
 template <class Set, class Kernel>
 auto run_on(const Kernel& kernel, int dim, AnyWidth /*widths*/) {
+  if (dim <= Set::lanes) return run_as<Kernel, Width<Set, 1>>(kernel, dim);
   return run_as<Kernel, Width<Set, 0>>(kernel, dim);
 }
 
@@ -68,8 +69,9 @@ struct Context {
   template <class WidthList = typename Tuning::widths, class Kernel>
   auto run(const Kernel& kernel, int dim) const {
 #if TBE_DETAIL_X86
-    if (isa == Isa::avx512) return run_on<Avx512>(kernel, dim, WidthList{});
-    if (isa == Isa::avx2) return run_on<Avx2>(kernel, dim, WidthList{});
+    // Narrower vectors reach less far past the end of a narrow row.
+    if (isa == Isa::avx512 && dim >= Avx512::lanes) return run_on<Avx512>(kernel, dim, WidthList{});
+    if (isa != Isa::portable) return run_on<Avx2>(kernel, dim, WidthList{});
 #endif
     return run_on<Portable>(kernel, dim, WidthList{});
   }

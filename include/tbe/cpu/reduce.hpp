@@ -59,10 +59,10 @@ struct PackRows {
     using Set = typename RowWidth::Set;
     for (std::int64_t row = 0; row < count; ++row) {
       const Upcoming next(from, smaller(row + ahead, count - 1), stride);
-      width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-        next.prefetch(width, i);
-        Set::store(to + row * width.dim() + i * Set::lanes,
-                   rule(load<Set>(from + row * stride + i * Set::lanes, lanes)), lanes);
+      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+        next.prefetch(width, slice);
+        Set::store(to + row * width.dim() + slice.column,
+                   rule(load<Set>(from + row * stride + slice.column, slice.lanes)), slice.lanes);
       });
     }
   }

@@ -43,44 +43,71 @@ TBE_DETAIL_INLINE void store(T* to, const Floats<Set>& values, const Part& part)
   }
 }
 
-/// How a row divides into vectors. `registers` is their number, or 0 if that is known only at run time.
-/// `fixed_dim` is the width, or 0 likewise.
+/// One vector of a row.
+template <class Lanes, bool is_last>
+struct Slice {
+  static constexpr bool last = is_last;
+  std::ptrdiff_t vector;
+  std::ptrdiff_t column;
+  Lanes lanes;
+};
+
+/// How a row divides into vectors. `registers` is their number, or 0 if that is known only at run time and more than
+/// one. `fixed_dim` is the width, or 0 likewise.
+///
+/// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
+/// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
 template <class InstructionSet, int registers, int fixed_dim = 0>
 class Width {
  public:
   using Set = InstructionSet;
   static constexpr int in_registers = registers;
 
-  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(Set::tail(this->dim() - (vectors() - 1) * Set::lanes)) {}
+  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(Set::tail(masked ? this->dim() : Set::lanes)) {}
 
   TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
   TBE_DETAIL_INLINE int vectors() const { return registers != 0 ? registers : divide_up(dim(), Set::lanes); }
 
-  /// Calls `body(vector, lanes)` for each vector in order. Only the last is masked.
+  /// Calls `body(Slice)` for each vector in order.
   template <class Body>
   TBE_DETAIL_INLINE void each(Body body) const {
+    const std::ptrdiff_t last = vectors() - 1;
     if constexpr (registers != 0) {
       unrolled(body, std::make_index_sequence<registers - 1>{});
     } else {
       // In pairs, which on AVX2 are cache lines.
-      const std::ptrdiff_t whole = vectors() - 1;
-      for (std::ptrdiff_t pair = 0; pair < whole / 2; ++pair) {
-        body(2 * pair, Whole{});
-        body(2 * pair + 1, Whole{});
+      for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
+        body(inner(2 * pair));
+        body(inner(2 * pair + 1));
       }
-      if (whole % 2 != 0) body(whole - 1, Whole{});
+      if (last % 2 != 0) body(inner(last - 1));
     }
-    if constexpr (fixed_dim != 0 && fixed_dim % Set::lanes == 0) {
-      body(std::ptrdiff_t{vectors() - 1}, Whole{});
+    if constexpr (masked) {
+      body(Slice<typename Set::Tail, true>{0, 0, tail_});
     } else {
-      body(std::ptrdiff_t{vectors() - 1}, tail_);
+      body(Slice<Whole, true>{last, dim() - Set::lanes, {}});
     }
   }
 
+  /// Zeroes the lanes that are past the row's end or repeat a column, so that a sum counts each column once.
+  template <class Lanes, bool last>
+  TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes, last>& /*slice*/) const {
+    if constexpr (!last) return values;
+    const auto bound = static_cast<std::uint32_t>(masked ? dim() : vectors() * Set::lanes - dim());
+    const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
+    return from_bits(to_bits(values) & (masked ? 0U - below : below - 1U));
+  }
+
  private:
+  static constexpr bool masked = registers == 1 && fixed_dim != Set::lanes;
+
+  TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
+    return {vector, vector * Set::lanes, {}};
+  }
+
   template <class Body, std::size_t... vector>
   TBE_DETAIL_INLINE static void unrolled([[maybe_unused]] Body& body, std::index_sequence<vector...> /*vectors*/) {
-    (body(std::ptrdiff_t{vector}, Whole{}), ...);
+    (body(inner(std::ptrdiff_t{vector})), ...);
   }
 
   int dim_;
@@ -101,16 +128,17 @@ struct Upcoming {
   }
 
   /// Requests what corresponds to one vector of the current row, so that a wide row's requests are spread out.
-  template <class RowWidth>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& width, std::ptrdiff_t vector) const {
-    const std::uintptr_t byte = static_cast<std::uintptr_t>(vector) * RowWidth::Set::lanes * sizeof(T);
+  template <class RowWidth, class RowSlice>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+    constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
+    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
     if (byte % cache_line == 0) prefetch_byte(byte);
-    if (vector == width.vectors() - 1) prefetch_byte(static_cast<std::uintptr_t>(width.dim()) * sizeof(T) - 1);
+    if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
   }
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void prefetch(const RowWidth& width) const {
-    width.each([&](std::ptrdiff_t i, const auto& /*lanes*/) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, i); });
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, slice); });
   }
 
   TBE_DETAIL_INLINE void prefetch_all(int dim) const {
@@ -151,61 +179,63 @@ class Row {
   TBE_DETAIL_INLINE F& operator[](std::ptrdiff_t vector) { return vectors_[vector]; }
 
   TBE_DETAIL_INLINE void clear() {
-    width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/) TBE_DETAIL_INLINE_LAMBDA { vectors_[i] = 0.0F; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] = 0.0F; });
   }
 
   template <class T, class Next = NothingUpcoming>
   TBE_DETAIL_INLINE void read(const T* from, const Next& next = {}) {
-    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      next.prefetch(width_, i);
-      vectors_[i] = load<Set>(from + i * Set::lanes, lanes);
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      vectors_[slice.vector] = load<Set>(from + slice.column, slice.lanes);
     });
   }
 
   /// Adds `factor`, a float or Unscaled, times a stored row.
   template <class T, class Factor, class Next = NothingUpcoming>
   TBE_DETAIL_INLINE void add(const T* from, [[maybe_unused]] Factor factor, const Next& next = {}) {
-    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      next.prefetch(width_, i);
-      const F values = load<Set>(from + i * Set::lanes, lanes);
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      const F values = load<Set>(from + slice.column, slice.lanes);
       if constexpr (std::is_same_v<Factor, Unscaled>) {
-        vectors_[i] += values;
+        vectors_[slice.vector] += values;
       } else {
-        vectors_[i] = Set::multiply_add(factor, values, vectors_[i]);
+        vectors_[slice.vector] = Set::multiply_add(factor, values, vectors_[slice.vector]);
       }
     });
   }
 
   TBE_DETAIL_INLINE void scale(float factor) {
-    width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/) TBE_DETAIL_INLINE_LAMBDA { vectors_[i] *= factor; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] *= factor; });
   }
 
   template <class T, class Next = NothingUpcoming>
   TBE_DETAIL_INLINE void write(T* to, const Next& next = {}) {
-    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      next.prefetch(width_, i);
-      store(to + i * Set::lanes, vectors_[i], lanes);
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      store(to + slice.column, vectors_[slice.vector], slice.lanes);
     });
   }
 
   /// Writes 16-bit elements, rounded stochastically.
   template <class T>
   TBE_DETAIL_INLINE void write_stochastic(T* to, const RowRandom& random) {
-    width_.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(i * Set::lanes));
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
       if constexpr (std::is_same_v<T, Half>) {
-        Set::store_shorts(to + i * Set::lanes,
-                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[i], bits)), lanes);
+        Set::store_shorts(to + slice.column,
+                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.vector], bits)),
+                          slice.lanes);
       } else {
-        Set::store_shorts(to + i * Set::lanes, Set::narrow(stochastic_bfloat16(vectors_[i], bits)), lanes);
+        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.vector], bits)),
+                          slice.lanes);
       }
     });
   }
 
   /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
   TBE_DETAIL_INLINE void stream(float* to) {
-    width_.each([&](std::ptrdiff_t i, const auto& /*lanes*/)
-                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + i * Set::lanes, vectors_[i]); });
+    width_.each([&](const auto& slice)
+                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.vector]); });
   }
 
  private:
@@ -223,21 +253,19 @@ class RowHandle {
 
   template <class Function, class... Others>
   TBE_DETAIL_INLINE static void for_each(Function& function, const RowHandle& first, Others&... others) {
-    first.row_.width().each([&](std::ptrdiff_t i, const auto& /*lanes*/)
-                                TBE_DETAIL_INLINE_LAMBDA { function(first.row_[i], others.row_[i]...); });
+    first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      function(first.row_[slice.vector], others.row_[slice.vector]...);
+    });
   }
 
   template <class Function, class... Others>
   TBE_DETAIL_INLINE static float sum(Function& function, const RowHandle& first, Others&... others) {
     using Set = typename RowWidth::Set;
     Floats<Set> total = 0.0F;
-    first.row_.width().each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      const Floats<Set> terms = function(std::as_const(first.row_[i]), std::as_const(others.row_[i])...);
-      if constexpr (std::is_same_v<std::decay_t<decltype(lanes)>, Whole>) {
-        total += terms;
-      } else {
-        total += Set::keep(terms, lanes);
-      }
+    first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      const Floats<Set> terms =
+          function(std::as_const(first.row_[slice.vector]), std::as_const(others.row_[slice.vector])...);
+      total += first.row_.width().distinct(terms, slice);
     });
     return Set::sum(total);
   }

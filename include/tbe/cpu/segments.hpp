@@ -1,6 +1,8 @@
 // Cuts a batch into tasks that move equal numbers of bytes, and each task into runs of one feature's bags.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "../core/calls.hpp"
@@ -31,6 +33,7 @@ struct Segment {
   /// From the first bag's start to the end of what the task does for this feature, which may be further segments.
   Range positions;
   std::int64_t ahead;  // The prefetch distance, in positions.
+  bool bursts;
 
   /// Calls `body(positions, element)` for each bag, where `element` is its place in the output. False at a bad offset.
   template <class Body>
@@ -51,7 +54,7 @@ struct Segment {
   /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
   /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
   TBE_DETAIL_INLINE void prefetch_pages(std::int64_t position) const {
-    if (TBE_DETAIL_LIKELY((position & (burst - 1)) != 0) || position + 2 * burst > positions.end) return;
+    if (TBE_DETAIL_LIKELY((position & (burst - 1)) != 0) || !bursts || position + 2 * burst > positions.end) return;
     for (const index_t* id = ids + position + burst; id < ids + position + 2 * burst; id += 4) {
       for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, id[i], table_stride).prefetch_byte(0);
     }
@@ -103,6 +106,19 @@ class BatchCost {
   std::int64_t element_bytes_;
 };
 
+/// Wide rows that all come from memory fill its queues by themselves, and bursts only get in their way. Rows are taken
+/// to come from memory if no id near the start repeats a close neighbour, as some do in any skewed stream.
+template <class index_t>
+bool gains_from_bursts(Span<const index_t> ids, std::size_t row_bytes) {
+  constexpr std::size_t sample = 128;
+  constexpr std::size_t neighbours = 4;
+  if (row_bytes < std::size_t{8} * cache_line || ids.size() < sample + neighbours) return true;
+  for (std::size_t i = 0; i < sample; ++i) {
+    if (std::count(&ids[i + 1], &ids[i + 1] + neighbours, ids[i]) != 0) return true;
+  }
+  return false;
+}
+
 /// Adds up `body(segment)` over the segments of some of one feature's bags.
 template <class emb_t, class Tuning, class index_t, class Body>
 Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Body& body) {
@@ -116,12 +132,15 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
     Upcoming(rows, id, table.stride).prefetch_all(table.dim);
   }
 
+  const bool bursts = gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()),
+                                        static_cast<std::size_t>(table.dim) * sizeof(emb_t));
   Tally tally;
   while (bags.size() > 0 && !tally.bad_offsets) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
     const BagBlock block{{bags.begin, smaller(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
-    const Tally found = body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows,
-                                                     table.stride, feature, table.dim, block, positions, ahead});
+    const Tally found =
+        body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows, table.stride,
+                                     feature, table.dim, block, positions, ahead, bursts});
     tally = {tally.bad_ids + found.bad_ids, found.bad_offsets};
     bags.begin = block.bags.end;
     positions.begin = lookup.offsets[bags.begin];

@@ -96,19 +96,15 @@ struct Team {
   }
 
   void start(int workers, Task work) const {
-    if (workers <= 1) {
-      work(0);
-    } else if (parallel_for != nullptr) {
-      (*parallel_for)(workers, work);
-    } else {
+    if (workers <= 1) return work(0);
+    if (parallel_for != nullptr) return (*parallel_for)(workers, work);
 #ifdef _OPENMP
       // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
 #pragma omp parallel num_threads(openmp_size)
-      if (omp_get_thread_num() < workers) work(omp_get_thread_num());
+    if (omp_get_thread_num() < workers) work(omp_get_thread_num());
 #else
-      work(0);
+    work(0);
 #endif
-    }
   }
 };
 

@@ -36,10 +36,10 @@ struct DotRows {
         if (wanted && segment.rule.has_row(id)) {
           const emb_t* row = segment.row(id);
           const Upcoming<emb_t> next = segment.upcoming(position);
-          width.each([&](std::ptrdiff_t i, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-            next.prefetch(width, i);
-            const Floats<Set> g = rule(load<Set>(gradient + element + i * Set::lanes, lanes));
-            products = Set::multiply_add(g, load<Set>(row + i * Set::lanes, lanes), products);
+          width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+            next.prefetch(width, slice);
+            const Floats<Set> g = rule(load<Set>(gradient + element + slice.column, slice.lanes));
+            products += width.distinct(g * load<Set>(row + slice.column, slice.lanes), slice);
           });
         }
         output[position] = scale * Set::sum(products);

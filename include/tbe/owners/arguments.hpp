@@ -28,6 +28,7 @@ class DeviceArgument {
 /// One gradient or several: a view, a GradientBuffer, a braced list of those, or a container of views.
 struct Gradients : Span<const SparseGradient> {
   using Span::Span;
+  Gradients(Span<const SparseGradient> several) : Span(several) {}
   Gradients(const SparseGradient& one) : Span(&one, 1) {}
   Gradients(const GradientBuffer& one) : Gradients(one.view()) {}
   Gradients(std::initializer_list<SparseGradient> list) : Span(std::data(list), list.size()) {}
@@ -35,6 +36,7 @@ struct Gradients : Span<const SparseGradient> {
 
 struct HostFloats : Span<const float> {
   using Span::Span;
+  HostFloats(Span<const float> values) : Span(values) {}
   HostFloats(std::vector<float>&& values) : Span(values) {}
 };
 

@@ -37,7 +37,8 @@ struct RowwiseAdagrad {
         for_each([&](auto& w) { w *= 1.0F - step.lr * weight_decay; }, weights);
       }
     }
-    accumulator += sum_of_squares(gradient) / static_cast<float>(step.dim);
+    // The reciprocal is the same for every row, which takes a division out of the chain that each row waits for.
+    accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));
     const float rate = quotient_or_zero(step.lr, sqrt(accumulator) + eps);
     for_each([&](auto& w, auto g) { w -= rate * g; }, weights, gradient);
     if (max_norm > 0) {

@@ -102,7 +102,6 @@ struct Avx2 {
     constexpr int predicate = or_equal ? _CMP_LE_OQ : _CMP_LT_OQ;
     return F(_mm256_blendv_ps(no.native, yes.native, _mm256_cmp_ps(less.left.native, less.right.native, predicate)));
   }
-  TBE_DETAIL_TARGET static F keep(const F& values, const Tail& part) { return from_bits(to_bits(values) & part.mask); }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m128 four = _mm256_castps256_ps128(x.native) + _mm256_extractf128_ps(x.native, 1);
     const __m128 two = four + _mm_movehl_ps(four, four);

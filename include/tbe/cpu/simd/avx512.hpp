@@ -88,9 +88,6 @@ struct Avx512 {
     return F(_mm512_mask_blend_ps(_mm512_mask_cmp_ps_mask(all, less.left.native, less.right.native, predicate),
                                   no.native, yes.native));
   }
-  TBE_DETAIL_TARGET static F keep(const F& values, Tail part) {
-    return F(_mm512_maskz_mov_ps(part.mask, values.native));
-  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m256 eight =
         _mm512_maskz_extractf32x8_ps(0xff, x.native, 0) + _mm512_maskz_extractf32x8_ps(0xff, x.native, 1);

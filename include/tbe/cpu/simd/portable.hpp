@@ -105,9 +105,6 @@ struct Portable {
     const auto mask = or_equal ? less.left.native <= less.right.native : less.left.native < less.right.native;
     return F(mask ? yes.native : no.native);
   }
-  static F keep(const F& values, Tail part) {
-    return select(F(F::Native{0, 1, 2, 3}) < static_cast<float>(part.count), values, 0.0F);
-  }
   static float sum(const F& x) { return (x.native[0] + x.native[2]) + (x.native[1] + x.native[3]); }
 
  private:
