@@ -1,6 +1,6 @@
-"""Holds the CUDA kernels to their budgets of instructions, loads, launches and registers. Run it under ptxsim.
+"""Holds the kernels to their budgets of instructions, loads, launches and registers. Run it under ptxsim.
 
-usage: check_counts.py COUNT_CASES_PROGRAM BUILD_LOG PTX_FILE, where nvcc wrote the log with --resource-usage
+usage: check_counts.py BENCHMARKS_BUILD_DIR BUILD_LOG PTX_FILE, where nvcc wrote the log with --resource-usage
 """
 
 import json
@@ -85,6 +85,30 @@ def check_mixed_widths(program: str, report: Report) -> None:
         report.check(f"{part} instructions with a fixed width of 16, over without", ratio, most=0.999)
 
 
+def cpu_instructions(program: str, variant: str, kernel: str) -> int:
+    command = [
+        "valgrind",
+        "--tool=callgrind",
+        "--callgrind-out-file=/dev/null",
+        f"--toggle-collect=*Avx2::run<*{kernel}*",
+    ]
+    result = subprocess.run(
+        [*command, program, variant, "16", "8"],
+        env={"PATH": os.environ["PATH"]},
+        check=True,
+        capture_output=True,
+        text=True,
+    )
+    return int(re.findall(r"Collected : (\d+)", result.stderr)[0])
+
+
+def check_cpu_tuning(program: str, report: Report) -> None:
+    """Valgrind has no AVX-512, so this counts the AVX2 kernels."""
+    for kernel in ("PoolBags", "SumRuns"):
+        ratio = cpu_instructions(program, "fp32-width16", kernel) / cpu_instructions(program, "fp32", kernel)
+        report.check(f"CPU {kernel} instructions with a fixed width of 16, over without", ratio, least=0.1, most=0.999)
+
+
 def check_compiled_kernels(build_log: str, ptx: str, report: Report) -> None:
     usage = r"Function properties for (_ZN3tbe\S+)\s+(\d+) bytes stack frame.*\n.*Used (\d+) registers"
     ours = re.findall(usage, build_log)
@@ -97,10 +121,12 @@ def check_compiled_kernels(build_log: str, ptx: str, report: Report) -> None:
 
 
 def main() -> None:
-    program, build_log, ptx = sys.argv[1:]
+    folder, build_log, ptx = sys.argv[1:]
+    program = f"{folder}/tbe_counts_cuda"
     report = Report()
     check_against_cuembed(program, report)
     check_mixed_widths(program, report)
+    check_cpu_tuning(f"{folder}/tbe_counts_cpu", report)
     check_compiled_kernels(Path(build_log).read_text(), Path(ptx).read_text(), report)
     print(f"{sum(report.results)} passed, {report.results.count(False)} failed")
     sys.exit(0 if all(report.results) else 1)

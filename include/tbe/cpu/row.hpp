@@ -11,11 +11,11 @@
 #include "../policies/random.hpp"
 #include "../policies/rounding.hpp"
 #include "abi.hpp"
+#include "prefetch.hpp"
 #include "simd/vector.hpp"
+#include "width.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
-
-inline constexpr int cache_line = 64;
 
 /// The floats of scratch that hold a row on any instruction set.
 inline std::int64_t scratch_floats(int dim) { return round_up<std::int64_t>(dim, cache_line / sizeof(float)); }
@@ -42,122 +42,6 @@ TBE_DETAIL_INLINE void store(T* to, const Floats<Set>& values, const Part& part)
     Set::store_shorts(to, Set::narrow(nearest_bfloat16(values)), part);
   }
 }
-
-/// One vector of a row.
-template <class Lanes, bool is_last>
-struct Slice {
-  static constexpr bool last = is_last;
-  std::ptrdiff_t vector;
-  std::ptrdiff_t column;
-  Lanes lanes;
-};
-
-/// How a row divides into vectors. `registers` is their number, or 0 if that is known only at run time and more than
-/// one. `fixed_dim` is the width, or 0 likewise.
-///
-/// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
-/// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
-template <class InstructionSet, int registers, int fixed_dim = 0>
-class Width {
- public:
-  using Set = InstructionSet;
-  static constexpr int in_registers = registers;
-
-  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(Set::tail(masked ? this->dim() : Set::lanes)) {}
-
-  TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
-  TBE_DETAIL_INLINE int vectors() const { return registers != 0 ? registers : divide_up(dim(), Set::lanes); }
-
-  /// Calls `body(Slice)` for each vector in order.
-  template <class Body>
-  TBE_DETAIL_INLINE void each(Body body) const {
-    const std::ptrdiff_t last = vectors() - 1;
-    if constexpr (registers != 0) {
-      unrolled(body, std::make_index_sequence<registers - 1>{});
-    } else {
-      // In pairs, which on AVX2 are cache lines.
-      for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
-        body(inner(2 * pair));
-        body(inner(2 * pair + 1));
-      }
-      if (last % 2 != 0) body(inner(last - 1));
-    }
-    if constexpr (masked) {
-      body(Slice<typename Set::Tail, true>{0, 0, tail_});
-    } else {
-      body(Slice<Whole, true>{last, dim() - Set::lanes, {}});
-    }
-  }
-
-  /// Zeroes the lanes that are past the row's end or repeat a column, so that a sum counts each column once.
-  template <class Lanes, bool last>
-  TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes, last>& /*slice*/) const {
-    if constexpr (!last) return values;
-    const auto bound = static_cast<std::uint32_t>(masked ? dim() : vectors() * Set::lanes - dim());
-    const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
-    return from_bits(to_bits(values) & (masked ? 0U - below : below - 1U));
-  }
-
- private:
-  static constexpr bool masked = registers == 1 && fixed_dim != Set::lanes;
-
-  TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
-    return {vector, vector * Set::lanes, {}};
-  }
-
-  template <class Body, std::size_t... vector>
-  TBE_DETAIL_INLINE static void unrolled([[maybe_unused]] Body& body, std::index_sequence<vector...> /*vectors*/) {
-    (body(inner(std::ptrdiff_t{vector})), ...);
-  }
-
-  int dim_;
-  typename Set::Tail tail_;
-};
-
-/// A row that will be needed soon. Its address is a number because it may come from an id not yet checked.
-template <class T>
-struct Upcoming {
-  std::uintptr_t address;
-
-  TBE_DETAIL_INLINE Upcoming(const T* table, std::int64_t row, std::int64_t stride)
-      : address(reinterpret_cast<std::uintptr_t>(table) +
-                static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
-
-  TBE_DETAIL_INLINE void prefetch_byte(std::uintptr_t byte) const {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + byte));  // NOLINT(performance-no-int-to-ptr)
-  }
-
-  /// Requests what corresponds to one vector of the current row, so that a wide row's requests are spread out.
-  template <class RowWidth, class RowSlice>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
-    constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
-    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
-    if (byte % cache_line == 0) prefetch_byte(byte);
-    if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
-  }
-
-  template <class RowWidth>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& width) const {
-    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, slice); });
-  }
-
-  TBE_DETAIL_INLINE void prefetch_all(int dim) const {
-    const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
-    for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);
-    prefetch_byte(bytes - 1);
-  }
-};
-
-/// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
-inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
-  constexpr int most = 64;
-  return smaller(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
-}
-
-struct NothingUpcoming {
-  template <class... Arguments>
-  TBE_DETAIL_INLINE void prefetch(const Arguments&... /*arguments*/) const {}
-};
 
 /// The factor of an unweighted term.
 struct Unscaled {};

@@ -28,10 +28,9 @@ struct Avx512 {
     return kernel();
   }
 
-  struct Tail {
-    __mmask16 mask;
-  };
-  static Tail tail(int count) { return {static_cast<__mmask16>((1U << count) - 1)}; }
+  /// Rows of less than one vector go to the AVX2 kernels, so no access here needs a mask.
+  using Tail = Whole;
+  static Tail tail(int /*count*/) { return {}; }
 
   TBE_DETAIL_TARGET static F broadcast(float x) { return F(_mm512_set1_ps(x)); }
   TBE_DETAIL_TARGET static U broadcast(std::uint32_t x) { return bits(_mm512_set1_epi32(static_cast<int>(x))); }
@@ -40,12 +39,8 @@ struct Avx512 {
   }
 
   TBE_DETAIL_TARGET static F load(const float* from, Whole /*all*/) { return F(_mm512_loadu_ps(from)); }
-  TBE_DETAIL_TARGET static F load(const float* from, Tail part) { return F(_mm512_maskz_loadu_ps(part.mask, from)); }
   TBE_DETAIL_TARGET static void store(float* to, const F& values, Whole /*all*/) {
     _mm512_storeu_ps(to, values.native);
-  }
-  TBE_DETAIL_TARGET static void store(float* to, const F& values, Tail part) {
-    _mm512_mask_storeu_ps(to, part.mask, values.native);
   }
   TBE_DETAIL_TARGET static void stream(float* to, const F& values) { _mm512_stream_ps(to, values.native); }
   static void end_streaming() { _mm_sfence(); }
@@ -54,14 +49,8 @@ struct Avx512 {
   TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Whole /*all*/) {
     return shorts(_mm256_loadu_epi16(from));
   }
-  TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Tail part) {
-    return shorts(_mm256_maskz_loadu_epi16(part.mask, from));
-  }
   TBE_DETAIL_TARGET static void store_shorts(void* to, const Shorts& values, Whole /*all*/) {
     _mm256_storeu_epi16(to, reinterpret_cast<__m256i>(values.native));
-  }
-  TBE_DETAIL_TARGET static void store_shorts(void* to, const Shorts& values, Tail part) {
-    _mm256_mask_storeu_epi16(to, part.mask, reinterpret_cast<__m256i>(values.native));
   }
   TBE_DETAIL_TARGET static U widen(const Shorts& values) {
     return bits(_mm512_maskz_cvtepu16_epi32(all, reinterpret_cast<__m256i>(values.native)));

@@ -1,12 +1,20 @@
-// One lookup and one SGD step of a named case, for a tool that counts the instructions and loads of each launch.
+// One lookup and one SGD step of a named case, for a tool that counts instructions. It builds for either device.
 #include <cstdio>
 #include <random>
 #include <string>
-#include <tbe/cuda.cuh>
 #include <vector>
 
-#include "../../examples/extension.hpp"
-#include "../typed_trainer.hpp"
+#include "../examples/extension.hpp"
+#include "typed_trainer.hpp"
+
+#ifdef __CUDACC__
+#include <tbe/cuda.cuh>
+using Plain = tbe::Cuda;
+using Tuned = tbe::BasicCuda<example::Width16<tbe::CudaTuning>>;
+#else
+using Plain = tbe::Cpu;
+using Tuned = tbe::BasicCpu<example::Width16<tbe::CpuTuning>>;
+#endif
 
 namespace {
 
@@ -14,9 +22,10 @@ constexpr int rows = 100000;
 constexpr int batch_size = 2048;
 constexpr int bag_length = 20;
 
-template <class emb_t, class Device = tbe::Cuda>
+template <class emb_t, class Device = Plain>
 void step(const std::vector<int>& dims, tbe::Rounding rounding) {
   std::vector<tbe::Table> tables;
+  tables.reserve(dims.size());
   for (const int dim : dims) tables.emplace_back("table", rows, dim);
   tbe::EmbeddingBags<int, emb_t, tbe::Sgd, tbe::Sum, Device> bags{tbe::Layout(tables)};
   bags.set_rounding(rounding);
@@ -41,11 +50,11 @@ int main(int argc, char** argv) {
   if (variant == "fp32") {
     step<float>(dims, tbe::Rounding::nearest);
   } else if (variant == "fp32-width16") {
-    step<float, tbe::BasicCuda<example::Width16<tbe::CudaTuning>>>(dims, tbe::Rounding::nearest);
+    step<float, Tuned>(dims, tbe::Rounding::nearest);
   } else if (variant == "fp16" || variant == "fp16-nearest") {
     step<tbe::Half>(dims, variant == "fp16" ? tbe::Rounding::stochastic : tbe::Rounding::nearest);
   } else {
-    std::fprintf(stderr, "usage: tbe_count_cases fp32|fp32-width16|fp16|fp16-nearest DIM...\n");
+    std::fprintf(stderr, "usage: tbe_counts_DEVICE fp32|fp32-width16|fp16|fp16-nearest DIM...\n");
     return 1;
   }
 }

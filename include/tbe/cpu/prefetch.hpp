@@ -1,0 +1,58 @@
+// Requesting rows from memory before they are needed.
+#pragma once
+
+#include <cstdint>
+
+#include "../core/integers.hpp"
+#include "abi.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+inline constexpr int cache_line = 64;
+
+/// A row that will be needed soon. Its address is a number because it may come from an id not yet checked.
+template <class T>
+struct Upcoming {
+  std::uintptr_t address;
+
+  TBE_DETAIL_INLINE Upcoming(const T* table, std::int64_t row, std::int64_t stride)
+      : address(reinterpret_cast<std::uintptr_t>(table) +
+                static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
+
+  TBE_DETAIL_INLINE void prefetch_byte(std::uintptr_t byte) const {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + byte));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  /// Requests what corresponds to one vector of the current row, so that a wide row's requests are spread out.
+  template <class RowWidth, class RowSlice>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+    constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
+    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
+    if (byte % cache_line == 0) prefetch_byte(byte);
+    if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& width) const {
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, slice); });
+  }
+
+  TBE_DETAIL_INLINE void prefetch_all(int dim) const {
+    const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
+    for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);
+    prefetch_byte(bytes - 1);
+  }
+};
+
+/// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
+inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
+  constexpr int most = 64;
+  return smaller(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
+}
+
+struct NothingUpcoming {
+  template <class... Arguments>
+  TBE_DETAIL_INLINE void prefetch(const Arguments&... /*arguments*/) const {}
+};
+
+TBE_CPU_NAMESPACE_END
