@@ -25,3 +25,10 @@
 /// Kernels are templates and hidden, so that two shared libraries never launch each other's.
 #define TBE_DETAIL_KERNEL __attribute__((visibility("hidden"))) __global__
 #define TBE_DETAIL_DEVICE __device__ __forceinline__
+
+/// Lets a kernel refer to its argument without copying it. CUDA 12's default architecture is too old to have that.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define TBE_DETAIL_IN_PLACE
+#else
+#define TBE_DETAIL_IN_PLACE __grid_constant__
+#endif

@@ -11,6 +11,20 @@
 
 TBE_CUDA_NAMESPACE_BEGIN
 
+/// The lanes of a warp take turns, so that none spins on a lock that another, which it holds up, would release.
+template <class Body>
+TBE_DETAIL_DEVICE void with_lock(FaultRecord* record, Body body) {
+  for (unsigned waiting = __activemask(); waiting != 0; waiting &= waiting - 1) {
+    if (lane_index() != __ffs(static_cast<int>(waiting)) - 1) continue;
+    while (atomicCAS(&record->lock, 0U, 1U) != 0) {
+    }
+    __threadfence();
+    body();
+    __threadfence();
+    atomicExch(&record->lock, 0U);
+  }
+}
+
 /// Keeps the fault of the earliest step; within a step bad offsets before bad ids, and then the lowest.
 TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const StepRecord* step) {
   fault.step = step == nullptr ? 0 : step->step;
@@ -22,14 +36,9 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);
   if (atomicMax(highest, precedence) >= precedence) return;
   // Only the few threads that were first for a moment come here.
-  for (bool written = false; !written;) {
-    if (atomicCAS(&record->lock, 0U, 1U) != 0) continue;
-    __threadfence();
+  with_lock(record, [&] {
     if (atomicMax(highest, 0ULL) == precedence) record->fault = fault;
-    __threadfence();
-    atomicExch(&record->lock, 0U);
-    written = true;
-  }
+  });
 }
 
 /// What one thread has found wrong with a batch. It reports once, at the kernel's end, to keep the hot loops small.
@@ -82,16 +91,12 @@ struct FaultMove {
 template <class Move>
 TBE_DETAIL_KERNEL void move_fault(const Move move) {
   // Under the lock, since a plan on another stream may be recording one.
-  while (atomicCAS(&move.from->lock, 0U, 1U) != 0) {
-  }
-  __threadfence();
-  *move.to = move.from->fault;
-  if (move.to->code != Code::ok) {
+  with_lock(move.from, [&] {
+    *move.to = move.from->fault;
+    if (move.to->code == Code::ok) return;
     move.from->fault = {};
     move.from->precedence = 0;
-  }
-  __threadfence();
-  atomicExch(&move.from->lock, 0U);
+  });
 }
 
 /// Reads a fault record without waiting, through a slot of pinned host memory.

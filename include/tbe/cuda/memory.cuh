@@ -55,7 +55,7 @@ struct Parcel {
 };
 
 template <int capacity>
-TBE_DETAIL_KERNEL void deliver(const __grid_constant__ Parcel<capacity> parcel) {
+TBE_DETAIL_KERNEL void deliver(const TBE_DETAIL_IN_PLACE Parcel<capacity> parcel) {
   for_each_thread(parcel.size, [&](int i) { parcel.destination[i] = parcel.bytes[i]; });
 }
 

@@ -66,7 +66,7 @@ struct BatchPlanning : Planning<Key> {
 
 /// A thread for each bag checks it, and one for each position finds its bag: long and short bags cost the same.
 template <class Key, class index_t, class Pooling>
-TBE_DETAIL_KERNEL void write_keys(const __grid_constant__ BatchPlanning<Key, index_t> job) {
+TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<Key, index_t> job) {
   const Lookup<index_t>& lookup = job.lookup;
   Findings findings;
   for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
@@ -108,7 +108,7 @@ TBE_DETAIL_DEVICE std::int32_t run_length(const Key* keys, std::int32_t left) {
 }
 
 template <class Key>
-TBE_DETAIL_KERNEL void list_runs(const __grid_constant__ Planning<Key> job) {
+TBE_DETAIL_KERNEL void list_runs(const TBE_DETAIL_IN_PLACE Planning<Key> job) {
   const PlanArrays& plan = job.plan;
   const Key* keys = job.sorted().keys;
   for_each_thread(job.entries, [&](std::int32_t entry) {

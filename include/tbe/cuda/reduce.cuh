@@ -66,7 +66,7 @@ struct Reducing {
 };
 
 template <class grad_t, class Sinks>
-TBE_DETAIL_KERNEL void sum_pieces(const __grid_constant__ Reducing<grad_t, Sinks> job) {
+TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   constexpr int chunk = widest_chunk<grad_t>;
   const Fault& fault = job.plan.summary->verdict.fault;
   if (thread_index() == 0) {
@@ -121,7 +121,7 @@ TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, uns
 
 template <class Tuning, class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
-    reduce_narrow(const __grid_constant__ Reducing<grad_t, Sinks> job) {
+    reduce_narrow(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   constexpr int chunk = Sinks::chunk;
   const RunSums<grad_t> sums = job.sums();
   for_each_run_list<Tuning>(job, warp_count(), [&](const ListedRun<grad_t>* runs, int count) {
@@ -141,7 +141,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
 
 template <class Tuning, class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
-    reduce_wide(const __grid_constant__ Reducing<grad_t, Sinks> job) {
+    reduce_wide(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   constexpr int chunk = widest_chunk<float>;
   const RunSums<grad_t> sums = job.sums();
   const unsigned warps = smaller(warp_count(), static_cast<unsigned>(job.scratch.wide_warps));

@@ -31,7 +31,7 @@ TBE_DETAIL_DEVICE const emb_t* row_at(const Lookup<index_t>& lookup, std::int64_
 /// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that
 /// every lane is busy whatever the width.
 template <class index_t, class emb_t, class out_t>
-TBE_DETAIL_KERNEL void copy_rows(const __grid_constant__ SequenceCall<index_t, emb_t, out_t> call) {
+TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t, emb_t, out_t> call) {
   constexpr int chunk = widest_chunk<emb_t>;
   constexpr int in_flight = 4;
   const Lookup<index_t>& lookup = call.lookup;

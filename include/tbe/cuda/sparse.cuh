@@ -92,7 +92,7 @@ struct MergePlanning : Planning<Key> {
 };
 
 template <class Key>
-TBE_DETAIL_KERNEL void write_entry_keys(const __grid_constant__ MergePlanning<Key> job) {
+TBE_DETAIL_KERNEL void write_entry_keys(const TBE_DETAIL_IN_PLACE MergePlanning<Key> job) {
   const SparseGradient& gradient = job.gradient;
   const auto is_fine = [&](const Fault& fault) {
     // The update reports the plan's verdict.

@@ -45,7 +45,7 @@ struct RowDots {
 };
 
 template <class index_t, class emb_t, class grad_t, class Pooling>
-TBE_DETAIL_KERNEL void dot_rows(const __grid_constant__ WeightGradientCall<index_t, emb_t, grad_t, Pooling> call) {
+TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<index_t, emb_t, grad_t, Pooling> call) {
   using Dots = RowDots<emb_t, grad_t>;
   const Lookup<index_t>& lookup = call.lookup;
   Findings findings;

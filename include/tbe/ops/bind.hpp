@@ -121,7 +121,7 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
     return detail::describe_feature(layout, feature, memory[layout.table_of(feature)]);
   };
   const auto reader = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
-  const FaultRecord no_faults;
+  const FaultRecord no_faults{};
   TBE_DETAIL_TRY(device.upload(arrays.faults, &no_faults, sizeof no_faults));
   TBE_DETAIL_TRY(detail::upload_each(arrays.tables, layout.table_count(), table_info, device));
   TBE_DETAIL_TRY(detail::upload_each(arrays.features, layout.feature_count(), feature_info, device));

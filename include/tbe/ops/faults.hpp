@@ -19,7 +19,7 @@ Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
   Fault fault;
   TBE_DETAIL_TRY(device.copy(&fault, &on_device->fault, sizeof fault));
   if (fault.code == Code::ok) return {};
-  const FaultRecord empty;
+  const FaultRecord empty{};
   TBE_DETAIL_TRY(device.copy(on_device, &empty, offsetof(FaultRecord, lock)));
   return Status(fault);
 }
