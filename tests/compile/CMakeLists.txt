@@ -58,7 +58,7 @@ if(TBE_BUILD_CUDA)
   tbe_as_cuda(step_as_cuda mixed_flags_step.cpp)
   add_library(tbe_variant_nvcc OBJECT ${step_as_cuda})
   target_compile_definitions(tbe_variant_nvcc PRIVATE TBE_TEST_VARIANT=nvcc PUBLIC TBE_TEST_HAS_NVCC)
-  target_compile_options(tbe_variant_nvcc PRIVATE -O0)
+  target_compile_options(tbe_variant_nvcc PRIVATE -Xcompiler=-fno-inline)
   target_link_libraries(tbe_variant_nvcc PUBLIC tbe_checked)
   target_link_libraries(tbe_mixed_flags PRIVATE tbe_variant_nvcc)
 

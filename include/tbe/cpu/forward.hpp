@@ -27,18 +27,26 @@ struct PoolBags {
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
+    if constexpr (RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors) {
+      if (in_whole_lines(segment.table, segment.table_stride, width.dim())) return pool<UpcomingLines<emb_t>>(width);
+    }
+    return pool<Upcoming<emb_t>>(width);
+  }
+
+  template <class Next, class RowWidth>
+  TBE_DETAIL_INLINE Tally pool(const RowWidth& width) const {
     Tally tally;
     tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
       Row<RowWidth> total(width, scratch);
       total.clear();
       const auto add_rows = [&](auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
-        for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-          const std::int64_t id = segment.ids[position];
-          segment.prefetch_pages(position);
+        for (const index_t* at = segment.ids + positions.begin; at != segment.ids + positions.end; ++at) {
+          const std::int64_t id = *at;
+          segment.prefetch_pages(at);
           if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
-            total.add(segment.row(id), weight_of(position), segment.upcoming(position));
+            total.add(segment.row(id), weight_of(at - segment.ids), Next{segment.upcoming(at)});
           } else {
-            segment.upcoming(position).prefetch(width);
+            segment.upcoming(at).prefetch(width);
             tally.bad_ids += segment.rule.is_bad(id);
           }
         }
@@ -85,12 +93,12 @@ struct CopyRows {
     const std::int64_t end = segment.offsets[segment.block.bags.end];
     for (std::int64_t position = segment.positions.begin; position < end; ++position) {
       const std::int64_t id = segment.ids[position];
-      segment.prefetch_pages(position);
+      segment.prefetch_pages(segment.ids + position);
       Row<RowWidth> row(width, scratch);
       if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
-        row.read(segment.row(id), segment.upcoming(position));
+        row.read(segment.row(id), segment.upcoming(segment.ids + position));
       } else {
-        segment.upcoming(position).prefetch(width);
+        segment.upcoming(segment.ids + position).prefetch(width);
         row.clear();
         tally.bad_ids += segment.rule.is_bad(id);
       }
@@ -99,12 +107,6 @@ struct CopyRows {
     return tally;
   }
 };
-
-template <class out_t>
-bool in_whole_lines(const out_t* output, const BagBlock& block, int dim) {
-  const auto elements = static_cast<std::uintptr_t>(block.first_element | block.stride | dim);
-  return (reinterpret_cast<std::uintptr_t>(output) | elements * sizeof(out_t)) % cache_line == 0;
-}
 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
@@ -119,7 +121,8 @@ Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Poolin
       const int columns = smaller(left, panel_columns);
       Tally tally;
       if constexpr (pools<Pooling>) {
-        const bool streaming = large && in_whole_lines(output, segment.block, segment.dim);
+        const bool streaming =
+            large && in_whole_lines(output + segment.block.first_element, segment.block.stride, segment.dim);
         tally = context.run(PoolBags<index_t, emb_t, out_t, Pooling>{segment, output, scratch, streaming}, columns);
       } else {
         tally = context.run(CopyRows<index_t, emb_t, out_t>{segment, output, scratch, call.lookup.bags.row_stride},

@@ -44,6 +44,25 @@ struct Upcoming {
   }
 };
 
+template <class T>
+TBE_DETAIL_INLINE bool in_whole_lines(const T* first_row, std::int64_t stride, int dim) {
+  return (reinterpret_cast<std::uintptr_t>(first_row) | static_cast<std::uintptr_t>(stride | dim) * sizeof(T)) %
+             cache_line ==
+         0;
+}
+
+/// An Upcoming for rows that are `in_whole_lines`, whose last byte needs no request of its own.
+template <class T>
+struct UpcomingLines {
+  Upcoming<T> row;
+
+  template <class RowWidth, class RowSlice>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.column) * sizeof(T);
+    if (byte % cache_line == 0) row.prefetch_byte(byte);
+  }
+};
+
 /// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
 inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
   constexpr int most = 64;

@@ -32,7 +32,8 @@ struct Segment {
   BagBlock block;
   /// From the first bag's start to the end of what the task does for this feature, which may be further segments.
   Range positions;
-  std::int64_t ahead;  // The prefetch distance, in positions.
+  std::int64_t ahead;              // The prefetch distance, in positions.
+  const index_t* last_with_ahead;  // The last id that has another that far after it.
   bool bursts;
 
   /// Calls `body(positions, element)` for each bag, where `element` is its place in the output. False at a bad offset.
@@ -53,16 +54,17 @@ struct Segment {
 
   /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
   /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
-  TBE_DETAIL_INLINE void prefetch_pages(std::int64_t position) const {
-    if (TBE_DETAIL_LIKELY((position & (burst - 1)) != 0) || !bursts || position + 2 * burst > positions.end) return;
-    for (const index_t* id = ids + position + burst; id < ids + position + 2 * burst; id += 4) {
-      for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, id[i], table_stride).prefetch_byte(0);
+  TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
+    if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) != 0)) return;
+    if (!bursts || ids + positions.end - id < 2 * burst) return;
+    for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
+      for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, next[i], table_stride).prefetch_byte(0);
     }
   }
 
-  /// The row to prefetch while reading that of `position`, across bag boundaries.
-  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(std::int64_t position) const {
-    return {table, ids[smaller(position + ahead, positions.end - 1)], table_stride};
+  /// The row to prefetch while reading that of `*id`, across bag boundaries.
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
+    return {table, smaller(id, last_with_ahead)[ahead], table_stride};
   }
 };
 
@@ -126,9 +128,12 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
   if (!lookup.holds(positions)) return {0, true};
   const TableInfo& table = lookup.tables.table_of(feature);
   const auto* rows = static_cast<const emb_t*>(table.data);
-  const std::int64_t ahead =
+  const std::int64_t wanted =
       smaller(rows_ahead(Tuning::prefetch_bytes, table.dim * std::int64_t{sizeof(emb_t)}), burst);
-  for (const index_t id : Span(lookup.ids + positions.begin, smaller(ahead, positions.size()))) {
+  const std::int64_t last = larger(positions.end - 1, positions.begin);
+  const std::int64_t ahead = smaller(wanted, last - positions.begin);
+  const index_t* last_with_ahead = lookup.ids + (last - ahead);
+  for (const index_t id : Span(lookup.ids + positions.begin, smaller(wanted, positions.size()))) {
     Upcoming(rows, id, table.stride).prefetch_all(table.dim);
   }
 
@@ -140,7 +145,7 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
     const BagBlock block{{bags.begin, smaller(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
     const Tally found =
         body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows, table.stride,
-                                     feature, table.dim, block, positions, ahead, bursts});
+                                     feature, table.dim, block, positions, ahead, last_with_ahead, bursts});
     tally = {tally.bad_ids + found.bad_ids, found.bad_offsets};
     bags.begin = block.bags.end;
     positions.begin = lookup.offsets[bags.begin];

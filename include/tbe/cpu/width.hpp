@@ -30,6 +30,7 @@ class Width {
  public:
   using Set = InstructionSet;
   static constexpr int in_registers = registers;
+  static constexpr int constant_dim = fixed_dim;
 
   TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(Set::tail(masked ? this->dim() : Set::lanes)) {}
 

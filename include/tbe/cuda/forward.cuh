@@ -51,8 +51,9 @@ struct BagPooler {
   // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those.
   static constexpr int in_flight =
       (weighted || (Form::tiled && chunk == 8)) && Tuning::rows_in_flight > 4 ? 4 : Tuning::rows_in_flight;
-  // A wide row has a whole warp to load its ids.
-  static constexpr int ids_in_flight = Form::tiled && chunk == widest_chunk<emb_t> ? 1 : (weighted ? 2 : 4);
+  // Fewer where registers are short; a wide row has a whole warp to load its ids.
+  static constexpr int ids_in_flight =
+      Form::tiled && chunk == widest_chunk<emb_t> ? 1 : (weighted || scales<Pooling> ? 2 : 4);
 
   const ForwardCall<index_t, emb_t, out_t, Pooling>& call;
   const FeatureInfo& feature;
