@@ -25,3 +25,5 @@ if(TBE_BUILD_CUDA)
 endif()
 
 add_custom_target(tbe_demo COMMAND tbe_criteo COMMENT "Training a click model on a generated log" USES_TERMINAL)
+
+add_subdirectory(sharded)

@@ -8,21 +8,17 @@ endif()
 find_package(Threads REQUIRED)
 
 # The suite and the reference. They contain no kernel, so every backend links the same objects.
-add_library(tbe_suite OBJECT
-  support/main.cpp support/reference.cpp support/reference_optimizers.cpp support/trial.cpp
-  suite/bad_input.cpp suite/initial_values.cpp suite/optimizers.cpp suite/shapes.cpp suite/sixteen_bits.cpp
-  suite/sparse_gradients.cpp suite/step_record.cpp suite/variable_batches.cpp
-  suite/worked_examples.cpp)
+file(GLOB suite_sources CONFIGURE_DEPENDS support/*.cpp suite/*.cpp)
+add_library(tbe_suite OBJECT ${suite_sources})
 target_link_libraries(tbe_suite PUBLIC tbe_checked Catch2::Catch2)
 target_compile_definitions(tbe_suite PUBLIC TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
 target_compile_options(tbe_suite PRIVATE -O1)
 
 # Compiled once for each backend.
-set(backend_sources backend/models_optimizers.cpp backend/models_16_bit.cpp backend/models_lookup.cpp
-  backend/models_extension.cpp backend/own_memory.cpp)
+file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp)
 
-add_executable(tbe_cpu_tests ${backend_sources}
-  core/dispatch.cpp core/values.cpp cpu/allocations.cpp cpu/device.cpp cpu/owner.cpp cpu/threads.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp)
+add_executable(tbe_cpu_tests ${backend_sources} ${cpu_sources})
 target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program Threads::Threads)
 foreach(isa portable avx2 avx512)
   add_test(NAME cpu.${isa} COMMAND tbe_cpu_tests)
@@ -53,4 +49,5 @@ endif()
 add_subdirectory(compile)
 if(TBE_BUILD_EXAMPLES)
   add_subdirectory(examples)
+  add_subdirectory(sharded)
 endif()

@@ -18,7 +18,9 @@
 #include "initialize.hpp"
 #include "isa.hpp"
 #include "memory.hpp"
+#include "permute.hpp"
 #include "plan.hpp"
+#include "routing.hpp"
 #include "sparse.hpp"
 #include "threads.hpp"
 #include "tuning.hpp"
@@ -60,6 +62,7 @@ class BasicCpu {
   // The rest is what `ops/` and the owners ask of any device.
 
   static constexpr bool on_host = true;
+  static constexpr bool has_data = true;
 
   /// Reads faults without waiting. Here every call has returned its own already.
   struct FaultPoller {
@@ -91,12 +94,13 @@ class BasicCpu {
                           detail::bytes_for<detail::cpu::ReduceScratch>(layout, capacity, threads()));
   }
 
-  template <class Call>
-  Status run([[maybe_unused]] const Layout& layout, [[maybe_unused]] const Call& call) const {
+  /// `arguments` are a call, after the layout if the call has tables.
+  template <class... Arguments>
+  Status run([[maybe_unused]] const Arguments&... arguments) const {
 #if TBE_DETAIL_HOST_PASS
     const int size = threads();
     const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
-    return detail::cpu::run(layout, call, detail::cpu::Context<Tuning>{team, isa_});
+    return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
 #else
     return {};
 #endif

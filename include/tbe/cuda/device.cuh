@@ -15,7 +15,9 @@
 #include "forward.cuh"
 #include "gradient_checks.cuh"
 #include "memory.cuh"
+#include "permute.cuh"
 #include "plan.cuh"
+#include "routing.cuh"
 #include "runtime.cuh"
 #include "sparse.cuh"
 #include "tuning.cuh"
@@ -47,6 +49,7 @@ class BasicCuda {
   // The rest is what `ops/` and the owners ask of any device; see BasicCpu.
 
   static constexpr bool on_host = false;
+  static constexpr bool has_data = true;
 
   Status upload(void* to, const void* from, std::size_t bytes) const {
     constexpr int few = 256;
@@ -81,11 +84,11 @@ class BasicCuda {
                           detail::bytes_for<detail::gpu::ReduceScratch>(layout, capacity));
   }
 
-  template <class Call>
-  Status run(const Layout& layout, const Call& call) const {
+  template <class... Arguments>
+  Status run(const Arguments&... arguments) const {
     Queue queue;
     TBE_DETAIL_TRY(queue.open(stream_));
-    return detail::gpu::run(layout, call, queue);
+    return detail::gpu::run(arguments..., queue);
   }
 
  private:

@@ -1,0 +1,1 @@
+find_package(MPI COMPONENTS CXX QUIET)

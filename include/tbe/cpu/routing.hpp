@@ -1,0 +1,2 @@
+// The routing kernels.
+#pragma once

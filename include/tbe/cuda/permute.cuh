@@ -1,0 +1,2 @@
+// Copies of column blocks.
+#pragma once

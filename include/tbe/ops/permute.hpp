@@ -1,0 +1,2 @@
+// Reordering and regrouping column blocks.
+#pragma once

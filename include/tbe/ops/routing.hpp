@@ -1,0 +1,2 @@
+// The operations that sharding needs.
+#pragma once
