@@ -5,12 +5,17 @@ option(TBE_BUILD_TESTS "Build the tests (needs Catch2)" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_CUDA "Build the CUDA tests, examples and benchmarks too (needs nvcc)" OFF)
+option(TBE_INSTALL "Add the rules that install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_WARNINGS_AS_ERRORS "Fail on a warning in the tests, examples or benchmarks" OFF)
 
 add_library(tbe INTERFACE)
 add_library(tbe::tbe ALIAS tbe)
 target_include_directories(tbe INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tbe INTERFACE cxx_std_17)
+
+if(TBE_INSTALL)
+  include(cmake/package.cmake)
+endif()
 
 if(TBE_BUILD_TESTS OR TBE_BUILD_EXAMPLES OR TBE_BUILD_BENCHMARKS)
   include(cmake/own_programs.cmake)
