@@ -3,21 +3,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "core/config.hpp"
 #include "cpu/device.hpp"
-#include "error.hpp"
 #include "ops/backward.hpp"
-#include "ops/faults.hpp"
-#include "ops/forward.hpp"
 #include "ops/initialize.hpp"
 #include "ops/sparse.hpp"
 #include "ops/step.hpp"
-#include "owners/arguments.hpp"
+#include "owners/changed_rows.hpp"
+#include "owners/owner.hpp"
 #include "owners/table_store.hpp"
 #include "owners/workspace.hpp"
 #include "policies/pooling.hpp"
@@ -30,18 +26,20 @@ struct Options {
   Bounds bounds = Bounds::fail;
   std::uint64_t seed = 0;
   /// By default the device's own.
-  std::optional<Allocator> allocator;
+  std::optional<Allocator> allocator{};
+  /// Keeps a bit for each row, for `changed_rows`.
+  bool track_changes = false;
 };
 
 /// Tables that start at zero, their optimizer state, and the workspace of a training step.
 ///
-/// Each call throws an Error, and has a `try_` form that returns the Status instead. A call that fails leaves tables
-/// and state as they were. The last argument, if given, replaces the owner's device for that call.
-///
-/// Threads may share an owner for its const calls. `plan` may also run beside an update; the other const calls may not.
+/// Threads may share an owner for its const calls. `plan` and `prepare_update` may also run beside an update; the other
+/// const calls may not.
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
-class TBE_DETAIL_ERROR_ABI EmbeddingBags {
-  using On = detail::DeviceArgument<Device>;
+class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail::TableStore<emb_t>, Pooling, Device> {
+  using Base = detail::Owner<index_t, detail::TableStore<emb_t>, Pooling, Device>;
+  using Base::allocator_, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_, Base::with_bounds;
+  using typename Base::On;
 
  public:
   explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
@@ -61,39 +59,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return {};
   }
 
-  const Layout& layout() const { return tables().layout(); }
+  using Base::tables;
   const Optimizer& optimizer() const { return optimizer_; }
-  const Device& device() const { return device_; }
-  /// The same tables, for `ops/`.
-  const TableSet<emb_t>& tables() const { return store_.tables(); }
-
-  Bounds bounds() const { return bounds_; }
-  void set_bounds(Bounds bounds) { bounds_ = bounds; }
 
   // Training.
-
-  /// See `ops::output_shape`.
-  Shape output_shape(const Batch<index_t>& batch) const {
-    Shape shape;
-    report(try_output_shape(batch, shape));
-    return shape;
-  }
-  Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
-    return ops::output_shape<Pooling>(layout(), batch, shape);
-  }
-
-  /// See `ops::forward`. Variable batches share one map unless they bring a `Batch::map`, so without one threads
-  /// take turns, and lookups on different streams must not overlap.
-  template <class Output>
-  void forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
-    report(try_forward(batch, std::forward<Output>(output), on));
-  }
-  template <class Output>
-  Status try_forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
-    return look_up(batch, on, [&](const Batch<index_t>& mapped) {
-      return ops::forward<Pooling>(tables(), mapped, std::forward<Output>(output), on.or_else(device_));
-    });
-  }
 
   /// See `ops::weight_gradient`. Call it before `backward`.
   template <class Gradient, class Output>
@@ -135,34 +104,6 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return update(detail::Access::contents(planned).plan, gradient, on);
   }
 
-  /// Waits for the device, and reports the first fault since the last call. On the CPU every call reports its own.
-  void synchronize(On on = {}) const { report(try_synchronize(on)); }
-  Status try_synchronize(On on = {}) const {
-    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
-    const Status recorded = ops::synchronize(tables(), on.or_else(device_));
-    if (recorded.code() == Code::device_error) return recorded;
-    TBE_DETAIL_TRY(shared_->poller.collect());
-    return recorded;
-  }
-
-  /// The same without waiting: reports a fault of the work queued before the previous poll, once that work is done.
-  /// Call it once a step, outside any graph capture.
-  void poll(On on = {}) const { report(try_poll(on)); }
-  Status try_poll(On on = {}) const {
-    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
-    return shared_->poller.poll(tables().fault_record(), on.or_else(device_));
-  }
-
-  /// The ids dropped so far under `Bounds::skip`. Waits for the device.
-  SkippedIds skipped_ids(On on = {}) const {
-    SkippedIds skipped;
-    report(try_skipped_ids(skipped, on));
-    return skipped;
-  }
-  Status try_skipped_ids(SkippedIds& skipped, On on = {}) const {
-    return on.or_else(device_).copy(&skipped, &tables().fault_record()->skipped, sizeof skipped);
-  }
-
   // The gradient as a value. See `ops/sparse.hpp`.
 
   /// `backward` without the update.
@@ -175,7 +116,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
                              On on = {}) {
     return write_to(result, [&](detail::GradientMemory& memory) {
       TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
-      TBE_DETAIL_TRY(memory.resize(layout(), workspace_.plan.capacity().indices, allocator_));
+      TBE_DETAIL_TRY(memory.resize(this->layout(), workspace_.plan.capacity().indices, allocator_));
       return ops::sparse_backward(tables(), workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
                                   on.or_else(device_));
     });
@@ -196,7 +137,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     TBE_DETAIL_TRY(detail::check_apart(gradients, result));
     return write_to(result, [&](detail::GradientMemory& memory) {
       TBE_DETAIL_TRY(reserve_merge(gradients, on));
-      TBE_DETAIL_TRY(memory.resize(layout(), detail::entries_in(gradients), allocator_));
+      TBE_DETAIL_TRY(memory.resize(this->layout(), detail::entries_in(gradients), allocator_));
       return ops::merge(tables(), gradients, memory.view, workspace_.scratch.bytes(), on.or_else(device_));
     });
   }
@@ -220,7 +161,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   }
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
     TBE_DETAIL_TRY(reserve_merge({}, on));
-    return ops::clip_by_norm(layout(), gradient, clip, workspace_.scratch.bytes(), on.or_else(device_));
+    return ops::clip_by_norm(this->layout(), gradient, clip, workspace_.scratch.bytes(), on.or_else(device_));
   }
 
   // The step record. Changes take effect in the order of the device's queue, and do not wait for it.
@@ -288,7 +229,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
   Status try_reserve(const BatchLimits& largest, On on = {}) {
     TBE_DETAIL_TRY(reserve_in(workspace_, largest, on));
-    return shared_->map.reserve(layout(), largest.ranks, allocator_);
+    return shared_->map.reserve(this->layout(), largest.ranks, allocator_);
   }
 
   /// The same for a plan's own memory.
@@ -300,7 +241,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   }
 
   /// What the owner holds for batches, beside its tables and state.
-  std::size_t workspace_bytes() const { return workspace_.bytes() + shared_->map.bytes(); }
+  std::size_t workspace_bytes() const {
+    return workspace_.bytes() + shared_->map.bytes() + shared_->rows.bytes().size();
+  }
 
   // Rows.
 
@@ -313,7 +256,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   /// The same for every table.
   void initialize(Uniform values, On on = {}) { report(try_initialize(values, on)); }
   Status try_initialize(Uniform values, On on = {}) {
-    for (int table = 0; table < layout().table_count(); ++table) TBE_DETAIL_TRY(try_initialize(table, values, on));
+    for (int table = 0; table < this->layout().table_count(); ++table)
+      TBE_DETAIL_TRY(try_initialize(table, values, on));
     return {};
   }
 
@@ -334,36 +278,47 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   }
 
   /// Views of a table and its optimizer state, in device memory.
-  const TableMemory<emb_t>& memory(int table) {
-    report(detail::check_table_number(layout(), table));
+  const TableMemory<emb_t>& memory(int table) const {
+    report(detail::check_table_number(this->layout(), table));
     return store_.memory(table);
   }
 
- private:
-  /// What const calls change.
-  struct Shared {
-    std::mutex map_turn;
-    detail::MapBuffer map;
-    std::mutex poller_turn;
-    typename Device::FaultPoller poller;
-  };
+  // Publishing. These need Options::track_changes.
 
-  EmbeddingBags(const Optimizer& optimizer, const Options& options, Device device)
-      : optimizer_(optimizer),
-        device_(std::move(device)),
-        allocator_(options.allocator.value_or(device_.allocator())),
-        bounds_(options.bounds),
-        seed_(options.seed) {}
+  bool tracks_changes() const { return tracks_changes_; }
+
+  /// The rows that any call has written since `mark_published`. Waits for the device.
+  void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }
+  Status try_changed_rows(ChangedRows& result, On on = {}) const {
+    detail::RowList& list = detail::Access::contents(result);
+    list.clear();
+    TBE_DETAIL_TRY(check_tracking());
+    for (int table = 0; table < this->layout().table_count(); ++table)
+      TBE_DETAIL_TRY(
+          list.append(table, this->layout().table(table).dim, store_.memory(table).changed, on.or_else(device_)));
+    return list.upload(allocator_, on.or_else(device_));
+  }
+
+  /// Forgets the changes. Call it once they have reached the server, so that a failed publication loses nothing.
+  void mark_published(On on = {}) { report(try_mark_published(on)); }
+  Status try_mark_published(On on = {}) {
+    TBE_DETAIL_TRY(check_tracking());
+    return store_.clear_changes(on.or_else(device_));
+  }
+
+ private:
+  EmbeddingBags(const Optimizer& optimizer, const Options& options, const Device& device)
+      : Base(options.bounds, options.allocator, device),
+        optimizer_(optimizer),
+        seed_(options.seed),
+        tracks_changes_(options.track_changes) {}
 
   TBE_DETAIL_COLD Status create(const Layout& layout) {
     detail::require_optimizer<Optimizer>();
-    TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
     TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
-    if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
-      return detail::invalid("the allocator needs both allocate and deallocate");
-    TBE_DETAIL_TRY(shared_->poller.open());
+    TBE_DETAIL_TRY(this->open(layout));
     const auto state = detail::state_of(optimizer_);
-    TBE_DETAIL_TRY(store_.create(layout, state.slots, allocator_, device_));
+    TBE_DETAIL_TRY(store_.create(layout, {state.slots, tracks_changes_}, allocator_, device_));
     StepRecord record;
     record.seed = seed_;
     record.tables = store_.table_steps();
@@ -372,22 +327,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
     return device_.copy(tables().step_record(), &record, sizeof record);
   }
 
-  void report(const Status& status) const {
-    if (!status.ok()) detail::raise_error(detail::error_in(layout(), status));
-  }
-
-  Batch<index_t> with_bounds(Batch<index_t> batch) const {
-    batch.bounds = batch.bounds.value_or(bounds_);
-    return batch;
-  }
-
-  template <class Operation>
-  Status look_up(const Batch<index_t>& given, On on, Operation operation) const {
-    Batch<index_t> batch = with_bounds(given);
-    if (!detail::MapBuffer::needed_by(batch)) return operation(batch);
-    const std::lock_guard<std::mutex> lock(shared_->map_turn);
-    TBE_DETAIL_TRY(shared_->map.attach(layout(), batch, allocator_, on.or_else(device_)));
-    return operation(batch);
+  Status check_tracking() const {
+    return tracks_changes_ ? Status{} : detail::invalid("these tables were not made with Options::track_changes");
   }
 
   Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
@@ -397,7 +338,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   template <class Gradient>
   Status update(const Plan& planned, const Gradient& gradient, On on) {
     const Device& device = on.or_else(device_);
-    TBE_DETAIL_TRY(workspace_.reserve_scratch(layout(), planned.capacity(), allocator_, device));
+    TBE_DETAIL_TRY(workspace_.reserve_scratch(this->layout(), planned.capacity(), allocator_, device));
     return ops::backward(tables(), planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
   }
 
@@ -408,7 +349,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
 
   template <class T>
   Status set(int table, T TableStep::*member, T value, On on) {
-    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
     return ops::set(store_.table_steps() + table, member, value, on.or_else(device_));
   }
 
@@ -424,24 +365,21 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags {
   Status reserve_merge(detail::Gradients gradients, On on) {
     const std::int64_t entries = detail::entries_in(gradients);
     TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", entries, limits::indices));
-    return workspace_.scratch.reserve(ops::merge_bytes(layout(), entries, on.or_else(device_)), allocator_, "scratch");
+    return workspace_.scratch.reserve(ops::merge_bytes(this->layout(), entries, on.or_else(device_)), allocator_,
+                                      "scratch");
   }
 
   Status reserve_in(detail::Workspace& workspace, const BatchLimits& largest, On on) const {
     Capacity capacity;
-    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(layout(), largest, capacity));
-    TBE_DETAIL_TRY(workspace.reserve(layout(), capacity, allocator_, on.or_else(device_)));
-    return workspace.map.reserve(layout(), largest.ranks, allocator_);
+    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
+    TBE_DETAIL_TRY(workspace.reserve(this->layout(), capacity, allocator_, on.or_else(device_)));
+    return workspace.map.reserve(this->layout(), largest.ranks, allocator_);
   }
 
   Optimizer optimizer_;
-  Device device_;
-  Allocator allocator_;
-  Bounds bounds_;
   std::uint64_t seed_;
-  detail::TableStore<emb_t> store_;
+  bool tracks_changes_;
   detail::Workspace workspace_;
-  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
 };
 
 TBE_NAMESPACE_END

@@ -24,7 +24,7 @@ inline tbe::Layout layout_of(const std::vector<int>& dims, std::int64_t rows, st
   std::vector<tbe::Table> tables;
   tables.reserve(dims.size());
   for (const int dim : dims) tables.emplace_back("table " + std::to_string(tables.size()), rows, dim);
-  return tbe::Layout(std::move(tables), std::move(features));
+  return {std::move(tables), std::move(features)};
 }
 
 class Random {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "config.hpp"
+#include "integer_span.hpp"
 #include "integers.hpp"
 #include "span.hpp"
 
@@ -22,42 +23,7 @@ enum class Bounds {
   trust,  ///< The caller vouches for ids and offsets; bad ones are undefined behaviour.
 };
 
-/// A view of int32 or int64 offsets. Their width is a run-time tag, so it multiplies no kernels.
-class Offsets {
- public:
-  constexpr Offsets() = default;
-
-  template <class T, class Size, std::enable_if_t<detail::is_index<T>, int> = 0, detail::IfIntegers<Size> = 0>
-  constexpr Offsets(const T* data, Size size)
-      : data_(data), size_(static_cast<std::size_t>(size)), wide_(sizeof(T) == 8) {}
-
-  template <
-      class Container,
-      std::enable_if_t<detail::is_index<detail::ElementOf<Container>> && detail::can_be_viewed<Container>, int> = 0>
-  constexpr Offsets(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): Offsets does not match
-      : Offsets(container.data(), container.size()) {}
-
-  TBE_HOST_DEVICE const void* data() const { return data_; }
-  TBE_HOST_DEVICE std::size_t size() const { return size_; }
-  TBE_HOST_DEVICE bool is_64_bit() const { return wide_; }
-
-  /// The offsets at two places.
-  TBE_HOST_DEVICE detail::Range between(detail::Range places) const {
-    const auto* wide = static_cast<const std::int64_t*>(data_);
-    const auto* narrow = static_cast<const std::int32_t*>(data_);
-    return wide_ ? detail::Range{wide[places.begin], wide[places.end]}
-                 : detail::Range{narrow[places.begin], narrow[places.end]};
-  }
-
-  TBE_HOST_DEVICE std::int64_t operator[](std::int64_t index) const {
-    return wide_ ? static_cast<const std::int64_t*>(data_)[index] : static_cast<const std::int32_t*>(data_)[index];
-  }
-
- private:
-  const void* data_ = nullptr;
-  std::size_t size_ = 0;
-  bool wide_ = false;
-};
+using Offsets = IntegerSpan;
 
 /// The sizes of a variable batch (VBE), in host memory on every device.
 ///

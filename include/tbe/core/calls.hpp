@@ -57,10 +57,16 @@ struct Lookup {
   TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
     const std::int32_t bag = bag_of(position);
     const int feature = bags.feature_of(bag);
-    return {Code::bad_id, feature, bag, position, ids[position], tables.table_of(feature).rule.rows, 0};
+    const TableInfo& table = tables.table_of(feature);
+    const Pruning& pruning = table.storage.pruning;
+    const std::int64_t id = ids[position];
+    // An id within its table is bad only for where the remapping sends it.
+    if (table.rule.in_range(id))
+      return {Code::bad_id, feature, bag, position, pruning.remapping[id], pruning.stored_rows, 0};
+    return {Code::bad_id, feature, bag, position, id, table.rule.rows, 0};
   }
 
-  TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return offsets.between(bag_range); }
+  TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return values_at(offsets, bag_range); }
 };
 
 template <class index_t, class emb_t, class out_t, class Pooling>
@@ -101,6 +107,7 @@ template <class emb_t, class grad_t, class Optimizer>
 struct BackwardCall {
   Reduction<grad_t> reduction;
   Optimizer optimizer;
+  bool marks_changes;  // Some table records its changed rows.
 };
 
 /// Where summed rows go instead of to an optimizer: into `dense` if it is set, otherwise into `sparse`.

@@ -12,6 +12,10 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
+constexpr Status check_bytes(const char* name, std::size_t given, std::size_t needed) {
+  return given >= needed ? Status{} : invalid("the {name} has {} bytes, but needs {}", given, needed).about(name);
+}
+
 class Carver {
  public:
   static constexpr std::size_t alignment = 256;
@@ -44,15 +48,30 @@ class Carver {
   }
 
   Status check(const char* name) const {
-    const std::size_t given = buffer_.data() == nullptr ? 0 : buffer_.size();
-    if (given >= bytes()) return {};
-    return invalid("the {name} has {} bytes, but needs {}", given, bytes()).about(name);
+    return check_bytes(name, buffer_.data() == nullptr ? 0 : buffer_.size(), bytes());
   }
 
  private:
   Span<std::byte> buffer_;
   std::size_t used_ = 0;
 };
+
+/// What a device with no data takes for the address of any memory. Nothing reads or writes it.
+inline std::byte* nowhere() {
+  return reinterpret_cast<std::byte*>(Carver::alignment);
+}  // NOLINT(performance-no-int-to-ptr)
+
+template <class Device>
+Carver carver_on(Span<std::byte> buffer) {
+  return Carver(Device::has_data ? buffer : Span(nowhere(), buffer.size()));
+}
+
+/// CUB cannot size its scratch without a device, so these two are upper bounds, checked at each launch. A sort keeps a
+/// copy of the keys and values, and a count of each digit for each tile; a scan keeps a few words for each tile.
+inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
+  return static_cast<std::size_t>(count * (key_bytes + 4 + 2) + (48 << 10));
+}
+inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
 
 /// The bytes that `Arrays(carver, arguments...)` takes.
 template <class Arrays, class... Arguments>

@@ -17,6 +17,7 @@ inline constexpr std::int64_t features = 1 << 20;               ///< Features, a
 inline constexpr std::int64_t blocks = 1 << 24;                 ///< Features times ranks of a variable batch.
 inline constexpr std::int64_t indices = 0x7fffffff;             ///< Indices of one batch.
 inline constexpr std::int64_t bags = 0x7fffffff;                ///< Bags of one batch, over all features.
+inline constexpr std::int64_t row_ids = (1 << 30) - 1;          ///< Rows named in one update or gather.
 inline constexpr int state_slots = 4;                           ///< State slots of one optimizer.
 
 }  // namespace limits

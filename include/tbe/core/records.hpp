@@ -52,4 +52,14 @@ struct FaultRecord {
   SkippedIds skipped;
 };
 
+/// The `FaultPoller` of a device whose calls return their own faults.
+struct NoFaultPoller {
+  static Status open() { return {}; }
+  template <class Device>
+  static Status poll(FaultRecord* /*record*/, const Device& /*device*/) {
+    return {};
+  }
+  static Status collect() { return {}; }
+};
+
 TBE_NAMESPACE_END

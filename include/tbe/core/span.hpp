@@ -88,5 +88,11 @@ constexpr bool lacks_memory(const View& view) {
   return view.data() == nullptr && view.size() != 0;
 }
 
+/// The same for a view of a device's memory.
+template <class Device, class View>
+constexpr bool missing(const View& view) {
+  return Device::has_data && lacks_memory(view);
+}
+
 }  // namespace detail
 TBE_NAMESPACE_END

@@ -18,11 +18,18 @@ enum class Code : std::int32_t {
   bad_offsets,       ///< A bag runs backwards or outside the indices.
   bad_gradient,      ///< An entry or the count of a SparseGradient is out of range.
   out_of_memory,
-  device_error,  ///< The device's runtime failed; `Status::device_code` has its own code.
+  device_error,   ///< The device's runtime failed; `Status::device_code` has its own code.
+  bad_table,      ///< A list of rows names a table that the layout lacks.
+  bad_row,        ///< It names a row outside its table.
+  bad_remapping,  ///< It names a row that is remapped outside the stored rows.
+  bad_slot,       ///< It names a cache slot that cannot hold its row.
+  bad_value,      ///< A value is not finite, or its row's format cannot hold it.
+  bad_size,       ///< There are more or fewer values than the listed rows have.
 };
 
 /// The first bad id or bad bag of a batch. For a sparse gradient the members are its number, the table, the entry and
-/// the row; or its number, its count and -1.
+/// the row; or its number, its count and -1. For a list of rows they are the table, the row and the entry; or for
+/// Code::bad_size the values given and needed.
 struct Fault {
   Code code = Code::ok;
   std::int64_t feature = 0;
@@ -57,9 +64,9 @@ class [[nodiscard]] Status {
   constexpr bool ok() const { return code_ == Code::ok; }
   constexpr Code code() const { return code_; }
 
-  /// The details of a bad id, bad offsets or a bad gradient; otherwise a fault whose code is `ok`.
+  /// The details of a `bad_` code; otherwise a fault whose code is `ok`.
   constexpr Fault fault() const {
-    if (code_ != Code::bad_id && code_ != Code::bad_offsets && code_ != Code::bad_gradient) return {};
+    if (code_ < Code::bad_id || code_ == Code::out_of_memory || code_ == Code::device_error) return {};
     return {code_, values_[0], values_[1], values_[2], values_[3], values_[4], values_[5]};
   }
 
@@ -75,16 +82,31 @@ class [[nodiscard]] Status {
 
  private:
   static constexpr const char* pattern_of(const Fault& fault) {
-    if (fault.code == Code::ok) return "ok";
-    if (fault.code == Code::bad_gradient) {
-      return fault.position < 0
-                 ? "bad sparse gradient {}: its count is {} (-1 marks a faulty batch), which its arrays cannot hold"
-                 : "bad sparse gradient {}: table {}, at entry {}, has no row {}";
+    switch (fault.code) {
+      case Code::bad_id:
+        return "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows";
+      case Code::bad_offsets:
+        return "bad offsets in feature {}, bag {}: it runs from {} to {}, but offsets must rise and stay within the {} "
+               "indices";
+      case Code::bad_gradient:
+        return fault.position < 0
+                   ? "bad sparse gradient {}: its count is {} (-1 marks a faulty batch), which its arrays cannot hold"
+                   : "bad sparse gradient {}: table {}, at entry {}, has no row {}";
+      case Code::bad_table:
+        return "there is no table {} (row {}, entry {}): the layout has {}";
+      case Code::bad_row:
+        return "table {} has no row {} (entry {}): it has {} rows";
+      case Code::bad_remapping:
+        return "table {} remaps row {} (entry {}) outside its {} stored rows";
+      case Code::bad_slot:
+        return "table {}, row {} (entry {}) has cache slot {}, which the cache lacks or is too narrow for";
+      case Code::bad_value:
+        return "table {}, row {} (entry {}) has a value that is not finite, or that its format cannot hold";
+      case Code::bad_size:
+        return "the values have {} elements, but the listed rows need {}";
+      default:
+        return "ok";
     }
-    return fault.code == Code::bad_id
-               ? "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows"
-               : "bad offsets in feature {}, bag {}: it runs from {} to {}, but offsets must rise and stay within the "
-                 "{} indices";
   }
 
   TBE_DETAIL_COLD static void replace_first(std::string& text, const std::string& mark,

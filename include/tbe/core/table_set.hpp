@@ -7,10 +7,12 @@
 
 #include "bag_map.hpp"
 #include "config.hpp"
+#include "integer_span.hpp"
 #include "layout.hpp"
 #include "limits.hpp"
 #include "matrix_view.hpp"
 #include "records.hpp"
+#include "row_format.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -21,6 +23,21 @@ struct TableMemory {
   MatrixView<emb_t> weights;
   /// The optimizer's slots in its own order, each dense: `rows` or `rows * dim` floats. Lookups need none.
   std::array<Span<float>, limits::state_slots> state{};
+  /// What UpdateOptions::reset_state sets each slot to.
+  std::array<float, limits::state_slots> initial_state{};
+  /// Optional, `(rows + 31) / 32` words: bit `row % 32` of word `row / 32` is set whenever an operation writes the row.
+  Span<std::uint32_t> changed{};
+};
+
+/// Where one quantized table is. Only fp32, fp16 and bf16 rows need any alignment: that of their values.
+template <>
+struct TableMemory<Quantized> {
+  RowFormat format = RowFormat::fp32;
+  /// The stored rows, by `RowEncoding::row_bytes` or more.
+  MatrixView<std::byte> rows{};
+  /// Of a pruned table: for each row of the layout's table, its stored row or `no_row`.
+  IntegerSpan remapping{};
+  Fp8Format fp8{};
 };
 
 namespace detail {
@@ -39,9 +56,52 @@ struct RowRule {
   TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return !in_range(id) && id != no_row; }
 };
 
+/// From ids to stored rows.
+struct Pruning {
+  static constexpr std::int64_t bad = -2;
+
+  IntegerSpan remapping;  // Empty for a table that is not pruned.
+  std::int64_t stored_rows;
+
+  /// The stored row, `no_row` or `bad`.
+  TBE_HOST_DEVICE std::int64_t find(const RowRule& rule, std::int64_t id) const {
+    if (!rule.has_row(id)) return rule.is_bad(id) ? bad : no_row;
+    if (remapping.empty()) return id;
+    const std::int64_t row = remapping[id];
+    return RowRule{stored_rows, no_row}.is_bad(row) ? bad : row;
+  }
+};
+
+/// A table as bytes, whatever its type.
+struct RowStorage {
+  std::byte* data;
+  std::int64_t stride;
+  std::int32_t row_bytes;
+  RowEncoding encoding;
+  Pruning pruning;
+  std::uint32_t* changed;
+
+  TBE_HOST_DEVICE std::byte* row(std::int64_t stored) const { return data + stored * stride; }
+
+  /// Other threads may be marking rows of the same word.
+  TBE_HOST_DEVICE void mark_changed(std::int64_t stored) const {
+    if (changed == nullptr) return;
+#ifdef __CUDA_ARCH__
+    atomicOr(changed + (stored >> 5), 1U << (stored & 31));
+#else
+    __atomic_fetch_or(changed + (stored >> 5), 1U << (stored & 31), __ATOMIC_RELAXED);
+#endif
+  }
+};
+
+struct StateReset {
+  std::int32_t floats;  // For each row.
+  float value;
+};
+
 struct TableInfo {
   void* data;
-  std::int64_t stride;  // In elements.
+  std::int64_t stride;  // In elements; of a quantized table, in bytes.
   RowRule rule;
   std::int32_t dim;
   std::int32_t first_reader;  // Its features are a run of TableList::readers.
@@ -51,6 +111,8 @@ struct TableInfo {
   std::int64_t id;
   std::int64_t first_row;
   float* state[limits::state_slots];
+  StateReset resets[limits::state_slots];
+  RowStorage storage;
 };
 
 /// It repeats what a lookup needs of the feature's table, so that a GPU thread starts with two loads, not a chain.
@@ -88,6 +150,13 @@ struct StateRoom {
   unsigned per_weight = ~0U;
 };
 
+/// What the host needs to know of how the bound tables store their rows.
+struct Encodings {
+  std::int64_t widest_row = 0;  // In bytes.
+  std::uint64_t fingerprint = 0;
+  bool marks_changes = false;
+};
+
 }  // namespace detail
 
 /// A layout together with a description, in the caller's device memory, of where its tables are. `ops::bind` writes
@@ -116,6 +185,8 @@ class TableSet {
   struct Contents {
     detail::TableList list;
     detail::StateRoom state_room;
+    detail::Encodings encodings;
+    FaultRecord* verdict = nullptr;  // Of `ops::quantize`, between its check and its writes.
   } contents_;
 };
 

@@ -84,9 +84,28 @@ struct StepTables {
   }
 };
 
+inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, const Team& team) {
+  if (tables.table_count == 0) return;
+  const TablePlan& last = plan.tables[tables.table_count - 1];
+  const Team awake = team.for_bytes((std::int64_t{last.first_run} + last.runs) * cache_line);
+  awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
+    std::uint32_t* changed = tables.tables[table].storage.changed;
+    if (changed == nullptr || table_step(*tables.step, static_cast<int>(table)).frozen) return;
+    for (const std::uint64_t run : Span(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs))
+      changed[row_in(run) >> 5] |= 1U << (row_in(run) & 31);
+  });
+}
+
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
-  return reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{call.reduction.tables, call.optimizer}, context);
+  const TableList& tables = call.reduction.tables;
+  const std::int64_t step = tables.step->step;
+  TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
+  if (call.marks_changes && tables.step->step != step) {
+    Carver storage(call.reduction.plan_storage);
+    mark_stepped_rows(tables, {storage, layout, call.reduction.plan.capacity}, context.team);
+  }
+  return {};
 }
 
 TBE_CPU_NAMESPACE_END

@@ -21,6 +21,7 @@
 #include "permute.hpp"
 #include "plan.hpp"
 #include "routing.hpp"
+#include "rows.hpp"
 #include "sparse.hpp"
 #include "threads.hpp"
 #include "tuning.hpp"
@@ -64,12 +65,7 @@ class BasicCpu {
   static constexpr bool on_host = true;
   static constexpr bool has_data = true;
 
-  /// Reads faults without waiting. Here every call has returned its own already.
-  struct FaultPoller {
-    static Status open() { return {}; }
-    static Status poll(FaultRecord* /*record*/, const BasicCpu& /*device*/) { return {}; }
-    static Status collect() { return {}; }
-  };
+  using FaultPoller = NoFaultPoller;
 
   /// Queues a copy of a few kilobytes at most from the host. The source may be reused at once.
   Status upload(void* to, const void* from, std::size_t bytes) const { return copy(to, from, bytes); }
@@ -86,12 +82,11 @@ class BasicCpu {
   }
 
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::bytes_for<detail::cpu::PlanArrays>(layout, capacity);
+    return detail::cpu::plan_bytes(layout, capacity);
   }
 
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::larger(detail::bytes_for<detail::cpu::PlanScratch>(layout, capacity),
-                          detail::bytes_for<detail::cpu::ReduceScratch>(layout, capacity, threads()));
+    return detail::cpu::scratch_bytes(layout, capacity, threads());
   }
 
   /// `arguments` are a call, after the layout if the call has tables.

@@ -32,8 +32,12 @@ auto run_general(const Kernel& kernel, int dim) {
   }
 }
 
-/// The list of widths for a kernel that keeps nothing in registers, and so needs no form for each width.
-struct AnyWidth {};
+/// In place of a tuning's widths: these, and one general kernel that keeps a row in scratch.
+template <int... dims>
+struct OnlyWidths {};
+
+/// For a kernel that keeps nothing in registers, and so needs no form for each width.
+using AnyWidth = OnlyWidths<>;
 
 template <class Set, class Kernel>
 auto run_on(const Kernel& kernel, int dim, AnyWidth /*widths*/) {
@@ -51,12 +55,14 @@ auto run_on(const Kernel& kernel, int dim, Widths<> /*widths*/) {
   return run_general<Set, 1>(kernel, dim);
 }
 
-template <class Set, class Kernel, int first, int... others>
-auto run_on(const Kernel& kernel, int dim, Widths<first, others...> /*widths*/) {
+template <class Set, class Kernel, template <int...> class List, int first, int... others>
+auto run_on(const Kernel& kernel, int dim, List<first, others...> /*widths*/) {
   constexpr int vectors = divide_up(first, Set::lanes);
-  if (dim == first)
-    return run_as<Kernel, Width<Set, (vectors <= 2 * Set::register_vectors ? vectors : 0), first>>(kernel, dim);
-  return run_on<Set>(kernel, dim, Widths<others...>{});
+  constexpr int registers = vectors <= 2 * Set::register_vectors ? vectors : 0;
+  if constexpr (registers != 0 || std::is_same_v<List<>, Widths<>>) {
+    if (dim == first) return run_as<Kernel, Width<Set, registers, first>>(kernel, dim);
+  }
+  return run_on<Set>(kernel, dim, List<others...>{});
 }
 
 /// The means of one call.
@@ -74,6 +80,15 @@ struct Context {
     if (isa != Isa::portable) return run_on<Avx2>(kernel, dim, WidthList{});
 #endif
     return run_on<Portable>(kernel, dim, WidthList{});
+  }
+
+  /// Calls a kernel of plain loops, which the compiler vectorises. Wider vectors than AVX2's gain too little.
+  template <class Kernel>
+  auto run_loops(const Kernel& kernel) const {
+#if TBE_DETAIL_X86
+    if (isa != Isa::portable) return Avx2::run(kernel);
+#endif
+    return Portable::run(kernel);
   }
 };
 

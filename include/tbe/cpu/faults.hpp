@@ -25,7 +25,9 @@ TBE_DETAIL_COLD Fault first_fault(const Lookup<index_t>& lookup) {
   for (int feature = 0; feature < lookup.bags.features; ++feature) {
     const Range positions = lookup.positions_of(lookup.bags.of(feature));
     for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-      if (lookup.tables.table_of(feature).rule.is_bad(lookup.ids[position])) return lookup.id_fault(position);
+      const TableInfo& table = lookup.tables.table_of(feature);
+      if (table.storage.pruning.find(table.rule, lookup.ids[position]) == Pruning::bad)
+        return lookup.id_fault(position);
     }
   }
   return {};

@@ -10,6 +10,7 @@
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "faults.hpp"
+#include "readers.hpp"
 #include "row.hpp"
 #include "segments.hpp"
 
@@ -18,16 +19,33 @@ TBE_CPU_NAMESPACE_BEGIN
 /// The most columns that one pass over a segment sums. The sums live on the stack; a wider table takes several passes.
 inline constexpr int panel_columns = 2048;
 
-template <class index_t, class emb_t, class out_t, class Pooling>
-struct PoolBags {
-  Segment<index_t, emb_t> segment;
+/// Seven formats times a kernel for every number of registers would take a minute to compile. Decoding hides the cost
+/// of sums in scratch, so a served table gets registers only at the commonest widths and the tuning's own.
+template <int... dims>
+OnlyWidths<dims..., 32, 64, 128> with_common_widths(Widths<dims...>);
+template <class Format, class Pooling, class Tuned>
+using ServedWidths = std::conditional_t<pools<Pooling>, decltype(with_common_widths(Tuned{})), AnyWidth>;
+
+/// One panel of a segment, and where its output goes.
+template <class index_t, class Format, class out_t>
+struct PanelLookup {
+  Segment<index_t, typename Format::Element> segment;
+  Panel panel;
+  Pruning pruning;
   out_t* output;
   float* scratch;
+};
+
+/// `served` kernels take pruned tables too.
+template <class index_t, class Format, class out_t, class Pooling, bool served>
+struct PoolBags : PanelLookup<index_t, Format, out_t> {
+  using emb_t = typename Format::Element;
+  using PoolBags::PanelLookup::segment;
   bool streaming;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
-    if constexpr (RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors) {
+    if constexpr (!served && RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors) {
       if (in_whole_lines(segment.table, segment.table_stride, width.dim())) return pool<UpcomingLines<emb_t>>(width);
     }
     return pool<Upcoming<emb_t>>(width);
@@ -36,28 +54,36 @@ struct PoolBags {
   template <class Next, class RowWidth>
   TBE_DETAIL_INLINE Tally pool(const RowWidth& width) const {
     Tally tally;
+    const Reader<Format, RowWidth> fresh(this->panel);
     tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
-      Row<RowWidth> total(width, scratch);
+      Row<RowWidth> total(width, this->scratch);
       total.clear();
-      const auto add_rows = [&](auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
+      Reader<Format, RowWidth> reader = fresh;
+      const auto add_rows = [&](const auto& rows, auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
         for (const index_t* at = segment.ids + positions.begin; at != segment.ids + positions.end; ++at) {
           const std::int64_t id = *at;
-          segment.prefetch_pages(at);
-          if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
-            total.add(segment.row(id), weight_of(at - segment.ids), Next{segment.upcoming(at)});
+          rows.prefetch_pages(at);
+          if (TBE_DETAIL_LIKELY(rows.has_row(id))) {
+            reader.add(total, rows.row(id), weight_of(at - segment.ids), Next{rows.upcoming(at)});
           } else {
-            segment.upcoming(at).prefetch(width);
-            tally.bad_ids += segment.rule.is_bad(id);
+            rows.upcoming(at).prefetch_all(elements_in<Format>(width.dim()));
+            tally.bad_ids += rows.is_bad(id);
           }
         }
       };
-      if (segment.weights == nullptr) {
-        add_rows([](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
+      if (segment.weights == nullptr && (!served || this->pruning.remapping.empty())) {
+        add_rows(segment, [](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
+      } else if constexpr (served) {
+        add_rows(PrunedRows<index_t, emb_t>{segment, this->pruning},
+                 [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
+                   return segment.weights == nullptr ? 1.0F : segment.weights[position];
+                 });
       } else {
-        add_rows([&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
+        add_rows(segment, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
+      reader.finish(total);
       if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.rule, segment.ids, positions));
-      write(total, output + element);
+      write(total, this->output + element);
     });
     if (streaming) RowWidth::Set::end_streaming();
     return tally;
@@ -78,62 +104,97 @@ struct PoolBags {
   }
 };
 
-template <class index_t, class emb_t, class out_t>
-struct CopyRows {
-  Segment<index_t, emb_t> segment;
-  out_t* output;
-  float* scratch;
+template <class index_t, class Format, class out_t, bool served>
+struct CopyRows : PanelLookup<index_t, Format, out_t> {
+  using emb_t = typename Format::Element;
+  using CopyRows::PanelLookup::segment;
   std::int64_t output_stride;
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
     if (!segment.each_bag([](Range /*positions*/, std::int64_t /*element*/) TBE_DETAIL_INLINE_LAMBDA {}))
       return {0, true};
+    if constexpr (served)
+      return copy(width, PrunedRows<index_t, emb_t>{segment, this->pruning});
+    else
+      return copy(width, segment);
+  }
+
+  template <class RowWidth, class Rows>
+  TBE_DETAIL_INLINE Tally copy(const RowWidth& width, const Rows& rows) const {
     Tally tally;
     const std::int64_t end = segment.offsets[segment.block.bags.end];
     for (std::int64_t position = segment.positions.begin; position < end; ++position) {
       const std::int64_t id = segment.ids[position];
-      segment.prefetch_pages(segment.ids + position);
-      Row<RowWidth> row(width, scratch);
-      if (TBE_DETAIL_LIKELY(segment.rule.has_row(id))) {
-        row.read(segment.row(id), segment.upcoming(segment.ids + position));
-      } else {
-        segment.upcoming(segment.ids + position).prefetch(width);
+      rows.prefetch_pages(segment.ids + position);
+      const Upcoming<emb_t> next = rows.upcoming(segment.ids + position);
+      Row<RowWidth> row(width, this->scratch);
+      if (TBE_DETAIL_UNLIKELY(!rows.has_row(id))) {
+        next.prefetch_all(elements_in<Format>(width.dim()));
         row.clear();
-        tally.bad_ids += segment.rule.is_bad(id);
+        tally.bad_ids += rows.is_bad(id);
+      } else if constexpr (Format::bits > 8) {
+        row.read(rows.row(id), next);
+      } else {
+        Reader<Format, RowWidth> reader(this->panel);
+        row.clear();
+        reader.add(row, rows.row(id), Unscaled{}, next);
+        reader.finish(row);
       }
-      row.write(output + position * output_stride);
+      row.write(this->output + position * output_stride);
     }
     return tally;
   }
 };
 
+/// Looks up a segment, panel by panel.
+template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
+Tally look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
+              const Segment<index_t, typename Format::Element>& segment, const Context<Tuning>& context) {
+  constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  using WidthList =
+      std::conditional_t<served, ServedWidths<Format, Pooling, typename Tuning::widths>, typename Tuning::widths>;
+  alignas(cache_line) float scratch[panel_columns];
+  const RowStorage& storage = call.lookup.tables.table_of(segment.feature).storage;
+  PanelLookup<index_t, Format, out_t> part{segment, {&storage.encoding, 0}, storage.pruning, call.output, scratch};
+  for (int left = segment.dim;; left -= panel_columns) {
+    const int columns = smaller(left, panel_columns);
+    Tally tally;
+    if constexpr (pools<Pooling>) {
+      const bool streaming =
+          std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
+          in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
+      tally =
+          context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, served>{part, streaming}, columns);
+    } else {
+      tally = context.template run<WidthList>(
+          CopyRows<index_t, Format, out_t, served>{part, call.lookup.bags.row_stride}, columns);
+    }
+    // Every pass finds the same faults.
+    if (left == columns || part.output == nullptr) return tally;
+    part.panel.skipped_bytes += panel_columns * Format::bits / 8;
+    if (storage.pruning.stored_rows != 0)
+      part.segment.table += elements_in<Format>(panel_columns) - Format::header_bytes;
+    part.output += panel_columns;
+  }
+}
+
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
-  const std::int64_t output_bytes = call.output_elements * std::int64_t{sizeof(out_t)};
-  [[maybe_unused]] const bool large = std::is_same_v<out_t, float> && output_bytes >= Tuning::streaming_bytes;
   Verdict verdict;
-  each_segment<emb_t>(call.lookup, context, verdict, [&](Segment<index_t, emb_t> segment) {
-    alignas(cache_line) float scratch[panel_columns];
-    out_t* output = call.output;
-    for (int left = segment.dim;; left -= panel_columns) {
-      const int columns = smaller(left, panel_columns);
-      Tally tally;
-      if constexpr (pools<Pooling>) {
-        const bool streaming =
-            large && in_whole_lines(output + segment.block.first_element, segment.block.stride, segment.dim);
-        tally = context.run(PoolBags<index_t, emb_t, out_t, Pooling>{segment, output, scratch, streaming}, columns);
-      } else {
-        tally = context.run(CopyRows<index_t, emb_t, out_t>{segment, output, scratch, call.lookup.bags.row_stride},
-                            columns);
-      }
-      // Every pass finds the same faults.
-      if (left == columns || output == nullptr) return tally;
-      segment.table += segment.rule.rows == 0 ? 0 : columns;
-      output += columns;
-    }
-  });
+  if constexpr (std::is_same_v<emb_t, Quantized>) {
+    each_segment<std::byte>(call.lookup, context, verdict, [&](const Segment<index_t, std::byte>& segment) {
+      return with_format(call.lookup.tables.table_of(segment.feature).storage.encoding.format, [&](auto format) {
+        using Format = decltype(format);
+        return look_up<Format>(call, segment.template as<typename Format::Element>(), context);
+      });
+    });
+  } else {
+    each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t, emb_t>& segment) {
+      return look_up<FloatRows<emb_t>>(call, segment, context);
+    });
+  }
   if constexpr (!pools<Pooling>) {
     each_position_outside_bags(call.lookup, [&](std::int64_t position) {
       std::fill_n(call.output + position * call.lookup.bags.row_stride, layout.max_dim(), out_t{});

@@ -7,11 +7,11 @@
 #include "../core/calls.hpp"
 #include "../core/carver.hpp"
 #include "../policies/pooling.hpp"
+#include "../storage/cpu.hpp"
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "faults.hpp"
 #include "phases.hpp"
-#include "plan_storage.hpp"
 #include "table_sort.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

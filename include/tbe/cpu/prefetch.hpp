@@ -4,11 +4,10 @@
 #include <cstdint>
 
 #include "../core/integers.hpp"
+#include "../storage/cpu.hpp"
 #include "abi.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
-
-inline constexpr int cache_line = 64;
 
 /// A row that will be needed soon. Its address is a number because it may come from an id not yet checked.
 template <class T>

@@ -15,34 +15,14 @@
 #include "../core/carver.hpp"
 #include "../core/limits.hpp"
 #include "../policies/step.hpp"
+#include "../storage/cpu.hpp"
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "phases.hpp"
-#include "plan_storage.hpp"
 #include "row.hpp"
 #include "runs.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
-
-struct ReduceScratch {
-  std::int32_t* first_part;
-  std::int64_t* first_element;  // Of each table's share of `gradient`.
-  float* gradient;
-  float* piece_sums;
-  std::int64_t worker_floats;  // Room for a gradient, a row and its state.
-  int workers;
-  float* rows;
-
-  /// Takes room for as many workers as fit, so that scratch sized for fewer threads still serves.
-  ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity, int threads)
-      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
-        first_element(carver.take<std::int64_t>(layout.table_count())),
-        gradient(carver.take<float>(capacity.output_elements)),
-        piece_sums(carver.take<float>(capacity.indices)),
-        worker_floats((2 + limits::state_slots) * scratch_floats(larger(layout.max_dim(), 1))),
-        workers(static_cast<int>(larger<std::int64_t>(1, carver.fitting<float>(worker_floats, threads)))),
-        rows(carver.take<float>(workers * worker_floats)) {}
-};
 
 /// Copies evenly spaced rows of the gradient to dense fp32.
 template <class grad_t>

@@ -17,9 +17,6 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// The floats of scratch that hold a row on any instruction set.
-inline std::int64_t scratch_floats(int dim) { return round_up<std::int64_t>(dim, cache_line / sizeof(float)); }
-
 template <class Set, class T, class Part>
 TBE_DETAIL_INLINE Floats<Set> load(const T* from, const Part& part) {
   if constexpr (std::is_same_v<T, float>) {
@@ -74,18 +71,29 @@ class Row {
     });
   }
 
-  /// Adds `factor`, a float or Unscaled, times a stored row.
-  template <class T, class Factor, class Next = NothingUpcoming>
-  TBE_DETAIL_INLINE void add(const T* from, [[maybe_unused]] Factor factor, const Next& next = {}) {
+  /// Adds `factor`, a float or Unscaled, times the vector that `values_of` gives for each slice.
+  template <class Factor, class ValuesOf>
+  TBE_DETAIL_INLINE void add_each([[maybe_unused]] Factor factor, ValuesOf values_of) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      next.prefetch(width_, slice);
-      const F values = load<Set>(from + slice.column, slice.lanes);
       if constexpr (std::is_same_v<Factor, Unscaled>) {
-        vectors_[slice.vector] += values;
+        vectors_[slice.vector] += values_of(slice);
       } else {
-        vectors_[slice.vector] = Set::multiply_add(factor, values, vectors_[slice.vector]);
+        vectors_[slice.vector] = Set::multiply_add(factor, values_of(slice), vectors_[slice.vector]);
       }
     });
+  }
+
+  /// The same for a stored row.
+  template <class T, class Factor, class Next = NothingUpcoming>
+  TBE_DETAIL_INLINE void add(const T* from, Factor factor, const Next& next = {}) {
+    add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      return load<Set>(from + slice.column, slice.lanes);
+    });
+  }
+
+  TBE_DETAIL_INLINE void shift(float term) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] += term; });
   }
 
   TBE_DETAIL_INLINE void scale(float factor) {

@@ -6,9 +6,9 @@
 #include "../core/integers.hpp"
 #include "../core/matrix_view.hpp"
 #include "../core/pieces.hpp"
+#include "../storage/cpu.hpp"
 #include "abi.hpp"
 #include "phases.hpp"
-#include "plan_storage.hpp"
 #include "row.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

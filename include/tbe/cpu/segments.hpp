@@ -50,6 +50,8 @@ struct Segment {
     return true;
   }
 
+  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return rule.has_row(id); }
+  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return rule.is_bad(id); }
   TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return table + id * table_stride; }
 
   /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
@@ -66,14 +68,56 @@ struct Segment {
   TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
     return {table, smaller(id, last_with_ahead)[ahead], table_stride};
   }
+
+  /// The same bags of a quantized table, whose rows are `T`s.
+  template <class T>
+  Segment<index_t, T> as() const {
+    return {ids,
+            weights,
+            offsets,
+            rule,
+            reinterpret_cast<const T*>(table),
+            table_stride / std::int64_t{sizeof(T)},
+            feature,
+            dim,
+            block,
+            positions,
+            ahead,
+            last_with_ahead,
+            bursts};
+  }
+};
+
+/// Finds a segment's rows as the segment itself does, but through a remapping if its table has one.
+template <class index_t, class emb_t>
+struct PrunedRows {
+  const Segment<index_t, emb_t>& segment;
+  const Pruning& pruning;
+
+  TBE_DETAIL_INLINE std::int64_t find(std::int64_t id) const { return pruning.find(segment.rule, id); }
+  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return find(id) >= 0; }
+  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return find(id) == Pruning::bad; }
+  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return segment.row(find(id)); }
+
+  /// An entry of the remapping is requested twice as far ahead as its row.
+  TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
+    if (pruning.remapping.empty()) return segment.prefetch_pages(id);
+    const std::int64_t far = segment.ids[smaller(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
+    Upcoming(static_cast<const std::byte*>(pruning.remapping.data()), far, pruning.remapping.is_64_bit() ? 8 : 4)
+        .prefetch_byte(0);
+  }
+
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
+    return {segment.table, larger<std::int64_t>(find(smaller(id, segment.last_with_ahead)[segment.ahead]), 0),
+            segment.table_stride};
+  }
 };
 
 /// The bytes that a batch moves, bag by bag. Offsets are not checked yet, so any values must give some cut.
 template <class index_t>
 class BatchCost {
  public:
-  BatchCost(const Lookup<index_t>& lookup, std::int64_t element_bytes)
-      : lookup_(lookup), element_bytes_(element_bytes) {}
+  explicit BatchCost(const Lookup<index_t>& lookup) : lookup_(lookup) {}
 
   std::int64_t total() const {
     std::int64_t bytes = 0;
@@ -100,12 +144,11 @@ class BatchCost {
     const Range positions = lookup_.positions_of(bags);
     const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
     // Capped so that the sum over features cannot overflow, whatever the offsets.
-    const std::int64_t row_bytes = lookup_.tables.features[feature].columns.count * element_bytes_ + cache_line;
+    const std::int64_t row_bytes = lookup_.tables.table_of(feature).storage.row_bytes + cache_line;
     return smaller(rows * row_bytes, std::int64_t{1} << 42);
   }
 
   const Lookup<index_t>& lookup_;
-  std::int64_t element_bytes_;
 };
 
 /// Wide rows that all come from memory fill its queues by themselves, and bursts only get in their way. Rows are taken
@@ -128,17 +171,16 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
   if (!lookup.holds(positions)) return {0, true};
   const TableInfo& table = lookup.tables.table_of(feature);
   const auto* rows = static_cast<const emb_t*>(table.data);
-  const std::int64_t wanted =
-      smaller(rows_ahead(Tuning::prefetch_bytes, table.dim * std::int64_t{sizeof(emb_t)}), burst);
+  const std::int64_t wanted = smaller(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes), burst);
   const std::int64_t last = larger(positions.end - 1, positions.begin);
   const std::int64_t ahead = smaller(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
   for (const index_t id : Span(lookup.ids + positions.begin, smaller(wanted, positions.size()))) {
-    Upcoming(rows, id, table.stride).prefetch_all(table.dim);
+    Upcoming<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
   }
 
   const bool bursts = gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()),
-                                        static_cast<std::size_t>(table.dim) * sizeof(emb_t));
+                                        static_cast<std::size_t>(table.storage.row_bytes));
   Tally tally;
   while (bags.size() > 0 && !tally.bad_offsets) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
@@ -157,7 +199,7 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
 template <class emb_t, class index_t, class Tuning, class Body>
 void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Verdict& verdict, Body body) {
   if (lookup.bags.count == 0) return;
-  const BatchCost<index_t> cost(lookup, sizeof(emb_t));
+  const BatchCost<index_t> cost(lookup);
   const std::int64_t bytes = context.team.size == 1 ? 0 : cost.total();
   const std::int64_t tasks = context.team.tasks_for(bytes);
   const auto cut = [&](std::int64_t task) -> std::int64_t {

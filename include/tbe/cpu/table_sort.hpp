@@ -6,26 +6,15 @@
 
 #include "../core/carver.hpp"
 #include "../core/table_set.hpp"
+#include "../storage/cpu.hpp"
 #include "abi.hpp"
 #include "phases.hpp"
-#include "plan_storage.hpp"
 #include "radix_sort.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
 /// The least that a part of a sort holds, which bounds the parts' counts to half a word for each entry.
 inline constexpr std::int64_t entries_per_part = std::int64_t{2} * RadixSort::most_digits;
-
-struct PlanScratch {
-  std::int32_t* first_part;
-  std::uint64_t* keys;
-  std::uint32_t* counts;
-
-  PlanScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
-        keys(carver.take<std::uint64_t>(capacity.indices)),
-        counts(carver.take<std::uint32_t>(capacity.indices / 2)) {}
-};
 
 /// Sorts one table's keys, each a row and what `order` is to hold, and turns them into runs.
 class TableSort {

@@ -133,9 +133,35 @@ struct StepTables {
   }
 };
 
+struct SteppedRows {
+  TableList tables;
+  PlanArrays plan;
+  const std::int32_t* went_ahead;
+  std::int64_t entries;
+};
+
+template <class Rows>
+TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
+  if (*rows.went_ahead == 0) return;
+  for_each_thread(rows.entries, [&](std::int64_t entry) {
+    if (rows.plan.lengths[entry] == 0 || table_step(*rows.tables.step, rows.plan.tables[entry]).frozen) return;
+    rows.tables.tables[rows.plan.tables[entry]].storage.mark_changed(rows.plan.rows[entry]);
+  });
+}
+
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
-  return reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{call.reduction.tables, call.optimizer}, queue);
+  const Reduction<grad_t>& reduction = call.reduction;
+  TBE_DETAIL_TRY(reduce(layout, reduction, StepTables<emb_t, Optimizer>{reduction.tables, call.optimizer}, queue));
+  if (!call.marks_changes) return {};
+  Carver storage(reduction.plan_storage);
+  Carver scratch(reduction.scratch);
+  const Capacity& capacity = reduction.plan.capacity;
+  const SteppedRows rows{reduction.tables,
+                         {storage, layout, capacity},
+                         ReduceScratch(scratch, layout, capacity).going_ahead,
+                         capacity.indices};
+  return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
 }
 
 TBE_CUDA_NAMESPACE_END

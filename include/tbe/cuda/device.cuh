@@ -18,6 +18,7 @@
 #include "permute.cuh"
 #include "plan.cuh"
 #include "routing.cuh"
+#include "rows.cuh"
 #include "runtime.cuh"
 #include "sparse.cuh"
 #include "tuning.cuh"
@@ -76,12 +77,11 @@ class BasicCuda {
   }
 
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::bytes_for<detail::gpu::PlanArrays>(layout, capacity);
+    return detail::gpu::plan_bytes(layout, capacity);
   }
 
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::larger(detail::bytes_for<detail::gpu::PlanScratch>(layout, capacity),
-                          detail::bytes_for<detail::gpu::ReduceScratch>(layout, capacity));
+    return detail::gpu::scratch_bytes(layout, capacity);
   }
 
   template <class... Arguments>

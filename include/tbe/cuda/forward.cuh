@@ -10,6 +10,7 @@
 #include "chunk.cuh"
 #include "faults.cuh"
 #include "group.cuh"
+#include "readers.cuh"
 #include "runtime.cuh"
 #include "sequence.cuh"
 
@@ -27,16 +28,18 @@ TBE_DETAIL_DEVICE const char* row_address(const char* first, std::uint32_t row, 
 }
 
 /// A warp's list, in shared memory, of the rows that it is about to add: a stretch for each group of lanes.
-template <class Tuning, bool weighted>
+template <class Tuning, bool weighted, bool served>
 struct alignas(16) RowList {
   static constexpr int size = warp_size * Tuning::rows_in_flight;
   const char* rows[size];
   float weights[weighted ? size : 1];
+  float biases[served ? size : 1];
 };
 
 /// How a row is cut: `chunk` elements for each lane, and in tiles if the lanes may not cover it at once.
-template <int elements, bool in_tiles>
+template <class RowsFormat, int elements, bool in_tiles>
 struct RowForm {
+  using Format = RowsFormat;
   static constexpr int chunk = elements;
   static constexpr bool tiled = in_tiles;
 };
@@ -44,22 +47,29 @@ struct RowForm {
 /// Pools one feature's bags. The whole warp stays in step.
 ///
 /// A group of lanes takes its bag a stretch at a time. First each lane checks a share of the ids and lists their rows;
-/// then all of them walk the list, each adding its own columns.
+/// then all of them walk the list, each adding its own columns. A served row's scale and bias are listed with it, so
+/// those kernels are always `weighted`.
 template <class Form, class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
 struct BagPooler {
+  using Format = typename Form::Format;
   static constexpr int chunk = Form::chunk;
-  // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those.
+  static constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  static constexpr bool packed = Format::bits <= 8;
+  // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those. Served
+  // 16-bit rows need more still, and codes next to none.
   static constexpr int in_flight =
-      (weighted || (Form::tiled && chunk == 8)) && Tuning::rows_in_flight > 4 ? 4 : Tuning::rows_in_flight;
+      smaller(Tuning::rows_in_flight,
+              packed || !(weighted || (Form::tiled && chunk == 8)) ? 8 : (served && chunk == 8 ? 2 : 4));
   // Fewer where registers are short; a wide row has a whole warp to load its ids.
   static constexpr int ids_in_flight =
-      Form::tiled && chunk == widest_chunk<emb_t> ? 1 : (weighted || scales<Pooling> ? 2 : 4);
+      served || (Form::tiled && chunk * Format::bits == 128) ? 1 : (weighted || scales<Pooling> ? 2 : 4);
 
   const ForwardCall<index_t, emb_t, out_t, Pooling>& call;
   const FeatureInfo& feature;
-  RowList<Tuning, weighted>& list;
+  RowList<Tuning, weighted, served>& list;
   Findings& findings;
-  unsigned dim;
+  const RowStorage* storage;  // Only of a served table.
+  unsigned dim;               // Rounded up to whole bytes.
   unsigned lanes = Form::tiled ? smaller<unsigned>(dim / chunk, Tuning::lanes_per_bag) : dim / chunk;
   unsigned groups = small_quotient(warp_size, lanes);
   unsigned group = small_quotient(threadIdx.x % warp_size, lanes);
@@ -90,10 +100,15 @@ struct BagPooler {
         if constexpr (scales<Pooling>) unrolled<chunk>([&](int i) { total[i] *= scale; });
         if (stores && column == tile + lane * chunk) {
           Chunk<out_t, chunk>::nearest(total).store(
-              call.output + lookup.bags.element_of(bag, number, feature.columns) + column, chunk);
+              call.output + lookup.bags.element_of(bag, number, feature.columns) + column,
+              Format::bits < 8 ? feature.columns.count - static_cast<int>(column) : chunk);
         }
       } while (Form::tiled && (tile += lanes * chunk) < dim);
     }
+  }
+
+  TBE_DETAIL_DEVICE static unsigned bytes_of(unsigned columns) {
+    return packed ? columns * Format::bits / 8 : columns * (Format::bits / 8);
   }
 
   /// What is left of a bag.
@@ -104,9 +119,11 @@ struct BagPooler {
   };
 
   TBE_DETAIL_DEVICE Floats<chunk> sum_rows(Ids ids, int longest, unsigned tile, unsigned column) const {
-    const char* columns = computed_once(static_cast<const char*>(feature.data) + tile * unsigned{sizeof(emb_t)});
-    const unsigned own_bytes = (column - tile) * unsigned{sizeof(emb_t)};
+    const char* columns =
+        computed_once(static_cast<const char*>(feature.data) + (Format::header_bytes + bytes_of(tile)));
+    const unsigned own_bytes = bytes_of(column - tile);
     Floats<chunk> total{};
+    float bias = 0;
     for (; longest > 0; longest -= stretch, ids.count -= stretch, ids.position += stretch) {
       int left = smaller(longest, stretch);
       list_rows(ids, computed_once(static_cast<int>(round_up<unsigned>(left, in_flight))), columns);
@@ -115,14 +132,15 @@ struct BagPooler {
       const char* const* rows = list.rows + slot;
 #pragma unroll 1
       for (; left > in_flight / 2; left -= in_flight, slot += in_flight, rows += in_flight)
-        add_rows<in_flight>({rows, slot}, own_bytes, total);
+        add_rows<in_flight>({rows, slot}, own_bytes, total, bias);
       if (left > 1) {
-        add_rows<in_flight / 2>({rows, slot}, own_bytes, total);
+        add_rows<in_flight / 2>({rows, slot}, own_bytes, total, bias);
       } else if (left == 1) {
-        add_rows<1>({rows, slot}, own_bytes, total);
+        add_rows<1>({rows, slot}, own_bytes, total, bias);
       }
       __syncwarp(mask);
     }
+    if constexpr (Format::header_bytes != 0) unrolled<chunk>([&](int i) { total[i] += bias; });
     return total;
   }
 
@@ -142,9 +160,21 @@ struct BagPooler {
       float weights[ids_in_flight];
       unrolled<ids_in_flight>([&](int i) {
         ids[i] = static_cast<Unsigned>(i * step < bag.count - first ? __ldg(given + i * lanes) : no_row);
-        if constexpr (weighted)
-          weights[i] = i * step < bag.count - first ? __ldg(call.lookup.weights + (position + i * lanes)) : 0;
+        if constexpr (weighted) {
+          const bool has_weight = i * step < bag.count - first && (!served || call.lookup.weights != nullptr);
+          weights[i] = has_weight ? __ldg(call.lookup.weights + (position + i * lanes)) : 1;
+        }
       });
+      if constexpr (served) {
+        const std::int64_t row = storage->pruning.find(feature.rule(), static_cast<index_t>(ids[0]));
+        if (row == Pruning::bad && bag.report) findings.bad_id(position);
+        const auto number = static_cast<std::uint32_t>(row);
+        const Affine affine = row < 0 ? Affine{0, 0} : affine_of<Format>(*storage, number, weights[0]);
+        list.rows[place] = row < 0 ? zeros : row_address(columns, number, feature.row_bytes);
+        list.weights[place] = affine.scale;
+        list.biases[place] = affine.bias;
+        continue;
+      }
       Unsigned largest = 0;  // Plus one, which takes `no_row` to zero.
 #pragma unroll
       for (int i = 0; i < ids_in_flight && (i == 0 || i * step < slots - first); ++i) {
@@ -169,10 +199,11 @@ struct BagPooler {
   };
 
   template <int count>
-  TBE_DETAIL_DEVICE void add_rows(Listed first, unsigned own_bytes, Floats<chunk>& total) const {
-    Chunk<emb_t, chunk> values[count];
+  TBE_DETAIL_DEVICE void add_rows(Listed first, unsigned own_bytes, Floats<chunk>& total,
+                                  [[maybe_unused]] float& bias) const {
+    ChunkOf<Format, chunk> values[count];
     const auto load = [&](unsigned long long row) {
-      return Chunk<emb_t, chunk>::load(reinterpret_cast<const emb_t*>(row + own_bytes));
+      return ChunkOf<Format, chunk>::load(reinterpret_cast<const typename Format::Element*>(row + own_bytes));
     };
     unrolled<(count + 1) / 2>([&](int i) {
       const ulonglong2 pair = reinterpret_cast<const ulonglong2*>(first.rows)[i];
@@ -180,39 +211,60 @@ struct BagPooler {
       if (2 * i + 1 < count) values[2 * i + 1] = load(pair.y);
     });
     unrolled<count>([&](int i) {
-      const Floats<chunk> row = values[i].floats();
+      const Floats<chunk> row = decode<Format>(values[i], storage);
       unrolled<chunk>([&](int k) {
         total[k] = weighted ? fmaf(list.weights[weighted ? first.slot + i : 0], row[k], total[k]) : total[k] + row[k];
       });
+      if constexpr (Format::header_bytes != 0) bias += list.biases[first.slot + i];
     });
   }
 };
 
+/// Calls `pool(RowForm, dim)` with the widest chunk that the rows' size and alignment allow. Sums go column by column,
+/// so the size of a chunk does not change their bits.
+template <class Format, class Tuning, bool served, class Pool>
+TBE_DETAIL_DEVICE void with_form(const FeatureInfo& feature, Pool pool) {
+  const int dim = feature.columns.count;
+  const unsigned place = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.row_bytes;
+  if constexpr (Format::bits <= 8) {
+    constexpr int per_byte = 8 / Format::bits;
+    constexpr int unit = Format::bits == 2 ? 2 : 4;
+    const auto bytes = divide_up<unsigned>(dim, per_byte);
+    if ((place | bytes) % unit == 0) return pool(RowForm<Format, unit * per_byte, true>{}, bytes * per_byte);
+    pool(RowForm<Format, per_byte, true>{}, bytes * per_byte);
+  } else {
+    constexpr int widest = 128 / Format::bits;
+    const unsigned bytes = place | static_cast<unsigned>(dim) * (Format::bits / 8U);
+    if constexpr (!served) {
+      if (bytes % 16 == 0 && dim <= Tuning::lanes_per_bag * widest)
+        return with_dim(dim, typename Tuning::widths{},
+                        [&](auto width) { pool(RowForm<Format, widest, false>{}, width.value()); });
+    }
+    if (bytes % 16 == 0) return pool(RowForm<Format, widest, true>{}, dim);
+    if (bytes % 8 == 0) return pool(RowForm<Format, widest / 2, true>{}, dim);
+    pool(RowForm<Format, 1, true>{}, dim);
+  }
+}
+
 template <class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
 TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1024 / Tuning::block_threads)
     pool_bags(const ForwardCall<index_t, emb_t, out_t, Pooling> call) {
-  __shared__ RowList<Tuning, weighted> lists[Tuning::block_threads / warp_size];
+  constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  __shared__ RowList<Tuning, weighted, served> lists[Tuning::block_threads / warp_size];
   const int number = grid_feature();
   if (number >= call.lookup.bags.features) return;
   const FeatureInfo feature = load_whole(call.lookup.tables.features + number);
+  const RowStorage* storage = &call.lookup.tables.tables[feature.table].storage;
   Findings findings;
-  const auto pool = [&](auto form, int dim) {
+  const auto pool = [&](auto form, unsigned dim) {
     using Pooler = BagPooler<decltype(form), Tuning, weighted, index_t, emb_t, out_t, Pooling>;
-    Pooler{call, feature, lists[threadIdx.x / warp_size], findings, static_cast<unsigned>(dim)}.pool(number);
+    Pooler{call, feature, lists[threadIdx.x / warp_size], findings, storage, dim}.pool(number);
   };
-  // Sums go column by column, so the size of a chunk does not change their bits.
-  const int dim = feature.columns.count;
-  const unsigned bytes = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.row_bytes |
-                         static_cast<unsigned>(dim) * unsigned{sizeof(emb_t)};
-  constexpr int widest = widest_chunk<emb_t>;
-  if (bytes % 16 == 0 && dim <= Tuning::lanes_per_bag * widest) {
-    with_dim(dim, typename Tuning::widths{}, [&](auto width) { pool(RowForm<widest, false>{}, width.value()); });
-  } else if (bytes % 16 == 0) {
-    pool(RowForm<widest, true>{}, dim);
-  } else if (bytes % 8 == 0) {
-    pool(RowForm<widest / 2, true>{}, dim);
+  if constexpr (served) {
+    with_format(storage->encoding.format,
+                [&](auto format) { with_form<decltype(format), Tuning, true>(feature, pool); });
   } else {
-    pool(RowForm<1, true>{}, dim);
+    with_form<FloatRows<emb_t>, Tuning, false>(feature, pool);
   }
   findings.report(call.lookup, &call.lookup.tables.faults->skipped.forward);
 }
@@ -221,10 +273,12 @@ template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Queue<Tuning>& queue) {
   if constexpr (pools<Pooling>) {
     if (call.lookup.bags.count == 0) return {};
-    const dim3 grid = bag_grid(layout, call.lookup.bags, call.output_elements, widest_chunk<emb_t>, queue);
-    if (call.lookup.weights != nullptr)
-      return queue.launch(pool_bags<Tuning, true, index_t, emb_t, out_t, Pooling>, grid, call);
-    return queue.launch(pool_bags<Tuning, false, index_t, emb_t, out_t, Pooling>, grid, call);
+    const dim3 grid = bag_grid(layout, call.lookup.bags, call.output_elements, usual_chunk<emb_t>, queue);
+    if constexpr (!std::is_same_v<emb_t, Quantized>) {
+      if (call.lookup.weights == nullptr)
+        return queue.launch(pool_bags<Tuning, false, index_t, emb_t, out_t, Pooling>, grid, call);
+    }
+    return queue.launch(pool_bags<Tuning, true, index_t, emb_t, out_t, Pooling>, grid, call);
   } else {
     const unsigned blocks =
         queue.blocks_for_threads(larger<std::int64_t>(call.lookup.id_count, call.lookup.bags.count));

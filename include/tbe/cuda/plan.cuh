@@ -8,35 +8,12 @@
 
 #include "../core/calls.hpp"
 #include "../policies/pooling.hpp"
+#include "../storage/cuda.hpp"
 #include "faults.cuh"
-#include "plan_storage.cuh"
 #include "runtime.cuh"
 #include "sort.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
-
-/// A key is a row's number among the rows of all tables, and the number of those rows is the key of no row.
-inline std::int64_t total_rows(const Layout& layout) { return layout.rows_before(layout.table_count()); }
-inline bool needs_wide_keys(const Layout& layout) { return total_rows(layout) > 0xffffffff; }
-
-struct PlanScratch {
-  std::int64_t key_bytes;
-  std::byte* sorted_keys;
-  std::uint32_t* sorted_positions;
-  std::int32_t* bag_of;  // For each position.
-  Place* bag_places;
-  float* bag_scales;
-  Span<std::byte> for_cub;
-
-  PlanScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : key_bytes(needs_wide_keys(layout) ? 8 : 4),
-        sorted_keys(carver.take<std::byte>(capacity.indices * key_bytes)),
-        sorted_positions(carver.take<std::uint32_t>(capacity.indices)),
-        bag_of(carver.take<std::int32_t>(capacity.indices)),
-        bag_places(carver.take<Place>(capacity.bags)),
-        bag_scales(carver.take<float>(capacity.bags)),
-        for_cub(carver.take_bytes(sort_scratch_bytes(capacity.indices, key_bytes))) {}
-};
 
 /// What the kernels of a plan share.
 template <class Key>

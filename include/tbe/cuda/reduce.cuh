@@ -9,39 +9,15 @@
 
 #include "../core/calls.hpp"
 #include "../core/carver.hpp"
+#include "../storage/cuda.hpp"
 #include "chunk.cuh"
 #include "faults.cuh"
 #include "group.cuh"
-#include "plan_storage.cuh"
 #include "run_sum.cuh"
 #include "runtime.cuh"
 #include "sort.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
-
-/// Up to this width the rows of every table type fit a warp's registers.
-inline constexpr int always_narrow = warp_size * widest_chunk<float>;
-
-struct ReduceScratch {
-  std::int32_t* going_ahead;
-  float* piece_sums;
-  std::int64_t row_floats;
-  std::int64_t wide_warps;  // As many as 64 MiB has two rows for, within what fills a large device.
-  float* rows;
-  std::int32_t* run_numbers;  // These two only for a sparse gradient.
-  Span<std::byte> for_cub;
-
-  ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : going_ahead(carver.take<std::int32_t>(1)),
-        piece_sums(carver.take<float>(capacity.indices)),
-        row_floats(round_up(larger(layout.max_dim(), 1), 32)),
-        wide_warps(layout.max_dim() <= always_narrow ? 0
-                                                     : smaller(divide_up<std::int64_t>(capacity.indices, 4),
-                                                               smaller<std::int64_t>((8 << 20) / row_floats, 4096))),
-        rows(carver.take<float>(2 * wide_warps * row_floats)),
-        run_numbers(carver.take<std::int32_t>(capacity.indices)),
-        for_cub(carver.take_bytes(scan_scratch_bytes(capacity.indices))) {}
-};
 
 /// `Sinks` has `chunk`, the elements that a lane holds; `begin(plan_is_good)`, which one thread calls first and which
 /// may cancel the step; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.

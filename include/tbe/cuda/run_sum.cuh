@@ -5,8 +5,8 @@
 
 #include "../core/pieces.hpp"
 #include "../policies/step.hpp"
+#include "../storage/cuda.hpp"
 #include "chunk.cuh"
-#include "plan_storage.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

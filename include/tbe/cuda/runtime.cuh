@@ -4,14 +4,15 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/integers.hpp"
 #include "../core/status.hpp"
+#include "../storage/cuda.hpp"
 #include "abi.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-inline constexpr int warp_size = 32;
 inline constexpr unsigned all_lanes = 0xffffffffU;
 
 inline Status checked(cudaError_t error) {
@@ -56,6 +57,10 @@ struct Queue {
                                     pointers, 0, stream));
   }
 };
+
+/// `T`, named so that a kernel that takes it is compiled only when the template around it is used.
+template <class T, class Parameter>
+using Dependent = std::conditional_t<std::is_void_v<Parameter>, void, T>;
 
 TBE_DETAIL_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 /// Along x only.

@@ -8,16 +8,11 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
+#include "../core/carver.hpp"
 #include "../core/span.hpp"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
-
-/// CUB cannot size its scratch without a device, so this is an upper bound, checked at each launch. CUB keeps a copy of
-/// the keys and values, and a count of each digit for each tile.
-inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
-  return static_cast<std::size_t>(count * (key_bytes + 4 + 2) + (48 << 10));
-}
 
 /// Calls `algorithm(scratch, bytes)`, first to size its scratch and then to run it.
 template <class Algorithm>
@@ -51,9 +46,6 @@ struct Sort {
     });
   }
 };
-
-/// Likewise an upper bound: a few words for each tile.
-inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
 
 /// Replaces each value with the sum up to and including it.
 template <class T, class Tuning>

@@ -3,26 +3,92 @@
 
 #include <cstddef>
 
+#include "../core/allocator.hpp"
+#include "../core/calls.hpp"
+#include "../core/carver.hpp"
 #include "../core/config.hpp"
-#include "../core/span.hpp"
 #include "../core/status.hpp"
+#include "../storage/cpu.hpp"
+#include "../storage/cuda.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// Runs every check of an operation's sizes and shapes, and nothing else. Its pointers may be null.
+/// Runs an operation's checks of sizes and shapes, and nothing else, so views may be null pointers with a size. Only
+/// the sizes of a variable batch, which are on the host, are read. It needs no GPU and no CUDA header.
 class Meta {
  public:
+  /// Its workspaces are enough for `Cuda`, and for `Cpu` on one thread.
+  Meta() = default;
+  /// With exactly the workspaces of that device.
+  static Meta like_cpu(int threads = 1) { return {detail::larger(threads, 1), false}; }
+  static Meta like_cuda() { return {0, true}; }
+
+  /// Grants any size, and allocates nothing.
+  static Allocator allocator() { return {allocate, deallocate, nullptr, true}; }
+
+  // The rest is what `ops/` and the owners ask of any device; see BasicCpu.
+
   static constexpr bool on_host = true;
   static constexpr bool has_data = false;
+  using FaultPoller = NoFaultPoller;
 
   static Status upload(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { return {}; }
   static Status copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { return {}; }
   static Status fill(Span<float> /*values*/, float /*value*/) { return {}; }
 
+  std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::larger(cpu_threads_ != 0 ? detail::cpu::plan_bytes(layout, capacity) : 0,
+                          cuda_ ? detail::gpu::plan_bytes(layout, capacity) : 0);
+  }
+
+  std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
+    return detail::larger(cpu_threads_ != 0 ? detail::cpu::scratch_bytes(layout, capacity, cpu_threads_) : 0,
+                          cuda_ ? detail::gpu::scratch_bytes(layout, capacity) : 0);
+  }
+
   template <class... Arguments>
   static Status run(const Arguments&... /*arguments*/) {
     return {};
   }
+
+  /// The real devices check these buffers as they carve them.
+  template <class index_t, class Pooling>
+  Status run(const Layout& layout, const detail::PlanCall<index_t, Pooling>& call) const {
+    TBE_DETAIL_TRY(
+        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
+    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
+                                                                             call.header.capacity);
+  }
+  template <class emb_t, class grad_t, class Optimizer>
+  Status run(const Layout& layout, const detail::BackwardCall<emb_t, grad_t, Optimizer>& call) const {
+    return check_reduction(layout, call.reduction);
+  }
+  template <class grad_t>
+  Status run(const Layout& layout, const detail::StoreCall<grad_t>& call) const {
+    return check_reduction(layout, call.reduction);
+  }
+
+ private:
+  Meta(int cpu_threads, bool cuda) : cpu_threads_(cpu_threads), cuda_(cuda) {}
+
+  static void* allocate(void* /*context*/, std::size_t /*bytes*/, Placement /*placement*/) { return detail::nowhere(); }
+  static void deallocate(void* /*context*/, void* /*memory*/, std::size_t /*bytes*/) {}
+
+  template <class OnCpu, class OnCuda>
+  Status check_scratch(Span<std::byte> scratch, const Layout& layout, const Capacity& capacity) const {
+    const std::size_t needed = detail::larger(cpu_threads_ != 0 ? detail::bytes_for<OnCpu>(layout, capacity) : 0,
+                                              cuda_ ? detail::bytes_for<OnCuda>(layout, capacity) : 0);
+    return detail::check_bytes("scratch", scratch.size(), needed);
+  }
+
+  template <class grad_t>
+  Status check_reduction(const Layout& layout, const detail::Reduction<grad_t>& reduction) const {
+    return check_scratch<detail::cpu::ReduceScratch, detail::gpu::ReduceScratch>(reduction.scratch, layout,
+                                                                                 reduction.plan.capacity);
+  }
+
+  int cpu_threads_ = 1;  // 0 leaves the CPU out.
+  bool cuda_ = true;
 };
 
 TBE_NAMESPACE_END

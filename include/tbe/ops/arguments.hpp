@@ -22,6 +22,7 @@ struct Values {
   Shape shape;
   std::int64_t stride;
   bool flat;
+  bool needs_data;
 
   /// Checks that these are the values of `geometry`, and gives it their row stride.
   Status fit(Geometry& geometry, const char* name) const {
@@ -41,7 +42,7 @@ struct Values {
                      wanted.cols)
           .about(name);
     }
-    if (data == nullptr && wanted.size() != 0) return invalid("the {name} is a null pointer").about(name);
+    if (needs_data && data == nullptr && wanted.size() != 0) return invalid("the {name} is a null pointer").about(name);
     geometry.bags.row_stride = flat || wanted.rows <= 1 ? wanted.cols : stride;
     return geometry.variable ? Status{}
                              : check_count("elements of row stride", geometry.bags.row_stride, limits::total_dim);
@@ -64,11 +65,12 @@ template <class Device, class Argument>
 auto values_of(Argument& argument) {
   if constexpr (is_matrix_view<std::remove_const_t<Argument>>) {
     using T = Stored<std::remove_pointer_t<decltype(argument.data)>>;
-    return Values<T>{reinterpret_cast<T*>(argument.data), argument.shape(), argument.stride, false};
+    return Values<T>{reinterpret_cast<T*>(argument.data), argument.shape(), argument.stride, false, Device::has_data};
   } else {
     require_device_memory<Device, Argument>();
     using T = Stored<ElementOf<Argument>>;
-    return Values<T>{reinterpret_cast<T*>(argument.data()), {1, size_of(argument)}, size_of(argument), true};
+    return Values<T>{
+        reinterpret_cast<T*>(argument.data()), {1, size_of(argument)}, size_of(argument), true, Device::has_data};
   }
 }
 
@@ -85,16 +87,16 @@ template <class SomeValues>
 using ValueType = std::remove_const_t<std::remove_pointer_t<decltype(SomeValues::data)>>;
 
 /// Checks a batch that an operation is about to read.
-template <class Pooling, class emb_t, class index_t>
+template <class Pooling, class Device, class emb_t, class index_t>
 Status check_batch(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Geometry& geometry) {
   TBE_DETAIL_TRY(check_bound(tables));
   TBE_DETAIL_TRY(measure<Pooling>(tables.layout(), batch, geometry));
   if (batch.map == nullptr && batch.batch_sizes.given()) {
     return invalid("ops take a variable batch through Batch::map: fill one with ops::map_bags");
   }
-  if (lacks_memory(batch.indices)) return invalid("the indices are a null pointer");
-  if (lacks_memory(batch.offsets)) return invalid("the offsets are a null pointer");
-  if (lacks_memory(batch.weights)) return invalid("the per-sample weights are a null pointer");
+  if (missing<Device>(batch.indices)) return invalid("the indices are a null pointer");
+  if (missing<Device>(batch.offsets)) return invalid("the offsets are a null pointer");
+  if (missing<Device>(batch.weights)) return invalid("the per-sample weights are a null pointer");
   return {};
 }
 

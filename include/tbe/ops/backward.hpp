@@ -14,13 +14,14 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 /// Checks that `optimizer` can step `tables`.
-template <class emb_t, class Optimizer>
+template <class Device, class emb_t, class Optimizer>
 Status check_update(const TableSet<emb_t>& tables, const Optimizer& optimizer) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
   require_optimizer<Optimizer>();
   TBE_DETAIL_TRY(check_bound(tables));
   TBE_DETAIL_TRY(check_optimizer(optimizer));
-  if (tables.step_record() == nullptr) return invalid("an update needs a table set with a step record");
+  if (Device::has_data && tables.step_record() == nullptr)
+    return invalid("an update needs a table set with a step record");
   const StateRoom room = Access::contents(tables).state_room;
   unsigned bit = 1;
   for (const StateSlot& slot : state_of(optimizer).slots) {
@@ -56,7 +57,7 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
             const Device& device) {
   detail::Access::contents(result) = {};
   detail::PlanHeader header;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling>(tables, batch, header.geometry));
+  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, header.geometry));
   const auto lookup = detail::lookup_of<Pooling>(tables, batch, header.geometry);
   header.capacity = {lookup.id_count, lookup.bags.count, header.geometry.own_elements};
   header.pooled = detail::pools<Pooling>;
@@ -76,8 +77,9 @@ template <class emb_t, class Gradient, class Optimizer, class Device>
 Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient, const Optimizer& optimizer,
                 Span<std::byte> scratch, const Device& device) {
   const auto values = detail::values_of<Device>(gradient);
-  detail::BackwardCall<detail::Stored<emb_t>, detail::ValueType<decltype(values)>, Optimizer> call{{}, optimizer};
-  TBE_DETAIL_TRY(detail::check_update(tables, optimizer));
+  detail::BackwardCall<detail::Stored<emb_t>, detail::ValueType<decltype(values)>, Optimizer> call{
+      {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
+  TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
   TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
   call.reduction.scratch = scratch;
   return plan.capacity().bags == 0 ? Status{} : device.run(tables.layout(), call);

@@ -19,10 +19,9 @@ template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
   detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling>(tables, batch, geometry));
+  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
   TBE_DETAIL_TRY(values.fit(geometry, "output"));
-  using Call = detail::ForwardCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
-                                   detail::ValueType<decltype(values)>, Pooling>;
+  using Call = detail::ForwardCall<index_t, detail::TableType<emb_t>, detail::ValueType<decltype(values)>, Pooling>;
   return device.run(tables.layout(),
                     Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements});
 }
@@ -32,18 +31,19 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
 Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
                        Output&& output, const Device& device) {
+  static_assert(!std::is_same_v<emb_t, Quantized>, "tbe: quantized tables have no gradients");
   static_assert(detail::pools<Pooling>, "tbe: Sequence has no per-sample weights to differentiate");
   detail::require_device_memory<Device, Output>();
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
   detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling>(tables, batch, geometry));
+  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
   TBE_DETAIL_TRY(values.fit(geometry, "gradient"));
   if (result.size() != batch.indices.size()) {
     return detail::invalid("the weights' gradient has {} elements, but there are {} indices", result.size(),
                            batch.indices.size());
   }
-  if (detail::lacks_memory(result)) return detail::invalid("the weights' gradient is a null pointer");
+  if (detail::missing<Device>(result)) return detail::invalid("the weights' gradient is a null pointer");
   const Span<const std::int32_t> wanted = batch.weights_require_grad;
   if (!wanted.empty() && detail::size_of(wanted) != tables.layout().feature_count()) {
     return detail::invalid("weights_require_grad has {} flags, but there are {} features", wanted.size(),

@@ -7,6 +7,7 @@
 #include "../core/calls.hpp"
 #include "../core/config.hpp"
 #include "../core/float16.hpp"
+#include "../core/row_calls.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -16,6 +17,16 @@ struct Uniform {
   float low = 0;
   float high = 1;
 };
+
+namespace detail {
+
+template <class emb_t, class Device>
+Status mark_changed(const TableSet<emb_t>& tables, int table, Range rows, const Device& device) {
+  const auto& contents = Access::contents(tables);
+  return contents.encodings.marks_changes ? device.run(MarkCall{contents.list, table, rows}) : Status{};
+}
+
+}  // namespace detail
 
 namespace ops {
 
@@ -29,7 +40,9 @@ Status initialize(const TableSet<emb_t>& tables, int table, Uniform values, std:
     return detail::invalid("a uniform distribution needs finite bounds, with low at most high");
   }
   using Call = detail::UniformCall<detail::Stored<emb_t>>;
-  return device.run(tables.layout(), Call{detail::Access::contents(tables).list, table, values.low, values.high, seed});
+  TBE_DETAIL_TRY(
+      device.run(tables.layout(), Call{detail::Access::contents(tables).list, table, values.low, values.high, seed}));
+  return detail::mark_changed(tables, table, {0, tables.layout().table(table).rows}, device);
 }
 
 }  // namespace ops

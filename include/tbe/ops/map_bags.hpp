@@ -121,7 +121,7 @@ Status map_bags(const Layout& layout, const BatchSizes& sizes, BagMap& map, cons
   detail::Geometry geometry;
   TBE_DETAIL_TRY(detail::measure_variable(layout, sizes, geometry));
   const detail::OutputBlocks blocks{layout, sizes};
-  detail::Carver carver(detail::Access::storage(map));
+  detail::Carver carver = detail::carver_on<Device>(detail::Access::storage(map));
   const detail::MapArrays arrays(carver, blocks.count());
   TBE_DETAIL_TRY(carver.check("map's storage"));
 

@@ -10,6 +10,7 @@
 #include "../core/layout.hpp"
 #include "../core/limits.hpp"
 #include "../core/plan.hpp"
+#include "../policies/optimizer_traits.hpp"
 #include "../policies/pooling.hpp"
 #include "map_bags.hpp"
 
@@ -111,6 +112,17 @@ Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& c
   capacity = {largest.indices, bags,
               detail::pools<Pooling> ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim()};
   return {};
+}
+
+/// The tables and the state of `optimizer`, with dense rows and nothing between them.
+template <class emb_t, class Optimizer>
+std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
+  const auto rows = static_cast<std::size_t>(layout.rows_before(layout.table_count()));
+  const auto weights = static_cast<std::size_t>(layout.weights_before(layout.table_count()));
+  std::size_t bytes = weights * sizeof(emb_t);
+  for (const StateSlot& slot : detail::state_of(optimizer).slots)
+    bytes += (slot.per_weight ? weights : rows) * sizeof(float);
+  return bytes;
 }
 
 /// The storage of one Plan.

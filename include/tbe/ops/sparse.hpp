@@ -14,10 +14,12 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-inline Status check_sparse(const Layout& layout, const SparseGradient& gradient) {
+template <class Device>
+Status check_sparse(const Layout& layout, const SparseGradient& gradient) {
   const MatrixView<float>& values = gradient.values;
   const std::int64_t capacity = size_of(gradient.tables);
-  if (gradient.count == nullptr) return invalid("a sparse gradient has no count: it was never written, or that failed");
+  if (Device::has_data && gradient.count == nullptr)
+    return invalid("a sparse gradient has no count: it was never written, or that failed");
   TBE_DETAIL_TRY(check_count("entries of a sparse gradient", capacity, limits::indices));
   if (size_of(gradient.rows) != capacity || values.rows != capacity) {
     return invalid("a sparse gradient has room for {} tables, {} rows and {} rows of values", capacity,
@@ -29,7 +31,7 @@ inline Status check_sparse(const Layout& layout, const SparseGradient& gradient)
   }
   const bool no_arrays =
       lacks_memory(gradient.tables) || lacks_memory(gradient.rows) || (values.data == nullptr && capacity != 0);
-  return no_arrays ? invalid("a sparse gradient has a null pointer") : Status{};
+  return Device::has_data && no_arrays ? invalid("a sparse gradient has a null pointer") : Status{};
 }
 
 inline std::int64_t entries_in(Span<const SparseGradient> gradients) {
@@ -57,12 +59,12 @@ Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> grad
   const Layout& layout = tables.layout();
   const float* lowest = nullptr;
   for (const SparseGradient& gradient : gradients) {
-    TBE_DETAIL_TRY(check_sparse(layout, gradient));
+    TBE_DETAIL_TRY(check_sparse<Device>(layout, gradient));
     if (!gradient.tables.empty() && (lowest == nullptr || std::less<>()(gradient.values.data, lowest)))
       lowest = gradient.values.data;
   }
   TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
-  Carver carver(reduction.scratch);
+  Carver carver = carver_on<Device>(reduction.scratch);
   const MergeScratch parts(carver, layout, entries_in(gradients), device);
   TBE_DETAIL_TRY(carver.check("scratch"));
   PlanHeader header;
@@ -73,8 +75,9 @@ Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> grad
   return device.run(layout, MergePlanCall{reduction, gradients});
 }
 
-inline Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
-  TBE_DETAIL_TRY(check_sparse(layout, result));
+template <class Device>
+Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
+  TBE_DETAIL_TRY(check_sparse<Device>(layout, result));
   const std::int64_t needed = smaller(entries, layout.rows_before(layout.table_count()));
   return size_of(result.tables) >= needed
              ? Status{}
@@ -102,7 +105,7 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
   detail::StoreCall<detail::ValueType<decltype(values)>> call{{}, {result, nullptr}};
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
-  TBE_DETAIL_TRY(detail::check_room(tables.layout(), result, plan.capacity().indices));
+  TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, plan.capacity().indices));
   call.reduction.scratch = scratch;
   const std::int32_t none = 0;
   return plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)
@@ -119,9 +122,10 @@ std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
-  detail::BackwardCall<detail::Stored<emb_t>, float, Optimizer> call{{}, optimizer};
+  detail::BackwardCall<detail::Stored<emb_t>, float, Optimizer> call{
+      {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
   call.reduction.scratch = scratch;
-  TBE_DETAIL_TRY(detail::check_update(tables, optimizer));
+  TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
   return device.run(tables.layout(), call);
 }
@@ -133,7 +137,7 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   detail::StoreCall<float> call{{}, {result, nullptr}};
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_bound(tables));
-  TBE_DETAIL_TRY(detail::check_room(tables.layout(), result, detail::entries_in(gradients)));
+  TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, detail::entries_in(gradients)));
   TBE_DETAIL_TRY(detail::check_apart(gradients, result));
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
   return device.run(tables.layout(), call);
@@ -147,9 +151,9 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_bound(tables));
   const std::int64_t weights = tables.layout().weights_before(tables.layout().table_count());
-  if (detail::size_of(dense) != weights || detail::lacks_memory(dense)) {
+  if (detail::size_of(dense) != weights || detail::missing<Device>(dense)) {
     return detail::invalid("the dense gradient has {} elements, but the tables have {}",
-                           dense.data() == nullptr ? 0 : dense.size(), weights);
+                           detail::missing<Device>(dense) ? 0 : dense.size(), weights);
   }
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
   TBE_DETAIL_TRY(device.fill(dense, 0));
@@ -161,9 +165,9 @@ template <class Device>
 Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const NormClip& clip, Span<std::byte> scratch,
                     const Device& device) {
   TBE_DETAIL_TRY(layout.status());
-  TBE_DETAIL_TRY(detail::check_sparse(layout, gradient));
+  TBE_DETAIL_TRY(detail::check_sparse<Device>(layout, gradient));
   TBE_DETAIL_TRY(check_settings({{"max_norm", clip.max_norm}}));
-  detail::Carver carver(scratch);
+  detail::Carver carver = detail::carver_on<Device>(scratch);
   const detail::ClipCall call{gradient, clip, carver.take<double>(detail::ClipCall::slices)};
   TBE_DETAIL_TRY(carver.check("scratch"));
   return device.run(layout, call);

@@ -42,7 +42,8 @@ Status skip_if_not_finite(const TableSet<emb_t>& tables, const Gradient& gradien
   itself.output = values.shape;
   itself.variable = values.flat;
   TBE_DETAIL_TRY(values.fit(itself, "gradient"));
-  if (tables.step_record() == nullptr) return detail::invalid("an update needs a table set with a step record");
+  if (Device::has_data && tables.step_record() == nullptr)
+    return detail::invalid("an update needs a table set with a step record");
   using Call = detail::FiniteCall<detail::ValueType<decltype(values)>>;
   return device.run(tables.layout(),
                     Call{{values.data, values.shape.rows, values.shape.cols, values.stride}, tables.step_record()});

@@ -11,30 +11,32 @@
 #include "../core/float16.hpp"
 #include "../core/table_set.hpp"
 #include "../ops/bind.hpp"
+#include "../ops/initialize.hpp"
 #include "../policies/optimizer.hpp"
-#include "buffer.hpp"
+#include "table_blocks.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
+
+/// What each table keeps beside its weights.
+struct BesideWeights {
+  Span<const StateSlot> slots;
+  bool changed_bits;
+};
 
 template <class emb_t>
 class TableStore {
  public:
   /// Tables start at zero, and state at its slot's initial value. The step record is left to the caller.
   template <class Device>
-  TBE_DETAIL_COLD Status create(const Layout& layout, Span<const StateSlot> slots, const Allocator& allocator,
+  TBE_DETAIL_COLD Status create(const Layout& layout, const BesideWeights& beside, const Allocator& allocator,
                                 const Device& device) {
+    const Span<const StateSlot> slots = beside.slots;
     memory_.resize(layout.tables().size());
-    // One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at
-    // once.
-    for (const Placement placement : {Placement::device, Placement::managed}) {
-      Buffer& block = placement == Placement::device ? device_tables_ : managed_tables_;
-      Carver measure;
-      if (!carve(measure, layout, slots, placement)) continue;
-      TBE_DETAIL_TRY(block.reserve(measure.bytes(), allocator, "the tables and their optimizer state", placement));
-      Carver carver(block.bytes());
-      carve(carver, layout, slots, placement);
-    }
+    TBE_DETAIL_TRY(blocks_.allocate(
+        layout, allocator, "the tables and their optimizer state",
+        [&](Carver& carver, std::size_t table) { memory_[table] = carve(carver, layout.tables()[table], beside); }));
+    if (!allocator.zeroes) TBE_DETAIL_TRY(clear_changes(device));
     for (const TableMemory<emb_t>& table : memory_) {
       const std::size_t words = divide_up(table.weights.shape().size() * sizeof(emb_t), sizeof(float));
       if (!allocator.zeroes) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(table.weights.data), words}, 0));
@@ -57,15 +59,24 @@ class TableStore {
   const TableSet<emb_t>& tables() const { return tables_; }
   TableStep* table_steps() const { return table_steps_; }
   const TableMemory<emb_t>& memory(int table) const { return Span(memory_)[table]; }
+  std::size_t bytes() const { return blocks_.bytes() + records_.bytes().size(); }
+
+  template <class Device>
+  Status clear_changes(const Device& device) {
+    for (const TableMemory<emb_t>& table : memory_)
+      TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(table.changed.data()), table.changed.size()}, 0));
+    return {};
+  }
 
   template <class Device>
   Status write_rows(int table, std::int64_t first_row, Span<const float> values, const Device& device) {
-    return transfer(table, first_row, values,
-                    [&](Stored<emb_t>* rows, const float* from, std::size_t count, auto* staging) {
-                      if (staging == nullptr) return device.copy(rows, from, count * sizeof(float));
-                      for (std::size_t i = 0; i < count; ++i) staging[i] = static_cast<Stored<emb_t>>(from[i]);
-                      return device.copy(rows, staging, count * sizeof(emb_t));
-                    });
+    TBE_DETAIL_TRY(transfer(table, first_row, values,
+                            [&](Stored<emb_t>* rows, const float* from, std::size_t count, auto* staging) {
+                              if (staging == nullptr) return device.copy(rows, from, count * sizeof(float));
+                              for (std::size_t i = 0; i < count; ++i) staging[i] = static_cast<Stored<emb_t>>(from[i]);
+                              return device.copy(rows, staging, count * sizeof(emb_t));
+                            }));
+    return mark_changed(tables_, table, {first_row, first_row + size_of(values) / memory(table).weights.cols}, device);
   }
 
   template <class Device>
@@ -91,22 +102,18 @@ class TableStore {
           metadata(carver.take_bytes(ops::metadata_bytes(layout))) {}
   };
 
-  /// Returns whether any table has this placement.
-  bool carve(Carver& carver, const Layout& layout, Span<const StateSlot> slots, Placement placement) {
-    bool any = false;
-    for (std::size_t index = 0; index < memory_.size(); ++index) {
-      const Table& table = layout.tables()[index];
-      if (table.placement != placement) continue;
-      any = true;
-      // An even count, so that 16-bit tables can be cleared as floats.
-      memory_[index].weights = {carver.take<emb_t>(round_up<std::int64_t>(table.rows * table.dim, 2)), table.rows,
-                                table.dim};
-      for (std::size_t slot = 0; slot < slots.size(); ++slot) {
-        const std::int64_t count = slots[slot].per_weight ? table.rows * table.dim : table.rows;
-        memory_[index].state[slot] = {carver.take<float>(count), count};
-      }
+  static TableMemory<emb_t> carve(Carver& carver, const Table& table, const BesideWeights& beside) {
+    // An even count, so that 16-bit tables can be cleared as floats.
+    TableMemory<emb_t> memory{
+        {carver.take<emb_t>(round_up<std::int64_t>(table.rows * table.dim, 2)), table.rows, table.dim}};
+    for (std::size_t slot = 0; slot < beside.slots.size(); ++slot) {
+      const std::int64_t count = beside.slots[slot].per_weight ? table.rows * table.dim : table.rows;
+      memory.state[slot] = {carver.take<float>(count), count};
+      memory.initial_state[slot] = beside.slots[slot].initial;
     }
-    return any;
+    const auto words = divide_up<std::int64_t>(table.rows, 32);
+    if (beside.changed_bits) memory.changed = {carver.take<std::uint32_t>(words), words};
+    return memory;
   }
 
   /// Checks a range of rows, and calls `move(rows, values, count, staging)` on pieces of it. Floats need no staging.
@@ -114,12 +121,8 @@ class TableStore {
   Status transfer(int table, std::int64_t first_row, Span<Float> values, Move move) const {
     TBE_DETAIL_TRY(check_table_number(tables_.layout(), table));
     const MatrixView<emb_t> weights = memory(table).weights;
-    const std::int64_t rows = size_of(values) / weights.cols;
-    if (rows * weights.cols != size_of(values))
-      return invalid("{} values are not whole rows of table {}, whose dim is {}", values.size(), table, weights.cols);
-    if (first_row < 0 || first_row > weights.rows - rows)
-      return invalid("{} rows from row {} are outside the {} rows of table {}", rows, first_row, weights.rows, table);
-    if (lacks_memory(values)) return invalid("the values are a null pointer");
+    Range rows;
+    TBE_DETAIL_TRY(check_whole_rows({table, first_row}, values, weights.shape(), rows));
 
     constexpr bool converts = !std::is_same_v<Stored<emb_t>, float>;
     const std::size_t piece = converts ? smaller(values.size(), std::size_t{1} << 20) : values.size();
@@ -132,8 +135,7 @@ class TableStore {
     return {};
   }
 
-  Buffer device_tables_;
-  Buffer managed_tables_;
+  TableBlocks blocks_;
   Buffer records_;
   std::vector<TableMemory<emb_t>> memory_;
   TableSet<emb_t> tables_;

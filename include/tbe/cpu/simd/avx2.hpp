@@ -93,6 +93,28 @@ struct Avx2 {
     return shorts(_mm256_cvtps_ph(values.native, rounding));
   }
 
+  using Bytes = Vector<Avx2, std::int16_t>;  // In its low half.
+  TBE_DETAIL_TARGET static Bytes load_bytes(const void* from) {
+    return Bytes(reinterpret_cast<Bytes::Native>(_mm_loadu_si64(from)));
+  }
+  TBE_DETAIL_TARGET static U widen(const Bytes& bytes) {
+    return bits(_mm256_cvtepu8_epi32(reinterpret_cast<__m128i>(bytes.native)));
+  }
+  TBE_DETAIL_TARGET static Shorts halves_of(const Bytes& bytes, int shift) {
+    const __m128i moved = _mm_mullo_epi16(_mm_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes.native)),
+                                          _mm_set1_epi16(static_cast<std::int16_t>(1 << shift)));
+    return shorts(moved & _mm_set1_epi16(static_cast<std::int16_t>(0x8000 | 0x7f << shift)));
+  }
+  TBE_DETAIL_TARGET static F two_halves(const void* from) {
+    std::int32_t pair = 0;
+    std::memcpy(&pair, from, sizeof pair);
+    return from_half(shorts(_mm_cvtsi32_si128(pair)));
+  }
+  TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
+  TBE_DETAIL_TARGET static F to_floats(const U& numbers) {
+    return F(_mm256_cvtepi32_ps(reinterpret_cast<__m256i>(numbers.native)));
+  }
+
   TBE_DETAIL_TARGET static F multiply_add(const F& a, const F& b, const F& c) {
     return F(_mm256_fmadd_ps(a.native, b.native, c.native));
   }

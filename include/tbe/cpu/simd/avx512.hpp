@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #include <cstdint>
+#include <cstring>
 
 #include "../../core/float16.hpp"
 #include "vector.hpp"
@@ -65,6 +66,30 @@ struct Avx512 {
   TBE_DETAIL_TARGET static Shorts to_half(const F& values) {
     constexpr int rounding = mode == Round::nearest ? _MM_FROUND_TO_NEAREST_INT : _MM_FROUND_TO_ZERO;
     return shorts(_mm512_maskz_cvtps_ph(all, values.native, rounding));
+  }
+
+  using Bytes = Vector<Avx512, std::uint8_t>;
+  TBE_DETAIL_TARGET static Bytes load_bytes(const void* from) {
+    return Bytes(reinterpret_cast<Bytes::Native>(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+  }
+  TBE_DETAIL_TARGET static U widen(const Bytes& bytes) {
+    return bits(_mm512_maskz_cvtepu8_epi32(all, reinterpret_cast<__m128i>(bytes.native)));
+  }
+  TBE_DETAIL_TARGET static Shorts halves_of(const Bytes& bytes, int shift) {
+    const __m256i moved = _mm256_mullo_epi16(_mm256_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes.native)),
+                                             _mm256_set1_epi16(static_cast<std::int16_t>(1 << shift)));
+    return shorts(moved & _mm256_set1_epi16(static_cast<std::int16_t>(0x8000 | 0x7f << shift)));
+  }
+  TBE_DETAIL_TARGET static F two_halves(const void* from) {
+    std::int32_t pair = 0;
+    std::memcpy(&pair, from, sizeof pair);
+    return from_half(shorts(_mm256_zextsi128_si256(_mm_cvtsi32_si128(pair))));
+  }
+  TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t second) {
+    return bits(_mm512_mask_set1_epi32(_mm512_set1_epi32(static_cast<int>(first)), 0xff00, static_cast<int>(second)));
+  }
+  TBE_DETAIL_TARGET static F to_floats(const U& numbers) {
+    return F(_mm512_maskz_cvtepi32_ps(all, reinterpret_cast<__m512i>(numbers.native)));
   }
 
   TBE_DETAIL_TARGET static F multiply_add(const F& a, const F& b, const F& c) {

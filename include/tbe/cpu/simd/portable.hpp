@@ -96,6 +96,27 @@ struct Portable {
     return halves;
   }
 
+  /// A byte for each lane.
+  struct Bytes {
+    std::uint8_t bits[lanes];
+  };
+  static Bytes load_bytes(const void* from) {
+    Bytes bytes;
+    std::memcpy(&bytes, from, sizeof bytes);
+    return bytes;
+  }
+  static U widen(const Bytes& b) { return U(U::Native{b.bits[0], b.bits[1], b.bits[2], b.bits[3]}); }
+  /// Each byte's top bit at the top of a short, and its other bits moved up by `shift`.
+  static Shorts halves_of(const Bytes& bytes, int shift) {
+    return narrow((widen(bytes) & 0x80U) << 8 | (widen(bytes) & 0x7fU) << shift);
+  }
+  /// Two halves from memory in the first two lanes, and zeros in the others.
+  static F two_halves(const void* from) { return from_half(load_shorts(from, Tail{2})); }
+  /// The first word in the first eight lanes, and the second in any others.
+  static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
+  /// Of numbers below 2^23.
+  static F to_floats(const U& numbers) { return from_bits(numbers | 0x4b000000U) - 0x1p23F; }
+
   static F multiply_add(const F& a, const F& b, const F& c) { return a * b + c; }
   static F sqrt(const F& x) {
     return F(F::Native{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});

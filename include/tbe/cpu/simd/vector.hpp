@@ -56,6 +56,8 @@ struct Vector {
   TBE_DETAIL_INLINE Vector operator<<(int bits) const { return Vector(native << bits); }
   TBE_DETAIL_INLINE Vector operator>>(int bits) const { return Vector(native >> bits); }
 
+  TBE_DETAIL_INLINE Vector operator>>(const Vector& bits) const { return Vector(native >> bits.native); }
+
   /// A comparison, which `select` carries out.
   template <bool or_equal>
   struct Less {

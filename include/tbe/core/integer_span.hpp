@@ -1,0 +1,55 @@
+// A view of int32 or int64 values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "config.hpp"
+#include "integers.hpp"
+#include "span.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// A Span whose elements are int32 or int64. Their width is a run-time tag, so it multiplies no kernels.
+class IntegerSpan {
+ public:
+  constexpr IntegerSpan() = default;
+
+  template <class T, class Size, std::enable_if_t<detail::is_index<T>, int> = 0, detail::IfIntegers<Size> = 0>
+  constexpr IntegerSpan(const T* data, Size size)
+      : data_(data), size_(static_cast<std::size_t>(size)), wide_(sizeof(T) == 8) {}
+
+  template <
+      class Container,
+      std::enable_if_t<detail::is_index<detail::ElementOf<Container>> && detail::can_be_viewed<Container>, int> = 0>
+  constexpr IntegerSpan(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): does not match itself
+      : IntegerSpan(container.data(), container.size()) {}
+
+  TBE_HOST_DEVICE const void* data() const { return data_; }
+  TBE_HOST_DEVICE std::size_t size() const { return size_; }
+  TBE_HOST_DEVICE bool empty() const { return size_ == 0; }
+  TBE_HOST_DEVICE bool is_64_bit() const { return wide_; }
+
+  TBE_HOST_DEVICE std::int64_t operator[](std::int64_t index) const {
+    return wide_ ? static_cast<const std::int64_t*>(data_)[index] : static_cast<const std::int32_t*>(data_)[index];
+  }
+
+ private:
+  const void* data_ = nullptr;
+  std::size_t size_ = 0;
+  bool wide_ = false;
+};
+
+namespace detail {
+
+/// The values at two places, with one branch.
+TBE_HOST_DEVICE Range values_at(const IntegerSpan& values, Range places) {
+  const auto* wide = static_cast<const std::int64_t*>(values.data());
+  const auto* narrow = static_cast<const std::int32_t*>(values.data());
+  return values.is_64_bit() ? Range{wide[places.begin], wide[places.end]}
+                            : Range{narrow[places.begin], narrow[places.end]};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

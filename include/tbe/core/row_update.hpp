@@ -1,0 +1,94 @@
+// The arguments of an in-place update, and the update once it is prepared.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "bag_map.hpp"
+#include "config.hpp"
+#include "matrix_view.hpp"
+#include "span.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// Views of a list of rows in any tables, in any order. A row of `no_row` keeps its place among the values.
+template <class index_t>
+struct RowIds {
+  static_assert(detail::is_index<index_t>, "tbe: index_t must be std::int32_t or std::int64_t");
+
+  Span<const std::int32_t> tables;
+  Span<const index_t> rows;
+};
+
+/// A stored row of a table.
+struct TableRow {
+  int table = 0;
+  std::int64_t row = 0;
+};
+
+/// The caller's copies of some rows, in device memory, which an update keeps in step with the tables.
+struct RowCache {
+  /// A slot for each cached row, in its table's format.
+  MatrixView<std::byte> rows{};
+  /// For each entry of the update: the slot that holds its row, or -1.
+  Span<const std::int32_t> slots{};
+};
+
+struct UpdateOptions {
+  /// Sets the optimizer state of the rows back to its initial values.
+  bool reset_state = false;
+  /// Of values given as bytes: each row is padded to a multiple of this.
+  int row_alignment = 1;
+  RowCache cache{};
+};
+
+namespace detail {
+
+/// Floats, or encoded rows if `alignment` is not 0.
+struct RowValues {
+  const void* data = nullptr;
+  std::int64_t size = 0;
+  int alignment = 0;
+
+  TBE_HOST_DEVICE bool encoded() const { return alignment != 0; }
+};
+
+/// What the host knows of a prepared update.
+struct UpdateHeader {
+  std::int32_t entries = 0;
+  std::int64_t staged_bytes = 0;
+  const std::byte* borrowed = nullptr;  // The caller's encoded rows, where an update is committed at once.
+  bool at_once = false;                 // It is committed whole, so a host may leave its duplicates in.
+  bool reset_state = false;
+  MatrixView<std::byte> cache;
+  bool cached = false;
+  std::uint64_t encodings = 0;  // The fingerprint of the tables; 0 until filled.
+};
+
+}  // namespace detail
+
+/// Rows that have been checked, deduplicated and encoded: an opaque view of the caller's device memory, which
+/// `ops::prepare_update` fills. It does not refer to the ids or the values.
+class PreparedUpdate {
+ public:
+  PreparedUpdate() = default;
+  /// `storage` holds at least `ops::update_bytes`.
+  explicit PreparedUpdate(Span<std::byte> storage) : storage_(storage) {}
+
+  /// Its entries, dropped and superseded ones included.
+  std::int64_t size() const { return contents_.entries; }
+
+ private:
+  friend detail::Access;
+
+  Span<std::byte> storage_;
+  detail::UpdateHeader contents_;
+};
+
+/// Some of the entries of a prepared update. It may reach past the last.
+struct UpdateSlice {
+  std::int64_t first = 0;
+  std::int64_t count = 0x7fffffff;
+};
+
+TBE_NAMESPACE_END

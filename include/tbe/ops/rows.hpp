@@ -1,0 +1,169 @@
+// In-place updates of rows in many tables at once, and their inverse. They take training and quantized tables alike.
+//
+// `values` are the rows back to back, in a Span or, on the CPU, a container: floats, or bytes for encoded rows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "../core/config.hpp"
+#include "../core/row_calls.hpp"
+#include "arguments.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class T>
+inline constexpr bool is_byte =
+    std::is_same_v<std::remove_const_t<T>, std::byte> || std::is_same_v<std::remove_const_t<T>, unsigned char> ||
+    std::is_same_v<std::remove_const_t<T>, char>;
+
+template <class Values>
+RowValues row_values_of(const Values& values, int alignment) {
+  using T = ElementOf<const Values>;
+  static_assert(is_byte<T> || std::is_same_v<std::remove_const_t<T>, float>,
+                "tbe: the values of rows are floats, or bytes for encoded rows");
+  return {values.data(), size_of(values), is_byte<T> ? alignment : 0};
+}
+
+template <class Device, class emb_t, class index_t>
+Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const RowValues& values, NamedRows& rows) {
+  TBE_DETAIL_TRY(check_bound(tables));
+  TBE_DETAIL_TRY(check_count("rows in one call", size_of(ids.rows), limits::row_ids));
+  if (ids.tables.size() != ids.rows.size())
+    return invalid("the row ids have {} tables, but {} rows", ids.tables.size(), ids.rows.size());
+  if (missing<Device>(ids.tables) || missing<Device>(ids.rows)) return invalid("the row ids are a null pointer");
+  if (Device::has_data && values.data == nullptr && values.size != 0) return invalid("the values are a null pointer");
+  if (ids.rows.empty() && values.size != 0) return Status(Fault{Code::bad_size, values.size, 0, 0, 0, 0, 0});
+  rows = {Access::contents(tables).list, ids.tables.data(), ids.rows, values};
+  return {};
+}
+
+inline std::int32_t entries_within_limit(std::size_t count) {
+  return static_cast<std::int32_t>(smaller<std::size_t>(count, limits::row_ids));
+}
+
+template <class emb_t>
+UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, const RowValues& values, bool at_once) {
+  UpdateHeader header;
+  header.entries = entries_within_limit(entries);
+  header.at_once = at_once;
+  header.cached = true;
+  if (at_once && values.encoded()) {
+    header.borrowed = static_cast<const std::byte*>(values.data);
+    return header;
+  }
+  // Only an integer row of one value is longer than its floats, and by one byte.
+  const std::int64_t size = smaller(values.size, limits::weights);
+  header.staged_bytes = smaller(header.entries * Access::contents(tables).encodings.widest_row,
+                                values.encoded() ? size : 4 * size + header.entries);
+  return header;
+}
+
+template <class emb_t, class Device>
+Status prepare(const TableSet<emb_t>& tables, const NamedRows& rows, const UpdateOptions& options, bool at_once,
+               PreparedUpdate& result, const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  TBE_DETAIL_TRY(check_alignment(options.row_alignment));
+  const RowCache& cache = options.cache;
+  UpdateHeader header = update_header(tables, rows.ids.size(), rows.values, at_once);
+  header.reset_state = options.reset_state;
+  header.cache = cache.rows;
+  header.cached = !cache.slots.empty() || cache.rows.rows != 0;
+  header.encodings = Access::contents(tables).encodings.fingerprint;
+  if (header.cached && cache.slots.size() != rows.ids.size())
+    return invalid("the cache has {} slots, but the update has {} rows", cache.slots.size(), rows.ids.size());
+  if (cache.rows.stride < cache.rows.cols)
+    return invalid("the cache has rows of {} bytes with stride {}", cache.rows.cols, cache.rows.stride);
+  if (missing<Device>(cache.slots) || (Device::has_data && cache.rows.data == nullptr && cache.rows.rows > 0))
+    return invalid("the cache is a null pointer");
+  if (header.entries > 0) {
+    Carver carver = carver_on<Device>(Access::storage(result));
+    const PrepareCall call{rows, header, {carver, header}, cache.slots.data()};
+    TBE_DETAIL_TRY(carver.check("update's storage"));
+    TBE_DETAIL_TRY(device.run(call));
+  }
+  Access::contents(result) = header;
+  return {};
+}
+
+}  // namespace detail
+
+namespace ops {
+
+/// The storage of a PreparedUpdate, which is also enough scratch for `update_rows`. Only the sizes are read.
+template <class emb_t, class index_t, class Values>
+std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values) {
+  return detail::bytes_for<detail::UpdateArrays>(
+      detail::update_header(tables, ids.rows.size(), detail::row_values_of(values, 1), false));
+}
+
+/// Checks, deduplicates and encodes an update. It touches no table, so it needs no lock against lookups.
+template <class emb_t, class index_t, class Values, class Device>
+Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
+                      const UpdateOptions& options, PreparedUpdate& result, const Device& device) {
+  detail::require_device_memory<Device, Values>();
+  detail::Access::contents(result) = {};
+  detail::NamedRows rows;
+  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, detail::row_values_of(values, options.row_alignment), rows));
+  return detail::prepare(tables, rows, options, false, result, device);
+}
+
+/// Writes a slice of a prepared update. Slices may run in any order, and again. Nothing in the data can make it fail;
+/// on CUDA an update whose preparation found a fault writes nothing.
+template <class emb_t, class Device>
+Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, UpdateSlice slice, const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  const detail::UpdateHeader& header = detail::Access::contents(update);
+  if (header.encodings != detail::Access::contents(tables).encodings.fingerprint)
+    return detail::invalid("the update was not filled by a successful prepare_update for these tables");
+  if (slice.first < 0 || slice.count < 0)
+    return detail::invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
+  const std::int64_t count = detail::smaller(slice.count, header.entries - slice.first);
+  if (count <= 0) return {};
+  detail::Carver carver = detail::carver_on<Device>(detail::Access::storage(update));
+  return device.run(detail::CommitCall{
+      detail::Access::contents(tables).list, header, {carver, header}, {slice.first, slice.first + count}});
+}
+
+/// Overwrites whole rows. The last duplicate wins, and `no_row` and pruned rows are dropped. One bad table, row, size
+/// or float refuses the whole call. Encoded rows are stored as they are.
+template <class emb_t, class index_t, class Values, class Device>
+Status update_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
+                   const UpdateOptions& options, Span<std::byte> scratch, const Device& device) {
+  detail::require_device_memory<Device, Values>();
+  detail::NamedRows rows;
+  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, detail::row_values_of(values, options.row_alignment), rows));
+  PreparedUpdate update(scratch);
+  TBE_DETAIL_TRY(detail::prepare(tables, rows, options, true, update, device));
+  return commit(tables, update, {}, device);
+}
+
+/// The scratch of `gather_rows`.
+template <class index_t>
+std::size_t gather_bytes(const RowIds<index_t>& ids) {
+  return detail::bytes_for<detail::EntryArrays>(detail::entries_within_limit(ids.rows.size()));
+}
+
+/// Copies rows out, decoded or, into bytes, as they are stored and with no padding. `no_row` and pruned rows give
+/// zeros.
+template <class emb_t, class index_t, class Output, class Device>
+Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Output&& values, Span<std::byte> scratch,
+                   const Device& device) {
+  detail::require_device_memory<Device, Output>();
+  static_assert(detail::can_be_viewed<Output>, "tbe: the output cannot be a temporary container");
+  static_assert(!std::is_const_v<detail::ElementOf<Output>>, "tbe: the output must not be const");
+  detail::NamedRows rows;
+  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, detail::row_values_of(values, 1), rows));
+  if (ids.rows.empty()) return {};
+  detail::Carver carver = detail::carver_on<Device>(scratch);
+  const detail::GatherCall call{rows, {carver, static_cast<std::int32_t>(ids.rows.size())}};
+  TBE_DETAIL_TRY(carver.check("scratch"));
+  return device.run(call);
+}
+
+}  // namespace ops
+TBE_NAMESPACE_END
