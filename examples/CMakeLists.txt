@@ -12,6 +12,12 @@ target_link_libraries(tbe_click_model PUBLIC tbe_example_common)
 add_executable(tbe_criteo criteo/main.cpp criteo/embeddings.cpp)
 target_link_libraries(tbe_criteo PRIVATE tbe_click_model)
 
+find_package(nlohmann_json QUIET)
+if(nlohmann_json_FOUND)
+  target_link_libraries(tbe_criteo PRIVATE nlohmann_json::nlohmann_json)
+  target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CHECKPOINTS)
+endif()
+
 add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/rating_model.cpp movielens/ratings.cpp
   movielens/recommend.cpp)
 target_link_libraries(tbe_movielens PRIVATE tbe_example_common)

@@ -2,7 +2,12 @@
 
 # Each header alone.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*.hpp)
+find_package(nlohmann_json QUIET)
+if(NOT nlohmann_json_FOUND)
+  list(FILTER headers EXCLUDE REGEX "^tbe/io/")
+endif()
 add_library(tbe_headers_alone OBJECT)
+target_link_libraries(tbe_headers_alone PRIVATE $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 target_link_libraries(tbe_headers_alone PRIVATE tbe_checked)
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")

@@ -19,6 +19,8 @@ enum class Code : std::int32_t {
   bad_gradient,      ///< An entry or the count of a SparseGradient is out of range.
   out_of_memory,
   device_error,   ///< The device's runtime failed; `Status::device_code` has its own code.
+  io_error,       ///< The system failed to read or write a file.
+  bad_file,       ///< A file is truncated or corrupt, or does not match the tables.
   bad_table,      ///< A list of rows names a table that the layout lacks.
   bad_row,        ///< It names a row outside its table.
   bad_remapping,  ///< It names a row that is remapped outside the stored rows.
@@ -64,9 +66,9 @@ class [[nodiscard]] Status {
   constexpr bool ok() const { return code_ == Code::ok; }
   constexpr Code code() const { return code_; }
 
-  /// The details of a `bad_` code; otherwise a fault whose code is `ok`.
+  /// The details of a fault in a batch, a sparse gradient or a list of rows; otherwise a fault whose code is `ok`.
   constexpr Fault fault() const {
-    if (code_ < Code::bad_id || code_ == Code::out_of_memory || code_ == Code::device_error) return {};
+    if (code_ < Code::bad_id || (code_ > Code::bad_gradient && code_ < Code::bad_table)) return {};
     return {code_, values_[0], values_[1], values_[2], values_[3], values_[4], values_[5]};
   }
 
