@@ -77,8 +77,11 @@ struct FeatureBlocks {
     const std::uint64_t next = is_bad(id) ? 0 : static_cast<std::uint64_t>(id) + 1;
     const std::int64_t row = static_cast<std::int64_t>(next) - 1;
     if (boundaries != nullptr) {
-      const int rank = first_where(0, ranks - 1, [&](int r) { return boundaries[r + 1] >= next; });
-      return {static_cast<std::uint32_t>(rank), row - boundaries[rank]};
+      // A binary search with no branch on the id, which nothing could predict.
+      std::uint32_t rank = 0;
+      for (auto left = static_cast<std::uint32_t>(ranks); left > 1; left -= left / 2)
+        rank = boundaries[rank + left / 2] < next ? rank + left / 2 : rank;
+      return {rank, row - boundaries[rank]};
     }
     // The upper 64 bits of reciprocal * (id + 1), which for 32-bit numbers are exactly id / block_rows.
     const auto rank =

@@ -84,7 +84,7 @@ Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Context<T
 }
 
 template <class offset_t, class length_t>
-bool write_lengths(const OffsetsToLengthsCall<offset_t, length_t> call, Range bags) {
+TBE_DETAIL_INLINE bool write_lengths(const OffsetsToLengthsCall<offset_t, length_t> call, Range bags) {
   using Unsigned = std::make_unsigned_t<offset_t>;
   Unsigned offset_bits = static_cast<Unsigned>(call.offsets[bags.end]);
   Unsigned length_bits = 0;
@@ -103,8 +103,13 @@ template <class offset_t, class length_t, class Tuning>
 Status run(const OffsetsToLengthsCall<offset_t, length_t>& call, const Context<Tuning>& context) {
   const Range bags{0, call.places()};
   const std::int64_t tasks = context.team.tasks_for(bags.size() * std::int64_t{sizeof(offset_t)});
-  const bool fine =
-      all_tasks(context.team, tasks, [&](std::int64_t task) { return write_lengths(call, bags.share(task, tasks)); });
+  const bool fine = all_tasks(context.team, tasks, [&](std::int64_t task) {
+    // As if for a wide row, so that the compiler vectorises the loop for the best instruction set.
+    constexpr int wide = 64;
+    return context.template run<AnyWidth>(
+        [&](const auto& /*width*/) TBE_DETAIL_INLINE_LAMBDA { return write_lengths(call, bags.share(task, tasks)); },
+        wide);
+  });
   return fine ? Status{} : first_routing_fault(call);
 }
 
