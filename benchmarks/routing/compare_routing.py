@@ -109,7 +109,9 @@ def length_cases(ours: Ours) -> Iterator[Case]:
             size = f"{bags:,} of {str(dtype).removeprefix('torch.')}"
             forth = ours.bind("lengths_to_offsets", [lengths, offsets])
             yield Case(f"lengths_to_offsets: {size}", forth, [offsets], cumulative_sum)
-            yield Case(f"offsets_to_lengths: {size}", ours.bind("offsets_to_lengths", [offsets, back]), [back], difference)
+            yield Case(
+                f"offsets_to_lengths: {size}", ours.bind("offsets_to_lengths", [offsets, back]), [back], difference
+            )
 
 
 def permute_case(workload: Workload, ours: Ours) -> Case:
@@ -167,7 +169,9 @@ def expand_cases(dim: int, ours: Ours) -> Iterator[Case]:
     ours.prepare([dim] * len(sizes), [len(sizes), sum(sizes), len(inverse), 1])
 
     def select(values: Tensor) -> list[Tensor]:
-        return [FBGEMM.batch_index_select_dim0(values, inverse, [samples] * len(sizes), sizes, [dim] * len(sizes), True)]
+        return [
+            FBGEMM.batch_index_select_dim0(values, inverse, [samples] * len(sizes), sizes, [dim] * len(sizes), True)
+        ]
 
     name = f"the variable batch to 4,096 samples, D = {dim}"
     forward = ours.bind("expand", [int32(sizes), inverse, distinct, full])
