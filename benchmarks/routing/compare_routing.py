@@ -118,7 +118,7 @@ def permute_case(workload: Workload, ours: Ours) -> Case:
     bags = Bags(workload, ours)
     sources = torch.randperm(bags.features).int()
     indices, lengths, weights = output = [torch.empty_like(array) for array in bags.arrays]
-    per_feature = int32([int(own.sum()) for own in bags.lengths.split(workload.batch_sizes)])
+    per_feature = int32([int(own.sum()) for own in torch.split(bags.lengths, workload.batch_sizes)])
 
     def variable() -> list[Tensor]:
         # A segment for each feature, which is the peer's fastest way. It is given their sums for nothing.

@@ -8,7 +8,7 @@ namespace test {
 namespace {
 
 using Int32s = std::vector<std::int32_t>;
-constexpr tbe::Meta meta;
+const tbe::Meta meta;
 
 template <class T = std::int32_t>
 tbe::Span<T> no_data(std::int64_t size) {

@@ -66,8 +66,8 @@ TEST_CASE("a plan gives the counts and bytes of each exchange", "[shard plan]") 
   REQUIRE(whole.length_counts(1, samples).received == Ints{3, 0, 5});
   REQUIRE(whole.pooled_counts(0, samples).sent == Ints{24, 0, 40});
   REQUIRE(whole.pooled_counts(2, samples).received == Ints{40, 10, 0});
-  REQUIRE(ShardPlan(model, {Sharding::table, 2, {4, 3}}).traffic().ids == (7 + 2) * 4 / 2);
-  REQUIRE(ShardPlan(model, {Sharding::table, 2, {4, 3}}).traffic().pooled == 10 * 4 / 2);
+  REQUIRE(ShardPlan(model, {Sharding::table, 2, {4, 3}}).traffic().ids == (7 + 2) * 4 / 2.0);
+  REQUIRE(ShardPlan(model, {Sharding::table, 2, {4, 3}}).traffic().pooled == 10 * 4 / 2.0);
   REQUIRE(ShardPlan(model, {Sharding::row, 4, {4, 3}}).traffic().ids == (7 * 3 + 2 * 3 * 4));
   REQUIRE(ShardPlan(model, {Sharding::row, 4, {4, 3}}).traffic().pooled == 10 * 4 * 3);
 }

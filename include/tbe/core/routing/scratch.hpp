@@ -12,12 +12,11 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-/// For a parallel prefix sum: a few words for each tile.
 struct ScanScratch {
   Span<std::byte> bytes;
 
   ScanScratch(Carver& carver, const RoutingLimits& sizes)
-      : bytes(carver.take_bytes(static_cast<std::size_t>(larger(sizes.bags, sizes.features) / 4 + (8 << 10)))) {}
+      : bytes(carver.take_bytes(scan_scratch_bytes(larger(sizes.bags, sizes.features)))) {}
 };
 
 /// For a stable sort of the positions of the indices by 32-bit keys.
@@ -26,14 +25,14 @@ struct PositionSort {
   std::uint32_t* positions;
   std::uint32_t* sorted_keys;
   std::uint32_t* sorted_positions;
-  Span<std::byte> bytes;  // One more copy of the pairs, and a count of each digit for each tile.
+  Span<std::byte> bytes;
 
   PositionSort(Carver& carver, std::int64_t count)
       : keys(carver.take<std::uint32_t>(count)),
         positions(carver.take<std::uint32_t>(count)),
         sorted_keys(carver.take<std::uint32_t>(count)),
         sorted_positions(carver.take<std::uint32_t>(count)),
-        bytes(carver.take_bytes(static_cast<std::size_t>(count * 10 + (48 << 10)))) {}
+        bytes(carver.take_bytes(sort_scratch_bytes(count, sizeof(std::uint32_t)))) {}
 };
 
 /// Arrays of starts have a closing entry.

@@ -118,7 +118,7 @@ Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Context
   const bool fine = all_tasks(team, inverse.features, [&](std::int64_t feature) {
     return SampleRuns(call, feature).sort(inverse.blocks[feature], Span(inverse.of(feature), inverse.samples));
   });
-  const std::int64_t parts = divide_up<std::int64_t>(team.tasks_for(bytes), larger(inverse.features, 1));
+  const auto parts = divide_up<std::int64_t>(team.tasks_for(bytes), larger(inverse.features, 1));
   team.run(inverse.features * parts, [&](std::int64_t task, Worker& /*worker*/) {
     const DistinctBlock block = inverse.blocks[task / parts];
     const SampleRuns runs(call, task / parts);

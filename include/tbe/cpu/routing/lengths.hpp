@@ -86,7 +86,7 @@ Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Context<T
 template <class offset_t, class length_t>
 TBE_DETAIL_INLINE bool write_lengths(const OffsetsToLengthsCall<offset_t, length_t> call, Range bags) {
   using Unsigned = std::make_unsigned_t<offset_t>;
-  Unsigned offset_bits = static_cast<Unsigned>(call.offsets[bags.end]);
+  auto offset_bits = static_cast<Unsigned>(call.offsets[bags.end]);
   Unsigned length_bits = 0;
   for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
     const auto begin = static_cast<Unsigned>(call.offsets[bag]);

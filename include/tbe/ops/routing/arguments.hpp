@@ -14,7 +14,7 @@ namespace detail {
 
 template <class Device, class View>
 Status check_pointer(const View& view, const char* name) {
-  return Device::has_data && lacks_memory(view) ? invalid("the {name} are a null pointer").about(name) : Status{};
+  return missing<Device>(view) ? invalid("the {name} are a null pointer").about(name) : Status{};
 }
 
 /// How many bags each feature has: `sizes`, or without them an equal share.

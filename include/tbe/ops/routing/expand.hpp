@@ -39,28 +39,20 @@ struct Expansion {
   }
 
   /// Checks the full batch's side, and views it as a matrix.
-  template <class Device, class T>
+  template <class T>
   Status fit_full(const Values<T>& values, const char* name, MatrixView<T>& matrix) const {
     Geometry geometry;
     geometry.output = full;
-    TBE_DETAIL_TRY(fit<Device>(values, geometry, name));
+    TBE_DETAIL_TRY(values.fit(geometry, name));
     matrix = {values.data, full.rows, full.cols, geometry.bags.row_stride};
     return {};
   }
 
-  template <class Device, class T>
+  template <class T>
   Status fit_distinct(const Values<T>& values, const char* name) const {
     Geometry geometry;
     geometry.output = distinct;
     geometry.variable = true;
-    return fit<Device>(values, geometry, name);
-  }
-
- private:
-  template <class Device, class T>
-  static Status fit(Values<T> values, Geometry& geometry, const char* name) {
-    std::remove_const_t<T> stand_in{};  // For a pointer that may be null.
-    if (!Device::has_data) values.data = &stand_in;
     return values.fit(geometry, name);
   }
 };
@@ -105,8 +97,8 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
   detail::ExpandCall<index_t, value_t> call{{}, distinct.data, {}, workspace.record};
   detail::Expansion expansion;
   TBE_DETAIL_TRY(expansion.measure(layout, bags));
-  TBE_DETAIL_TRY(expansion.fit_distinct<Device>(distinct, "input"));
-  TBE_DETAIL_TRY(expansion.fit_full<Device>(full, "output", call.full));
+  TBE_DETAIL_TRY(expansion.fit_distinct(distinct, "input"));
+  TBE_DETAIL_TRY(expansion.fit_full(full, "output", call.full));
   TBE_DETAIL_TRY(detail::check_pointer<Device>(bags.inverse, "inverse indices"));
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};
@@ -126,8 +118,8 @@ Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, 
   MatrixView<std::remove_pointer_t<decltype(full.data)>> matrix;
   detail::Expansion expansion;
   TBE_DETAIL_TRY(expansion.measure(layout, bags));
-  TBE_DETAIL_TRY(expansion.fit_full<Device>(full, "gradient", matrix));
-  TBE_DETAIL_TRY(expansion.fit_distinct<Device>(distinct, "output"));
+  TBE_DETAIL_TRY(expansion.fit_full(full, "gradient", matrix));
+  TBE_DETAIL_TRY(expansion.fit_distinct(distinct, "output"));
   TBE_DETAIL_TRY(detail::check_pointer<Device>(bags.inverse, "inverse indices"));
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandBackwardScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};

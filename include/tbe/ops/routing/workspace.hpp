@@ -31,9 +31,8 @@ Status check_record(const RoutingWorkspace& workspace) {
 template <class Scratch, class Device>
 Status check_workspace(const RoutingWorkspace& workspace, const RoutingLimits& sizes) {
   TBE_DETAIL_TRY(check_limits(sizes));
-  const std::size_t given = Device::has_data && lacks_memory(workspace.scratch) ? 0 : workspace.scratch.size();
-  const std::size_t needed = bytes_for<Scratch>(sizes);
-  if (given < needed) return invalid("the scratch has {} bytes, but needs {}", given, needed);
+  const std::size_t given = missing<Device>(workspace.scratch) ? 0 : workspace.scratch.size();
+  TBE_DETAIL_TRY(check_bytes("scratch", given, bytes_for<Scratch>(sizes)));
   return check_record<Device>(workspace);
 }
 
