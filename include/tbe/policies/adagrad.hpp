@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "../core/status.hpp"
 #include "optimizer.hpp"
@@ -16,7 +18,8 @@ struct Adagrad {
 
   auto state() const { return State{PerWeight{"accumulator", initial_accumulator}}; }
 
-  Status check() const { return check_settings({{"eps", eps}, {"initial_accumulator", initial_accumulator}}); }
+  auto settings() const { return std::array{Setting{"eps", eps}, Setting{"initial_accumulator", initial_accumulator}}; }
+  Status check() const { return check_settings(settings()); }
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& accumulator) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "moments.hpp"
 #include "optimizer.hpp"
@@ -14,6 +16,12 @@ struct Adam : detail::Moments {
   bool rowwise_bias_correction = false;
 
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}, PerRow{"updates"}}; }
+
+  auto settings() const {
+    const auto [first, second, third, fourth] = Moments::settings();
+    return std::array{first, second, third, fourth,
+                      Setting{"rowwise_bias_correction", rowwise_bias_correction ? 1.0F : 0.0F}};
+  }
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, Row& second,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "../core/status.hpp"
 #include "optimizer.hpp"
@@ -17,7 +19,8 @@ struct Ftrl {
 
   auto state() const { return State{PerWeight{"linear"}, PerWeight{"accumulator"}}; }
 
-  Status check() const { return check_settings({{"beta", beta}, {"l1", l1}, {"l2", l2}}); }
+  auto settings() const { return std::array{Setting{"beta", beta}, Setting{"l1", l1}, Setting{"l2", l2}}; }
+  Status check() const { return check_settings(settings()); }
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& linear, Row& accumulator) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "../core/status.hpp"
 #include "optimizer.hpp"
@@ -17,9 +19,10 @@ struct LarsSgd {
 
   auto state() const { return State{PerWeight{"velocity"}}; }
 
-  Status check() const {
-    return check_settings({{"momentum", momentum, 1}, {"eta", eta}, {"weight_decay", weight_decay}});
+  auto settings() const {
+    return std::array{Setting{"momentum", momentum, 1}, Setting{"eta", eta}, Setting{"weight_decay", weight_decay}};
   }
+  Status check() const { return check_settings(settings()); }
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& velocity) const {

@@ -1,6 +1,7 @@
 // What Adam and LAMB share: running means of the gradient and of its square, and the direction that they give.
 #pragma once
 
+#include <array>
 #include <cmath>
 
 #include "../core/config.hpp"
@@ -18,9 +19,11 @@ class Moments {
   float eps = 1e-8F;
   float weight_decay = 0;  ///< Decoupled, as in AdamW.
 
-  Status check() const {
-    return check_settings({{"beta1", beta1, 1}, {"beta2", beta2, 1}, {"eps", eps}, {"weight_decay", weight_decay}});
+  auto settings() const {
+    return std::array{Setting{"beta1", beta1, 1}, Setting{"beta2", beta2, 1}, Setting{"eps", eps},
+                      Setting{"weight_decay", weight_decay}};
   }
+  Status check() const { return check_settings(settings()); }
 
   TBE_HOST_DEVICE void prepare(const Step& step) { correct_for(static_cast<float>(step.number)); }
 

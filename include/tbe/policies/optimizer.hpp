@@ -17,6 +17,7 @@
 // `Row&` for PerWeight and a `float&` for PerRow. It may use the gradient as scratch. The other members are optional:
 //
 //   auto state() const                          the state slots
+//   auto settings() const                       a std::array of Setting, which checkpoints keep and compare
 //   Status check() const                        refuses bad settings
 //   TBE_HOST_DEVICE void prepare(const Step&)   works out, in a copy of the optimizer, what a table's rows all share
 #pragma once
@@ -88,7 +89,8 @@ TBE_HOST_DEVICE float sum_of_squares(Row& row) {
   return sum([](auto x) { return x * x; }, row);
 }
 
-/// A setting for `check_settings`. It must be finite, at least 0 and less than `below`.
+/// A setting by its name, for `check_settings` and for checkpoints. It must be finite, at least 0 and less than
+/// `below`.
 struct Setting {
   const char* name;
   float value;
@@ -105,6 +107,13 @@ constexpr Status check_settings(std::initializer_list<Setting> settings) {
       return detail::invalid("{name} must be less than {}", setting.below).about(setting.name);
     }
   }
+  return {};
+}
+
+/// The same for what an optimizer's `settings()` returns.
+template <std::size_t count>
+constexpr Status check_settings(const std::array<Setting, count>& settings) {
+  for (const Setting& setting : settings) TBE_DETAIL_TRY(check_settings({setting}));
   return {};
 }
 

@@ -29,6 +29,8 @@ template <class T>
 using PrepareMember = decltype(std::declval<T&>().prepare(std::declval<const Step&>()));
 template <class T>
 using CheckMember = decltype(std::declval<const T&>().check());
+template <class T>
+using SettingsMember = decltype(std::declval<const T&>().settings());
 
 template <class Optimizer>
 constexpr auto state_of([[maybe_unused]] const Optimizer& optimizer) {

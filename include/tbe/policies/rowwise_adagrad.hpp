@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "../core/status.hpp"
 #include "optimizer.hpp"
@@ -24,9 +26,11 @@ struct RowwiseAdagrad {
 
   auto state() const { return State{PerRow{"accumulator"}}; }
 
-  Status check() const {
-    return check_settings({{"eps", eps}, {"weight_decay", weight_decay}, {"max_norm", max_norm}});
+  auto settings() const {
+    return std::array{Setting{"eps", eps}, Setting{"weight_decay", weight_decay},
+                      Setting{"decay", decay == Decay::l2 ? 0.0F : 1.0F}, Setting{"max_norm", max_norm}};
   }
+  Status check() const { return check_settings(settings()); }
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator) const {

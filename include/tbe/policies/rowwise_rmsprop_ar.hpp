@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "../core/config.hpp"
 #include "../core/status.hpp"
 #include "optimizer.hpp"
@@ -18,10 +20,13 @@ struct RowwiseRmspropAr {
 
   auto state() const { return State{PerRow{"mean_square"}, PerRow{"last_step"}}; }
 
+  auto settings() const {
+    return std::array{Setting{"eps", eps}, Setting{"ema_beta", ema_beta, 1}, Setting{"ar_alpha", ar_alpha},
+                      Setting{"min_shrinkage", min_shrinkage}};
+  }
   Status check() const {
     if (min_shrinkage > 1) return {Code::invalid_argument, "min_shrinkage must be at most 1"};
-    return check_settings(
-        {{"eps", eps}, {"ema_beta", ema_beta, 1}, {"ar_alpha", ar_alpha}, {"min_shrinkage", min_shrinkage}});
+    return check_settings(settings());
   }
 
   template <class Row>
