@@ -1,0 +1,167 @@
+// Deltas: the rows that training has changed, as a file that takes a server from one version to the next.
+//
+// The calls have the same forms as those of checkpoint.hpp, which this header includes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "../core/config.hpp"
+#include "checkpoint.hpp"
+#include "delta_file.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+struct DeltaProgress {
+  std::string path;
+  bool prepared = false;
+  std::uint64_t from_version = 0;
+  std::uint64_t version = 0;
+  UpdateBuffer update;
+  std::int64_t committed = -1;  // Entries; -1 before the first slice.
+
+  bool done() const { return prepared && committed == update.size(); }
+
+  TBE_DETAIL_COLD FileStatus check_follows(std::uint64_t current) const {
+    if (!prepared) return invalid("the delta was not filled by a successful prepare_delta");
+    if (current == from_version || current == version_between(from_version, version)) return {};
+    const char* cause = "it is from another history, as after a restart of the trainer from an older checkpoint";
+    if (current == version) {
+      cause = "it has been applied already";
+    } else if (count_in(current) < count_in(from_version)) {
+      cause = "a delta before it was missed";
+    } else if (count_in(current) > count_in(version)) {
+      cause = "it is an old one";
+    }
+    return {Status(Code::bad_file, "cannot load"),
+            text(" ", path, ": ", cause, ": it leads from ", version_text(from_version), " to ", version_text(version),
+                 ", but the tables are at ", version_text(current))};
+  }
+};
+
+}  // namespace detail::io
+
+/// A delta that has been read and checked, in the device memory of one owner. `prepare_delta` fills it.
+class PreparedDelta {
+ public:
+  /// The rows that it has for the owner.
+  std::int64_t size() const { return contents_.prepared ? contents_.update.size() : 0; }
+  /// Whether `commit_delta` has written them all.
+  bool done() const { return contents_.done(); }
+
+ private:
+  friend detail::Access;
+  detail::io::DeltaProgress contents_;
+};
+
+/// Writes the rows that have changed since the last delta. Only once the file is on disk does it mark them published
+/// and give the trainer its next version. The trainer needs Options::track_changes.
+template <class Bags>
+FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
+                          detail::io::On<Bags> on = {}) {
+  static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
+  const auto& device = on.or_else(trainer.device());
+  ChangedRows changed;
+  TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
+  detail::Buffer staging;
+  const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
+    const std::size_t bytes = values.size() * sizeof(float);
+    TBE_DETAIL_TRY(staging.reserve(bytes, device.allocator(), "the rows of a delta"));
+    const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
+    const RowIds<std::int64_t> ids{{&changed.ids().tables[entries.begin], entries.size()},
+                                   {&changed.ids().rows[entries.begin], entries.size()}};
+    TBE_DETAIL_TRY(trainer.try_gather_rows(ids, on_device, device));
+    return device.copy(values.data(), on_device.data(), bytes);
+  };
+  detail::io::OwnerView view = detail::io::view_of(trainer, device);
+  view.manifest.version = trainer.version();
+  detail::io::DeltaWriter writer(detail::Access::contents(changed), gather);
+  TBE_DETAIL_TRY(writer.write(view, path, options));
+  trainer.set_version(writer.version());
+  return trainer.try_mark_published(device);
+}
+
+/// See `try_save_delta`.
+template <class Bags>
+void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
+                detail::io::On<Bags> on = {}) {
+  check(try_save_delta(trainer, path, options, on));
+}
+
+/// Reads a delta and checks all but its version. It touches no table, so it may run beside lookups and commits.
+template <class Bags>
+FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
+                             detail::io::On<Bags> on = {}) {
+  const auto& device = on.or_else(server.device());
+  detail::io::DeltaProgress& delta = detail::Access::contents(result);
+  delta.prepared = false;
+  detail::io::DeltaRows rows;
+  TBE_DETAIL_TRY(rows.read(detail::io::view_of(server, device), path));
+  TBE_DETAIL_TRY(rows.list.upload(device.allocator(), device));
+  detail::Buffer storage;
+  Span<const std::byte> values = rows.encoded;
+  if constexpr (!detail::io::DeviceOf<Bags>::on_host) {
+    TBE_DETAIL_TRY(storage.reserve(values.size(), device.allocator(), "the rows of a delta"));
+    TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
+    values = {storage.bytes().data(), values.size()};
+  }
+  TBE_DETAIL_TRY(server.try_prepare_update(rows.list.ids, values, delta.update, {}, device));
+  // A copy waits, so the inputs can be freed and any stream can commit.
+  TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
+  delta.path = path;
+  delta.from_version = rows.from_version;
+  delta.version = rows.version;
+  delta.committed = -1;
+  delta.prepared = true;
+  return {};
+}
+
+/// See `try_prepare_delta`.
+template <class Bags>
+void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, detail::io::On<Bags> on = {}) {
+  check(try_prepare_delta(server, path, result, on));
+}
+
+/// Writes up to `rows` more of a prepared delta, as `commit` does, and with the last moves the server to the delta's
+/// version. It refuses a delta that does not lead from the server's version.
+template <class Bags>
+FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
+                            detail::io::On<Bags> on = {}) {
+  detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
+  if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
+  TBE_DETAIL_TRY(delta.check_follows(server.version()));
+  // A load since the last slice may have undone it.
+  const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
+  const std::int64_t first = continues ? delta.committed : 0;
+  const std::int64_t count = detail::smaller(rows, delta.update.size() - first);
+  if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
+  delta.committed = first + count;
+  server.set_version(delta.done() ? delta.version : detail::io::version_between(delta.from_version, delta.version));
+  return {};
+}
+
+/// See `try_commit_delta`.
+template <class Bags>
+void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
+                  detail::io::On<Bags> on = {}) {
+  check(try_commit_delta(server, prepared, rows, on));
+}
+
+/// Prepares a delta and commits it whole. Returns when done.
+template <class Bags>
+FileStatus try_load_delta(Bags& server, const std::string& path, detail::io::On<Bags> on = {}) {
+  PreparedDelta delta;
+  TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, on));
+  TBE_DETAIL_TRY(try_commit_delta(server, delta, limits::row_ids, on));
+  return on.or_else(server.device()).copy(nullptr, nullptr, 0);
+}
+
+/// See `try_load_delta`.
+template <class Bags>
+void load_delta(Bags& server, const std::string& path, detail::io::On<Bags> on = {}) {
+  check(try_load_delta(server, path, on));
+}
+
+TBE_NAMESPACE_END

@@ -1,0 +1,76 @@
+// The result of a call on files.
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "../core/config.hpp"
+#include "../core/status.hpp"
+#include "../error.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// A Status whose message can also name files, tables and tensors.
+class [[nodiscard]] FileStatus {
+ public:
+  FileStatus() = default;
+  /// The message is that of `status`, and then `note`.
+  FileStatus(const Status& status, std::string note = {}) : status_(status), note_(std::move(note)) {}
+
+  bool ok() const { return status_.ok(); }
+  Code code() const { return status_.code(); }
+  std::string message() const { return status_.message() + note_; }
+  /// What the plain form of the call throws.
+  Error error() const { return Error(status_, note_); }
+
+ private:
+  Status status_;
+  std::string note_;
+};
+
+/// Throws an Error unless `status` is ok. Without exceptions it prints the error and aborts.
+TBE_DETAIL_ERROR_ABI inline void check(const FileStatus& status) {
+  if (!status.ok()) detail::raise_error(status.error());
+}
+
+namespace detail::io {
+
+/// A part of a message.
+struct Words : std::string {
+  Words(const char* words) : std::string(words) {}
+  Words(const std::string& words) : std::string(words) {}
+  template <class Integer, IfIntegers<Integer> = 0>
+  Words(Integer number) : std::string(std::to_string(number)) {}
+  Words(float number) : std::string(32, ' ') {
+    resize(static_cast<std::size_t>(std::snprintf(data(), size(), "%.8g", static_cast<double>(number))));
+  }
+};
+
+TBE_DETAIL_COLD inline std::string join(std::initializer_list<Words> parts) {
+  std::string joined;
+  for (const Words& part : parts) joined += part;
+  return joined;
+}
+
+template <class... Parts>
+TBE_DETAIL_COLD std::string text(const Parts&... parts) {
+  return join({Words(parts)...});
+}
+
+inline std::string quote(const std::string& name) { return '"' + name + '"'; }
+
+template <class... Parts>
+FileStatus bad_file(const std::string& path, const Parts&... cause) {
+  return {Status(Code::bad_file, "cannot load"), text(" ", path, ": ", cause...)};
+}
+
+template <class... Parts>
+FileStatus cannot_save(Code code, const std::string& path, const Parts&... cause) {
+  return {Status(code, "cannot save"), text(" ", path, ": ", cause...)};
+}
+
+}  // namespace detail::io
+TBE_NAMESPACE_END
