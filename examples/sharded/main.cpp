@@ -16,14 +16,13 @@
 #include "criteo/embeddings.hpp"
 #include "criteo/generated_log.hpp"
 #include "criteo/optimizers.hpp"
+#include "sharded/checkpoints.hpp"
 #include "sharded/exchange.hpp"
 
 namespace example {
 namespace {
 
 constexpr std::size_t generated_size = 500'000;
-
-using Tables = tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad>;
 
 struct Settings {
   std::optional<std::string> path;
@@ -33,8 +32,18 @@ struct Settings {
   std::size_t batch_size = 128;
   int threads = 1;
   std::optional<std::int64_t> memory_mib;
+  std::optional<std::string> resume;
+  std::optional<std::string> save;
   EmbeddingSettings tables;
 };
+
+Option folder_option(const std::string& name, const std::string& help, std::optional<std::string>& target) {
+  return {name, "DIR", help, [name, &target](const std::string& text) {
+            if (!built_with_checkpoints) throw std::runtime_error("--" + name + " needs a build with nlohmann/json");
+            if (text.empty()) throw std::runtime_error("--" + name + " takes a folder, not ''");
+            target = text;
+          }};
+}
 
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
@@ -49,6 +58,8 @@ Settings parse_settings(int argc, char** argv) {
        number_option("batch-size", "samples in a step, over all ranks", settings.batch_size, {1, 16384}),
        optional_number_option("lr", "learning rate of row-wise Adagrad", settings.tables.lr, {0, 10}),
        number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX}),
+       folder_option("resume", "start from a save by any number of ranks", settings.resume),
+       folder_option("save", "save each rank's shard after training", settings.save),
        number_option("threads", "of each rank", settings.threads, {1, 1024}),
        optional_number_option("memory", "MiB that a rank has for tables and state", settings.memory_mib,
                               {1, 1 << 24})}};
@@ -78,6 +89,7 @@ class Trainer {
   }
 
   const ShardPlan& plan() const { return plan_; }
+  ShardTables& tables() { return tables_; }
 
   /// The sum over this rank's slice.
   double loss(Impressions batch) {
@@ -105,7 +117,7 @@ class Trainer {
   const World& world_;
   ShardPlan plan_;
   Exchange exchange_;
-  Tables tables_;
+  ShardTables tables_;
   Bags bags_;
   tbe::Batch<std::int32_t> shard_batch_;
   std::vector<float> shard_values_;  // The shard's output, and then its gradient.
@@ -120,7 +132,9 @@ void require_agreement(const Settings& settings, std::size_t log_size, const Wor
                                                           {"--dim", settings.dim},
                                                           {"--epochs", settings.epochs},
                                                           {"--batch-size", settings.batch_size},
-                                                          {"--memory", settings.memory_mib.value_or(0)}};
+                                                          {"--memory", settings.memory_mib.value_or(0)},
+                                                          {"the use of --resume", settings.resume ? 1 : 0},
+                                                          {"the use of --save", settings.save ? 1 : 0}};
   for (const auto& figure : figures) {
     const std::int64_t first = world.all_gather(figure.second).front();
     world.together([&] {
@@ -160,6 +174,10 @@ void run(const Settings& settings, const World& world) {
   const ClickModel model(settings.dim, training);
   std::optional<Trainer> trainer;
   world.together([&] { trainer.emplace(model, settings, world); });
+  if constexpr (built_with_checkpoints) {
+    if (settings.resume) load_shards(trainer->tables(), *settings.resume, world);
+    if (settings.tables.lr) trainer->tables().set_learning_rate(*settings.tables.lr);  // Not the saved one.
+  }
   Progress progress(settings.epochs * training.size());
   for (std::size_t epoch = 0; epoch < settings.epochs; ++epoch) {
     for_each_batch(training, settings.batch_size, [&](Impressions batch) {
@@ -168,6 +186,9 @@ void run(const Settings& settings, const World& world) {
     });
   }
   if (prints) progress.finish();
+  if constexpr (built_with_checkpoints) {
+    if (settings.save) save_shards(trainer->tables(), trainer->plan().model(), *settings.save, world);
+  }
 
   double loss = 0;
   for_each_batch(held_out, settings.batch_size, [&](Impressions batch) { loss += trainer->loss(batch); });

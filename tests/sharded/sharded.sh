@@ -71,6 +71,37 @@ bad_input() {
   refuses "--sharding takes table or row, not 'column'" -n 2 "$sharded" log --sharding column
 }
 
+# Three epochs in three jobs, each with other ranks and shards, against one job.
+resumes() {
+  run -n 1 "$sharded" log --dim 2 --epochs 3
+  local unbroken=$figure
+  run -n 3 "$sharded" log --dim 2 --sharding row --save saved
+  [[ $(ls saved/latest | xargs) == "rank-0.safetensors rank-1.safetensors rank-2.safetensors" ]] ||
+    fail "saved: $(ls -R saved)"
+  holds "$figure > $unbroken + 0.001"
+  run -n 2 "$sharded" log --dim 2 --sharding table --resume saved --save saved
+  [[ $(find saved -type f | wc -l) == 2 ]] || fail "the earlier save is left: $(ls -R saved)"
+  local two_epochs=$figure
+  run -n 4 "$sharded" log --dim 2 --sharding row --resume saved
+  holds "$figure == $unbroken"
+  run -n 1 "$sharded" log --dim 2 --resume saved --lr 0
+  holds "$figure == $two_epochs"
+}
+
+bad_checkpoints() {
+  refuses "absent holds no finished save" -n 2 "$sharded" log --dim 1 --resume absent
+  run -n 2 "$sharded" log --dim 1 --sharding row --save saved
+  local saved=$figure
+  refuses "has dim 2, but was saved with 1" -n 3 "$sharded" log --dim 2 --resume saved
+  # One rank cannot write its shard.
+  refuses "rank 1: tbe: cannot save" -n 1 "$sharded" log --dim 1 --epochs 2 --save saved : \
+    -n 1 "$sharded" log --dim 1 --epochs 2 --save absent
+  run -n 3 "$sharded" log --dim 1 --epochs 0 --resume saved
+  holds "$figure == $saved"
+  rm saved/latest/rank-1.safetensors
+  refuses 'rank 1: tbe: cannot load' -n 2 "$sharded" log --dim 1 --sharding row --resume saved
+}
+
 # The others are waiting in an exchange by then.
 failing_rank() { refuses "rank 1: tbe: bad id in feature 0, bag 0, position 0: id 23" -n 3 "$EXCHANGE_TEST" 1; }
 
