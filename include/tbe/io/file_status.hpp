@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <initializer_list>
 #include <string>
 #include <utility>
@@ -44,8 +45,14 @@ struct Words : std::string {
   Words(const std::string& words) : std::string(words) {}
   template <class Integer, IfIntegers<Integer> = 0>
   Words(Integer number) : std::string(std::to_string(number)) {}
-  Words(float number) : std::string(32, ' ') {
-    resize(static_cast<std::size_t>(std::snprintf(data(), size(), "%.8g", static_cast<double>(number))));
+  /// With the fewest digits that tell it from any other.
+  Words(float number) : std::string(32, '\0') {
+    int digits = 0;
+    int length = 0;
+    do {
+      length = std::snprintf(data(), size(), "%.*g", ++digits, static_cast<double>(number));
+    } while (digits < 9 && std::strtof(c_str(), nullptr) != number);
+    resize(static_cast<std::size_t>(length));
   }
 };
 

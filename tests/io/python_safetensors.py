@@ -1,0 +1,103 @@
+"""Python's safetensors reads our files as the manual describes them, and we read its. Takes tbe_io_samples."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+try:
+    import numpy as np
+    from numpy.typing import NDArray
+    from safetensors import safe_open
+    from safetensors.numpy import load_file, save_file
+except ImportError as error:
+    print(f"skipped: {error}")
+    sys.exit(77)
+
+
+def manifest_of(path: Path) -> dict[str, Any]:
+    with safe_open(path, "numpy") as file:
+        assert file.metadata()["tbe_format"] == "1"
+        return dict(json.loads(file.metadata()["tbe"]))
+
+
+def check_tensors(path: Path, expected: dict[str, NDArray[Any]]) -> None:
+    found = load_file(path)
+    assert found.keys() == expected.keys(), found.keys()
+    for name, values in expected.items():
+        assert found[name].dtype == values.dtype, name
+        assert np.array_equal(found[name], values), name
+
+
+def counting(first: int, *shape: int) -> NDArray[Any]:
+    return (first + np.arange(np.prod(shape))).reshape(shape).astype(np.float32)
+
+
+def int2_rows(*firsts: int) -> NDArray[Any]:
+    """Rows of four values that count up: a scale of 1, a bias, and the codes 0 to 3."""
+    return np.array([[*np.array([1, first], np.float16).tobytes(), 0b11100100] for first in firsts], np.uint8)
+
+
+def check_training(path: Path) -> None:
+    check_tensors(
+        path,
+        {
+            "user.weights": np.vstack([counting(1, 2, 3), counting(-3, 1, 3)]).astype(np.float16),
+            "user.state.first_moment": counting(100, 3, 3),
+            "user.state.second_moment": counting(200, 3),
+            "user.changed": np.array([0b100], np.uint8),
+            "item.weights": np.vstack([counting(10, 8, 4), counting(-8, 2, 4)]).astype(np.float16),
+            "item.state.first_moment": counting(100, 10, 4),
+            "item.state.second_moment": counting(200, 10),
+            "item.changed": np.array([0, 0b11], np.uint8),
+        },
+    )
+    manifest = manifest_of(path)
+    assert manifest["optimizer"]["settings"]["beta1"] == 0.5
+    assert manifest["step_record"]["seed"] == "fedcba9876543210"
+    assert [manifest["tables"][1][key] for key in ("id", "first_row", "rows", "total_rows")] == [5, 20, 10, 100]
+
+
+def check_serving(quantized: Path, delta: Path) -> None:
+    check_tensors(
+        quantized,
+        {
+            "user.weights": counting(1, 3, 3),
+            "item.weights": int2_rows(46, 14),
+            "item.remapping": np.array([-1, 1, -1, -1, -1, -1, -1, -1, -1, 0], np.int32),
+        },
+    )
+    check_tensors(
+        delta,
+        {
+            "user.ids": np.array([2], np.int64),
+            "user.weights": counting(-3, 1, 3),
+            "item.ids": np.array([28, 29], np.int64),
+            "item.weights": int2_rows(-8, -4),
+        },
+    )
+    assert manifest_of(delta)["from_version"] == manifest_of(quantized)["version"] == "0000000000000003"
+
+
+def check_we_read(program: str, path: Path) -> None:
+    values = np.random.default_rng(0).standard_normal((70, 33))
+    matrices = {"single": values.astype(np.float32), "half": values.astype(np.float16)}
+    save_file({**matrices, "others": values, "flags": values > 0}, path, {"format": "np"})
+    for name, matrix in matrices.items():
+        assert subprocess.check_output([program, "print", path, name]) == matrix.astype(np.float32).tobytes(), name
+
+
+def main() -> None:
+    program = sys.argv[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([program, "write", scratch], check=True)
+        for folder in (Path(scratch), Path(__file__).parent / "version_1"):
+            check_training(folder / "training.safetensors")
+            check_serving(folder / "quantized.safetensors", folder / "delta.safetensors")
+        check_we_read(program, Path(scratch) / "theirs.safetensors")
+
+
+if __name__ == "__main__":
+    main()
