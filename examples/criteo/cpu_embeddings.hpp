@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <tbe/tbe.hpp>
 #include <vector>
 
+#include "criteo/checkpoints.hpp"
 #include "criteo/embeddings.hpp"
 
 namespace example {
@@ -14,7 +16,7 @@ class CpuEmbeddings final : public Embeddings {
  public:
   CpuEmbeddings(const tbe::Layout& layout, const Optimizer& optimizer, const EmbeddingSettings& settings)
       : tables_(layout, optimizer, tbe::Options{tbe::Bounds::fail, settings.seed, {}}) {
-    tables_.initialize(tbe::Uniform{-settings.initial_range, settings.initial_range});
+    start_tables(tables_, settings);
   }
 
   void forward(const Bags& bags, std::vector<float>& pooled) override {
@@ -26,6 +28,8 @@ class CpuEmbeddings final : public Embeddings {
   void backward(const Bags& bags, const std::vector<float>& gradient) override {
     tables_.backward(tbe::Batch<std::int32_t>{bags.indices, bags.offsets}, gradient);
   }
+
+  void save(const std::string& path) const override { save_tables(tables_, path); }
 
  private:
   tbe::EmbeddingBags<std::int32_t, emb_t, Optimizer> tables_;

@@ -7,6 +7,7 @@
 #include <tbe/cuda.cuh>
 #include <vector>
 
+#include "criteo/checkpoints.hpp"
 #include "criteo/combinations.hpp"
 #include "criteo/cuda_embeddings.hpp"
 #include "criteo/optimizers.hpp"
@@ -54,7 +55,7 @@ class CudaEmbeddings final : public Embeddings {
  public:
   CudaEmbeddings(const tbe::Layout& layout, const Optimizer& optimizer, const EmbeddingSettings& settings)
       : tables_(layout, optimizer, tbe::Options{tbe::Bounds::fail, settings.seed, {}}) {
-    tables_.initialize(tbe::Uniform{-settings.initial_range, settings.initial_range});
+    start_tables(tables_, settings);
     tables_.synchronize();
   }
 
@@ -72,6 +73,8 @@ class CudaEmbeddings final : public Embeddings {
     tables_.backward(upload(bags), values_.upload(gradient));
     tables_.synchronize();
   }
+
+  void save(const std::string& path) const override { save_tables(tables_, path); }
 
  private:
   tbe::Batch<std::int32_t> upload(const Bags& bags) {

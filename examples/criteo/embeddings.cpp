@@ -23,6 +23,12 @@ std::unique_ptr<Embeddings> make_cpu_embeddings(const tbe::Layout& layout, const
 
 }  // namespace
 
+void require_checkpoints() {
+#ifndef EXAMPLE_WITH_CHECKPOINTS
+  throw std::runtime_error("this program was built without checkpoints: install nlohmann/json, and build it again");
+#endif
+}
+
 std::string offered_combinations() {
   return "  cpu   " + CpuCombinations::names() + "\n  cuda  " +
          (built_with_cuda ? CudaCombinations::names() : "none in this build");

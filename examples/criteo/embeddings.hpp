@@ -21,6 +21,8 @@ class Embeddings {
   virtual void forward(const Bags& bags, std::vector<float>& pooled) = 0;
   /// One optimizer step. `gradient` is laid out like `pooled`.
   virtual void backward(const Bags& bags, const std::vector<float>& gradient) = 0;
+  /// Replaces the file with a checkpoint.
+  virtual void save(const std::string& path) const = 0;
 };
 
 struct EmbeddingSettings {
@@ -32,7 +34,12 @@ struct EmbeddingSettings {
   /// Every value starts between minus this and this.
   float initial_range = 0.01F;
   std::uint64_t seed = 1;
+  /// A checkpoint to start from. Its rate holds unless `lr` is given.
+  std::optional<std::string> resume;
 };
+
+/// Throws if this build cannot save or resume.
+void require_checkpoints();
 
 /// A line for each device, with its combinations of optimizer and precision.
 std::string offered_combinations();

@@ -19,11 +19,19 @@ constexpr std::size_t generated_size = 500'000;
 
 struct Settings {
   std::optional<std::string> path;
+  std::optional<std::string> save;
   int dim = 8;
   std::size_t epochs = 1;
   std::size_t batch_size = 128;
   EmbeddingSettings tables;
 };
+
+Option checkpoint_option(const std::string& name, const std::string& help, std::optional<std::string>& target) {
+  return {name, "FILE", help, [&target](const std::string& path) {
+            require_checkpoints();
+            target = path;
+          }};
+}
 
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
@@ -42,7 +50,9 @@ Settings parse_settings(int argc, char** argv) {
        number_option("batch-size", "samples in a step", settings.batch_size, {1, 16384}),
        optional_number_option("lr", "learning rate, by default one that suits the optimizer", settings.tables.lr,
                               {0, 10}),
-       number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX})}};
+       number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX}),
+       checkpoint_option("save", "write a checkpoint after each epoch", settings.save),
+       checkpoint_option("resume", "train on from a checkpoint", settings.tables.resume)}};
   settings.path = parse_command_line(command, argc, argv);
   return settings;
 }
@@ -65,6 +75,8 @@ class Trainer {
     loss(batch);
     tables_->backward(bags_, gradient_);
   }
+
+  void save(const std::string& path) const { tables_->save(path); }
 
  private:
   ClickModel model_;
@@ -90,6 +102,7 @@ void run(const Settings& settings) {
       trainer.step(batch);
       progress.advance(batch.size());
     });
+    if (settings.save) trainer.save(*settings.save);
   }
   progress.finish();
 

@@ -120,6 +120,40 @@ missing_combinations() {
   refuses "--device takes cpu or cuda, not 'gpu'" log --device gpu
 }
 
+# resumes ARGUMENTS...
+resumes() {
+  run log "$@" --epochs 2 --save unbroken
+  local unbroken=$figure
+  run log "$@" --save resumed
+  [[ $figure != "$unbroken" ]] || fail "the second epoch changes nothing"
+  run log "$@" --resume resumed --save resumed
+  [[ $figure == "$unbroken" ]] || fail "resuming gives $figure, not $unbroken"
+  cmp unbroken resumed
+}
+
+save_and_resume() {
+  resumes --dim 1 --optimizer adam
+  resumes --dim 2 --precision fp16
+  local saved=$figure
+  run log --dim 2 --precision fp16 --resume resumed --lr 0
+  [[ $figure == "$saved" ]] || fail "--lr does not replace the saved rate"
+  refuses "has dim 3, but was saved with 2" log --dim 3 --precision fp16 --resume resumed
+  refuses "is fp32, but was saved as fp16" log --dim 2 --resume resumed
+  head -c 100000 resumed >short; refuses "short: it is truncated" log --resume short
+  refuses "cannot save absent/model" log --dim 1 --save absent/model
+}
+
+cuda_save_and_resume() {
+  head -n 40 log >short && mv short log
+  resumes --device cuda --dim 1
+  run log --dim 1 --resume resumed
+}
+
+built_without_checkpoints() {
+  refuses "built without checkpoints" log --save model
+  refuses "built without checkpoints" log --resume model
+}
+
 built_without_cuda() { refuses "needs a build with -DTBE_BUILD_CUDA=ON" log --device cuda; }
 
 missing_cuda_combination() {
