@@ -1,0 +1,3 @@
+#include "lookups.hpp"
+
+template struct tbe_torch::Lookups<tbe_torch::OnCpu>;

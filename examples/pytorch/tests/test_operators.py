@@ -1,0 +1,185 @@
+"""The operators in the dispatcher, and what they refuse."""
+
+import copy
+import os
+
+import pytest
+import tbe_torch
+import torch
+from reference import DIMS, FEATURES, TABLES, random_batch
+from tbe_torch.operators import Lookup, Training
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+OPERATORS = ["backward", "forward", "permute_pooled", "permute_pooled_backward", "update_rows", "weight_gradient"]
+
+
+def sample_arguments(name, device, variable):
+    sizes = [2, 1, 0, 4, 3, 2, 1, 5] if variable else None
+    indices, offsets = random_batch([3, 4, 5, 6] if variable else 5, device, torch.int32 if variable else torch.int64)
+    tables = [torch.randn(shape, device=device) for shape in TABLES]
+    weights = torch.rand(len(indices), device=device, requires_grad=name == "forward")
+    lookup = Lookup(tables, FEATURES, indices, offsets, weights, sizes, 2 if variable else 1)
+    state = [torch.rand(rows, device=device) for rows, _ in TABLES]
+    scalars = [torch.tensor(value, device=device) for value in (3, 7, 0.1)]
+    training = Training(state, *scalars, "rowwise_adagrad", ["eps"], [0.01])
+    gradient = torch.randn(239 if variable else (5, sum(DIMS)), device=device)
+    rows = [torch.tensor(ids, dtype=torch.int32, device=device) for ids in ([1, 0], [6, 2])]
+    permutation = ([2, 1, 3], [2, 1], [0, 2, 0], [2, 1])
+
+    def matrices(*widths):
+        return [torch.randn(4, width, device=device, requires_grad=True) for width in widths]
+
+    return {
+        "forward": (*lookup, torch.empty(0, device=device, requires_grad=True), *training),
+        "weight_gradient": (gradient, *lookup),
+        "backward": (gradient, *lookup, *training),
+        "update_rows": (tables, *rows, torch.randn(11, device=device), state, [0.5]),
+        "permute_pooled": (matrices(3, 3), *permutation),
+        "permute_pooled_backward": (matrices(5, 2), *permutation),
+    }[name]
+
+
+CASES = [(name, False) for name in OPERATORS] + [(name, True) for name in ("forward", "weight_gradient", "backward")]
+
+
+@pytest.mark.parametrize(("name", "variable"), CASES)
+def test_opcheck(device, name, variable):
+    torch.library.opcheck(getattr(torch.ops.tbe, name).default, sample_arguments(name, device, variable))
+
+
+@pytest.mark.parametrize(("name", "variable"), CASES)
+def test_meta_tensors_give_the_same_shapes(name, variable):
+    arguments = sample_arguments(name, "cpu", variable)
+    operator = getattr(torch.ops.tbe, name)
+    results = [operator(*arguments), operator(*tree_map_only(torch.Tensor, lambda t: t.to("meta"), arguments))]
+    real, meta = ([(t.shape, t.dtype) for t in tree_leaves(result) if t is not None] for result in results)
+    assert real == meta
+
+
+def test_every_operator_has_its_kernels():
+    names = sorted(name for name in torch._C._dispatch_get_all_op_names() if name.startswith("tbe::"))
+    assert names == [f"tbe::{name}" for name in OPERATORS]
+    with_cuda = torch.cuda.is_available() or os.environ.get("TBE_TORCH_CUDA") == "1"
+    for name in names:
+        for key in ["CPU", "Meta"] + (["CUDA"] if with_cuda else []):
+            assert torch._C._dispatch_has_kernel_for_dispatch_key(name, key), f"{name} has no {key} kernel"
+
+
+def test_autograd_goes_through_the_dispatcher(device):
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "tbe":
+                calls.append(operator.name().removeprefix("tbe::"))
+            return operator(*args, **kwargs or {})
+
+    bags = tbe_torch.EmbeddingBags(TABLES, features=FEATURES, device=device)
+    indices, offsets = random_batch(3, device)
+    weights = torch.ones(len(indices), device=device, requires_grad=True)
+    with Recorder():
+        tbe_torch.permute_pooled(bags(indices, offsets, weights), DIMS, [1, 0]).sum().backward()
+    assert calls == ["forward", "permute_pooled", "permute_pooled_backward", "weight_gradient", "backward"]
+
+
+def test_strided_tables_are_updated_where_they_are(device):
+    memory = torch.ones(3, 5, device=device)
+    bags = tbe_torch.EmbeddingBags([(3, 2)], lr=0.5, device=device)
+    bags.table_0 = memory[:, 1:3]
+    every_other = torch.tensor([2, 9, 2, 9], device=device)[::2]
+    bags(every_other, torch.tensor([0, 2], device=device)).sum().backward()
+    assert memory.tolist() == [[1] * 5, [1] * 5, [1, 0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_regroup_and_its_gradient(device, dtype):
+    wide = torch.randint(50, (6, 10), device=device).to(dtype).requires_grad_()
+    inputs = [wide[:, :3], wide[:, 4:]]
+    blocks = [*inputs[0].split([2, 1], 1), *inputs[1].split([2, 4], 1)]
+    groups = [[3, 0], [0, 1, 0]]
+    outputs = tbe_torch.regroup(inputs, [[2, 1], [2, 4]], groups)
+    expected = [torch.cat([blocks[block] for block in group], 1) for group in groups]
+    assert_close(outputs, expected, rtol=0, atol=0)
+    gradients = [torch.randint_like(output, 50) for output in outputs]
+    assert_close(*(torch.autograd.grad(result, wide, gradients) for result in (outputs, expected)), rtol=0, atol=0)
+
+
+def test_update_rows(device):
+    bags = tbe_torch.EmbeddingBags([(3, 2), (4, 1)], "adagrad", initial_accumulator=0.5, device=device)
+    bags.table_1_accumulator.fill_(9)
+    expected = copy.deepcopy(bags.state_dict())
+
+    def update(tables, rows, values, **options):
+        bags.update_rows(*(torch.tensor(entries, device=device) for entries in (tables, rows, values)), **options)
+
+    update([0, 1, 0, 0], [1, 3, -1, 1], [1.0, 2, 3, 4, 5, 6, 7])
+    expected["table_0"][1] = torch.tensor([6, 7])
+    expected["table_1"][3] = 3
+    update([1], [0], [8.0], reset_state=True)
+    expected["table_1"][0] = 8
+    expected["table_1_accumulator"][0] = 0.5
+    with pytest.raises(RuntimeError, match="table 1 has no row 4"):
+        update([1, 1], [2, 4], [1.0, 1])
+    with pytest.raises(RuntimeError, match="there is no table"):
+        update([2**32], [0], [1.0, 1])
+    assert_close(bags.state_dict(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"indices": [0, 4]}, "feature 1, bag 1, position 1: id 4 is outside the table's 4 rows"),
+        ({"offsets": [0, 3, 2]}, "bad offsets"),
+        ({"offsets": [0, 2]}, "2 features cannot share equally"),
+        ({"indices": [0.0, 1.0]}, "indices must be int32 or int64, not fp32"),
+        ({"indices": [[0, 1]]}, "indices must have one dimension"),
+        ({"weights": []}, "0 per-sample weights, but 2 indices"),
+        ({"weights": [1, 1]}, "weights must be fp32, not int64"),
+        ({"batch_sizes": [2, 1]}, "add up to 3 bags, but the offsets make 2"),
+        ({"batch_sizes": [2**32 + 1, 1]}, "past 32 bits"),
+    ],
+)
+def test_a_bad_batch_raises(device, change, words):
+    bags = tbe_torch.EmbeddingBags([(3, 2), (4, 1)], device=device)
+    batch = {"indices": [0, 1], "offsets": [0, 1, 2]} | change
+    with pytest.raises(RuntimeError, match=words):
+        bags(**{name: torch.tensor(values, device=device) for name, values in batch.items()})
+
+
+def test_skipped_ids_and_empty_batches(device):
+    bags = tbe_torch.EmbeddingBags([(3, 2)], bounds="skip", device=device)
+    indices, offsets = torch.tensor([7, 1], device=device), torch.tensor([0, 2], device=device)
+    assert_close(bags(indices, offsets), bags.tables()[0][1:2])
+    nothing = bags(indices[:0], offsets[:1])
+    assert nothing.shape == (0, 2)
+    nothing.sum().backward()
+    assert bags.step == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"optimizer": "lion"}, r"not compiled for \(lion, fp32\); it has \(sgd, fp32\)"),
+        ({"dtype": torch.float64}, "not compiled for .*float64"),
+        ({"eps": 1}, "sgd has no setting 'eps'"),
+        ({"optimizer": "adam", "beta1": 1}, "beta1 must be less than 1"),
+        ({"lr": -1}, "lr must be finite"),
+        ({"pooling": "max"}, "pooling must be one of"),
+        ({"features": [1]}, "feature 0 reads table 1"),
+    ],
+)
+def test_bad_options_raise(options, words):
+    with pytest.raises(ValueError, match=words):
+        tbe_torch.EmbeddingBags([(3, 2)], **options)
+
+
+def test_a_bad_permutation_raises(device):
+    pooled = torch.zeros(2, 3, device=device)
+    with pytest.raises(RuntimeError, match="names block 2, but there are 2 blocks"):
+        tbe_torch.permute_pooled(pooled, [1, 2], [2])
+    with pytest.raises(RuntimeError, match="is 2 by 3, but the permutation needs 2 by 4"):
+        tbe_torch.permute_pooled(pooled, [2, 2], [0])
+    with pytest.raises(RuntimeError, match=r"not compiled for \(Double\)"):
+        tbe_torch.permute_pooled(pooled.double(), [1, 2], [0])
