@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -18,18 +19,26 @@ TBE_NAMESPACE_BEGIN
 class [[nodiscard]] FileStatus {
  public:
   FileStatus() = default;
+  FileStatus(const Status& status) : status_(status) {}
   /// The message is that of `status`, and then `note`.
-  FileStatus(const Status& status, std::string note = {}) : status_(status), note_(std::move(note)) {}
+  FileStatus(const Status& status, std::string note)
+      : status_(status), note_(std::make_shared<const std::string>(std::move(note))) {}
+
+  // Cheap to copy. No move, which would leave half a message.
+  FileStatus(const FileStatus&) = default;
+  FileStatus& operator=(const FileStatus&) = default;
 
   bool ok() const { return status_.ok(); }
   Code code() const { return status_.code(); }
-  std::string message() const { return status_.message() + note_; }
+  std::string message() const { return status_.message() + note(); }
   /// What the plain form of the call throws.
-  Error error() const { return Error(status_, note_); }
+  Error error() const { return Error(status_, note()); }
 
  private:
+  std::string note() const { return note_ != nullptr ? *note_ : ""; }
+
   Status status_;
-  std::string note_;
+  std::shared_ptr<const std::string> note_;
 };
 
 /// Throws an Error unless `status` is ok. Without exceptions it prints the error and aborts.
