@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../core/config.hpp"
-#include "../owners/quantized_store.hpp"
+#include "../quantized_bags.hpp"
 #include "runs.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../core/config.hpp"
+#include "../core/row_update.hpp"
 #include "../encoding.hpp"
 #include "runs.hpp"
 
