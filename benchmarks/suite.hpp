@@ -11,7 +11,7 @@
 
 namespace bench {
 
-enum class Pass { forward, backward, step };
+enum class Pass { forward, backward, step, update };
 
 /// Keeps one trainer alive, since the cases of a set-up run one after another and tables take long to fill.
 class Suite {
@@ -23,7 +23,10 @@ class Suite {
     const std::string name =
         setup.workload + "/" + setup.variant + (setup.threads > 1 ? "/threads:" + std::to_string(setup.threads) : "");
     for (const auto& [pass, label] :
-         {std::pair{Pass::forward, "/forward"}, {Pass::backward, "/backward"}, {Pass::step, "/step"}}) {
+         {std::pair{Pass::forward, "/forward"},
+          {setup.served() ? Pass::update : Pass::backward, setup.served() ? "/update" : "/backward"},
+          {Pass::step, "/step"}}) {
+      if (setup.served() && pass == Pass::step) continue;
       benchmark::RegisterBenchmark((name + label).c_str(),
                                    [this, setup, name, which = pass](benchmark::State& state) {
                                      prepare(setup, name);
@@ -36,7 +39,8 @@ class Suite {
 
   void add_standard_cases() {
     for (const std::string& workload : standard_workloads) add({workload});
-    for (const char* variant : {"sgd", "own_sgd", "adam", "fp16"}) add({"default", variant});
+    for (const char* variant : {"sgd", "own_sgd", "adam", "fp16", "fp8", "int8", "int4", "int2"})
+      add({"default", variant});
     add({"mlperf", "mixed"});
     add({"tiny"});
   }
@@ -53,7 +57,7 @@ class Suite {
 
   void run_all_batches(Pass pass) {
     for (int batch = 0; batch < batch_count; ++batch) {
-      if (pass != Pass::backward) trainer_->forward(batch);
+      if (pass == Pass::forward || pass == Pass::step) trainer_->forward(batch);
       if (pass != Pass::forward) trainer_->backward(batch);
     }
     trainer_->synchronize();
@@ -61,13 +65,15 @@ class Suite {
 
   void time(benchmark::State& state, Pass pass) {
     while (state.KeepRunningBatch(batch_count)) run_all_batches(pass);
-    const double bytes = (pass != Pass::backward ? traffic_->forward_bytes() : 0) +
-                         (pass != Pass::forward ? traffic_->backward_bytes() : 0);
+    const auto rows = static_cast<double>(update_size);
+    const double bytes = pass == Pass::update ? 2 * rows * static_cast<double>(trainer_->table_bytes(0).row_bytes)
+                                              : (pass != Pass::backward ? traffic_->forward_bytes() : 0) +
+                                                    (pass != Pass::forward ? traffic_->backward_bytes() : 0);
     const auto rate = [](double amount) {
       return benchmark::Counter(amount, benchmark::Counter::kIsIterationInvariantRate);
     };
     state.counters["bytes"] = rate(bytes);
-    state.counters["lookups"] = rate(traffic_->lookups());
+    state.counters["lookups"] = rate(pass == Pass::update ? rows : traffic_->lookups());
     if (copy_rate_ > 0) state.counters["percent_of_copy"] = rate(100 * bytes / copy_rate_);
   }
 

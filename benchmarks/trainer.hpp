@@ -13,10 +13,13 @@ namespace bench {
 struct Setup {
   std::string workload = "default";
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
-  /// "adam", "fp16" (tables), and "mixed" (fp16 tables, bf16 output, int32 ids).
+  /// "adam", "fp16" (tables), and "mixed" (fp16 tables, bf16 output, int32 ids). "int8", "int4", "int2" and
+  /// "fp8" are served tables.
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
+
+  bool served() const { return variant == "fp8" || variant.rfind("int", 0) == 0; }
 };
 
 /// A table's memory.
@@ -30,7 +33,8 @@ class Trainer {
   explicit Trainer(const Setup& setup) : workload(workload_named(setup.workload)), batches(make_batches(workload)) {}
   virtual ~Trainer() = default;
 
-  /// These two only queue work on a device that runs behind the host.
+  /// These two only queue work on a device that runs behind the host. For served tables, `backward` is an in-place
+  /// update of `update_size` encoded rows: those of `make_update` with the batch as its seed.
   virtual void forward(int batch) = 0;
   virtual void backward(int batch) = 0;
   virtual void synchronize() = 0;
@@ -50,5 +54,7 @@ class Trainer {
 };
 
 std::unique_ptr<Trainer> make_trainer(const Setup& setup);
+/// What that returns for served tables. It is compiled apart.
+std::unique_ptr<Trainer> make_server(const Setup& setup);
 
 }  // namespace bench

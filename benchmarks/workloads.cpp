@@ -111,4 +111,23 @@ std::vector<HostBatch> make_batches(const Workload& workload) {
   return batches;
 }
 
+std::size_t Workload::output_size() const {
+  std::size_t size = 0;
+  for (const Feature& feature : features)
+    size += static_cast<std::size_t>(feature.batch_size) * static_cast<std::size_t>(feature.dim);
+  return size;
+}
+
+HostUpdate make_update(const Workload& workload, std::size_t size, std::uint64_t seed) {
+  std::mt19937_64 engine(seed);
+  HostUpdate update;
+  for (std::size_t entry = 0; entry < size; ++entry) {
+    const std::size_t table = engine() % workload.features.size();
+    update.tables.push_back(static_cast<std::int32_t>(table));
+    update.rows.push_back(
+        static_cast<std::int64_t>(engine() % static_cast<std::uint64_t>(workload.features[table].rows)));
+  }
+  return update;
+}
+
 }  // namespace bench

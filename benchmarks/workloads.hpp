@@ -23,6 +23,7 @@ struct Workload {
 
   tbe::Layout layout() const;
   bool variable() const;
+  std::size_t output_size() const;
 };
 
 struct HostBatch {
@@ -40,5 +41,15 @@ inline const std::vector<std::string> standard_workloads{"default", "skewed", "d
 Workload workload_named(const std::string& name);
 
 std::vector<HostBatch> make_batches(const Workload& workload);
+
+/// Rows at random in tables at random.
+struct HostUpdate {
+  std::vector<std::int32_t> tables;
+  std::vector<std::int64_t> rows;
+};
+
+inline constexpr std::size_t update_size = 200'000;
+
+HostUpdate make_update(const Workload& workload, std::size_t size, std::uint64_t seed);
 
 }  // namespace bench

@@ -18,6 +18,14 @@ if(nlohmann_json_FOUND)
   target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CHECKPOINTS)
 endif()
 
+add_executable(tbe_serving serving/main.cpp)
+target_link_libraries(tbe_serving PRIVATE tbe_click_model)
+
+add_library(tbe_compiled_once_caller OBJECT compiled_once/main.cpp)
+target_link_libraries(tbe_compiled_once_caller PUBLIC tbe_program)
+add_executable(tbe_compiled_once compiled_once/kernels.cpp)
+target_link_libraries(tbe_compiled_once PRIVATE tbe_compiled_once_caller)
+
 add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/rating_model.cpp movielens/ratings.cpp
   movielens/recommend.cpp)
 target_link_libraries(tbe_movielens PRIVATE tbe_example_common)

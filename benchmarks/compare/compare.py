@@ -2,41 +2,21 @@
 
 import argparse
 import statistics
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from ours import BATCH_COUNT, Ours, Setup
+from ours import Ours, Setup
 from peers import Fbgemm, TorchLookup
+from serving import compare_serving
+from timing import PREFETCHES, Options, median_ms
 
 IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
 EXTRAS = ["vbe", "default:sgd", "default:fp16"]
-PREFETCHES = [(16, False), (64, False), (16, True), (32, True)]
-
-
-@dataclass(frozen=True)
-class Options:
-    library: Path
-    device: str
-    isa: str
-    rounds: int
-
-
-def median_ms(contenders: list[Callable[[int], None]], rounds: int) -> list[float]:
-    """The contenders take turns, each through every batch. The first round only warms up."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(rounds + 1):
-        for contender, own in zip(contenders, times, strict=True):
-            for batch in range(BATCH_COUNT):
-                start = time.perf_counter()
-                contender(batch)
-                own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own[BATCH_COUNT:]) for own in times]
 
 
 def check_agreement(ours: Ours, peer: Fbgemm) -> None:
@@ -110,9 +90,13 @@ def main() -> None:
     parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
+    parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
     arguments = parser.parse_args()
     options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
     torch.set_num_threads(1)
+    if arguments.serving:
+        compare_serving(arguments.workloads, options)
+        return
     if arguments.threads:
         for workload in arguments.workloads or IN_THE_MEAN:
             compare_threads(workload, options)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <tbe/encoding.hpp>
 
 #include "../traffic.hpp"
 #include "../trainer.hpp"
@@ -46,6 +47,29 @@ void tbe_read_output(const Session* session, float* values) {
 
 void tbe_read_gradient(float* values, std::size_t count) {
   for (std::size_t element = 0; element < count; ++element) values[element] = bench::Trainer::gradient_at(element);
+}
+
+/// Of the CPU only.
+const std::byte* tbe_table_bytes(const Session* session, int table, std::size_t* row_bytes) {
+  const bench::TableBytes bytes = session->trainer->table_bytes(table);
+  *row_bytes = bytes.row_bytes;
+  return bytes.data;
+}
+
+void tbe_read_update(const Session* session, int batch, std::int32_t* tables, std::int64_t* rows) {
+  const auto update =
+      bench::make_update(session->trainer->workload, bench::update_size, static_cast<std::uint64_t>(batch));
+  std::copy(update.tables.begin(), update.tables.end(), tables);
+  std::copy(update.rows.begin(), update.rows.end(), rows);
+}
+
+void tbe_run_update(const Session* session, int batch) { session->trainer->backward(batch); }
+
+int tbe_encode(const char* format, int dim, const float* values, std::size_t rows, std::byte* encoded) {
+  const tbe::RowEncoding encoding{*tbe::row_format_named(format), dim};
+  const auto stride = static_cast<std::size_t>(encoding.stride());
+  return tbe::encode_rows(encoding, {values, rows * static_cast<std::size_t>(dim)}, {encoded, rows * stride}).ok() ? 0
+                                                                                                                   : 1;
 }
 
 void tbe_run(const Session* session, int batch, int with_backward) {

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BATCH_COUNT = 8
+UPDATE_SIZE = 200_000
 
 
 class Feature(ctypes.Structure):
@@ -27,7 +28,7 @@ class Setup:
     isa: str = "best"
 
 
-def pointer_to(array: NDArray[np.float32]) -> ctypes.c_void_p:
+def pointer_to(array: NDArray[np.generic]) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
 
 
@@ -37,6 +38,7 @@ class Ours:
         self._c.tbe_open.restype = ctypes.c_void_p
         self._c.tbe_features.restype = ctypes.POINTER(Feature)
         self._c.tbe_batch.restype = ctypes.POINTER(ctypes.c_int64)
+        self._c.tbe_table_bytes.restype = ctypes.POINTER(ctypes.c_uint8)
         self._session = ctypes.c_void_p(
             self._c.tbe_open(setup.workload.encode(), setup.variant.encode(), setup.threads, setup.isa.encode())
         )
@@ -64,6 +66,28 @@ class Ours:
         values = np.empty((self.features[number].rows, self.features[number].dim), np.float32)
         self._c.tbe_read_table(self._session, number, pointer_to(values))
         return values
+
+    def encoded_table(self, number: int) -> NDArray[np.uint8]:
+        row_bytes = ctypes.c_size_t()
+        data = self._c.tbe_table_bytes(self._session, number, ctypes.byref(row_bytes))
+        return np.ctypeslib.as_array(data, (self.features[number].rows, row_bytes.value))
+
+    def encode(self, values: NDArray[np.float32], row_bytes: int) -> NDArray[np.uint8]:
+        rows, dim = values.shape
+        encoded = np.empty((rows, row_bytes), np.uint8)
+        variant = self.setup.variant.encode()
+        if self._c.tbe_encode(variant, dim, pointer_to(values), ctypes.c_size_t(rows), pointer_to(encoded)):
+            raise ValueError("tbe refused the rows")
+        return encoded
+
+    def update(self, number: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """The tables and the rows."""
+        tables, rows = np.empty(UPDATE_SIZE, np.int32), np.empty(UPDATE_SIZE, np.int64)
+        self._c.tbe_read_update(self._session, number, pointer_to(tables), pointer_to(rows))
+        return tables, rows
+
+    def run_update(self, batch: int) -> None:
+        self._c.tbe_run_update(self._session, batch)
 
     def output(self) -> NDArray[np.float32]:
         values = np.empty(self.output_size, np.float32)

@@ -12,6 +12,7 @@ from ours import BATCH_COUNT, Ours
 # Making PyTorch's symbols global before it loads gives it PyTorch's copy.
 ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch.so"), mode=ctypes.RTLD_GLOBAL)
 
+from fbgemm_gpu import split_table_batched_embeddings_ops_inference as inference  # noqa: E402
 from fbgemm_gpu import split_table_batched_embeddings_ops_training as training  # noqa: E402
 from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType  # noqa: E402
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode, EmbeddingLocation  # noqa: E402
@@ -56,6 +57,55 @@ class Fbgemm:
 
     def output(self) -> NDArray[np.float32]:
         return np.asarray(self._output.detach().cpu().flatten())
+
+
+class FbgemmServed:
+    """It loads our tables byte for byte."""
+
+    def __init__(self, ours: Ours) -> None:
+        self._format = SparseType(ours.setup.variant)
+        self._module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
+            [("", feature.rows, feature.dim, self._format, EmbeddingLocation.HOST) for feature in ours.features],
+            device="cpu",
+            output_dtype=SparseType.FP32,
+            bounds_check_mode=BoundsCheckMode.NONE,
+        )
+        self._module.initialize_weights()
+        for number in range(len(ours.features)):
+            self.encoded_table(number)[:] = ours.encoded_table(number)
+        self._batches = tensors_of(ours, "cpu")
+        self._updates: list[list[torch.Tensor]] = []
+        self._output = torch.empty(0)
+
+    def encoded_table(self, number: int) -> NDArray[np.uint8]:
+        return np.asarray(self._module.split_embedding_weights(split_scale_shifts=False)[number][0])
+
+    def encode(self, values: NDArray[np.float32]) -> NDArray[np.uint8]:
+        floats = torch.from_numpy(values)
+        if self._format == SparseType.FP8:
+            return np.asarray(torch.ops.fbgemm.FloatToHFP8Quantized(floats, 4, 7, 240.0))
+        if self._format == SparseType.INT8:
+            fused = torch.ops.fbgemm.FloatToFused8BitRowwiseQuantized(floats)
+            header = fused[:, -8:].contiguous().view(torch.float32).half().view(torch.uint8)
+            return np.asarray(torch.cat([header, fused[:, :-8]], 1))
+        fused = torch.ops.fbgemm.FloatToFusedNBitRowwiseQuantizedSBHalf(floats, self._format.bit_rate())
+        return np.asarray(fused.roll(4, 1))
+
+    def add_update(self, tables: NDArray[np.int32], rows: NDArray[np.int64], encoded: NDArray[np.uint8]) -> None:
+        offsets = torch.arange(len(rows) + 1) * encoded.shape[1]
+        self._updates.append([torch.tensor(encoded).flatten(), torch.tensor(tables), torch.tensor(rows), offsets])
+
+    def run(self, batch: int) -> None:
+        self._output = self._module(*self._batches[batch % BATCH_COUNT])
+
+    def run_update(self, batch: int) -> None:
+        """The bare operator: the module's own method loops over the rows in Python."""
+        own = self._module
+        tables = (own.weights_host, own.weights_uvm, own.weights_placements, own.weights_offsets, own.weights_tys)
+        torch.ops.fbgemm.emb_inplace_update(*tables, own.D_offsets, *self._updates[batch % BATCH_COUNT])
+
+    def output(self) -> NDArray[np.float32]:
+        return np.asarray(self._output.flatten())
 
 
 class TorchLookup:

@@ -1,6 +1,7 @@
 // Table-batched embeddings: everything that a host compiler can build.
 #pragma once
 
+#include "calls.hpp"
 #include "cpu/device.hpp"
 #include "dispatch.hpp"
 #include "embedding_bags.hpp"

@@ -80,6 +80,14 @@ endif()
 if(TBE_BUILD_EXAMPLES)
   add_test(NAME quickstart COMMAND tbe_quickstart)
   set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")
+  add_test(NAME compiled_once COMMAND tbe_compiled_once)
+  set_tests_properties(compiled_once PROPERTIES PASS_REGULAR_EXPRESSION "^-0\\.02\n")
+  add_test(NAME compiled_once.caller_has_no_kernel COMMAND ${CMAKE_NM} -C $<TARGET_OBJECTS:tbe_compiled_once_caller>)
+  set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
+    PASS_REGULAR_EXPRESSION " U [^\n]*CompiledCpu::run" FAIL_REGULAR_EXPRESSION "Portable::run")
+  add_test(NAME serving COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/../examples/serving.sh $<TARGET_FILE:tbe_serving>
+    publishes "${TBE_DATA_DIR}")
+  set_tests_properties(serving PROPERTIES LABELS examples ENVIRONMENT OMP_WAIT_POLICY=passive)
   add_test(NAME quickstart.is_in_readme
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme_has_quickstart.cmake)
 endif()

@@ -15,6 +15,12 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
+/// Where the output of any bag starts.
+TBE_HOST_DEVICE std::int64_t element_of(const Bags& bags, const TableList& tables, std::int32_t bag) {
+  const int feature = bags.feature_of(bag);
+  return bags.element_of(bag, feature, tables.features[feature].columns);
+}
+
 /// A batch, and the tables that it names.
 template <class index_t>
 struct Lookup {

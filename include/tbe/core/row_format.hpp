@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <type_traits>
 
 #include "config.hpp"
@@ -44,6 +46,13 @@ inline constexpr RowFormat format_of = std::is_same_v<T, float>
 constexpr const char* name_of(RowFormat format) {
   constexpr const char* names[] = {"fp32", "fp16", "bf16", "fp8", "int8", "int4", "int2"};
   return format >= RowFormat::fp32 && format <= RowFormat::int2 ? names[static_cast<int>(format)] : nullptr;
+}
+
+constexpr std::optional<RowFormat> row_format_named(std::string_view name) {
+  for (int format = 0; format <= static_cast<int>(RowFormat::int2); ++format) {
+    if (name == name_of(static_cast<RowFormat>(format))) return static_cast<RowFormat>(format);
+  }
+  return std::nullopt;
 }
 
 /// How rows of one width lie in bytes.

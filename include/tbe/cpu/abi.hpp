@@ -31,6 +31,9 @@
   }                           \
   TBE_NAMESPACE_END
 
+#define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
+#define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
+
 // nvcc's device pass would warn that host-and-device policies call host code, so it sees no CPU kernel.
 #ifdef __CUDA_ARCH__
 #define TBE_DETAIL_HOST_PASS 0

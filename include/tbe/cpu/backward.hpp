@@ -26,7 +26,7 @@ struct StepRows {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
   }
 
-  void prefetch(std::int64_t row) const {
+  TBE_DETAIL_INLINE void prefetch(std::int64_t row) const {
     Upcoming(static_cast<const emb_t*>(table.data), row, table.stride).prefetch_all(table.dim);
   }
 

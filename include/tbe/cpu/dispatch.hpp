@@ -18,8 +18,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class Kernel, class RowWidth>
 auto run_as(const Kernel& kernel, int dim) {
-  // A copy, so that the compiler knows that the kernel's stores cannot change its arguments.
-  return RowWidth::Set::run([&kernel, dim]() TBE_DETAIL_INLINE_LAMBDA { return Kernel(kernel)(RowWidth(dim)); });
+  return RowWidth::Set::template run<RowWidth>(kernel, dim);
 }
 
 template <class Set, int registers, class Kernel>
@@ -86,9 +85,9 @@ struct Context {
   template <class Kernel>
   auto run_loops(const Kernel& kernel) const {
 #if TBE_DETAIL_X86
-    if (isa != Isa::portable) return Avx2::run(kernel);
+    if (isa != Isa::portable) return Avx2::run<int>(kernel, 0);
 #endif
-    return Portable::run(kernel);
+    return Portable::run<int>(kernel, 0);
   }
 };
 

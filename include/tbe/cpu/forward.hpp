@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "../core/calls.hpp"
@@ -43,19 +44,17 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
   using PoolBags::PanelLookup::segment;
   bool streaming;
 
-  template <class RowWidth>
+  template <class RowWidth, class Next = Upcoming<emb_t>>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
-    if constexpr (!served && RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors) {
-      if (in_whole_lines(segment.table, segment.table_stride, width.dim())) return pool<UpcomingLines<emb_t>>(width);
+    if constexpr (!served && RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors &&
+                  std::is_same_v<Next, Upcoming<emb_t>>) {
+      if (in_whole_lines(segment.table, segment.table_stride, width.dim()))
+        return operator()<RowWidth, UpcomingLines<emb_t>>(width);
     }
-    return pool<Upcoming<emb_t>>(width);
-  }
-
-  template <class Next, class RowWidth>
-  TBE_DETAIL_INLINE Tally pool(const RowWidth& width) const {
     Tally tally;
     const Reader<Format, RowWidth> fresh(this->panel);
-    tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
+      const Range positions = bag.positions;
       Row<RowWidth> total(width, this->scratch);
       total.clear();
       Reader<Format, RowWidth> reader = fresh;
@@ -83,8 +82,8 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
       }
       reader.finish(total);
       if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.rule, segment.ids, positions));
-      write(total, this->output + element);
-    });
+      write(total, this->output + bag.element);
+    }
     if (streaming) RowWidth::Set::end_streaming();
     return tally;
   }
@@ -112,17 +111,12 @@ struct CopyRows : PanelLookup<index_t, Format, out_t> {
 
   template <class RowWidth>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
-    if (!segment.each_bag([](Range /*positions*/, std::int64_t /*element*/) TBE_DETAIL_INLINE_LAMBDA {}))
-      return {0, true};
-    if constexpr (served)
-      return copy(width, PrunedRows<index_t, emb_t>{segment, this->pruning});
-    else
-      return copy(width, segment);
-  }
-
-  template <class RowWidth, class Rows>
-  TBE_DETAIL_INLINE Tally copy(const RowWidth& width, const Rows& rows) const {
     Tally tally;
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
+    }
+    if (tally.bad_offsets) return tally;
+    const PrunedRows<index_t, emb_t> pruned{segment, this->pruning};
+    const auto& rows = std::get<served>(std::tie(segment, pruned));
     const std::int64_t end = segment.offsets[segment.block.bags.end];
     for (std::int64_t position = segment.positions.begin; position < end; ++position) {
       const std::int64_t id = segment.ids[position];

@@ -18,6 +18,12 @@ TBE_CPU_NAMESPACE_BEGIN
 /// See Segment::prefetch_pages. Whole rows are prefetched no further ahead than this, so that their pages are ready.
 inline constexpr std::int64_t burst = 32;
 
+struct BagCursor {
+  std::int64_t number;
+  Range positions;
+  std::int64_t element;  // Its place in the output.
+};
+
 /// Consecutive bags of one feature whose outputs are evenly spaced. The offsets between them are not checked yet.
 template <class index_t, class emb_t>
 struct Segment {
@@ -36,18 +42,18 @@ struct Segment {
   const index_t* last_with_ahead;  // The last id that has another that far after it.
   bool bursts;
 
-  /// Calls `body(positions, element)` for each bag, where `element` is its place in the output. False at a bad offset.
-  template <class Body>
-  TBE_DETAIL_INLINE bool each_bag(Body body) const {
-    std::int64_t begin = positions.begin;
-    std::int64_t element = block.first_element;
-    for (std::int64_t bag = block.bags.begin; bag < block.bags.end; ++bag, element += block.stride) {
-      const std::int64_t end = offsets[bag + 1];
-      if (TBE_DETAIL_UNLIKELY(end < begin || end > positions.end)) return false;
-      body(Range{begin, end}, element);
-      begin = end;
-    }
-    return true;
+  TBE_DETAIL_INLINE BagCursor before_first_bag() const {
+    return {block.bags.begin - 1, {0, positions.begin}, block.first_element - block.stride};
+  }
+
+  /// False after the last bag, and at a bad offset, which it notes.
+  TBE_DETAIL_INLINE bool advance(BagCursor& bag, Tally& tally) const {
+    if (++bag.number >= block.bags.end) return false;
+    bag.positions = {bag.positions.end, offsets[bag.number + 1]};
+    bag.element += block.stride;
+    if (TBE_DETAIL_LIKELY(bag.positions.begin <= bag.positions.end && bag.positions.end <= positions.end)) return true;
+    tally.bad_offsets = true;
+    return false;
   }
 
   TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return rule.has_row(id); }
@@ -59,6 +65,7 @@ struct Segment {
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
     if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) != 0)) return;
     if (!bursts || ids + positions.end - id < 2 * burst) return;
+    TBE_DETAIL_UNROLL(1)
     for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
       for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, next[i], table_stride).prefetch_byte(0);
     }

@@ -27,7 +27,8 @@ struct DotRows {
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
     using Set = typename RowWidth::Set;
     Tally tally;
-    tally.bad_offsets = !segment.each_bag([&](Range positions, std::int64_t element) TBE_DETAIL_INLINE_LAMBDA {
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
+      const Range positions = bag.positions;
       const float scale = bag_scale<Pooling>(segment.rule, segment.ids, positions);
       for (std::int64_t position = positions.begin; position < positions.end; ++position) {
         const std::int64_t id = segment.ids[position];
@@ -38,13 +39,13 @@ struct DotRows {
           const Upcoming<emb_t> next = segment.upcoming(segment.ids + position);
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
-            const Floats<Set> g = rule(load<Set>(gradient + element + slice.column, slice.lanes));
+            const Floats<Set> g = rule(load<Set>(gradient + bag.element + slice.column, slice.lanes));
             products += width.distinct(g * load<Set>(row + slice.column, slice.lanes), slice);
           });
         }
         output[position] = scale * Set::sum(products);
       }
-    });
+    }
     return tally;
   }
 };

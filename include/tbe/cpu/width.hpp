@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "../core/integers.hpp"
 #include "abi.hpp"
@@ -42,7 +41,8 @@ class Width {
   TBE_DETAIL_INLINE void each(Body body) const {
     const std::ptrdiff_t last = vectors() - 1;
     if constexpr (registers != 0) {
-      unrolled(body, std::make_index_sequence<registers - 1>{});
+      TBE_DETAIL_UNROLL(16)
+      for (std::ptrdiff_t vector = 0; vector < registers - 1; ++vector) body(inner(vector));
     } else {
       // In pairs, which on AVX2 are cache lines.
       for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
@@ -72,11 +72,6 @@ class Width {
 
   TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
     return {vector, vector * Set::lanes, {}};
-  }
-
-  template <class Body, std::size_t... vector>
-  TBE_DETAIL_INLINE static void unrolled([[maybe_unused]] Body& body, std::index_sequence<vector...> /*vectors*/) {
-    (body(inner(std::ptrdiff_t{vector})), ...);
   }
 
   int dim_;

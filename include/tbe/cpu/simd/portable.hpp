@@ -16,10 +16,12 @@ struct Portable {
   using F = Floats<Portable>;
   using U = Bits<Portable>;
 
-  /// Runs `kernel` as one function of this instruction set.
-  template <class Kernel>
-  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
-    return kernel();
+  /// Runs `kernel` as one function of this instruction set. It runs a copy, so that the compiler knows that the
+  /// kernel's stores cannot change its arguments. GCC optimises the body again at each level of inlining, so keep
+  /// kernels shallow.
+  template <class Argument, class Kernel>
+  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel, int dim) {
+    return Kernel(kernel)(Argument(dim));
   }
 
   /// The first 1 to `lanes` lanes. Loads give zero in the others, and no access touches their memory.

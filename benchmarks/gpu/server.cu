@@ -1,0 +1,7 @@
+#include <tbe/cuda.cuh>
+
+#include "../typed_server.hpp"
+
+std::unique_ptr<bench::Trainer> bench::make_server(const Setup& setup) {
+  return std::make_unique<TypedServer<tbe::Cuda>>(setup, tbe::Cuda());
+}

@@ -1,0 +1,130 @@
+// For a device of your own: the calls that its `run` receives, and what it may read of them.
+//
+// Sizes and pointers have been checked by then. Ids and offsets have not: that is the device's part.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/calls.hpp"
+#include "core/config.hpp"
+#include "policies/pooling.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace calls {
+
+/// Element types are `float`, Half or BFloat16, whatever type the caller has admitted through StoredAs. For served
+/// tables `emb_t` is Quantized. The members of these three are not public.
+template <class index_t, class emb_t, class out_t, class Pooling>
+using Forward = detail::ForwardCall<index_t, emb_t, out_t, Pooling>;
+template <class index_t, class Pooling>
+using Plan = detail::PlanCall<index_t, Pooling>;
+template <class emb_t, class grad_t, class Optimizer>
+using Backward = detail::BackwardCall<emb_t, grad_t, Optimizer>;
+
+// The batch of a Forward or a Plan, fixed or variable.
+
+struct Bag {
+  int feature;
+  int table;
+  std::int64_t begin;  ///< Among the ids.
+  std::int64_t end;
+};
+
+template <class Call>
+TBE_HOST_DEVICE std::int32_t bag_count(const Call& call) {
+  return call.lookup.bags.count;
+}
+
+template <class Call>
+TBE_HOST_DEVICE Bag bag(const Call& call, std::int32_t number) {
+  const int feature = call.lookup.bags.feature_of(number);
+  return {feature, call.lookup.tables.features[feature].table, call.lookup.offsets[number],
+          call.lookup.offsets[number + 1]};
+}
+
+template <class Call>
+TBE_HOST_DEVICE auto ids(const Call& call) {
+  return Span(call.lookup.ids, call.lookup.id_count);
+}
+
+/// Null if there are none.
+template <class Call>
+TBE_HOST_DEVICE const float* weights(const Call& call) {
+  return call.lookup.weights;
+}
+
+template <class Call>
+TBE_HOST_DEVICE Bounds bounds(const Call& call) {
+  return call.lookup.bounds;
+}
+
+// Forward.
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+TBE_HOST_DEVICE const emb_t* row(const Forward<index_t, emb_t, out_t, Pooling>& call, int table, std::int64_t id) {
+  return static_cast<const emb_t*>(call.lookup.tables.tables[table].data) +
+         id * call.lookup.tables.tables[table].stride;
+}
+
+/// Where a bag's output starts; under Sequence, a position's.
+template <class index_t, class emb_t, class out_t, class Pooling>
+TBE_HOST_DEVICE out_t* output(const Forward<index_t, emb_t, out_t, Pooling>& call, std::int32_t number) {
+  const detail::Bags& bags = call.lookup.bags;
+  return call.output +
+         (detail::pools<Pooling> ? detail::element_of(bags, call.lookup.tables, number) : number * bags.row_stride);
+}
+
+// Plan and Backward. What the first leaves in the storage for the second is the device's own affair.
+
+template <class index_t, class Pooling>
+Span<std::byte> storage(const Plan<index_t, Pooling>& call) {
+  return call.storage;
+}
+template <class emb_t, class grad_t, class Optimizer>
+Span<std::byte> storage(const Backward<emb_t, grad_t, Optimizer>& call) {
+  return call.reduction.plan_storage;
+}
+
+template <class index_t, class Pooling>
+Span<std::byte> scratch(const Plan<index_t, Pooling>& call) {
+  return call.scratch;
+}
+template <class emb_t, class grad_t, class Optimizer>
+Span<std::byte> scratch(const Backward<emb_t, grad_t, Optimizer>& call) {
+  return call.reduction.scratch;
+}
+
+/// Where a bag's gradient starts; under Sequence, a position's.
+template <class emb_t, class grad_t, class Optimizer>
+TBE_HOST_DEVICE const grad_t* gradient(const Backward<emb_t, grad_t, Optimizer>& call, std::int32_t number) {
+  const detail::Reduction<grad_t>& own = call.reduction;
+  const detail::Bags& bags = own.plan.geometry.bags;
+  return own.gradient + (own.plan.pooled ? detail::element_of(bags, own.tables, number) : number * bags.row_stride);
+}
+
+template <class emb_t, class grad_t, class Optimizer>
+TBE_HOST_DEVICE emb_t* row(const Backward<emb_t, grad_t, Optimizer>& call, int table, std::int64_t id) {
+  return static_cast<emb_t*>(call.reduction.tables.tables[table].data) +
+         id * call.reduction.tables.tables[table].stride;
+}
+
+/// The first float of one of a table's state slots.
+template <class emb_t, class grad_t, class Optimizer>
+TBE_HOST_DEVICE float* state(const Backward<emb_t, grad_t, Optimizer>& call, int table, int slot) {
+  return call.reduction.tables.tables[table].state[slot];
+}
+
+template <class emb_t, class grad_t, class Optimizer>
+TBE_HOST_DEVICE const Optimizer& optimizer(const Backward<emb_t, grad_t, Optimizer>& call) {
+  return call.optimizer;
+}
+
+/// In device memory. The device advances its step.
+template <class emb_t, class grad_t, class Optimizer>
+TBE_HOST_DEVICE StepRecord* step_record(const Backward<emb_t, grad_t, Optimizer>& call) {
+  return call.reduction.tables.step;
+}
+
+}  // namespace calls
+TBE_NAMESPACE_END

@@ -1,0 +1,98 @@
+// Updates beside lookups on other threads. `.ci/run` also runs this file under ThreadSanitizer.
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <numeric>
+#include <shared_mutex>
+#include <thread>
+
+#include "../support/trial.hpp"
+#include "device.hpp"
+
+namespace test {
+namespace {
+
+TEST_CASE("updates land under saturating lookups, with no torn row and nobody starved", "[threads]") {
+  constexpr int rows = 2000;
+  constexpr int dim = 48;
+  constexpr int versions = 6;
+  tbe::QuantizedBags<std::int32_t> served(layout_of({dim}, rows), {tbe::RowFormat::int8}, make_device());
+  const auto& model = served;
+  std::vector<std::int32_t> all(rows + 1);
+  std::iota(all.begin(), all.end(), 0);
+  const tbe::Span<const std::int32_t> ids(all.data(), rows);
+  // Version v of a row alternates between v and v + 255, so that its header and all its codes change together.
+  const auto value_at = [](int version, std::size_t i) {
+    return static_cast<float>(version == 0 ? 0 : version + 255 * ((static_cast<int>(i % 2) + version) % 2));
+  };
+
+  tbe::FairSharedMutex mutex;
+  std::atomic<int> torn{0};
+  std::atomic<int> mixed_lookups{0};
+  const auto look_up = [&](bool variable) {
+    const std::vector<std::int32_t> sizes{rows};
+    tbe::Batch<std::int32_t> batch{ids, all};
+    if (variable) batch.batch_sizes = tbe::BatchSizes{sizes};
+    Floats output(rows * dim);
+    for (int oldest = 0; oldest < versions;) {
+      {
+        const std::shared_lock<tbe::FairSharedMutex> lock(mutex);
+        model.forward(batch, output);
+      }
+      const auto version_of = [&](std::size_t row) {
+        return static_cast<int>(std::min(output[row * dim], output[row * dim + 1]));
+      };
+      for (std::size_t i = 0; i < output.size(); ++i) torn += output[i] != value_at(version_of(i / dim), i);
+      oldest = version_of(rows - 1);
+      mixed_lookups += version_of(0) != oldest;
+    }
+  };
+  std::vector<std::thread> readers;
+  for (const bool variable : {false, false, true, true}) readers.emplace_back(look_up, variable);
+
+  const std::vector<std::int32_t> tables(rows);
+  tbe::UpdateBuffer update;
+  Floats values(rows * dim);
+  for (int version = 1; version <= versions; ++version) {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = value_at(version, i);
+    model.prepare_update(tbe::RowIds<std::int32_t>{tables, ids}, values, update);
+    const int seen = mixed_lookups;
+    for (std::int64_t first = 0; first < rows; first += 100) {
+      // Half way, the writer keeps taking the lock until a lookup has got in between.
+      do {
+        const std::lock_guard<tbe::FairSharedMutex> lock(mutex);
+        served.commit(update, {first, 100});
+      } while (first == rows / 2 && mixed_lookups == seen);
+    }
+  }
+  for (std::thread& reader : readers) reader.join();
+  REQUIRE(torn == 0);
+}
+
+TEST_CASE("a fair mutex admits many readers or one writer", "[threads]") {
+  tbe::FairSharedMutex mutex;
+  int written = 0;
+  std::atomic<int> odd_reads{0};
+  mutex.lock_shared();
+  std::thread([&] { const std::shared_lock<tbe::FairSharedMutex> beside(mutex); }).join();
+  mutex.unlock_shared();
+  const auto take_turns = [&](int thread) {
+    for (int turn = 0; turn < 300; ++turn) {
+      if (thread % 2 == 0) {
+        const std::shared_lock<tbe::FairSharedMutex> lock(mutex);
+        odd_reads += written % 2;
+      } else {
+        const std::lock_guard<tbe::FairSharedMutex> lock(mutex);
+        ++written;
+        std::this_thread::yield();
+        ++written;
+      }
+    }
+  };
+  thread_per_task(6, tbe::Task(&take_turns));
+  REQUIRE(odd_reads == 0);
+  REQUIRE(written == 3 * 300 * 2);
+}
+
+}  // namespace
+}  // namespace test
