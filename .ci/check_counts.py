@@ -46,7 +46,10 @@ class Step:
         self.lookups: int = LOOKUPS_PER_TABLE * (len(case.split()) - 1)
         self.forward: Launch = launches[first]
         self.backward: list[Launch] = launches[first + 1 :]
-        self.reduce: Launch = next(launch for launch in self.backward if "reduce_narrow" in launch["kernel"])
+
+    @property
+    def reduce(self) -> Launch:
+        return next(launch for launch in self.backward if "reduce_narrow" in launch["kernel"])
 
     def instructions(self, *launches: Launch) -> float:
         return float(sum(launch["warp_instructions"] for launch in launches)) / self.lookups
@@ -83,6 +86,24 @@ def check_mixed_widths(program: str, report: Report) -> None:
     for part in ("forward", "reduce"):
         ratio = tuned.instructions(getattr(tuned, part)) / general.instructions(getattr(general, part))
         report.check(f"{part} instructions with a fixed width of 16, over without", ratio, most=0.999)
+
+
+def check_other_cases(program: str, report: Report) -> None:
+    for case in ("fp32-one-hot 16", "fp32-hot-rows 128", "rowwise_adagrad 128", "adam 128"):
+        step = Step(program, case)
+        report.check(f"{case} lanes busy in forward", step.forward["lane_utilisation"], least=0.8)
+        report.check(f"{case} backward launches", len(step.backward), most=12)
+
+
+def check_served(program: str, report: Report) -> None:
+    """A row that starts a sector must read no more sectors than it fills. 33,600 of the rows are distinct."""
+    row_bytes = {"fp32 128": 512, "fp16 100": 200, "fp8 128": 128, "int8 128": 132, "int4 120": 64, "int2 111": 32}
+    for case, size in row_bytes.items():
+        step = Step(program, f"served:{case}")
+        ids_and_offsets = 4 * (LOOKUPS_PER_TABLE + 2048)
+        sectors = (step.forward["dram_read_bytes"] - ids_and_offsets) / 32 / 33_600
+        report.check(f"served {case} sectors for a row", sectors, -(-size // 32) - 0.1, -(-size // 32) + 0.1)
+        report.check(f"served {case} further launches", len(step.backward), most=0)
 
 
 def cpu_instructions(program: str, variant: str, kernel: str) -> int:
@@ -126,6 +147,8 @@ def main() -> None:
     report = Report()
     check_against_cuembed(program, report)
     check_mixed_widths(program, report)
+    check_other_cases(program, report)
+    check_served(program, report)
     check_cpu_tuning(f"{folder}/tbe_counts_cpu", report)
     check_compiled_kernels(Path(build_log).read_text(), Path(ptx).read_text(), report)
     print(f"{sum(report.results)} passed, {report.results.count(False)} failed")

@@ -7,19 +7,42 @@ if(NOT Catch2_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-# The suite and the reference. They contain no kernel, so every backend links the same objects.
+# The reference and the suite. They contain no kernel, so every backend links the same objects.
+function(tbe_add_test_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC tbe_checked Catch2::Catch2)
+  target_compile_definitions(${name} PUBLIC TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
 file(GLOB suite_sources CONFIGURE_DEPENDS support/*.cpp suite/*.cpp)
-add_library(tbe_suite OBJECT ${suite_sources})
-target_link_libraries(tbe_suite PUBLIC tbe_checked Catch2::Catch2)
-target_compile_definitions(tbe_suite PUBLIC TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
-target_compile_options(tbe_suite PRIVATE -O1)
+tbe_add_test_objects(tbe_suite ${suite_sources})
+target_precompile_headers(tbe_suite PRIVATE support/trial.hpp)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/reference.cpp support/reference_optimizers.cpp support/served.cpp support/trial.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O1)
 
-# Compiled once for each backend.
-file(GLOB backend_sources CONFIGURE_DEPENDS backend/*.cpp)
+# Sets `result` to the files of backend/, and to those given for the device, joined where they share kernels.
+function(tbe_backend_sources result suffix)
+  cmake_parse_arguments(own "" "" "LOOKUP;SERVING" ${ARGN})
+  tbe_join(lookup lookup.${suffix} ${own_LOOKUP} backend/meta.cpp backend/own_memory.cpp backend/models_lookup.cpp)
+  tbe_join(serving serving.${suffix} ${own_SERVING} backend/publishing.cpp backend/serving.cpp)
+  set(sources ${lookup} ${serving})
+  foreach(name models_16_bit models_optimizers models_served models_extension routing permute)
+    tbe_join(alone ${name}.${suffix} backend/${name}.cpp)
+    list(APPEND sources ${alone})
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp)
-add_executable(tbe_cpu_tests ${backend_sources} ${cpu_sources})
-target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program Threads::Threads)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp)
+tbe_add_test_objects(tbe_core_tests ${core_sources})
+target_precompile_headers(tbe_core_tests PRIVATE support/trial.hpp <tbe/tbe.hpp>)
+
+tbe_backend_sources(cpu_sources cpp LOOKUP cpu/owner.cpp cpu/threads.cpp SERVING cpu/under_traffic.cpp)
+add_executable(tbe_cpu_tests ${cpu_sources} cpu/allocations.cpp cpu/device.cpp)
+target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_core_tests tbe_program Threads::Threads)
+target_compile_options(tbe_cpu_tests PRIVATE -O2)
+target_precompile_headers(tbe_cpu_tests PRIVATE support/trial.hpp <tbe/tbe.hpp>)
 foreach(isa portable avx2 avx512)
   add_test(NAME cpu.${isa} COMMAND tbe_cpu_tests)
   set_tests_properties(cpu.${isa} PROPERTIES
@@ -27,12 +50,20 @@ foreach(isa portable avx2 avx512)
 endforeach()
 
 # The part of the suite that needs few kernels, for slow builds: run it as `tbe_cpu_subset "~[every model]"`.
-add_executable(tbe_cpu_subset EXCLUDE_FROM_ALL backend/models_lookup.cpp cpu/device.cpp cpu/threads.cpp)
+add_executable(tbe_cpu_subset EXCLUDE_FROM_ALL backend/serving.cpp backend/models_lookup.cpp core/encoding.cpp
+  cpu/device.cpp cpu/threads.cpp)
 target_link_libraries(tbe_cpu_subset PRIVATE tbe_suite tbe_program Threads::Threads)
 
+# For ThreadSanitizer.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_executable(tbe_traffic_tests EXCLUDE_FROM_ALL cpu/under_traffic.cpp cpu/device.cpp ${support_sources})
+target_link_libraries(tbe_traffic_tests PRIVATE tbe_checked Catch2::Catch2 Threads::Threads)
+target_compile_definitions(tbe_traffic_tests PRIVATE TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+
 if(TBE_BUILD_CUDA)
-  tbe_as_cuda(cuda_backend_sources ${backend_sources})
-  add_executable(tbe_cuda_tests ${cuda_backend_sources} cuda/streams.cu)
+  tbe_backend_sources(cuda_sources cu LOOKUP cuda/streams.cu)
+  add_executable(tbe_cuda_tests ${cuda_sources})
+  target_compile_options(tbe_cuda_tests PRIVATE -Xcompiler=-O0)
   target_link_libraries(tbe_cuda_tests PRIVATE tbe_suite)
   add_test(NAME cuda.suite COMMAND tbe_cuda_tests "~[large]")
   add_test(NAME cuda.large COMMAND tbe_cuda_tests "[large]")
@@ -48,7 +79,7 @@ endif()
 
 add_subdirectory(compile)
 find_package(nlohmann_json QUIET)
-if(nlohmann_json_FOUND AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/io)
+if(nlohmann_json_FOUND )
   add_subdirectory(io)
 endif()
 if(TBE_BUILD_EXAMPLES)

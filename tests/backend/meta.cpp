@@ -6,7 +6,7 @@ namespace test {
 namespace {
 
 template <class On>
-using Bags = tbe::EmbeddingBags<std::int32_t, float, tbe::Sgd, tbe::Sum, On>;
+using OwnerOn = tbe::EmbeddingBags<std::int32_t, float, tbe::Sgd, tbe::Sum, On>;
 
 tbe::Meta stand_in(int threads) { return Device::on_host ? tbe::Meta::like_cpu(threads) : tbe::Meta::like_cuda(); }
 
@@ -16,8 +16,8 @@ TEST_CASE("Meta gives this device's shapes, sizes and errors") {
     const tbe::Layout layout = layout_of({1 + random.below(300), 1 + random.below(9)}, 1 + random.below(50), {0, 1, 0});
     const int threads = 1 + random.below(4);
     const Device device = make_device(Spec{}.with(&Spec::threads, threads).with(&Spec::own_threads, true));
-    Bags<Device> real(layout, {}, device);
-    Bags<tbe::Meta> meta(layout, {}, stand_in(threads));
+    OwnerOn<Device> real(layout, {}, device);
+    OwnerOn<tbe::Meta> meta(layout, {}, stand_in(threads));
     REQUIRE(meta.table_bytes() == real.table_bytes());
 
     const tbe::Capacity capacity{random.below(1 << 28), random.below(1 << 26), random.below(std::int64_t{1} << 34)};

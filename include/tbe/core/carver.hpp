@@ -58,8 +58,9 @@ class Carver {
 
 /// What a device with no data takes for the address of any memory. Nothing reads or writes it.
 inline std::byte* nowhere() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<std::byte*>(Carver::alignment);
-}  // NOLINT(performance-no-int-to-ptr)
+}
 
 template <class Device>
 Carver carver_on(Span<std::byte> buffer) {

@@ -140,7 +140,7 @@ constexpr Status check_count(const char* name, std::int64_t count, std::int64_t 
 }  // namespace detail
 TBE_NAMESPACE_END
 
-#define TBE_DETAIL_TRY(...)                                                         \
-  do {                                                                              \
-    if (const auto tbe_status = (__VA_ARGS__); !tbe_status.ok()) return tbe_status; \
+#define TBE_DETAIL_TRY(...)                                                   \
+  do {                                                                        \
+    if (auto tbe_status = (__VA_ARGS__); !tbe_status.ok()) return tbe_status; \
   } while (false)

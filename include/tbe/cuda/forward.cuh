@@ -55,11 +55,9 @@ struct BagPooler {
   static constexpr int chunk = Form::chunk;
   static constexpr bool served = std::is_same_v<emb_t, Quantized>;
   static constexpr bool packed = Format::bits <= 8;
-  // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those. Served
-  // 16-bit rows need more still, and codes next to none.
+  // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those.
   static constexpr int in_flight =
-      smaller(Tuning::rows_in_flight,
-              packed || !(weighted || (Form::tiled && chunk == 8)) ? 8 : (served && chunk == 8 ? 2 : 4));
+      smaller(Tuning::rows_in_flight, !packed && (weighted || (Form::tiled && chunk == 8)) ? 4 : 8);
   // Fewer where registers are short; a wide row has a whole warp to load its ids.
   static constexpr int ids_in_flight =
       served || (Form::tiled && chunk * Format::bits == 128) ? 1 : (weighted || scales<Pooling> ? 2 : 4);
@@ -68,14 +66,14 @@ struct BagPooler {
   const FeatureInfo& feature;
   RowList<Tuning, weighted, served>& list;
   Findings& findings;
-  const RowStorage* storage;  // Only of a served table.
-  unsigned dim;               // Rounded up to whole bytes.
+  unsigned dim;  // Rounded up to whole bytes.
   unsigned lanes = Form::tiled ? smaller<unsigned>(dim / chunk, Tuning::lanes_per_bag) : dim / chunk;
   unsigned groups = small_quotient(warp_size, lanes);
   unsigned group = small_quotient(threadIdx.x % warp_size, lanes);
   unsigned lane = computed_once(threadIdx.x % warp_size - group * lanes);
   unsigned mask = all_lanes >> (warp_size - groups * lanes);
   int stretch = static_cast<int>(lanes) * in_flight;
+  int fp8_shift = std::is_same_v<Format, Fp8Rows> ? Fp8Rows::Decoder(storage().encoding).shift : 0;
 
   TBE_DETAIL_DEVICE void pool(int number) const {
     if (group >= groups) return;
@@ -105,6 +103,10 @@ struct BagPooler {
         }
       } while (Form::tiled && (tile += lanes * chunk) < dim);
     }
+  }
+
+  TBE_DETAIL_DEVICE const RowStorage& storage() const {
+    return call.lookup.tables.tables[computed_once(feature.table)].storage;
   }
 
   TBE_DETAIL_DEVICE static unsigned bytes_of(unsigned columns) {
@@ -166,10 +168,10 @@ struct BagPooler {
         }
       });
       if constexpr (served) {
-        const std::int64_t row = storage->pruning.find(feature.rule(), static_cast<index_t>(ids[0]));
+        const std::int64_t row = storage().pruning.find(feature.rule(), static_cast<index_t>(ids[0]));
         if (row == Pruning::bad && bag.report) findings.bad_id(position);
         const auto number = static_cast<std::uint32_t>(row);
-        const Affine affine = row < 0 ? Affine{0, 0} : affine_of<Format>(*storage, number, weights[0]);
+        const Affine affine = row < 0 ? Affine{0, 0} : affine_of<Format>(storage(), number, weights[0]);
         list.rows[place] = row < 0 ? zeros : row_address(columns, number, feature.row_bytes);
         list.weights[place] = affine.scale;
         list.biases[place] = affine.bias;
@@ -211,7 +213,7 @@ struct BagPooler {
       if (2 * i + 1 < count) values[2 * i + 1] = load(pair.y);
     });
     unrolled<count>([&](int i) {
-      const Floats<chunk> row = decode<Format>(values[i], storage);
+      const Floats<chunk> row = decode<Format>(values[i], fp8_shift);
       unrolled<chunk>([&](int k) {
         total[k] = weighted ? fmaf(list.weights[weighted ? first.slot + i : 0], row[k], total[k]) : total[k] + row[k];
       });
@@ -253,15 +255,17 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1024 / Tuning::b
   __shared__ RowList<Tuning, weighted, served> lists[Tuning::block_threads / warp_size];
   const int number = grid_feature();
   if (number >= call.lookup.bags.features) return;
-  const FeatureInfo feature = load_whole(call.lookup.tables.features + number);
-  const RowStorage* storage = &call.lookup.tables.tables[feature.table].storage;
+  // A served kernel has no registers to spare for a copy.
+  const FeatureInfo copy = load_whole(call.lookup.tables.features + number);
+  const FeatureInfo& feature = served ? call.lookup.tables.features[number] : copy;
+
   Findings findings;
   const auto pool = [&](auto form, unsigned dim) {
     using Pooler = BagPooler<decltype(form), Tuning, weighted, index_t, emb_t, out_t, Pooling>;
-    Pooler{call, feature, lists[threadIdx.x / warp_size], findings, storage, dim}.pool(number);
+    Pooler{call, feature, lists[threadIdx.x / warp_size], findings, dim}.pool(number);
   };
   if constexpr (served) {
-    with_format(storage->encoding.format,
+    with_format(call.lookup.tables.tables[feature.table].storage.encoding.format,
                 [&](auto format) { with_form<decltype(format), Tuning, true>(feature, pool); });
   } else {
     with_form<FloatRows<emb_t>, Tuning, false>(feature, pool);

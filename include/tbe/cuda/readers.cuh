@@ -57,17 +57,17 @@ TBE_DETAIL_DEVICE Affine affine_of([[maybe_unused]] const RowStorage& storage, [
 }
 
 template <class Format, class T, int size>
-TBE_DETAIL_DEVICE Floats<size> decode(const Chunk<T, size>& chunk, const RowStorage* /*storage*/) {
+TBE_DETAIL_DEVICE Floats<size> decode(const Chunk<T, size>& chunk, int /*fp8_shift*/) {
   return chunk.floats();
 }
 
 template <class Format, int bits, int size>
-TBE_DETAIL_DEVICE Floats<size> decode(const Codes<bits, size>& codes, [[maybe_unused]] const RowStorage* storage) {
+TBE_DETAIL_DEVICE Floats<size> decode(const Codes<bits, size>& codes, [[maybe_unused]] int fp8_shift) {
   Floats<size> values;
   unrolled<size>([&](int i) {
     if constexpr (Format::header_bytes == 0) {
       const auto code = static_cast<std::uint8_t>(codes.word >> 8 * i);
-      values[i] = __half2float(__ushort_as_half(Fp8Rows::Decoder(storage->encoding).half_of(code)));
+      values[i] = __half2float(__ushort_as_half(Fp8Rows::Decoder::half_of(code, fp8_shift)));
     } else {
       // The code becomes, where it lies, the integer part of a float: cheaper than the conversion instruction.
       const int place = i * bits % 16;
