@@ -22,17 +22,28 @@
 #define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(serial)
 #endif
 
+#define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
+#define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
+
+// nvcc hands that pragma on to the host compiler, but warns that it does not know it.
+#ifdef __NVCC__
+#define TBE_DETAIL_HOST_PRAGMAS_BEGIN _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
+#define TBE_DETAIL_HOST_PRAGMAS_END _Pragma("nv_diagnostic pop")
+#else
+#define TBE_DETAIL_HOST_PRAGMAS_BEGIN
+#define TBE_DETAIL_HOST_PRAGMAS_END
+#endif
+
 #define TBE_CPU_NAMESPACE_BEGIN \
+  TBE_DETAIL_HOST_PRAGMAS_BEGIN \
   TBE_NAMESPACE_BEGIN           \
   namespace detail::cpu {       \
   inline namespace TBE_DETAIL_CPU_ABI {
 #define TBE_CPU_NAMESPACE_END \
   }                           \
   }                           \
-  TBE_NAMESPACE_END
-
-#define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
-#define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
+  TBE_NAMESPACE_END           \
+  TBE_DETAIL_HOST_PRAGMAS_END
 
 // nvcc's device pass would warn that host-and-device policies call host code, so it sees no CPU kernel.
 #ifdef __CUDA_ARCH__
