@@ -11,8 +11,10 @@
 namespace test {
 
 tbe::Isa isa_under_test() {
-  static const std::map<std::string, tbe::Isa> names{
-      {"portable", tbe::Isa::portable}, {"avx2", tbe::Isa::avx2}, {"avx512", tbe::Isa::avx512}};
+  static const std::map<std::string, tbe::Isa> names{{"portable", tbe::Isa::portable},
+                                                     {"neon", tbe::Isa::neon},
+                                                     {"avx2", tbe::Isa::avx2},
+                                                     {"avx512", tbe::Isa::avx512}};
   static const char* const name = std::getenv("TBE_TEST_ISA");
   static const tbe::Isa isa = name == nullptr ? tbe::Cpu().isa() : names.at(name);
   return isa;

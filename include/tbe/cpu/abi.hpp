@@ -6,7 +6,9 @@
 
 #include "../core/config.hpp"
 
-#if defined(__AVX512F__)
+#if defined(__aarch64__) && defined(__NVCC__)
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_no_neon
+#elif defined(__AVX512F__)
 #define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx512
 #elif defined(__AVX2__)
 #define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx2
@@ -56,4 +58,11 @@
 #define TBE_DETAIL_X86 1
 #else
 #define TBE_DETAIL_X86 0
+#endif
+
+// nvcc cannot parse every version of <arm_neon.h>.
+#if defined(__aarch64__) && !defined(__NVCC__)
+#define TBE_DETAIL_NEON 1
+#else
+#define TBE_DETAIL_NEON 0
 #endif

@@ -46,7 +46,7 @@ class BasicCpu {
   /// The same device, held to `limit` or the best below it that this processor has.
   BasicCpu limited_to(Isa limit) const {
     BasicCpu limited = *this;
-    limited.isa_ = detail::smaller(isa_, limit);
+    if (limit < isa_) limited.isa_ = limit == Isa::neon ? Isa::portable : limit;
     return limited;
   }
 

@@ -11,6 +11,7 @@
 #include "row.hpp"
 #include "simd/avx2.hpp"
 #include "simd/avx512.hpp"
+#include "simd/neon.hpp"
 #include "simd/portable.hpp"
 #include "threads.hpp"
 
@@ -46,9 +47,9 @@ auto run_on(const Kernel& kernel, int dim, AnyWidth /*widths*/) {
 
 template <class Set, class Kernel>
 auto run_on(const Kernel& kernel, int dim, Widths<> /*widths*/) {
-  // The commonest width of all is too wide for the general register kernels of AVX2.
-  constexpr int common = 128;
-  if constexpr (common == 2 * Set::register_vectors * Set::lanes) {
+  // The commonest widths are too wide for the general register kernels of NEON and of AVX2.
+  constexpr int common = 2 * Set::register_vectors * Set::lanes;
+  if constexpr (common == 64 || common == 128) {
     if (dim == common) return run_as<Kernel, Width<Set, common / Set::lanes, common>>(kernel, dim);
   }
   return run_general<Set, 1>(kernel, dim);
@@ -77,6 +78,8 @@ struct Context {
     // Narrower vectors reach less far past the end of a narrow row.
     if (isa == Isa::avx512 && dim >= Avx512::lanes) return run_on<Avx512>(kernel, dim, WidthList{});
     if (isa != Isa::portable) return run_on<Avx2>(kernel, dim, WidthList{});
+#elif TBE_DETAIL_NEON
+    if (isa == Isa::neon) return run_on<Neon>(kernel, dim, WidthList{});
 #endif
     return run_on<Portable>(kernel, dim, WidthList{});
   }

@@ -7,7 +7,7 @@
 TBE_NAMESPACE_BEGIN
 
 /// In rising order.
-enum class Isa { portable, avx2, avx512 };
+enum class Isa { portable, neon, avx2, avx512 };
 
 TBE_NAMESPACE_END
 
@@ -22,7 +22,7 @@ inline Isa best_isa() {
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
   return avx512 ? Isa::avx512 : Isa::avx2;
 #else
-  return Isa::portable;
+  return TBE_DETAIL_NEON ? Isa::neon : Isa::portable;
 #endif
 }
 

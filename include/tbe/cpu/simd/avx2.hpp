@@ -120,7 +120,7 @@ struct Avx2 {
   }
   TBE_DETAIL_TARGET static F sqrt(const F& x) { return F(_mm256_sqrt_ps(x.native)); }
   template <bool or_equal>
-  TBE_DETAIL_TARGET static F select(const F::Less<or_equal>& less, const F& yes, const F& no) {
+  TBE_DETAIL_TARGET static F select(const Less<F, or_equal>& less, const F& yes, const F& no) {
     constexpr int predicate = or_equal ? _CMP_LE_OQ : _CMP_LT_OQ;
     return F(_mm256_blendv_ps(no.native, yes.native, _mm256_cmp_ps(less.left.native, less.right.native, predicate)));
   }

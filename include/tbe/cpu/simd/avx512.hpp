@@ -97,7 +97,7 @@ struct Avx512 {
   }
   TBE_DETAIL_TARGET static F sqrt(const F& x) { return F(_mm512_maskz_sqrt_ps(all, x.native)); }
   template <bool or_equal>
-  TBE_DETAIL_TARGET static F select(const F::Less<or_equal>& less, const F& yes, const F& no) {
+  TBE_DETAIL_TARGET static F select(const Less<F, or_equal>& less, const F& yes, const F& no) {
     constexpr int predicate = or_equal ? _CMP_LE_OQ : _CMP_LT_OQ;
     return F(_mm512_mask_blend_ps(_mm512_mask_cmp_ps_mask(all, less.left.native, less.right.native, predicate),
                                   no.native, yes.native));

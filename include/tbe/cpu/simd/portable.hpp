@@ -1,4 +1,4 @@
-// Four lanes with no intrinsics: whatever the compiler's target has, such as SSE2 or NEON.
+// Four lanes with no intrinsics, and what each member of an instruction set is for.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,14 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-struct Portable {
+/// `Set` derives from this, and replaces what it can do better.
+template <class Set>
+struct FourLanes {
   static constexpr int lanes = 4;
   /// The most vectors of a row that a kernel keeps in registers.
   static constexpr int register_vectors = 2;
-  using F = Floats<Portable>;
-  using U = Bits<Portable>;
+  using F = Floats<Set>;
+  using U = Bits<Set>;
 
   /// Runs `kernel` as one function of this instruction set. It runs a copy, so that the compiler knows that the
   /// kernel's stores cannot change its arguments. GCC optimises the body again at each level of inlining, so keep
@@ -30,9 +32,9 @@ struct Portable {
   };
   static Tail tail(int count) { return {count}; }
 
-  static F broadcast(float x) { return F(F::Native{x, x, x, x}); }
-  static U broadcast(std::uint32_t x) { return U(U::Native{x, x, x, x}); }
-  static U lane_numbers() { return U(U::Native{0, 1, 2, 3}); }
+  static F broadcast(float x) { return F(typename F::Native{x, x, x, x}); }
+  static U broadcast(std::uint32_t x) { return U(typename U::Native{x, x, x, x}); }
+  static U lane_numbers() { return U(typename U::Native{0, 1, 2, 3}); }
 
   static F load(const float* from, Whole /*all*/) {
     F values;
@@ -41,7 +43,7 @@ struct Portable {
   }
   static F load(const float* from, Tail part) {
     return part.count == lanes ? load(from, Whole{})
-                               : F(F::Native{from[0], lane(from, 1, part), lane(from, 2, part), 0});
+                               : F(typename F::Native{from[0], lane(from, 1, part), lane(from, 2, part), 0});
   }
   static void store(float* to, const F& values, Whole /*all*/) {
     std::memcpy(to, &values.native, sizeof values.native);
@@ -61,21 +63,25 @@ struct Portable {
   struct Shorts {
     std::uint16_t bits[lanes];
   };
-  template <class Part>
-  static Shorts load_shorts(const void* from, Part part) {
+  static Shorts load_shorts(const void* from, Whole /*all*/) {
+    Shorts shorts;
+    std::memcpy(&shorts, from, sizeof shorts);
+    return shorts;
+  }
+  static Shorts load_shorts(const void* from, Tail part) {
     Shorts shorts{};
     for (int i = 0; i < lanes; ++i) {
-      if (i < count_of(part)) std::memcpy(shorts.bits + i, static_cast<const std::uint16_t*>(from) + i, 2);
+      if (i < part.count) std::memcpy(shorts.bits + i, static_cast<const std::uint16_t*>(from) + i, 2);
     }
     return shorts;
   }
-  template <class Part>
-  static void store_shorts(void* to, const Shorts& shorts, Part part) {
+  static void store_shorts(void* to, const Shorts& shorts, Whole /*all*/) { std::memcpy(to, &shorts, sizeof shorts); }
+  static void store_shorts(void* to, const Shorts& shorts, Tail part) {
     for (int i = 0; i < lanes; ++i) {
-      if (i < count_of(part)) std::memcpy(static_cast<std::uint16_t*>(to) + i, shorts.bits + i, 2);
+      if (i < part.count) std::memcpy(static_cast<std::uint16_t*>(to) + i, shorts.bits + i, 2);
     }
   }
-  static U widen(const Shorts& s) { return U(U::Native{s.bits[0], s.bits[1], s.bits[2], s.bits[3]}); }
+  static U widen(const Shorts& s) { return U(typename U::Native{s.bits[0], s.bits[1], s.bits[2], s.bits[3]}); }
   static Shorts narrow(const U& bits) {
     Shorts shorts{};
     for (int i = 0; i < lanes; ++i) shorts.bits[i] = static_cast<std::uint16_t>(bits.native[i]);
@@ -107,13 +113,13 @@ struct Portable {
     std::memcpy(&bytes, from, sizeof bytes);
     return bytes;
   }
-  static U widen(const Bytes& b) { return U(U::Native{b.bits[0], b.bits[1], b.bits[2], b.bits[3]}); }
+  static U widen(const Bytes& b) { return U(typename U::Native{b.bits[0], b.bits[1], b.bits[2], b.bits[3]}); }
   /// Each byte's top bit at the top of a short, and its other bits moved up by `shift`.
   static Shorts halves_of(const Bytes& bytes, int shift) {
-    return narrow((widen(bytes) & 0x80U) << 8 | (widen(bytes) & 0x7fU) << shift);
+    return Set::narrow((Set::widen(bytes) & 0x80U) << 8 | (Set::widen(bytes) & 0x7fU) << shift);
   }
   /// Two halves from memory in the first two lanes, and zeros in the others.
-  static F two_halves(const void* from) { return from_half(load_shorts(from, Tail{2})); }
+  static F two_halves(const void* from) { return Set::from_half(load_shorts(from, Tail{2})); }
   /// The first word in the first eight lanes, and the second in any others.
   static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
   /// Of numbers below 2^23.
@@ -121,19 +127,20 @@ struct Portable {
 
   static F multiply_add(const F& a, const F& b, const F& c) { return a * b + c; }
   static F sqrt(const F& x) {
-    return F(F::Native{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});
+    return F(
+        typename F::Native{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});
   }
   template <bool or_equal>
-  static F select(const F::Less<or_equal>& less, const F& yes, const F& no) {
+  static F select(const Less<F, or_equal>& less, const F& yes, const F& no) {
     const auto mask = or_equal ? less.left.native <= less.right.native : less.left.native < less.right.native;
     return F(mask ? yes.native : no.native);
   }
   static float sum(const F& x) { return (x.native[0] + x.native[2]) + (x.native[1] + x.native[3]); }
 
  private:
-  static int count_of(Whole /*all*/) { return lanes; }
-  static int count_of(Tail part) { return part.count; }
   static float lane(const float* from, int index, Tail part) { return index < part.count ? from[index] : 0; }
 };
+
+struct Portable : FourLanes<Portable> {};
 
 TBE_CPU_NAMESPACE_END

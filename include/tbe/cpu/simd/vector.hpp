@@ -21,6 +21,14 @@ struct NativeVector {
 /// Selects every lane of a vector, where a `Set::Tail` selects the first few.
 struct Whole {};
 
+/// A comparison of vectors, which `select` carries out.
+template <class Values, bool or_equal>
+struct Less {
+  using Operand = Values;
+  Values left;
+  Values right;
+};
+
 #define TBE_DETAIL_VECTOR_OPERATOR(op)                            \
   TBE_DETAIL_INLINE Vector& operator op##=(const Vector& other) { \
     native op## = other.native;                                   \
@@ -58,17 +66,10 @@ struct Vector {
 
   TBE_DETAIL_INLINE Vector operator>>(const Vector& bits) const { return Vector(native >> bits.native); }
 
-  /// A comparison, which `select` carries out.
-  template <bool or_equal>
-  struct Less {
-    using Operand = Vector;
-    Vector left;
-    Vector right;
-  };
-  friend TBE_DETAIL_INLINE Less<false> operator<(const Vector& a, const Vector& b) { return {a, b}; }
-  friend TBE_DETAIL_INLINE Less<false> operator>(const Vector& a, const Vector& b) { return {b, a}; }
-  friend TBE_DETAIL_INLINE Less<true> operator<=(const Vector& a, const Vector& b) { return {a, b}; }
-  friend TBE_DETAIL_INLINE Less<true> operator>=(const Vector& a, const Vector& b) { return {b, a}; }
+  friend TBE_DETAIL_INLINE Less<Vector, false> operator<(const Vector& a, const Vector& b) { return {a, b}; }
+  friend TBE_DETAIL_INLINE Less<Vector, false> operator>(const Vector& a, const Vector& b) { return {b, a}; }
+  friend TBE_DETAIL_INLINE Less<Vector, true> operator<=(const Vector& a, const Vector& b) { return {a, b}; }
+  friend TBE_DETAIL_INLINE Less<Vector, true> operator>=(const Vector& a, const Vector& b) { return {b, a}; }
 };
 
 #undef TBE_DETAIL_VECTOR_OPERATOR
