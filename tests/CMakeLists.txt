@@ -57,6 +57,9 @@ endforeach()
 add_executable(tbe_cpu_subset EXCLUDE_FROM_ALL backend/serving.cpp backend/models_lookup.cpp core/encoding.cpp
   cpu/device.cpp cpu/threads.cpp)
 target_link_libraries(tbe_cpu_subset PRIVATE tbe_suite tbe_program Threads::Threads)
+if(CMAKE_CROSSCOMPILING)
+  target_sources(tbe_cpu_subset PRIVATE backend/models_16_bit.cpp)  # For the other processor's conversions.
+endif()
 
 # For ThreadSanitizer.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
