@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <tbe/cpu/threads.hpp>
 #include <vector>
 
 #include "workloads.hpp"
@@ -18,6 +19,7 @@ struct Setup {
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
+  tbe::ParallelFor parallel_for{};
 
   bool served() const { return variant == "fp8" || variant.rfind("int", 0) == 0; }
 };

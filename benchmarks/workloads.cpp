@@ -75,6 +75,12 @@ Workload workload_named(const std::string& name) {
     for (std::size_t feature = 0; feature < 4; ++feature) workload.features[feature].batch_size = 4096;
     return workload;
   }
+  if (name == "widths") {
+    Workload mixed{{}, 0, true};
+    for (const int dim : {4, 8, 12, 16, 24, 36, 64, 100, 128, 200, 256, 512})
+      mixed.features.push_back({50000, dim, 512, 10});
+    return mixed;
+  }
   if (name == "tiny") return alike(8, {1000, 64, 1, 10});
 
   std::size_t tables = 0;

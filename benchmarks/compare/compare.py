@@ -10,13 +10,25 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from ours import Ours, Setup
+from chart import draw
+from ours import Ours, Setup, serial_share
 from peers import Fbgemm, TorchLookup
 from serving import compare_serving
 from timing import PREFETCHES, Options, median_ms
 
 IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
 EXTRAS = ["vbe", "default:sgd", "default:fp16"]
+SWEEP = [
+    *(
+        f"8x{min(100_000, 20_000_000 // dim)}x{dim}x512x10"
+        for dim in (1, 3, 4, 8, 13, 16, 36, 64, 100, 129, 200, 256, 1000, 1024)
+    ),
+    *(f"8x100000x64x512x{length}" for length in (0, 1, 3, 50, 200)),
+    *(f"{tables}x10000x32x{size}x5" for tables, size in ((1, 4096), (100, 256), (1000, 32))),
+    "widths",
+]
+# A shape, then ten times its batch, then ten times its tables.
+GROWTH = ["8x200000x64x1024x20", "8x200000x64x10240x20", "80x200000x64x1024x20"]
 
 
 def check_agreement(ours: Ours, peer: Fbgemm) -> None:
@@ -65,7 +77,8 @@ def compare_threads(workload: str, options: Options) -> None:
         torch.set_num_threads(1)
     print(
         f"Two threads on {workload}: step {step_1 / step_2:.2f} and forward {forward_1 / forward_2:.2f} times our one;"
-        f" forward {peer / forward_2:.2f} times torch's embedding_bag on two"
+        f" forward {peer / forward_2:.2f} times torch's embedding_bag on two."
+        f" On 32, {serial_share(options.library, workload):.1%} of a step's work is serial"
     )
 
 
@@ -80,6 +93,13 @@ def compare_optimizers(options: Options) -> None:
     print(f"A step on default takes {adam / sgd:.2f} times SGD's with Adam, and {own / sgd:.2f} with a user's own SGD")
 
 
+def compare_growth(options: Options) -> None:
+    with ExitStack() as stack:
+        sides = [stack.enter_context(closing(Ours(options.library, Setup(shape, isa=options.isa)))) for shape in GROWTH]
+        base, batch, tables = median_ms([partial(side.run, step=True) for side in sides], options.rounds)
+    print(f"A step takes {batch / base:.1f} times as long with ten times the batch, and {tables / base:.1f} the tables")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
     parser.add_argument(
@@ -91,6 +111,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
     parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
+    parser.add_argument("--sweep", action="store_true", help="compare many widths, bag lengths and numbers of tables")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into this SVG or PNG file")
     arguments = parser.parse_args()
     options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
     torch.set_num_threads(1)
@@ -104,8 +126,13 @@ def main() -> None:
 
     columns = f" |{'tbe':>8}{'FBGEMM':>9}{'speed-up':>9}{'limit':>9}{'of limit':>9}"
     print(f"{'median ms':24} |{'forward':^44} |{'step':^44}\n{'':24}{columns}{columns}")
-    speedups = {name: compare(name, options) for name in arguments.workloads or IN_THE_MEAN + EXTRAS}
-    if not arguments.workloads:
+    names = arguments.workloads or (SWEEP if arguments.sweep else IN_THE_MEAN + EXTRAS)
+    speedups = {name: compare(name, options) for name in names}
+    if arguments.chart:
+        draw(speedups, arguments.chart)
+    if arguments.sweep:
+        compare_growth(options)
+    elif not arguments.workloads:
         forward, step = (statistics.geometric_mean(speedups[name][part] for name in IN_THE_MEAN) for part in (0, 1))
         print(f"Geometric mean of the first five: forward {forward:.2f}, step {step:.2f}")
         if options.device == "cpu":

@@ -1,5 +1,6 @@
 // The C interface through which the comparison drives tbe. ours.py mirrors it.
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <tbe/encoding.hpp>
@@ -76,6 +77,25 @@ void tbe_run(const Session* session, int batch, int with_backward) {
   session->trainer->forward(batch);
   if (with_backward != 0) session->trainer->backward(batch);
   session->trainer->synchronize();
+}
+
+/// The share of a step's time that 32 threads would leave to the calling one. Their tasks run here, in turn.
+double tbe_serial_share(const char* workload) {
+  using Clock = std::chrono::steady_clock;
+  Clock::duration in_parallel{};
+  const auto parallel_for = [&](int count, tbe::Task task) {
+    const Clock::time_point start = Clock::now();
+    for (int index = 0; index < count; ++index) task(index);
+    in_parallel += Clock::now() - start;
+  };
+  const auto trainer = bench::make_trainer({workload, "adagrad", 32, "best", parallel_for});
+  Clock::time_point start;
+  for (int batch = 0; batch < 3 * bench::batch_count; ++batch) {
+    if (batch == bench::batch_count) start = Clock::now(), in_parallel = {};
+    trainer->forward(batch);
+    trainer->backward(batch);
+  }
+  return 1 - std::chrono::duration<double>(in_parallel) / (Clock::now() - start);
 }
 
 void tbe_run_limit(const Session* session, int batch, int rewrite, int rows_ahead, int in_bursts) {

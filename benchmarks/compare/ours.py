@@ -32,6 +32,12 @@ def pointer_to(array: NDArray[np.generic]) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
 
 
+def serial_share(library: Path, workload: str) -> float:
+    measure = ctypes.CDLL(str(library)).tbe_serial_share
+    measure.restype = ctypes.c_double
+    return float(measure(workload.encode()))
+
+
 class Ours:
     def __init__(self, library: Path, setup: Setup) -> None:
         self._c = ctypes.CDLL(str(library))

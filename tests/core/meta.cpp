@@ -62,6 +62,19 @@ TEST_CASE("Meta runs a step whose sizes are past 32 bits") {
   bags.gather_rows(ids, sized<float>(128000));
 }
 
+TEST_CASE("ten times the batch or the tables takes at most eleven times the workspace") {
+  for (const tbe::Meta meta : {tbe::Meta::like_cpu(8), tbe::Meta::like_cuda()}) {
+    const auto bytes = [&](std::size_t tables, std::size_t batch_size) {
+      tbe::EmbeddingBags<int, float, tbe::Sgd, tbe::Sum, tbe::Meta> bags(layout_of(std::vector(tables, 256), 100000),
+                                                                         {}, meta);
+      bags.reserve({tables * batch_size * 20, batch_size});
+      return bags.workspace_bytes();
+    };
+    REQUIRE(bytes(8, 5120) <= 11 * bytes(8, 512));
+    REQUIRE(bytes(80, 512) <= 11 * bytes(8, 512));
+  }
+}
+
 TEST_CASE("Meta takes buffers that have a size and no address") {
   const tbe::Layout layout = layout_of({4}, 10);
   const tbe::Meta meta;
