@@ -18,11 +18,9 @@ from timing import PREFETCHES, Options, median_ms
 
 IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
 EXTRAS = ["vbe", "default:sgd", "default:fp16"]
+WIDTHS = [1, 3, 4, 8, 13, 16, 36, 64, 100, 129, 200, 256, 1000, 1024]
 SWEEP = [
-    *(
-        f"8x{min(100_000, 20_000_000 // dim)}x{dim}x512x10"
-        for dim in (1, 3, 4, 8, 13, 16, 36, 64, 100, 129, 200, 256, 1000, 1024)
-    ),
+    *(f"8x{min(100_000, 20_000_000 // dim)}x{dim}x512x10" for dim in WIDTHS),
     *(f"8x100000x64x512x{length}" for length in (0, 1, 3, 50, 200)),
     *(f"{tables}x10000x32x{size}x5" for tables, size in ((1, 4096), (100, 256), (1000, 32))),
     "widths",
