@@ -17,6 +17,8 @@ TBE_CPU_NAMESPACE_BEGIN
 template <class emb_t, class Optimizer>
 struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
+  /// Clearing, adding, reading, stepping and writing; and one for any state.
+  static constexpr int passes = Slots::count == 0 ? 5 : 6;
 
   TableInfo table;
   TableUpdate<Optimizer> update;
@@ -26,15 +28,19 @@ struct StepRows {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
   }
 
-  TBE_DETAIL_INLINE void prefetch(std::int64_t row) const {
-    Upcoming(static_cast<const emb_t*>(table.data), row, table.stride).prefetch_all(table.dim);
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(std::int64_t row) const {
+    return {static_cast<const emb_t*>(table.data), row, table.stride};
   }
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
     auto* data = static_cast<emb_t*>(table.data);
     Row<RowWidth> weights(gradient.width(), scratch);
-    weights.read(data + at.row * table.stride, Upcoming<emb_t>(data, at.upcoming, table.stride));
+    if constexpr (RowWidth::in_registers == 0) {
+      weights.read(data + at.row * table.stride);  // See SpreadingWidth.
+    } else {
+      weights.read(data + at.row * table.stride, upcoming(at.upcoming));
+    }
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
     with_state<0>(gradient.width(), at, weights_handle, gradient_handle);

@@ -62,6 +62,42 @@ struct UpcomingLines {
   }
 };
 
+/// The Width of rows in scratch, which take several passes each. Every pass requests some more of an upcoming row, so
+/// that memory is busy throughout and not only during one of them.
+template <class RowWidth>
+class SpreadingWidth : public RowWidth {
+ public:
+  TBE_DETAIL_INLINE explicit SpreadingWidth(const RowWidth& width) : RowWidth(width) {}
+
+  /// `passes` is the fewest that the current row can take.
+  template <class T>
+  TBE_DETAIL_INLINE void spread(const Upcoming<T>& row, std::uintptr_t passes) {
+    // The processor itself looks past a short row's last passes.
+    if (this->dim() < 256) passes = smaller<std::uintptr_t>(passes, 4);
+    next_ = row.address;
+    last_ = row.address + static_cast<std::uintptr_t>(this->dim()) * sizeof(T) - 1;
+    step_ = floats_per_line * sizeof(T) / passes;
+  }
+
+  template <class Body>
+  TBE_DETAIL_INLINE void each(Body body) const {
+    RowWidth::each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      if (slice.vector % (floats_per_line / RowWidth::Set::lanes) == 0) {
+        __builtin_prefetch(reinterpret_cast<const void*>(smaller(next_, last_)));  // NOLINT(performance-no-int-to-ptr)
+        next_ += step_;
+      }
+      body(slice);
+    });
+  }
+
+ private:
+  static constexpr int floats_per_line = cache_line / sizeof(float);
+
+  mutable std::uintptr_t next_ = 0;
+  std::uintptr_t last_ = 0;
+  std::uintptr_t step_ = 0;
+};
+
 /// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
 inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
   constexpr int most = 64;

@@ -107,7 +107,7 @@ struct ReduceJob {
       const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       const Range share = runs.balanced_share(part);
       for (std::int64_t run = share.begin; run < smaller(share.begin + ahead, share.end); ++run)
-        sink.prefetch(runs.row(run));
+        sink.upcoming(runs.row(run)).prefetch_all(table.dim);
       context.run(SumRuns<decltype(sink)>{runs, share, ahead, rows, sink}, table.dim);
     }
     return phase < 2;

@@ -153,13 +153,17 @@ class RowHandle {
   template <class Function, class... Others>
   TBE_DETAIL_INLINE static float sum(Function& function, const RowHandle& first, Others&... others) {
     using Set = typename RowWidth::Set;
+    // Two sums that take turns, so that a wide row does not wait for one chain of additions.
     Floats<Set> total = 0.0F;
+    Floats<Set> other = 0.0F;
     first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       const Floats<Set> terms =
           function(std::as_const(first.row_[slice.vector]), std::as_const(others.row_[slice.vector])...);
-      total += first.row_.width().distinct(terms, slice);
+      const Floats<Set> sum = other + first.row_.width().distinct(terms, slice);
+      other = total;
+      total = sum;
     });
-    return Set::sum(total);
+    return Set::sum(RowWidth::in_registers == 1 ? total : total + other);
   }
 
  private:

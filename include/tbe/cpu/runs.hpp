@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/integers.hpp"
 #include "../core/matrix_view.hpp"
@@ -120,11 +121,15 @@ struct SumRuns {
   Sink sink;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+  TBE_DETAIL_INLINE void operator()(const RowWidth& plain) const {
+    constexpr bool spreads = RowWidth::in_registers == 0;
+    std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
     Range entries{0, runs.begin(share.begin)};
     for (std::int64_t run = share.begin; run < share.end; ++run) {
       entries = {entries.end, runs.end(run)};
-      Row<RowWidth> total(width, scratch);
+      const RunRows at{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))};
+      if constexpr (spreads) width.spread(sink.upcoming(at.upcoming), Sink::passes);
+      Row<decltype(width)> total(width, scratch);
       total.clear();
       if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {
         const Pieces pieces = runs.pieces_of(entries);
@@ -132,7 +137,7 @@ struct SumRuns {
           total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
       }
       runs.add(entries, total);
-      sink(total, RunRows{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))});
+      sink(total, at);
     }
   }
 };

@@ -158,13 +158,16 @@ class BatchCost {
   const Lookup<index_t>& lookup_;
 };
 
-/// Wide rows that all come from memory fill its queues by themselves, and bursts only get in their way. Rows are taken
-/// to come from memory if no id near the start repeats a close neighbour, as some do in any skewed stream.
+/// Rows of several lines that all come from memory fill its queues by themselves, and bursts only get in their way,
+/// until a row is so wide that it meets a new page whatever its id. Rows are taken to come from memory if no id near
+/// the start repeats a close neighbour, as some do in any skewed stream.
 template <class index_t>
-bool gains_from_bursts(Span<const index_t> ids, std::size_t row_bytes) {
+bool gains_from_bursts(Span<const index_t> ids, int row_bytes, Isa isa) {
   constexpr std::size_t sample = 128;
   constexpr std::size_t neighbours = 4;
-  if (row_bytes < std::size_t{8} * cache_line || ids.size() < sample + neighbours) return true;
+  // Cores that have AVX-512 also have longer queues.
+  const int fills_queues = isa == Isa::avx512 ? 8 * cache_line : 2 * cache_line + 1;
+  if (row_bytes < fills_queues || row_bytes >= 24 * cache_line || ids.size() < sample + neighbours) return true;
   for (std::size_t i = 0; i < sample; ++i) {
     if (std::count(&ids[i + 1], &ids[i + 1] + neighbours, ids[i]) != 0) return true;
   }
@@ -173,12 +176,16 @@ bool gains_from_bursts(Span<const index_t> ids, std::size_t row_bytes) {
 
 /// Adds up `body(segment)` over the segments of some of one feature's bags.
 template <class emb_t, class Tuning, class index_t, class Body>
-Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Body& body) {
+Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, const Context<Tuning>& context,
+                      Body& body) {
   Range positions = lookup.positions_of(bags);
   if (!lookup.holds(positions)) return {0, true};
   const TableInfo& table = lookup.tables.table_of(feature);
   const auto* rows = static_cast<const emb_t*>(table.data);
-  const std::int64_t wanted = smaller(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes), burst);
+  const bool bursts =
+      gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.storage.row_bytes, context.isa);
+  const std::int64_t wanted =
+      smaller(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes), bursts ? burst : 3 * burst / 4);
   const std::int64_t last = larger(positions.end - 1, positions.begin);
   const std::int64_t ahead = smaller(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
@@ -186,8 +193,6 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, Bo
     Upcoming<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
   }
 
-  const bool bursts = gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()),
-                                        static_cast<std::size_t>(table.storage.row_bytes));
   Tally tally;
   while (bags.size() > 0 && !tally.bad_offsets) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
@@ -219,8 +224,8 @@ void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context,
     if (share.size() == 0) return;
     for (int feature = lookup.bags.feature_of(share.begin); lookup.bags.first_of(feature) < share.end; ++feature) {
       const Range own = lookup.bags.of(feature);
-      verdict.add(each_segment_of<emb_t, Tuning>(lookup, feature,
-                                                 {larger(own.begin, share.begin), smaller(own.end, share.end)}, body));
+      verdict.add(each_segment_of<emb_t>(lookup, feature, {larger(own.begin, share.begin), smaller(own.end, share.end)},
+                                         context, body));
     }
   });
 }

@@ -12,13 +12,19 @@
 TBE_CPU_NAMESPACE_BEGIN
 
 struct StoreRows {
+  static constexpr int passes = 3;
+
   GradientStore store;
   TableInfo table;
   std::int32_t number;
   std::int64_t first_run;
 
   std::int64_t row_bytes() const { return table.dim * std::int64_t{sizeof(float)}; }
-  void prefetch(std::int64_t /*row*/) const {}
+  /// Entries are consecutive and need no prefetch, so for those it is always the first.
+  Upcoming<float> upcoming(std::int64_t row) const {
+    return {store.dense != nullptr ? store.dense + table.weights_before : store.sparse.values.data,
+            store.dense != nullptr ? row : first_run, store.columns(table)};
+  }
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {

@@ -13,14 +13,16 @@
 #define TBE_DETAIL_CUDA_ABI TBE_DETAIL_PASTE_ALL(__CUDA_ARCH_LIST__)
 
 // Not called `cuda`, which would hide libcu++'s namespace.
-#define TBE_CUDA_NAMESPACE_BEGIN \
-  TBE_NAMESPACE_BEGIN            \
-  namespace detail::gpu {        \
+// The warning is that a kernel for a policy in an unnamed namespace is hidden already.
+#define TBE_CUDA_NAMESPACE_BEGIN                                                     \
+  _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1407") TBE_NAMESPACE_BEGIN \
+  namespace detail::gpu {                                                            \
   inline namespace TBE_DETAIL_CUDA_ABI {
 #define TBE_CUDA_NAMESPACE_END \
   }                            \
   }                            \
-  TBE_NAMESPACE_END
+  TBE_NAMESPACE_END            \
+  _Pragma("nv_diagnostic pop")
 
 /// Kernels are templates and hidden, so that two shared libraries never launch each other's.
 #define TBE_DETAIL_KERNEL __attribute__((visibility("hidden"))) __global__

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "../core/batch.hpp"
 #include "../core/carver.hpp"
 #include "../core/config.hpp"
 #include "../core/table_set.hpp"
