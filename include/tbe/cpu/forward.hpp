@@ -65,7 +65,7 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
           if (TBE_DETAIL_LIKELY(rows.has_row(id))) {
             reader.add(total, rows.row(id), weight_of(at - segment.ids), Next{rows.upcoming(at)});
           } else {
-            rows.upcoming(at).prefetch_all(elements_in<Format>(width.dim()));
+            request<Format>(Next{rows.upcoming(at)}, width);
             tally.bad_ids += rows.is_bad(id);
           }
         }
@@ -124,7 +124,7 @@ struct CopyRows : PanelLookup<index_t, Format, out_t> {
       const Upcoming<emb_t> next = rows.upcoming(segment.ids + position);
       Row<RowWidth> row(width, this->scratch);
       if (TBE_DETAIL_UNLIKELY(!rows.has_row(id))) {
-        next.prefetch_all(elements_in<Format>(width.dim()));
+        request<Format>(next, width);
         row.clear();
         tally.bad_ids += rows.is_bad(id);
       } else if constexpr (Format::bits > 8) {

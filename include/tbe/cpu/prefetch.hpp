@@ -31,11 +31,6 @@ struct Upcoming {
     if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
   }
 
-  template <class RowWidth>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& width) const {
-    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, slice); });
-  }
-
   TBE_DETAIL_INLINE void prefetch_all(int dim) const {
     const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
     for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);

@@ -15,6 +15,16 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
+/// Prefetches as `add` does, where there is no row to add.
+template <class Format, class Next, class RowWidth>
+TBE_DETAIL_INLINE void request(const Next& next, const RowWidth& width) {
+  if constexpr (Format::bits > 8) {
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { next.prefetch(width, slice); });
+  } else {
+    next.prefetch_all(elements_in<Format>(width.dim()));
+  }
+}
+
 /// What a reader is made from.
 struct Panel {
   const RowEncoding* encoding;
@@ -64,7 +74,7 @@ struct Reader<Fp8Rows, RowWidth> {
   template <class Factor>
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
                              const Upcoming<std::byte>& next) {
-    next.prefetch_all(total.width().dim());
+    request<Fp8Rows>(next, total.width());
     total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), decoder.shift));
     });
@@ -86,7 +96,7 @@ struct Reader<IntegerRows<bits>, RowWidth> {
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
                              const Upcoming<std::byte>& next) {
     const int dim = total.width().dim();
-    next.prefetch_all(elements_in<IntegerRows<bits>>(dim));
+    request<IntegerRows<bits>>(next, total.width());
     Floats<Set> header = Set::two_halves(row - skipped_bytes);
     if constexpr (!std::is_same_v<Factor, Unscaled>) header *= factor;
     headers += header;
