@@ -36,6 +36,8 @@ def check_agreement(ours: Ours, peer: Fbgemm) -> None:
         ours.run(0, step)
         peer.run(0, step)
         np.testing.assert_allclose(ours.output(), peer.output(), rtol=tolerance, atol=tolerance)
+        if peer.padded:
+            return  # The padding counts in its mean square, so its step differs.
 
 
 def compare(name: str, options: Options) -> list[float]:

@@ -23,6 +23,8 @@ def tensors_of(ours: Ours, device: str) -> list[list[torch.Tensor]]:
 
 
 class Fbgemm:
+    """It takes only multiples of 4, so other widths are padded with zeros, as its users must."""
+
     def __init__(self, ours: Ours, device: str = "cpu") -> None:
         self._on_gpu = device == "cuda"
         variant = ours.setup.variant
@@ -32,17 +34,22 @@ class Fbgemm:
             else (EmbeddingLocation.HOST, training.ComputeDevice.CPU)
         )
         self._module = training.SplitTableBatchedEmbeddingBagsCodegen(
-            [(feature.rows, feature.dim, *place) for feature in ours.features],
+            [(feature.rows, feature.dim + -feature.dim % 4, *place) for feature in ours.features],
             optimizer=EmbOptimType.EXACT_SGD if variant == "sgd" else EmbOptimType.EXACT_ROWWISE_ADAGRAD,
             weights_precision=SparseType.FP16 if variant == "fp16" else SparseType.FP32,
             bounds_check_mode=BoundsCheckMode.NONE,
         )
         for number, table in enumerate(self._module.split_embedding_weights()):
-            table.copy_(torch.from_numpy(ours.table(number)))
+            table.zero_()[:, : ours.features[number].dim] = torch.from_numpy(ours.table(number))
         self._batches = tensors_of(ours, device)
         sizes = [feature.batch_size for feature in ours.features]
         self._sizes = [[size] for size in sizes] if len(set(sizes)) > 1 else None
-        self._gradient = torch.tensor(ours.gradient(), device=device)
+        columns = [np.arange(feature.dim + -feature.dim % 4) < feature.dim for feature in ours.features]
+        self.padded = not np.concatenate(columns).all()
+        self._own = np.tile(np.concatenate(columns), sizes[0]) if self.padded else np.full(ours.output_size, True)
+        gradient = np.zeros(len(self._own), np.float32)
+        gradient[self._own] = ours.gradient()
+        self._gradient = torch.tensor(gradient, device=device)
         self._output = torch.empty(0)
 
     def run(self, batch: int, step: bool) -> None:
@@ -56,7 +63,7 @@ class Fbgemm:
             torch.cuda.synchronize()
 
     def output(self) -> NDArray[np.float32]:
-        return np.asarray(self._output.detach().cpu().flatten())
+        return np.asarray(self._output.detach().cpu().flatten()[self._own])
 
 
 class FbgemmServed:
