@@ -60,6 +60,10 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
       Reader<Format, RowWidth> reader = fresh;
       const auto add_rows = [&](const auto& rows, auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
         for (const index_t* at = segment.ids + positions.begin; at != segment.ids + positions.end; ++at) {
+          if constexpr (RowWidth::in_registers == 0 && Format::bits > 8) {
+            at = add_in_groups(total, rows, weight_of, {at - segment.ids, positions.end});
+            if (at == segment.ids + positions.end) break;
+          }
           const std::int64_t id = *at;
           rows.prefetch_pages(at);
           if (TBE_DETAIL_LIKELY(rows.has_row(id))) {
@@ -86,6 +90,38 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
     }
     if (streaming) RowWidth::Set::end_streaming();
     return tally;
+  }
+
+  /// Sums in scratch cost a store for each row, and stores that wait for memory hold up the prefetches behind them. So
+  /// this adds several rows in one pass, in the same order, as far as it can. Returns where it stopped.
+  template <class RowWidth, class Rows, class WeightOf>
+  TBE_DETAIL_INLINE const index_t* add_in_groups(Row<RowWidth>& total, const Rows& rows, WeightOf weight_of,
+                                                 Range positions) const {
+    using Set = typename RowWidth::Set;
+    for (; positions.size() >= rows_in_group; positions.begin += rows_in_group) {
+      const index_t* ids = segment.ids + positions.begin;
+      const emb_t* from[rows_in_group];
+      Upcoming<emb_t> next[rows_in_group];
+      decltype(weight_of(0)) factors[rows_in_group];
+      TBE_DETAIL_UNROLL(4)
+      for (int i = 0; i < rows_in_group; ++i) {
+        if (TBE_DETAIL_UNLIKELY(!rows.has_row(ids[i]))) return ids;
+        rows.prefetch_pages(ids + i);
+        from[i] = rows.row(ids[i]);
+        next[i] = rows.upcoming(ids + i);
+        factors[i] = weight_of(positions.begin + i);
+      }
+      total.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+        Floats<Set> sum = total[slice.vector];
+        TBE_DETAIL_UNROLL(4)
+        for (int i = 0; i < rows_in_group; ++i) {
+          next[i].prefetch(total.width(), slice);
+          sum = plus_scaled(sum, factors[i], load<Set>(from[i] + slice.column, slice.lanes));
+        }
+        total[slice.vector] = sum;
+      });
+    }
+    return segment.ids + positions.begin;
   }
 
   /// A feature's outputs are too far apart for the processor to foresee, and a store that misses holds up later ones.

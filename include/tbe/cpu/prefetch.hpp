@@ -14,6 +14,7 @@ template <class T>
 struct Upcoming {
   std::uintptr_t address;
 
+  Upcoming() = default;
   TBE_DETAIL_INLINE Upcoming(const T* table, std::int64_t row, std::int64_t stride)
       : address(reinterpret_cast<std::uintptr_t>(table) +
                 static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}

@@ -43,6 +43,16 @@ TBE_DETAIL_INLINE void store(T* to, const Floats<Set>& values, const Part& part)
 /// The factor of an unweighted term.
 struct Unscaled {};
 
+template <class Set, class Factor>
+TBE_DETAIL_INLINE Floats<Set> plus_scaled(const Floats<Set>& sum, [[maybe_unused]] Factor factor,
+                                          const Floats<Set>& term) {
+  if constexpr (std::is_same_v<Factor, Unscaled>) {
+    return sum + term;
+  } else {
+    return Set::multiply_add(factor, term, sum);
+  }
+}
+
 template <class RowWidth>
 class Row {
  public:
@@ -73,13 +83,9 @@ class Row {
 
   /// Adds `factor`, a float or Unscaled, times the vector that `values_of` gives for each slice.
   template <class Factor, class ValuesOf>
-  TBE_DETAIL_INLINE void add_each([[maybe_unused]] Factor factor, ValuesOf values_of) {
+  TBE_DETAIL_INLINE void add_each(Factor factor, ValuesOf values_of) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      if constexpr (std::is_same_v<Factor, Unscaled>) {
-        vectors_[slice.vector] += values_of(slice);
-      } else {
-        vectors_[slice.vector] = Set::multiply_add(factor, values_of(slice), vectors_[slice.vector]);
-      }
+      vectors_[slice.vector] = plus_scaled(vectors_[slice.vector], factor, values_of(slice));
     });
   }
 

@@ -18,6 +18,9 @@ TBE_CPU_NAMESPACE_BEGIN
 /// See Segment::prefetch_pages. Whole rows are prefetched no further ahead than this, so that their pages are ready.
 inline constexpr std::int64_t burst = 32;
 
+/// See PoolBags::add_in_groups. Rows are prefetched at least this far ahead.
+inline constexpr int rows_in_group = 4;
+
 struct BagCursor {
   std::int64_t number;
   Range positions;
@@ -184,8 +187,8 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, co
   const auto* rows = static_cast<const emb_t*>(table.data);
   const bool bursts =
       gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.storage.row_bytes, context.isa);
-  const std::int64_t wanted =
-      smaller(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes), bursts ? burst : 3 * burst / 4);
+  const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes),
+                                                       rows_in_group, bursts ? burst : 3 * burst / 4);
   const std::int64_t last = larger(positions.end - 1, positions.begin);
   const std::int64_t ahead = smaller(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
