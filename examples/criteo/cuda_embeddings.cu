@@ -54,7 +54,7 @@ template <class emb_t, class Optimizer>
 class CudaEmbeddings final : public Embeddings {
  public:
   CudaEmbeddings(const tbe::Layout& layout, const Optimizer& optimizer, const EmbeddingSettings& settings)
-      : tables_(layout, optimizer, tbe::Options{tbe::Bounds::fail, settings.seed, {}}) {
+      : tables_(layout, optimizer, tbe::TrainingOptions{tbe::Bounds::fail, settings.seed, {}}) {
     start_tables(tables_, settings);
     tables_.synchronize();
   }

@@ -49,7 +49,7 @@ RatingModel::RatingModel(std::size_t users, const Catalogue& catalogue, Samples 
       lowest_(training[0].stars),
       highest_(training[0].stars),
       tables_(make_layout(users, catalogue, settings.dim), make_optimizer(settings.lr),
-              tbe::Options{tbe::Bounds::fail, settings.seed, {}}) {
+              tbe::TrainingOptions{tbe::Bounds::fail, settings.seed, {}}) {
   tables_.initialize(tbe::Uniform{-initial_range, initial_range});
   double sum = 0;
   for (const Rating& rating : training) {

@@ -119,7 +119,7 @@ void run(const Settings& settings) {
               held_out.size());
 
   const ClickModel model(settings.dim, training);
-  tbe::Options options;
+  tbe::TrainingOptions options;
   options.track_changes = true;
   Trained trained(model.layout(), make_optimizer<tbe::RowwiseAdagrad>({}), options);
   trained.initialize(tbe::Uniform{-0.01F, 0.01F});

@@ -84,7 +84,7 @@ class Trainer {
         plan_(make_plan(model.layout(), settings, world.size())),
         exchange_(plan_, world),
         tables_(plan_.shard(world.rank()).layout, make_optimizer<tbe::RowwiseAdagrad>(settings.tables.lr),
-                tbe::Options{tbe::Bounds::fail, settings.tables.seed, {}}, tbe::Cpu(settings.threads)) {
+                tbe::TrainingOptions{tbe::Bounds::fail, settings.tables.seed, {}}, tbe::Cpu(settings.threads)) {
     tables_.initialize(tbe::Uniform{-settings.tables.initial_range, settings.tables.initial_range});
   }
 

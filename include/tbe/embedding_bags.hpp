@@ -21,8 +21,8 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// How an owner is set up, beyond its layout and optimizer.
-struct Options {
+/// How an EmbeddingBags is set up, beyond its layout and optimizer.
+struct TrainingOptions {
   Bounds bounds = Bounds::fail;
   std::uint64_t seed = 0;
   /// By default the device's own.
@@ -43,16 +43,17 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
 
  public:
   explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
-      : EmbeddingBags(layout, optimizer, Options{}, device) {}
+      : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
 
-  EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const Options& options, const Device& device = {})
+  EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
+                const Device& device = {})
       : EmbeddingBags(optimizer, options, device) {
     check(create(layout));
   }
 
   /// Leaves `result` as it was on failure.
   static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout, const Optimizer& optimizer = {},
-                           const Options& options = {}, const Device& device = {}) {
+                           const TrainingOptions& options = {}, const Device& device = {}) {
     EmbeddingBags bags(optimizer, options, device);
     TBE_DETAIL_TRY(bags.create(layout));
     result = std::move(bags);
@@ -283,7 +284,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
     return store_.memory(table);
   }
 
-  // Publishing. These need Options::track_changes.
+  // Publishing. These need TrainingOptions::track_changes.
 
   bool tracks_changes() const { return tracks_changes_; }
 
@@ -307,7 +308,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
   }
 
  private:
-  EmbeddingBags(const Optimizer& optimizer, const Options& options, const Device& device)
+  EmbeddingBags(const Optimizer& optimizer, const TrainingOptions& options, const Device& device)
       : Base(options.bounds, options.allocator, device),
         optimizer_(optimizer),
         seed_(options.seed),
@@ -328,7 +329,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
   }
 
   Status check_tracking() const {
-    return tracks_changes_ ? Status{} : detail::invalid("these tables were not made with Options::track_changes");
+    return tracks_changes_ ? Status{}
+                           : detail::invalid("these tables were not made with TrainingOptions::track_changes");
   }
 
   Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {

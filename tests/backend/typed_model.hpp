@@ -28,8 +28,8 @@ class TypedModel final : public Model {
 
  public:
   TypedModel(const tbe::Layout& layout, const Spec& spec)
-      : bags_(layout, configured(typename Types::Optimizer{}, spec.settings), tbe::Options{spec.bounds, spec.seed, {}},
-              make_device<typename Types::Device>(spec)) {}
+      : bags_(layout, configured(typename Types::Optimizer{}, spec.settings),
+              tbe::TrainingOptions{spec.bounds, spec.seed, {}}, make_device<typename Types::Device>(spec)) {}
 
   const tbe::Layout& layout() const override { return bags_.layout(); }
 

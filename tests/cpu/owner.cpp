@@ -25,8 +25,8 @@ struct CountingAllocator {
   int calls = 0;
   int allowance = 1000;
 
-  tbe::Options options() {
-    tbe::Options counted;
+  tbe::TrainingOptions options() {
+    tbe::TrainingOptions counted;
     counted.allocator = tbe::Cpu::allocator();
     counted.allocator->context = this;
     counted.allocator->allocate = [](void* context, std::size_t bytes, tbe::Placement placement) -> void* {
@@ -85,7 +85,7 @@ TEST_CASE("a repeated step through sparse gradients allocates nothing") {
 }
 
 TEST_CASE("an owner clears the memory of an allocator that does not") {
-  tbe::Options options;
+  tbe::TrainingOptions options;
   options.allocator = tbe::Allocator{
       [](void* /*context*/, std::size_t bytes, tbe::Placement /*placement*/) -> void* {
         return static_cast<char*>(std::memset(std::malloc(bytes + 1), 0xff, bytes + 1)) + 1;

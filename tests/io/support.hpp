@@ -89,7 +89,7 @@ inline tbe::Table shard(tbe::Table table, std::int64_t id, std::int64_t first_ro
   return table;
 }
 
-inline tbe::Options tracking(std::uint64_t seed = 0) { return {tbe::Bounds::fail, seed, {}, true}; }
+inline tbe::TrainingOptions tracking(std::uint64_t seed = 0) { return {tbe::Bounds::fail, seed, {}, true}; }
 
 /// One step, on a few rows and a gradient that depend on `number`.
 inline void train(Trainer& bags, int number) {

@@ -21,7 +21,7 @@ void require(bool condition, const std::string& otherwise) {
 }
 
 Tables make_tables(const tbe::Layout& layout) {
-  Tables tables(layout, {}, tbe::Options{tbe::Bounds::fail, 5, {}});
+  Tables tables(layout, {}, tbe::TrainingOptions{tbe::Bounds::fail, 5, {}});
   tables.initialize(tbe::Uniform{-1, 1});
   return tables;
 }

@@ -10,6 +10,7 @@
 #include "abi.hpp"
 #include "dispatch.hpp"
 #include "faults.hpp"
+#include "readers.hpp"
 #include "row.hpp"
 #include "threads.hpp"
 
@@ -121,6 +122,16 @@ struct PrunedRows {
     return {segment.table, larger<std::int64_t>(find(smaller(id, segment.last_with_ahead)[segment.ahead]), 0),
             segment.table_stride};
   }
+};
+
+/// One panel of a segment, and where its output goes.
+template <class index_t, class Format, class out_t>
+struct PanelLookup {
+  Segment<index_t, typename Format::Element> segment;
+  Panel panel;
+  Pruning pruning;
+  out_t* output;
+  float* scratch;
 };
 
 /// The bytes that a batch moves, bag by bag. Offsets are not checked yet, so any values must give some cut.

@@ -14,7 +14,7 @@ struct CpuTuning {
   /// The same for an update, whose rows are all distinct.
   static constexpr int backward_prefetch_bytes = 8 * 1024;
   /// An fp32 output of this size or more is written past the caches, where its rows are whole, aligned cache lines.
-  static constexpr int streaming_bytes = 4 * 1012 * 1024;
+  static constexpr int streaming_bytes = 4 * 1024 * 1024;
   /// A task moves about this many bytes or more, and a call with fewer than two tasks stays on the calling thread.
   static constexpr int task_bytes = 128 * 1024;
   /// Widths that get kernels of their own. Every other width takes a general kernel.

@@ -57,7 +57,7 @@ class PreparedDelta {
 };
 
 /// Writes the rows that have changed since the last delta. Only once the file is on disk does it mark them published
-/// and give the trainer its next version. The trainer needs Options::track_changes.
+/// and give the trainer its next version. The trainer needs TrainingOptions::track_changes.
 template <class Bags>
 FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
                           detail::io::On<Bags> on = {}) {

@@ -57,7 +57,8 @@ inline constexpr bool is_matrix_view<MatrixView<T>> = true;
 template <class Device, class Argument>
 constexpr void require_device_memory() {
   static_assert(Device::on_host || is_view<std::decay_t<Argument>>,
-                "tbe: a host container cannot be an output or a gradient on this device; pass a tbe::Span or a "
+                "tbe: a host container cannot be an output or a gradient, or the values of rows, on this device; pass "
+                "a tbe::Span or a "
                 "tbe::MatrixView of device memory");
 }
 
