@@ -64,18 +64,23 @@ TBE_DETAIL_DEVICE Floats<size> decode(const Chunk<T, size>& chunk, int /*fp8_shi
 template <class Format, int bits, int size>
 TBE_DETAIL_DEVICE Floats<size> decode(const Codes<bits, size>& codes, [[maybe_unused]] int fp8_shift) {
   Floats<size> values;
-  unrolled<size>([&](int i) {
-    if constexpr (Format::header_bytes == 0) {
-      const auto code = static_cast<std::uint8_t>(codes.word >> 8 * i);
-      values[i] = __half2float(__ushort_as_half(Fp8Rows::Decoder::half_of(code, fp8_shift)));
-    } else {
-      // The code becomes, where it lies, the integer part of a float: cheaper than the conversion instruction.
+  if constexpr (Format::header_bytes == 0) {
+    // Two codes at a time become halves; see Fp8Rows::Decoder.
+    unrolled<(size + 1) / 2>([&](int i) {
+      const std::uint32_t tops = __byte_perm(codes.word, 0, i == 0 ? 0x1404 : 0x3424);
+      const Floats<2> pair = Chunk<Half, 2>{{(tops & 0x80008000U) | (tops & 0x7f007f00U) >> (8 - fp8_shift)}}.floats();
+      values[2 * i] = pair[0];
+      if constexpr (size > 1) values[2 * i + 1] = pair[1];
+    });
+  } else {
+    // A code becomes, where it lies, the integer part of a float: cheaper than the conversion instruction.
+    unrolled<size>([&](int i) {
       const int place = i * bits % 16;
       const float base = power_of_two(23 - place);
       const std::uint32_t code = codes.word >> (i * bits - place) & ((1U << bits) - 1) << place;
       values[i] = __uint_as_float(code | __float_as_uint(base)) - base;
-    }
-  });
+    });
+  }
   return values;
 }
 

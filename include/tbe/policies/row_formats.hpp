@@ -120,10 +120,9 @@ struct Fp8Rows {
     TBE_HOST_DEVICE explicit Decoder(const RowEncoding& encoding, const std::byte* /*row*/ = nullptr)
         : shift(3 + encoding.fp8.exponent_bits), factor(power_of_two(15 - encoding.fp8.exponent_bias)) {}
 
-    TBE_HOST_DEVICE static std::uint16_t half_of(Code code, int by) {
-      return static_cast<std::uint16_t>((code & 0x80) << 8 | (code & 0x7f) << by);
+    TBE_HOST_DEVICE float operator()(Code code) const {
+      return half_to_float(static_cast<std::uint16_t>((code & 0x80) << 8 | (code & 0x7f) << shift)) * factor;
     }
-    TBE_HOST_DEVICE float operator()(Code code) const { return half_to_float(half_of(code, shift)) * factor; }
   };
 };
 
