@@ -59,7 +59,8 @@ template <class Set, class Kernel, template <int...> class List, int first, int.
 auto run_on(const Kernel& kernel, int dim, List<first, others...> /*widths*/) {
   constexpr int vectors = divide_up(first, Set::lanes);
   constexpr int registers = vectors <= 2 * Set::register_vectors ? vectors : 0;
-  if constexpr (registers != 0 || std::is_same_v<List<>, Widths<>>) {
+  constexpr bool ever_runs = first >= Set::lanes || !std::is_same_v<typename Set::Tail, Whole>;
+  if constexpr (ever_runs && (registers != 0 || std::is_same_v<List<>, Widths<>>)) {
     if (dim == first) return run_as<Kernel, Width<Set, registers, first>>(kernel, dim);
   }
   return run_on<Set>(kernel, dim, List<others...>{});

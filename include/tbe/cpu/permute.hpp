@@ -115,14 +115,21 @@ struct SumBlocks {
     if (sum.term_count == 0) return static_cast<void>(std::fill_n(to, sum.width, T{}));
     const Span own(terms + sum.first_term, sum.term_count);
     for (const BlockPlace term : own) Upcoming(call.source(term, next_row), 0, 0).prefetch_all(sum.width);
-    const auto add_vector = [&](int column, const auto& lanes) TBE_DETAIL_INLINE_LAMBDA {
-      Floats<Set> total = load<Set>(call.source(own[0], row) + column, lanes);
-      for (int term = 1; term < sum.term_count; ++term) total += load<Set>(call.source(own[term], row) + column, lanes);
-      store(to + column, total, lanes);
+    const auto total_at = [&](int column, auto read) TBE_DETAIL_INLINE_LAMBDA {
+      auto total = read(call.source(own[0], row) + column);
+      for (int term = 1; term < sum.term_count; ++term) total += read(call.source(own[term], row) + column);
+      return total;
     };
-    const int whole = sum.width - sum.width % Set::lanes;
-    for (int column = 0; column < whole; column += Set::lanes) add_vector(column, Whole{});
-    if (whole < sum.width) add_vector(whole, Set::tail(sum.width - whole));
+    if (sum.width < Set::lanes) {
+      for (int column = 0; column < sum.width; ++column)
+        to[column] = static_cast<T>(total_at(column, [](const T* from) -> float { return *from; }));
+      return;
+    }
+    for (int next = 0; next < sum.width; next += Set::lanes) {
+      const int column = smaller(next, sum.width - Set::lanes);  // The last vector ends where the block does.
+      store(to + column,
+            total_at(column, [](const T* from) TBE_DETAIL_INLINE_LAMBDA { return load<Set>(from, Whole{}); }), Whole{});
+    }
   }
 };
 

@@ -50,8 +50,6 @@ struct BatchKeys {
     const FeaturePlan own = plan.features[feature];
     const std::int32_t first_entry = plan.tables[lookup.tables.features[feature].table].first_entry;
     Term* terms = plan.terms + first_entry;
-    // The sort will scatter into this space, which would otherwise miss the cache on every line.
-    const std::uint64_t* runs = plan.runs + first_entry;
     const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature);
     const std::int64_t position_to_entry = own.first_entry - own.first_position;
 
@@ -68,7 +66,7 @@ struct BatchKeys {
           tally.bad_ids += rule.is_bad(row);
           row = rule.rows;
         }
-        __builtin_prefetch(runs + entry);
+
         keys[entry] = pack(row, scaled ? entry : source);
         if constexpr (scaled) {
           terms[entry] = {static_cast<std::uint32_t>(source),

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/integers.hpp"
 #include "abi.hpp"
@@ -31,7 +32,7 @@ class Width {
   static constexpr int in_registers = registers;
   static constexpr int constant_dim = fixed_dim;
 
-  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(Set::tail(masked ? this->dim() : Set::lanes)) {}
+  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(tail()) {}
 
   TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
   TBE_DETAIL_INLINE int vectors() const { return registers != 0 ? registers : divide_up(dim(), Set::lanes); }
@@ -68,14 +69,23 @@ class Width {
   }
 
  private:
-  static constexpr bool masked = registers == 1 && fixed_dim != Set::lanes;
+  static constexpr bool masked =
+      registers == 1 && fixed_dim != Set::lanes && !std::is_same_v<typename Set::Tail, Whole>;
+
+  TBE_DETAIL_INLINE auto tail() const {
+    if constexpr (masked) {
+      return Set::tail(dim());
+    } else {
+      return Whole{};
+    }
+  }
 
   TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
     return {vector, vector * Set::lanes, {}};
   }
 
   int dim_;
-  typename Set::Tail tail_;
+  std::conditional_t<masked, typename Set::Tail, Whole> tail_;
 };
 
 TBE_CPU_NAMESPACE_END

@@ -29,9 +29,8 @@ struct Avx512 {
     return Kernel(kernel)(Argument(dim));
   }
 
-  /// Rows of less than one vector go to the AVX2 kernels, so no access here needs a mask.
+  /// Rows of less than one vector go to the AVX2 kernels, so no access here needs a mask, and there is no `tail`.
   using Tail = Whole;
-  static Tail tail(int /*count*/) { return {}; }
 
   TBE_DETAIL_TARGET static F broadcast(float x) { return F(_mm512_set1_ps(x)); }
   TBE_DETAIL_TARGET static U broadcast(std::uint32_t x) { return bits(_mm512_set1_epi32(static_cast<int>(x))); }
