@@ -58,6 +58,8 @@ if(TBE_BUILD_CUDA)
   tbe_as_cuda(cuda_headers_alone ${cuda_headers})
   add_library(tbe_cuda_headers_alone OBJECT ${cuda_headers_alone})
   target_link_libraries(tbe_cuda_headers_alone PRIVATE tbe_checked)
+  # One pass shows a missing include, and PTX takes only one architecture.
+  set_target_properties(tbe_cuda_headers_alone PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 80-virtual)
 
   # The CPU backend through nvcc, linked with the host compiler's copies.
   tbe_as_cuda(step_as_cuda mixed_flags_step.cpp)

@@ -39,8 +39,8 @@ Doubles reference_decode(const tbe::RowEncoding& encoding, const Bytes& rows) {
   const bool integer = name[0] == 'i';
   const int bits = std::stoi(name.substr(integer ? 3 : 2));
   const int bytes = (integer ? 4 : 0) + (encoding.dim * bits + 7) / 8;
-  const auto stride =
-      static_cast<std::size_t>(bytes + (encoding.alignment - bytes % encoding.alignment) % encoding.alignment);
+  const int padded = bytes + (encoding.alignment - bytes % encoding.alignment) % encoding.alignment;
+  const auto stride = static_cast<std::size_t>(padded);
   Doubles values;
   for (std::size_t start = 0; start < rows.size(); start += stride) {
     BitReader row(&rows[start]);

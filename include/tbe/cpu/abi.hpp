@@ -47,8 +47,9 @@
   TBE_NAMESPACE_END           \
   TBE_DETAIL_HOST_PRAGMAS_END
 
-// nvcc's device pass would warn that host-and-device policies call host code, so it sees no CPU kernel.
-#ifdef __CUDA_ARCH__
+// nvcc's device pass would warn that host-and-device policies call host code, so it sees no CPU kernel. Nor need a
+// linter see them again in every file.
+#if defined(__CUDA_ARCH__) || defined(TBE_DETAIL_NO_CPU_KERNELS)
 #define TBE_DETAIL_HOST_PASS 0
 #else
 #define TBE_DETAIL_HOST_PASS 1
