@@ -19,7 +19,10 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class Kernel, class RowWidth>
 auto run_as(const Kernel& kernel, int dim) {
-  return RowWidth::Set::template run<RowWidth>(kernel, dim);
+  // A copy, so that the compiler knows that the kernel's stores cannot change its arguments. Without the lambda around
+  // it, GCC 12 leaves calls to the instruction set's members in an optimizer's larger lambdas; `.ci/run` checks for
+  // those.
+  return RowWidth::Set::run([&kernel, dim]() TBE_DETAIL_INLINE_LAMBDA { return Kernel(kernel)(RowWidth(dim)); });
 }
 
 template <class Set, int registers, class Kernel>
@@ -89,9 +92,9 @@ struct Context {
   template <class Kernel>
   auto run_loops(const Kernel& kernel) const {
 #if TBE_DETAIL_X86
-    if (isa != Isa::portable) return Avx2::run<int>(kernel, 0);
+    if (isa != Isa::portable) return Avx2::run(kernel);
 #endif
-    return Portable::run<int>(kernel, 0);
+    return Portable::run(kernel);
   }
 };
 

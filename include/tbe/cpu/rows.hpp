@@ -25,7 +25,7 @@ std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context
   std::atomic<std::int64_t> first{count};
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
     const Range share = Range{0, count}.share(task, tasks);
-    const std::int64_t found = context.run_loops([&](int /*dim*/) TBE_DETAIL_INLINE_LAMBDA {
+    const std::int64_t found = context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
       for (std::int64_t i = share.begin; i < share.end; ++i) {
         if (body(i)) return i;
       }

@@ -22,9 +22,9 @@ struct Avx2 {
   using F = Floats<Avx2>;
   using U = Bits<Avx2>;
 
-  template <class Argument, class Kernel>
-  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel, int dim) {
-    return Kernel(kernel)(Argument(dim));
+  template <class Kernel>
+  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+    return kernel();
   }
 
   struct Tail {

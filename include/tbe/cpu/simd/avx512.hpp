@@ -24,9 +24,9 @@ struct Avx512 {
   using F = Floats<Avx512>;
   using U = Bits<Avx512>;
 
-  template <class Argument, class Kernel>
-  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel, int dim) {
-    return Kernel(kernel)(Argument(dim));
+  template <class Kernel>
+  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+    return kernel();
   }
 
   /// Rows of less than one vector go to the AVX2 kernels, so no access here needs a mask, and there is no `tail`.

@@ -18,12 +18,11 @@ struct FourLanes {
   using F = Floats<Set>;
   using U = Bits<Set>;
 
-  /// Runs `kernel` as one function of this instruction set. It runs a copy, so that the compiler knows that the
-  /// kernel's stores cannot change its arguments. GCC optimises the body again at each level of inlining, so keep
-  /// kernels shallow.
-  template <class Argument, class Kernel>
-  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel, int dim) {
-    return Kernel(kernel)(Argument(dim));
+  /// Runs `kernel` as one function of this instruction set. GCC optimises the body again at each level of inlining, so
+  /// keep kernels shallow.
+  template <class Kernel>
+  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+    return kernel();
   }
 
   /// The first 1 to `lanes` lanes. Loads give zero in the others, and no access touches their memory.
