@@ -28,6 +28,14 @@
 #define TBE_HOST_DEVICE TBE_DETAIL_INLINE
 #endif
 
+/// Goes between the parameters and the body of a lambda that an optimizer gives to `for_each` or `sum`. Without it GCC
+/// now and then leaves the lambda's vector operations as calls, which is right but slow.
+#ifdef __CUDA_ARCH__
+#define TBE_INLINE_LAMBDA
+#else
+#define TBE_INLINE_LAMBDA TBE_DETAIL_INLINE_LAMBDA
+#endif
+
 // Set-up and error paths, which are not worth the compile time of optimising for speed.
 #define TBE_DETAIL_COLD __attribute__((cold, noinline))
 

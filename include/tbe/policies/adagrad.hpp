@@ -23,7 +23,7 @@ struct Adagrad {
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& accumulator) const {
-    const auto update = [&](auto& w, auto g, auto& v) {
+    const auto update = [&](auto& w, auto g, auto& v) TBE_INLINE_LAMBDA {
       v += g * g;
       w -= step.lr * quotient_or_zero(g, sqrt(v) + eps);
     };

@@ -29,7 +29,7 @@ struct Adam : detail::Moments {
     Moments moments = *this;
     updates += 1;
     if (rowwise_bias_correction) moments.correct_for(updates);
-    const auto update = [&](auto& w, auto g, auto& m, auto& v) {
+    const auto update = [&](auto& w, auto g, auto& m, auto& v) TBE_INLINE_LAMBDA {
       w -= step.lr * moments.direction(w, g, m, moments.advance_second(v, g * g));
     };
     for_each(update, weights, gradient, first, second);
@@ -45,7 +45,8 @@ struct PartialRowwiseAdam : detail::Moments {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, float& second) const {
     const float factor = advance_second(second, sum_of_squares(gradient) / static_cast<float>(step.dim));
-    for_each([&](auto& w, auto g, auto& m) { w -= step.lr * direction(w, g, m, factor); }, weights, gradient, first);
+    for_each([&](auto& w, auto g, auto& m) TBE_INLINE_LAMBDA { w -= step.lr * direction(w, g, m, factor); }, weights,
+             gradient, first);
   }
 };
 

@@ -26,7 +26,7 @@ struct Ftrl {
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& linear, Row& accumulator) const {
     if (step.lr == 0) return;
     const float per_rate = 1 / step.lr;
-    const auto update = [&](auto& w, auto g, auto& z, auto& n) {
+    const auto update = [&](auto& w, auto g, auto& z, auto& n) TBE_INLINE_LAMBDA {
       const auto old_root = sqrt(n);
       n += g * g;
       const auto root = sqrt(n);

@@ -13,7 +13,7 @@ TBE_HOST_DEVICE void step_by_trust(float lr, Row& weights, Row& direction) {
   const float row_norm = sqrt(sum_of_squares(weights));
   const float direction_norm = sqrt(sum_of_squares(direction));
   const float rate = row_norm == 0 || direction_norm == 0 ? lr : lr * row_norm / direction_norm;
-  for_each([&](auto& w, auto u) { w -= rate * u; }, weights, direction);
+  for_each([&](auto& w, auto u) TBE_INLINE_LAMBDA { w -= rate * u; }, weights, direction);
 }
 
 }  // namespace detail
@@ -26,8 +26,9 @@ struct Lamb : detail::Moments {
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, Row& second) const {
-    for_each([&](auto w, auto& g, auto& m, auto& v) { g = direction(w, g, m, advance_second(v, g * g)); }, weights,
-             gradient, first, second);
+    for_each([&](auto w, auto& g, auto& m, auto& v)
+                 TBE_INLINE_LAMBDA { g = direction(w, g, m, advance_second(v, g * g)); },
+             weights, gradient, first, second);
     detail::step_by_trust(step.lr, weights, gradient);
   }
 };
@@ -41,7 +42,8 @@ struct PartialRowwiseLamb : detail::Moments {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, float& second) const {
     const float factor = advance_second(second, sum_of_squares(gradient) / static_cast<float>(step.dim));
-    for_each([&](auto w, auto& g, auto& m) { g = direction(w, g, m, factor); }, weights, gradient, first);
+    for_each([&](auto w, auto& g, auto& m) TBE_INLINE_LAMBDA { g = direction(w, g, m, factor); }, weights, gradient,
+             first);
     detail::step_by_trust(step.lr, weights, gradient);
   }
 };

@@ -29,7 +29,7 @@ struct LarsSgd {
     const float norm = sqrt(sum_of_squares(weights));
     const float pull = sqrt(sum_of_squares(gradient)) + weight_decay * norm;
     const float rate = step.lr * eta * (norm == 0 || pull == 0 ? 1 : norm / pull);
-    const auto update = [&](auto& w, auto g, auto& m) {
+    const auto update = [&](auto& w, auto g, auto& m) TBE_INLINE_LAMBDA {
       m = momentum * m + rate * (g + weight_decay * w);
       w -= m;
     };

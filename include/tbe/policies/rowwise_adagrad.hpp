@@ -36,18 +36,18 @@ struct RowwiseAdagrad {
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator) const {
     if (weight_decay != 0) {
       if (decay == Decay::l2) {
-        for_each([&](auto w, auto& g) { g += weight_decay * w; }, weights, gradient);
+        for_each([&](auto w, auto& g) TBE_INLINE_LAMBDA { g += weight_decay * w; }, weights, gradient);
       } else {
-        for_each([&](auto& w) { w *= 1.0F - step.lr * weight_decay; }, weights);
+        for_each([&](auto& w) TBE_INLINE_LAMBDA { w *= 1.0F - step.lr * weight_decay; }, weights);
       }
     }
     // The reciprocal is the same for every row, which takes a division out of the chain that each row waits for.
     accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));
     const float rate = quotient_or_zero(step.lr, sqrt(accumulator) + eps);
-    for_each([&](auto& w, auto g) { w -= rate * g; }, weights, gradient);
+    for_each([&](auto& w, auto g) TBE_INLINE_LAMBDA { w -= rate * g; }, weights, gradient);
     if (max_norm > 0) {
       const float norm = sqrt(sum_of_squares(weights));
-      if (norm > max_norm) for_each([&](auto& w) { w *= max_norm / norm; }, weights);
+      if (norm > max_norm) for_each([&](auto& w) TBE_INLINE_LAMBDA { w *= max_norm / norm; }, weights);
     }
   }
 };

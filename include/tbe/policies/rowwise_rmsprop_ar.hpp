@@ -41,7 +41,7 @@ struct RowwiseRmspropAr {
     mean_square = ema_beta * mean_square + (1 - ema_beta) * sum_of_squares(gradient) / static_cast<float>(step.dim);
     const float rate = quotient_or_zero(step.lr, sqrt(mean_square) + eps);
     const float keep = maximum(min_shrinkage, 1 - step.lr * ar_alpha * gap);
-    for_each([&](auto& w, auto g) { w = keep * w - rate * g; }, weights, gradient);
+    for_each([&](auto& w, auto g) TBE_INLINE_LAMBDA { w = keep * w - rate * g; }, weights, gradient);
   }
 };
 

@@ -13,7 +13,7 @@ struct Sgd {
 
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient) const {
-    for_each([&](auto& w, auto g) { w -= step.lr * g; }, weights, gradient);
+    for_each([&](auto& w, auto g) TBE_INLINE_LAMBDA { w -= step.lr * g; }, weights, gradient);
   }
 };
 
