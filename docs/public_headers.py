@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 HEADERS = Path(__file__).resolve().parent.parent / "include" / "tbe"
-HIDDEN_BASES = {"Owner": "owners/owner.hpp", "Moments": "policies/moments.hpp"}
+HIDDEN_BASES = {"Owner": "detail/owners/owner.hpp", "Moments": "policies/moments.hpp"}
 
 
 def public_members(base: str) -> str:

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <tbe/core/batch.hpp>
-#include <tbe/core/routing/views.hpp>
+#include <tbe/routing/views.hpp>
 #include <vector>
 
 #include "criteo/click_model.hpp"

@@ -5,7 +5,7 @@
 #include <iterator>
 #include <numeric>
 #include <stdexcept>
-#include <tbe/core/routing/views.hpp>
+#include <tbe/routing/views.hpp>
 #include <tbe/error.hpp>
 #include <utility>
 

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/calls.hpp"
 #include "core/config.hpp"
+#include "detail/calls.hpp"
 #include "policies/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN

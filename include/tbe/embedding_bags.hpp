@@ -8,14 +8,14 @@
 
 #include "core/config.hpp"
 #include "cpu/device.hpp"
+#include "detail/owners/changed_rows.hpp"
+#include "detail/owners/owner.hpp"
+#include "detail/owners/table_store.hpp"
+#include "detail/owners/workspace.hpp"
 #include "ops/backward.hpp"
 #include "ops/initialize.hpp"
 #include "ops/sparse.hpp"
 #include "ops/step.hpp"
-#include "owners/changed_rows.hpp"
-#include "owners/owner.hpp"
-#include "owners/table_store.hpp"
-#include "owners/workspace.hpp"
 #include "policies/pooling.hpp"
 #include "policies/sgd.hpp"
 

@@ -9,7 +9,7 @@
 #include "core/config.hpp"
 #include "core/row_format.hpp"
 #include "core/span.hpp"
-#include "policies/row_codec.hpp"
+#include "detail/rows/codec.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -9,9 +9,9 @@
 
 #include "core/config.hpp"
 #include "cpu/device.hpp"
+#include "detail/owners/owner.hpp"
+#include "detail/owners/quantized_store.hpp"
 #include "ops/quantize.hpp"
-#include "owners/owner.hpp"
-#include "owners/quantized_store.hpp"
 #include "policies/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
-#include "integers.hpp"
 #include "matrix_view.hpp"
 #include "span.hpp"
 

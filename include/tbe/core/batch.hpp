@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
 #include "integer_span.hpp"
-#include "integers.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
-#include "integers.hpp"
 #include "limits.hpp"
 #include "span.hpp"
 #include "status.hpp"

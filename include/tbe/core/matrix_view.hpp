@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
-#include "integers.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN

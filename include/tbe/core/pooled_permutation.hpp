@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "../detail/integers.hpp"
 #include "bag_map.hpp"
 #include "config.hpp"
 #include "float16.hpp"
-#include "integers.hpp"
 #include "limits.hpp"
 #include "matrix_view.hpp"
 #include "span.hpp"

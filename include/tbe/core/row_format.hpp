@@ -6,9 +6,9 @@
 #include <string_view>
 #include <type_traits>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
 #include "float16.hpp"
-#include "integers.hpp"
 #include "limits.hpp"
 #include "status.hpp"
 

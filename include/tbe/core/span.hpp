@@ -5,8 +5,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
-#include "integers.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "../detail/integers.hpp"
 #include "config.hpp"
-#include "integers.hpp"
 
 TBE_NAMESPACE_BEGIN
 

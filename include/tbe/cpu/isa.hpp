@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../core/config.hpp"
-#include "abi.hpp"
+#include "../detail/cpu/abi.hpp"
 
 TBE_NAMESPACE_BEGIN
 

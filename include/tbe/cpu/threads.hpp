@@ -6,8 +6,8 @@
 #include <functional>
 
 #include "../core/config.hpp"
-#include "../core/integers.hpp"
-#include "abi.hpp"
+#include "../detail/cpu/abi.hpp"
+#include "../detail/integers.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>

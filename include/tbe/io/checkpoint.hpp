@@ -11,11 +11,11 @@
 #include "../core/config.hpp"
 #include "../embedding_bags.hpp"
 #include "../quantized_bags.hpp"
+#include "detail/foreign_tensor.hpp"
+#include "detail/loading.hpp"
+#include "detail/saving.hpp"
 #include "file_info.hpp"
 #include "file_status.hpp"
-#include "foreign_tensor.hpp"
-#include "loading.hpp"
-#include "saving.hpp"
 
 TBE_NAMESPACE_BEGIN
 

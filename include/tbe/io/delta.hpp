@@ -9,7 +9,7 @@
 
 #include "../core/config.hpp"
 #include "checkpoint.hpp"
-#include "delta_file.hpp"
+#include "detail/delta_file.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {

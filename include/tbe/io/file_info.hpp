@@ -10,7 +10,7 @@
 
 #include "../core/config.hpp"
 #include "../quantized_bags.hpp"
-#include "runs.hpp"
+#include "detail/row_copies.hpp"
 
 TBE_NAMESPACE_BEGIN
 

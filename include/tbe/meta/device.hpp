@@ -4,12 +4,12 @@
 #include <cstddef>
 
 #include "../core/allocator.hpp"
-#include "../core/calls.hpp"
-#include "../core/carver.hpp"
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../storage/cpu.hpp"
-#include "../storage/cuda.hpp"
+#include "../detail/arena.hpp"
+#include "../detail/calls.hpp"
+#include "../detail/cpu/backward/workspace.hpp"
+#include "../detail/cuda/backward/workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "../core/calls.hpp"
 #include "../core/config.hpp"
 #include "../core/plan.hpp"
-#include "../policies/optimizer_traits.hpp"
-#include "arguments.hpp"
+#include "../detail/calls.hpp"
+#include "../detail/ops/arguments.hpp"
+#include "../detail/update/optimizer_traits.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../core/carver.hpp"
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
 #include "../core/table_set.hpp"
-#include "describe.hpp"
-#include "upload.hpp"
+#include "../detail/arena.hpp"
+#include "../detail/ops/describe.hpp"
+#include "../detail/ops/upload.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

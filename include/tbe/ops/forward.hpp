@@ -4,9 +4,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "../core/calls.hpp"
 #include "../core/config.hpp"
-#include "arguments.hpp"
+#include "../detail/calls.hpp"
+#include "../detail/ops/arguments.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "../core/calls.hpp"
 #include "../core/config.hpp"
 #include "../core/float16.hpp"
-#include "../core/row_calls.hpp"
+#include "../detail/calls.hpp"
+#include "../detail/rows/calls.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -6,11 +6,11 @@
 
 #include "../core/bag_map.hpp"
 #include "../core/batch.hpp"
-#include "../core/carver.hpp"
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
 #include "../core/limits.hpp"
-#include "upload.hpp"
+#include "../detail/arena.hpp"
+#include "../detail/ops/upload.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

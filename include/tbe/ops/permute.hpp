@@ -12,7 +12,7 @@
 #include "../core/matrix_view.hpp"
 #include "../core/pooled_permutation.hpp"
 #include "../core/span.hpp"
-#include "arguments.hpp"
+#include "../detail/ops/arguments.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "../core/config.hpp"
-#include "../core/row_calls.hpp"
+#include "../detail/rows/calls.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN

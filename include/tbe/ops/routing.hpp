@@ -4,8 +4,8 @@
 // it in the workspace's record. Either way nothing outside the arguments is touched.
 #pragma once
 
-#include "routing/bucketize.hpp"
-#include "routing/expand.hpp"
-#include "routing/lengths.hpp"
-#include "routing/permute_features.hpp"
-#include "routing/workspace.hpp"
+#include "../routing/bucketize.hpp"
+#include "../routing/expand.hpp"
+#include "../routing/lengths.hpp"
+#include "../routing/permute_features.hpp"
+#include "../routing/workspace.hpp"

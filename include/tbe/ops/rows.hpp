@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "../core/config.hpp"
-#include "../core/row_calls.hpp"
-#include "arguments.hpp"
+#include "../detail/ops/arguments.hpp"
+#include "../detail/rows/calls.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -10,7 +10,7 @@
 #include "../core/layout.hpp"
 #include "../core/limits.hpp"
 #include "../core/plan.hpp"
-#include "../policies/optimizer_traits.hpp"
+#include "../detail/update/optimizer_traits.hpp"
 #include "../policies/pooling.hpp"
 #include "map_bags.hpp"
 

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <functional>
 
-#include "../core/calls.hpp"
-#include "../core/carver.hpp"
 #include "../core/config.hpp"
 #include "../core/sparse_gradient.hpp"
+#include "../detail/arena.hpp"
+#include "../detail/calls.hpp"
 #include "backward.hpp"
 
 TBE_NAMESPACE_BEGIN

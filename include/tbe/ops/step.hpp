@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-#include "../core/calls.hpp"
 #include "../core/config.hpp"
 #include "../core/records.hpp"
+#include "../detail/calls.hpp"
+#include "../detail/ops/arguments.hpp"
 #include "../policies/optimizer.hpp"
-#include "arguments.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

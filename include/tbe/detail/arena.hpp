@@ -1,0 +1,86 @@
+// Lays arrays out in a caller's buffer. The same code sizes the buffer, so the two cannot disagree.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/config.hpp"
+#include "../core/span.hpp"
+#include "../core/status.hpp"
+#include "integers.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+constexpr Status check_bytes(const char* name, std::size_t given, std::size_t needed) {
+  return given >= needed ? Status{} : invalid("the {name} has {} bytes, but needs {}", given, needed).about(name);
+}
+
+class Carver {
+ public:
+  static constexpr std::size_t alignment = 256;
+
+  /// With no buffer it only measures.
+  Carver() = default;
+  explicit Carver(Span<std::byte> buffer) : buffer_(buffer) {}
+
+  /// Null if the array does not fit.
+  template <class T>
+  T* take(std::int64_t count) {
+    const std::size_t start = round_up(used_, alignment);
+    used_ = start + static_cast<std::size_t>(count) * sizeof(T);
+    if (buffer_.data() == nullptr || bytes() > buffer_.size()) return nullptr;
+    const auto address = reinterpret_cast<std::uintptr_t>(buffer_.data());
+    return reinterpret_cast<T*>(buffer_.data() + (round_up<std::uintptr_t>(address, alignment) - address) + start);
+  }
+
+  Span<std::byte> take_bytes(std::size_t count) { return {take<std::byte>(static_cast<std::int64_t>(count)), count}; }
+
+  /// Enough for the arrays taken so far, in a buffer of any alignment.
+  std::size_t bytes() const { return used_ + alignment - 1; }
+
+  /// How many of `wanted` groups of `count` elements the next array has room for. All of them when only measuring.
+  template <class T>
+  std::int64_t fitting(std::int64_t count, std::int64_t wanted) const {
+    if (buffer_.data() == nullptr) return wanted;
+    const std::size_t left = buffer_.size() - smaller(buffer_.size(), round_up(used_, alignment) + alignment - 1);
+    return smaller(wanted, static_cast<std::int64_t>(left / sizeof(T)) / count);
+  }
+
+  Status check(const char* name) const {
+    return check_bytes(name, buffer_.data() == nullptr ? 0 : buffer_.size(), bytes());
+  }
+
+ private:
+  Span<std::byte> buffer_;
+  std::size_t used_ = 0;
+};
+
+/// What a device with no data takes for the address of any memory. Nothing reads or writes it.
+inline std::byte* nowhere() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(Carver::alignment);
+}
+
+template <class Device>
+Carver carver_on(Span<std::byte> buffer) {
+  return Carver(Device::has_data ? buffer : Span(nowhere(), buffer.size()));
+}
+
+/// CUB cannot size its scratch without a device, so these two are upper bounds, checked at each launch. A sort keeps a
+/// copy of the keys and values, and a count of each digit for each tile; a scan keeps a few words for each tile.
+inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
+  return static_cast<std::size_t>(count * (key_bytes + 4 + 2) + (48 << 10));
+}
+inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
+
+/// The bytes that `Arrays(carver, arguments...)` takes.
+template <class Arrays, class... Arguments>
+std::size_t bytes_for(const Arguments&... arguments) {
+  Carver carver;
+  static_cast<void>(Arrays(carver, arguments...));
+  return carver.bytes();
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

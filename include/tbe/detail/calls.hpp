@@ -1,0 +1,193 @@
+// What an operation hands to its device, once the arguments have been checked. Kernels take these by value.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/bag_map.hpp"
+#include "../core/batch.hpp"
+#include "../core/config.hpp"
+#include "../core/plan.hpp"
+#include "../core/span.hpp"
+#include "../core/sparse_gradient.hpp"
+#include "../core/table_set.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where the output of any bag starts.
+TBE_HOST_DEVICE std::int64_t element_of(const Bags& bags, const TableList& tables, std::int32_t bag) {
+  const int feature = bags.feature_of(bag);
+  return bags.element_of(bag, feature, tables.features[feature].columns);
+}
+
+/// A batch, and the tables that it names.
+template <class index_t>
+struct Lookup {
+  TableList tables;
+  Bags bags;
+  const index_t* ids;
+  std::int64_t id_count;
+  Offsets offsets;
+  const float* weights;
+  Bounds bounds;
+
+  /// Whether `positions`, as read from the offsets, is a possible bag or run of bags.
+  TBE_HOST_DEVICE bool holds(Range positions) const {
+    // As unsigned numbers, negative ones are too large.
+    const auto end = static_cast<std::uint64_t>(positions.end);
+    return static_cast<std::uint64_t>(positions.begin) <= end && end <= static_cast<std::uint64_t>(id_count);
+  }
+
+  /// The positions from the first bag's start to the last bag's end; none if those two offsets are bad.
+  TBE_HOST_DEVICE Range used_positions() const {
+    const Range used = bags.count == 0 ? Range{} : positions_of({0, bags.count});
+    return holds(used) ? used : Range{};
+  }
+
+  TBE_HOST_DEVICE bool in_bags(std::int64_t position) const {
+    const Range used = used_positions();
+    return position >= used.begin && position < used.end;
+  }
+
+  /// The bag that holds a position within the bags. With bad offsets it is still some bag.
+  TBE_HOST_DEVICE std::int32_t bag_of(std::int64_t position) const {
+    return first_where(0, bags.count - 1, [&](std::int32_t bag) { return offsets[bag + 1] > position; });
+  }
+
+  /// The step is left at 0.
+  TBE_HOST_DEVICE Fault offsets_fault(std::int64_t bag) const {
+    return {Code::bad_offsets, bags.feature_of(bag), bag, offsets[bag], offsets[bag + 1], id_count, 0};
+  }
+
+  TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
+    const std::int32_t bag = bag_of(position);
+    const int feature = bags.feature_of(bag);
+    const TableInfo& table = tables.table_of(feature);
+    const Pruning& pruning = table.storage.pruning;
+    const std::int64_t id = ids[position];
+    // An id within its table is bad only for where the remapping sends it.
+    if (table.rule.in_range(id))
+      return {Code::bad_id, feature, bag, position, pruning.remapping[id], pruning.stored_rows, 0};
+    return {Code::bad_id, feature, bag, position, id, table.rule.rows, 0};
+  }
+
+  TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return values_at(offsets, bag_range); }
+};
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+struct ForwardCall {
+  Lookup<index_t> lookup;
+  out_t* output;
+  std::int64_t output_elements;  // Those that this batch writes.
+};
+
+template <class index_t, class emb_t, class grad_t, class Pooling>
+struct WeightGradientCall {
+  Lookup<index_t> lookup;
+  const grad_t* gradient;
+  const std::int32_t* wanted;  // For each feature; null means all.
+  std::int64_t gradient_elements;
+  float* output;
+};
+
+template <class index_t, class Pooling>
+struct PlanCall {
+  Lookup<index_t> lookup;
+  PlanHeader header;
+  Span<std::byte> storage;
+  Span<std::byte> scratch;
+};
+
+/// A plan, and the gradient to sum along it.
+template <class grad_t>
+struct Reduction {
+  TableList tables;
+  PlanHeader plan;
+  Span<std::byte> plan_storage;
+  const grad_t* gradient;
+  Span<std::byte> scratch;
+};
+
+template <class emb_t, class grad_t, class Optimizer>
+struct BackwardCall {
+  Reduction<grad_t> reduction;
+  Optimizer optimizer;
+  bool marks_changes;  // Some table records its changed rows.
+};
+
+/// Where summed rows go instead of to an optimizer: into `dense` if it is set, otherwise into `sparse`.
+struct GradientStore {
+  SparseGradient sparse;
+  float* dense;
+
+  /// Writes the key of the result's `entry`, if it has keys, and returns where the values go.
+  TBE_HOST_DEVICE float* open_row(const TableInfo& table, std::int32_t number, std::int64_t row,
+                                  std::int64_t entry) const {
+    if (dense != nullptr) return dense + table.weights_before + row * table.dim;
+    sparse.tables[entry] = number;
+    sparse.rows[entry] = row;
+    return sparse.values.row(entry);
+  }
+
+  TBE_HOST_DEVICE std::int64_t columns(const TableInfo& table) const {
+    return dense != nullptr ? table.dim : sparse.values.cols;
+  }
+};
+
+template <class grad_t>
+struct StoreCall {
+  Reduction<grad_t> reduction;
+  GradientStore store;
+};
+
+/// Fills the plan of `reduction`, whose gradient is the lowest of these gradients' values.
+struct MergePlanCall {
+  Reduction<float> reduction;
+  Span<const SparseGradient> gradients;  // On the host.
+};
+
+TBE_HOST_DEVICE Fault count_fault(const SparseGradient& gradient, std::int32_t number) {
+  const std::int32_t count = *gradient.count;
+  return count >= 0 && count <= gradient.values.rows ? Fault{} : Fault{Code::bad_gradient, number, count, -1, 0, 0, 0};
+}
+
+TBE_HOST_DEVICE Fault entry_fault(const TableList& tables, const SparseGradient& gradient, std::int32_t number,
+                                  std::int32_t entry) {
+  const std::int32_t table = gradient.tables[entry];
+  const std::int64_t row = gradient.rows[entry];
+  const bool exists = table >= 0 && table < tables.table_count && tables.tables[table].rule.has_row(row);
+  return exists ? Fault{} : Fault{Code::bad_gradient, number, table, entry, row, 0, 0};
+}
+
+struct ClipCall {
+  static constexpr int slices = 2048;
+  static constexpr std::size_t scratch_bytes = (slices + 64) * sizeof(double);
+
+  SparseGradient gradient;
+  NormClip clip;
+  double* sums;  // Of squares, for each slice of the entries.
+
+  /// A bad count is left for the update to report.
+  TBE_HOST_DEVICE std::int64_t entries() const {
+    return count_fault(gradient, 0).code == Code::ok ? *gradient.count : 0;
+  }
+};
+
+template <class grad_t>
+struct FiniteCall {
+  MatrixView<const grad_t> gradient;
+  StepRecord* step;
+};
+
+template <class emb_t>
+struct UniformCall {
+  TableList tables;
+  int table;
+  float low;
+  float high;
+  std::uint64_t seed;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

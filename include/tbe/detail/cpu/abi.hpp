@@ -1,0 +1,69 @@
+// Keeps copies of the CPU backend that were compiled with different flags apart.
+//
+// The linker keeps one body for each inline function. If that body came from a file built with OpenMP, or with
+// -mavx2, it would be used by files built without. So both choices are part of every symbol's name.
+#pragma once
+
+#include "../../core/config.hpp"
+
+#if defined(__aarch64__) && defined(__NVCC__)
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_no_neon
+#elif defined(__AVX512F__)
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx512
+#elif defined(__AVX2__)
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx2
+#elif defined(__AVX__)
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx
+#else
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads
+#endif
+
+#ifdef _OPENMP
+#define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(openmp)
+#else
+#define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(serial)
+#endif
+
+#define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
+#define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
+
+// nvcc hands that pragma on to the host compiler, but warns that it does not know it.
+#ifdef __NVCC__
+#define TBE_DETAIL_HOST_PRAGMAS_BEGIN _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
+#define TBE_DETAIL_HOST_PRAGMAS_END _Pragma("nv_diagnostic pop")
+#else
+#define TBE_DETAIL_HOST_PRAGMAS_BEGIN
+#define TBE_DETAIL_HOST_PRAGMAS_END
+#endif
+
+#define TBE_CPU_NAMESPACE_BEGIN \
+  TBE_DETAIL_HOST_PRAGMAS_BEGIN \
+  TBE_NAMESPACE_BEGIN           \
+  namespace detail::cpu {       \
+  inline namespace TBE_DETAIL_CPU_ABI {
+#define TBE_CPU_NAMESPACE_END \
+  }                           \
+  }                           \
+  TBE_NAMESPACE_END           \
+  TBE_DETAIL_HOST_PRAGMAS_END
+
+// nvcc's device pass would warn that host-and-device policies call host code, so it sees no CPU kernel. Nor need a
+// linter see them again in every file.
+#if defined(__CUDA_ARCH__) || defined(TBE_DETAIL_NO_CPU_KERNELS)
+#define TBE_DETAIL_HOST_PASS 0
+#else
+#define TBE_DETAIL_HOST_PASS 1
+#endif
+
+#if defined(__x86_64__) && TBE_DETAIL_HOST_PASS
+#define TBE_DETAIL_X86 1
+#else
+#define TBE_DETAIL_X86 0
+#endif
+
+// nvcc cannot parse every version of <arm_neon.h>.
+#if defined(__aarch64__) && !defined(__NVCC__)
+#define TBE_DETAIL_NEON 1
+#else
+#define TBE_DETAIL_NEON 0
+#endif

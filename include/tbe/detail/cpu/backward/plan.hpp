@@ -1,0 +1,133 @@
+// Builds a plan: check the offsets, then for each table gather keys, sort them by row, and list the runs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../../../policies/pooling.hpp"
+#include "../../arena.hpp"
+#include "../../calls.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../faults.hpp"
+#include "phases.hpp"
+#include "table_sort.hpp"
+#include "workspace.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class index_t, class Pooling>
+struct BatchKeys {
+  const PlanCall<index_t, Pooling>& call;
+  PlanArrays plan;
+
+  void lay_out_tables() const {
+    const Lookup<index_t>& lookup = call.lookup;
+    for (int feature = 0; feature <= lookup.bags.features; ++feature) {
+      plan.features[feature].first_position = static_cast<std::int32_t>(lookup.offsets[lookup.bags.first_of(feature)]);
+    }
+    std::int32_t first_entry = 0;
+    for (int table = 0; table < lookup.tables.table_count; ++table) {
+      TablePlan own{first_entry, 0, 0, 0, 0};
+      for (const int feature : lookup.tables.readers_of(lookup.tables.tables[table])) {
+        const std::int32_t positions =
+            plan.features[feature + 1].first_position - plan.features[feature].first_position;
+        plan.features[feature].first_entry = own.entries;
+        plan.features[feature].first_source = own.sources;
+        own.entries += positions;
+        own.sources += pools<Pooling> ? static_cast<std::int32_t>(lookup.bags.of(feature).size()) : positions;
+      }
+      plan.tables[table] = own;
+      first_entry += own.entries;
+    }
+  }
+
+  template <bool scaled>
+  Tally gather(int feature, Range bags, std::uint64_t* keys) const {
+    // Copies, which the stores below cannot be thought to change.
+    const Lookup<index_t> lookup = call.lookup;
+    const RowRule rule = lookup.tables.table_of(feature).rule;
+    const FeaturePlan own = plan.features[feature];
+    const std::int32_t first_entry = plan.tables[lookup.tables.features[feature].table].first_entry;
+    Term* terms = plan.terms + first_entry;
+    const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature);
+    const std::int64_t position_to_entry = own.first_entry - own.first_position;
+
+    Tally tally;
+    std::int64_t position = lookup.offsets[bags.begin];
+    for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
+      const std::int64_t end = lookup.offsets[bag + 1];
+      [[maybe_unused]] const float scale = bag_scale<Pooling>(rule, lookup.ids, {position, end});
+      for (; position < end; ++position) {
+        const std::int64_t entry = position + position_to_entry;
+        const std::int64_t source = pools<Pooling> ? bag + bag_to_source : entry;
+        std::int64_t row = lookup.ids[position];
+        if (TBE_DETAIL_UNLIKELY(!rule.has_row(row))) {
+          tally.bad_ids += rule.is_bad(row);
+          row = rule.rows;
+        }
+
+        keys[entry] = pack(row, scaled ? entry : source);
+        if constexpr (scaled) {
+          terms[entry] = {static_cast<std::uint32_t>(source),
+                          lookup.weights == nullptr ? scale : scale * lookup.weights[position]};
+        }
+      }
+    }
+    return tally;
+  }
+};
+
+template <class offset_t>
+bool offsets_rise(const offset_t* offsets, Range bags) {
+  // Any value that is negative, or less than the one before, sets the sign bit. This form needs no 64-bit comparison,
+  // so it is vectorised on any x86-64.
+  using Unsigned = std::make_unsigned_t<offset_t>;
+  Unsigned signs = 0;
+  for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
+    const auto end = static_cast<Unsigned>(offsets[bag + 1]);
+    signs |= end | (end - static_cast<Unsigned>(offsets[bag]));
+  }
+  return static_cast<offset_t>(signs) >= 0;
+}
+
+template <class index_t>
+Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
+  const Range bags{0, lookup.bags.count};
+  Verdict verdict;
+  verdict.add({0, !lookup.holds(lookup.positions_of(bags))});
+  const std::int64_t tasks = team.tasks_for(bags.size() * 8);
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const void* offsets = lookup.offsets.data();
+    const Range share = bags.share(task, tasks);
+    const bool rise = lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
+                                                 : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
+    verdict.add({0, !rise});
+  });
+  return verdict.status(lookup, nullptr);
+}
+
+template <class index_t, class Pooling, class Tuning>
+Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Context<Tuning>& context) {
+  Carver storage(call.storage);
+  Carver scratch(call.scratch);
+  Verdict verdict;
+  const Capacity& capacity = call.header.capacity;
+  const BatchKeys<index_t, Pooling> batch{call, {storage, layout, capacity}};
+  const PlanScratch arrays(scratch, layout, capacity);
+  TBE_DETAIL_TRY(storage.check("plan's storage"));
+  TBE_DETAIL_TRY(scratch.check("scratch"));
+  if (call.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(call.lookup, context.team));
+  batch.lay_out_tables();
+  const TableList& tables = call.lookup.tables;
+  sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {
+    for (const int feature : tables.readers_of(tables.tables[part.table])) {
+      const Range bags = part.of(call.lookup.bags.of(feature));
+      verdict.add(call.header.scaled ? batch.template gather<true>(feature, bags, keys)
+                                     : batch.template gather<false>(feature, bags, keys));
+    }
+  });
+  return verdict.status(call.lookup, &call.lookup.tables.faults->skipped.backward);
+}
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,98 @@
+// The passes of a stable least-significant-digit radix sort of 64-bit keys by their upper halves.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "../../../core/span.hpp"
+#include "../../integers.hpp"
+#include "../abi.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+class RadixSort {
+ public:
+  static constexpr int most_digits = 1 << 11;
+
+  /// Sorts only the bits that `largest` needs, with digits no wider than `count` keys can repay.
+  RadixSort(std::int64_t count, std::int64_t largest) {
+    constexpr std::int64_t few = 24;
+    if (count <= few) return;
+    const int bits = 64 - __builtin_clzll(static_cast<std::uint64_t>(largest) | 1);
+    const int widest = smaller(63 - __builtin_clzll(static_cast<std::uint64_t>(count)), bit_width(most_digits - 1));
+    passes_ = divide_up(bits, widest);
+    digit_bits_ = divide_up(bits, passes_);
+  }
+
+  /// 0 for so few keys that `insertion_sort` is quicker.
+  int passes() const { return passes_; }
+
+  void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts) const {
+    const Digit digit = digit_of(pass);
+    std::fill_n(counts, digit.mask + 1, 0U);
+    for (const std::uint64_t key : keys) ++counts[digit(key)];
+  }
+
+  /// From the counts of all parts, `most_digits` apart, to where `part` puts its first key of each digit.
+  void find_starts(Span<const std::uint32_t> counts, std::size_t part, std::uint32_t* starts) const {
+    const std::size_t parts = counts.size() / most_digits;
+    const std::size_t digits = std::size_t{1} << digit_bits_;
+    std::uint32_t total = 0;
+    std::uint32_t later[most_digits];
+    std::fill_n(starts, digits, 0U);
+    std::fill_n(later, digits, 0U);
+    for (std::size_t other = 0; other < parts; ++other) {
+      std::uint32_t* sums = other < part ? starts : later;
+      for (std::size_t digit = 0; digit < digits; ++digit) sums[digit] += counts[other * most_digits + digit];
+    }
+    for (std::size_t digit = 0; digit < digits; ++digit) {
+      starts[digit] += total;
+      total = starts[digit] + later[digit];
+    }
+  }
+
+  /// A whole pass on one thread.
+  void pass_alone(int pass, Span<const std::uint64_t> keys, std::uint64_t* sorted) const {
+    std::uint32_t starts[most_digits];
+    count(pass, keys, starts);
+    std::uint32_t total = 0;
+    for (std::uint32_t& start : Span(starts + 0, 1 << digit_bits_)) {
+      const std::uint32_t keys_of_digit = std::exchange(start, total);
+      total += keys_of_digit;
+    }
+    scatter(pass, keys, starts, sorted);
+  }
+
+  void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts, std::uint64_t* sorted) const {
+    const Digit digit = digit_of(pass);
+    for (const std::uint64_t key : keys) sorted[starts[digit(key)]++] = key;
+  }
+
+  static void insertion_sort(Span<std::uint64_t> keys) {
+    for (std::size_t next = 1; next < keys.size(); ++next) {
+      // Without a branch on the keys, which would be mispredicted about once for each.
+      std::uint64_t carried = keys[next];
+      for (std::size_t i = 0; i < next; ++i) {
+        const std::uint64_t key = keys[i];
+        keys[i] = smaller(key, carried);
+        carried = larger(key, carried);
+      }
+      keys[next] = carried;
+    }
+  }
+
+ private:
+  struct Digit {
+    int shift;
+    std::uint32_t mask;
+    std::uint32_t operator()(std::uint64_t key) const { return static_cast<std::uint32_t>(key >> shift) & mask; }
+  };
+  Digit digit_of(int pass) const { return {32 + pass * digit_bits_, (1U << digit_bits_) - 1}; }
+
+  int passes_ = 0;
+  int digit_bits_ = 0;
+};
+
+TBE_CPU_NAMESPACE_END

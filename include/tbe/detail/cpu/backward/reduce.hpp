@@ -1,0 +1,153 @@
+// Sums each row's gradient along a plan and hands it to a sink, table by table, in three phases:
+//
+// 1. Copy the table's share of the gradient to dense fp32 scratch. In place its rows are often a power of two apart,
+//    and would compete for a few cache sets.
+// 2. Sum the pieces of long runs. They are cut at fixed positions, so the result does not depend on the threads.
+// 3. Sum each run, or the sums of its pieces, and call the sink.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../../core/limits.hpp"
+#include "../../arena.hpp"
+#include "../../calls.hpp"
+#include "../../update/step.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../simd/row.hpp"
+#include "phases.hpp"
+#include "sum_runs.hpp"
+#include "workspace.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// Copies evenly spaced rows of the gradient to dense fp32.
+template <class grad_t>
+struct PackRows {
+  const grad_t* from;
+  std::int64_t stride;
+  std::int64_t count;
+  std::int64_t ahead;
+  float* to;
+  GradientRule rule;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+    using Set = typename RowWidth::Set;
+    for (std::int64_t row = 0; row < count; ++row) {
+      const Upcoming next(from, smaller(row + ahead, count - 1), stride);
+      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+        next.prefetch(width, slice);
+        Set::store(to + row * width.dim() + slice.column,
+                   rule(load<Set>(from + row * stride + slice.column, slice.lanes)), slice.lanes);
+      });
+    }
+  }
+};
+
+/// `Sinks::open(table, plan, scratch)` gives the sink of a table that `Sinks::wants`; see SumRuns.
+template <class grad_t, class Sinks, class Tuning>
+struct ReduceJob {
+  const Reduction<grad_t>& call;
+  const Sinks& sinks;
+  const Context<Tuning>& context;
+  PlanArrays plan;
+  ReduceScratch scratch;
+
+  std::int64_t bytes(int table) const {
+    const TablePlan& own = plan.tables[table];
+    const std::int64_t rows = std::int64_t{own.runs} * 2 + own.sources + own.entries / 4;
+    return rows * (call.tables.tables[table].dim * std::int64_t{sizeof(float)} + cache_line / 2);
+  }
+
+  std::int64_t most_parts(int table) const { return plan.tables[table].entries; }
+
+  std::int64_t elements(int table) const {
+    return std::int64_t{plan.tables[table].sources} * call.tables.tables[table].dim;
+  }
+
+  /// Tables whose rows are whole cache lines come first, so that they stay aligned with no padding.
+  void lay_out_gradient() const {
+    std::int64_t next = 0;
+    for (const bool whole_lines : {true, false}) {
+      for (int table = 0; table < call.tables.table_count; ++table) {
+        const int dim = call.tables.tables[table].dim;
+        if ((scratch_floats(dim) == dim) != whole_lines) continue;
+        scratch.first_element[table] = next;
+        next += elements(table);
+      }
+    }
+  }
+
+  bool run(const TablePart& part, int phase, Worker& worker) const {
+    const TableInfo& table = call.tables.tables[part.table];
+    const TablePlan& own = plan.tables[part.table];
+    if (own.runs == 0 || !sinks.wants(part.table)) return false;
+    const std::int64_t first = scratch.first_element[part.table];
+    const bool aligned = first % (cache_line / std::int64_t{sizeof(float)}) == 0;
+    float* gradient =
+        scratch.gradient + (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
+    float* rows = scratch.rows + worker.index * scratch.worker_floats;
+    const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim}, scratch.piece_sums);
+
+    if (phase == 0 && call.plan.merges) {
+      const Range share = part.of({0, own.sources});
+      for (std::int64_t source = share.begin; source < share.end; ++source)
+        std::copy_n(plan.origins()[own.first_entry + source], table.dim, gradient + source * table.dim);
+    } else if (phase == 0) {
+      for (const int feature : call.tables.readers_of(table)) pack_feature(feature, part, gradient);
+    } else if (phase == 1) {
+      if (runs.may_have_long_ones())
+        context.template run<AnyWidth>(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
+    } else {
+      const auto sink = sinks.open(part.table, own, rows + scratch_floats(table.dim));
+      const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
+      const Range share = runs.balanced_share(part);
+      for (std::int64_t run = share.begin; run < smaller(share.begin + ahead, share.end); ++run)
+        sink.upcoming(runs.row(run)).prefetch_all(table.dim);
+      context.run(SumRuns<decltype(sink)>{runs, share, ahead, rows, sink}, table.dim);
+    }
+    return phase < 2;
+  }
+
+  void pack_feature(int feature, const TablePart& part, float* gradient) const {
+    const Bags& bags = call.plan.geometry.bags;
+    const Columns columns = call.tables.features[feature].columns;
+    const FeaturePlan* own = plan.features + feature;
+    const Range sources = call.plan.pooled ? bags.of(feature) : Range{own[0].first_position, own[1].first_position};
+    const std::int64_t ahead =
+        rows_ahead(Tuning::backward_prefetch_bytes, columns.count * std::int64_t{sizeof(grad_t)});
+    const Range share = part.of(sources);
+    for (std::int64_t source = share.begin; source < share.end;) {
+      const BagBlock block =
+          call.plan.pooled ? bags.block_of(source, feature, columns) : BagBlock{{0, sources.end}, 0, bags.row_stride};
+      const std::int64_t count = smaller(block.bags.end, share.end) - source;
+      float* to = gradient + (own->first_source + source - sources.begin) * columns.count;
+      context.template run<AnyWidth>(PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count,
+                                                      ahead, to, GradientRule::of(call.tables.step)},
+                                     columns.count);
+      source += count;
+    }
+  }
+};
+
+template <class grad_t, class Sinks, class Tuning>
+Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Context<Tuning>& context) {
+  Carver storage(call.plan_storage);
+  Carver scratch(call.scratch);
+  Team team = context.team;
+  const Capacity& capacity = call.plan.capacity;
+  const ReduceJob<grad_t, Sinks, Tuning> job{
+      call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
+  TBE_DETAIL_TRY(scratch.check("scratch"));
+  if (!sinks.begin(job.plan.tables)) return {};
+  team.size = job.scratch.workers;
+  job.lay_out_gradient();
+  run_phases(job, layout.table_count(), team, job.scratch.first_part);
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

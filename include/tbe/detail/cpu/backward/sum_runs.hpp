@@ -1,0 +1,145 @@
+// The kernels that sum the gradient along one table's runs.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../../core/matrix_view.hpp"
+#include "../../integers.hpp"
+#include "../../update/pieces.hpp"
+#include "../abi.hpp"
+#include "../simd/row.hpp"
+#include "phases.hpp"
+#include "workspace.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// One table's part of a plan, with its gradient.
+class Runs {
+ public:
+  Runs(const PlanArrays& plan, const TablePlan& table, bool scaled, MatrixView<const float> gradient, float* piece_sums)
+      : runs_(plan.runs + table.first_entry),
+        order_(plan.order + table.first_entry),
+        terms_(scaled ? plan.terms + table.first_entry : nullptr),
+        gradient_(gradient.data),
+        piece_sums_(piece_sums + table.first_entry),
+        count_(table.runs),
+        dim_(gradient.cols),
+        shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))) {}
+
+  TBE_DETAIL_INLINE std::int64_t row(std::int64_t run) const { return row_in(runs_[run]); }
+  TBE_DETAIL_INLINE std::int64_t end(std::int64_t run) const { return number_in(runs_[run]); }
+  TBE_DETAIL_INLINE std::int64_t begin(std::int64_t run) const { return run == 0 ? 0 : end(run - 1); }
+  TBE_DETAIL_INLINE Range entries() const { return {0, end(count_ - 1)}; }
+
+  /// A run with this many entries or more is long, and is summed in pieces.
+  TBE_DETAIL_INLINE std::int64_t long_run() const { return 2 * std::int64_t{shortest_piece_}; }
+  bool may_have_long_ones() const { return entries().size() - (count_ - 1) >= long_run(); }
+
+  TBE_DETAIL_INLINE Pieces pieces_of(Range run) const {
+    return {static_cast<std::int32_t>(run.begin), static_cast<std::int32_t>(run.size()), shortest_piece_};
+  }
+  TBE_DETAIL_INLINE float* piece_sum(std::int32_t entry) const { return piece_sums_ + Pieces::slot(entry); }
+
+  TBE_DETAIL_INLINE Range run_around(std::int64_t entry) const {
+    const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
+    return {begin(run), end(run)};
+  }
+
+  /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
+  Range balanced_share(const TablePart& part) const {
+    if (part.alone()) return {0, count_};
+    const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
+    const auto run_at = [&](std::int64_t at) {
+      return first_where<std::int64_t>(0, count_, [&](std::int64_t run) { return cost(run) >= at; });
+    };
+    const Range share = part.of({0, cost(count_)});
+    return {run_at(share.begin), run_at(share.end)};
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void add(Range entries, Row<RowWidth>& total) const {
+    if (terms_ == nullptr) {
+      for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
+        total.add(gradient_ + order_[entry] * dim_, Unscaled{});
+    } else {
+      for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
+        const Term term = terms_[order_[entry]];
+        total.add(gradient_ + term.source * dim_, term.scale);
+      }
+    }
+  }
+
+ private:
+  const std::uint64_t* runs_;
+  const std::uint32_t* order_;
+  const Term* terms_;
+  const float* gradient_;
+  float* piece_sums_;
+  std::int64_t count_;
+  std::int64_t dim_;
+  std::int32_t shortest_piece_;
+};
+
+/// Sums the pieces that start within `share`.
+struct SumPieces {
+  Runs runs;
+  Range share;
+  float* scratch;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+    // A long run cannot hide between two probes.
+    for (std::int64_t probe = share.begin; probe < share.end;) {
+      const Range run = runs.run_around(probe);
+      const Pieces pieces = runs.pieces_of(run);
+      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
+        if (entry < share.begin || entry >= share.end) continue;
+        Row<RowWidth> total(width, scratch);
+        total.clear();
+        runs.add({entry, entry + pieces.length}, total);
+        total.write(runs.piece_sum(entry));
+      }
+      probe = larger(run.end, smaller(probe + runs.long_run(), share.end - 1));
+    }
+  }
+};
+
+struct RunRows {
+  std::int64_t run;
+  std::int64_t row;
+  std::int64_t upcoming;  // The row to prefetch.
+};
+
+/// Calls `sink(gradient, RunRows)` for each run of `share`.
+template <class Sink>
+struct SumRuns {
+  Runs runs;
+  Range share;
+  std::int64_t ahead;
+  float* scratch;
+  Sink sink;
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(const RowWidth& plain) const {
+    constexpr bool spreads = RowWidth::in_registers == 0;
+    std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
+    Range entries{0, runs.begin(share.begin)};
+    for (std::int64_t run = share.begin; run < share.end; ++run) {
+      entries = {entries.end, runs.end(run)};
+      const RunRows at{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))};
+      if constexpr (spreads) width.spread(sink.upcoming(at.upcoming), Sink::passes);
+      Row<decltype(width)> total(width, scratch);
+      total.clear();
+      if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {
+        const Pieces pieces = runs.pieces_of(entries);
+        for (; entries.begin < pieces.end(); entries.begin += pieces.length)
+          total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
+      }
+      runs.add(entries, total);
+      sink(total, at);
+    }
+  }
+};
+
+TBE_CPU_NAMESPACE_END

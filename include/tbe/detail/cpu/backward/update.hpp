@@ -1,0 +1,117 @@
+// The fused update: the sink of a reduction that steps an optimizer.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../calls.hpp"
+#include "../../update/optimizer_traits.hpp"
+#include "../../update/step.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../simd/row.hpp"
+#include "reduce.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class emb_t, class Optimizer>
+struct StepRows {
+  using Slots = SlotKinds<StateOf<Optimizer>>;
+  /// Clearing, adding, reading, stepping and writing; and one for any state.
+  static constexpr int passes = Slots::count == 0 ? 5 : 6;
+
+  TableInfo table;
+  TableUpdate<Optimizer> update;
+  float* scratch;
+
+  std::int64_t row_bytes() const {
+    return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
+  }
+
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(std::int64_t row) const {
+    return {static_cast<const emb_t*>(table.data), row, table.stride};
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
+    auto* data = static_cast<emb_t*>(table.data);
+    Row<RowWidth> weights(gradient.width(), scratch);
+    if constexpr (RowWidth::in_registers == 0) {
+      weights.read(data + at.row * table.stride);  // See SpreadingWidth.
+    } else {
+      weights.read(data + at.row * table.stride, upcoming(at.upcoming));
+    }
+    RowHandle weights_handle(weights);
+    RowHandle gradient_handle(gradient);
+    with_state<0>(gradient.width(), at, weights_handle, gradient_handle);
+    if constexpr (!std::is_same_v<emb_t, float>) {
+      if (update.stochastic) return weights.write_stochastic(data + at.row * table.stride, update.random.row(at.row));
+    }
+    weights.write(data + at.row * table.stride);
+  }
+
+  /// Loads the state from `slot` on, calls the optimizer, and stores the state.
+  template <int slot, class RowWidth, class... Loaded>
+  TBE_DETAIL_INLINE void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
+    if constexpr (slot == Slots::count) {
+      update.optimizer(Step{update.step.number, update.step.lr, width.dim()}, loaded...);
+    } else if constexpr (Slots::template per_weight<slot>) {
+      float* data = table.state[slot];
+      Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
+      state.read(data + at.row * width.dim(), Upcoming<float>(data, at.upcoming, width.dim()));
+      RowHandle handle(state);
+      with_state<slot + 1>(width, at, loaded..., handle);
+      state.write(data + at.row * width.dim());
+    } else {
+      __builtin_prefetch(table.state[slot] + at.upcoming);
+      float state = table.state[slot][at.row];
+      with_state<slot + 1>(width, at, loaded..., state);
+      table.state[slot][at.row] = state;
+    }
+  }
+};
+
+template <class emb_t, class Optimizer>
+struct StepTables {
+  const TableList& tables;
+  const Optimizer& optimizer;
+
+  bool begin(const TablePlan* /*plans*/) const {
+    if (!takes_step(*tables.step)) return false;
+    // Atomic because a plan on another thread may be putting the step into a fault.
+    __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
+    return true;
+  }
+
+  bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
+
+  StepRows<emb_t, Optimizer> open(int table, const TablePlan& /*plan*/, float* scratch) const {
+    return {tables.tables[table], {optimizer, tables, table}, scratch};
+  }
+};
+
+inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, const Team& team) {
+  if (tables.table_count == 0) return;
+  const TablePlan& last = plan.tables[tables.table_count - 1];
+  const Team awake = team.for_bytes((std::int64_t{last.first_run} + last.runs) * cache_line);
+  awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
+    std::uint32_t* changed = tables.tables[table].storage.changed;
+    if (changed == nullptr || table_step(*tables.step, static_cast<int>(table)).frozen) return;
+    for (const std::uint64_t run : Span(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs))
+      changed[row_in(run) >> 5] |= 1U << (row_in(run) & 31);
+  });
+}
+
+template <class emb_t, class grad_t, class Optimizer, class Tuning>
+Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
+  const TableList& tables = call.reduction.tables;
+  const std::int64_t step = tables.step->step;
+  TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
+  if (call.marks_changes && tables.step->step != step) {
+    Carver storage(call.reduction.plan_storage);
+    mark_stepped_rows(tables, {storage, layout, call.reduction.plan.capacity}, context.team);
+  }
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

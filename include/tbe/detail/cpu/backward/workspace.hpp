@@ -1,0 +1,105 @@
+// What a plan and its scratch are on the CPU. They lie outside the backend so that Meta can size them.
+//
+// Each table's positions are its *entries*, sorted by row; equal rows make a *run*. An entry names a *source*: a row of
+// the table's share of the gradient, counted through the bags (under Sequence, the positions) of its features in order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../../../core/layout.hpp"
+#include "../../../core/plan.hpp"
+#include "../../arena.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::cpu {
+
+inline constexpr int cache_line = 64;
+
+/// The floats of scratch that hold a row on any instruction set.
+inline std::int64_t scratch_floats(int dim) { return round_up<std::int64_t>(dim, cache_line / sizeof(float)); }
+
+TBE_DETAIL_INLINE std::uint64_t pack(std::int64_t row, std::int64_t number) {
+  return static_cast<std::uint64_t>(row) << 32 | static_cast<std::uint64_t>(number);
+}
+TBE_DETAIL_INLINE std::int64_t row_in(std::uint64_t packed) { return static_cast<std::int64_t>(packed >> 32); }
+TBE_DETAIL_INLINE std::uint32_t number_in(std::uint64_t packed) { return static_cast<std::uint32_t>(packed); }
+
+struct TablePlan {
+  std::int32_t first_entry;  // Where its part of each array with an element for each index starts.
+  std::int32_t entries;
+  std::int32_t runs;
+  std::int32_t sources;
+  std::int32_t first_run;  // Among those of all tables.
+};
+
+struct FeaturePlan {
+  std::int32_t first_position;
+  std::int32_t first_entry;   // Within its table, before the sort.
+  std::int32_t first_source;  // Within its table.
+};
+
+struct alignas(8) Term {
+  std::uint32_t source;
+  float scale;
+};
+
+struct PlanArrays {
+  TablePlan* tables;
+  FeaturePlan* features;  // With a closing entry.
+  std::uint64_t* runs;    // A row, and the entry at which its run ends.
+  std::uint32_t* order;   // For each entry its source or, in a scaled plan, its term.
+  Term* terms;
+
+  /// A plan that merges sparse gradients is not scaled, and keeps each source's values here instead.
+  const float** origins() const { return reinterpret_cast<const float**>(terms); }
+
+  PlanArrays(Carver& carver, const Layout& layout, const Capacity& capacity)
+      : tables(carver.take<TablePlan>(layout.table_count())),
+        features(carver.take<FeaturePlan>(layout.feature_count() + 1)),
+        runs(carver.take<std::uint64_t>(capacity.indices)),
+        order(carver.take<std::uint32_t>(capacity.indices)),
+        terms(carver.take<Term>(capacity.indices)) {}
+};
+
+struct PlanScratch {
+  std::int32_t* first_part;
+  std::uint64_t* keys;
+  std::uint32_t* counts;
+
+  PlanScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
+      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
+        keys(carver.take<std::uint64_t>(capacity.indices)),
+        counts(carver.take<std::uint32_t>(capacity.indices / 2)) {}
+};
+
+struct ReduceScratch {
+  std::int32_t* first_part;
+  std::int64_t* first_element;  // Of each table's share of `gradient`.
+  float* gradient;
+  float* piece_sums;
+  std::int64_t worker_floats;  // Room for a gradient, a row and its state.
+  int workers;
+  float* rows;
+
+  /// Takes room for as many workers as fit, so that scratch sized for fewer threads still serves.
+  ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity, int threads = 1)
+      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
+        first_element(carver.take<std::int64_t>(layout.table_count())),
+        gradient(carver.take<float>(capacity.output_elements)),
+        piece_sums(carver.take<float>(capacity.indices)),
+        worker_floats((2 + limits::state_slots) * scratch_floats(larger(layout.max_dim(), 1))),
+        workers(static_cast<int>(larger<std::int64_t>(1, carver.fitting<float>(worker_floats, threads)))),
+        rows(carver.take<float>(workers * worker_floats)) {}
+};
+
+inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
+  return bytes_for<PlanArrays>(layout, capacity);
+}
+
+inline std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity, int threads) {
+  return larger(bytes_for<PlanScratch>(layout, capacity), bytes_for<ReduceScratch>(layout, capacity, threads));
+}
+
+}  // namespace detail::cpu
+TBE_NAMESPACE_END

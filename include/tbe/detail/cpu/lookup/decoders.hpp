@@ -1,0 +1,146 @@
+// How a lookup reads the rows of each format.
+//
+// A copy of a reader begins a bag; `add` takes one of its rows, and `finish` completes the sum.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../../core/table_set.hpp"
+#include "../../rows/formats.hpp"
+#include "../abi.hpp"
+#include "../prefetch.hpp"
+#include "../simd/row.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// Prefetches as `add` does, where there is no row to add.
+template <class Format, class Next, class RowWidth>
+TBE_DETAIL_INLINE void request(const Next& next, const RowWidth& width) {
+  if constexpr (Format::bits > 8) {
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { next.prefetch(width, slice); });
+  } else {
+    next.prefetch_all(elements_in<Format>(width.dim()));
+  }
+}
+
+/// What a reader is made from.
+struct Panel {
+  const RowEncoding* encoding;
+  std::int64_t skipped_bytes;  // Rows' addresses have been advanced by the codes of the panels before this one.
+};
+
+template <class Format, class RowWidth>
+struct Reader;
+
+template <class T, class RowWidth>
+struct Reader<FloatRows<T>, RowWidth> {
+  TBE_DETAIL_INLINE explicit Reader(const Panel& /*panel*/) {}
+
+  template <class Factor, class Next>
+  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const T* row, Factor factor, const Next& next) {
+    total.add(row, factor, next);
+  }
+  TBE_DETAIL_INLINE void finish(Row<RowWidth>& /*total*/) {}
+};
+
+/// The bytes of one vector's codes, from a row that may be narrower than a vector.
+template <class Set, class Part>
+TBE_DETAIL_INLINE typename Set::Bytes load_bytes(const std::byte* from, [[maybe_unused]] const Part& part) {
+  if constexpr (std::is_same_v<Part, Whole>) {
+    return Set::load_bytes(from);
+  } else {
+    // Two reads that may overlap, or three of one byte.
+    const auto at = [&](int byte, auto unit) TBE_DETAIL_INLINE_LAMBDA {
+      return static_cast<std::uint64_t>(load_unaligned<decltype(unit)>(from + byte)) << 8 * byte;
+    };
+    const int count = part.count;
+    const std::uint64_t word = count >= 4
+                                   ? at(0, 0U) | at(count - 4, 0U)
+                                   : at(0, std::byte{}) | at(count / 2, std::byte{}) | at(count - 1, std::byte{});
+    return Set::load_bytes(&word);
+  }
+}
+
+template <class RowWidth>
+struct Reader<Fp8Rows, RowWidth> {
+  using Set = typename RowWidth::Set;
+
+  Fp8Rows::Decoder decoder;
+
+  TBE_DETAIL_INLINE explicit Reader(const Panel& panel) : decoder(*panel.encoding) {}
+
+  template <class Factor>
+  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
+                             const Upcoming<std::byte>& next) {
+    request<Fp8Rows>(next, total.width());
+    total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), decoder.shift));
+    });
+  }
+  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.scale(decoder.factor); }
+};
+
+/// The biases are summed apart, and added once for the whole bag.
+template <int bits, class RowWidth>
+struct Reader<IntegerRows<bits>, RowWidth> {
+  using Set = typename RowWidth::Set;
+
+  std::int64_t skipped_bytes;
+  Floats<Set> headers = 0.0F;
+
+  TBE_DETAIL_INLINE explicit Reader(const Panel& panel) : skipped_bytes(panel.skipped_bytes) {}
+
+  template <class Factor>
+  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
+                             const Upcoming<std::byte>& next) {
+    const int dim = total.width().dim();
+    request<IntegerRows<bits>>(next, total.width());
+    Floats<Set> header = Set::two_halves(row - skipped_bytes);
+    if constexpr (!std::is_same_v<Factor, Unscaled>) header *= factor;
+    headers += header;
+    total.add_each(header.native[0], [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      return Set::to_floats(codes(row + integer_header_bytes, dim, slice));
+    });
+  }
+
+  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.shift(headers.native[1]); }
+
+ private:
+  /// The codes that one 32-bit word gives to its lanes.
+  static constexpr int group = smaller(Set::lanes, 8);
+
+  template <class Lanes, bool last>
+  TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, [[maybe_unused]] int dim,
+                                           const Slice<Lanes, last>& slice) {
+    if constexpr (bits == 8) {
+      return Set::widen(load_bytes<Set>(first + slice.column, slice.lanes));
+    } else {
+      const Bits<Set> places = (Set::lane_numbers() & (group - 1U)) * std::uint32_t{bits} + (32U - group * bits);
+      Bits<Set> words;
+      if constexpr (std::is_same_v<Lanes, Whole>) {
+        words = Set::two_words(word_before<last>(first, slice.column + group),
+                               word_before<last>(first, slice.column + Set::lanes));
+      } else {
+        words = word_before<false>(first, dim) << (-dim * bits & 7) >> (group - dim) * bits;
+      }
+      return words >> places & ((1U << bits) - 1);
+    }
+  }
+
+  /// A word whose top bits are the codes before `column`. It is read backwards, so it may take in the header but never
+  /// passes the row's end. Only a row's last vector can end within a byte.
+  template <bool anywhere>
+  TBE_DETAIL_INLINE static std::uint32_t word_before(const std::byte* first, std::ptrdiff_t column) {
+    const std::byte* end = first + ((column * bits + 7) >> 3);
+    const auto spare = static_cast<int>(anywhere ? -column * bits & 7 : 0);
+    if constexpr (anywhere && group * bits == 32) {
+      return static_cast<std::uint32_t>(load_unaligned<std::uint64_t>(end - 8) << spare >> 32);
+    } else {
+      return load_unaligned<std::uint32_t>(end - 4) << spare;
+    }
+  }
+};
+
+TBE_CPU_NAMESPACE_END

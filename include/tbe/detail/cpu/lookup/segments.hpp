@@ -1,0 +1,255 @@
+// Cuts a batch into tasks that move equal numbers of bytes, and each task into runs of one feature's bags.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "../../../cpu/threads.hpp"
+#include "../../calls.hpp"
+#include "../../integers.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../faults.hpp"
+#include "../simd/row.hpp"
+#include "decoders.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// See Segment::prefetch_pages. Whole rows are prefetched no further ahead than this, so that their pages are ready.
+inline constexpr std::int64_t burst = 32;
+
+/// See PoolBags::add_in_groups. Rows are prefetched at least this far ahead.
+inline constexpr int rows_in_group = 4;
+
+struct BagCursor {
+  std::int64_t number;
+  Range positions;
+  std::int64_t element;  // Its place in the output.
+};
+
+/// Consecutive bags of one feature whose outputs are evenly spaced. The offsets between them are not checked yet.
+template <class index_t, class emb_t>
+struct Segment {
+  const index_t* ids;
+  const float* weights;
+  Offsets offsets;
+  RowRule rule;
+  const emb_t* table;
+  std::int64_t table_stride;
+  int feature;
+  int dim;
+  BagBlock block;
+  /// From the first bag's start to the end of what the task does for this feature, which may be further segments.
+  Range positions;
+  std::int64_t ahead;              // The prefetch distance, in positions.
+  const index_t* last_with_ahead;  // The last id that has another that far after it.
+  bool bursts;
+
+  TBE_DETAIL_INLINE BagCursor before_first_bag() const {
+    return {block.bags.begin - 1, {0, positions.begin}, block.first_element - block.stride};
+  }
+
+  /// False after the last bag, and at a bad offset, which it notes.
+  TBE_DETAIL_INLINE bool advance(BagCursor& bag, Tally& tally) const {
+    if (++bag.number >= block.bags.end) return false;
+    bag.positions = {bag.positions.end, offsets[bag.number + 1]};
+    bag.element += block.stride;
+    if (TBE_DETAIL_LIKELY(bag.positions.begin <= bag.positions.end && bag.positions.end <= positions.end)) return true;
+    tally.bad_offsets = true;
+    return false;
+  }
+
+  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return rule.has_row(id); }
+  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return rule.is_bad(id); }
+  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return table + id * table_stride; }
+
+  /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
+  /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
+  TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
+    if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) != 0)) return;
+    if (!bursts || ids + positions.end - id < 2 * burst) return;
+    TBE_DETAIL_UNROLL(1)
+    for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
+      for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, next[i], table_stride).prefetch_byte(0);
+    }
+  }
+
+  /// The row to prefetch while reading that of `*id`, across bag boundaries.
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
+    return {table, smaller(id, last_with_ahead)[ahead], table_stride};
+  }
+
+  /// The same bags of a quantized table, whose rows are `T`s.
+  template <class T>
+  Segment<index_t, T> as() const {
+    return {ids,
+            weights,
+            offsets,
+            rule,
+            reinterpret_cast<const T*>(table),
+            table_stride / std::int64_t{sizeof(T)},
+            feature,
+            dim,
+            block,
+            positions,
+            ahead,
+            last_with_ahead,
+            bursts};
+  }
+};
+
+/// Finds a segment's rows as the segment itself does, but through a remapping if its table has one.
+template <class index_t, class emb_t>
+struct PrunedRows {
+  const Segment<index_t, emb_t>& segment;
+  const Pruning& pruning;
+
+  TBE_DETAIL_INLINE std::int64_t find(std::int64_t id) const { return pruning.find(segment.rule, id); }
+  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return find(id) >= 0; }
+  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return find(id) == Pruning::bad; }
+  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return segment.row(find(id)); }
+
+  /// An entry of the remapping is requested twice as far ahead as its row.
+  TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
+    if (pruning.remapping.empty()) return segment.prefetch_pages(id);
+    const std::int64_t far = segment.ids[smaller(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
+    Upcoming(static_cast<const std::byte*>(pruning.remapping.data()), far, pruning.remapping.is_64_bit() ? 8 : 4)
+        .prefetch_byte(0);
+  }
+
+  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
+    return {segment.table, larger<std::int64_t>(find(smaller(id, segment.last_with_ahead)[segment.ahead]), 0),
+            segment.table_stride};
+  }
+};
+
+/// One panel of a segment, and where its output goes.
+template <class index_t, class Format, class out_t>
+struct PanelLookup {
+  Segment<index_t, typename Format::Element> segment;
+  Panel panel;
+  Pruning pruning;
+  out_t* output;
+  float* scratch;
+};
+
+/// The bytes that a batch moves, bag by bag. Offsets are not checked yet, so any values must give some cut.
+template <class index_t>
+class BatchCost {
+ public:
+  explicit BatchCost(const Lookup<index_t>& lookup) : lookup_(lookup) {}
+
+  std::int64_t total() const {
+    std::int64_t bytes = 0;
+    for (int feature = 0; feature < lookup_.bags.features; ++feature) bytes += cost(feature, lookup_.bags.of(feature));
+    return bytes;
+  }
+
+  /// The first bag with at least `bytes` before it.
+  std::int64_t bag_at(std::int64_t bytes) const {
+    for (int feature = 0; feature < lookup_.bags.features; ++feature) {
+      const Range bags = lookup_.bags.of(feature);
+      const std::int64_t own = cost(feature, bags);
+      if (bytes < own)
+        return first_where(bags.begin, bags.end, [&](std::int64_t bag) {
+          return cost(feature, {bags.begin, bag}) >= bytes;
+        });
+      bytes -= own;
+    }
+    return lookup_.bags.count;
+  }
+
+ private:
+  std::int64_t cost(int feature, Range bags) const {
+    const Range positions = lookup_.positions_of(bags);
+    const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
+    // Capped so that the sum over features cannot overflow, whatever the offsets.
+    const std::int64_t row_bytes = lookup_.tables.table_of(feature).storage.row_bytes + cache_line;
+    return smaller(rows * row_bytes, std::int64_t{1} << 42);
+  }
+
+  const Lookup<index_t>& lookup_;
+};
+
+/// Rows of several lines that all come from memory fill its queues by themselves, and bursts only get in their way,
+/// until a row is so wide that it meets a new page whatever its id. Rows are taken to come from memory if no id near
+/// the start repeats a close neighbour, as some do in any skewed stream.
+template <class index_t>
+bool gains_from_bursts(Span<const index_t> ids, int row_bytes, Isa isa) {
+  constexpr std::size_t sample = 128;
+  constexpr std::size_t neighbours = 4;
+  // Cores that have AVX-512 also have longer queues.
+  const int fills_queues = isa == Isa::avx512 ? 8 * cache_line : 2 * cache_line + 1;
+  if (row_bytes < fills_queues || row_bytes >= 24 * cache_line || ids.size() < sample + neighbours) return true;
+  for (std::size_t i = 0; i < sample; ++i) {
+    if (std::count(&ids[i + 1], &ids[i + 1] + neighbours, ids[i]) != 0) return true;
+  }
+  return false;
+}
+
+/// Adds up `body(segment)` over the segments of some of one feature's bags.
+template <class emb_t, class Tuning, class index_t, class Body>
+Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, const Context<Tuning>& context,
+                      Body& body) {
+  Range positions = lookup.positions_of(bags);
+  if (!lookup.holds(positions)) return {0, true};
+  const TableInfo& table = lookup.tables.table_of(feature);
+  const auto* rows = static_cast<const emb_t*>(table.data);
+  const bool bursts =
+      gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.storage.row_bytes, context.isa);
+  const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes),
+                                                       rows_in_group, bursts ? burst : 3 * burst / 4);
+  const std::int64_t last = larger(positions.end - 1, positions.begin);
+  const std::int64_t ahead = smaller(wanted, last - positions.begin);
+  const index_t* last_with_ahead = lookup.ids + (last - ahead);
+  for (const index_t id : Span(lookup.ids + positions.begin, smaller(wanted, positions.size()))) {
+    Upcoming<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
+  }
+
+  Tally tally;
+  while (bags.size() > 0 && !tally.bad_offsets) {
+    const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
+    const BagBlock block{{bags.begin, smaller(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
+    const Tally found =
+        body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows, table.stride,
+                                     feature, table.dim, block, positions, ahead, last_with_ahead, bursts});
+    tally = {tally.bad_ids + found.bad_ids, found.bad_offsets};
+    bags.begin = block.bags.end;
+    positions.begin = lookup.offsets[bags.begin];
+  }
+  return tally;
+}
+
+/// The same over the whole batch, on the context's threads.
+template <class emb_t, class index_t, class Tuning, class Body>
+void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Verdict& verdict, Body body) {
+  if (lookup.bags.count == 0) return;
+  const BatchCost<index_t> cost(lookup);
+  const std::int64_t bytes = context.team.size == 1 ? 0 : cost.total();
+  const std::int64_t tasks = context.team.tasks_for(bytes);
+  const auto cut = [&](std::int64_t task) -> std::int64_t {
+    if (task == 0) return 0;
+    return task == tasks ? lookup.bags.count : cost.bag_at(bytes / tasks * task);
+  };
+
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const Range share{cut(task), cut(task + 1)};
+    if (share.size() == 0) return;
+    for (int feature = lookup.bags.feature_of(share.begin); lookup.bags.first_of(feature) < share.end; ++feature) {
+      const Range own = lookup.bags.of(feature);
+      verdict.add(each_segment_of<emb_t>(lookup, feature, {larger(own.begin, share.begin), smaller(own.end, share.end)},
+                                         context, body));
+    }
+  });
+}
+
+/// Calls `body(position)` for the spare capacity before the first bag and after the last.
+template <class index_t, class Body>
+void each_position_outside_bags(const Lookup<index_t>& lookup, Body body) {
+  const Range used = lookup.used_positions();
+  for (std::int64_t position = 0; position < used.begin; ++position) body(position);
+  for (std::int64_t position = used.end; position < lookup.id_count; ++position) body(position);
+}
+
+TBE_CPU_NAMESPACE_END

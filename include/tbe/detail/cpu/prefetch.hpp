@@ -1,0 +1,108 @@
+// Requesting rows from memory before they are needed.
+#pragma once
+
+#include <cstdint>
+
+#include "../integers.hpp"
+#include "abi.hpp"
+#include "backward/workspace.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// A row that will be needed soon. Its address is a number because it may come from an id not yet checked.
+template <class T>
+struct Upcoming {
+  std::uintptr_t address;
+
+  Upcoming() = default;
+  TBE_DETAIL_INLINE Upcoming(const T* table, std::int64_t row, std::int64_t stride)
+      : address(reinterpret_cast<std::uintptr_t>(table) +
+                static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
+
+  TBE_DETAIL_INLINE void prefetch_byte(std::uintptr_t byte) const {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + byte));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  /// Requests what corresponds to one vector of the current row, so that a wide row's requests are spread out.
+  template <class RowWidth, class RowSlice>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+    constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
+    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
+    if (byte % cache_line == 0) prefetch_byte(byte);
+    if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
+  }
+
+  TBE_DETAIL_INLINE void prefetch_all(int dim) const {
+    const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
+    for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);
+    prefetch_byte(bytes - 1);
+  }
+};
+
+template <class T>
+TBE_DETAIL_INLINE bool in_whole_lines(const T* first_row, std::int64_t stride, int dim) {
+  return (reinterpret_cast<std::uintptr_t>(first_row) | static_cast<std::uintptr_t>(stride | dim) * sizeof(T)) %
+             cache_line ==
+         0;
+}
+
+/// An Upcoming for rows that are `in_whole_lines`, whose last byte needs no request of its own.
+template <class T>
+struct UpcomingLines {
+  Upcoming<T> row;
+
+  template <class RowWidth, class RowSlice>
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.column) * sizeof(T);
+    if (byte % cache_line == 0) row.prefetch_byte(byte);
+  }
+};
+
+/// The Width of rows in scratch, which take several passes each. Every pass requests some more of an upcoming row, so
+/// that memory is busy throughout and not only during one of them.
+template <class RowWidth>
+class SpreadingWidth : public RowWidth {
+ public:
+  TBE_DETAIL_INLINE explicit SpreadingWidth(const RowWidth& width) : RowWidth(width) {}
+
+  /// `passes` is the fewest that the current row can take.
+  template <class T>
+  TBE_DETAIL_INLINE void spread(const Upcoming<T>& row, std::uintptr_t passes) {
+    // The processor itself looks past a short row's last passes.
+    if (this->dim() < 256) passes = smaller<std::uintptr_t>(passes, 4);
+    next_ = row.address;
+    last_ = row.address + static_cast<std::uintptr_t>(this->dim()) * sizeof(T) - 1;
+    step_ = floats_per_line * sizeof(T) / passes;
+  }
+
+  template <class Body>
+  TBE_DETAIL_INLINE void each(Body body) const {
+    RowWidth::each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      if (slice.vector % (floats_per_line / RowWidth::Set::lanes) == 0) {
+        __builtin_prefetch(reinterpret_cast<const void*>(smaller(next_, last_)));  // NOLINT(performance-no-int-to-ptr)
+        next_ += step_;
+      }
+      body(slice);
+    });
+  }
+
+ private:
+  static constexpr int floats_per_line = cache_line / sizeof(float);
+
+  mutable std::uintptr_t next_ = 0;
+  std::uintptr_t last_ = 0;
+  std::uintptr_t step_ = 0;
+};
+
+/// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
+inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
+  constexpr int most = 64;
+  return smaller(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
+}
+
+struct NothingUpcoming {
+  template <class... Arguments>
+  TBE_DETAIL_INLINE void prefetch(const Arguments&... /*arguments*/) const {}
+};
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,170 @@
+// Updating, gathering and quantizing whole rows.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "../../rows/calls.hpp"
+#include "../../rows/entries.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../prefetch.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// How many rows ahead these kernels prefetch.
+inline constexpr int entries_ahead = 24;
+
+/// Calls `body(i)` for each i below `count` until one returns true, and returns the lowest such i, or `count`.
+/// The body is compiled for the context's instruction set, so that the codec's loops are vectorised.
+template <class Tuning, class Body>
+std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Body body) {
+  const std::int64_t tasks = context.team.tasks_for(bytes);
+  std::atomic<std::int64_t> first{count};
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const Range share = Range{0, count}.share(task, tasks);
+    const std::int64_t found = context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
+      for (std::int64_t i = share.begin; i < share.end; ++i) {
+        if (body(i)) return i;
+      }
+      return count;
+    });
+    for (std::int64_t lowest = first; found < lowest && !first.compare_exchange_weak(lowest, found);) {
+    }
+  });
+  return first;
+}
+
+inline Status locate_all(const NamedRows& given, const EntryArrays& out, bool with_encoded_sizes) {
+  // Copies, which the stores below cannot be thought to change.
+  const NamedRows rows = given;
+  const EntryArrays arrays = out;
+  std::int64_t* encoded_starts = arrays.starts + arrays.count;
+  std::int64_t values = 0;
+  std::int64_t encoded = rows.values.size;
+  arrays.starts[0] = 0;
+  for (std::int32_t entry = 0; entry < arrays.count; ++entry) {
+    const Located found = locate(rows, entry);
+    if (found.code != Code::ok) return Status(rows.fault(found.code, entry, found.limit));
+    arrays.entries[entry] = found.entry;
+    arrays.starts[entry + 1] = values += found.value_size;
+    if (with_encoded_sizes) encoded_starts[entry + 1] = encoded += found.encoded_size;
+  }
+  return Status(size_fault(rows, arrays));
+}
+
+/// An update that one thread's order, or its rows' hashes, can settle needs no list of winners.
+inline bool needs_winners(const UpdateHeader& header) { return !header.at_once || header.cached; }
+
+inline void find_winners(const UpdateArrays& arrays) {
+  std::fill_n(arrays.buckets, arrays.bucket_count, 0);
+  for (std::int32_t entry = arrays.count - 1; entry >= 0; --entry) {
+    __builtin_prefetch(arrays.buckets + arrays.first_bucket(larger(entry - entries_ahead, 0)));
+    const auto key = arrays.entries[entry].key();
+    std::int64_t bucket = arrays.first_bucket(entry);
+    while (arrays.buckets[bucket] != 0 && arrays.entries[arrays.buckets[bucket] - 1].key() != key)
+      bucket = arrays.next_bucket(bucket);
+    if (arrays.buckets[bucket] == 0) arrays.buckets[bucket] = entry + 1;
+    arrays.winners[entry] = arrays.buckets[bucket] - 1;
+  }
+}
+
+template <class Tuning>
+Status run(const PrepareCall& call, const Context<Tuning>& context) {
+  const bool stages = call.header.borrowed == nullptr;
+  TBE_DETAIL_TRY(locate_all(call.rows, call.arrays, stages));
+  const auto stage_entry = [&](std::int64_t entry) { return stage(call, static_cast<std::int32_t>(entry), OneLane{}); };
+  if (stages || call.header.cached) {
+    const std::int64_t refused = first_refused(call.arrays.count, call.rows.values.size * 4, context,
+                                               [&](std::int64_t entry) { return stage_entry(entry).code != Code::ok; });
+    if (refused != call.arrays.count) return Status(stage_entry(refused));
+  }
+  if (needs_winners(call.header)) find_winners(call.arrays);
+  return {};
+}
+
+TBE_DETAIL_INLINE void prefetch_entry(const TableList& tables, RowEntry entry) {
+  const RowStorage& storage = tables.tables[entry.table].storage;
+  Upcoming<std::byte>(storage.data, entry.row, storage.stride).prefetch_all(storage.row_bytes);
+}
+
+/// Commits, in order, the live entries of `range` that `is_own` accepts.
+template <class IsOwn>
+void commit_entries(const CommitCall call, Range range, IsOwn is_own) {
+  constexpr int block = 1024;
+  const RowEntry* entries = call.arrays.entries;
+  const std::int32_t* winners = needs_winners(call.header) ? call.arrays.winners : nullptr;
+  std::int32_t own[block];
+  for (std::int64_t first = range.begin; first < range.end; first += block) {
+    int count = 0;
+    for (auto entry = static_cast<std::int32_t>(first); entry < smaller(first + block, range.end); ++entry) {
+      own[count] = entry;
+      count += entries[entry].row != RowEntry::dropped && is_own(entries[entry]);
+    }
+    for (int i = -entries_ahead; i < count; ++i) {
+      if (i + entries_ahead < count) prefetch_entry(call.tables, entries[own[i + entries_ahead]]);
+      if (i >= 0) commit(call, own[i], winners == nullptr ? own[i] : winners[own[i]], OneLane{});
+    }
+  }
+}
+
+template <class Tuning>
+Status run(const CommitCall& call, const Context<Tuning>& context) {
+  const Team team = context.team.for_bytes(call.entries.size() * 2 * cache_line);
+  // With duplicates left in, or cache slots that they share, all entries of a row must go to one thread.
+  const bool by_row = team.size > 1 && (call.header.at_once || call.header.cached);
+  team.run(team.size, [&](std::int64_t task, Worker& /*worker*/) {
+    commit_entries(call, by_row ? call.entries : call.entries.share(task, team.size), [=](RowEntry entry) {
+      return !by_row ||
+             static_cast<std::int64_t>((mix64(entry.key()) >> 32) * static_cast<unsigned>(team.size) >> 32) == task;
+    });
+  });
+  return {};
+}
+
+template <class Tuning>
+Status run(const GatherCall& call, const Context<Tuning>& context) {
+  TBE_DETAIL_TRY(locate_all(call.rows, call.arrays, false));
+  const std::int64_t count = call.arrays.count;
+  first_refused(count, call.rows.values.size * 4, context, [&](std::int64_t entry) {
+    prefetch_entry(call.rows.tables, call.arrays.entries[smaller(entry + entries_ahead, count - 1)]);
+    gather(call, static_cast<std::int32_t>(entry), OneLane{});
+    return false;
+  });
+  return {};
+}
+
+template <class T, class Tuning>
+Status run(const QuantizeCall<T>& call, const Context<Tuning>& context) {
+  TBE_DETAIL_TRY(Status(call.range_fault()));
+  const MatrixView<const T> values = call.values;
+  const RowStorage storage = call.storage();
+  for (const bool writes : {false, true}) {
+    const std::int64_t refused =
+        first_refused(values.rows, values.rows * values.cols * 4, context, [&](std::int64_t row) {
+          return !encode_row(storage.encoding, values.row(row), writes ? storage.row(call.first_row + row) : nullptr);
+        });
+    if (refused != values.rows) return Status(call.fault(refused));
+  }
+  return {};
+}
+
+template <class Tuning>
+Status run(const DequantizeCall& call, const Context<Tuning>& context) {
+  TBE_DETAIL_TRY(Status(call.range_fault()));
+  first_refused(call.values.rows, call.values.rows * call.values.cols * 4, context, [&](std::int64_t row) {
+    decode_row(call.storage().encoding, call.storage().row(call.first_row + row), call.values.row(row));
+    return false;
+  });
+  return {};
+}
+
+template <class Tuning>
+Status run(const MarkCall& call, const Context<Tuning>& /*context*/) {
+  for (std::int64_t word = call.words().begin; word < call.words().end; ++word) call.mark_word(word);
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,146 @@
+// Eight lanes of AVX2, with FMA and F16C. portable.hpp describes the members.
+#pragma once
+
+#include "../abi.hpp"
+
+#if TBE_DETAIL_X86
+#include <immintrin.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "../../../core/float16.hpp"
+#include "vector.hpp"
+
+#define TBE_DETAIL_TARGET __attribute__((target("avx2,fma,f16c")))
+
+TBE_CPU_NAMESPACE_BEGIN
+
+struct Avx2 {
+  static constexpr int lanes = 8;
+  static constexpr int register_vectors = 8;
+  using F = Floats<Avx2>;
+  using U = Bits<Avx2>;
+
+  template <class Kernel>
+  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+    return kernel();
+  }
+
+  struct Tail {
+    U mask;
+    int count;
+  };
+  TBE_DETAIL_TARGET static Tail tail(int count) {
+    return {bits(_mm256_cmpgt_epi32(_mm256_set1_epi32(count), reinterpret_cast<__m256i>(lane_numbers().native))),
+            count};
+  }
+
+  TBE_DETAIL_TARGET static F broadcast(float x) { return F(_mm256_set1_ps(x)); }
+  TBE_DETAIL_TARGET static U broadcast(std::uint32_t x) { return bits(_mm256_set1_epi32(static_cast<int>(x))); }
+  TBE_DETAIL_TARGET static U lane_numbers() { return U(U::Native{0, 1, 2, 3, 4, 5, 6, 7}); }
+
+  TBE_DETAIL_TARGET static F load(const float* from, Whole /*all*/) { return F(_mm256_loadu_ps(from)); }
+  TBE_DETAIL_TARGET static F load(const float* from, const Tail& part) {
+    return F(_mm256_maskload_ps(from, reinterpret_cast<__m256i>(part.mask.native)));
+  }
+  TBE_DETAIL_TARGET static void store(float* to, const F& values, Whole /*all*/) {
+    _mm256_storeu_ps(to, values.native);
+  }
+  TBE_DETAIL_TARGET static void store(float* to, const F& values, const Tail& part) {
+    // A masked store is slow on older AMD cores, so a full vector avoids it.
+    if (part.count == lanes) return store(to, values, Whole{});
+    _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(part.mask.native), values.native);
+  }
+  TBE_DETAIL_TARGET static void stream(float* to, const F& values) { _mm256_stream_ps(to, values.native); }
+  static void end_streaming() { _mm_sfence(); }
+
+  using Shorts = Vector<Avx2, std::uint16_t>;
+  TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Whole /*all*/) {
+    return shorts(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  }
+  // There are no 16-bit masks: whole pairs take a 32-bit one, and the last element goes by itself.
+  TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, const Tail& part) {
+    if (part.count == lanes) return load_shorts(from, Whole{});
+    std::int16_t last = 0;
+    std::memcpy(&last, static_cast<const std::int16_t*>(from) + part.count - 1, sizeof last);
+    const __m128i is_last =
+        _mm_cmpeq_epi16(_mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8), _mm_set1_epi16(static_cast<std::int16_t>(part.count)));
+    return shorts(_mm_maskload_epi32(static_cast<const int*>(from), pairs(part)) | (is_last & _mm_set1_epi16(last)));
+  }
+  TBE_DETAIL_TARGET static void store_shorts(void* to, const Shorts& values, Whole /*all*/) {
+    _mm_storeu_si128(static_cast<__m128i*>(to), reinterpret_cast<__m128i>(values.native));
+  }
+  TBE_DETAIL_TARGET static void store_shorts(void* to, const Shorts& values, const Tail& part) {
+    if (part.count == lanes) return store_shorts(to, values, Whole{});
+    _mm_maskstore_epi32(static_cast<int*>(to), pairs(part), reinterpret_cast<__m128i>(values.native));
+    const std::uint16_t last = values.native[part.count - 1];
+    std::memcpy(static_cast<std::uint16_t*>(to) + part.count - 1, &last, sizeof last);
+  }
+  TBE_DETAIL_TARGET static U widen(const Shorts& values) {
+    return bits(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(values.native)));
+  }
+  TBE_DETAIL_TARGET static Shorts narrow(const U& values) {
+    const auto wide = reinterpret_cast<__m256i>(values.native);
+    return shorts(_mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+  }
+  TBE_DETAIL_TARGET static F from_half(const Shorts& halves) {
+    return F(_mm256_cvtph_ps(reinterpret_cast<__m128i>(halves.native)));
+  }
+  template <Round mode>
+  TBE_DETAIL_TARGET static Shorts to_half(const F& values) {
+    constexpr int rounding = mode == Round::nearest ? _MM_FROUND_TO_NEAREST_INT : _MM_FROUND_TO_ZERO;
+    return shorts(_mm256_cvtps_ph(values.native, rounding));
+  }
+
+  using Bytes = Vector<Avx2, std::int16_t>;  // In its low half.
+  TBE_DETAIL_TARGET static Bytes load_bytes(const void* from) {
+    return Bytes(reinterpret_cast<Bytes::Native>(_mm_loadu_si64(from)));
+  }
+  TBE_DETAIL_TARGET static U widen(const Bytes& bytes) {
+    return bits(_mm256_cvtepu8_epi32(reinterpret_cast<__m128i>(bytes.native)));
+  }
+  TBE_DETAIL_TARGET static Shorts halves_of(const Bytes& bytes, int shift) {
+    const __m128i moved = _mm_mullo_epi16(_mm_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes.native)),
+                                          _mm_set1_epi16(static_cast<std::int16_t>(1 << shift)));
+    return shorts(moved & _mm_set1_epi16(static_cast<std::int16_t>(0x8000 | 0x7f << shift)));
+  }
+  TBE_DETAIL_TARGET static F two_halves(const void* from) {
+    std::int32_t pair = 0;
+    std::memcpy(&pair, from, sizeof pair);
+    return from_half(shorts(_mm_cvtsi32_si128(pair)));
+  }
+  TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
+  TBE_DETAIL_TARGET static F to_floats(const U& numbers) {
+    return F(_mm256_cvtepi32_ps(reinterpret_cast<__m256i>(numbers.native)));
+  }
+
+  TBE_DETAIL_TARGET static F multiply_add(const F& a, const F& b, const F& c) {
+    return F(_mm256_fmadd_ps(a.native, b.native, c.native));
+  }
+  TBE_DETAIL_TARGET static F sqrt(const F& x) { return F(_mm256_sqrt_ps(x.native)); }
+  template <bool or_equal>
+  TBE_DETAIL_TARGET static F select(const Less<F, or_equal>& less, const F& yes, const F& no) {
+    constexpr int predicate = or_equal ? _CMP_LE_OQ : _CMP_LT_OQ;
+    return F(_mm256_blendv_ps(no.native, yes.native, _mm256_cmp_ps(less.left.native, less.right.native, predicate)));
+  }
+  TBE_DETAIL_TARGET static float sum(const F& x) {
+    const __m128 four = _mm256_castps256_ps128(x.native) + _mm256_extractf128_ps(x.native, 1);
+    const __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+  }
+
+ private:
+  TBE_DETAIL_TARGET static U bits(const __m256i& value) { return U(reinterpret_cast<U::Native>(value)); }
+  TBE_DETAIL_TARGET static Shorts shorts(const __m128i& value) {
+    return Shorts(reinterpret_cast<Shorts::Native>(value));
+  }
+  TBE_DETAIL_TARGET static __m128i pairs(const Tail& part) {
+    return _mm_cmpgt_epi32(_mm_set1_epi32(part.count / 2), _mm_setr_epi32(0, 1, 2, 3));
+  }
+};
+
+TBE_CPU_NAMESPACE_END
+
+#undef TBE_DETAIL_TARGET
+#endif

@@ -1,0 +1,179 @@
+// A table row as fp32 vectors: in registers if it is narrow enough, otherwise in scratch that stays in the L1 cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "../../../core/float16.hpp"
+#include "../../integers.hpp"
+#include "../../update/random.hpp"
+#include "../../update/rounding.hpp"
+#include "../abi.hpp"
+#include "../prefetch.hpp"
+#include "vector.hpp"
+#include "width.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class Set, class T, class Part>
+TBE_DETAIL_INLINE Floats<Set> load(const T* from, const Part& part) {
+  if constexpr (std::is_same_v<T, float>) {
+    return Set::load(from, part);
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return Set::from_half(Set::load_shorts(from, part));
+  } else {
+    return from_bits(Set::widen(Set::load_shorts(from, part)) << 16);
+  }
+}
+
+/// Rounds to nearest.
+template <class Set, class T, class Part>
+TBE_DETAIL_INLINE void store(T* to, const Floats<Set>& values, const Part& part) {
+  if constexpr (std::is_same_v<T, float>) {
+    Set::store(to, values, part);
+  } else if constexpr (std::is_same_v<T, Half>) {
+    Set::store_shorts(to, Set::template to_half<Round::nearest>(values), part);
+  } else {
+    Set::store_shorts(to, Set::narrow(nearest_bfloat16(values)), part);
+  }
+}
+
+/// The factor of an unweighted term.
+struct Unscaled {};
+
+template <class Set, class Factor>
+TBE_DETAIL_INLINE Floats<Set> plus_scaled(const Floats<Set>& sum, [[maybe_unused]] Factor factor,
+                                          const Floats<Set>& term) {
+  if constexpr (std::is_same_v<Factor, Unscaled>) {
+    return sum + term;
+  } else {
+    return Set::multiply_add(factor, term, sum);
+  }
+}
+
+template <class RowWidth>
+class Row {
+ public:
+  using Set = typename RowWidth::Set;
+  using F = Floats<Set>;
+
+  /// `scratch` holds `scratch_floats` on a cache line's boundary. A row in registers does not use it.
+  TBE_DETAIL_INLINE Row(const RowWidth& width, [[maybe_unused]] float* scratch) : width_(width) {
+    if constexpr (RowWidth::in_registers == 0) vectors_ = reinterpret_cast<F*>(scratch);
+  }
+  Row(const Row&) = delete;
+  Row& operator=(const Row&) = delete;
+
+  TBE_DETAIL_INLINE const RowWidth& width() const { return width_; }
+  TBE_DETAIL_INLINE F& operator[](std::ptrdiff_t vector) { return vectors_[vector]; }
+
+  TBE_DETAIL_INLINE void clear() {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] = 0.0F; });
+  }
+
+  template <class T, class Next = NothingUpcoming>
+  TBE_DETAIL_INLINE void read(const T* from, const Next& next = {}) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      vectors_[slice.vector] = load<Set>(from + slice.column, slice.lanes);
+    });
+  }
+
+  /// Adds `factor`, a float or Unscaled, times the vector that `values_of` gives for each slice.
+  template <class Factor, class ValuesOf>
+  TBE_DETAIL_INLINE void add_each(Factor factor, ValuesOf values_of) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      vectors_[slice.vector] = plus_scaled(vectors_[slice.vector], factor, values_of(slice));
+    });
+  }
+
+  /// The same for a stored row.
+  template <class T, class Factor, class Next = NothingUpcoming>
+  TBE_DETAIL_INLINE void add(const T* from, Factor factor, const Next& next = {}) {
+    add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      return load<Set>(from + slice.column, slice.lanes);
+    });
+  }
+
+  TBE_DETAIL_INLINE void shift(float term) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] += term; });
+  }
+
+  TBE_DETAIL_INLINE void scale(float factor) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] *= factor; });
+  }
+
+  template <class T, class Next = NothingUpcoming>
+  TBE_DETAIL_INLINE void write(T* to, const Next& next = {}) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width_, slice);
+      store(to + slice.column, vectors_[slice.vector], slice.lanes);
+    });
+  }
+
+  /// Writes 16-bit elements, rounded stochastically.
+  template <class T>
+  TBE_DETAIL_INLINE void write_stochastic(T* to, const RowRandom& random) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
+      if constexpr (std::is_same_v<T, Half>) {
+        Set::store_shorts(to + slice.column,
+                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.vector], bits)),
+                          slice.lanes);
+      } else {
+        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.vector], bits)),
+                          slice.lanes);
+      }
+    });
+  }
+
+  /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
+  TBE_DETAIL_INLINE void stream(float* to) {
+    width_.each([&](const auto& slice)
+                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.vector]); });
+  }
+
+ private:
+  const RowWidth& width_;
+  std::conditional_t<RowWidth::in_registers == 0, F*, F[larger(RowWidth::in_registers, 1)]> vectors_;
+};
+
+/// A Row as an optimizer sees it.
+template <class RowWidth>
+class RowHandle {
+ public:
+  TBE_DETAIL_INLINE explicit RowHandle(Row<RowWidth>& row) : row_(row) {}
+  RowHandle(const RowHandle&) = delete;
+  RowHandle& operator=(const RowHandle&) = delete;
+
+  template <class Function, class... Others>
+  TBE_DETAIL_INLINE static void for_each(Function& function, const RowHandle& first, Others&... others) {
+    first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      function(first.row_[slice.vector], others.row_[slice.vector]...);
+    });
+  }
+
+  template <class Function, class... Others>
+  TBE_DETAIL_INLINE static float sum(Function& function, const RowHandle& first, Others&... others) {
+    using Set = typename RowWidth::Set;
+    // Two sums that take turns, so that a wide row does not wait for one chain of additions.
+    Floats<Set> total = 0.0F;
+    Floats<Set> other = 0.0F;
+    first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      const Floats<Set> terms =
+          function(std::as_const(first.row_[slice.vector]), std::as_const(others.row_[slice.vector])...);
+      const Floats<Set> sum = other + first.row_.width().distinct(terms, slice);
+      other = total;
+      total = sum;
+    });
+    return Set::sum(RowWidth::in_registers == 1 ? total : total + other);
+  }
+
+ private:
+  Row<RowWidth>& row_;
+};
+
+TBE_CPU_NAMESPACE_END

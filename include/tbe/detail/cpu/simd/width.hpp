@@ -1,0 +1,91 @@
+// How the columns of a row fall into vectors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../integers.hpp"
+#include "../abi.hpp"
+#include "vector.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// One vector of a row.
+template <class Lanes, bool is_last>
+struct Slice {
+  static constexpr bool last = is_last;
+  std::ptrdiff_t vector;
+  std::ptrdiff_t column;
+  Lanes lanes;
+};
+
+/// How a row divides into vectors. `registers` is their number, or 0 if that is known only at run time and more than
+/// one. `fixed_dim` is the width, or 0 likewise.
+///
+/// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
+/// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
+template <class InstructionSet, int registers, int fixed_dim = 0>
+class Width {
+ public:
+  using Set = InstructionSet;
+  static constexpr int in_registers = registers;
+  static constexpr int constant_dim = fixed_dim;
+
+  TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(tail()) {}
+
+  TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
+  TBE_DETAIL_INLINE int vectors() const { return registers != 0 ? registers : divide_up(dim(), Set::lanes); }
+
+  /// Calls `body(Slice)` for each vector in order.
+  template <class Body>
+  TBE_DETAIL_INLINE void each(Body body) const {
+    const std::ptrdiff_t last = vectors() - 1;
+    if constexpr (registers != 0) {
+      TBE_DETAIL_UNROLL(16)
+      for (std::ptrdiff_t vector = 0; vector < registers - 1; ++vector) body(inner(vector));
+    } else {
+      // In pairs, which on AVX2 are cache lines.
+      for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
+        body(inner(2 * pair));
+        body(inner(2 * pair + 1));
+      }
+      if (last % 2 != 0) body(inner(last - 1));
+    }
+    if constexpr (masked) {
+      body(Slice<typename Set::Tail, true>{0, 0, tail_});
+    } else {
+      body(Slice<Whole, true>{last, dim() - Set::lanes, {}});
+    }
+  }
+
+  /// Zeroes the lanes that are past the row's end or repeat a column, so that a sum counts each column once.
+  template <class Lanes, bool last>
+  TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes, last>& /*slice*/) const {
+    if constexpr (!last) return values;
+    const auto bound = static_cast<std::uint32_t>(masked ? dim() : vectors() * Set::lanes - dim());
+    const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
+    return from_bits(to_bits(values) & (masked ? 0U - below : below - 1U));
+  }
+
+ private:
+  static constexpr bool masked =
+      registers == 1 && fixed_dim != Set::lanes && !std::is_same_v<typename Set::Tail, Whole>;
+
+  TBE_DETAIL_INLINE auto tail() const {
+    if constexpr (masked) {
+      return Set::tail(dim());
+    } else {
+      return Whole{};
+    }
+  }
+
+  TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
+    return {vector, vector * Set::lanes, {}};
+  }
+
+  int dim_;
+  std::conditional_t<masked, typename Set::Tail, Whole> tail_;
+};
+
+TBE_CPU_NAMESPACE_END

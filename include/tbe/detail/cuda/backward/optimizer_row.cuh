@@ -1,0 +1,100 @@
+// The two forms of a row that optimizers are given.
+#pragma once
+
+#include "../chunk.cuh"
+#include "../group.cuh"
+#include "../runtime.cuh"
+#include "sum_runs.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// A lane's place in a row that a group holds.
+struct RowLane {
+  Group group;
+  Share share;
+  int dim;
+};
+
+/// A chunk in the registers of each lane of a group.
+template <int chunk>
+class RegisterRow {
+ public:
+  TBE_DETAIL_DEVICE RegisterRow(Floats<chunk>& values, const RowLane& lane) : values_(values), lane_(lane) {}
+  RegisterRow(const RegisterRow&) = delete;
+  RegisterRow& operator=(const RegisterRow&) = delete;
+
+  template <class Function, class... Others>
+  TBE_DETAIL_DEVICE static void for_each(Function& function, const RegisterRow& first, Others&... others) {
+    unrolled<chunk>([&](int i) { function(first.values_[i], others.values_[i]...); });
+  }
+
+  template <class Function, class... Others>
+  TBE_DETAIL_DEVICE static float sum(Function& function, const RegisterRow& first, Others&... others) {
+    float total = 0;
+    unrolled<chunk>([&](int i) {
+      const float term = function(+first.values_[i], +others.values_[i]...);
+      if (i < first.lane_.share.count) total += term;
+    });
+    return first.lane_.group.sum(total);
+  }
+
+ private:
+  Floats<chunk>& values_;
+  const RowLane& lane_;
+};
+
+/// Floats in global memory, which a warp walks a chunk to a lane. A lane only ever touches its own columns.
+class MemoryRow {
+ public:
+  static constexpr int chunk = widest_chunk<float>;
+
+  TBE_DETAIL_DEVICE MemoryRow(float* values, int dim) : values_(values), dim_(dim) {}
+  MemoryRow(const MemoryRow&) = delete;
+  MemoryRow& operator=(const MemoryRow&) = delete;
+
+  template <class Body>
+  TBE_DETAIL_DEVICE static void for_each_share(int dim, Body body) {
+    for (int column = lane_index() * chunk; column < dim; column += warp_size * chunk)
+      body(Share{column, dim - column});
+  }
+
+  template <class Function, class... Others>
+  TBE_DETAIL_DEVICE static void for_each(Function& function, const MemoryRow& first, Others&... others) {
+    const auto change = [&](auto&&... loaded) {
+      unrolled<chunk>([&](int i) { function(loaded.values[i]...); });
+      (loaded.store(), ...);
+    };
+    for_each_share(first.dim_, [&](Share share) { change(first.load(share), others.load(share)...); });
+  }
+
+  template <class Function, class... Others>
+  TBE_DETAIL_DEVICE static float sum(Function& function, const MemoryRow& first, Others&... others) {
+    float total = 0;
+    const auto add = [&](int count, const auto&... loaded) {
+      unrolled<chunk>([&](int i) {
+        if (i < count) total += function(loaded.values[i]...);
+      });
+    };
+    for_each_share(first.dim_, [&](Share share) { add(share.count, first.load(share), others.load(share)...); });
+    return Group(warp_size).sum(total);
+  }
+
+ private:
+  struct Loaded {
+    Floats<chunk> values;
+    float* from;
+    int count;
+
+    TBE_DETAIL_DEVICE void store() const { Chunk<float, chunk>::nearest(values).store(from, count); }
+  };
+
+  TBE_DETAIL_DEVICE Loaded load(Share share) const {
+    return {Chunk<float, chunk>::load(values_ + share.column, share.count).floats(), values_ + share.column,
+            share.count};
+  }
+
+  float* values_;
+  int dim_;
+};
+
+TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,167 @@
+// The fused update: the sink of a reduction that steps an optimizer.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../calls.hpp"
+#include "../../update/optimizer_traits.hpp"
+#include "../../update/step.hpp"
+#include "../chunk.cuh"
+#include "optimizer_row.cuh"
+#include "reduce.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+template <class emb_t, class Optimizer>
+struct StepRows {
+  using Slots = SlotKinds<StateOf<Optimizer>>;
+  static constexpr int chunk = widest_chunk<emb_t>;
+
+  TableInfo table;
+  TableUpdate<Optimizer> update;
+
+  TBE_DETAIL_DEVICE int dim() const { return table.dim; }
+
+  /// The row and its state are requested before `sum_gradient` runs, so that all their loads are in flight together.
+  template <class SumGradient>
+  TBE_DETAIL_DEVICE void narrow(const Run& run, const RowLane& lane, SumGradient sum_gradient) const {
+    const auto stored = Chunk<emb_t, chunk>::load(weights_of(run) + lane.share.column, lane.share.count);
+    with_narrow_state<0>(run, lane, [&](auto&... state) {
+      Floats<chunk> gradient = sum_gradient();
+      Floats<chunk> weights = stored.floats();
+      RegisterRow weights_row(weights, lane);
+      RegisterRow gradient_row(gradient, lane);
+      update.optimizer(Step{update.step.number, update.step.lr, lane.dim}, weights_row, gradient_row, state...);
+      store_weights(weights, run, lane.share);
+    });
+  }
+
+  /// fp32 rows are changed where they are. Others are widened into `spare` first, so that they are rounded once.
+  TBE_DETAIL_DEVICE void wide(const Run& run, float* gradient, float* spare) const {
+    constexpr int size = MemoryRow::chunk;
+    if constexpr (std::is_same_v<emb_t, float>) {
+      spare = weights_of(run);
+    } else {
+      MemoryRow::for_each_share(dim(), [&](Share share) {
+        Chunk<float, size>::nearest(Chunk<emb_t, size>::load(weights_of(run) + share.column, share.count).floats())
+            .store(spare + share.column, size);
+      });
+    }
+    MemoryRow weights_row(spare, dim());
+    MemoryRow gradient_row(gradient, dim());
+    with_wide_state<0>(run, weights_row, gradient_row);
+    if constexpr (!std::is_same_v<emb_t, float>) {
+      MemoryRow::for_each_share(dim(), [&](Share share) {
+        store_weights(Chunk<float, size>::load(spare + share.column).floats(), run, share);
+      });
+    }
+  }
+
+ private:
+  TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const {
+    return static_cast<emb_t*>(table.data) + std::uint64_t{run.row} * static_cast<std::uint32_t>(table.stride);
+  }
+
+  template <int size>
+  TBE_DETAIL_DEVICE void store_weights(const Floats<size>& weights, const Run& run, Share share) const {
+    emb_t* to = weights_of(run) + share.column;
+    if constexpr (!std::is_same_v<emb_t, float>) {
+      if (update.stochastic)
+        return Chunk<emb_t, size>::stochastic(weights, update.random.row(run.row), share.column).store(to, share.count);
+    }
+    Chunk<emb_t, size>::nearest(weights).store(to, share.count);
+  }
+
+  /// Every lane of a group works on its own copy of a row's scalar, and one stores it when all have read it.
+  template <int slot, class Body>
+  TBE_DETAIL_DEVICE void with_scalar(const Run& run, const Group& group, Body body) const {
+    float* address = table.state[slot] + run.row;
+    float state = *address;
+    body(state);
+    __syncwarp(group.mask());
+    if (group.lane == 0) *address = state;
+  }
+
+  /// Loads the state from `slot` on, calls `body` with all of it, and stores it.
+  template <int slot, class Body, class... Loaded>
+  TBE_DETAIL_DEVICE void with_narrow_state(const Run& run, const RowLane& lane, Body body, Loaded&... loaded) const {
+    if constexpr (slot == Slots::count) {
+      body(loaded...);
+    } else if constexpr (Slots::template per_weight<slot>) {
+      float* address = table.state[slot] + std::int64_t{run.row} * lane.dim + lane.share.column;
+      Floats<chunk> state = Chunk<float, chunk>::load(address, lane.share.count).floats();
+      RegisterRow row(state, lane);
+      with_narrow_state<slot + 1>(run, lane, body, loaded..., row);
+      Chunk<float, chunk>::nearest(state).store(address, lane.share.count);
+    } else {
+      with_scalar<slot>(run, lane.group,
+                        [&](float& state) { with_narrow_state<slot + 1>(run, lane, body, loaded..., state); });
+    }
+  }
+
+  template <int slot, class... Loaded>
+  TBE_DETAIL_DEVICE void with_wide_state(const Run& run, Loaded&... loaded) const {
+    if constexpr (slot == Slots::count) {
+      update.optimizer(update.step, loaded...);
+    } else if constexpr (Slots::template per_weight<slot>) {
+      MemoryRow row(table.state[slot] + std::int64_t{run.row} * dim(), dim());
+      with_wide_state<slot + 1>(run, loaded..., row);
+    } else {
+      with_scalar<slot>(run, Group(warp_size), [&](float& state) { with_wide_state<slot + 1>(run, loaded..., state); });
+    }
+  }
+};
+
+template <class emb_t, class Optimizer>
+struct StepTables {
+  static constexpr int chunk = StepRows<emb_t, Optimizer>::chunk;
+
+  TableList tables;
+  Optimizer optimizer;
+
+  TBE_DETAIL_DEVICE bool begin(bool plan_is_good) const {
+    if (!plan_is_good || !takes_step(*tables.step)) return false;
+    ++tables.step->step;
+    return true;
+  }
+
+  TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
+
+  TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
+    return {tables.tables[table], {optimizer, tables, table}};
+  }
+};
+
+struct SteppedRows {
+  TableList tables;
+  PlanArrays plan;
+  const std::int32_t* went_ahead;
+  std::int64_t entries;
+};
+
+template <class Rows>
+TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
+  if (*rows.went_ahead == 0) return;
+  for_each_thread(rows.entries, [&](std::int64_t entry) {
+    if (rows.plan.lengths[entry] == 0 || table_step(*rows.tables.step, rows.plan.tables[entry]).frozen) return;
+    rows.tables.tables[rows.plan.tables[entry]].storage.mark_changed(rows.plan.rows[entry]);
+  });
+}
+
+template <class emb_t, class grad_t, class Optimizer, class Tuning>
+Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
+  const Reduction<grad_t>& reduction = call.reduction;
+  TBE_DETAIL_TRY(reduce(layout, reduction, StepTables<emb_t, Optimizer>{reduction.tables, call.optimizer}, queue));
+  if (!call.marks_changes) return {};
+  Carver storage(reduction.plan_storage);
+  Carver scratch(reduction.scratch);
+  const Capacity& capacity = reduction.plan.capacity;
+  const SteppedRows rows{reduction.tables,
+                         {storage, layout, capacity},
+                         ReduceScratch(scratch, layout, capacity).going_ahead,
+                         capacity.indices};
+  return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
+}
+
+TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,82 @@
+// The lanes of a warp that share a bag or a row. Their number follows each table's own width.
+#pragma once
+
+#include "../../core/widths.hpp"
+#include "../integers.hpp"
+#include "runtime.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// A warp cut into groups of a power of two lanes, which can add up their values.
+struct Group {
+  int lanes;
+  int per_warp;
+  int index;  // Within the warp.
+  int lane;   // Within the group.
+
+  /// The smallest groups, up to a whole warp, with a lane for each of a row's chunks.
+  TBE_DETAIL_DEVICE explicit Group(unsigned chunks) {
+    const int shift = smaller(32 - __clz(static_cast<int>(chunks - 1)), 5);
+    lanes = 1 << shift;
+    per_warp = warp_size >> shift;
+    index = lane_index() >> shift;
+    lane = lane_index() & (lanes - 1);
+  }
+
+  TBE_DETAIL_DEVICE unsigned mask() const { return all_lanes >> (warp_size - lanes) << (index * lanes); }
+
+  /// Every lane gets the same bits.
+  TBE_DETAIL_DEVICE float sum(float value) const {
+    for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(mask(), value, distance);
+    return value;
+  }
+};
+
+/// For numbers up to 32, far cheaper than an integer division.
+TBE_DETAIL_DEVICE unsigned small_quotient(unsigned a, unsigned b) {
+  return static_cast<unsigned>(__fdividef(static_cast<float>(a) + 0.5F, static_cast<float>(b)));
+}
+
+/// The largest value of the warp's first `count` lanes, which must all call it with `mask` naming them.
+TBE_DETAIL_DEVICE int largest_of_lanes(int value, unsigned mask, [[maybe_unused]] unsigned count) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(mask, value);
+#else
+  for (unsigned distance = warp_size / 2; distance > 0; distance /= 2) {
+    value = larger(value, __shfl_sync(mask, value, smaller(threadIdx.x % warp_size + distance, count - 1)));
+  }
+  return __shfl_sync(mask, value, 0);
+#endif
+}
+
+/// Keeps the compiler from working a value out again, from its parts, at each use.
+template <class T>
+TBE_DETAIL_DEVICE T computed_once(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
+/// A width that is known when compiling, or only when running if `fixed` is 0.
+template <int fixed>
+struct Dim {
+  int given;
+  TBE_DETAIL_DEVICE int value() const { return fixed != 0 ? fixed : given; }
+};
+
+/// Calls `body(Dim)`, with a constant if `dim` is one of the tuning's widths.
+template <class Body>
+TBE_DETAIL_DEVICE void with_dim(int dim, Widths<> /*widths*/, Body body) {
+  body(Dim<0>{dim});
+}
+
+template <int first, int... others, class Body>
+TBE_DETAIL_DEVICE void with_dim(int dim, Widths<first, others...> /*widths*/, Body body) {
+  if (dim == first) return body(Dim<first>{dim});
+  with_dim(dim, Widths<others...>{}, body);
+}
+
+TBE_CUDA_NAMESPACE_END

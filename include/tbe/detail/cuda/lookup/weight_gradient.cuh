@@ -1,0 +1,96 @@
+// The gradient of the per-sample weights: the dot product of each row with its bag's gradient.
+#pragma once
+
+#include <cstdint>
+
+#include "../../../policies/pooling.hpp"
+#include "../../calls.hpp"
+#include "../../update/step.hpp"
+#include "../chunk.cuh"
+#include "../faults.cuh"
+#include "../group.cuh"
+#include "../runtime.cuh"
+#include "bag_grid.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// The dot products of one feature, a few positions of a bag at a time.
+template <class emb_t, class grad_t>
+struct RowDots {
+  static constexpr int chunk = widest_chunk<emb_t>;
+  static constexpr int in_flight = 4;
+
+  const TableInfo& table;
+  GradientRule rule;
+  Group group;
+
+  /// A null row gives zero.
+  TBE_DETAIL_DEVICE Floats<in_flight> operator()(const emb_t* const (&rows)[in_flight], const grad_t* gradient) const {
+    Floats<in_flight> dots{};
+    for (int column = group.lane * chunk; column < table.dim; column += group.lanes * chunk) {
+      const auto upstream = Chunk<grad_t, chunk>::load(gradient + column, table.dim - column).floats();
+      Chunk<emb_t, chunk> values[in_flight];
+      unrolled<in_flight>([&](int i) {
+        if (rows[i] != nullptr) values[i] = Chunk<emb_t, chunk>::load(rows[i] + column, table.dim - column);
+      });
+      unrolled<in_flight>([&](int i) {
+        if (rows[i] == nullptr) return;
+        const Floats<chunk> row = values[i].floats();
+        unrolled<chunk>([&](int k) { dots[i] = fmaf(rule(upstream[k]), row[k], dots[i]); });
+      });
+    }
+    unrolled<in_flight>([&](int i) { dots[i] = group.sum(dots[i]); });
+    return dots;
+  }
+};
+
+template <class index_t, class emb_t, class grad_t, class Pooling>
+TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<index_t, emb_t, grad_t, Pooling> call) {
+  using Dots = RowDots<emb_t, grad_t>;
+  const Lookup<index_t>& lookup = call.lookup;
+  Findings findings;
+  const int feature = grid_feature();
+  if (feature == 0) {
+    const Range used = lookup.used_positions();
+    for_each_thread(used.begin, [&](std::int64_t position) { call.output[position] = 0; });
+    for_each_thread(lookup.id_count - used.end, [&](std::int64_t spare) { call.output[used.end + spare] = 0; });
+  }
+
+  if (feature < lookup.bags.features) {
+    const TableInfo table = lookup.tables.table_of(feature);
+    const Group group(divide_up(table.dim, Dots::chunk));
+    const Dots dots_of{table, GradientRule::of(lookup.tables.step), group};
+    const bool wanted = call.wanted == nullptr || call.wanted[feature] != 0;
+    const Range bags = lookup.bags.of(feature);
+    for (std::int64_t bag = bags.begin + warp_index() * group.per_warp + group.index; bag < bags.end;
+         bag += warp_count() * group.per_warp) {
+      const Range positions = findings.positions_of(lookup, static_cast<std::int32_t>(bag));
+      const float scale = bag_scale<Pooling>(table.rule, lookup.ids, positions);
+      const grad_t* gradient = call.gradient + lookup.bags.element_of(static_cast<std::int32_t>(bag), feature,
+                                                                      lookup.tables.features[feature].columns);
+      for (std::int64_t first = positions.begin; first < positions.end; first += Dots::in_flight) {
+        const emb_t* rows[Dots::in_flight];
+        unrolled<Dots::in_flight>([&](int i) {
+          const std::int64_t id = first + i < positions.end ? lookup.ids[first + i] : no_row;
+          if (table.rule.is_bad(id)) findings.bad_id(static_cast<std::uint32_t>(first + i));
+          rows[i] =
+              wanted && table.rule.has_row(id) ? static_cast<const emb_t*>(table.data) + id * table.stride : nullptr;
+        });
+        const auto dots = dots_of(rows, gradient);
+        unrolled<Dots::in_flight>([&](int i) {
+          if (group.lane == 0 && first + i < positions.end) call.output[first + i] = scale * dots[i];
+        });
+      }
+    }
+  }
+  findings.report(lookup, nullptr);
+}
+
+template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
+Status run(const Layout& layout, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
+           const Queue<Tuning>& queue) {
+  const dim3 grid = bag_grid(layout, call.lookup.bags, call.gradient_elements, widest_chunk<emb_t>, queue);
+  return queue.launch(dot_rows<index_t, emb_t, grad_t, Pooling>, grid, call);
+}
+
+TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,101 @@
+// Allocating, filling and initialising device memory.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "../../core/allocator.hpp"
+#include "../calls.hpp"
+#include "../update/random.hpp"
+#include "runtime.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// Keeps managed memory on the host, mapped into the device, instead of letting random rows migrate page by page.
+/// It is only advice, which some systems refuse.
+inline void keep_on_host(void* memory, std::size_t bytes) {
+  int device = 0;
+  if (!checked(cudaGetDevice(&device)).ok()) return;
+#if CUDART_VERSION >= 13000
+  const cudaMemLocation host{cudaMemLocationTypeHost, 0};
+  const cudaMemLocation reader{cudaMemLocationTypeDevice, device};
+#else
+  const int host = cudaCpuDeviceId;
+  const int reader = device;
+#endif
+  static_cast<void>(checked(cudaMemAdvise(memory, bytes, cudaMemAdviseSetPreferredLocation, host)));
+  static_cast<void>(checked(cudaMemAdvise(memory, bytes, cudaMemAdviseSetAccessedBy, reader)));
+}
+
+inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement) {
+  void* memory = nullptr;
+  const bool managed = placement == Placement::managed;
+  if ((managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes)) != cudaSuccess) return nullptr;
+  if (managed) keep_on_host(memory, bytes);
+  return memory;
+}
+
+inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) { static_cast<void>(cudaFree(memory)); }
+
+inline Status allocation_failure(void* /*context*/) {
+  const Status status = checked(cudaPeekAtLastError());
+  return status.code() == Code::device_error ? status : Status{};
+}
+
+/// Host bytes that travel as a kernel's argument. Unlike a copy from pageable memory that never waits, and a graph
+/// captures the values rather than their address.
+template <int capacity>
+struct Parcel {
+  unsigned char* destination;
+  int size;
+  unsigned char bytes[capacity];
+};
+
+template <int capacity>
+TBE_DETAIL_KERNEL void deliver(const TBE_DETAIL_IN_PLACE Parcel<capacity> parcel) {
+  for_each_thread(parcel.size, [&](int i) { parcel.destination[i] = parcel.bytes[i]; });
+}
+
+template <int capacity, class Tuning>
+Status send_parcels(Span<unsigned char> to, const unsigned char* from, const Queue<Tuning>& queue) {
+  for (std::size_t done = 0; done < to.size(); done += capacity) {
+    Parcel<capacity> parcel{to.data() + done, static_cast<int>(smaller<std::size_t>(capacity, to.size() - done)), {}};
+    std::memcpy(parcel.bytes, from + done, static_cast<std::size_t>(parcel.size));
+    TBE_DETAIL_TRY(queue.launch(deliver<capacity>, 1, parcel));
+  }
+  return {};
+}
+
+template <class T>
+struct Fill {
+  Span<T> values;
+  T value;
+};
+
+template <class T>
+TBE_DETAIL_KERNEL void fill_values(const Fill<T> fill) {
+  for_each_thread(static_cast<std::int64_t>(fill.values.size()), [&](std::int64_t i) { fill.values[i] = fill.value; });
+}
+
+template <class emb_t>
+TBE_DETAIL_KERNEL void fill_uniform(const UniformCall<emb_t> call) {
+  const TableInfo& table = call.tables.tables[call.table];
+  const TableRandom random(call.seed, 0, table);
+  for_each_thread(table.rule.rows * table.dim, [&](std::int64_t i) {
+    const std::int64_t row = i / table.dim;
+    const auto column = static_cast<int>(i - row * table.dim);
+    static_cast<emb_t*>(table.data)[row * table.stride + column] =
+        row == table.rule.padding_row ? emb_t{} : initial_value(call, random.row(row), column);
+  });
+}
+
+template <class emb_t, class Tuning>
+Status run(const Layout& layout, const UniformCall<emb_t>& call, const Queue<Tuning>& queue) {
+  const Table& table = layout.table(call.table);
+  return queue.launch(fill_uniform<emb_t>, queue.blocks_for_threads(table.rows * table.dim), call);
+}
+
+TBE_CUDA_NAMESPACE_END

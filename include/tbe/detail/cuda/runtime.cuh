@@ -1,0 +1,78 @@
+// The CUDA runtime behind Status: errors, launches and grid sizes.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../core/status.hpp"
+#include "../integers.hpp"
+#include "abi.cuh"
+#include "backward/workspace.hpp"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+inline constexpr unsigned all_lanes = 0xffffffffU;
+
+inline Status checked(cudaError_t error) {
+  if (error == cudaSuccess) return {};
+  // It is reported here; left behind, it would fail the next call that looks, CUB's included.
+  static_cast<void>(cudaGetLastError());
+  if (error == cudaErrorMemoryAllocation) return {Code::out_of_memory, "out of memory: CUDA cannot allocate"};
+  return Status(Code::device_error, "CUDA error {}: {name}", static_cast<int>(error)).about(cudaGetErrorString(error));
+}
+
+/// Queues kernels on one stream. Every kernel strides over its work, so any grid gives the same result.
+template <class Tuning>
+struct Queue {
+  static constexpr std::int64_t block_warps = Tuning::block_threads / warp_size;
+
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 1;
+
+  Status open(cudaStream_t on) {
+    int device = 0;
+    stream = on;
+    TBE_DETAIL_TRY(checked(cudaGetDevice(&device)));
+    return checked(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  }
+
+  /// About as many as can run at once.
+  std::int64_t resident_warps() const { return std::int64_t{multiprocessors} * 32; }
+
+  /// Enough for this many warps, unless that is far more than can run at once.
+  unsigned blocks_for_warps(std::int64_t warps) const {
+    return static_cast<unsigned>(
+        divide_up(smaller(larger<std::int64_t>(warps, 1), 16 * resident_warps()), block_warps));
+  }
+  unsigned blocks_for_threads(std::int64_t threads) const {
+    return blocks_for_warps(divide_up<std::int64_t>(threads, warp_size));
+  }
+
+  template <class Arguments>
+  Status launch(void (*kernel)(Arguments), dim3 grid, Arguments arguments, int threads = Tuning::block_threads) const {
+    void* pointers[] = {&arguments};
+    return checked(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(static_cast<unsigned>(threads)),
+                                    pointers, 0, stream));
+  }
+};
+
+/// `T`, named so that a kernel that takes it is compiled only when the template around it is used.
+template <class T, class Parameter>
+using Dependent = std::conditional_t<std::is_void_v<Parameter>, void, T>;
+
+TBE_DETAIL_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+/// Along x only.
+TBE_DETAIL_DEVICE unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+TBE_DETAIL_DEVICE unsigned thread_count() { return gridDim.x * blockDim.x; }
+TBE_DETAIL_DEVICE unsigned warp_index() { return thread_index() / warp_size; }
+TBE_DETAIL_DEVICE unsigned warp_count() { return thread_count() / warp_size; }
+
+/// Calls `body(i)` for each i below `count`, spread over the threads along x.
+template <class Index, class Body>
+TBE_DETAIL_DEVICE void for_each_thread(Index count, Body body) {
+  for (std::int64_t i = thread_index(); i < count; i += thread_count()) body(static_cast<Index>(i));
+}
+
+TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,134 @@
+// Checks the memory of one table, and describes it as kernels read it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../core/config.hpp"
+#include "../../core/layout.hpp"
+#include "../../core/table_set.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Also narrows `room` to the state that the memory can hold.
+template <class Device, class emb_t>
+Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& memory, StateRoom& room) {
+  const Table& table = layout.table(index);
+  const MatrixView<emb_t>& weights = memory.weights;
+  if (weights.shape() != Shape{table.rows, table.dim}) {
+    return invalid("table {} is {} by {}, but its memory is {} by {}", index, table.rows, table.dim, weights.rows,
+                   weights.cols);
+  }
+  if (weights.stride < table.dim)
+    return invalid("table {} has row stride {}, less than its dim {}", index, weights.stride, table.dim);
+  TBE_DETAIL_TRY(check_count("elements of row stride", weights.stride, limits::row_stride));
+  if ((Device::has_data && weights.data == nullptr && table.rows > 0) || missing<Device>(memory.changed))
+    return invalid("table {} has a null pointer", index);
+  if (const auto words = divide_up<std::int64_t>(table.rows, 32);
+      !memory.changed.empty() && size_of(memory.changed) != words)
+    return invalid("table {} needs {} words for its changed rows, but has {}", index, words, memory.changed.size());
+  unsigned bit = 1;
+  for (const Span<float>& slot : memory.state) {
+    const std::int64_t size = missing<Device>(slot) ? 0 : size_of(slot);
+    if (size != table.rows) room.per_row &= ~bit;
+    if (size != table.rows * table.dim) room.per_weight &= ~bit;
+    bit <<= 1;
+  }
+  return {};
+}
+
+template <class Device>
+Status check_memory(const Layout& layout, int index, const TableMemory<Quantized>& memory, StateRoom& /*room*/) {
+  const Table& table = layout.table(index);
+  const MatrixView<std::byte>& rows = memory.rows;
+  const RowEncoding encoding{memory.format, table.dim, 1, memory.fp8};
+  TBE_DETAIL_TRY(check_encoding(encoding));
+  TBE_DETAIL_TRY(check_count("stored rows", rows.rows, limits::rows));
+  const std::int64_t ids = memory.remapping.empty() ? rows.rows : size_of(memory.remapping);
+  if (ids != table.rows) {
+    return invalid("table {} has {} rows, but its {name} has {}", index, table.rows, ids)
+        .about(memory.remapping.empty() ? "memory" : "remapping");
+  }
+  if (rows.cols < encoding.row_bytes() || rows.stride < rows.cols) {
+    return invalid("a row of table {} takes {} bytes as {name}, but its memory has {} with stride {}", index,
+                   encoding.row_bytes(), rows.cols, rows.stride)
+        .about(name_of(memory.format));
+  }
+  TBE_DETAIL_TRY(check_count("bytes of row stride", rows.stride, limits::row_stride));
+  if ((Device::has_data && rows.data == nullptr && rows.rows > 0) || missing<Device>(memory.remapping))
+    return invalid("table {} has a null pointer", index);
+  const auto value_bytes = static_cast<std::uintptr_t>(larger(bits_of(memory.format) / 8, 1));
+  if ((reinterpret_cast<std::uintptr_t>(rows.data) | static_cast<std::uintptr_t>(rows.stride)) % value_bytes == 0)
+    return {};
+  return invalid("the rows of table {} are {name}, so they must start at multiples of {} bytes", index, value_bytes)
+      .about(name_of(memory.format));
+}
+
+/// All but where the table is.
+inline TableInfo describe_layout(const Layout& layout, int index, RowFormat format) {
+  const Table& table = layout.table(index);
+  const Span<const int> readers = layout.features_of(index);
+  TableInfo info{};
+  info.rule = {table.rows, table.padding_row};
+  info.dim = table.dim;
+  info.first_reader = static_cast<std::int32_t>(readers.data() - layout.features_of(0).data());
+  info.reader_count = static_cast<std::int32_t>(readers.size());
+  info.rows_before = layout.rows_before(index);
+  info.weights_before = layout.weights_before(index);
+  info.id = table.id < 0 ? index : table.id;
+  info.first_row = table.first_row;
+  info.storage.encoding = {format, table.dim};
+  info.storage.row_bytes = static_cast<std::int32_t>(info.storage.encoding.row_bytes());
+  info.storage.pruning.stored_rows = table.rows;
+  return info;
+}
+
+template <class emb_t>
+TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& memory) {
+  TableInfo info = describe_layout(layout, index, format_of<TableType<emb_t>>);
+  info.data = const_cast<std::remove_const_t<emb_t>*>(memory.weights.data);
+  info.stride = memory.weights.stride;
+  info.storage.data = static_cast<std::byte*>(info.data);
+  info.storage.stride = info.stride * std::int64_t{sizeof(emb_t)};
+  info.storage.changed = memory.changed.empty() ? nullptr : memory.changed.data();
+  for (std::size_t slot = 0; slot < memory.state.size(); ++slot) {
+    const std::int64_t size = memory.state[slot].data() == nullptr ? 0 : size_of(memory.state[slot]);
+    info.state[slot] = memory.state[slot].data();
+    info.resets[slot] = {size == info.rule.rows * info.dim ? info.dim : size == info.rule.rows,
+                         memory.initial_state[slot]};
+  }
+  return info;
+}
+
+inline TableInfo describe(const Layout& layout, int index, const TableMemory<Quantized>& memory) {
+  TableInfo info = describe_layout(layout, index, memory.format);
+  info.data = info.storage.data = memory.rows.data;
+  info.stride = info.storage.stride = memory.rows.stride;
+  info.storage.encoding.fp8 = memory.fp8;
+  info.storage.pruning = {memory.remapping, memory.rows.rows};
+  return info;
+}
+
+inline FeatureInfo describe_feature(const Layout& layout, int feature, const RowStorage& storage) {
+  const Table& table = layout.table(layout.table_of(feature));
+  return {storage.data,
+          static_cast<std::uint32_t>(storage.stride),
+          static_cast<std::uint32_t>(table.rows),
+          static_cast<std::uint32_t>(table.padding_row),
+          layout.table_of(feature),
+          {static_cast<std::int32_t>(layout.column_of(feature)), table.dim}};
+}
+
+inline void note_storage(Encodings& encodings, const RowStorage& storage) {
+  const RowEncoding& encoding = storage.encoding;
+  encodings.widest_row = larger<std::int64_t>(encodings.widest_row, storage.row_bytes);
+  encodings.marks_changes |= storage.changed != nullptr;
+  for (const int value : {static_cast<int>(encoding.format), encoding.fp8.exponent_bits, encoding.fp8.exponent_bias})
+    encodings.fingerprint = hash_combine(encodings.fingerprint, value);
+  encodings.fingerprint = hash_combine(encodings.fingerprint, storage.pruning.stored_rows);
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

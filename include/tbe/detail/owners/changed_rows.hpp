@@ -1,0 +1,83 @@
+// The rows that training has changed since they were last published.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../core/row_update.hpp"
+#include "../arena.hpp"
+#include "buffer.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+struct RowList {
+  std::vector<std::int32_t> tables;  // These two on the host.
+  std::vector<std::int64_t> rows;
+  std::size_t floats = 0;
+  Buffer storage;
+  RowIds<std::int64_t> ids;
+
+  void clear() {
+    tables.clear();
+    rows.clear();
+    floats = 0;
+    ids = {};
+  }
+
+  /// Lists the rows whose bits are set.
+  template <class Device>
+  Status append(int table, int dim, Span<const std::uint32_t> changed, const Device& device) {
+    std::vector<std::uint32_t> words(smaller<std::size_t>(changed.size(), 1 << 18));
+    for (std::size_t first = 0; first < changed.size(); first += words.size()) {
+      const std::size_t count = smaller(words.size(), changed.size() - first);
+      TBE_DETAIL_TRY(device.copy(words.data(), &changed[first], count * sizeof(std::uint32_t)));
+      for (std::size_t i = 0; i < count; ++i) {
+        for (std::uint32_t bits = words[i]; bits != 0; bits &= bits - 1)
+          rows.push_back(static_cast<std::int64_t>(first + i) * 32 + __builtin_ctz(bits));
+      }
+    }
+    floats += (rows.size() - tables.size()) * static_cast<std::size_t>(dim);
+    tables.resize(rows.size(), table);
+    return {};
+  }
+
+  template <class Device>
+  Status upload(const Allocator& allocator, const Device& device) {
+    TBE_DETAIL_TRY(storage.reserve(bytes_for<Arrays>(size_of(rows)), allocator, "a list of rows"));
+    Carver carver(storage.bytes());
+    const Arrays arrays(carver, size_of(rows));
+    TBE_DETAIL_TRY(device.copy(arrays.tables, tables.data(), tables.size() * sizeof(std::int32_t)));
+    TBE_DETAIL_TRY(device.copy(arrays.rows, rows.data(), rows.size() * sizeof(std::int64_t)));
+    ids = {{arrays.tables, rows.size()}, {arrays.rows, rows.size()}};
+    return {};
+  }
+
+ private:
+  struct Arrays {
+    std::int32_t* tables;
+    std::int64_t* rows;
+    Arrays(Carver& carver, std::int64_t count)
+        : tables(carver.take<std::int32_t>(count)), rows(carver.take<std::int64_t>(count)) {}
+  };
+};
+
+}  // namespace detail
+
+/// What `EmbeddingBags::changed_rows` writes to: a list sorted by table and row.
+class ChangedRows {
+ public:
+  /// In device memory, for `gather_rows` and `update_rows`. Valid until the list is next written.
+  const RowIds<std::int64_t>& ids() const { return contents_.ids; }
+  std::size_t size() const { return ids().rows.size(); }
+  /// The floats that these rows hold.
+  std::size_t value_count() const { return contents_.floats; }
+
+ private:
+  friend detail::Access;
+  detail::RowList contents_;
+};
+
+TBE_NAMESPACE_END

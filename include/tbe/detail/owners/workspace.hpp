@@ -1,0 +1,91 @@
+// The memory that one batch needs, grown on demand and then reused.
+#pragma once
+
+#include <cstddef>
+
+#include "../../core/config.hpp"
+#include "../../core/plan.hpp"
+#include "../../ops/backward.hpp"
+#include "../../ops/map_bags.hpp"
+#include "../../ops/shapes.hpp"
+#include "buffer.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+class MapBuffer {
+ public:
+  Status reserve(const Layout& layout, int ranks, const Allocator& allocator) {
+    return storage_.reserve(ops::map_bytes(layout, ranks), allocator, "a variable batch's map");
+  }
+
+  template <class index_t>
+  static bool needed_by(const Batch<index_t>& batch) {
+    return batch.map == nullptr && batch.batch_sizes.given();
+  }
+
+  /// Points a variable batch that has no map at this one.
+  template <class index_t, class Device>
+  Status attach(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator, const Device& device) {
+    if (!needed_by(batch)) return {};
+    const BatchSizes& sizes = batch.batch_sizes;
+    // A wrong count of ranks must be refused for what it is, not first allocated for.
+    if (size_of(sizes.sizes) == std::int64_t{layout.feature_count()} * sizes.ranks)
+      TBE_DETAIL_TRY(reserve(layout, sizes.ranks, allocator));
+    map_ = BagMap(storage_.bytes());
+    batch.map = &map_;
+    return ops::map_bags(layout, sizes, map_, device);
+  }
+
+  std::size_t bytes() const { return storage_.bytes().size(); }
+
+ private:
+  Buffer storage_;
+  BagMap map_;
+};
+
+struct Workspace {
+  MapBuffer map;
+  Buffer storage;
+  Buffer scratch;
+  Plan plan;
+
+  template <class Device>
+  Status reserve_scratch(const Layout& layout, const Capacity& capacity, const Allocator& allocator,
+                         const Device& device) {
+    return scratch.reserve(ops::scratch_bytes(layout, capacity, device), allocator, "scratch");
+  }
+
+  template <class Device>
+  Status reserve(const Layout& layout, const Capacity& capacity, const Allocator& allocator, const Device& device) {
+    plan = {};
+    TBE_DETAIL_TRY(storage.reserve(ops::plan_bytes(layout, capacity, device), allocator, "a plan"));
+    return reserve_scratch(layout, capacity, allocator, device);
+  }
+
+  template <class Pooling, class emb_t, class index_t, class Device>
+  Status make_plan(const TableSet<emb_t>& tables, Batch<index_t> batch, const Allocator& allocator,
+                   const Device& device) {
+    plan = {};
+    Capacity capacity;
+    TBE_DETAIL_TRY(map.attach(tables.layout(), batch, allocator, device));
+    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(tables.layout(), batch, capacity));
+    TBE_DETAIL_TRY(reserve(tables.layout(), capacity, allocator, device));
+    plan = Plan(storage.bytes());
+    return ops::plan<Pooling>(tables, batch, plan, scratch.bytes(), device);
+  }
+
+  std::size_t bytes() const { return map.bytes() + storage.bytes().size() + scratch.bytes().size(); }
+};
+
+}  // namespace detail
+
+/// A plan together with its memory, for an owner's `plan` and `backward`. Reusing one allocates nothing once it has
+/// seen the largest batch.
+class PlanBuffer {
+ private:
+  friend detail::Access;
+  detail::Workspace contents_;
+};
+
+TBE_NAMESPACE_END

@@ -1,0 +1,44 @@
+// From fp32 to 16 bits. Each function takes a float, or a vector of them with a vector of random bits.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../../core/float16.hpp"
+#include "../../policies/math.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// The bits of `x`, with any NaN replaced by one that adding to the low half cannot turn into a number.
+template <class Floats>
+TBE_HOST_DEVICE auto bits_for_bfloat16(const Floats& x) {
+  return to_bits(select(x <= from_bits(0x7f800000U), x, from_bits(0x7fc00000U)));
+}
+
+/// The bfloat16 nearest to `x`, ties to even.
+template <class Floats>
+TBE_HOST_DEVICE auto nearest_bfloat16(const Floats& x) {
+  const auto bits = bits_for_bfloat16(x);
+  return (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+}
+
+/// The bfloat16 just above or below `x`, given random bits.
+template <class Floats, class Bits>
+TBE_HOST_DEVICE Bits stochastic_bfloat16(const Floats& x, const Bits& random) {
+  return (bits_for_bfloat16(x) + (random >> 16)) >> 16;
+}
+
+/// `x` moved away from zero by a random part of the gap between the halves around it, given random bits. Rounding
+/// that toward zero is unbiased. A finite value past the largest half saturates.
+template <class Floats, class Bits>
+TBE_HOST_DEVICE Floats dithered_for_half(const Floats& x, const Bits& random) {
+  // The gap is 2^-10 of the power of two below x, and no less among the subnormals than at 2^-14.
+  const Floats power = Math<Floats>::larger_number(from_bits(to_bits(x) & 0x7f800000U), 0x1p-14F);
+  // One of 2^13 steps, as many as x has between two normal halves, plus a quarter step so that it is never 0 x inf.
+  const Floats fraction = from_bits((random & 0x7ffc00U) | 0x3a800100U) - 0x1p-10F;
+  return x + copysign(power, x) * fraction;
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,67 @@
+// How kernels read the step record.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../core/config.hpp"
+#include "../../core/records.hpp"
+#include "../../core/table_set.hpp"
+#include "../../policies/math.hpp"
+#include "../../policies/optimizer.hpp"
+#include "optimizer_traits.hpp"
+#include "random.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// What happens to each element of the output's gradient before anything else.
+struct GradientRule {
+  float scale = 1;
+  float limit = 0;
+
+  TBE_HOST_DEVICE static GradientRule of(const StepRecord* record) {
+    return record == nullptr ? GradientRule{} : GradientRule{record->gradient_scale, record->max_gradient};
+  }
+
+  TBE_HOST_DEVICE bool changes_anything() const { return scale != 1 || limit != 0; }
+
+  template <class Floats>
+  TBE_HOST_DEVICE Floats operator()(const Floats& gradient) const {
+    const Floats scaled = gradient * scale;
+    return limit == 0 ? scaled : minimum(maximum(scaled, -limit), limit);
+  }
+};
+
+/// Whether an update may go ahead. If the record says to skip it, this counts it as skipped.
+TBE_HOST_DEVICE bool takes_step(StepRecord& record) {
+  if (record.skip == 0) return true;
+  record.skip = 0;
+  ++record.skipped_steps;
+  return false;
+}
+
+TBE_HOST_DEVICE TableStep table_step(const StepRecord& record, int table) {
+  return record.tables == nullptr ? TableStep{} : record.tables[table];
+}
+
+/// All that an update of one table needs, once the record's step has been advanced.
+template <class Optimizer>
+struct TableUpdate {
+  Optimizer optimizer;
+  Step step;
+  TableRandom random;
+  bool stochastic;
+
+  TBE_HOST_DEVICE TableUpdate(const Optimizer& settings, const TableList& tables, int table)
+      : optimizer(settings),
+        step{tables.step->step, tables.step->lr * table_step(*tables.step, table).rate_factor,
+             tables.tables[table].dim},
+        random(tables.step->seed, step.number, tables.tables[table]),
+        stochastic(tables.step->rounding == Rounding::stochastic) {
+    if constexpr (has<PrepareMember, Optimizer>) optimizer.prepare(step);
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,53 @@
+// A matrix of floats in anyone's safetensors file, made to look like a table in one of ours.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "../../core/config.hpp"
+#include "table_loader.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+class ForeignTensor {
+ public:
+  TBE_DETAIL_COLD FileStatus open(const std::string& path, const std::string& name) {
+    TBE_DETAIL_TRY(file_.TensorReader::open(path));
+    const Tensor* tensor = file_.find(name);
+    if (tensor == nullptr) return bad_file(path, "it has no tensor ", quote(name), "; it has ", file_.some_names());
+    const auto format = std::find(float_dtypes.begin(), float_dtypes.end(), tensor->dtype) - float_dtypes.begin();
+    if (format == size_of(float_dtypes) || tensor->shape.size() != 2)
+      return bad_file(path, "tensor ", quote(name), " is ", tensor->form(), ", not a matrix of F32, F16 or BF16");
+    shape_ = {tensor->shape[0], tensor->shape[1]};
+    table_.prefix = name;
+    table_.weights_suffix = "";
+    table_.format = static_cast<RowFormat>(format);
+    table_.rows = table_.stored_rows = shape_.rows;
+    table_.dim = saturate<int>(shape_.cols);
+    return {};
+  }
+
+  Shape shape() const { return shape_; }
+
+  TBE_DETAIL_COLD FileStatus load(const OwnerView& owner, int place, const WriteRows& write_rows) const {
+    const LiveTable& table = Span(owner.tables)[place];
+    if (table.dim != shape_.cols) {
+      return bad_file(file_.path(), table.label(), " has dim ", table.dim, ", but tensor ", quote(table_.prefix),
+                      " has ", shape_.cols, " columns");
+    }
+    TBE_DETAIL_TRY(check_total_rows(file_.path(), table, shape_.rows));
+    TableLoader loader(owner, place);
+    TBE_DETAIL_TRY(loader.choose({{&file_, &table_, table.range()}}));
+    TBE_DETAIL_TRY(loader.check_values());
+    return loader.load_values(write_rows);
+  }
+
+ private:
+  SavedFile file_;
+  SavedTable table_;
+  Shape shape_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

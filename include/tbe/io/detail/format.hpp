@@ -1,0 +1,221 @@
+// A manifest to and from a file's metadata. docs/checkpoints.md specifies the format, and released keys never change.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../ops/step.hpp"
+#include "json_fields.hpp"
+#include "manifest.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+inline constexpr const char* format_version = "1";
+
+// In the order of their enumerations.
+inline constexpr std::array kind_names{"training", "quantized", "delta"};
+inline constexpr std::array rounding_names{"stochastic", "nearest"};
+inline constexpr std::array format_names{"fp32", "fp16", "bf16", "fp8", "int8", "int4", "int2"};
+
+/// Always 16 digits, so that a header's length is known before its version is.
+inline std::string to_hex(std::uint64_t value) {
+  std::string digits(16, '0');
+  for (auto digit = digits.rbegin(); value != 0; value >>= 4) *digit++ = "0123456789abcdef"[value & 15];
+  return digits;
+}
+
+inline std::uint64_t parse_hex(const Field& field) {
+  const std::string digits = field.string();
+  std::uint64_t value = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), value, 16);
+  field.expect(to_hex(value) == digits);
+  return value;
+}
+
+TBE_DETAIL_COLD inline Json json_of(const StepRecord& record) {
+  Json json;
+  json["step"] = record.step;
+  json["seed"] = to_hex(record.seed);
+  json["lr"] = record.lr;
+  json["gradient_scale"] = record.gradient_scale;
+  json["max_gradient"] = record.max_gradient;
+  json["rounding"] = rounding_names[record.rounding == Rounding::stochastic ? 0 : 1];
+  json["skip"] = record.skip != 0;
+  json["skipped_steps"] = record.skipped_steps;
+  return json;
+}
+
+TBE_DETAIL_COLD inline StepRecord parse_record(const Field& field) {
+  StepRecord record;
+  record.step = field["step"].integer(0, std::int64_t{1} << 62);
+  record.seed = parse_hex(field["seed"]);
+  record.lr = field["lr"].real();
+  record.gradient_scale = field["gradient_scale"].real();
+  record.max_gradient = field["max_gradient"].real();
+  record.rounding = static_cast<Rounding>(field["rounding"].choice(rounding_names));
+  record.skip = field["skip"].boolean() ? 1 : 0;
+  record.skipped_steps = field["skipped_steps"].integer();
+  return record;
+}
+
+TBE_DETAIL_COLD inline Json json_of(const SavedOptimizer& optimizer) {
+  Json json;
+  json["name"] = optimizer.tag;
+  json["settings"] = optimizer.settings;
+  json["state"] = Json::array();
+  for (const SavedSlot& slot : optimizer.slots)
+    json["state"].push_back({{"name", slot.name}, {"per_weight", slot.per_weight}});
+  return json;
+}
+
+TBE_DETAIL_COLD inline SavedOptimizer parse_optimizer(const Field& field) {
+  SavedOptimizer optimizer;
+  optimizer.tag = field["name"].string();
+  for (const Field& setting : field["settings"].members()) optimizer.settings[setting.key()] = setting.real();
+  for (const Field& slot : field["state"].elements())
+    optimizer.slots.push_back({slot["name"].string(), slot["per_weight"].boolean()});
+  field["state"].expect(size_of(optimizer.slots) <= limits::state_slots);
+  return optimizer;
+}
+
+TBE_DETAIL_COLD inline Json json_of(const SavedTable& table, FileKind kind) {
+  Json json;
+  json["name"] = table.name;
+  json["id"] = table.id;
+  json["prefix"] = table.prefix;
+  json["dim"] = table.dim;
+  json["first_row"] = table.first_row;
+  json["rows"] = table.rows;
+  json["total_rows"] = table.total_rows;
+  json["padding_row"] = table.padding_row;
+  json["format"] = name_of(table.format);
+  if (kind == FileKind::quantized) json["remapping_bits"] = table.remapping_bits;
+  if (kind == FileKind::training) {
+    json["rate_factor"] = table.step.rate_factor;
+    json["frozen"] = table.step.frozen;
+  } else {
+    json["stored_rows"] = table.stored_rows;
+  }
+  return json;
+}
+
+TBE_DETAIL_COLD inline SavedTable parse_table(const Field& field, FileKind kind) {
+  SavedTable table;
+  table.name = field["name"].string();
+  table.id = field["id"].integer(0, INT64_MAX);
+  table.prefix = field["prefix"].string();
+  table.dim = static_cast<int>(field["dim"].integer(1, limits::dim));
+  table.first_row = field["first_row"].integer();
+  table.rows = field["rows"].integer(0, limits::rows);
+  table.total_rows = field["total_rows"].integer(table.range().end);
+  table.padding_row = field["padding_row"].integer(no_row, table.rows - 1);
+  table.format = static_cast<RowFormat>(field["format"].choice(format_names));
+  table.stored_rows = table.rows;
+  if (kind == FileKind::quantized) {
+    table.remapping_bits = field["remapping_bits"].small_integer();
+    field["remapping_bits"].expect(!table.is_pruned() || table.remapping_bits == 32 || table.remapping_bits == 64);
+  }
+  if (kind == FileKind::training) {
+    field["format"].expect(table.format <= RowFormat::bf16);
+    table.step = {field["rate_factor"].real(), field["frozen"].boolean()};
+  } else {
+    const bool may_be_fewer = kind == FileKind::delta || table.is_pruned();
+    table.stored_rows = field["stored_rows"].integer(may_be_fewer ? 0 : table.rows, table.rows);
+  }
+  return table;
+}
+
+TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
+  Json json;
+  json["kind"] = Span(kind_names)[static_cast<int>(manifest.kind)];
+  json["version"] = to_hex(manifest.version);
+  json["features"] = manifest.features;
+  json["tables"] = Json::array();
+  for (const SavedTable& table : manifest.tables) json["tables"].push_back(json_of(table, manifest.kind));
+  if (manifest.kind == FileKind::training) {
+    json["optimizer"] = json_of(manifest.optimizer);
+    json["step_record"] = json_of(manifest.record);
+    json["tracks_changes"] = manifest.tracks_changes;
+  } else {
+    json["fp8"] = {{"exponent_bits", manifest.fp8.exponent_bits}, {"exponent_bias", manifest.fp8.exponent_bias}};
+  }
+  if (manifest.kind == FileKind::quantized) json["row_alignment"] = manifest.row_alignment;
+  if (manifest.kind == FileKind::delta) json["from_version"] = to_hex(manifest.from_version);
+  return {{"tbe_format", format_version}, {"tbe", dump_json(json)}};
+}
+
+TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
+  Manifest manifest;
+  manifest.kind = static_cast<FileKind>(field["kind"].choice(kind_names));
+  manifest.version = parse_hex(field["version"]);
+  for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
+  for (const Field& table : field["tables"].elements()) {
+    if (!table["name"].expect(table["name"].exists())) break;
+    manifest.tables.push_back(parse_table(table, manifest.kind));
+  }
+  if (manifest.kind == FileKind::training) {
+    manifest.optimizer = parse_optimizer(field["optimizer"]);
+    manifest.record = parse_record(field["step_record"]);
+    manifest.tracks_changes = field["tracks_changes"].boolean();
+  } else {
+    manifest.fp8 = {field["fp8"]["exponent_bits"].small_integer(), field["fp8"]["exponent_bias"].small_integer()};
+  }
+  if (manifest.kind == FileKind::quantized) manifest.row_alignment = field["row_alignment"].small_integer();
+  if (manifest.kind == FileKind::delta) manifest.from_version = parse_hex(field["from_version"]);
+  return manifest;
+}
+
+/// Holds a manifest to the rules of the owners.
+TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
+  TBE_DETAIL_TRY(manifest.layout().status());
+  TBE_DETAIL_TRY(check_record(manifest.record));
+  for (const auto& [name, value] : manifest.optimizer.settings) {
+    if (!std::isfinite(value)) return invalid("a setting of the optimizer is not finite");
+  }
+  for (const SavedTable& table : manifest.tables) {
+    TBE_DETAIL_TRY(check_record(table.step));
+    TBE_DETAIL_TRY(check_encoding(manifest.encoding(table)));
+  }
+  return check_alignment(manifest.row_alignment);
+}
+
+/// One of our files. Once it is open, it has every tensor that its manifest implies.
+struct SavedFile : TensorReader {
+  Manifest manifest;
+
+  TBE_DETAIL_COLD FileStatus open(const std::string& file) {
+    TBE_DETAIL_TRY(TensorReader::open(file));
+    TBE_DETAIL_TRY(read_manifest());
+    if (const Status status = check_manifest(manifest); !status.ok()) return bad_file(file, status.message());
+    for (const Tensor& wanted : manifest.tensors()) {
+      const Tensor* found = find(wanted.name);
+      if (found == nullptr) return bad_file(file, "it lacks the tensor ", quote(wanted.name));
+      if (found->dtype != wanted.dtype || found->shape != wanted.shape)
+        return bad_file(file, "tensor ", quote(wanted.name), " is ", found->form(), ", not ", wanted.form());
+    }
+    return {};
+  }
+
+ private:
+  FileStatus read_manifest() {
+    const auto format = metadata().find("tbe_format");
+    const auto source = metadata().find("tbe");
+    if (format != metadata().end() && format->second != format_version)
+      return bad_file(path(), "it has format version ", format->second, ", but this release reads ", format_version);
+    if (format == metadata().end() || source == metadata().end())
+      return bad_file(path(), "tbe did not write it; load_tensor reads any safetensors file");
+    const Json json = parse_json(source->second);
+    std::string bad_key;
+    manifest = parse_manifest(Field(json, bad_key));
+    return bad_key.empty() ? FileStatus() : bad_file(path(), "its metadata has no valid ", bad_key);
+  }
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

@@ -1,0 +1,174 @@
+// Loading checkpoints into an owner: every check first, and then the copies.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <set>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "table_loader.hpp"
+#include "versions.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// What `load` may leave out.
+struct LoadOptions {
+  /// Takes only the weights, as `write_rows` would, from a checkpoint of any optimizer and format.
+  bool weights_only = false;
+  /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
+  bool allow_other_settings = false;
+};
+
+namespace detail::io {
+
+/// One path or several.
+struct Paths : std::vector<std::string> {
+  template <class Path, std::enable_if_t<std::is_convertible_v<const Path&, std::string>, int> = 0>
+  Paths(const Path& one) : vector(1, one) {}
+  Paths(std::vector<std::string> several) : vector(std::move(several)) {}
+  Paths(std::initializer_list<std::string> several) : vector(several) {}
+};
+
+inline std::string state_text(const SavedOptimizer& optimizer) {
+  std::string slots;
+  for (const SavedSlot& slot : optimizer.slots)
+    slots += text(slots.empty() ? "" : ", ", quote(slot.name), slot.per_weight ? " per weight" : " per row");
+  return text("(", slots, ")");
+}
+
+/// A tag or a setting that only one side has is not compared, so that an optimizer can gain them.
+TBE_DETAIL_COLD inline FileStatus check_optimizer_matches(const SavedOptimizer& ours, const SavedFile& file,
+                                                          const LoadOptions& options) {
+  const SavedOptimizer& saved = file.manifest.optimizer;
+  if (!ours.tag.empty() && !saved.tag.empty() && ours.tag != saved.tag)
+    return bad_file(file.path(), "the optimizer is ", ours.tag, ", but it was saved with ", saved.tag);
+  if (ours.slots != saved.slots) {
+    return bad_file(file.path(), "the optimizer's state is ", state_text(ours), ", but it was saved with ",
+                    state_text(saved));
+  }
+  if (options.allow_other_settings) return {};
+  for (const auto& [name, value] : ours.settings) {
+    const auto found = saved.settings.find(name);
+    if (found == saved.settings.end() || found->second == value) continue;
+    return bad_file(file.path(), "the optimizer's ", name, " is ", value, ", but it was saved with ", found->second);
+  }
+  return {};
+}
+
+class Loader {
+ public:
+  /// A load leaves the version and the step record that `owner` is to have in that view.
+  Loader(OwnerView& owner, const LoadOptions& options) : owner_(owner), options_(options) {}
+
+  TBE_DETAIL_COLD FileStatus load(const Paths& paths, const WriteRows& write_rows) {
+    TBE_DETAIL_TRY(open(paths));
+    const bool by_value = options_.weights_only || files_[0].manifest.kind != owner_.manifest.kind;
+    TBE_DETAIL_TRY(find_rows());
+    if (!options_.weights_only) {
+      TBE_DETAIL_TRY(check_one_moment());
+      if (owner_.manifest.kind == FileKind::training) TBE_DETAIL_TRY(take_step_record());
+      take_version();
+    }
+    for (const TableLoader& table : tables_) TBE_DETAIL_TRY(by_value ? table.check_values() : table.check_bits());
+    for (const TableLoader& table : tables_)
+      TBE_DETAIL_TRY(by_value ? table.load_values(write_rows) : table.load_bits());
+    return {};
+  }
+
+ private:
+  FileStatus open(const Paths& paths) {
+    if (paths.empty()) return invalid("there are no files to load");
+    for (const std::string& path : paths) {
+      TBE_DETAIL_TRY(files_.emplace_back().open(path));
+      const FileKind kind = files_.back().manifest.kind;
+      if (kind == FileKind::delta) return bad_file(path, "it is a delta, which load_delta applies");
+      if (kind != files_[0].manifest.kind)
+        return bad_file(path, "only one of it and ", files_[0].path(), " holds quantized tables");
+      if (kind == FileKind::quantized && owner_.manifest.kind == FileKind::training && !options_.weights_only)
+        return bad_file(path, "it holds quantized tables, from which training can take only the weights");
+    }
+    return {};
+  }
+
+  FileStatus find_rows() {
+    const Catalog catalog(files_);
+    tables_.reserve(owner_.tables.size());
+    for (const LiveTable& table : owner_.tables) {
+      std::vector<Piece> pieces;
+      TBE_DETAIL_TRY(catalog.find(table, pieces));
+      for (const Piece& piece : pieces) used_.insert(piece.file);
+      TBE_DETAIL_TRY(tables_.emplace_back(owner_, static_cast<int>(tables_.size())).choose(std::move(pieces)));
+    }
+    if (used_.empty()) used_.insert(files_.data());
+    return {};
+  }
+
+  /// Over unused files too, or each process would resume from its own step after a save that only some finished.
+  FileStatus check_one_moment() const {
+    const SavedFile& first = **used_.begin();
+    for (const SavedFile& file : files_) {
+      const Manifest& ours = file.manifest;
+      const Manifest& theirs = first.manifest;
+      if (ours.tables.empty() || theirs.tables.empty()) continue;
+      if (ours.record.step != theirs.record.step) {
+        return bad_file(file.path(), "it is from step ", ours.record.step, ", but ", first.path(), " is from step ",
+                        theirs.record.step);
+      }
+      if (ours.kind == FileKind::quantized && used_.count(&file) != 0 && ours.version != theirs.version) {
+        return bad_file(file.path(), "it is at ", version_text(ours.version), ", but ", first.path(), " is at ",
+                        version_text(theirs.version));
+      }
+    }
+    return {};
+  }
+
+  FileStatus take_step_record() {
+    const SavedFile& first = **used_.begin();
+    const Json record = json_of(first.manifest.record);
+    for (const SavedFile* file : used_) {
+      TBE_DETAIL_TRY(check_optimizer_matches(owner_.manifest.optimizer, *file, options_));
+      const Json other = json_of(file->manifest.record);
+      for (auto member = record.begin(); member != record.end(); ++member) {
+        if (dump_json(other[member.key()]) != dump_json(*member))
+          return bad_file(file->path(), "its ", member.key(), " is not that of ", first.path());
+      }
+    }
+    TableStep* const on_device = owner_.manifest.record.tables;
+    owner_.manifest.record = first.manifest.record;
+    owner_.manifest.record.tables = on_device;
+    for (std::size_t table = 0; table < tables_.size(); ++table)
+      TBE_DETAIL_TRY(take_table_step(tables_[table].pieces(), owner_.tables[table]));
+    return {};
+  }
+
+  static FileStatus take_table_step(const std::vector<Piece>& pieces, LiveTable& table) {
+    if (!pieces.empty()) table.step = pieces[0].table->step;
+    for (const Piece& piece : pieces) {
+      if (piece.table->step.rate_factor == table.step.rate_factor && piece.table->step.frozen == table.step.frozen)
+        continue;
+      return bad_file(piece.file->path(), table.label(), " has another rate factor or frozen flag in ",
+                      pieces[0].file->path());
+    }
+    return {};
+  }
+
+  void take_version() {
+    std::set<std::uint64_t> versions;
+    for (const SavedFile* file : used_) versions.insert(file->manifest.version);
+    owner_.manifest.version = merged_version(versions);
+  }
+
+  OwnerView& owner_;
+  LoadOptions options_;
+  std::vector<SavedFile> files_;
+  std::set<const SavedFile*> used_;
+  std::vector<TableLoader> tables_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

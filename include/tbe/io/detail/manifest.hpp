@@ -1,0 +1,105 @@
+// What a file says of the tables in it, and the tensors that follow from that.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../core/layout.hpp"
+#include "../../core/records.hpp"
+#include "../../core/row_format.hpp"
+#include "safetensors.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// What wrote a file.
+enum class FileKind {
+  training,   ///< `save`, of an EmbeddingBags.
+  quantized,  ///< `save`, of a QuantizedBags.
+  delta,      ///< `save_delta`.
+};
+
+namespace detail::io {
+
+/// In the order of RowFormat.
+inline constexpr std::array float_dtypes{"F32", "F16", "BF16"};
+
+struct SavedSlot {
+  std::string name;
+  bool per_weight = false;
+
+  bool operator==(const SavedSlot& other) const { return name == other.name && per_weight == other.per_weight; }
+};
+
+struct SavedOptimizer {
+  std::string tag;  // Empty for an optimizer that has none.
+  std::vector<SavedSlot> slots;
+  std::map<std::string, float> settings;
+};
+
+/// Its `id` is never -1.
+struct SavedTable : Table {
+  std::string prefix;  // Of its tensors' names.
+  const char* weights_suffix = ".weights";
+  std::int64_t total_rows = 0;
+  RowFormat format = RowFormat::fp32;
+  std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned table and in a delta.
+  int remapping_bits = 0;        // 0 unless it is pruned.
+  TableStep step;
+
+  /// Among the rows of the whole table.
+  Range range() const { return {first_row, first_row + rows}; }
+  bool is_pruned() const { return remapping_bits != 0; }
+  std::string label() const { return text("table ", quote(name), " (id ", id, ")"); }
+  std::int64_t row_bytes() const { return RowEncoding{format, dim}.row_bytes(); }
+
+  Tensor weights() const {
+    if (format > RowFormat::bf16) return {prefix + weights_suffix, "U8", {stored_rows, row_bytes()}};
+    return {prefix + weights_suffix, Span(float_dtypes)[static_cast<int>(format)], {stored_rows, dim}};
+  }
+  Tensor state(const SavedSlot& slot) const {
+    Tensor tensor{prefix + ".state." + slot.name, "F32", {rows}};
+    if (slot.per_weight) tensor.shape.push_back(dim);
+    return tensor;
+  }
+  Tensor changed() const { return {prefix + ".changed", "U8", {divide_up<std::int64_t>(rows, 8)}}; }
+  Tensor remapping() const { return {prefix + ".remapping", remapping_bits == 64 ? "I64" : "I32", {rows}}; }
+  Tensor ids() const { return {prefix + ".ids", "I64", {stored_rows}}; }
+};
+
+struct Manifest {
+  FileKind kind = FileKind::training;
+  std::uint64_t version = 0;
+  std::vector<SavedTable> tables;
+  std::vector<int> features;
+  Fp8Format fp8;
+
+  // Of training tables.
+  SavedOptimizer optimizer;
+  StepRecord record;
+  bool tracks_changes = false;
+
+  int row_alignment = 1;           // Of quantized tables, in memory. Rows in a file are never padded.
+  std::uint64_t from_version = 0;  // Of a delta.
+
+  RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
+  Layout layout() const { return {std::vector<Table>(tables.begin(), tables.end()), features}; }
+
+  TBE_DETAIL_COLD std::vector<Tensor> tensors() const {
+    std::vector<Tensor> all;
+    for (const SavedTable& table : tables) {
+      all.push_back(table.weights());
+      for (const SavedSlot& slot : optimizer.slots) all.push_back(table.state(slot));
+      if (tracks_changes) all.push_back(table.changed());
+      if (table.is_pruned()) all.push_back(table.remapping());
+      if (kind == FileKind::delta) all.push_back(table.ids());
+    }
+    return all;
+  }
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

@@ -1,0 +1,165 @@
+// An owner without its types, so that saving and loading are compiled once.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../core/table_set.hpp"
+#include "../../detail/owners/arguments.hpp"
+#include "../../detail/update/optimizer_traits.hpp"
+#include "manifest.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+template <class Bags>
+using DeviceOf = std::decay_t<decltype(std::declval<const Bags&>().device())>;
+
+/// The optional last argument of a call, which replaces the owner's device.
+template <class Bags>
+using On = DeviceArgument<DeviceOf<Bags>>;
+
+template <class Bags>
+inline constexpr bool is_quantized =
+    std::is_same_v<decltype(std::declval<const Bags&>().tables()), const TableSet<Quantized>&>;
+
+/// What passes through the host at a time.
+inline constexpr std::int64_t staging_bytes = 1 << 22;
+
+/// Calls `body(part)` for parts of `rows` that fit in `staging_bytes`, or are a single row.
+template <class Body>
+FileStatus in_parts(Range rows, std::int64_t row_bytes, Body body) {
+  const auto most = larger<std::int64_t>(staging_bytes / row_bytes, 1);
+  for (std::int64_t first = rows.begin; first < rows.end; first += most)
+    TBE_DETAIL_TRY(body(Range{first, smaller(first + most, rows.end)}));
+  return {};
+}
+
+template <class T>
+T* resized(std::vector<T>& staging, std::int64_t size) {
+  staging.resize(static_cast<std::size_t>(size));
+  return staging.data();
+}
+
+using ByteRows = MatrixView<std::byte>;
+
+template <class T>
+ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
+  return {reinterpret_cast<std::byte*>(data), rows, row_bytes};
+}
+
+/// A table, with its arrays in device memory.
+struct LiveTable : SavedTable {
+  bool is_whole = false;  // Its layout gives it no id or first row, as that of a shard would.
+  ByteRows weight_rows;
+  std::array<ByteRows, limits::state_slots> state_rows;
+  ByteRows changed_bytes;
+  ByteRows remapping_rows;
+};
+
+struct OwnerView {
+  Manifest manifest;  // Without its tables.
+  std::vector<LiveTable> tables;
+  std::function<Status(void*, const void*, std::int64_t)> copy;
+};
+
+template <class T>
+using TagMember = decltype(std::string(T::tag));
+
+template <class Optimizer>
+SavedOptimizer describe_optimizer(const Optimizer& optimizer) {
+  SavedOptimizer saved;
+  if constexpr (has<TagMember, Optimizer>) saved.tag = Optimizer::tag;
+  if constexpr (has<SettingsMember, Optimizer>) {
+    for (const Setting& setting : optimizer.settings()) saved.settings[setting.name] = setting.value;
+  }
+  for (const StateSlot& slot : state_of(optimizer).slots) saved.slots.push_back({slot.name, slot.per_weight});
+  return saved;
+}
+
+TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& view) {
+  std::set<std::string> names;
+  for (const Table& table : layout.tables()) {
+    const std::int64_t place = size_of(view.tables);
+    LiveTable& live = view.tables.emplace_back();
+    static_cast<Table&>(live) = table;
+    live.is_whole = table.id < 0 && table.first_row == 0;
+    if (table.id < 0) live.id = place;
+    live.prefix = names.insert(table.name).second ? table.name : text(table.name, "#", place);
+    live.stored_rows = table.rows;
+  }
+  for (int feature = 0; feature < layout.feature_count(); ++feature)
+    view.manifest.features.push_back(layout.table_of(feature));
+}
+
+template <class emb_t>
+void describe_memory(const TableMemory<emb_t>& memory, LiveTable& table, Manifest& manifest) {
+  table.format = format_of<Stored<emb_t>>;
+  table.weight_rows = byte_rows(memory.weights.data, table.rows, table.row_bytes());
+  for (std::size_t slot = 0; slot < manifest.optimizer.slots.size(); ++slot) {
+    const int floats = manifest.optimizer.slots[slot].per_weight ? table.dim : 1;
+    table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
+  }
+  if (manifest.tracks_changes) table.changed_bytes = byte_rows(memory.changed.data(), table.changed().shape[0], 1);
+}
+
+inline void describe_memory(const TableMemory<Quantized>& memory, LiveTable& table, Manifest& manifest) {
+  manifest.fp8 = memory.fp8;
+  table.format = memory.format;
+  table.stored_rows = memory.rows.rows;
+  table.weight_rows = memory.rows;
+  if (memory.remapping.empty()) return;
+  table.remapping_bits = memory.remapping.is_64_bit() ? 64 : 32;
+  table.remapping_rows = byte_rows(const_cast<void*>(memory.remapping.data()), table.rows, table.remapping_bits / 8);
+}
+
+/// Reads only what never changes, which leaves out the version and the step record. It refers to `device`.
+template <class Bags>
+TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const DeviceOf<Bags>& device) {
+  static_assert(DeviceOf<Bags>::has_data, "tbe: tables on this device have no data to save or load");
+  OwnerView view;
+  view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
+    return device.copy(to, from, static_cast<std::size_t>(bytes));
+  };
+  describe_layout(bags.layout(), view);
+  if constexpr (is_quantized<Bags>) {
+    view.manifest.kind = FileKind::quantized;
+    if (!view.tables.empty()) view.manifest.row_alignment = bags.encoding(0).alignment;
+  } else {
+    view.manifest.optimizer = describe_optimizer(bags.optimizer());
+    view.manifest.tracks_changes = bags.tracks_changes();
+  }
+  int place = 0;
+  for (LiveTable& table : view.tables) describe_memory(bags.memory(place++), table, view.manifest);
+  return view;
+}
+
+/// Fills in the view's step record from the one on the device.
+inline Status read_step_record(const StepRecord* on_device, OwnerView& view) {
+  TBE_DETAIL_TRY(view.copy(&view.manifest.record, on_device, sizeof(StepRecord)));
+  std::vector<TableStep> steps(view.tables.size());
+  TBE_DETAIL_TRY(
+      view.copy(steps.data(), view.manifest.record.tables, size_of(steps) * std::int64_t{sizeof(TableStep)}));
+  for (std::size_t table = 0; table < steps.size(); ++table) view.tables[table].step = steps[table];
+  return {};
+}
+
+/// The other way.
+inline Status write_step_record(const OwnerView& view, StepRecord* on_device) {
+  std::vector<TableStep> steps(view.tables.size());
+  for (std::size_t table = 0; table < steps.size(); ++table) steps[table] = view.tables[table].step;
+  TBE_DETAIL_TRY(
+      view.copy(view.manifest.record.tables, steps.data(), size_of(steps) * std::int64_t{sizeof(TableStep)}));
+  return view.copy(on_device, &view.manifest.record, sizeof(StepRecord));
+}
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

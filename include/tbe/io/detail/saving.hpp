@@ -1,0 +1,84 @@
+// Writing an owner to a file.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "format.hpp"
+#include "owner_view.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+/// Fills in each table's total rows: those stated, or else the end of its last shard here.
+TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, const std::vector<std::int64_t>& stated) {
+  if (!stated.empty() && stated.size() != tables.size())
+    return invalid("the layout has {} tables, but total_rows has {}", tables.size(), stated.size());
+  constexpr std::int64_t most = Field::largest_count;
+  std::multimap<std::int64_t, std::size_t> by_first_row;
+  for (std::size_t index = 0; index < tables.size(); ++index) by_first_row.emplace(tables[index].first_row, index);
+  std::map<std::pair<std::int64_t, std::string>, std::int64_t> ends;
+  for (const auto& [first_row, index] : by_first_row) {
+    const SavedTable& table = tables[index];
+    TBE_DETAIL_TRY(check_count("rows before a shard", first_row, most - table.rows));
+    std::int64_t& end = ends[{table.id, table.name}];
+    if (table.rows > 0 && first_row < end)
+      return invalid("table {} has the id, the name and row {} of another table", index, first_row);
+    end = larger(end, table.range().end);
+  }
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    SavedTable& table = tables[index];
+    table.total_rows = stated.empty() ? ends[{table.id, table.name}] : stated[index];
+    if (table.total_rows < table.range().end)
+      return invalid("table {} ends at row {}, but its total_rows is {}", index, table.range().end, table.total_rows);
+    TBE_DETAIL_TRY(check_count("total rows", table.total_rows, most));
+  }
+  return {};
+}
+
+/// Refuses to start a file that could not be loaded.
+inline FileStatus start_file(TensorWriter& file, const std::string& path, Manifest& manifest,
+                             const std::vector<std::int64_t>& total_rows) {
+  Status status = set_total_rows(manifest.tables, total_rows);
+  if (status.ok()) status = check_manifest(manifest);
+  if (!status.ok()) return cannot_save(status.code(), path, status.message());
+  return file.open(path, manifest.tensors(), metadata_of(manifest));
+}
+
+/// Copies rows from the device to a tensor, without their padding.
+inline FileStatus write_array(const OwnerView& owner, ByteRows rows, TensorWriter& file, const Tensor& tensor) {
+  std::vector<std::byte> staging;
+  return in_parts({0, rows.rows}, rows.stride, [&](Range part) -> FileStatus {
+    std::byte* host = resized(staging, part.size() * rows.stride);
+    TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), size_of(staging)));
+    for (std::int64_t row = 1; rows.stride != rows.cols && row < part.size(); ++row)
+      std::memmove(host + row * rows.cols, host + row * rows.stride, static_cast<std::size_t>(rows.cols));
+    return file.append(tensor.name, host, part.size() * rows.cols);
+  });
+}
+
+TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const std::string& path,
+                                                   const std::vector<std::int64_t>& total_rows) {
+  Manifest manifest = owner.manifest;
+  manifest.tables.assign(owner.tables.begin(), owner.tables.end());
+  TensorWriter file;
+  TBE_DETAIL_TRY(start_file(file, path, manifest, total_rows));
+  const std::vector<SavedSlot>& slots = manifest.optimizer.slots;
+  for (const LiveTable& table : owner.tables) {
+    TBE_DETAIL_TRY(write_array(owner, table.weight_rows, file, table.weights()));
+    for (std::size_t slot = 0; slot < slots.size(); ++slot)
+      TBE_DETAIL_TRY(write_array(owner, table.state_rows[slot], file, table.state(slots[slot])));
+    if (manifest.tracks_changes) TBE_DETAIL_TRY(write_array(owner, table.changed_bytes, file, table.changed()));
+    if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping_rows, file, table.remapping()));
+  }
+  return file.commit(metadata_of(manifest));
+}
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

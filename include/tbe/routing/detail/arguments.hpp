@@ -1,0 +1,83 @@
+// The checks that routing operations share.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../../core/config.hpp"
+#include "../../core/limits.hpp"
+#include "../../core/status.hpp"
+#include "../views.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class Device, class View>
+Status check_pointer(const View& view, const char* name) {
+  return missing<Device>(view) ? invalid("the {name} are a null pointer").about(name) : Status{};
+}
+
+/// How many bags each feature has: `sizes`, or without them an equal share.
+struct FeatureBags {
+  int features;
+  std::int64_t bags;
+  Span<const std::int32_t> sizes;
+
+  std::int64_t of(std::int64_t feature) const { return sizes.empty() ? bags / features : sizes[feature]; }
+
+  /// Checks `sizes` alone.
+  Status add_up(std::int64_t& total) const {
+    if (size_of(sizes) != features) return invalid("there are {} batch sizes, but {} features", sizes.size(), features);
+    if (lacks_memory(sizes)) return invalid("the batch sizes are a null pointer");
+    total = 0;
+    for (int feature = 0; feature < features; ++feature) {
+      if (sizes[feature] < 0) return invalid("the batch size of feature {} is {}", feature, sizes[feature]);
+      total += sizes[feature];
+    }
+    return {};
+  }
+
+  Status check() const {
+    TBE_DETAIL_TRY(check_count("features", features, limits::blocks));
+    TBE_DETAIL_TRY(check_count("bags", bags, limits::bags));
+    if (sizes.empty()) {
+      if (features == 0 ? bags == 0 : bags % features == 0) return {};
+      return invalid("there are {} lengths, which {} features cannot share equally", bags, features);
+    }
+    std::int64_t total = 0;
+    TBE_DETAIL_TRY(add_up(total));
+    return total == bags ? Status{}
+                         : invalid("the batch sizes add up to {} bags, but there are {} lengths", total, bags);
+  }
+};
+
+/// Checks an input and the output that its indices and weights move to, which must have `output_bags` lengths.
+template <class Device, class input_t, class index_t, class length_t>
+Status check_jagged(const Jagged<input_t, length_t>& input, const Jagged<index_t, length_t>& output,
+                    std::int64_t output_bags) {
+  static_assert(!std::is_const_v<index_t>, "tbe: the output must not be const");
+  static_assert(std::is_same_v<const input_t, const index_t>, "tbe: the input and the output must have one index type");
+  TBE_DETAIL_TRY(check_count("indices", size_of(output.indices), limits::indices));
+  if (size_of(output.lengths) != output_bags)
+    return invalid("the output has {} lengths, but needs {}", output.lengths.size(), output_bags);
+  if (!input.weights.empty() && input.weights.size() != input.indices.size())
+    return invalid("there are {} per-sample weights, but {} indices", input.weights.size(), input.indices.size());
+  // With no indices there is no telling whether the input is weighted.
+  const std::size_t output_weights = input.weights.empty() ? 0 : output.indices.size();
+  if (!input.indices.empty() && output.weights.size() != output_weights)
+    return invalid("the output has {} per-sample weights, but needs {}", output.weights.size(), output_weights);
+  TBE_DETAIL_TRY(check_pointer<Device>(input.indices, "indices"));
+  TBE_DETAIL_TRY(check_pointer<Device>(input.lengths, "lengths"));
+  TBE_DETAIL_TRY(check_pointer<Device>(input.weights, "per-sample weights"));
+  TBE_DETAIL_TRY(check_pointer<Device>(output.indices, "output's indices"));
+  TBE_DETAIL_TRY(check_pointer<Device>(output.lengths, "output's lengths"));
+  return check_pointer<Device>(output.weights, "output's per-sample weights");
+}
+
+template <class index_t, class length_t>
+Jagged<const index_t, length_t> read_only(const Jagged<index_t, length_t>& bags) {
+  return {bags.indices, bags.lengths, bags.weights};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,31 @@
+// Routing kernels only notice that something is wrong; a plain scan then finds the first fault.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "../../../cpu/threads.hpp"
+#include "../../../detail/cpu/abi.hpp"
+#include "../faults.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+template <class Checks>
+TBE_DETAIL_COLD Status first_routing_fault(const Checks& checks) {
+  for (std::int64_t place = 0; place < checks.places(); ++place) {
+    if (const RoutingFault fault = checks.fault_at(place); fault.found()) return fault.status();
+  }
+  return {};
+}
+
+/// Calls `body(task)` for every task. True if all of them return true.
+template <class Body>
+bool all_tasks(const Team& team, std::int64_t tasks, const Body& body) {
+  std::atomic<bool> all{true};
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    if (!body(task)) all.store(false, std::memory_order_relaxed);
+  });
+  return all;
+}
+
+TBE_CPU_NAMESPACE_END

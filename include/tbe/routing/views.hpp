@@ -1,0 +1,96 @@
+// The arguments of the routing operations.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../core/config.hpp"
+#include "../core/layout.hpp"
+#include "../core/span.hpp"
+#include "../detail/integers.hpp"
+#include "detail/faults.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// Bags as they travel between ranks: with lengths, which can be cut and joined, where a Batch has offsets.
+/// They are ordered by feature, then by sample. `Jagged<const index_t>` is read-only throughout.
+template <class index_t, class length_t = std::int32_t>
+struct Jagged {
+  static_assert(detail::is_index<index_t> && detail::is_index<length_t>,
+                "tbe: indices and lengths must be std::int32_t or std::int64_t");
+
+  /// Those after the last bag are spare, and neither read nor written.
+  Span<index_t> indices = {};
+  Span<std::conditional_t<std::is_const_v<index_t>, const length_t, length_t>> lengths = {};
+  /// Optional: one for each index.
+  Span<std::conditional_t<std::is_const_v<index_t>, const float, float>> weights = {};
+};
+
+/// Which features `ops::permute_features` takes. In host memory on every device.
+struct FeatureOrder {
+  /// Output feature i is input feature `sources[i]`. Features may be repeated or left out.
+  Span<const std::int32_t> sources = {};
+  /// Of the input.
+  int features = 0;
+  /// Optional, for a variable batch: the bags of each input feature.
+  Span<const std::int32_t> batch_sizes = {};
+};
+
+/// How `ops::bucketize` cuts each table into one block of rows for each rank. In host memory on every device.
+struct RowBlocks {
+  int ranks = 1;
+  /// Optional, for a variable batch: the bags of each feature.
+  Span<const std::int32_t> batch_sizes = {};
+  /// Optional, `[table][ranks + 1]`: where the blocks start, from 0 up to the table's rows. By default a block has
+  /// `rows / ranks` rows, rounded up, so the last ranks have fewer or none.
+  Span<const std::int64_t> boundaries = {};
+
+  /// With `rank` equal to `ranks` it is the table's number of rows.
+  std::int64_t first_row(const Layout& layout, int table, int rank) const {
+    if (!boundaries.empty()) return boundaries[table * (std::int64_t{ranks} + 1) + rank];
+    const std::int64_t rows = layout.table(table).rows;
+    return detail::smaller(rows, rank * detail::divide_up<std::int64_t>(rows, ranks));
+  }
+};
+
+/// The output of `ops::bucketize`.
+template <class index_t, class length_t = std::int32_t>
+struct Buckets {
+  /// Ordered by rank, feature and sample: as many indices as the input, and its lengths times the ranks.
+  Jagged<index_t, length_t> bags = {};
+  /// Optional, the permutation that undoes it: input index p is now `bags.indices[positions[p]]`.
+  Span<index_t> positions = {};
+};
+
+/// A batch in which each feature kept only its distinct bags.
+template <class index_t>
+struct DistinctBags {
+  static_assert(detail::is_index<index_t>, "tbe: inverse indices must be std::int32_t or std::int64_t");
+
+  /// How many each feature kept, in host memory on every device.
+  Span<const std::int32_t> batch_sizes = {};
+  /// `[feature][sample]`: which of them stands for each sample of the full batch, or `no_row`.
+  Span<const index_t> inverse = {};
+};
+
+/// Upper bounds on the inputs and outputs of routing operations, for `ops::routing_bytes`.
+struct RoutingLimits {
+  std::int64_t features = 0;
+  /// Lengths, of the input alone for `bucketize`; or distinct bags.
+  std::int64_t bags = 0;
+  /// Indices, or inverse indices.
+  std::int64_t indices = 0;
+  /// Of `bucketize`.
+  int ranks = 1;
+};
+
+/// Device memory that routing operations share, as long as they run in order.
+struct RoutingWorkspace {
+  /// At least `ops::routing_bytes`. Nothing in it outlives a call.
+  Span<std::byte> scratch = {};
+  /// Only for a device that runs behind the host.
+  RoutingRecord* record = nullptr;
+};
+
+TBE_NAMESPACE_END
