@@ -13,7 +13,7 @@
 TBE_NAMESPACE_BEGIN
 namespace calls {
 
-/// Element types are `float`, Half or BFloat16, whatever type the caller has admitted through StoredAs. For served
+/// Element types are `float`, Half or BFloat16, whatever type the caller has admitted through StoredAs. For quantized
 /// tables `emb_t` is Quantized. The members of these three are not public.
 template <class index_t, class emb_t, class out_t, class Pooling>
 using Forward = detail::ForwardCall<index_t, emb_t, out_t, Pooling>;

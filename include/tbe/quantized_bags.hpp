@@ -1,4 +1,4 @@
-// The owner of a set of served tables.
+// The owner of a set of quantized tables.
 #pragma once
 
 #include <cstddef>

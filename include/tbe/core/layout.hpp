@@ -86,8 +86,8 @@ class Layout {
   std::int64_t weights_before(int table) const { return Span(data_->weights_before)[table]; }
   /// The features that read a table, in rising order.
   Span<const int> features_of(int table) const {
-    const Span starts(data_->reader_starts);
-    return {data_->readers.data() + starts[table], starts[table + 1] - starts[table]};
+    const Span starts(data_->feature_starts);
+    return {data_->table_features.data() + starts[table], starts[table + 1] - starts[table]};
   }
   /// Equal for layouts with the same sizes, padding rows and features. It may change between releases.
   std::uint64_t fingerprint() const { return data_->fingerprint; }
@@ -133,8 +133,8 @@ class Layout {
         weights_before.push_back(weights_before.back() + table.rows * table.dim);
         TBE_DETAIL_TRY(detail::check_count("weights in all tables", weights_before.back(), limits::weights));
         rows_before.push_back(rows_before.back() + table.rows);
-        min_dim = min_dim == 0 ? table.dim : detail::smaller(min_dim, table.dim);
-        max_dim = detail::larger(max_dim, table.dim);
+        min_dim = min_dim == 0 ? table.dim : detail::min(min_dim, table.dim);
+        max_dim = detail::max(max_dim, table.dim);
         for (const std::int64_t value : {table.rows, std::int64_t{table.dim}, table.padding_row}) {
           fingerprint = detail::hash_combine(fingerprint, value);
         }
@@ -144,21 +144,21 @@ class Layout {
 
     TBE_DETAIL_COLD Status index_features() {
       TBE_DETAIL_TRY(detail::check_count("features", detail::size_of(feature_tables), limits::features));
-      reader_starts.resize(tables.size() + 1);
+      feature_starts.resize(tables.size() + 1);
       for (const int table : feature_tables) {
         if (table < 0 || table >= detail::size_of(tables)) {
-          return detail::invalid("feature {} reads table {}, but there are {} tables", readers.size(), table,
+          return detail::invalid("feature {} reads table {}, but there are {} tables", table_features.size(), table,
                                  tables.size());
         }
-        ++reader_starts[static_cast<std::size_t>(table) + 1];
-        readers.push_back(static_cast<int>(readers.size()));
+        ++feature_starts[static_cast<std::size_t>(table) + 1];
+        table_features.push_back(static_cast<int>(table_features.size()));
         columns.push_back(columns.back() + Span(tables)[table].dim);
         fingerprint = detail::hash_combine(fingerprint, table);
       }
-      std::partial_sum(reader_starts.begin(), reader_starts.end(), reader_starts.begin());
-      std::vector<int> next = reader_starts;
+      std::partial_sum(feature_starts.begin(), feature_starts.end(), feature_starts.begin());
+      std::vector<int> next = feature_starts;
       int feature = 0;
-      for (const int table : feature_tables) Span<int>{readers}[Span<int>{next}[table]++] = feature++;
+      for (const int table : feature_tables) Span<int>{table_features}[Span<int>{next}[table]++] = feature++;
       return detail::check_count("columns in all features", columns.back(), limits::total_dim);
     }
 
@@ -167,8 +167,8 @@ class Layout {
     std::vector<std::int64_t> columns{0};
     std::vector<std::int64_t> rows_before{0};
     std::vector<std::int64_t> weights_before{0};
-    std::vector<int> readers;  // The features, grouped by table.
-    std::vector<int> reader_starts;
+    std::vector<int> table_features;  // The features, grouped by table.
+    std::vector<int> feature_starts;
     int min_dim = 0;
     int max_dim = 0;
     std::uint64_t fingerprint = 1;

@@ -60,7 +60,7 @@ struct BlockSums {
     sums.push_back({target, width, static_cast<std::int32_t>(terms.size()), static_cast<std::int32_t>(sources.size()),
                     sources.empty() ? BlockPlace{} : sources[0]});
     terms.insert(terms.end(), sources.begin(), sources.end());
-    most_terms = larger(most_terms, sums.back().term_count);
+    most_terms = max(most_terms, sums.back().term_count);
     only_copies = only_copies && sources.size() == 1;
     return {};
   }

@@ -1,4 +1,4 @@
-// The formats in which a served table can keep its rows.
+// The formats in which a quantized table can keep its rows.
 #pragma once
 
 #include <cstdint>

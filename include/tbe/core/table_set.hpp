@@ -104,8 +104,8 @@ struct TableInfo {
   std::int64_t stride;  // In elements; of a quantized table, in bytes.
   RowRule rule;
   std::int32_t dim;
-  std::int32_t first_reader;  // Its features are a run of TableList::readers.
-  std::int32_t reader_count;
+  std::int32_t first_feature;  // Its features are a run of TableList::table_features.
+  std::int32_t feature_count;
   std::int64_t rows_before;
   std::int64_t weights_before;
   std::int64_t id;
@@ -131,7 +131,7 @@ struct alignas(16) FeatureInfo {
 struct TableList {
   const TableInfo* tables = nullptr;
   const FeatureInfo* features = nullptr;
-  const std::int32_t* readers = nullptr;  // The features, grouped by table.
+  const std::int32_t* table_features = nullptr;  // The features, grouped by table.
   FaultRecord* faults = nullptr;
   StepRecord* step = nullptr;
   std::int32_t table_count = 0;
@@ -139,8 +139,8 @@ struct TableList {
 
   TBE_HOST_DEVICE const TableInfo& table_of(int feature) const { return tables[features[feature].table]; }
 
-  TBE_HOST_DEVICE Span<const std::int32_t> readers_of(const TableInfo& table) const {
-    return {readers + table.first_reader, table.reader_count};
+  TBE_HOST_DEVICE Span<const std::int32_t> features_of(const TableInfo& table) const {
+    return {table_features + table.first_feature, table.feature_count};
   }
 };
 

@@ -39,7 +39,7 @@ class BasicCpu {
 
   /// Uses up to `threads` threads, of OpenMP or, if it is given, of `parallel_for`.
   explicit BasicCpu(int threads, ParallelFor parallel_for = {}) : BasicCpu() {
-    threads_ = detail::larger(threads, 1);
+    threads_ = detail::max(threads, 1);
     parallel_for_ = std::move(parallel_for);
   }
 

@@ -71,19 +71,19 @@ struct Team {
   /// Several for each thread, so that one slow task does not hold the others up.
   std::int64_t tasks_for(std::int64_t bytes) const {
     constexpr std::int64_t tasks_per_thread = 8;
-    return size == 1 ? 1 : larger<std::int64_t>(1, smaller(size * tasks_per_thread, bytes / task_bytes));
+    return size == 1 ? 1 : max<std::int64_t>(1, min(size * tasks_per_thread, bytes / task_bytes));
   }
 
   /// The part of the team that is worth waking to move this many bytes.
   Team for_bytes(std::int64_t bytes) const {
-    return {static_cast<int>(smaller<std::int64_t>(size, tasks_for(bytes))), openmp_size, parallel_for, task_bytes};
+    return {static_cast<int>(min<std::int64_t>(size, tasks_for(bytes))), openmp_size, parallel_for, task_bytes};
   }
 
   /// Calls `body(task, worker)` for every task. Calls with the same worker index, which is below `size`, never overlap.
   template <class Body>
   void run(std::int64_t tasks, const Body& body) const {
     std::atomic<std::int64_t> next{0};
-    const int workers = static_cast<int>(smaller<std::int64_t>(size, tasks));
+    const int workers = static_cast<int>(min<std::int64_t>(size, tasks));
     const auto work = [&](int index) {
       Worker worker{index, {}};
       for (std::int64_t own = 0;; ++own) {

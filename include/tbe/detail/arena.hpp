@@ -16,13 +16,13 @@ constexpr Status check_bytes(const char* name, std::size_t given, std::size_t ne
   return given >= needed ? Status{} : invalid("the {name} has {} bytes, but needs {}", given, needed).about(name);
 }
 
-class Carver {
+class Arena {
  public:
   static constexpr std::size_t alignment = 256;
 
   /// With no buffer it only measures.
-  Carver() = default;
-  explicit Carver(Span<std::byte> buffer) : buffer_(buffer) {}
+  Arena() = default;
+  explicit Arena(Span<std::byte> buffer) : buffer_(buffer) {}
 
   /// Null if the array does not fit.
   template <class T>
@@ -43,8 +43,8 @@ class Carver {
   template <class T>
   std::int64_t fitting(std::int64_t count, std::int64_t wanted) const {
     if (buffer_.data() == nullptr) return wanted;
-    const std::size_t left = buffer_.size() - smaller(buffer_.size(), round_up(used_, alignment) + alignment - 1);
-    return smaller(wanted, static_cast<std::int64_t>(left / sizeof(T)) / count);
+    const std::size_t left = buffer_.size() - min(buffer_.size(), round_up(used_, alignment) + alignment - 1);
+    return min(wanted, static_cast<std::int64_t>(left / sizeof(T)) / count);
   }
 
   Status check(const char* name) const {
@@ -59,12 +59,12 @@ class Carver {
 /// What a device with no data takes for the address of any memory. Nothing reads or writes it.
 inline std::byte* nowhere() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<std::byte*>(Carver::alignment);
+  return reinterpret_cast<std::byte*>(Arena::alignment);
 }
 
 template <class Device>
-Carver carver_on(Span<std::byte> buffer) {
-  return Carver(Device::has_data ? buffer : Span(nowhere(), buffer.size()));
+Arena arena_on(Span<std::byte> buffer) {
+  return Arena(Device::has_data ? buffer : Span(nowhere(), buffer.size()));
 }
 
 /// CUB cannot size its scratch without a device, so these two are upper bounds, checked at each launch. A sort keeps a
@@ -74,12 +74,12 @@ inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes
 }
 inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
 
-/// The bytes that `Arrays(carver, arguments...)` takes.
+/// The bytes that `Arrays(arena, arguments...)` takes.
 template <class Arrays, class... Arguments>
 std::size_t bytes_for(const Arguments&... arguments) {
-  Carver carver;
-  static_cast<void>(Arrays(carver, arguments...));
-  return carver.bytes();
+  Arena arena;
+  static_cast<void>(Arrays(arena, arguments...));
+  return arena.bytes();
 }
 
 }  // namespace detail

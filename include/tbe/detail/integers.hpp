@@ -30,12 +30,12 @@ constexpr To saturate(From value) {
 }
 
 template <class T>
-TBE_HOST_DEVICE constexpr T smaller(T a, T b) {
+TBE_HOST_DEVICE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-TBE_HOST_DEVICE constexpr T larger(T a, T b) {
+TBE_HOST_DEVICE constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 

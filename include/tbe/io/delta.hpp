@@ -135,7 +135,7 @@ FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t 
   // A load since the last slice may have undone it.
   const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
   const std::int64_t first = continues ? delta.committed : 0;
-  const std::int64_t count = detail::smaller(rows, delta.update.size() - first);
+  const std::int64_t count = detail::min(rows, delta.update.size() - first);
   if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
   delta.committed = first + count;
   server.set_version(delta.done() ? delta.version : detail::io::version_between(delta.from_version, delta.version));

@@ -20,7 +20,7 @@ class Meta {
   /// Its workspaces are enough for `Cuda`, and for `Cpu` on one thread.
   Meta() = default;
   /// With exactly the workspaces of that device.
-  static Meta like_cpu(int threads = 1) { return {detail::larger(threads, 1), false}; }
+  static Meta like_cpu(int threads = 1) { return {detail::max(threads, 1), false}; }
   static Meta like_cuda() { return {0, true}; }
 
   /// Grants any size, and allocates nothing.
@@ -37,13 +37,13 @@ class Meta {
   static Status fill(Span<float> /*values*/, float /*value*/) { return {}; }
 
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::larger(cpu_threads_ != 0 ? detail::cpu::plan_bytes(layout, capacity) : 0,
-                          cuda_ ? detail::gpu::plan_bytes(layout, capacity) : 0);
+    return detail::max(cpu_threads_ != 0 ? detail::cpu::plan_bytes(layout, capacity) : 0,
+                       cuda_ ? detail::gpu::plan_bytes(layout, capacity) : 0);
   }
 
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
-    return detail::larger(cpu_threads_ != 0 ? detail::cpu::scratch_bytes(layout, capacity, cpu_threads_) : 0,
-                          cuda_ ? detail::gpu::scratch_bytes(layout, capacity) : 0);
+    return detail::max(cpu_threads_ != 0 ? detail::cpu::scratch_bytes(layout, capacity, cpu_threads_) : 0,
+                       cuda_ ? detail::gpu::scratch_bytes(layout, capacity) : 0);
   }
 
   template <class... Arguments>
@@ -51,7 +51,7 @@ class Meta {
     return {};
   }
 
-  /// The real devices check these buffers as they carve them.
+  /// The real devices check these buffers as they lay them out.
   template <class index_t, class Pooling>
   Status run(const Layout& layout, const detail::PlanCall<index_t, Pooling>& call) const {
     TBE_DETAIL_TRY(
@@ -76,8 +76,8 @@ class Meta {
 
   template <class OnCpu, class OnCuda>
   Status check_scratch(Span<std::byte> scratch, const Layout& layout, const Capacity& capacity) const {
-    const std::size_t needed = detail::larger(cpu_threads_ != 0 ? detail::bytes_for<OnCpu>(layout, capacity) : 0,
-                                              cuda_ ? detail::bytes_for<OnCuda>(layout, capacity) : 0);
+    const std::size_t needed = detail::max(cpu_threads_ != 0 ? detail::bytes_for<OnCpu>(layout, capacity) : 0,
+                                           cuda_ ? detail::bytes_for<OnCuda>(layout, capacity) : 0);
     return detail::check_bytes("scratch", scratch.size(), needed);
   }
 

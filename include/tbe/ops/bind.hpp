@@ -18,13 +18,13 @@ struct MetadataArrays {
   FaultRecord* faults;  // And after it, the verdict.
   TableInfo* tables;
   FeatureInfo* features;
-  std::int32_t* readers;
+  std::int32_t* table_features;
 
-  MetadataArrays(Carver& carver, const Layout& layout)
-      : faults(carver.take<FaultRecord>(2)),
-        tables(carver.take<TableInfo>(layout.table_count())),
-        features(carver.take<FeatureInfo>(layout.feature_count())),
-        readers(carver.take<std::int32_t>(layout.feature_count())) {}
+  MetadataArrays(Arena& arena, const Layout& layout)
+      : faults(arena.take<FaultRecord>(2)),
+        tables(arena.take<TableInfo>(layout.table_count())),
+        features(arena.take<FeatureInfo>(layout.feature_count())),
+        table_features(arena.take<std::int32_t>(layout.feature_count())) {}
 };
 
 template <class emb_t>
@@ -60,9 +60,9 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
     TBE_DETAIL_TRY(detail::check_memory<Device>(layout, table, memory[table], room));
     detail::note_storage(encodings, detail::describe(layout, table, memory[table]).storage);
   }
-  detail::Carver carver = detail::carver_on<Device>(detail::Access::storage(tables));
-  const detail::MetadataArrays arrays(carver, layout);
-  TBE_DETAIL_TRY(carver.check("metadata buffer"));
+  detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(tables));
+  const detail::MetadataArrays arrays(arena, layout);
+  TBE_DETAIL_TRY(arena.check("metadata buffer"));
 
   const auto table_info = [&](std::int64_t table) {
     return detail::describe(layout, static_cast<int>(table), memory[table]);
@@ -71,13 +71,13 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
     const int feature = static_cast<int>(index);
     return detail::describe_feature(layout, feature, table_info(layout.table_of(feature)).storage);
   };
-  const auto reader = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
+  const auto table_feature = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
   const FaultRecord no_faults{};
   TBE_DETAIL_TRY(device.upload(arrays.faults, &no_faults, sizeof no_faults));
   TBE_DETAIL_TRY(detail::upload_each(arrays.tables, layout.table_count(), table_info, device));
   TBE_DETAIL_TRY(detail::upload_each(arrays.features, layout.feature_count(), feature_info, device));
-  TBE_DETAIL_TRY(detail::upload_each(arrays.readers, layout.feature_count(), reader, device));
-  detail::Access::contents(tables) = {{arrays.tables, arrays.features, arrays.readers, arrays.faults,
+  TBE_DETAIL_TRY(detail::upload_each(arrays.table_features, layout.feature_count(), table_feature, device));
+  detail::Access::contents(tables) = {{arrays.tables, arrays.features, arrays.table_features, arrays.faults,
                                        tables.step_record(), layout.table_count(), layout.feature_count()},
                                       room,
                                       encodings,
@@ -96,9 +96,9 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
   for (const int feature : tables.layout().features_of(table)) {
-    const detail::FeatureInfo reader = detail::describe_feature(tables.layout(), feature, info.storage);
-    TBE_DETAIL_TRY(
-        device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &reader, sizeof reader));
+    const detail::FeatureInfo described = detail::describe_feature(tables.layout(), feature, info.storage);
+    TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
+                                 sizeof described));
   }
   contents.state_room = room;
   detail::note_storage(contents.encodings, info.storage);

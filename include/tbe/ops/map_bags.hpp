@@ -19,8 +19,8 @@ struct MapArrays {
   std::int32_t* bag_starts;
   std::int64_t* element_starts;
 
-  MapArrays(Carver& carver, std::int64_t blocks)
-      : bag_starts(carver.take<std::int32_t>(blocks + 1)), element_starts(carver.take<std::int64_t>(blocks)) {}
+  MapArrays(Arena& arena, std::int64_t blocks)
+      : bag_starts(arena.take<std::int32_t>(blocks + 1)), element_starts(arena.take<std::int64_t>(blocks)) {}
 };
 
 /// The blocks of a variable batch, numbered in the order of the output: by rank, then by feature.
@@ -55,12 +55,12 @@ struct OutputBlocks {
       // Blocks usually rise through the buffer, and only one that does not has to be compared with the others.
       for (std::int64_t other = 0; own.begin < end && other < block; ++other) {
         const Range taken = place(other);
-        if (larger(own.begin, taken.begin) < smaller(own.end, taken.end)) {
+        if (max(own.begin, taken.begin) < min(own.end, taken.end)) {
           return invalid("the block of rank {}, feature {} overlaps that of rank {}, feature {}", rank(block),
                          feature(block), rank(other), feature(other));
         }
       }
-      end = larger(end, own.end);
+      end = max(end, own.end);
     }
     return {};
   }
@@ -89,7 +89,7 @@ inline Status measure_variable(const Layout& layout, const BatchSizes& batch, Ge
     }
     bags += samples;
     TBE_DETAIL_TRY(check_count("bags", bags, limits::bags));
-    largest = larger(largest, samples);
+    largest = max(largest, samples);
     elements += samples * layout.dim_of(feature);
   }
   geometry = {};
@@ -109,7 +109,7 @@ inline Status measure_variable(const Layout& layout, const BatchSizes& batch, Ge
 namespace ops {
 
 inline std::size_t map_bytes(const Layout& layout, int ranks) {
-  return detail::bytes_for<detail::MapArrays>(std::int64_t{layout.feature_count()} * detail::larger(ranks, 1));
+  return detail::bytes_for<detail::MapArrays>(std::int64_t{layout.feature_count()} * detail::max(ranks, 1));
 }
 
 /// Fills `map` for `Batch::map`. The sizes are read before the call returns.
@@ -121,9 +121,9 @@ Status map_bags(const Layout& layout, const BatchSizes& sizes, BagMap& map, cons
   detail::Geometry geometry;
   TBE_DETAIL_TRY(detail::measure_variable(layout, sizes, geometry));
   const detail::OutputBlocks blocks{layout, sizes};
-  detail::Carver carver = detail::carver_on<Device>(detail::Access::storage(map));
-  const detail::MapArrays arrays(carver, blocks.count());
-  TBE_DETAIL_TRY(carver.check("map's storage"));
+  detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(map));
+  const detail::MapArrays arrays(arena, blocks.count());
+  TBE_DETAIL_TRY(arena.check("map's storage"));
 
   std::int32_t bag = 0;
   std::int64_t element = 0;

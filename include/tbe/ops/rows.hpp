@@ -42,7 +42,7 @@ Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, cons
 }
 
 inline std::int32_t entries_within_limit(std::size_t count) {
-  return static_cast<std::int32_t>(smaller<std::size_t>(count, limits::row_ids));
+  return static_cast<std::int32_t>(min<std::size_t>(count, limits::row_ids));
 }
 
 template <class emb_t>
@@ -56,9 +56,9 @@ UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, c
     return header;
   }
   // Only an integer row of one value is longer than its floats, and by one byte.
-  const std::int64_t size = smaller(values.size, limits::weights);
-  header.staged_bytes = smaller(header.entries * Access::contents(tables).encodings.widest_row,
-                                values.encoded() ? size : 4 * size + header.entries);
+  const std::int64_t size = min(values.size, limits::weights);
+  header.staged_bytes = min(header.entries * Access::contents(tables).encodings.widest_row,
+                            values.encoded() ? size : 4 * size + header.entries);
   return header;
 }
 
@@ -80,9 +80,9 @@ Status prepare(const TableSet<emb_t>& tables, const NamedRows& rows, const Updat
   if (missing<Device>(cache.slots) || (Device::has_data && cache.rows.data == nullptr && cache.rows.rows > 0))
     return invalid("the cache is a null pointer");
   if (header.entries > 0) {
-    Carver carver = carver_on<Device>(Access::storage(result));
-    const PrepareCall call{rows, header, {carver, header}, cache.slots.data()};
-    TBE_DETAIL_TRY(carver.check("update's storage"));
+    Arena arena = arena_on<Device>(Access::storage(result));
+    const PrepareCall call{rows, header, {arena, header}, cache.slots.data()};
+    TBE_DETAIL_TRY(arena.check("update's storage"));
     TBE_DETAIL_TRY(device.run(call));
   }
   Access::contents(result) = header;
@@ -122,11 +122,11 @@ Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, Updat
     return detail::invalid("the update was not filled by a successful prepare_update for these tables");
   if (slice.first < 0 || slice.count < 0)
     return detail::invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
-  const std::int64_t count = detail::smaller(slice.count, header.entries - slice.first);
+  const std::int64_t count = detail::min(slice.count, header.entries - slice.first);
   if (count <= 0) return {};
-  detail::Carver carver = detail::carver_on<Device>(detail::Access::storage(update));
+  detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(update));
   return device.run(detail::CommitCall{
-      detail::Access::contents(tables).list, header, {carver, header}, {slice.first, slice.first + count}});
+      detail::Access::contents(tables).list, header, {arena, header}, {slice.first, slice.first + count}});
 }
 
 /// Overwrites whole rows. The last duplicate wins, and `no_row` and pruned rows are dropped. One bad table, row, size
@@ -159,9 +159,9 @@ Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Ou
   detail::NamedRows rows;
   TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, detail::row_values_of(values, 1), rows));
   if (ids.rows.empty()) return {};
-  detail::Carver carver = detail::carver_on<Device>(scratch);
-  const detail::GatherCall call{rows, {carver, static_cast<std::int32_t>(ids.rows.size())}};
-  TBE_DETAIL_TRY(carver.check("scratch"));
+  detail::Arena arena = detail::arena_on<Device>(scratch);
+  const detail::GatherCall call{rows, {arena, static_cast<std::int32_t>(ids.rows.size())}};
+  TBE_DETAIL_TRY(arena.check("scratch"));
   return device.run(call);
 }
 

@@ -36,7 +36,7 @@ Status check_sparse(const Layout& layout, const SparseGradient& gradient) {
 
 inline std::int64_t entries_in(Span<const SparseGradient> gradients) {
   std::int64_t entries = 0;
-  for (const SparseGradient& gradient : gradients) entries += smaller(size_of(gradient.tables), limits::indices + 1);
+  for (const SparseGradient& gradient : gradients) entries += min(size_of(gradient.tables), limits::indices + 1);
   return entries;
 }
 
@@ -47,10 +47,10 @@ struct MergeScratch {
   Span<std::byte> scratch;
 
   template <class Device>
-  MergeScratch(Carver& carver, const Layout& layout, std::int64_t entries, const Device& device)
+  MergeScratch(Arena& arena, const Layout& layout, std::int64_t entries, const Device& device)
       : capacity{entries, entries, entries * layout.max_dim()},
-        storage(carver.take_bytes(device.plan_bytes(layout, capacity))),
-        scratch(carver.take_bytes(device.scratch_bytes(layout, capacity))) {}
+        storage(arena.take_bytes(device.plan_bytes(layout, capacity))),
+        scratch(arena.take_bytes(device.scratch_bytes(layout, capacity))) {}
 };
 
 template <class emb_t, class Device>
@@ -64,9 +64,9 @@ Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> grad
       lowest = gradient.values.data;
   }
   TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
-  Carver carver = carver_on<Device>(reduction.scratch);
-  const MergeScratch parts(carver, layout, entries_in(gradients), device);
-  TBE_DETAIL_TRY(carver.check("scratch"));
+  Arena arena = arena_on<Device>(reduction.scratch);
+  const MergeScratch parts(arena, layout, entries_in(gradients), device);
+  TBE_DETAIL_TRY(arena.check("scratch"));
   PlanHeader header;
   header.capacity = parts.capacity;
   header.geometry.variable = true;
@@ -78,7 +78,7 @@ Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> grad
 template <class Device>
 Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
   TBE_DETAIL_TRY(check_sparse<Device>(layout, result));
-  const std::int64_t needed = smaller(entries, layout.rows_before(layout.table_count()));
+  const std::int64_t needed = min(entries, layout.rows_before(layout.table_count()));
   return size_of(result.tables) >= needed
              ? Status{}
              : invalid("the sparse gradient has room for {} entries, but may need {}", result.tables.size(), needed);
@@ -167,9 +167,9 @@ Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const 
   TBE_DETAIL_TRY(layout.status());
   TBE_DETAIL_TRY(detail::check_sparse<Device>(layout, gradient));
   TBE_DETAIL_TRY(check_settings({{"max_norm", clip.max_norm}}));
-  detail::Carver carver = detail::carver_on<Device>(scratch);
-  const detail::ClipCall call{gradient, clip, carver.take<double>(detail::ClipCall::slices)};
-  TBE_DETAIL_TRY(carver.check("scratch"));
+  detail::Arena arena = detail::arena_on<Device>(scratch);
+  const detail::ClipCall call{gradient, clip, arena.take<double>(detail::ClipCall::slices)};
+  TBE_DETAIL_TRY(arena.check("scratch"));
   return device.run(layout, call);
 }
 

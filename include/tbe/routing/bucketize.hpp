@@ -41,7 +41,7 @@ Status upload_blocks(const Layout& layout, const RowBlocks& blocks, const Featur
     if (feature != 0) first_bag += bags.of(feature - 1);
     if (feature == bags.features) return {first_bag, 0, 0, 0, nullptr};
     const int table = layout.table_of(static_cast<int>(feature));
-    const auto block_rows = static_cast<std::uint32_t>(larger<std::int64_t>(1, blocks.first_row(layout, table, 1)));
+    const auto block_rows = static_cast<std::uint32_t>(max<std::int64_t>(1, blocks.first_row(layout, table, 1)));
     return {first_bag, static_cast<std::uint32_t>(layout.table(table).rows), block_rows, UINT64_MAX / block_rows,
             even ? nullptr : scratch.boundaries + feature * stride};
   };
@@ -80,7 +80,7 @@ Status bucketize(const Layout& layout, const RowBlocks& blocks, const Jagged<inp
   TBE_DETAIL_TRY(detail::check_workspace<detail::BucketScratch, Device>(workspace, sizes));
   if (!Device::has_data) return {};
 
-  const auto scratch = detail::carve<detail::BucketScratch>(workspace, sizes);
+  const auto scratch = detail::take_arrays<detail::BucketScratch>(workspace, sizes);
   TBE_DETAIL_TRY(detail::upload_blocks(layout, blocks, bags, scratch, device));
   return device.run(detail::BucketizeCall<index_t, length_t>{detail::read_only(input), output, bags.features,
                                                              blocks.ranks, scratch, workspace.record});

@@ -103,7 +103,7 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};
 
-  const auto scratch = detail::carve<detail::ExpandScratch>(workspace, expansion.sizes);
+  const auto scratch = detail::take_arrays<detail::ExpandScratch>(workspace, expansion.sizes);
   TBE_DETAIL_TRY(detail::upload_inverse(layout, bags, scratch, call.inverse, device));
   return device.run(call);
 }
@@ -124,7 +124,7 @@ Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, 
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandBackwardScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};
 
-  const auto scratch = detail::carve<detail::ExpandBackwardScratch>(workspace, expansion.sizes);
+  const auto scratch = detail::take_arrays<detail::ExpandBackwardScratch>(workspace, expansion.sizes);
   detail::Inverse<index_t> inverse{};
   TBE_DETAIL_TRY(detail::upload_inverse(layout, bags, scratch, inverse, device));
   using Call =

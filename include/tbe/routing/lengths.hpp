@@ -47,7 +47,7 @@ Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const Routin
   TBE_DETAIL_TRY(detail::check_workspace<detail::ScanScratch, Device>(workspace, sizes));
   return device.run(detail::LengthsToOffsetsCall<std::remove_const_t<detail::ElementOf<const Lengths>>, offset_t>{
       {lengths, offsets.data(), detail::largest_of<offset_t>, detail::RoutingFault::past_offset_type},
-      detail::carve<detail::ScanScratch>(workspace, sizes),
+      detail::take_arrays<detail::ScanScratch>(workspace, sizes),
       workspace.record});
 }
 

@@ -55,11 +55,11 @@ Status permute_features(const FeatureOrder& order, const Jagged<input_t, length_
   TBE_DETAIL_TRY(permuted_bags(order, bags.bags, output_bags));
   TBE_DETAIL_TRY(detail::check_jagged<Device>(input, output, output_bags));
   const int outputs = static_cast<int>(order.sources.size());
-  const RoutingLimits sizes{detail::larger(order.features, outputs), bags.bags, detail::size_of(input.indices)};
+  const RoutingLimits sizes{detail::max(order.features, outputs), bags.bags, detail::size_of(input.indices)};
   TBE_DETAIL_TRY(detail::check_workspace<detail::ReorderScratch, Device>(workspace, sizes));
   if (!Device::has_data) return {};
 
-  const auto scratch = detail::carve<detail::ReorderScratch>(workspace, sizes);
+  const auto scratch = detail::take_arrays<detail::ReorderScratch>(workspace, sizes);
   const auto source_of = [&](std::int64_t feature) { return order.sources[feature]; };
   const auto input_size = [&](std::int64_t feature) { return bags.of(feature); };
   const auto output_size = [&](std::int64_t feature) { return bags.of(source_of(feature)); };

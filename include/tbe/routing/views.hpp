@@ -50,7 +50,7 @@ struct RowBlocks {
   std::int64_t first_row(const Layout& layout, int table, int rank) const {
     if (!boundaries.empty()) return boundaries[table * (std::int64_t{ranks} + 1) + rank];
     const std::int64_t rows = layout.table(table).rows;
-    return detail::smaller(rows, rank * detail::divide_up<std::int64_t>(rows, ranks));
+    return detail::min(rows, rank * detail::divide_up<std::int64_t>(rows, ranks));
   }
 };
 

@@ -18,7 +18,7 @@ inline Status check_limits(const RoutingLimits& sizes) {
   TBE_DETAIL_TRY(check_count("bags", sizes.bags, limits::bags));
   TBE_DETAIL_TRY(check_count("indices", sizes.indices, limits::indices));
   if (sizes.ranks < 1) return invalid("there are {} ranks, but the least is 1", sizes.ranks);
-  return check_count("blocks (features times ranks)", larger<std::int64_t>(sizes.features, 1) * sizes.ranks,
+  return check_count("blocks (features times ranks)", max<std::int64_t>(sizes.features, 1) * sizes.ranks,
                      limits::blocks);
 }
 
@@ -37,9 +37,9 @@ Status check_workspace(const RoutingWorkspace& workspace, const RoutingLimits& s
 }
 
 template <class Scratch>
-Scratch carve(const RoutingWorkspace& workspace, const RoutingLimits& sizes) {
-  Carver carver(workspace.scratch);
-  return Scratch(carver, sizes);
+Scratch take_arrays(const RoutingWorkspace& workspace, const RoutingLimits& sizes) {
+  Arena arena(workspace.scratch);
+  return Scratch(arena, sizes);
 }
 
 }  // namespace detail

@@ -35,7 +35,7 @@ inline void* allocate(void* /*context*/, std::size_t bytes, Placement /*placemen
     return memory;
   }
 #endif
-  return std::calloc(larger<std::size_t>(bytes, 1), 1);
+  return std::calloc(max<std::size_t>(bytes, 1), 1);
 }
 
 inline void deallocate(void* /*context*/, void* memory, [[maybe_unused]] std::size_t bytes) {

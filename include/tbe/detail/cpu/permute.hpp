@@ -58,7 +58,7 @@ struct SumBlocks {
     using Set = typename RowWidth::Set;
     const bool one_to_one = call.sources.size() == 1 && call.targets.size() == 1;
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-      const std::int64_t next_row = smaller(row + 1, rows.end - 1);
+      const std::int64_t next_row = min(row + 1, rows.end - 1);
       if (one_to_one) {
         // Looking these up for each block would take a quarter of the time of a copy within the caches.
         T* to = call.target({}, row);
@@ -89,7 +89,7 @@ struct SumBlocks {
     auto* to = reinterpret_cast<std::byte*>(target);
     const auto* from = reinterpret_cast<const std::byte*>(source);
     const std::ptrdiff_t bytes = width * std::ptrdiff_t{sizeof(T)};
-    const Upcoming next(ahead, 0, 0);
+    const Prefetch next(ahead, 0, 0);
     constexpr int unit = streaming ? streamed_unit : Set::lanes * int{sizeof(float)};
     const auto move = [&](std::ptrdiff_t at) TBE_DETAIL_INLINE_LAMBDA {
       streaming ? stream_unit(to + at, from + at) : copy_unit<unit>(to + at, from + at);
@@ -114,7 +114,7 @@ struct SumBlocks {
     T* to = call.target(sum.target, row);
     if (sum.term_count == 0) return static_cast<void>(std::fill_n(to, sum.width, T{}));
     const Span own(terms + sum.first_term, sum.term_count);
-    for (const BlockPlace term : own) Upcoming(call.source(term, next_row), 0, 0).prefetch_all(sum.width);
+    for (const BlockPlace term : own) Prefetch(call.source(term, next_row), 0, 0).prefetch_all(sum.width);
     const auto total_at = [&](int column, auto read) TBE_DETAIL_INLINE_LAMBDA {
       auto total = read(call.source(own[0], row) + column);
       for (int term = 1; term < sum.term_count; ++term) total += read(call.source(own[term], row) + column);
@@ -126,7 +126,7 @@ struct SumBlocks {
       return;
     }
     for (int next = 0; next < sum.width; next += Set::lanes) {
-      const int column = smaller(next, sum.width - Set::lanes);  // The last vector ends where the block does.
+      const int column = min(next, sum.width - Set::lanes);  // The last vector ends where the block does.
       store(to + column,
             total_at(column, [](const T* from) TBE_DETAIL_INLINE_LAMBDA { return load<Set>(from, Whole{}); }), Whole{});
     }
@@ -152,8 +152,8 @@ Status run(const PermuteCall<From, To>& call, const Context<Tuning>& context) {
   const bool streaming = bytes / 2 >= Tuning::streaming_bytes && can_stream(call);
   // With few rows, as in a variable batch, the blocks are shared out too.
   const std::int64_t tasks = context.team.tasks_for(bytes);
-  const std::int64_t row_parts = smaller(tasks, call.rows);
-  const std::int64_t sum_parts = smaller(tasks / row_parts, size_of(sums));
+  const std::int64_t row_parts = min(tasks, call.rows);
+  const std::int64_t sum_parts = min(tasks / row_parts, size_of(sums));
   context.team.run(row_parts * sum_parts, [&](std::int64_t task, Worker& /*worker*/) {
     const Range rows = Range{0, call.rows}.share(task / sum_parts, row_parts);
     const Range part = Range{0, size_of(sums)}.share(task % sum_parts, sum_parts);

@@ -11,11 +11,11 @@ TBE_CPU_NAMESPACE_BEGIN
 
 /// A row that will be needed soon. Its address is a number because it may come from an id not yet checked.
 template <class T>
-struct Upcoming {
+struct Prefetch {
   std::uintptr_t address;
 
-  Upcoming() = default;
-  TBE_DETAIL_INLINE Upcoming(const T* table, std::int64_t row, std::int64_t stride)
+  Prefetch() = default;
+  TBE_DETAIL_INLINE Prefetch(const T* table, std::int64_t row, std::int64_t stride)
       : address(reinterpret_cast<std::uintptr_t>(table) +
                 static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
 
@@ -46,10 +46,10 @@ TBE_DETAIL_INLINE bool in_whole_lines(const T* first_row, std::int64_t stride, i
          0;
 }
 
-/// An Upcoming for rows that are `in_whole_lines`, whose last byte needs no request of its own.
+/// A Prefetch for rows that are `in_whole_lines`, whose last byte needs no request of its own.
 template <class T>
-struct UpcomingLines {
-  Upcoming<T> row;
+struct LinePrefetch {
+  Prefetch<T> row;
 
   template <class RowWidth, class RowSlice>
   TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
@@ -67,9 +67,9 @@ class SpreadingWidth : public RowWidth {
 
   /// `passes` is the fewest that the current row can take.
   template <class T>
-  TBE_DETAIL_INLINE void spread(const Upcoming<T>& row, std::uintptr_t passes) {
+  TBE_DETAIL_INLINE void spread(const Prefetch<T>& row, std::uintptr_t passes) {
     // The processor itself looks past a short row's last passes.
-    if (this->dim() < 256) passes = smaller<std::uintptr_t>(passes, 4);
+    if (this->dim() < 256) passes = min<std::uintptr_t>(passes, 4);
     next_ = row.address;
     last_ = row.address + static_cast<std::uintptr_t>(this->dim()) * sizeof(T) - 1;
     step_ = floats_per_line * sizeof(T) / passes;
@@ -79,7 +79,7 @@ class SpreadingWidth : public RowWidth {
   TBE_DETAIL_INLINE void each(Body body) const {
     RowWidth::each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       if (slice.vector % (floats_per_line / RowWidth::Set::lanes) == 0) {
-        __builtin_prefetch(reinterpret_cast<const void*>(smaller(next_, last_)));  // NOLINT(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(min(next_, last_)));  // NOLINT(performance-no-int-to-ptr)
         next_ += step_;
       }
       body(slice);
@@ -97,10 +97,10 @@ class SpreadingWidth : public RowWidth {
 /// How many rows ahead to prefetch. Beyond a few dozen, more requests only wait for each other.
 inline std::int64_t rows_ahead(int prefetch_bytes, std::int64_t row_bytes) {
   constexpr int most = 64;
-  return smaller(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
+  return min(divide_up(prefetch_bytes, static_cast<int>(row_bytes)), most);
 }
 
-struct NothingUpcoming {
+struct NoPrefetch {
   template <class... Arguments>
   TBE_DETAIL_INLINE void prefetch(const Arguments&... /*arguments*/) const {}
 };

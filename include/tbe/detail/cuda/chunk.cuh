@@ -155,7 +155,7 @@ struct Chunk {
  private:
   // Whole chunks go through intrinsics with the default cache policy. Plain ones on a pointer read from memory would be
   // generic rather than global, and the compiler may split them to share code with the unaligned path.
-  static constexpr std::size_t unit_bytes = smaller<std::size_t>(sizeof(T) * size, 16);
+  static constexpr std::size_t unit_bytes = min<std::size_t>(sizeof(T) * size, 16);
   static constexpr int unit_count = static_cast<int>(sizeof(T) * size / unit_bytes);
   template <class Four, class Two>
   using UnitOf = std::conditional_t<unit_bytes == 16, Four, std::conditional_t<unit_bytes == 8, Two, Word>>;

@@ -30,8 +30,8 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   fault.step = step == nullptr ? 0 : step->step;
   std::int64_t place = fault.bag;
   if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
-  if (fault.code == Code::bad_gradient) place = smaller<std::int64_t>(0xc0000001 + fault.position, 0xfffffffe);
-  if (fault.code >= Code::bad_table) place = 0xc0000000 + smaller<std::int64_t>(fault.position, limits::row_ids - 1);
+  if (fault.code == Code::bad_gradient) place = min<std::int64_t>(0xc0000001 + fault.position, 0xfffffffe);
+  if (fault.code >= Code::bad_table) place = 0xc0000000 + min<std::int64_t>(fault.position, limits::row_ids - 1);
   const unsigned long long precedence =
       ~(static_cast<unsigned long long>(fault.step) << 32 | static_cast<unsigned long long>(place));
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);
@@ -47,10 +47,10 @@ class Findings {
  public:
   TBE_DETAIL_DEVICE void bad_id(std::uint32_t position) {
     ++bad_ids_;
-    first_ = smaller(first_, position | id_flag);
+    first_ = min(first_, position | id_flag);
   }
 
-  TBE_DETAIL_DEVICE void bad_bag(std::int32_t bag) { first_ = smaller(first_, static_cast<std::uint32_t>(bag)); }
+  TBE_DETAIL_DEVICE void bad_bag(std::int32_t bag) { first_ = min(first_, static_cast<std::uint32_t>(bag)); }
 
   /// A bag's positions, or none if its offsets are bad.
   template <class index_t>

@@ -16,7 +16,7 @@ struct Group {
 
   /// The smallest groups, up to a whole warp, with a lane for each of a row's chunks.
   TBE_DETAIL_DEVICE explicit Group(unsigned chunks) {
-    const int shift = smaller(32 - __clz(static_cast<int>(chunks - 1)), 5);
+    const int shift = min(32 - __clz(static_cast<int>(chunks - 1)), 5);
     lanes = 1 << shift;
     per_warp = warp_size >> shift;
     index = lane_index() >> shift;
@@ -43,7 +43,7 @@ TBE_DETAIL_DEVICE int largest_of_lanes(int value, unsigned mask, [[maybe_unused]
   return __reduce_max_sync(mask, value);
 #else
   for (unsigned distance = warp_size / 2; distance > 0; distance /= 2) {
-    value = larger(value, __shfl_sync(mask, value, smaller(threadIdx.x % warp_size + distance, count - 1)));
+    value = max(value, __shfl_sync(mask, value, min(threadIdx.x % warp_size + distance, count - 1)));
   }
   return __shfl_sync(mask, value, 0);
 #endif

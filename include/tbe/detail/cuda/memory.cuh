@@ -62,7 +62,7 @@ TBE_DETAIL_KERNEL void deliver(const TBE_DETAIL_IN_PLACE Parcel<capacity> parcel
 template <int capacity, class Tuning>
 Status send_parcels(Span<unsigned char> to, const unsigned char* from, const Queue<Tuning>& queue) {
   for (std::size_t done = 0; done < to.size(); done += capacity) {
-    Parcel<capacity> parcel{to.data() + done, static_cast<int>(smaller<std::size_t>(capacity, to.size() - done)), {}};
+    Parcel<capacity> parcel{to.data() + done, static_cast<int>(min<std::size_t>(capacity, to.size() - done)), {}};
     std::memcpy(parcel.bytes, from + done, static_cast<std::size_t>(parcel.size));
     TBE_DETAIL_TRY(queue.launch(deliver<capacity>, 1, parcel));
   }

@@ -82,7 +82,7 @@ Status run(const PermuteCall<From, To>& call, const Queue<Tuning>& queue) {
       for (const BlockPlace term : Span(call.blocks.terms.data() + sum->first_term, sum->term_count))
         add(call.source(term, 0), call.sources[term.matrix].stride);
       parcel.starts[++targets] = static_cast<std::uint8_t>(used);
-      widest = larger(widest, sum->width);
+      widest = max(widest, sum->width);
     }
     const unsigned blocks = queue.blocks_for_threads(divide_up(call.rows * widest, elements_per_thread));
     TBE_DETAIL_TRY(queue.launch(sum_blocks<T>, dim3(blocks, targets), parcel));

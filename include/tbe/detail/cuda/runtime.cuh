@@ -43,8 +43,7 @@ struct Queue {
 
   /// Enough for this many warps, unless that is far more than can run at once.
   unsigned blocks_for_warps(std::int64_t warps) const {
-    return static_cast<unsigned>(
-        divide_up(smaller(larger<std::int64_t>(warps, 1), 16 * resident_warps()), block_warps));
+    return static_cast<unsigned>(divide_up(min(max<std::int64_t>(warps, 1), 16 * resident_warps()), block_warps));
   }
   unsigned blocks_for_threads(std::int64_t threads) const {
     return blocks_for_warps(divide_up<std::int64_t>(threads, warp_size));

@@ -59,7 +59,7 @@ Status check_memory(const Layout& layout, int index, const TableMemory<Quantized
   TBE_DETAIL_TRY(check_count("bytes of row stride", rows.stride, limits::row_stride));
   if ((Device::has_data && rows.data == nullptr && rows.rows > 0) || missing<Device>(memory.remapping))
     return invalid("table {} has a null pointer", index);
-  const auto value_bytes = static_cast<std::uintptr_t>(larger(bits_of(memory.format) / 8, 1));
+  const auto value_bytes = static_cast<std::uintptr_t>(max(bits_of(memory.format) / 8, 1));
   if ((reinterpret_cast<std::uintptr_t>(rows.data) | static_cast<std::uintptr_t>(rows.stride)) % value_bytes == 0)
     return {};
   return invalid("the rows of table {} are {name}, so they must start at multiples of {} bytes", index, value_bytes)
@@ -69,12 +69,12 @@ Status check_memory(const Layout& layout, int index, const TableMemory<Quantized
 /// All but where the table is.
 inline TableInfo describe_layout(const Layout& layout, int index, RowFormat format) {
   const Table& table = layout.table(index);
-  const Span<const int> readers = layout.features_of(index);
+  const Span<const int> table_features = layout.features_of(index);
   TableInfo info{};
   info.rule = {table.rows, table.padding_row};
   info.dim = table.dim;
-  info.first_reader = static_cast<std::int32_t>(readers.data() - layout.features_of(0).data());
-  info.reader_count = static_cast<std::int32_t>(readers.size());
+  info.first_feature = static_cast<std::int32_t>(table_features.data() - layout.features_of(0).data());
+  info.feature_count = static_cast<std::int32_t>(table_features.size());
   info.rows_before = layout.rows_before(index);
   info.weights_before = layout.weights_before(index);
   info.id = table.id < 0 ? index : table.id;
@@ -123,7 +123,7 @@ inline FeatureInfo describe_feature(const Layout& layout, int feature, const Row
 
 inline void note_storage(Encodings& encodings, const RowStorage& storage) {
   const RowEncoding& encoding = storage.encoding;
-  encodings.widest_row = larger<std::int64_t>(encodings.widest_row, storage.row_bytes);
+  encodings.widest_row = max<std::int64_t>(encodings.widest_row, storage.row_bytes);
   encodings.marks_changes |= storage.changed != nullptr;
   for (const int value : {static_cast<int>(encoding.format), encoding.fp8.exponent_bits, encoding.fp8.exponent_bias})
     encodings.fingerprint = hash_combine(encodings.fingerprint, value);

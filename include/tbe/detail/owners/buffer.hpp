@@ -33,7 +33,7 @@ class Buffer {
                  Placement placement = Placement::device) {
     if (size <= bytes_.size()) return {};
     // Some headroom, so that batches of slightly different sizes settle at once.
-    size = larger(size, bytes_.size() + bytes_.size() / 8);
+    size = max(size, bytes_.size() + bytes_.size() / 8);
     void* memory = allocator.allocate(allocator.context, size, placement);
     if (memory == nullptr && allocator.failure != nullptr) TBE_DETAIL_TRY(allocator.failure(allocator.context));
     if (memory == nullptr)

@@ -30,9 +30,9 @@ struct RowList {
   /// Lists the rows whose bits are set.
   template <class Device>
   Status append(int table, int dim, Span<const std::uint32_t> changed, const Device& device) {
-    std::vector<std::uint32_t> words(smaller<std::size_t>(changed.size(), 1 << 18));
+    std::vector<std::uint32_t> words(min<std::size_t>(changed.size(), 1 << 18));
     for (std::size_t first = 0; first < changed.size(); first += words.size()) {
-      const std::size_t count = smaller(words.size(), changed.size() - first);
+      const std::size_t count = min(words.size(), changed.size() - first);
       TBE_DETAIL_TRY(device.copy(words.data(), &changed[first], count * sizeof(std::uint32_t)));
       for (std::size_t i = 0; i < count; ++i) {
         for (std::uint32_t bits = words[i]; bits != 0; bits &= bits - 1)
@@ -47,8 +47,8 @@ struct RowList {
   template <class Device>
   Status upload(const Allocator& allocator, const Device& device) {
     TBE_DETAIL_TRY(storage.reserve(bytes_for<Arrays>(size_of(rows)), allocator, "a list of rows"));
-    Carver carver(storage.bytes());
-    const Arrays arrays(carver, size_of(rows));
+    Arena arena(storage.bytes());
+    const Arrays arrays(arena, size_of(rows));
     TBE_DETAIL_TRY(device.copy(arrays.tables, tables.data(), tables.size() * sizeof(std::int32_t)));
     TBE_DETAIL_TRY(device.copy(arrays.rows, rows.data(), rows.size() * sizeof(std::int64_t)));
     ids = {{arrays.tables, rows.size()}, {arrays.rows, rows.size()}};
@@ -59,8 +59,8 @@ struct RowList {
   struct Arrays {
     std::int32_t* tables;
     std::int64_t* rows;
-    Arrays(Carver& carver, std::int64_t count)
-        : tables(carver.take<std::int32_t>(count)), rows(carver.take<std::int64_t>(count)) {}
+    Arrays(Arena& arena, std::int64_t count)
+        : tables(arena.take<std::int32_t>(count)), rows(arena.take<std::int64_t>(count)) {}
   };
 };
 

@@ -13,11 +13,11 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 struct GradientArrays : SparseGradient {
-  GradientArrays(Carver& carver, std::int64_t entries, int dim)
-      : SparseGradient{{carver.take<std::int32_t>(entries), entries},
-                       {carver.take<std::int64_t>(entries), entries},
-                       {carver.take<float>(entries * dim), entries, dim},
-                       carver.take<std::int32_t>(1)} {}
+  GradientArrays(Arena& arena, std::int64_t entries, int dim)
+      : SparseGradient{{arena.take<std::int32_t>(entries), entries},
+                       {arena.take<std::int64_t>(entries), entries},
+                       {arena.take<float>(entries * dim), entries, dim},
+                       arena.take<std::int32_t>(1)} {}
 };
 
 struct GradientMemory {
@@ -27,11 +27,11 @@ struct GradientMemory {
   /// Room for the distinct rows among this many.
   Status resize(const Layout& layout, std::int64_t entries, const Allocator& allocator) {
     TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries, limits::indices));
-    entries = smaller(entries, layout.rows_before(layout.table_count()));
+    entries = min(entries, layout.rows_before(layout.table_count()));
     TBE_DETAIL_TRY(
         storage.reserve(bytes_for<GradientArrays>(entries, layout.max_dim()), allocator, "a sparse gradient"));
-    Carver carver(storage.bytes());
-    view = GradientArrays(carver, entries, layout.max_dim());
+    Arena arena(storage.bytes());
+    view = GradientArrays(arena, entries, layout.max_dim());
     return {};
   }
 };

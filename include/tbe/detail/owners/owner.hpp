@@ -1,4 +1,4 @@
-// What the owners of training tables and of served tables have in common: lookups, faults and in-place updates.
+// What the owners of training tables and of quantized tables have in common: lookups, faults and in-place updates.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The memory of a served model: its encoded tables, their remappings and its metadata.
+// The memory of a quantized model: its encoded tables, their remappings and its metadata.
 #pragma once
 
 #include <algorithm>
@@ -39,12 +39,12 @@ class QuantizedStore {
   TBE_DETAIL_COLD Status create(const Layout& layout, const std::vector<RowFormat>& formats,
                                 const QuantizedOptions& options, const Allocator& allocator, const Device& device) {
     TBE_DETAIL_TRY(measure(layout, formats, options));
-    const auto carve = [&](Carver& carver, std::size_t table) {
+    const auto take_arrays = [&](Arena& arena, std::size_t table) {
       MatrixView<std::byte>& rows = memory_[table].rows;
       // In whole floats, which is what a device can clear.
-      rows.data = reinterpret_cast<std::byte*>(carver.take<float>(divide_up<std::int64_t>(rows.rows * rows.stride, 4)));
+      rows.data = reinterpret_cast<std::byte*>(arena.take<float>(divide_up<std::int64_t>(rows.rows * rows.stride, 4)));
     };
-    TBE_DETAIL_TRY(blocks_.allocate(layout, allocator, "the tables", carve));
+    TBE_DETAIL_TRY(blocks_.allocate(layout, allocator, "the tables", take_arrays));
     for (std::size_t table = 0; table < memory_.size(); ++table) {
       const MatrixView<std::byte>& rows = memory_[table].rows;
       if (!allocator.zeroes)
@@ -149,7 +149,7 @@ class QuantizedStore {
     for (std::int64_t row = 0; row < table.rows; ++row) {
       if (RowRule{table.rows, no_row}.is_bad(remapping[row]))
         return invalid("table {} remaps row {} to {}, outside its {} rows", index, row, remapping[row], table.rows);
-      stored = larger(stored, remapping[row] + 1);
+      stored = max(stored, remapping[row] + 1);
     }
     return {};
   }
@@ -160,8 +160,8 @@ class QuantizedStore {
     const std::size_t bytes = remapping.size() * (remapping.is_64_bit() ? 8 : 4);
     Buffer& buffer = remappings_.emplace_back();
     TBE_DETAIL_TRY(
-        buffer.reserve(bytes + Carver::alignment, allocator, "a remapping", layout.tables()[table].placement));
-    void* copy = Carver(buffer.bytes()).take_bytes(bytes).data();
+        buffer.reserve(bytes + Arena::alignment, allocator, "a remapping", layout.tables()[table].placement));
+    void* copy = Arena(buffer.bytes()).take_bytes(bytes).data();
     TBE_DETAIL_TRY(device.copy(copy, remapping.data(), bytes));
     remapping = remapping.is_64_bit() ? IntegerSpan(static_cast<std::int64_t*>(copy), remapping.size())
                                       : IntegerSpan(static_cast<std::int32_t*>(copy), remapping.size());
@@ -186,10 +186,10 @@ class QuantizedStore {
   template <class Body>
   Status in_pieces(int table, Range rows, Body body) const {
     const MatrixView<std::byte>& stored = memory(table).rows;
-    const std::int64_t most = smaller(rows.size(), (1 << 20) / stored.stride + 1);
+    const std::int64_t most = min(rows.size(), (1 << 20) / stored.stride + 1);
     std::vector<std::byte> staging(static_cast<std::size_t>(most * stored.stride));
     for (std::int64_t first = rows.begin; first < rows.end; first += most) {
-      const std::int64_t count = smaller(most, rows.end - first);
+      const std::int64_t count = min(most, rows.end - first);
       TBE_DETAIL_TRY(body(first, Span(stored.row(first), count * stored.stride),
                           MatrixView<std::byte>(staging.data(), count, stored.stride)));
     }

@@ -1,4 +1,4 @@
-// What the stores of training and served tables share: the memory of the tables, and ranges of their rows.
+// What the stores of training and quantized tables share: the memory of the tables, and ranges of their rows.
 #pragma once
 
 #include <cstddef>
@@ -16,22 +16,22 @@ namespace detail {
 /// One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at once.
 class TableBlocks {
  public:
-  /// `carve(carver, table)` takes a table's arrays.
-  template <class Carve>
-  Status allocate(const Layout& layout, const Allocator& allocator, const char* purpose, Carve carve) {
+  /// `take_arrays(arena, table)` takes a table's arrays.
+  template <class TakeArrays>
+  Status allocate(const Layout& layout, const Allocator& allocator, const char* purpose, TakeArrays take_arrays) {
     for (const Placement placement : {Placement::device, Placement::managed}) {
-      const auto carve_all = [&](Carver carver) {
+      const auto take_all = [&](Arena arena) {
         std::size_t bytes = 0;
         for (std::size_t table = 0; table < layout.tables().size(); ++table) {
           if (layout.tables()[table].placement != placement) continue;
-          carve(carver, table);
-          bytes = carver.bytes();
+          take_arrays(arena, table);
+          bytes = arena.bytes();
         }
         return bytes;
       };
       Buffer& block = placement == Placement::device ? device_ : managed_;
-      TBE_DETAIL_TRY(block.reserve(carve_all(Carver()), allocator, purpose, placement));
-      carve_all(Carver(block.bytes()));
+      TBE_DETAIL_TRY(block.reserve(take_all(Arena()), allocator, purpose, placement));
+      take_all(Arena(block.bytes()));
     }
     return {};
   }

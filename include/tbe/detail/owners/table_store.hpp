@@ -35,7 +35,7 @@ class TableStore {
     memory_.resize(layout.tables().size());
     TBE_DETAIL_TRY(blocks_.allocate(
         layout, allocator, "the tables and their optimizer state",
-        [&](Carver& carver, std::size_t table) { memory_[table] = carve(carver, layout.tables()[table], beside); }));
+        [&](Arena& arena, std::size_t table) { memory_[table] = take_arrays(arena, layout.tables()[table], beside); }));
     if (!allocator.zeroes) TBE_DETAIL_TRY(clear_changes(device));
     for (const TableMemory<emb_t>& table : memory_) {
       const std::size_t words = divide_up(table.weights.shape().size() * sizeof(emb_t), sizeof(float));
@@ -47,8 +47,8 @@ class TableStore {
     }
 
     TBE_DETAIL_TRY(records_.reserve(bytes_for<Records>(layout), allocator, "the tables' metadata"));
-    Carver carver(records_.bytes());
-    const Records records(carver, layout);
+    Arena arena(records_.bytes());
+    const Records records(arena, layout);
     tables_ = TableSet<emb_t>(layout, records.metadata, records.step);
     table_steps_ = records.table_steps;
     TBE_DETAIL_TRY(upload_each(
@@ -96,23 +96,23 @@ class TableStore {
     TableStep* table_steps;
     Span<std::byte> metadata;
 
-    Records(Carver& carver, const Layout& layout)
-        : step(carver.take<StepRecord>(1)),
-          table_steps(carver.take<TableStep>(layout.table_count())),
-          metadata(carver.take_bytes(ops::metadata_bytes(layout))) {}
+    Records(Arena& arena, const Layout& layout)
+        : step(arena.take<StepRecord>(1)),
+          table_steps(arena.take<TableStep>(layout.table_count())),
+          metadata(arena.take_bytes(ops::metadata_bytes(layout))) {}
   };
 
-  static TableMemory<emb_t> carve(Carver& carver, const Table& table, const BesideWeights& beside) {
+  static TableMemory<emb_t> take_arrays(Arena& arena, const Table& table, const BesideWeights& beside) {
     // An even count, so that 16-bit tables can be cleared as floats.
     TableMemory<emb_t> memory{
-        {carver.take<emb_t>(round_up<std::int64_t>(table.rows * table.dim, 2)), table.rows, table.dim}};
+        {arena.take<emb_t>(round_up<std::int64_t>(table.rows * table.dim, 2)), table.rows, table.dim}};
     for (std::size_t slot = 0; slot < beside.slots.size(); ++slot) {
       const std::int64_t count = beside.slots[slot].per_weight ? table.rows * table.dim : table.rows;
-      memory.state[slot] = {carver.take<float>(count), count};
+      memory.state[slot] = {arena.take<float>(count), count};
       memory.initial_state[slot] = beside.slots[slot].initial;
     }
     const auto words = divide_up<std::int64_t>(table.rows, 32);
-    if (beside.changed_bits) memory.changed = {carver.take<std::uint32_t>(words), words};
+    if (beside.changed_bits) memory.changed = {arena.take<std::uint32_t>(words), words};
     return memory;
   }
 
@@ -125,11 +125,11 @@ class TableStore {
     TBE_DETAIL_TRY(check_whole_rows({table, first_row}, values, weights.shape(), rows));
 
     constexpr bool converts = !std::is_same_v<Stored<emb_t>, float>;
-    const std::size_t piece = converts ? smaller(values.size(), std::size_t{1} << 20) : values.size();
+    const std::size_t piece = converts ? min(values.size(), std::size_t{1} << 20) : values.size();
     std::vector<Stored<emb_t>> staging(converts ? piece : 0);
     auto* first = reinterpret_cast<Stored<emb_t>*>(weights.row(first_row));
     for (std::size_t done = 0; done < values.size(); done += piece) {
-      TBE_DETAIL_TRY(move(first + done, values.data() + done, smaller(piece, values.size() - done),
+      TBE_DETAIL_TRY(move(first + done, values.data() + done, min(piece, values.size() - done),
                           converts ? staging.data() : nullptr));
     }
     return {};

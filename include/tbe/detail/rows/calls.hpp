@@ -33,11 +33,11 @@ struct EntryArrays {
   Span<std::byte> for_scan;
   std::int32_t count;
 
-  EntryArrays(Carver& carver, std::int32_t entry_count)
-      : verdicts(carver.take<FaultRecord>(2)),
-        entries(carver.take<RowEntry>(entry_count)),
-        starts(carver.take<std::int64_t>(2 * std::int64_t{entry_count} + 1)),
-        for_scan(carver.take_bytes(scan_scratch_bytes(2 * std::int64_t{entry_count}))),
+  EntryArrays(Arena& arena, std::int32_t entry_count)
+      : verdicts(arena.take<FaultRecord>(2)),
+        entries(arena.take<RowEntry>(entry_count)),
+        starts(arena.take<std::int64_t>(2 * std::int64_t{entry_count} + 1)),
+        for_scan(arena.take_bytes(scan_scratch_bytes(2 * std::int64_t{entry_count}))),
         count(entry_count) {}
 };
 
@@ -48,13 +48,13 @@ struct UpdateArrays : EntryArrays {
   std::int32_t* buckets;  // A hash table of entries, each plus one.
   std::byte* staged;
 
-  UpdateArrays(Carver& carver, const UpdateHeader& header)
-      : EntryArrays(carver, header.entries),
-        winners(carver.take<std::int32_t>(count)),
-        slots(carver.take<std::int32_t>(header.cached ? count : 0)),
+  UpdateArrays(Arena& arena, const UpdateHeader& header)
+      : EntryArrays(arena, header.entries),
+        winners(arena.take<std::int32_t>(count)),
+        slots(arena.take<std::int32_t>(header.cached ? count : 0)),
         bucket_count(std::int64_t{1} << bit_width(static_cast<std::uint64_t>(count) * 3 / 2)),
-        buckets(carver.take<std::int32_t>(bucket_count)),
-        staged(carver.take<std::byte>(header.staged_bytes)) {}
+        buckets(arena.take<std::int32_t>(bucket_count)),
+        staged(arena.take<std::byte>(header.staged_bytes)) {}
 
   TBE_HOST_DEVICE std::byte* staged_row(std::int32_t entry) const {
     return staged + (starts[std::int64_t{count} + entry] - starts[count]);
@@ -111,7 +111,7 @@ struct RowRange {
   TBE_HOST_DEVICE Fault range_fault() const {
     const std::int64_t stored = storage().pruning.stored_rows;
     if (first_row >= 0 && first_row <= stored - values.rows) return {};
-    const std::int64_t row = first_row < 0 ? first_row : larger(first_row, stored);
+    const std::int64_t row = first_row < 0 ? first_row : max(first_row, stored);
     return {Code::bad_row, table, row, row - first_row, stored, 0, 0};
   }
 };
@@ -136,7 +136,7 @@ struct MarkCall {
   TBE_HOST_DEVICE Range words() const { return {rows.begin / 32, divide_up<std::int64_t>(rows.end, 32)}; }
   TBE_HOST_DEVICE void mark_word(std::int64_t word) const {
     const auto below = [&](std::int64_t row) {
-      return (std::uint64_t{1} << smaller<std::int64_t>(larger<std::int64_t>(row - 32 * word, 0), 32)) - 1;
+      return (std::uint64_t{1} << min<std::int64_t>(max<std::int64_t>(row - 32 * word, 0), 32)) - 1;
     };
     std::uint32_t* changed = tables.tables[table].storage.changed;
     if (changed != nullptr) changed[word] |= static_cast<std::uint32_t>(below(rows.end) & ~below(rows.begin));

@@ -32,8 +32,8 @@ TBE_HOST_DEVICE Extremes extremes_of(const T* values, int dim, Lanes lanes) {
   std::int32_t high = ~low;
   for (int column = lanes.index; column < dim; column += lanes.count) {
     const std::int32_t key = flip_negative(static_cast<std::int32_t>(to_bits(values[column])));
-    low = smaller(low, key);
-    high = larger(high, key);
+    low = min(low, key);
+    high = max(high, key);
   }
   return {from_bits(static_cast<std::uint32_t>(flip_negative(~lanes.greatest(~low)))),
           from_bits(static_cast<std::uint32_t>(flip_negative(lanes.greatest(high))))};
@@ -43,7 +43,7 @@ template <class Format, class T, class Lanes>
 TBE_HOST_DEVICE void write_codes(const typename Format::Encoder encode, const T* values, int dim, std::byte* row,
                                  Lanes lanes) {
   using Code = typename Format::Code;
-  constexpr int per_unit = larger(8 / Format::bits, 1);
+  constexpr int per_unit = max(8 / Format::bits, 1);
   std::byte* codes = row + Format::header_bytes;
   const auto pack = [&](std::ptrdiff_t unit, int count) TBE_DETAIL_INLINE_LAMBDA {
     Code packed = 0;

@@ -1,7 +1,7 @@
 // The row formats, once for every device: from a value to its code, and back.
 //
 // A format has `bits`, `header_bytes`, an Encoder made from the row's least and greatest value, and a Decoder made from
-// the row. The lookup kernels read the same formats a vector at a time; see `cpu/readers.hpp` and `cuda/readers.cuh`.
+// the row. The lookup kernels read the same formats a vector at a time; see each device's `lookup/decoders`.
 #pragma once
 
 #include <cstddef>
@@ -101,7 +101,7 @@ struct Fp8Rows {
               from_bits(to_bits(power_of_two((1 << encoding.fp8.exponent_bits) - 1 - bias)) - (1U << dropped_bits))) {}
 
     TBE_HOST_DEVICE Code operator()(float value) const {
-      const std::uint32_t magnitude = smaller(to_bits(value) & 0x7fffffffU, to_bits(largest));
+      const std::uint32_t magnitude = min(to_bits(value) & 0x7fffffffU, to_bits(largest));
       const std::uint32_t tie_to_even = (1U << (dropped_bits - 1)) - 1 + ((magnitude >> dropped_bits) & 1U);
       const std::uint32_t normal = (magnitude + tie_to_even - to_bits(power_of_two(-bias))) >> dropped_bits;
       // Floats near this are as far apart as the subnormal codes, so the addition rounds for us.
@@ -156,7 +156,7 @@ struct IntegerRows {
     TBE_HOST_DEVICE Code operator()(float value) const {
       // Clamped as an integer, which vectorises and keeps the product from being fused with the sum that rounds it.
       const auto scaled = static_cast<std::int32_t>(to_bits((value - origin) * inverse));
-      const std::int32_t clamped = smaller(larger(scaled, 0), static_cast<std::int32_t>(to_bits(top_code)));
+      const std::int32_t clamped = min(max(scaled, 0), static_cast<std::int32_t>(to_bits(top_code)));
       return static_cast<Code>(to_bits(from_bits(static_cast<std::uint32_t>(clamped)) + 0x1p23F));
     }
   };

@@ -17,7 +17,7 @@ struct Pieces {
   std::int32_t count = 0;  // 0 for a run that is not long.
 
   /// A piece has more entries than a row has columns, so its sum fits into one float for each of its entries.
-  TBE_HOST_DEVICE static std::int32_t shortest(std::int32_t least, std::int32_t dim) { return larger(least, dim + 4); }
+  TBE_HOST_DEVICE static std::int32_t shortest(std::int32_t least, std::int32_t dim) { return max(least, dim + 4); }
 
   TBE_HOST_DEVICE Pieces(std::int32_t begin, std::int32_t entries, std::int32_t shortest_piece)
       : first_entry(begin), length(shortest_piece) {

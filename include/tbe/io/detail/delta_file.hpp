@@ -112,13 +112,13 @@ struct DeltaRows {
     if (count_in(version) != count_in(from_version + 1))
       return bad_file(path, "it leads from ", version_text(from_version), " to ", version_text(version));
     const Catalog catalog({&file, 1});
-    std::vector<Piece> pieces;
+    std::vector<Shard> shards;
     for (int place = 0; place < size_of(owner.tables); ++place) {
       const LiveTable& table = Span(owner.tables)[place];
-      TBE_DETAIL_TRY(catalog.find(table, pieces));
-      for (const Piece& piece : pieces) {
-        TBE_DETAIL_TRY(check_same_encoding(owner, table, piece));
-        TBE_DETAIL_TRY(append(table, piece));
+      TBE_DETAIL_TRY(catalog.find(table, shards));
+      for (const Shard& shard : shards) {
+        TBE_DETAIL_TRY(check_same_encoding(owner, table, shard));
+        TBE_DETAIL_TRY(append(table, shard));
       }
       list.tables.resize(list.rows.size(), place);
     }
@@ -126,16 +126,16 @@ struct DeltaRows {
   }
 
  private:
-  FileStatus append(const LiveTable& table, const Piece& piece) {
+  FileStatus append(const LiveTable& table, const Shard& shard) {
     std::vector<std::int64_t> ids;
-    TBE_DETAIL_TRY(read_ids(*piece.file, *piece.table, ids));
+    TBE_DETAIL_TRY(read_ids(*shard.file, *shard.table, ids));
     const auto entry_of = [&](std::int64_t row) { return std::lower_bound(ids.begin(), ids.end(), row) - ids.begin(); };
-    const Range entries{entry_of(piece.rows.begin), entry_of(piece.rows.end)};
+    const Range entries{entry_of(shard.rows.begin), entry_of(shard.rows.end)};
     for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
       list.rows.push_back(Span(ids)[entry] - table.first_row);
     const Range bytes{entries.begin * table.row_bytes(), entries.end * table.row_bytes()};
     const std::int64_t before = size_of(encoded);
-    return piece.file->read(piece.table->weights().name, bytes, resized(encoded, before + bytes.size()) + before);
+    return shard.file->read(shard.table->weights().name, bytes, resized(encoded, before + bytes.size()) + before);
   }
 
   static FileStatus read_ids(const SavedFile& file, const SavedTable& table, std::vector<std::int64_t>& ids) {

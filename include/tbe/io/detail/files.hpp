@@ -67,7 +67,7 @@ class InputFile {
                                  static_cast<std::size_t>(bytes - done), position + done);
       if (count == 0) return bad_file(path_, "it was truncated while it was being read");
       if (count < 0 && errno != EINTR) return failure(system_error_text());
-      done += larger<std::int64_t>(count, 0);
+      done += max<std::int64_t>(count, 0);
     }
     return {};
   }
@@ -119,7 +119,7 @@ class OutputFile {
       const auto count = ::pwrite(file_.number(), static_cast<const std::byte*>(from) + done,
                                   static_cast<std::size_t>(bytes - done), position + done);
       if (count < 0 && errno != EINTR) return failure(system_error_text());
-      done += larger<std::int64_t>(count, 0);
+      done += max<std::int64_t>(count, 0);
     }
     return {};
   }

@@ -99,10 +99,10 @@ class Loader {
     const Catalog catalog(files_);
     tables_.reserve(owner_.tables.size());
     for (const LiveTable& table : owner_.tables) {
-      std::vector<Piece> pieces;
-      TBE_DETAIL_TRY(catalog.find(table, pieces));
-      for (const Piece& piece : pieces) used_.insert(piece.file);
-      TBE_DETAIL_TRY(tables_.emplace_back(owner_, static_cast<int>(tables_.size())).choose(std::move(pieces)));
+      std::vector<Shard> shards;
+      TBE_DETAIL_TRY(catalog.find(table, shards));
+      for (const Shard& shard : shards) used_.insert(shard.file);
+      TBE_DETAIL_TRY(tables_.emplace_back(owner_, static_cast<int>(tables_.size())).choose(std::move(shards)));
     }
     if (used_.empty()) used_.insert(files_.data());
     return {};
@@ -142,17 +142,17 @@ class Loader {
     owner_.manifest.record = first.manifest.record;
     owner_.manifest.record.tables = on_device;
     for (std::size_t table = 0; table < tables_.size(); ++table)
-      TBE_DETAIL_TRY(take_table_step(tables_[table].pieces(), owner_.tables[table]));
+      TBE_DETAIL_TRY(take_table_step(tables_[table].shards(), owner_.tables[table]));
     return {};
   }
 
-  static FileStatus take_table_step(const std::vector<Piece>& pieces, LiveTable& table) {
-    if (!pieces.empty()) table.step = pieces[0].table->step;
-    for (const Piece& piece : pieces) {
-      if (piece.table->step.rate_factor == table.step.rate_factor && piece.table->step.frozen == table.step.frozen)
+  static FileStatus take_table_step(const std::vector<Shard>& shards, LiveTable& table) {
+    if (!shards.empty()) table.step = shards[0].table->step;
+    for (const Shard& shard : shards) {
+      if (shard.table->step.rate_factor == table.step.rate_factor && shard.table->step.frozen == table.step.frozen)
         continue;
-      return bad_file(piece.file->path(), table.label(), " has another rate factor or frozen flag in ",
-                      pieces[0].file->path());
+      return bad_file(shard.file->path(), table.label(), " has another rate factor or frozen flag in ",
+                      shards[0].file->path());
     }
     return {};
   }

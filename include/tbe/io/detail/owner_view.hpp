@@ -37,9 +37,9 @@ inline constexpr std::int64_t staging_bytes = 1 << 22;
 /// Calls `body(part)` for parts of `rows` that fit in `staging_bytes`, or are a single row.
 template <class Body>
 FileStatus in_parts(Range rows, std::int64_t row_bytes, Body body) {
-  const auto most = larger<std::int64_t>(staging_bytes / row_bytes, 1);
+  const auto most = max<std::int64_t>(staging_bytes / row_bytes, 1);
   for (std::int64_t first = rows.begin; first < rows.end; first += most)
-    TBE_DETAIL_TRY(body(Range{first, smaller(first + most, rows.end)}));
+    TBE_DETAIL_TRY(body(Range{first, min(first + most, rows.end)}));
   return {};
 }
 

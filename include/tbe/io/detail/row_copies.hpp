@@ -1,4 +1,4 @@
-// From pieces of a table to the stored rows that have to be copied, through the remappings on both sides.
+// From shards of a table to the stored rows that have to be copied, through the remappings on both sides.
 #pragma once
 
 #include <cstddef>
@@ -13,8 +13,8 @@ TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
 /// Stored rows that are consecutive both in a file and in a table.
-struct Run {
-  const Piece* piece;
+struct RowCopy {
+  const Shard* shard;
   std::int64_t from;
   std::int64_t to;
   std::int64_t count;
@@ -49,50 +49,50 @@ class Remapping {
 };
 
 /// Follows each id to its stored row on both sides, so a shard may number its stored rows as it likes.
-class RunFinder {
+class CopyFinder {
  public:
-  RunFinder(const LiveTable& table, std::vector<Run>& runs) : table_(table), runs_(runs) {}
+  CopyFinder(const LiveTable& table, std::vector<RowCopy>& copies) : table_(table), copies_(copies) {}
 
-  TBE_DETAIL_COLD FileStatus find(const OwnerView& owner, const std::vector<Piece>& pieces) {
+  TBE_DETAIL_COLD FileStatus find(const OwnerView& owner, const std::vector<Shard>& shards) {
     if (table_.is_pruned()) {
       const ByteRows& rows = table_.remapping_rows;
       TBE_DETAIL_TRY(owner.copy(ours_.resize(table_), rows.data, rows.rows * rows.cols));
     }
-    for (const Piece& piece : pieces) {
-      if (piece.rows.size() == 0) continue;
-      if (table_.is_pruned() || piece.table->is_pruned()) {
-        TBE_DETAIL_TRY(add_pruned(piece));
+    for (const Shard& shard : shards) {
+      if (shard.rows.size() == 0) continue;
+      if (table_.is_pruned() || shard.table->is_pruned()) {
+        TBE_DETAIL_TRY(add_pruned(shard));
       } else {
-        runs_.push_back({&piece, piece.rows.begin - piece.table->first_row, piece.rows.begin - table_.first_row,
-                         piece.rows.size()});
+        copies_.push_back({&shard, shard.rows.begin - shard.table->first_row, shard.rows.begin - table_.first_row,
+                           shard.rows.size()});
       }
     }
     return {};
   }
 
  private:
-  FileStatus add_pruned(const Piece& piece) {
+  FileStatus add_pruned(const Shard& shard) {
     Remapping saved;
-    TBE_DETAIL_TRY(saved.read(*piece.file, *piece.table));
-    if (is_unchanged(*piece.table, saved)) {
-      runs_.push_back({&piece, 0, 0, table_.stored_rows});
+    TBE_DETAIL_TRY(saved.read(*shard.file, *shard.table));
+    if (is_unchanged(*shard.table, saved)) {
+      copies_.push_back({&shard, 0, 0, table_.stored_rows});
       return {};
     }
     // For each of our stored rows, the one that fills it.
     std::vector<std::int64_t> sources(static_cast<std::size_t>(table_.stored_rows), no_row);
     filled_.resize(sources.size());
-    for (std::int64_t row = piece.rows.begin; row < piece.rows.end; ++row) {
-      const std::int64_t from = saved[row - piece.table->first_row];
+    for (std::int64_t row = shard.rows.begin; row < shard.rows.end; ++row) {
+      const std::int64_t from = saved[row - shard.table->first_row];
       const std::int64_t to = ours_[row - table_.first_row];
-      if (to == no_row && (from == no_row || !piece.table->is_pruned())) continue;
+      if (to == no_row && (from == no_row || !shard.table->is_pruned())) continue;
       const auto place = static_cast<std::size_t>(to);
       if (to == no_row || from == no_row || (filled_[place] && sources[place] != from))
-        return bad_file(piece.file->path(), table_.label(), " was saved with another remapping of row ", row);
+        return bad_file(shard.file->path(), table_.label(), " was saved with another remapping of row ", row);
       sources[place] = from;
       filled_[place] = true;
     }
     for (std::int64_t to = 0; to < table_.stored_rows; ++to) {
-      if (const std::int64_t from = Span(sources)[to]; from != no_row) add_row(piece, from, to);
+      if (const std::int64_t from = Span(sources)[to]; from != no_row) add_row(shard, from, to);
     }
     return {};
   }
@@ -104,17 +104,17 @@ class RunFinder {
     return same;
   }
 
-  void add_row(const Piece& piece, std::int64_t from, std::int64_t to) {
-    Run* last = runs_.empty() ? nullptr : &runs_.back();
-    if (last != nullptr && last->piece == &piece && last->from + last->count == from && last->to + last->count == to) {
+  void add_row(const Shard& shard, std::int64_t from, std::int64_t to) {
+    RowCopy* last = copies_.empty() ? nullptr : &copies_.back();
+    if (last != nullptr && last->shard == &shard && last->from + last->count == from && last->to + last->count == to) {
       ++last->count;
     } else {
-      runs_.push_back({&piece, from, to, 1});
+      copies_.push_back({&shard, from, to, 1});
     }
   }
 
   const LiveTable& table_;
-  std::vector<Run>& runs_;
+  std::vector<RowCopy>& copies_;
   Remapping ours_;
   std::vector<bool> filled_;
 };

@@ -30,7 +30,7 @@ TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, co
     std::int64_t& end = ends[{table.id, table.name}];
     if (table.rows > 0 && first_row < end)
       return invalid("table {} has the id, the name and row {} of another table", index, first_row);
-    end = larger(end, table.range().end);
+    end = max(end, table.range().end);
   }
   for (std::size_t index = 0; index < tables.size(); ++index) {
     SavedTable& table = tables[index];

@@ -15,7 +15,7 @@ TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
 /// Some rows of a table in a file.
-struct Piece {
+struct Shard {
   const SavedFile* file;
   const SavedTable* table;
   Range rows;  // Among those of the whole table.
@@ -41,67 +41,66 @@ class Catalog {
     }
   }
 
-  /// The pieces, in order, that hold each row of `table` exactly once. A table without rows gets one at most.
-  TBE_DETAIL_COLD FileStatus find(const LiveTable& table, std::vector<Piece>& pieces) const {
-    TBE_DETAIL_TRY(find_shards(table, pieces));
+  /// The shards, in order, that hold each row of `table` exactly once. A table without rows gets one at most.
+  TBE_DETAIL_COLD FileStatus find(const LiveTable& table, std::vector<Shard>& shards) const {
+    TBE_DETAIL_TRY(find_shards(table, shards));
     if (table.rows == 0) {
-      pieces.resize(smaller<std::size_t>(pieces.size(), 1));
-      for (Piece& piece : pieces) piece.rows = {};
+      shards.resize(min<std::size_t>(shards.size(), 1));
+      for (Shard& shard : shards) shard.rows = {};
       return {};
     }
     std::int64_t total_rows = 0;
     bool saved_as_it_is = false;
-    for (const Piece& piece : pieces) {
-      total_rows = larger(total_rows, piece.table->total_rows);
-      saved_as_it_is |= piece.rows.begin == table.first_row && piece.rows.size() == table.rows;
+    for (const Shard& shard : shards) {
+      total_rows = max(total_rows, shard.table->total_rows);
+      saved_as_it_is |= shard.rows.begin == table.first_row && shard.rows.size() == table.rows;
     }
     if (!saved_as_it_is) TBE_DETAIL_TRY(check_total_rows(paths_, table, total_rows));
-    trim(pieces, table.range());
-    return check_cover(table, pieces);
+    trim(shards, table.range());
+    return check_cover(table, shards);
   }
 
  private:
-  FileStatus find_shards(const LiveTable& table, std::vector<Piece>& pieces) const {
-    pieces.clear();
+  FileStatus find_shards(const LiveTable& table, std::vector<Shard>& shards) const {
+    shards.clear();
     const auto [first, last] = by_id_.equal_range(table.id);
     for (auto entry = first; entry != last; ++entry) {
-      const Piece& piece = entry->second;
-      if (piece.table->name != table.name) continue;
-      if (piece.table->dim != table.dim)
-        return bad_file(piece.file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
-                        piece.table->dim);
-      pieces.push_back(piece);
+      const Shard& shard = entry->second;
+      if (shard.table->name != table.name) continue;
+      if (shard.table->dim != table.dim)
+        return bad_file(shard.file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
+                        shard.table->dim);
+      shards.push_back(shard);
     }
-    if (!pieces.empty() || table.rows == 0) return {};
+    if (!shards.empty() || table.rows == 0) return {};
     return bad_file(paths_, table.label(), " was not saved",
                     first != last ? text("; the table with that id is ", quote(first->second.table->name)) : "");
   }
 
-  static void trim(std::vector<Piece>& pieces, Range wanted) {
-    for (Piece& piece : pieces)
-      piece.rows = {larger(piece.rows.begin, wanted.begin), smaller(piece.rows.end, wanted.end)};
-    pieces.erase(
-        std::remove_if(pieces.begin(), pieces.end(), [](const Piece& piece) { return piece.rows.size() <= 0; }),
-        pieces.end());
-    std::sort(pieces.begin(), pieces.end(), [](const Piece& a, const Piece& b) { return a.rows.begin < b.rows.begin; });
+  static void trim(std::vector<Shard>& shards, Range wanted) {
+    for (Shard& shard : shards) shard.rows = {max(shard.rows.begin, wanted.begin), min(shard.rows.end, wanted.end)};
+    shards.erase(
+        std::remove_if(shards.begin(), shards.end(), [](const Shard& shard) { return shard.rows.size() <= 0; }),
+        shards.end());
+    std::sort(shards.begin(), shards.end(), [](const Shard& a, const Shard& b) { return a.rows.begin < b.rows.begin; });
   }
 
-  FileStatus check_cover(const LiveTable& table, const std::vector<Piece>& pieces) const {
+  FileStatus check_cover(const LiveTable& table, const std::vector<Shard>& shards) const {
     Range missing = table.range();
-    const Piece* previous = nullptr;
-    for (const Piece& piece : pieces) {
-      if (previous != nullptr && piece.rows.begin < missing.begin) {
-        return bad_file(piece.file->path(), "row ", piece.rows.begin, " of ", table.label(), " is also in ",
+    const Shard* previous = nullptr;
+    for (const Shard& shard : shards) {
+      if (previous != nullptr && shard.rows.begin < missing.begin) {
+        return bad_file(shard.file->path(), "row ", shard.rows.begin, " of ", table.label(), " is also in ",
                         previous->file->path());
       }
-      if (piece.rows.begin > missing.begin) {
-        missing.end = piece.rows.begin;
+      if (shard.rows.begin > missing.begin) {
+        missing.end = shard.rows.begin;
         break;
       }
-      if (padding_in(piece.rows, table) != padding_in(piece.rows, *piece.table))
-        return bad_file(piece.file->path(), table.label(), " was saved with another padding row");
-      missing.begin = piece.rows.end;
-      previous = &piece;
+      if (padding_in(shard.rows, table) != padding_in(shard.rows, *shard.table))
+        return bad_file(shard.file->path(), table.label(), " was saved with another padding row");
+      missing.begin = shard.rows.end;
+      previous = &shard;
     }
     return missing.size() == 0 ? FileStatus()
                                : bad_file(paths_, rows_text(missing), " of ", table.label(), " are missing");
@@ -113,21 +112,21 @@ class Catalog {
   }
 
   std::string paths_;
-  std::multimap<std::int64_t, Piece> by_id_;
+  std::multimap<std::int64_t, Shard> by_id_;
 };
 
 /// Refuses rows that `owner` could not take as they are.
-inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& table, const Piece& piece) {
-  if (piece.table->format != table.format) {
-    return bad_file(piece.file->path(), table.label(), " is ", name_of(table.format), ", but was saved as ",
-                    name_of(piece.table->format));
+inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& table, const Shard& shard) {
+  if (shard.table->format != table.format) {
+    return bad_file(shard.file->path(), table.label(), " is ", name_of(table.format), ", but was saved as ",
+                    name_of(shard.table->format));
   }
   const Fp8Format ours = owner.manifest.fp8;
-  const Fp8Format saved = piece.file->manifest.fp8;
+  const Fp8Format saved = shard.file->manifest.fp8;
   if (table.format != RowFormat::fp8 ||
       (ours.exponent_bits == saved.exponent_bits && ours.exponent_bias == saved.exponent_bias))
     return {};
-  return bad_file(piece.file->path(), table.label(), " was saved in another fp8, with ", saved.exponent_bits,
+  return bad_file(shard.file->path(), table.label(), " was saved in another fp8, with ", saved.exponent_bits,
                   " exponent bits and bias ", saved.exponent_bias);
 }
 

@@ -27,7 +27,7 @@ inline std::string version_text(std::uint64_t version) {
 inline std::uint64_t digest_bytes(std::uint64_t digest, const void* data, std::size_t size) {
   for (std::size_t done = 0; done < size; done += 8) {
     std::uint64_t word = 0;
-    std::memcpy(&word, static_cast<const std::byte*>(data) + done, smaller<std::size_t>(8, size - done));
+    std::memcpy(&word, static_cast<const std::byte*>(data) + done, min<std::size_t>(8, size - done));
     digest = hash_combine(digest, static_cast<std::int64_t>(word));
   }
   return digest;
@@ -39,7 +39,7 @@ inline std::uint64_t merged_version(const std::set<std::uint64_t>& versions) {
   std::uint32_t count = 0;
   std::uint64_t digest = 0;
   for (const std::uint64_t version : versions) {
-    count = larger(count, count_in(version));
+    count = max(count, count_in(version));
     digest = digest_bytes(digest, &version, sizeof version);
   }
   return make_version(count, digest);

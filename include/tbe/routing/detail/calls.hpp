@@ -118,7 +118,7 @@ struct BucketizeCall {
 
   /// The indices that are in a bag. With bad lengths it is still no more than there are.
   TBE_HOST_DEVICE std::int64_t places() const {
-    return larger<std::int64_t>(0, smaller(scratch.offsets[bags()], count_of(input.indices)));
+    return max<std::int64_t>(0, min(scratch.offsets[bags()], count_of(input.indices)));
   }
 
   TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t position) const {

@@ -15,8 +15,8 @@ namespace detail {
 struct ScanScratch {
   Span<std::byte> bytes;
 
-  ScanScratch(Carver& carver, const RoutingLimits& sizes)
-      : bytes(carver.take_bytes(scan_scratch_bytes(larger(sizes.bags, sizes.features)))) {}
+  ScanScratch(Arena& arena, const RoutingLimits& sizes)
+      : bytes(arena.take_bytes(scan_scratch_bytes(max(sizes.bags, sizes.features)))) {}
 };
 
 /// For a stable sort of the positions of the indices by 32-bit keys.
@@ -27,12 +27,12 @@ struct PositionSort {
   std::uint32_t* sorted_positions;
   Span<std::byte> bytes;
 
-  PositionSort(Carver& carver, std::int64_t count)
-      : keys(carver.take<std::uint32_t>(count)),
-        positions(carver.take<std::uint32_t>(count)),
-        sorted_keys(carver.take<std::uint32_t>(count)),
-        sorted_positions(carver.take<std::uint32_t>(count)),
-        bytes(carver.take_bytes(sort_scratch_bytes(count, sizeof(std::uint32_t)))) {}
+  PositionSort(Arena& arena, std::int64_t count)
+      : keys(arena.take<std::uint32_t>(count)),
+        positions(arena.take<std::uint32_t>(count)),
+        sorted_keys(arena.take<std::uint32_t>(count)),
+        sorted_positions(arena.take<std::uint32_t>(count)),
+        bytes(arena.take_bytes(sort_scratch_bytes(count, sizeof(std::uint32_t)))) {}
 };
 
 /// Arrays of starts have a closing entry.
@@ -45,14 +45,14 @@ struct ReorderScratch {
   std::int64_t* offsets;        // Of the input's bags.
   ScanScratch scan;
 
-  ReorderScratch(Carver& carver, const RoutingLimits& sizes)
-      : sources(carver.take<std::int32_t>(sizes.features)),
-        input_bag_starts(carver.take<std::int64_t>(sizes.features + 1)),
-        output_bag_starts(carver.take<std::int64_t>(sizes.features + 1)),
-        input_starts(carver.take<std::int64_t>(sizes.features + 1)),
-        output_starts(carver.take<std::int64_t>(sizes.features + 1)),
-        offsets(carver.take<std::int64_t>(sizes.bags + 1)),
-        scan(carver, sizes) {}
+  ReorderScratch(Arena& arena, const RoutingLimits& sizes)
+      : sources(arena.take<std::int32_t>(sizes.features)),
+        input_bag_starts(arena.take<std::int64_t>(sizes.features + 1)),
+        output_bag_starts(arena.take<std::int64_t>(sizes.features + 1)),
+        input_starts(arena.take<std::int64_t>(sizes.features + 1)),
+        output_starts(arena.take<std::int64_t>(sizes.features + 1)),
+        offsets(arena.take<std::int64_t>(sizes.bags + 1)),
+        scan(arena, sizes) {}
 };
 
 /// Where an id goes.
@@ -101,15 +101,15 @@ struct BucketScratch {
   ScanScratch scan;
   PositionSort sort;
 
-  BucketScratch(Carver& carver, const RoutingLimits& sizes)
-      : features(carver.take<FeatureBlocks>(sizes.features + 1)),
-        boundaries(carver.take<std::uint32_t>(sizes.features * (std::int64_t{sizes.ranks} + 1))),
-        offsets(carver.take<std::int64_t>(sizes.bags + 1)),
+  BucketScratch(Arena& arena, const RoutingLimits& sizes)
+      : features(arena.take<FeatureBlocks>(sizes.features + 1)),
+        boundaries(arena.take<std::uint32_t>(sizes.features * (std::int64_t{sizes.ranks} + 1))),
+        offsets(arena.take<std::int64_t>(sizes.bags + 1)),
         cursor_stride(round_up<std::int64_t>(sizes.ranks, 16)),
-        cursors(carver.take<std::uint32_t>(most_tasks * cursor_stride)),
-        rows(carver.take<std::uint32_t>(sizes.indices)),
-        scan(carver, sizes),
-        sort(carver, sizes.indices) {}
+        cursors(arena.take<std::uint32_t>(most_tasks * cursor_stride)),
+        rows(arena.take<std::uint32_t>(sizes.indices)),
+        scan(arena, sizes),
+        sort(arena, sizes.indices) {}
 };
 
 /// One feature of a deduplicated batch.
@@ -129,15 +129,15 @@ struct DistinctBlock {
 struct ExpandScratch {
   DistinctBlock* features;
 
-  ExpandScratch(Carver& carver, const RoutingLimits& sizes) : features(carver.take<DistinctBlock>(sizes.features)) {}
+  ExpandScratch(Arena& arena, const RoutingLimits& sizes) : features(arena.take<DistinctBlock>(sizes.features)) {}
 };
 
 struct ExpandBackwardScratch : ExpandScratch {
   std::uint32_t* run_ends;  // For each distinct bag, where its samples end among the sorted ones.
   PositionSort sort;
 
-  ExpandBackwardScratch(Carver& carver, const RoutingLimits& sizes)
-      : ExpandScratch(carver, sizes), run_ends(carver.take<std::uint32_t>(sizes.bags)), sort(carver, sizes.indices) {}
+  ExpandBackwardScratch(Arena& arena, const RoutingLimits& sizes)
+      : ExpandScratch(arena, sizes), run_ends(arena.take<std::uint32_t>(sizes.bags)), sort(arena, sizes.indices) {}
 };
 
 }  // namespace detail

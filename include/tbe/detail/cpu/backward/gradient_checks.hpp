@@ -22,8 +22,7 @@ Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Conte
     int found = 0;
     for (Range left = all.share(task, tasks); left.size() > 0;) {
       const std::int64_t column = left.begin % gradient.cols;
-      const Span values(gradient.row(left.begin / gradient.cols) + column,
-                        smaller(gradient.cols - column, left.size()));
+      const Span values(gradient.row(left.begin / gradient.cols) + column, min(gradient.cols - column, left.size()));
       for (const grad_t& value : values) found |= is_finite(value) ? 0 : 1;
       left.begin += size_of(values);
     }

@@ -33,8 +33,7 @@ void run_phases(const Job& job, int tables, const Team& all, std::int32_t* first
   first_part[0] = 0;
   for (int table = 0; table < tables; ++table) {
     std::int64_t parts = 1;
-    if (team.size > 1)
-      parts = larger(parts, smaller((job.bytes(table) + part_bytes / 2) / part_bytes, job.most_parts(table)));
+    if (team.size > 1) parts = max(parts, min((job.bytes(table) + part_bytes / 2) / part_bytes, job.most_parts(table)));
     first_part[table + 1] = first_part[table] + static_cast<std::int32_t>(parts);
   }
 

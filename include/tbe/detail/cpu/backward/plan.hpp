@@ -29,7 +29,7 @@ struct BatchKeys {
     std::int32_t first_entry = 0;
     for (int table = 0; table < lookup.tables.table_count; ++table) {
       TablePlan own{first_entry, 0, 0, 0, 0};
-      for (const int feature : lookup.tables.readers_of(lookup.tables.tables[table])) {
+      for (const int feature : lookup.tables.features_of(lookup.tables.tables[table])) {
         const std::int32_t positions =
             plan.features[feature + 1].first_position - plan.features[feature].first_position;
         plan.features[feature].first_entry = own.entries;
@@ -109,8 +109,8 @@ Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
 
 template <class index_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Context<Tuning>& context) {
-  Carver storage(call.storage);
-  Carver scratch(call.scratch);
+  Arena storage(call.storage);
+  Arena scratch(call.scratch);
   Verdict verdict;
   const Capacity& capacity = call.header.capacity;
   const BatchKeys<index_t, Pooling> batch{call, {storage, layout, capacity}};
@@ -121,7 +121,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const C
   batch.lay_out_tables();
   const TableList& tables = call.lookup.tables;
   sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {
-    for (const int feature : tables.readers_of(tables.tables[part.table])) {
+    for (const int feature : tables.features_of(tables.tables[part.table])) {
       const Range bags = part.of(call.lookup.bags.of(feature));
       verdict.add(call.header.scaled ? batch.template gather<true>(feature, bags, keys)
                                      : batch.template gather<false>(feature, bags, keys));

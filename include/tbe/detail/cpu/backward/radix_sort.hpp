@@ -21,7 +21,7 @@ class RadixSort {
     constexpr std::int64_t few = 24;
     if (count <= few) return;
     const int bits = 64 - __builtin_clzll(static_cast<std::uint64_t>(largest) | 1);
-    const int widest = smaller(63 - __builtin_clzll(static_cast<std::uint64_t>(count)), bit_width(most_digits - 1));
+    const int widest = min(63 - __builtin_clzll(static_cast<std::uint64_t>(count)), bit_width(most_digits - 1));
     passes_ = divide_up(bits, widest);
     digit_bits_ = divide_up(bits, passes_);
   }
@@ -76,8 +76,8 @@ class RadixSort {
       std::uint64_t carried = keys[next];
       for (std::size_t i = 0; i < next; ++i) {
         const std::uint64_t key = keys[i];
-        keys[i] = smaller(key, carried);
-        carried = larger(key, carried);
+        keys[i] = min(key, carried);
+        carried = max(key, carried);
       }
       keys[next] = carried;
     }

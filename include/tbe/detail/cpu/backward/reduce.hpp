@@ -38,7 +38,7 @@ struct PackRows {
   TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
     using Set = typename RowWidth::Set;
     for (std::int64_t row = 0; row < count; ++row) {
-      const Upcoming next(from, smaller(row + ahead, count - 1), stride);
+      const Prefetch next(from, min(row + ahead, count - 1), stride);
       width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
         next.prefetch(width, slice);
         Set::store(to + row * width.dim() + slice.column,
@@ -98,7 +98,7 @@ struct ReduceJob {
       for (std::int64_t source = share.begin; source < share.end; ++source)
         std::copy_n(plan.origins()[own.first_entry + source], table.dim, gradient + source * table.dim);
     } else if (phase == 0) {
-      for (const int feature : call.tables.readers_of(table)) pack_feature(feature, part, gradient);
+      for (const int feature : call.tables.features_of(table)) pack_feature(feature, part, gradient);
     } else if (phase == 1) {
       if (runs.may_have_long_ones())
         context.template run<AnyWidth>(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
@@ -106,8 +106,8 @@ struct ReduceJob {
       const auto sink = sinks.open(part.table, own, rows + scratch_floats(table.dim));
       const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       const Range share = runs.balanced_share(part);
-      for (std::int64_t run = share.begin; run < smaller(share.begin + ahead, share.end); ++run)
-        sink.upcoming(runs.row(run)).prefetch_all(table.dim);
+      for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
+        sink.prefetch_for(runs.row(run)).prefetch_all(table.dim);
       context.run(SumRuns<decltype(sink)>{runs, share, ahead, rows, sink}, table.dim);
     }
     return phase < 2;
@@ -124,7 +124,7 @@ struct ReduceJob {
     for (std::int64_t source = share.begin; source < share.end;) {
       const BagBlock block =
           call.plan.pooled ? bags.block_of(source, feature, columns) : BagBlock{{0, sources.end}, 0, bags.row_stride};
-      const std::int64_t count = smaller(block.bags.end, share.end) - source;
+      const std::int64_t count = min(block.bags.end, share.end) - source;
       float* to = gradient + (own->first_source + source - sources.begin) * columns.count;
       context.template run<AnyWidth>(PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count,
                                                       ahead, to, GradientRule::of(call.tables.step)},
@@ -136,8 +136,8 @@ struct ReduceJob {
 
 template <class grad_t, class Sinks, class Tuning>
 Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Context<Tuning>& context) {
-  Carver storage(call.plan_storage);
-  Carver scratch(call.scratch);
+  Arena storage(call.plan_storage);
+  Arena scratch(call.scratch);
   Team team = context.team;
   const Capacity& capacity = call.plan.capacity;
   const ReduceJob<grad_t, Sinks, Tuning> job{

@@ -21,7 +21,7 @@ struct StoreRows {
 
   std::int64_t row_bytes() const { return table.dim * std::int64_t{sizeof(float)}; }
   /// Entries are consecutive and need no prefetch, so for those it is always the first.
-  Upcoming<float> upcoming(std::int64_t row) const {
+  Prefetch<float> prefetch_for(std::int64_t row) const {
     return {store.dense != nullptr ? store.dense + table.weights_before : store.sparse.values.data,
             store.dense != nullptr ? row : first_run, store.columns(table)};
   }
@@ -85,8 +85,8 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
 
 template <class Tuning>
 Status run(const Layout& layout, const MergePlanCall& call, const Context<Tuning>& context) {
-  Carver storage(call.reduction.plan_storage);
-  Carver scratch(call.reduction.scratch);
+  Arena storage(call.reduction.plan_storage);
+  Arena scratch(call.reduction.scratch);
   const PlanArrays plan(storage, layout, call.reduction.plan.capacity);
   TBE_DETAIL_TRY(group_by_table(call, plan));
   const auto gather = [&](const TablePart& part, std::uint64_t* keys) {

@@ -100,7 +100,7 @@ struct SumPieces {
         runs.add({entry, entry + pieces.length}, total);
         total.write(runs.piece_sum(entry));
       }
-      probe = larger(run.end, smaller(probe + runs.long_run(), share.end - 1));
+      probe = max(run.end, min(probe + runs.long_run(), share.end - 1));
     }
   }
 };
@@ -108,7 +108,7 @@ struct SumPieces {
 struct RunRows {
   std::int64_t run;
   std::int64_t row;
-  std::int64_t upcoming;  // The row to prefetch.
+  std::int64_t row_ahead;  // The row to prefetch.
 };
 
 /// Calls `sink(gradient, RunRows)` for each run of `share`.
@@ -127,8 +127,8 @@ struct SumRuns {
     Range entries{0, runs.begin(share.begin)};
     for (std::int64_t run = share.begin; run < share.end; ++run) {
       entries = {entries.end, runs.end(run)};
-      const RunRows at{run, runs.row(run), runs.row(smaller(run + ahead, share.end - 1))};
-      if constexpr (spreads) width.spread(sink.upcoming(at.upcoming), Sink::passes);
+      const RunRows at{run, runs.row(run), runs.row(min(run + ahead, share.end - 1))};
+      if constexpr (spreads) width.spread(sink.prefetch_for(at.row_ahead), Sink::passes);
       Row<decltype(width)> total(width, scratch);
       total.clear();
       if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {

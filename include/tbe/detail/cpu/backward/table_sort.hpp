@@ -133,7 +133,7 @@ struct SortJob {
   std::int64_t bytes(int table) const { return std::int64_t{plan.tables[table].entries} * 64; }
   /// Equal shares take equal time, and every part has to read the counts of all the others.
   std::int64_t most_parts(int table) const {
-    return smaller<std::int64_t>(threads, plan.tables[table].entries / entries_per_part);
+    return min<std::int64_t>(threads, plan.tables[table].entries / entries_per_part);
   }
 
   bool run(const TablePart& part, int phase, Worker& worker) const {

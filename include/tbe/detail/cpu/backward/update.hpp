@@ -28,7 +28,7 @@ struct StepRows {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
   }
 
-  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(std::int64_t row) const {
+  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(std::int64_t row) const {
     return {static_cast<const emb_t*>(table.data), row, table.stride};
   }
 
@@ -39,7 +39,7 @@ struct StepRows {
     if constexpr (RowWidth::in_registers == 0) {
       weights.read(data + at.row * table.stride);  // See SpreadingWidth.
     } else {
-      weights.read(data + at.row * table.stride, upcoming(at.upcoming));
+      weights.read(data + at.row * table.stride, prefetch_for(at.row_ahead));
     }
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
@@ -58,12 +58,12 @@ struct StepRows {
     } else if constexpr (Slots::template per_weight<slot>) {
       float* data = table.state[slot];
       Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
-      state.read(data + at.row * width.dim(), Upcoming<float>(data, at.upcoming, width.dim()));
+      state.read(data + at.row * width.dim(), Prefetch<float>(data, at.row_ahead, width.dim()));
       RowHandle handle(state);
       with_state<slot + 1>(width, at, loaded..., handle);
       state.write(data + at.row * width.dim());
     } else {
-      __builtin_prefetch(table.state[slot] + at.upcoming);
+      __builtin_prefetch(table.state[slot] + at.row_ahead);
       float state = table.state[slot][at.row];
       with_state<slot + 1>(width, at, loaded..., state);
       table.state[slot][at.row] = state;
@@ -108,7 +108,7 @@ Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& c
   const std::int64_t step = tables.step->step;
   TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
   if (call.marks_changes && tables.step->step != step) {
-    Carver storage(call.reduction.plan_storage);
+    Arena storage(call.reduction.plan_storage);
     mark_stepped_rows(tables, {storage, layout, call.reduction.plan.capacity}, context.team);
   }
   return {};

@@ -54,12 +54,12 @@ struct PlanArrays {
   /// A plan that merges sparse gradients is not scaled, and keeps each source's values here instead.
   const float** origins() const { return reinterpret_cast<const float**>(terms); }
 
-  PlanArrays(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : tables(carver.take<TablePlan>(layout.table_count())),
-        features(carver.take<FeaturePlan>(layout.feature_count() + 1)),
-        runs(carver.take<std::uint64_t>(capacity.indices)),
-        order(carver.take<std::uint32_t>(capacity.indices)),
-        terms(carver.take<Term>(capacity.indices)) {}
+  PlanArrays(Arena& arena, const Layout& layout, const Capacity& capacity)
+      : tables(arena.take<TablePlan>(layout.table_count())),
+        features(arena.take<FeaturePlan>(layout.feature_count() + 1)),
+        runs(arena.take<std::uint64_t>(capacity.indices)),
+        order(arena.take<std::uint32_t>(capacity.indices)),
+        terms(arena.take<Term>(capacity.indices)) {}
 };
 
 struct PlanScratch {
@@ -67,10 +67,10 @@ struct PlanScratch {
   std::uint64_t* keys;
   std::uint32_t* counts;
 
-  PlanScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
-        keys(carver.take<std::uint64_t>(capacity.indices)),
-        counts(carver.take<std::uint32_t>(capacity.indices / 2)) {}
+  PlanScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
+      : first_part(arena.take<std::int32_t>(layout.table_count() + 1)),
+        keys(arena.take<std::uint64_t>(capacity.indices)),
+        counts(arena.take<std::uint32_t>(capacity.indices / 2)) {}
 };
 
 struct ReduceScratch {
@@ -83,14 +83,14 @@ struct ReduceScratch {
   float* rows;
 
   /// Takes room for as many workers as fit, so that scratch sized for fewer threads still serves.
-  ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity, int threads = 1)
-      : first_part(carver.take<std::int32_t>(layout.table_count() + 1)),
-        first_element(carver.take<std::int64_t>(layout.table_count())),
-        gradient(carver.take<float>(capacity.output_elements)),
-        piece_sums(carver.take<float>(capacity.indices)),
-        worker_floats((2 + limits::state_slots) * scratch_floats(larger(layout.max_dim(), 1))),
-        workers(static_cast<int>(larger<std::int64_t>(1, carver.fitting<float>(worker_floats, threads)))),
-        rows(carver.take<float>(workers * worker_floats)) {}
+  ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity, int threads = 1)
+      : first_part(arena.take<std::int32_t>(layout.table_count() + 1)),
+        first_element(arena.take<std::int64_t>(layout.table_count())),
+        gradient(arena.take<float>(capacity.output_elements)),
+        piece_sums(arena.take<float>(capacity.indices)),
+        worker_floats((2 + limits::state_slots) * scratch_floats(max(layout.max_dim(), 1))),
+        workers(static_cast<int>(max<std::int64_t>(1, arena.fitting<float>(worker_floats, threads)))),
+        rows(arena.take<float>(workers * worker_floats)) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
@@ -98,7 +98,7 @@ inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
 }
 
 inline std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity, int threads) {
-  return larger(bytes_for<PlanScratch>(layout, capacity), bytes_for<ReduceScratch>(layout, capacity, threads));
+  return max(bytes_for<PlanScratch>(layout, capacity), bytes_for<ReduceScratch>(layout, capacity, threads));
 }
 
 }  // namespace detail::cpu

@@ -1,6 +1,6 @@
 // How a lookup reads the rows of each format.
 //
-// A copy of a reader begins a bag; `add` takes one of its rows, and `finish` completes the sum.
+// A copy of a decoder begins a bag; `add` takes one of its rows, and `finish` completes the sum.
 #pragma once
 
 #include <cstddef>
@@ -25,18 +25,18 @@ TBE_DETAIL_INLINE void request(const Next& next, const RowWidth& width) {
   }
 }
 
-/// What a reader is made from.
+/// What a decoder is made from.
 struct Panel {
   const RowEncoding* encoding;
   std::int64_t skipped_bytes;  // Rows' addresses have been advanced by the codes of the panels before this one.
 };
 
 template <class Format, class RowWidth>
-struct Reader;
+struct Decoder;
 
 template <class T, class RowWidth>
-struct Reader<FloatRows<T>, RowWidth> {
-  TBE_DETAIL_INLINE explicit Reader(const Panel& /*panel*/) {}
+struct Decoder<FloatRows<T>, RowWidth> {
+  TBE_DETAIL_INLINE explicit Decoder(const Panel& /*panel*/) {}
 
   template <class Factor, class Next>
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const T* row, Factor factor, const Next& next) {
@@ -64,37 +64,37 @@ TBE_DETAIL_INLINE typename Set::Bytes load_bytes(const std::byte* from, [[maybe_
 }
 
 template <class RowWidth>
-struct Reader<Fp8Rows, RowWidth> {
+struct Decoder<Fp8Rows, RowWidth> {
   using Set = typename RowWidth::Set;
 
-  Fp8Rows::Decoder decoder;
+  Fp8Rows::Decoder format;
 
-  TBE_DETAIL_INLINE explicit Reader(const Panel& panel) : decoder(*panel.encoding) {}
+  TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : format(*panel.encoding) {}
 
   template <class Factor>
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
-                             const Upcoming<std::byte>& next) {
+                             const Prefetch<std::byte>& next) {
     request<Fp8Rows>(next, total.width());
     total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), decoder.shift));
+      return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), format.shift));
     });
   }
-  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.scale(decoder.factor); }
+  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.scale(format.factor); }
 };
 
 /// The biases are summed apart, and added once for the whole bag.
 template <int bits, class RowWidth>
-struct Reader<IntegerRows<bits>, RowWidth> {
+struct Decoder<IntegerRows<bits>, RowWidth> {
   using Set = typename RowWidth::Set;
 
   std::int64_t skipped_bytes;
   Floats<Set> headers = 0.0F;
 
-  TBE_DETAIL_INLINE explicit Reader(const Panel& panel) : skipped_bytes(panel.skipped_bytes) {}
+  TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : skipped_bytes(panel.skipped_bytes) {}
 
   template <class Factor>
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
-                             const Upcoming<std::byte>& next) {
+                             const Prefetch<std::byte>& next) {
     const int dim = total.width().dim();
     request<IntegerRows<bits>>(next, total.width());
     Floats<Set> header = Set::two_halves(row - skipped_bytes);
@@ -109,7 +109,7 @@ struct Reader<IntegerRows<bits>, RowWidth> {
 
  private:
   /// The codes that one 32-bit word gives to its lanes.
-  static constexpr int group = smaller(Set::lanes, 8);
+  static constexpr int group = min(Set::lanes, 8);
 
   template <class Lanes, bool last>
   TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, [[maybe_unused]] int dim,

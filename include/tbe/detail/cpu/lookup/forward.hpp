@@ -20,34 +20,34 @@ TBE_CPU_NAMESPACE_BEGIN
 inline constexpr int panel_columns = 2048;
 
 /// Seven formats times a kernel for every number of registers would take a minute to compile. Decoding hides the cost
-/// of sums in scratch, so a served table gets registers only at the commonest widths and the tuning's own.
+/// of sums in scratch, so a quantized table gets registers only at the commonest widths and the tuning's own.
 template <int... dims>
 OnlyWidths<dims..., 32, 64, 128> with_common_widths(Widths<dims...>);
 template <class Format, class Pooling, class Tuned>
-using ServedWidths = std::conditional_t<pools<Pooling>, decltype(with_common_widths(Tuned{})), AnyWidth>;
+using QuantizedWidths = std::conditional_t<pools<Pooling>, decltype(with_common_widths(Tuned{})), AnyWidth>;
 
 /// Looks up a segment, panel by panel.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Tally look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
               const Segment<index_t, typename Format::Element>& segment, const Context<Tuning>& context) {
-  constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   using WidthList =
-      std::conditional_t<served, ServedWidths<Format, Pooling, typename Tuning::widths>, typename Tuning::widths>;
+      std::conditional_t<quantized, QuantizedWidths<Format, Pooling, typename Tuning::widths>, typename Tuning::widths>;
   alignas(cache_line) float scratch[panel_columns];
   const RowStorage& storage = call.lookup.tables.table_of(segment.feature).storage;
   PanelLookup<index_t, Format, out_t> part{segment, {&storage.encoding, 0}, storage.pruning, call.output, scratch};
   for (int left = segment.dim;; left -= panel_columns) {
-    const int columns = smaller(left, panel_columns);
+    const int columns = min(left, panel_columns);
     Tally tally;
     if constexpr (pools<Pooling>) {
       const bool streaming =
           std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
           in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
-      tally =
-          context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, served>{part, streaming}, columns);
+      tally = context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming},
+                                              columns);
     } else {
       tally = context.template run<WidthList>(
-          CopyRows<index_t, Format, out_t, served>{part, call.lookup.bags.row_stride}, columns);
+          CopyRows<index_t, Format, out_t, quantized>{part, call.lookup.bags.row_stride}, columns);
     }
     // Every pass finds the same faults.
     if (left == columns || part.output == nullptr) return tally;

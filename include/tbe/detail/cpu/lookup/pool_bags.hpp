@@ -13,27 +13,27 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// `served` kernels take pruned tables too.
-template <class index_t, class Format, class out_t, class Pooling, bool served>
+/// `quantized` kernels take pruned tables too.
+template <class index_t, class Format, class out_t, class Pooling, bool quantized>
 struct PoolBags : PanelLookup<index_t, Format, out_t> {
   using emb_t = typename Format::Element;
   using PoolBags::PanelLookup::segment;
   bool streaming;
 
-  template <class RowWidth, class Next = Upcoming<emb_t>>
+  template <class RowWidth, class Next = Prefetch<emb_t>>
   TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
-    if constexpr (!served && RowWidth::constant_dim != 0 && RowWidth::in_registers <= RowWidth::Set::register_vectors &&
-                  std::is_same_v<Next, Upcoming<emb_t>>) {
+    if constexpr (!quantized && RowWidth::constant_dim != 0 &&
+                  RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
       if (in_whole_lines(segment.table, segment.table_stride, width.dim()))
-        return operator()<RowWidth, UpcomingLines<emb_t>>(width);
+        return operator()<RowWidth, LinePrefetch<emb_t>>(width);
     }
     Tally tally;
-    const Reader<Format, RowWidth> fresh(this->panel);
+    const Decoder<Format, RowWidth> fresh(this->panel);
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
       const Range positions = bag.positions;
       Row<RowWidth> total(width, this->scratch);
       total.clear();
-      Reader<Format, RowWidth> reader = fresh;
+      Decoder<Format, RowWidth> decoder = fresh;
       const auto add_rows = [&](const auto& rows, auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
         for (const index_t* at = segment.ids + positions.begin; at != segment.ids + positions.end; ++at) {
           if constexpr (RowWidth::in_registers == 0 && Format::bits > 8) {
@@ -43,16 +43,16 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
           const std::int64_t id = *at;
           rows.prefetch_pages(at);
           if (TBE_DETAIL_LIKELY(rows.has_row(id))) {
-            reader.add(total, rows.row(id), weight_of(at - segment.ids), Next{rows.upcoming(at)});
+            decoder.add(total, rows.row(id), weight_of(at - segment.ids), Next{rows.prefetch_for(at)});
           } else {
-            request<Format>(Next{rows.upcoming(at)}, width);
+            request<Format>(Next{rows.prefetch_for(at)}, width);
             tally.bad_ids += rows.is_bad(id);
           }
         }
       };
-      if (segment.weights == nullptr && (!served || this->pruning.remapping.empty())) {
+      if (segment.weights == nullptr && (!quantized || this->pruning.remapping.empty())) {
         add_rows(segment, [](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
-      } else if constexpr (served) {
+      } else if constexpr (quantized) {
         add_rows(PrunedRows<index_t, emb_t>{segment, this->pruning},
                  [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
                    return segment.weights == nullptr ? 1.0F : segment.weights[position];
@@ -60,7 +60,7 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
       } else {
         add_rows(segment, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
-      reader.finish(total);
+      decoder.finish(total);
       if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.rule, segment.ids, positions));
       write(total, this->output + bag.element);
     }
@@ -77,14 +77,14 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
     for (; positions.size() >= rows_in_group; positions.begin += rows_in_group) {
       const index_t* ids = segment.ids + positions.begin;
       const emb_t* from[rows_in_group];
-      Upcoming<emb_t> next[rows_in_group];
+      Prefetch<emb_t> next[rows_in_group];
       decltype(weight_of(0)) factors[rows_in_group];
       TBE_DETAIL_UNROLL(4)
       for (int i = 0; i < rows_in_group; ++i) {
         if (TBE_DETAIL_UNLIKELY(!rows.has_row(ids[i]))) return ids;
         rows.prefetch_pages(ids + i);
         from[i] = rows.row(ids[i]);
-        next[i] = rows.upcoming(ids + i);
+        next[i] = rows.prefetch_for(ids + i);
         factors[i] = weight_of(positions.begin + i);
       }
       total.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
@@ -108,7 +108,7 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
     }
     if constexpr (RowWidth::in_registers != 0 && RowWidth::in_registers * RowWidth::Set::lanes <= 32) {
       constexpr int bags_ahead = 16;
-      total.write(to, Upcoming<out_t>(to, bags_ahead, segment.block.stride));
+      total.write(to, Prefetch<out_t>(to, bags_ahead, segment.block.stride));
     } else {
       total.write(to);
     }

@@ -71,13 +71,13 @@ struct Segment {
     if (!bursts || ids + positions.end - id < 2 * burst) return;
     TBE_DETAIL_UNROLL(1)
     for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
-      for (int i = 0; i < 4; ++i) Upcoming<emb_t>(table, next[i], table_stride).prefetch_byte(0);
+      for (int i = 0; i < 4; ++i) Prefetch<emb_t>(table, next[i], table_stride).prefetch_byte(0);
     }
   }
 
   /// The row to prefetch while reading that of `*id`, across bag boundaries.
-  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
-    return {table, smaller(id, last_with_ahead)[ahead], table_stride};
+  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(const index_t* id) const {
+    return {table, min(id, last_with_ahead)[ahead], table_stride};
   }
 
   /// The same bags of a quantized table, whose rows are `T`s.
@@ -113,13 +113,13 @@ struct PrunedRows {
   /// An entry of the remapping is requested twice as far ahead as its row.
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
     if (pruning.remapping.empty()) return segment.prefetch_pages(id);
-    const std::int64_t far = segment.ids[smaller(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
-    Upcoming(static_cast<const std::byte*>(pruning.remapping.data()), far, pruning.remapping.is_64_bit() ? 8 : 4)
+    const std::int64_t far = segment.ids[min(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
+    Prefetch(static_cast<const std::byte*>(pruning.remapping.data()), far, pruning.remapping.is_64_bit() ? 8 : 4)
         .prefetch_byte(0);
   }
 
-  TBE_DETAIL_INLINE Upcoming<emb_t> upcoming(const index_t* id) const {
-    return {segment.table, larger<std::int64_t>(find(smaller(id, segment.last_with_ahead)[segment.ahead]), 0),
+  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(const index_t* id) const {
+    return {segment.table, max<std::int64_t>(find(min(id, segment.last_with_ahead)[segment.ahead]), 0),
             segment.table_stride};
   }
 };
@@ -166,7 +166,7 @@ class BatchCost {
     const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
     // Capped so that the sum over features cannot overflow, whatever the offsets.
     const std::int64_t row_bytes = lookup_.tables.table_of(feature).storage.row_bytes + cache_line;
-    return smaller(rows * row_bytes, std::int64_t{1} << 42);
+    return min(rows * row_bytes, std::int64_t{1} << 42);
   }
 
   const Lookup<index_t>& lookup_;
@@ -200,17 +200,17 @@ Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, co
       gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.storage.row_bytes, context.isa);
   const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes),
                                                        rows_in_group, bursts ? burst : 3 * burst / 4);
-  const std::int64_t last = larger(positions.end - 1, positions.begin);
-  const std::int64_t ahead = smaller(wanted, last - positions.begin);
+  const std::int64_t last = max(positions.end - 1, positions.begin);
+  const std::int64_t ahead = min(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
-  for (const index_t id : Span(lookup.ids + positions.begin, smaller(wanted, positions.size()))) {
-    Upcoming<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
+  for (const index_t id : Span(lookup.ids + positions.begin, min(wanted, positions.size()))) {
+    Prefetch<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
   }
 
   Tally tally;
   while (bags.size() > 0 && !tally.bad_offsets) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
-    const BagBlock block{{bags.begin, smaller(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
+    const BagBlock block{{bags.begin, min(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
     const Tally found =
         body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows, table.stride,
                                      feature, table.dim, block, positions, ahead, last_with_ahead, bursts});
@@ -238,7 +238,7 @@ void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context,
     if (share.size() == 0) return;
     for (int feature = lookup.bags.feature_of(share.begin); lookup.bags.first_of(feature) < share.end; ++feature) {
       const Range own = lookup.bags.of(feature);
-      verdict.add(each_segment_of<emb_t>(lookup, feature, {larger(own.begin, share.begin), smaller(own.end, share.end)},
+      verdict.add(each_segment_of<emb_t>(lookup, feature, {max(own.begin, share.begin), min(own.end, share.end)},
                                          context, body));
     }
   });

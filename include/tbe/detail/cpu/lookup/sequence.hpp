@@ -12,7 +12,7 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-template <class index_t, class Format, class out_t, bool served>
+template <class index_t, class Format, class out_t, bool quantized>
 struct CopyRows : PanelLookup<index_t, Format, out_t> {
   using emb_t = typename Format::Element;
   using CopyRows::PanelLookup::segment;
@@ -25,12 +25,12 @@ struct CopyRows : PanelLookup<index_t, Format, out_t> {
     }
     if (tally.bad_offsets) return tally;
     const PrunedRows<index_t, emb_t> pruned{segment, this->pruning};
-    const auto& rows = std::get<served>(std::tie(segment, pruned));
+    const auto& rows = std::get<quantized>(std::tie(segment, pruned));
     const std::int64_t end = segment.offsets[segment.block.bags.end];
     for (std::int64_t position = segment.positions.begin; position < end; ++position) {
       const std::int64_t id = segment.ids[position];
       rows.prefetch_pages(segment.ids + position);
-      const Upcoming<emb_t> next = rows.upcoming(segment.ids + position);
+      const Prefetch<emb_t> next = rows.prefetch_for(segment.ids + position);
       Row<RowWidth> row(width, this->scratch);
       if (TBE_DETAIL_UNLIKELY(!rows.has_row(id))) {
         request<Format>(next, width);
@@ -39,10 +39,10 @@ struct CopyRows : PanelLookup<index_t, Format, out_t> {
       } else if constexpr (Format::bits > 8) {
         row.read(rows.row(id), next);
       } else {
-        Reader<Format, RowWidth> reader(this->panel);
+        Decoder<Format, RowWidth> decoder(this->panel);
         row.clear();
-        reader.add(row, rows.row(id), Unscaled{}, next);
-        reader.finish(row);
+        decoder.add(row, rows.row(id), Unscaled{}, next);
+        decoder.finish(row);
       }
       row.write(this->output + position * output_stride);
     }

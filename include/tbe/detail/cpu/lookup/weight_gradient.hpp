@@ -36,7 +36,7 @@ struct DotRows {
         Floats<Set> products = 0.0F;
         if (wanted && segment.rule.has_row(id)) {
           const emb_t* row = segment.row(id);
-          const Upcoming<emb_t> next = segment.upcoming(segment.ids + position);
+          const Prefetch<emb_t> next = segment.prefetch_for(segment.ids + position);
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
             const Floats<Set> g = rule(load<Set>(gradient + bag.element + slice.column, slice.lanes));

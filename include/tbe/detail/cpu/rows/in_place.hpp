@@ -61,7 +61,7 @@ inline bool needs_winners(const UpdateHeader& header) { return !header.at_once |
 inline void find_winners(const UpdateArrays& arrays) {
   std::fill_n(arrays.buckets, arrays.bucket_count, 0);
   for (std::int32_t entry = arrays.count - 1; entry >= 0; --entry) {
-    __builtin_prefetch(arrays.buckets + arrays.first_bucket(larger(entry - entries_ahead, 0)));
+    __builtin_prefetch(arrays.buckets + arrays.first_bucket(max(entry - entries_ahead, 0)));
     const auto key = arrays.entries[entry].key();
     std::int64_t bucket = arrays.first_bucket(entry);
     while (arrays.buckets[bucket] != 0 && arrays.entries[arrays.buckets[bucket] - 1].key() != key)
@@ -87,7 +87,7 @@ Status run(const PrepareCall& call, const Context<Tuning>& context) {
 
 TBE_DETAIL_INLINE void prefetch_entry(const TableList& tables, RowEntry entry) {
   const RowStorage& storage = tables.tables[entry.table].storage;
-  Upcoming<std::byte>(storage.data, entry.row, storage.stride).prefetch_all(storage.row_bytes);
+  Prefetch<std::byte>(storage.data, entry.row, storage.stride).prefetch_all(storage.row_bytes);
 }
 
 /// Commits, in order, the live entries of `range` that `is_own` accepts.
@@ -99,7 +99,7 @@ void commit_entries(const CommitCall call, Range range, IsOwn is_own) {
   std::int32_t own[block];
   for (std::int64_t first = range.begin; first < range.end; first += block) {
     int count = 0;
-    for (auto entry = static_cast<std::int32_t>(first); entry < smaller(first + block, range.end); ++entry) {
+    for (auto entry = static_cast<std::int32_t>(first); entry < min(first + block, range.end); ++entry) {
       own[count] = entry;
       count += entries[entry].row != RowEntry::dropped && is_own(entries[entry]);
     }
@@ -129,7 +129,7 @@ Status run(const GatherCall& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(locate_all(call.rows, call.arrays, false));
   const std::int64_t count = call.arrays.count;
   first_refused(count, call.rows.values.size * 4, context, [&](std::int64_t entry) {
-    prefetch_entry(call.rows.tables, call.arrays.entries[smaller(entry + entries_ahead, count - 1)]);
+    prefetch_entry(call.rows.tables, call.arrays.entries[min(entry + entries_ahead, count - 1)]);
     gather(call, static_cast<std::int32_t>(entry), OneLane{});
     return false;
   });

@@ -73,7 +73,7 @@ class Row {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] = 0.0F; });
   }
 
-  template <class T, class Next = NothingUpcoming>
+  template <class T, class Next = NoPrefetch>
   TBE_DETAIL_INLINE void read(const T* from, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
@@ -90,7 +90,7 @@ class Row {
   }
 
   /// The same for a stored row.
-  template <class T, class Factor, class Next = NothingUpcoming>
+  template <class T, class Factor, class Next = NoPrefetch>
   TBE_DETAIL_INLINE void add(const T* from, Factor factor, const Next& next = {}) {
     add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
@@ -106,7 +106,7 @@ class Row {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] *= factor; });
   }
 
-  template <class T, class Next = NothingUpcoming>
+  template <class T, class Next = NoPrefetch>
   TBE_DETAIL_INLINE void write(T* to, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
@@ -138,7 +138,7 @@ class Row {
 
  private:
   const RowWidth& width_;
-  std::conditional_t<RowWidth::in_registers == 0, F*, F[larger(RowWidth::in_registers, 1)]> vectors_;
+  std::conditional_t<RowWidth::in_registers == 0, F*, F[max(RowWidth::in_registers, 1)]> vectors_;
 };
 
 /// A Row as an optimizer sees it.

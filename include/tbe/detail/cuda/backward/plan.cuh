@@ -79,7 +79,7 @@ template <class Key>
 TBE_DETAIL_DEVICE std::int32_t run_length(const Key* keys, std::int32_t left) {
   std::uint32_t step = 1;
   while (step < static_cast<std::uint32_t>(left) && keys[step] == keys[0]) step *= 2;
-  const std::uint32_t last = smaller(step, static_cast<std::uint32_t>(left));
+  const std::uint32_t last = min(step, static_cast<std::uint32_t>(left));
   return static_cast<std::int32_t>(
       first_where(step / 2 + 1, last, [&](std::uint32_t i) { return keys[i] != keys[0]; }));
 }
@@ -125,8 +125,8 @@ struct PlanRequest {
 /// `write(planning)` queues the kernels that fill in the unsorted keys.
 template <class Key, class Tuning, class Write>
 Status build_plan_with(const Layout& layout, const PlanRequest& request, const Queue<Tuning>& queue, Write write) {
-  Carver storage(request.storage);
-  Carver scratch(request.scratch);
+  Arena storage(request.storage);
+  Arena scratch(request.scratch);
   const PlanHeader& header = request.header;
   const Planning<Key> job{request.tables,
                           {storage, layout, header.capacity},
@@ -158,7 +158,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Q
   return build_plan(
       layout, {lookup.tables, call.header, call.storage, call.scratch, lookup.weights}, queue, [&](const auto& job) {
         using Key = decltype(job.no_row_key);
-        const unsigned blocks = queue.blocks_for_threads(larger(job.entries, lookup.bags.count));
+        const unsigned blocks = queue.blocks_for_threads(max(job.entries, lookup.bags.count));
         return queue.launch(write_keys<Key, index_t, Pooling>, blocks, BatchPlanning<Key, index_t>{job, lookup});
       });
 }

@@ -76,8 +76,8 @@ TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, uns
   for (unsigned first = warp_index() * window; first <= last; first += warps * window) {
     // All of it is loaded at once, before it is known whether the entry starts a run and the values mean anything.
     const unsigned own = first + threadIdx.x % warp_size;
-    const auto entry = static_cast<std::int32_t>(smaller(own, smaller(first + window - 1, last)));
-    const Term<grad_t> terms[] = {job.sums().term(entry), job.sums().term(smaller(entry + 1, job.entries - 1))};
+    const auto entry = static_cast<std::int32_t>(min(own, min(first + window - 1, last)));
+    const Term<grad_t> terms[] = {job.sums().term(entry), job.sums().term(min(entry + 1, job.entries - 1))};
     const Run run{job.plan.tables[entry], job.plan.rows[entry], entry, job.plan.lengths[entry]};
     const bool starts_run = run.length != 0 && static_cast<unsigned>(entry) == own;
     const unsigned starts = __ballot_sync(all_lanes, starts_run);
@@ -120,7 +120,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
     reduce_wide(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   constexpr int chunk = widest_chunk<float>;
   const RunSums<grad_t> sums = job.sums();
-  const unsigned warps = smaller(warp_count(), static_cast<unsigned>(job.scratch.wide_warps));
+  const unsigned warps = min(warp_count(), static_cast<unsigned>(job.scratch.wide_warps));
   for_each_run_list<Tuning>(job, warps, [&](const ListedRun<grad_t>* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
     const int dim = sink.dim();
@@ -138,8 +138,8 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
 
 template <class grad_t, class Sinks, class Tuning>
 Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Queue<Tuning>& queue) {
-  Carver storage(call.plan_storage);
-  Carver scratch(call.scratch);
+  Arena storage(call.plan_storage);
+  Arena scratch(call.scratch);
   const PlanHeader& plan = call.plan;
   const auto stride =
       plan.geometry.variable ? Place::flat_stride : static_cast<std::uint32_t>(plan.geometry.bags.row_stride);
@@ -155,20 +155,20 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
                               plan.merges,
                               sinks};
   TBE_DETAIL_TRY(scratch.check("scratch"));
-  TBE_DETAIL_TRY(
-      queue.launch(sum_pieces<grad_t, Sinks>,
-                   queue.blocks_for_warps(smaller<std::int64_t>(entries / least_piece, queue.resident_warps())), job));
+  TBE_DETAIL_TRY(queue.launch(sum_pieces<grad_t, Sinks>,
+                              queue.blocks_for_warps(min<std::int64_t>(entries / least_piece, queue.resident_warps())),
+                              job));
   if (entries == 0) return {};
 
   // A warp's groups take its runs one after another, so a small batch gets short windows to keep the device full.
-  const int groups = larger(warp_size / divide_up(layout.min_dim(), Sinks::chunk), 1);
+  const int groups = max(warp_size / divide_up(layout.min_dim(), Sinks::chunk), 1);
   while (job.window > 4 * groups && entries / job.window < queue.resident_warps() / 2) job.window /= 2;
   const std::int64_t windows = divide_up<std::int64_t>(entries, job.window);
   if (layout.min_dim() <= warp_size * Sinks::chunk)
     TBE_DETAIL_TRY(queue.launch(reduce_narrow<Tuning, grad_t, Sinks>, queue.blocks_for_warps(windows), job));
   if (layout.max_dim() <= warp_size * Sinks::chunk) return {};
-  return queue.launch(reduce_wide<Tuning, grad_t, Sinks>,
-                      queue.blocks_for_warps(smaller(windows, job.scratch.wide_warps)), job);
+  return queue.launch(reduce_wide<Tuning, grad_t, Sinks>, queue.blocks_for_warps(min(windows, job.scratch.wide_warps)),
+                      job);
 }
 
 TBE_CUDA_NAMESPACE_END

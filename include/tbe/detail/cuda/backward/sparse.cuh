@@ -68,10 +68,10 @@ TBE_DETAIL_KERNEL void mark_runs(const Sinks sinks) {
 template <class grad_t, class Tuning>
 Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuning>& queue) {
   const Capacity& capacity = call.reduction.plan.capacity;
-  Carver storage(call.reduction.plan_storage);
-  Carver carver(call.reduction.scratch);
-  const ReduceScratch scratch(carver, layout, capacity);
-  TBE_DETAIL_TRY(carver.check("scratch"));
+  Arena storage(call.reduction.plan_storage);
+  Arena arena(call.reduction.scratch);
+  const ReduceScratch scratch(arena, layout, capacity);
+  TBE_DETAIL_TRY(arena.check("scratch"));
   const StoreTables sinks{call.store,
                           call.reduction.tables,
                           PlanArrays(storage, layout, capacity).lengths,

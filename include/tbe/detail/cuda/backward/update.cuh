@@ -154,8 +154,8 @@ Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& c
   const Reduction<grad_t>& reduction = call.reduction;
   TBE_DETAIL_TRY(reduce(layout, reduction, StepTables<emb_t, Optimizer>{reduction.tables, call.optimizer}, queue));
   if (!call.marks_changes) return {};
-  Carver storage(reduction.plan_storage);
-  Carver scratch(reduction.scratch);
+  Arena storage(reduction.plan_storage);
+  Arena scratch(reduction.scratch);
   const Capacity& capacity = reduction.plan.capacity;
   const SteppedRows rows{reduction.tables,
                          {storage, layout, capacity},

@@ -55,14 +55,14 @@ struct PlanArrays {
   std::uint32_t* rows;    // Likewise.
   Piece* pieces;          // In no order.
 
-  PlanArrays(Carver& carver, const Layout& /*layout*/, const Capacity& capacity)
-      : summary(carver.take<PlanSummary>(1)),
-        places(carver.take<Place>(capacity.indices)),
-        scales(carver.take<float>(capacity.indices)),
-        lengths(carver.take<std::int32_t>(capacity.indices)),
-        tables(carver.take<std::int32_t>(capacity.indices)),
-        rows(carver.take<std::uint32_t>(capacity.indices)),
-        pieces(carver.take<Piece>(capacity.indices / least_piece)) {}
+  PlanArrays(Arena& arena, const Layout& /*layout*/, const Capacity& capacity)
+      : summary(arena.take<PlanSummary>(1)),
+        places(arena.take<Place>(capacity.indices)),
+        scales(arena.take<float>(capacity.indices)),
+        lengths(arena.take<std::int32_t>(capacity.indices)),
+        tables(arena.take<std::int32_t>(capacity.indices)),
+        rows(arena.take<std::uint32_t>(capacity.indices)),
+        pieces(arena.take<Piece>(capacity.indices / least_piece)) {}
 };
 
 /// A key is a row's number among the rows of all tables, and the number of those rows is the key of no row.
@@ -78,14 +78,14 @@ struct PlanScratch {
   float* bag_scales;
   Span<std::byte> for_cub;
 
-  PlanScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
+  PlanScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : key_bytes(needs_wide_keys(layout) ? 8 : 4),
-        sorted_keys(carver.take<std::byte>(capacity.indices * key_bytes)),
-        sorted_positions(carver.take<std::uint32_t>(capacity.indices)),
-        bag_of(carver.take<std::int32_t>(capacity.indices)),
-        bag_places(carver.take<Place>(capacity.bags)),
-        bag_scales(carver.take<float>(capacity.bags)),
-        for_cub(carver.take_bytes(sort_scratch_bytes(capacity.indices, key_bytes))) {}
+        sorted_keys(arena.take<std::byte>(capacity.indices * key_bytes)),
+        sorted_positions(arena.take<std::uint32_t>(capacity.indices)),
+        bag_of(arena.take<std::int32_t>(capacity.indices)),
+        bag_places(arena.take<Place>(capacity.bags)),
+        bag_scales(arena.take<float>(capacity.bags)),
+        for_cub(arena.take_bytes(sort_scratch_bytes(capacity.indices, key_bytes))) {}
 };
 
 /// Up to this width the rows of every table type fit a warp's registers.
@@ -100,16 +100,16 @@ struct ReduceScratch {
   std::int32_t* run_numbers;  // These two only for a sparse gradient.
   Span<std::byte> for_cub;
 
-  ReduceScratch(Carver& carver, const Layout& layout, const Capacity& capacity)
-      : going_ahead(carver.take<std::int32_t>(1)),
-        piece_sums(carver.take<float>(capacity.indices)),
-        row_floats(round_up(larger(layout.max_dim(), 1), 32)),
+  ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
+      : going_ahead(arena.take<std::int32_t>(1)),
+        piece_sums(arena.take<float>(capacity.indices)),
+        row_floats(round_up(max(layout.max_dim(), 1), 32)),
         wide_warps(layout.max_dim() <= always_narrow ? 0
-                                                     : smaller(divide_up<std::int64_t>(capacity.indices, 4),
-                                                               smaller<std::int64_t>((8 << 20) / row_floats, 4096))),
-        rows(carver.take<float>(2 * wide_warps * row_floats)),
-        run_numbers(carver.take<std::int32_t>(capacity.indices)),
-        for_cub(carver.take_bytes(scan_scratch_bytes(capacity.indices))) {}
+                                                     : min(divide_up<std::int64_t>(capacity.indices, 4),
+                                                           min<std::int64_t>((8 << 20) / row_floats, 4096))),
+        rows(arena.take<float>(2 * wide_warps * row_floats)),
+        run_numbers(arena.take<std::int32_t>(capacity.indices)),
+        for_cub(arena.take_bytes(scan_scratch_bytes(capacity.indices))) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
@@ -117,7 +117,7 @@ inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
 }
 
 inline std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) {
-  return larger(bytes_for<PlanScratch>(layout, capacity), bytes_for<ReduceScratch>(layout, capacity));
+  return max(bytes_for<PlanScratch>(layout, capacity), bytes_for<ReduceScratch>(layout, capacity));
 }
 
 }  // namespace detail::gpu

@@ -15,7 +15,7 @@ TBE_CUDA_NAMESPACE_BEGIN
 
 /// Calls `pool(RowForm, dim)` with the widest chunk that the rows' size and alignment allow. Sums go column by column,
 /// so the size of a chunk does not change their bits.
-template <class Format, class Tuning, bool served, class Pool>
+template <class Format, class Tuning, bool quantized, class Pool>
 TBE_DETAIL_DEVICE void with_form(const FeatureInfo& feature, Pool pool) {
   const int dim = feature.columns.count;
   const unsigned place = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.row_bytes;
@@ -28,7 +28,7 @@ TBE_DETAIL_DEVICE void with_form(const FeatureInfo& feature, Pool pool) {
   } else {
     constexpr int widest = 128 / Format::bits;
     const unsigned bytes = place | static_cast<unsigned>(dim) * (Format::bits / 8U);
-    if constexpr (!served) {
+    if constexpr (!quantized) {
       if (bytes % 16 == 0 && dim <= Tuning::lanes_per_bag * widest)
         return with_dim(dim, typename Tuning::widths{},
                         [&](auto width) { pool(RowForm<Format, widest, false>{}, width.value()); });
@@ -42,20 +42,20 @@ TBE_DETAIL_DEVICE void with_form(const FeatureInfo& feature, Pool pool) {
 template <class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
 TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1024 / Tuning::block_threads)
     pool_bags(const ForwardCall<index_t, emb_t, out_t, Pooling> call) {
-  constexpr bool served = std::is_same_v<emb_t, Quantized>;
-  __shared__ RowList<Tuning, weighted, served> lists[Tuning::block_threads / warp_size];
+  constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
+  __shared__ RowList<Tuning, weighted, quantized> lists[Tuning::block_threads / warp_size];
   const int number = grid_feature();
   if (number >= call.lookup.bags.features) return;
-  // A served kernel has no registers to spare for a copy.
+  // A quantized kernel has no registers to spare for a copy.
   const FeatureInfo copy = load_whole(call.lookup.tables.features + number);
-  const FeatureInfo& feature = served ? call.lookup.tables.features[number] : copy;
+  const FeatureInfo& feature = quantized ? call.lookup.tables.features[number] : copy;
 
   Findings findings;
   const auto pool = [&](auto form, unsigned dim) {
     using Pooler = BagPooler<decltype(form), Tuning, weighted, index_t, emb_t, out_t, Pooling>;
     Pooler{call, feature, lists[threadIdx.x / warp_size], findings, dim}.pool(number);
   };
-  if constexpr (served) {
+  if constexpr (quantized) {
     with_format(call.lookup.tables.tables[feature.table].storage.encoding.format,
                 [&](auto format) { with_form<decltype(format), Tuning, true>(feature, pool); });
   } else {
@@ -75,8 +75,7 @@ Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Poolin
     }
     return queue.launch(pool_bags<Tuning, true, index_t, emb_t, out_t, Pooling>, grid, call);
   } else {
-    const unsigned blocks =
-        queue.blocks_for_threads(larger<std::int64_t>(call.lookup.id_count, call.lookup.bags.count));
+    const unsigned blocks = queue.blocks_for_threads(max<std::int64_t>(call.lookup.id_count, call.lookup.bags.count));
     return queue.launch(copy_rows<index_t, emb_t, out_t>, blocks,
                         SequenceCall<index_t, emb_t, out_t>{call, layout.max_dim()});
   }

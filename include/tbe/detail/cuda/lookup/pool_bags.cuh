@@ -26,12 +26,12 @@ TBE_DETAIL_DEVICE const char* row_address(const char* first, std::uint32_t row, 
 }
 
 /// A warp's list, in shared memory, of the rows that it is about to add: a stretch for each group of lanes.
-template <class Tuning, bool weighted, bool served>
+template <class Tuning, bool weighted, bool quantized>
 struct alignas(16) RowList {
   static constexpr int size = warp_size * Tuning::rows_in_flight;
   const char* rows[size];
   float weights[weighted ? size : 1];
-  float biases[served ? size : 1];
+  float biases[quantized ? size : 1];
 };
 
 /// How a row is cut: `chunk` elements for each lane, and in tiles if the lanes may not cover it at once.
@@ -45,27 +45,27 @@ struct RowForm {
 /// Pools one feature's bags. The whole warp stays in step.
 ///
 /// A group of lanes takes its bag a stretch at a time. First each lane checks a share of the ids and lists their rows;
-/// then all of them walk the list, each adding its own columns. A served row's scale and bias are listed with it, so
+/// then all of them walk the list, each adding its own columns. A quantized row's scale and bias are listed with it, so
 /// those kernels are always `weighted`.
 template <class Form, class Tuning, bool weighted, class index_t, class emb_t, class out_t, class Pooling>
 struct BagPooler {
   using Format = typename Form::Format;
   static constexpr int chunk = Form::chunk;
-  static constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  static constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   static constexpr bool packed = Format::bits <= 8;
   // Rows take half of a thread's 64 registers, unless weights, or tiles of eight sums, need some of those.
   static constexpr int in_flight =
-      smaller(Tuning::rows_in_flight, !packed && (weighted || (Form::tiled && chunk == 8)) ? 4 : 8);
+      min(Tuning::rows_in_flight, !packed && (weighted || (Form::tiled && chunk == 8)) ? 4 : 8);
   // Fewer where registers are short; a wide row has a whole warp to load its ids.
   static constexpr int ids_in_flight =
-      served || (Form::tiled && chunk * Format::bits == 128) ? 1 : (weighted || scales<Pooling> ? 2 : 4);
+      quantized || (Form::tiled && chunk * Format::bits == 128) ? 1 : (weighted || scales<Pooling> ? 2 : 4);
 
   const ForwardCall<index_t, emb_t, out_t, Pooling>& call;
   const FeatureInfo& feature;
-  RowList<Tuning, weighted, served>& list;
+  RowList<Tuning, weighted, quantized>& list;
   Findings& findings;
   unsigned dim;  // Rounded up to whole bytes.
-  unsigned lanes = Form::tiled ? smaller<unsigned>(dim / chunk, Tuning::lanes_per_bag) : dim / chunk;
+  unsigned lanes = Form::tiled ? min<unsigned>(dim / chunk, Tuning::lanes_per_bag) : dim / chunk;
   unsigned groups = small_quotient(warp_size, lanes);
   unsigned group = small_quotient(threadIdx.x % warp_size, lanes);
   unsigned lane = computed_once(threadIdx.x % warp_size - group * lanes);
@@ -81,7 +81,7 @@ struct BagPooler {
     for (unsigned first = static_cast<unsigned>(bags.begin) + warp_index() * groups; first < end;
          first += warp_count() * groups) {
       // Groups past the last bag repeat it, which takes less code than idling, and store nothing.
-      const auto bag = static_cast<std::int32_t>(smaller(first + group, end - 1));
+      const auto bag = static_cast<std::int32_t>(min(first + group, end - 1));
       const Range positions = findings.positions_of(lookup, bag);
       const int longest = largest_of_lanes(static_cast<int>(positions.size()), mask, groups * lanes);
       const bool stores = first + group < end;
@@ -89,7 +89,7 @@ struct BagPooler {
       unsigned tile = 0;
       do {
         // Likewise, lanes past the end of a wide row repeat its last chunk.
-        const unsigned column = Form::tiled ? smaller(tile + lane * chunk, dim - chunk) : lane * chunk;
+        const unsigned column = Form::tiled ? min(tile + lane * chunk, dim - chunk) : lane * chunk;
         Floats<chunk> total =
             sum_rows({static_cast<unsigned>(positions.begin), static_cast<int>(positions.size()), stores && tile == 0},
                      longest, tile, column);
@@ -125,7 +125,7 @@ struct BagPooler {
     Floats<chunk> total{};
     float bias = 0;
     for (; longest > 0; longest -= stretch, ids.count -= stretch, ids.position += stretch) {
-      int left = smaller(longest, stretch);
+      int left = min(longest, stretch);
       list_rows(ids, computed_once(static_cast<int>(round_up<unsigned>(left, in_flight))), columns);
       __syncwarp(mask);
       unsigned slot = group * stretch;
@@ -149,7 +149,7 @@ struct BagPooler {
     using Unsigned = std::make_unsigned_t<index_t>;
     const char* zeros = computed_once(reinterpret_cast<const char*>(zero_row<void>));
     // As unsigned numbers, negative ids are at least this.
-    const auto limit = smaller<Unsigned>(feature.rows, ~(~Unsigned{0} >> 1));
+    const auto limit = min<Unsigned>(feature.rows, ~(~Unsigned{0} >> 1));
     const int step = static_cast<int>(lanes);
 #pragma unroll 1
     for (int first = static_cast<int>(lane); first < slots; first += ids_in_flight * step) {
@@ -161,11 +161,11 @@ struct BagPooler {
       unrolled<ids_in_flight>([&](int i) {
         ids[i] = static_cast<Unsigned>(i * step < bag.count - first ? __ldg(given + i * lanes) : no_row);
         if constexpr (weighted) {
-          const bool has_weight = i * step < bag.count - first && (!served || call.lookup.weights != nullptr);
+          const bool has_weight = i * step < bag.count - first && (!quantized || call.lookup.weights != nullptr);
           weights[i] = has_weight ? __ldg(call.lookup.weights + (position + i * lanes)) : 1;
         }
       });
-      if constexpr (served) {
+      if constexpr (quantized) {
         const std::int64_t row = storage().pruning.find(feature.rule(), static_cast<index_t>(ids[0]));
         if (row == Pruning::bad && bag.report) findings.bad_id(position);
         const auto number = static_cast<std::uint32_t>(row);
@@ -183,7 +183,7 @@ struct BagPooler {
         const char* address = row_address(columns, row, feature.row_bytes);
         list.rows[place + i * step] = present ? address : zeros;
         if constexpr (weighted) list.weights[place + i * step] = present ? weights[i] : 0;
-        largest = larger<Unsigned>(largest, ids[i] + 1);
+        largest = max<Unsigned>(largest, ids[i] + 1);
       }
       if (TBE_DETAIL_LIKELY(largest <= limit)) continue;
       unrolled<ids_in_flight>([&](int i) {

@@ -40,9 +40,9 @@ TBE_DETAIL_DEVICE FoundRow row_at(const Lookup<index_t>& lookup, std::int64_t po
 /// every lane is busy whatever the width.
 template <class index_t, class emb_t, class out_t>
 TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t, emb_t, out_t> call) {
-  constexpr bool served = std::is_same_v<emb_t, Quantized>;
+  constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   constexpr int chunk = usual_chunk<emb_t>;
-  constexpr int in_flight = served ? 2 : 4;
+  constexpr int in_flight = quantized ? 2 : 4;
   const Lookup<index_t>& lookup = call.lookup;
   Findings findings;
   for_each_thread(lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(lookup, bag); });
@@ -50,9 +50,9 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
   const int per_row = divide_up(call.dim, chunk);
   for (std::int64_t first = warp_index() * warp_size; first < lookup.id_count; first += thread_count()) {
     const FoundRow own = row_at(lookup, first + lane_index(), findings);
-    const int chunks = static_cast<int>(smaller<std::int64_t>(warp_size, lookup.id_count - first)) * per_row;
+    const int chunks = static_cast<int>(min<std::int64_t>(warp_size, lookup.id_count - first)) * per_row;
     for (int done = 0; done < chunks; done += in_flight * warp_size) {
-      Chunk<std::conditional_t<served, float, emb_t>, chunk> values[in_flight]{};
+      Chunk<std::conditional_t<quantized, float, emb_t>, chunk> values[in_flight]{};
       const auto for_each_chunk = [&](auto body) {
         unrolled<in_flight>([&](int i) {
           const int number = done + i * warp_size + lane_index();
@@ -61,7 +61,7 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
       };
       for_each_chunk([&](auto& value, bool exists, int row, int column) {
         const std::uintptr_t from = __shfl_sync(all_lanes, own.address, row % warp_size);
-        if constexpr (served) {
+        if constexpr (quantized) {
           const RowEncoding& encoding =
               lookup.tables.tables[__shfl_sync(all_lanes, own.table, row % warp_size)].storage.encoding;
           if (exists && from != 0)

@@ -57,7 +57,7 @@ class BucketTask {
   void each_feature(Body body) const {
     const FeatureBlocks* blocks = call_.scratch.features + call_.feature_of(bags_.begin);
     for (std::int64_t bag = bags_.begin; bag < bags_.end; ++blocks) {
-      const std::int64_t end = smaller(bags_.end, blocks[1].first_bag);
+      const std::int64_t end = min(bags_.end, blocks[1].first_bag);
       body(*blocks, Range{std::exchange(bag, end), end});
     }
   }
@@ -98,8 +98,8 @@ Status run(const BucketizeCall<index_t, length_t>& call, const Context<Tuning>& 
   using Part = BucketTask<index_t, length_t>;
   const Team& team = context.team;
   TBE_DETAIL_TRY(write_offsets(length_sum_of(call.input, call.scratch.offsets), team));
-  const std::int64_t tasks = smaller(
-      BucketScratch::most_tasks, team.tasks_for(Part::work_before(call, call.bags()) * std::int64_t{sizeof(index_t)}));
+  const std::int64_t tasks = min(BucketScratch::most_tasks,
+                                 team.tasks_for(Part::work_before(call, call.bags()) * std::int64_t{sizeof(index_t)}));
   const bool fine = all_tasks(team, tasks, [&](std::int64_t task) { return Part(call, task, tasks).count(); });
   std::uint32_t start = 0;
   for (int rank = 0; rank < call.ranks; ++rank) {

@@ -24,7 +24,7 @@ bool expand_samples(const ExpandCall<index_t, value_t> call, Range samples) {
     for (int feature = 0; feature < call.inverse.features; ++feature) {
       const DistinctBlock block = call.inverse.blocks[feature];
       const std::size_t bytes = static_cast<std::size_t>(block.dim) * sizeof(value_t);
-      for (std::int64_t sample = samples.begin; sample < smaller(samples.end, samples.begin + tile); ++sample) {
+      for (std::int64_t sample = samples.begin; sample < min(samples.end, samples.begin + tile); ++sample) {
         const std::int64_t bag = call.inverse.of(feature)[sample];
         value_t* to = call.full.row(sample) + block.column;
         if (TBE_DETAIL_LIKELY(block.has_bag(bag))) {
@@ -101,7 +101,7 @@ struct SumSamples {
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
       sum.clear();
       for (const std::uint32_t end = runs.ends[bag]; entry < end; ++entry) {
-        const Upcoming<grad_t> next(gradient.data, runs.samples[smaller(entry + rows_ahead, last)], gradient.stride);
+        const Prefetch<grad_t> next(gradient.data, runs.samples[min(entry + rows_ahead, last)], gradient.stride);
         sum.add(gradient.row(runs.samples[entry]), Unscaled{}, next);
       }
       sum.write(sums.row(bag));
@@ -118,7 +118,7 @@ Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Context
   const bool fine = all_tasks(team, inverse.features, [&](std::int64_t feature) {
     return SampleRuns(call, feature).sort(inverse.blocks[feature], Span(inverse.of(feature), inverse.samples));
   });
-  const auto parts = divide_up<std::int64_t>(team.tasks_for(bytes), larger(inverse.features, 1));
+  const auto parts = divide_up<std::int64_t>(team.tasks_for(bytes), max(inverse.features, 1));
   team.run(inverse.features * parts, [&](std::int64_t task, Worker& /*worker*/) {
     const DistinctBlock block = inverse.blocks[task / parts];
     const SampleRuns runs(call, task / parts);
@@ -129,7 +129,7 @@ Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Context
     };
     const Range bags{bag_at(rows.begin), bag_at(rows.end)};
     for (int column = 0; column < block.dim && bags.size() > 0; column += Kernel::most_columns) {
-      const int columns = smaller(block.dim - column, Kernel::most_columns);
+      const int columns = min(block.dim - column, Kernel::most_columns);
       const grad_t* first = inverse.samples == 0 ? nullptr : call.full.data + block.column + column;
       const Kernel kernel{runs,
                           bags,

@@ -62,7 +62,7 @@ template <class length_t, class offset_t>
 Status write_offsets(const LengthSum<length_t, offset_t>& sum, const Team& team) {
   constexpr std::int64_t most_tasks = 256;
   const Range bags{0, sum.places()};
-  const std::int64_t tasks = smaller(most_tasks, team.tasks_for(bags.size() * std::int64_t{sizeof(offset_t)}));
+  const std::int64_t tasks = min(most_tasks, team.tasks_for(bags.size() * std::int64_t{sizeof(offset_t)}));
   std::uint64_t starts[most_tasks];
   starts[0] = 0;
   team.run(tasks - 1, [&](std::int64_t task, Worker& /*worker*/) {
@@ -96,7 +96,7 @@ TBE_DETAIL_INLINE bool write_lengths(const OffsetsToLengthsCall<offset_t, length
     length_bits |= length;
   }
   return offset_bits <= Unsigned{largest_of<offset_t>} &&
-         length_bits <= Unsigned{smaller(largest_of<offset_t>, largest_of<length_t>)};
+         length_bits <= Unsigned{min(largest_of<offset_t>, largest_of<length_t>)};
 }
 
 template <class offset_t, class length_t, class Tuning>

@@ -27,7 +27,7 @@ struct FeatureRuns {
   void copy(const T* from, T* to, Range part) const {
     std::int64_t feature = std::upper_bound(output_starts, output_starts + sources.size(), part.begin) - output_starts;
     for (--feature; part.size() > 0; ++feature) {
-      const std::int64_t count = smaller(part.end, output_starts[feature + 1]) - part.begin;
+      const std::int64_t count = min(part.end, output_starts[feature + 1]) - part.begin;
       std::copy_n(from + input_starts[sources[feature]] + (part.begin - output_starts[feature]), count,
                   to + part.begin);
       part.begin += count;

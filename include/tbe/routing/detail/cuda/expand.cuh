@@ -14,7 +14,7 @@ TBE_CUDA_NAMESPACE_BEGIN
 
 template <class Tuning>
 dim3 feature_grid(int features, std::int64_t threads, const Queue<Tuning>& queue) {
-  const auto rows = static_cast<unsigned>(smaller(larger(features, 1), 65535));
+  const auto rows = static_cast<unsigned>(min(max(features, 1), 65535));
   return {divide_up(queue.blocks_for_threads(threads), rows), rows};
 }
 

@@ -15,14 +15,13 @@ template <class Call>
 TBE_DETAIL_KERNEL void measure_features(const Call call) {
   const ReorderScratch& scratch = call.scratch;
   const auto start_of = [&](int feature) {
-    return larger<std::int64_t>(
-        0, smaller(scratch.offsets[scratch.input_bag_starts[feature]], count_of(call.input.indices)));
+    return max<std::int64_t>(0, min(scratch.offsets[scratch.input_bag_starts[feature]], count_of(call.input.indices)));
   };
   if (thread_index() == 0) scratch.output_starts[0] = 0;
   for_each_thread(call.input_features, [&](int feature) { scratch.input_starts[feature] = start_of(feature); });
   for_each_thread(call.output_features, [&](int feature) {
     const int source = scratch.sources[feature];
-    scratch.output_starts[feature + 1] = larger<std::int64_t>(0, start_of(source + 1) - start_of(source));
+    scratch.output_starts[feature + 1] = max<std::int64_t>(0, start_of(source + 1) - start_of(source));
   });
 }
 
@@ -37,7 +36,7 @@ TBE_DETAIL_KERNEL void copy_features(const Call call) {
   for_each_thread(count_of(call.output.lengths), [&](std::int64_t bag) {
     call.output.lengths[bag] = call.input.lengths[source_of(bag, scratch.input_bag_starts, scratch.output_bag_starts)];
   });
-  const std::int64_t indices = smaller(scratch.output_starts[call.output_features], count_of(call.output.indices));
+  const std::int64_t indices = min(scratch.output_starts[call.output_features], count_of(call.output.indices));
   for_each_thread(indices, [&](std::int64_t position) {
     const std::int64_t source = source_of(position, scratch.input_starts, scratch.output_starts);
     call.output.indices[position] = call.input.indices[source];
@@ -50,9 +49,9 @@ Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Queue<Tunin
   using Call = PermuteFeaturesCall<index_t, length_t>;
   TBE_DETAIL_TRY(sum_input_lengths(call, queue));
   TBE_DETAIL_TRY(queue.launch(measure_features<Call>,
-                              queue.blocks_for_threads(larger(call.input_features, call.output_features)), call));
+                              queue.blocks_for_threads(max(call.input_features, call.output_features)), call));
   TBE_DETAIL_TRY(sizes_to_ends(call.scratch.output_starts, call.output_features, call.scratch.scan, queue));
-  const std::int64_t elements = larger(size_of(call.output.lengths), size_of(call.output.indices));
+  const std::int64_t elements = max(size_of(call.output.lengths), size_of(call.output.indices));
   TBE_DETAIL_TRY(queue.launch(copy_features<Call>, queue.blocks_for_threads(elements), call));
   return describe(call, call.record, queue);
 }

@@ -15,7 +15,7 @@ Status sort_positions(const PositionSort& sort, std::int64_t count, Key largest_
   return Sort<Key>{{sort.keys, sort.positions},
                    {sort.sorted_keys, sort.sorted_positions},
                    static_cast<int>(count),
-                   larger(bit_width(largest_key), 1)}
+                   max(bit_width(largest_key), 1)}
       .run(sort.bytes, queue.stream);
 }
 
