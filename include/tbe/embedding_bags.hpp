@@ -6,12 +6,12 @@
 #include <optional>
 #include <utility>
 
+#include "buffers.hpp"
 #include "core/config.hpp"
+#include "core/options.hpp"
 #include "cpu/device.hpp"
-#include "detail/owners/changed_rows.hpp"
 #include "detail/owners/owner.hpp"
 #include "detail/owners/table_store.hpp"
-#include "detail/owners/workspace.hpp"
 #include "ops/backward.hpp"
 #include "ops/initialize.hpp"
 #include "ops/sparse.hpp"
@@ -20,16 +20,6 @@
 #include "policies/sgd.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// How an EmbeddingBags is set up, beyond its layout and optimizer.
-struct TrainingOptions {
-  Bounds bounds = Bounds::fail;
-  std::uint64_t seed = 0;
-  /// By default the device's own.
-  std::optional<Allocator> allocator{};
-  /// Keeps a bit for each row, for `changed_rows`.
-  bool track_changes = false;
-};
 
 /// Tables that start at zero, their optimizer state, and the workspace of a training step.
 ///

@@ -3,40 +3,12 @@
 
 #include <cstddef>
 #include <type_traits>
-#include <utility>
 
+#include "../detail/containers.hpp"
 #include "../detail/integers.hpp"
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-template <class T>
-class Span;
-
-namespace detail {
-
-template <class Container>
-using ElementOf = std::remove_pointer_t<decltype(std::declval<Container&>().data())>;
-
-template <class From, class To>
-inline constexpr bool adds_const_at_most = std::is_same_v<From, To> || std::is_same_v<const From, To>;
-
-// A const view that still hands out its elements by the same pointer owns nothing: a Span, or a std::span.
-template <class T, class = void>
-inline constexpr bool is_view = false;
-template <class T>
-inline constexpr bool is_view<T, std::void_t<typename T::element_type>> =
-    std::is_same_v<ElementOf<const T>, typename T::element_type>;
-
-/// Whether `Container&&` is an lvalue or a view, so that its elements outlive the expression.
-template <class Container>
-inline constexpr bool can_be_viewed = std::is_lvalue_reference_v<Container> || is_view<std::decay_t<Container>>;
-
-template <class Container, class T>
-using IfViewableAs = std::enable_if_t<adds_const_at_most<ElementOf<Container>, T> && can_be_viewed<Container>,
-                                      decltype(static_cast<int>(std::declval<Container&>().size()))>;
-
-}  // namespace detail
 
 /// A pointer and a size, in the memory of any device. It cannot be made from a temporary container.
 template <class T>
@@ -76,23 +48,4 @@ Span(T*, Size) -> Span<T>;
 template <class Container>
 Span(Container&&) -> Span<detail::ElementOf<Container>>;
 
-namespace detail {
-
-template <class Container>
-constexpr std::int64_t size_of(const Container& container) {
-  return saturate<std::int64_t>(container.size());
-}
-
-template <class View>
-constexpr bool lacks_memory(const View& view) {
-  return view.data() == nullptr && view.size() != 0;
-}
-
-/// The same for a view of a device's memory.
-template <class Device, class View>
-constexpr bool missing(const View& view) {
-  return Device::has_data && lacks_memory(view);
-}
-
-}  // namespace detail
 TBE_NAMESPACE_END

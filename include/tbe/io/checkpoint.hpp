@@ -4,9 +4,7 @@
 // last argument, if given, replaces the owner's device for that call.
 #pragma once
 
-#include <cstdint>
 #include <string>
-#include <vector>
 
 #include "../core/config.hpp"
 #include "../embedding_bags.hpp"
@@ -16,14 +14,9 @@
 #include "detail/saving.hpp"
 #include "file_info.hpp"
 #include "file_status.hpp"
+#include "options.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// What `save` cannot tell from the tables.
-struct SaveOptions {
-  /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
-  std::vector<std::int64_t> total_rows{};
-};
 
 /// Writes all that resuming or serving needs. A save that fails or is killed leaves the old file whole. Lookups may
 /// run beside it, and updates may not.

@@ -1,60 +1,15 @@
 // Splitting every bag among the ranks that hold its rows.
 #pragma once
 
-#include <cstdint>
-
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
 #include "../detail/ops/upload.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
+#include "detail/describe.hpp"
 #include "workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-inline Status check_boundaries(const Layout& layout, const RowBlocks& blocks) {
-  if (blocks.boundaries.empty()) return {};
-  const std::int64_t needed = layout.table_count() * (std::int64_t{blocks.ranks} + 1);
-  if (size_of(blocks.boundaries) != needed) {
-    return invalid("there are {} boundaries, but {} tables on {} ranks need {}", blocks.boundaries.size(),
-                   layout.table_count(), blocks.ranks, needed);
-  }
-  if (lacks_memory(blocks.boundaries)) return invalid("the boundaries are a null pointer");
-  for (int table = 0; table < layout.table_count(); ++table) {
-    const auto boundary = [&](int rank) { return blocks.first_row(layout, table, rank); };
-    bool rising = boundary(0) == 0 && boundary(blocks.ranks) == layout.table(table).rows;
-    for (int rank = 0; rank < blocks.ranks; ++rank) rising = rising && boundary(rank) <= boundary(rank + 1);
-    if (!rising)
-      return invalid("the boundaries of table {} must rise from 0 to its {} rows", table, layout.table(table).rows);
-  }
-  return {};
-}
-
-template <class Device>
-Status upload_blocks(const Layout& layout, const RowBlocks& blocks, const FeatureBags& bags,
-                     const BucketScratch& scratch, const Device& device) {
-  const std::int64_t stride = std::int64_t{blocks.ranks} + 1;
-  const bool even = blocks.boundaries.empty();
-  std::int64_t first_bag = 0;
-  const auto blocks_of = [&](std::int64_t feature) -> FeatureBlocks {
-    if (feature != 0) first_bag += bags.of(feature - 1);
-    if (feature == bags.features) return {first_bag, 0, 0, 0, nullptr};
-    const int table = layout.table_of(static_cast<int>(feature));
-    const auto block_rows = static_cast<std::uint32_t>(max<std::int64_t>(1, blocks.first_row(layout, table, 1)));
-    return {first_bag, static_cast<std::uint32_t>(layout.table(table).rows), block_rows, UINT64_MAX / block_rows,
-            even ? nullptr : scratch.boundaries + feature * stride};
-  };
-  const auto boundary = [&](std::int64_t index) {
-    return static_cast<std::uint32_t>(
-        blocks.first_row(layout, layout.table_of(static_cast<int>(index / stride)), static_cast<int>(index % stride)));
-  };
-  TBE_DETAIL_TRY(upload_each(scratch.features, bags.features + 1, blocks_of, device));
-  return upload_each(scratch.boundaries, even ? 0 : bags.features * stride, boundary, device);
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// Makes of each bag one for each rank, with the ids of that rank's block counted from the block's first row, in the

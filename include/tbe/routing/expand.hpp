@@ -11,68 +11,10 @@
 #include "../detail/ops/upload.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
+#include "detail/describe.hpp"
 #include "workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-/// The sizes of both sides of an expansion.
-struct Expansion {
-  RoutingLimits sizes;
-  Shape full;
-  Shape distinct;
-
-  template <class index_t>
-  Status measure(const Layout& layout, const DistinctBags<index_t>& bags) {
-    TBE_DETAIL_TRY(layout.status());
-    const int features = layout.feature_count();
-    sizes = {features, 0, size_of(bags.inverse)};
-    TBE_DETAIL_TRY(FeatureBags{features, 0, bags.batch_sizes}.add_up(sizes.bags));
-    TBE_DETAIL_TRY(check_limits(sizes));
-    full = {features == 0 ? 0 : sizes.indices / features, layout.total_dim()};
-    if (full.rows * features != sizes.indices)
-      return invalid("there are {} inverse indices, which {} features cannot share equally", sizes.indices, features);
-    distinct = {1, 0};
-    for (int feature = 0; feature < features; ++feature)
-      distinct.cols += std::int64_t{bags.batch_sizes[feature]} * layout.dim_of(feature);
-    return {};
-  }
-
-  /// Checks the full batch's side, and views it as a matrix.
-  template <class T>
-  Status fit_full(const Values<T>& values, const char* name, MatrixView<T>& matrix) const {
-    Geometry geometry;
-    geometry.output = full;
-    TBE_DETAIL_TRY(values.fit(geometry, name));
-    matrix = {values.data, full.rows, full.cols, geometry.bags.row_stride};
-    return {};
-  }
-
-  template <class T>
-  Status fit_distinct(const Values<T>& values, const char* name) const {
-    Geometry geometry;
-    geometry.output = distinct;
-    geometry.variable = true;
-    return values.fit(geometry, name);
-  }
-};
-
-template <class index_t, class Device>
-Status upload_inverse(const Layout& layout, const DistinctBags<index_t>& bags, const ExpandScratch& scratch,
-                      Inverse<index_t>& inverse, const Device& device) {
-  const int features = layout.feature_count();
-  inverse = {bags.inverse.data(), scratch.features, features,
-             features == 0 ? 0 : static_cast<std::int32_t>(bags.inverse.size()) / features};
-  DistinctBlock block{};
-  const auto next = [&](std::int64_t feature) {
-    return block = {block.first_element + std::int64_t{block.bags} * block.dim, block.first_bag + block.bags,
-                    bags.batch_sizes[feature], block.column + block.dim, layout.dim_of(static_cast<int>(feature))};
-  };
-  return upload_each(scratch.features, features, next, device);
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// `[samples of the full batch, total dim]`. Only the widths of `layout`'s features matter, here and below.

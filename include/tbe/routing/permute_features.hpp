@@ -7,21 +7,10 @@
 #include "../detail/ops/upload.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
+#include "detail/describe.hpp"
 #include "workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-/// Writes 0, and then the sum of `size_of_item` up to and including each item.
-template <class Size, class Device>
-Status upload_starts(std::int64_t* starts, std::int64_t items, Size size_of_item, const Device& device) {
-  std::int64_t start = 0;
-  const auto next = [&](std::int64_t item) { return item == 0 ? 0 : start += size_of_item(item - 1); };
-  return upload_each(starts, items + 1, next, device);
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// The number of lengths that `permute_features` makes of `input_bags`.

@@ -5,9 +5,9 @@
 #include <iterator>
 #include <vector>
 
+#include "../../buffers.hpp"
 #include "../../core/config.hpp"
 #include "../../core/span.hpp"
-#include "gradient_buffer.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

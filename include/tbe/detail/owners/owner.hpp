@@ -18,22 +18,6 @@
 #include "workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// A prepared update together with its memory, for an owner's `prepare_update` and `commit`. Reusing one allocates
-/// nothing once it has seen the largest update.
-class UpdateBuffer {
- public:
-  /// The entries of the update; 0 after a preparation that failed.
-  std::int64_t size() const { return contents_.update.size(); }
-
- private:
-  friend detail::Access;
-  struct Contents {
-    detail::Buffer storage;
-    PreparedUpdate update;
-  } contents_;
-};
-
 namespace detail {
 
 /// The calls that EmbeddingBags and QuantizedBags share.

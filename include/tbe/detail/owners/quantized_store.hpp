@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "../../core/batch.hpp"
 #include "../../core/config.hpp"
+#include "../../core/options.hpp"
 #include "../../core/table_set.hpp"
 #include "../../encoding.hpp"
 #include "../../ops/bind.hpp"
@@ -16,20 +16,6 @@
 #include "table_blocks.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// How a QuantizedBags is set up, beyond its layout and formats.
-struct QuantizedOptions {
-  Bounds bounds = Bounds::fail;
-  /// By default the device's own.
-  std::optional<Allocator> allocator{};
-  /// Stored rows are padded to a multiple of this power of two. CUDA reads rows fastest at 4 or more.
-  int row_alignment = 1;
-  Fp8Format fp8{};
-  /// None, or one for each table, in host memory and copied. A pruned table's holds, for each of its rows, the stored
-  /// row or `no_row`, and the table stores rows up to the greatest. An empty one means that the table is not pruned.
-  std::vector<IntegerSpan> remappings{};
-};
-
 namespace detail {
 
 class QuantizedStore {

@@ -79,13 +79,4 @@ struct Workspace {
 };
 
 }  // namespace detail
-
-/// A plan together with its memory, for an owner's `plan` and `backward`. Reusing one allocates nothing once it has
-/// seen the largest batch.
-class PlanBuffer {
- private:
-  friend detail::Access;
-  detail::Workspace contents_;
-};
-
 TBE_NAMESPACE_END

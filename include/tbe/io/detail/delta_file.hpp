@@ -1,7 +1,6 @@
 // Writing changed rows to a delta, and reading back those that an owner has.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,23 +9,14 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/owners/changed_rows.hpp"
+#include "../../detail/owners/results.hpp"
 #include "../../encoding.hpp"
+#include "../options.hpp"
 #include "saving.hpp"
 #include "shards.hpp"
 #include "versions.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// How the server stores its rows.
-struct DeltaOptions {
-  /// One for each table. By default the trainer's own.
-  std::vector<RowFormat> formats{};
-  Fp8Format fp8{};
-  /// See SaveOptions.
-  std::vector<std::int64_t> total_rows{};
-};
-
 namespace detail::io {
 
 /// Copies the rows of some entries of a RowList to host floats.

@@ -18,7 +18,7 @@
 
 #include "../../core/config.hpp"
 #include "../../detail/integers.hpp"
-#include "../file_status.hpp"
+#include "messages.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {

@@ -11,19 +11,11 @@
 #include <vector>
 
 #include "../../core/config.hpp"
+#include "../options.hpp"
 #include "table_loader.hpp"
 #include "versions.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// What `load` may leave out.
-struct LoadOptions {
-  /// Takes only the weights, as `write_rows` would, from a checkpoint of any optimizer and format.
-  bool weights_only = false;
-  /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
-  bool allow_other_settings = false;
-};
-
 namespace detail::io {
 
 /// One path or several.

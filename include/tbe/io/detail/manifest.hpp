@@ -11,17 +11,10 @@
 #include "../../core/layout.hpp"
 #include "../../core/records.hpp"
 #include "../../core/row_format.hpp"
+#include "../options.hpp"
 #include "safetensors.hpp"
 
 TBE_NAMESPACE_BEGIN
-
-/// What wrote a file.
-enum class FileKind {
-  training,   ///< `save`, of an EmbeddingBags.
-  quantized,  ///< `save`, of a QuantizedBags.
-  delta,      ///< `save_delta`.
-};
-
 namespace detail::io {
 
 /// In the order of RowFormat.

@@ -1,4 +1,4 @@
-// The rows that training has changed since they were last published.
+// The memory of a GradientBuffer and of ChangedRows.
 #pragma once
 
 #include <cstddef>
@@ -7,11 +7,36 @@
 
 #include "../../core/config.hpp"
 #include "../../core/row_update.hpp"
+#include "../../core/sparse_gradient.hpp"
 #include "../arena.hpp"
 #include "buffer.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
+
+struct GradientArrays : SparseGradient {
+  GradientArrays(Arena& arena, std::int64_t entries, int dim)
+      : SparseGradient{{arena.take<std::int32_t>(entries), entries},
+                       {arena.take<std::int64_t>(entries), entries},
+                       {arena.take<float>(entries * dim), entries, dim},
+                       arena.take<std::int32_t>(1)} {}
+};
+
+struct GradientMemory {
+  Buffer storage;
+  SparseGradient view;
+
+  /// Room for the distinct rows among this many.
+  Status resize(const Layout& layout, std::int64_t entries, const Allocator& allocator) {
+    TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries, limits::indices));
+    entries = min(entries, layout.rows_before(layout.table_count()));
+    TBE_DETAIL_TRY(
+        storage.reserve(bytes_for<GradientArrays>(entries, layout.max_dim()), allocator, "a sparse gradient"));
+    Arena arena(storage.bytes());
+    view = GradientArrays(arena, entries, layout.max_dim());
+    return {};
+  }
+};
 
 struct RowList {
   std::vector<std::int32_t> tables;  // These two on the host.
@@ -65,19 +90,4 @@ struct RowList {
 };
 
 }  // namespace detail
-
-/// What `EmbeddingBags::changed_rows` writes to: a list sorted by table and row.
-class ChangedRows {
- public:
-  /// In device memory, for `gather_rows` and `update_rows`. Valid until the list is next written.
-  const RowIds<std::int64_t>& ids() const { return contents_.ids; }
-  std::size_t size() const { return ids().rows.size(); }
-  /// The floats that these rows hold.
-  std::size_t value_count() const { return contents_.floats; }
-
- private:
-  friend detail::Access;
-  detail::RowList contents_;
-};
-
 TBE_NAMESPACE_END

@@ -1,0 +1,26 @@
+// How the library reaches the private contents of its opaque public types.
+#pragma once
+
+#include <cstddef>
+
+#include "../core/config.hpp"
+#include "../core/span.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Opens the opaque views to the operations.
+struct Access {
+  template <class View>
+  static Span<std::byte> storage(const View& view) {
+    return view.storage_;
+  }
+
+  template <class View>
+  static auto& contents(View& view) {
+    return view.contents_;
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,40 @@
+// The functions behind policies/math.hpp, for a float. Each backend adds those of its vector type.
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "../core/config.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// A backend's vector type specialises this with the same functions.
+template <class T>
+struct Math;
+
+template <>
+struct Math<float> {
+  TBE_HOST_DEVICE static float sqrt(float x) { return ::sqrtf(x); }
+  TBE_HOST_DEVICE static float abs(float x) { return ::fabsf(x); }
+  TBE_HOST_DEVICE static float copysign(float magnitude, float sign) { return ::copysignf(magnitude, sign); }
+  /// Neither may be NaN.
+  TBE_HOST_DEVICE static float larger_number(float a, float b) { return ::fmaxf(a, b); }
+  TBE_HOST_DEVICE static float select(bool condition, float yes, float no) { return condition ? yes : no; }
+};
+
+/// The vector type if either is one, else float.
+template <class A, class B = A>
+using Element = std::conditional_t<std::is_arithmetic_v<A>, std::conditional_t<std::is_arithmetic_v<B>, float, B>, A>;
+
+template <class Condition, class = void>
+struct Compared {
+  using type = float;
+};
+template <class Condition>
+struct Compared<Condition, std::void_t<typename Condition::Operand>> {
+  using type = typename Condition::Operand;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

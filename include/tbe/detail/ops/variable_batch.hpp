@@ -1,0 +1,106 @@
+// Checks the sizes of a variable batch, and works out where its blocks go.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/bag_map.hpp"
+#include "../../core/batch.hpp"
+#include "../../core/config.hpp"
+#include "../../core/layout.hpp"
+#include "../../core/limits.hpp"
+#include "../arena.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+struct MapArrays {
+  std::int32_t* bag_starts;
+  std::int64_t* element_starts;
+
+  MapArrays(Arena& arena, std::int64_t blocks)
+      : bag_starts(arena.take<std::int32_t>(blocks + 1)), element_starts(arena.take<std::int64_t>(blocks)) {}
+};
+
+/// The blocks of a variable batch, numbered in the order of the output: by rank, then by feature.
+struct OutputBlocks {
+  const Layout& layout;
+  const BatchSizes& batch;
+
+  std::int64_t count() const { return size_of(batch.sizes); }
+  int rank(std::int64_t block) const { return static_cast<int>(block) / layout.feature_count(); }
+  int feature(std::int64_t block) const { return static_cast<int>(block) % layout.feature_count(); }
+  std::int64_t elements(std::int64_t block) const {
+    return std::int64_t{batch.sizes[feature(block) * batch.ranks + rank(block)]} * layout.dim_of(feature(block));
+  }
+  Range place(std::int64_t block) const {
+    return {batch.block_offsets[block], batch.block_offsets[block] + elements(block)};
+  }
+
+  /// Checks the given block offsets, and finds the end of the last block.
+  Status check_places(std::int64_t& end) const {
+    constexpr std::int64_t furthest = std::int64_t{1} << 60;
+    if (size_of(batch.block_offsets) != count() || lacks_memory(batch.block_offsets)) {
+      return invalid("there are {} block offsets, but {} blocks", batch.block_offsets.size(), count());
+    }
+    end = 0;
+    for (std::int64_t block = 0; block < count(); ++block) {
+      if (batch.block_offsets[block] < 0 || batch.block_offsets[block] > furthest) {
+        return invalid("the block of rank {}, feature {} has offset {}", rank(block), feature(block),
+                       batch.block_offsets[block]);
+      }
+      const Range own = place(block);
+      if (own.size() == 0) continue;
+      // Blocks usually rise through the buffer, and only one that does not has to be compared with the others.
+      for (std::int64_t other = 0; own.begin < end && other < block; ++other) {
+        const Range taken = place(other);
+        if (max(own.begin, taken.begin) < min(own.end, taken.end)) {
+          return invalid("the block of rank {}, feature {} overlaps that of rank {}, feature {}", rank(block),
+                         feature(block), rank(other), feature(other));
+        }
+      }
+      end = max(end, own.end);
+    }
+    return {};
+  }
+};
+
+/// All of a variable batch's geometry but its pointers into the map.
+inline Status measure_variable(const Layout& layout, const BatchSizes& batch, Geometry& geometry) {
+  if (batch.ranks < 1) return invalid("a variable batch has {} ranks, but the least is 1", batch.ranks);
+  const std::int64_t blocks = std::int64_t{layout.feature_count()} * batch.ranks;
+  TBE_DETAIL_TRY(check_count("blocks (features times ranks)", blocks, limits::blocks));
+  if (size_of(batch.sizes) != blocks) {
+    return invalid("there are {} batch sizes, but {} features and {} ranks need {}", batch.sizes.size(),
+                   layout.feature_count(), batch.ranks, blocks);
+  }
+  if (lacks_memory(batch.sizes)) return invalid("the batch sizes are a null pointer");
+
+  std::int64_t bags = 0;
+  std::int64_t largest = 0;
+  std::int64_t elements = 0;
+  for (int feature = 0; feature < layout.feature_count(); ++feature) {
+    std::int64_t samples = 0;
+    for (int rank = 0; rank < batch.ranks; ++rank) {
+      const std::int32_t size = batch.sizes[feature * batch.ranks + rank];
+      if (size < 0) return invalid("the batch size of feature {}, rank {} is {}", feature, rank, size);
+      samples += size;
+    }
+    bags += samples;
+    TBE_DETAIL_TRY(check_count("bags", bags, limits::bags));
+    largest = max(largest, samples);
+    elements += samples * layout.dim_of(feature);
+  }
+  geometry = {};
+  geometry.bags.features = layout.feature_count();
+  geometry.bags.ranks = batch.ranks;
+  geometry.bags.batch_size = static_cast<std::int32_t>(largest);
+  geometry.bags.count = static_cast<std::int32_t>(bags);
+  geometry.output = {1, elements};
+  geometry.own_elements = elements;
+  geometry.variable = true;
+  geometry.shared = !batch.block_offsets.empty();
+  return geometry.shared ? OutputBlocks{layout, batch}.check_places(geometry.output.cols) : Status{};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

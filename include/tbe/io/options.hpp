@@ -1,0 +1,42 @@
+// The kinds of file, and the options of saving and loading them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "../core/config.hpp"
+#include "../core/row_format.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// What wrote a file.
+enum class FileKind {
+  training,   ///< `save`, of an EmbeddingBags.
+  quantized,  ///< `save`, of a QuantizedBags.
+  delta,      ///< `save_delta`.
+};
+
+/// What `save` cannot tell from the tables.
+struct SaveOptions {
+  /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
+  std::vector<std::int64_t> total_rows{};
+};
+
+/// What `load` may leave out.
+struct LoadOptions {
+  /// Takes only the weights, as `write_rows` would, from a checkpoint of any optimizer and format.
+  bool weights_only = false;
+  /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
+  bool allow_other_settings = false;
+};
+
+/// How the server stores its rows.
+struct DeltaOptions {
+  /// One for each table. By default the trainer's own.
+  std::vector<RowFormat> formats{};
+  Fp8Format fp8{};
+  /// See SaveOptions.
+  std::vector<std::int64_t> total_rows{};
+};
+
+TBE_NAMESPACE_END
