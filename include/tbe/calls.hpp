@@ -63,8 +63,7 @@ TBE_HOST_DEVICE Bounds bounds(const Call& call) {
 
 template <class index_t, class emb_t, class out_t, class Pooling>
 TBE_HOST_DEVICE const emb_t* row(const Forward<index_t, emb_t, out_t, Pooling>& call, int table, std::int64_t id) {
-  return static_cast<const emb_t*>(call.lookup.tables.tables[table].data) +
-         id * call.lookup.tables.tables[table].stride;
+  return call.lookup.tables.tables[table].template row<const emb_t>(id);
 }
 
 /// Where a bag's output starts; under Sequence, a position's.
@@ -105,8 +104,7 @@ TBE_HOST_DEVICE const grad_t* gradient(const Backward<emb_t, grad_t, Optimizer>&
 
 template <class emb_t, class grad_t, class Optimizer>
 TBE_HOST_DEVICE emb_t* row(const Backward<emb_t, grad_t, Optimizer>& call, int table, std::int64_t id) {
-  return static_cast<emb_t*>(call.reduction.tables.tables[table].data) +
-         id * call.reduction.tables.tables[table].stride;
+  return call.reduction.tables.tables[table].template row<emb_t>(id);
 }
 
 /// The first float of one of a table's state slots.

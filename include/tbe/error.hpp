@@ -43,9 +43,9 @@ namespace detail {
 
 /// Adds the table's name to a fault of a batch.
 TBE_DETAIL_COLD inline Error error_in(const Layout& layout, const Status& status) {
-  if (status.code() != Code::bad_id && status.code() != Code::bad_offsets) return Error(status);
-  return Error(status,
-               " (table \"" + layout.table(layout.table_of(static_cast<int>(status.fault().feature))).name + "\")");
+  const Fault fault = status.fault();
+  if ((fault.code != Code::bad_id && fault.code != Code::bad_offsets) || fault.routing != 0) return Error(status);
+  return Error(status, " (table \"" + layout.table(layout.table_of(static_cast<int>(fault.feature))).name + "\")");
 }
 
 }  // namespace detail

@@ -43,13 +43,21 @@ struct SkippedIds {
   std::uint64_t backward = 0;
 };
 
+/// Where a device that runs behind the host keeps the first fault until it is read. The CPU returns a fault from the
+/// call instead. A record lives in device memory, and all zeros are an empty one.
 struct FaultRecord {
-  /// Kept here, until it is read, by a device that runs behind the host. The CPU returns it from the call instead.
+  /// The fault, or one whose code is `ok`. The caller's own kernels may test it.
   Fault fault;
-  /// How that device's threads agree on the first fault. Zeros, here and above, are an empty record.
+  /// How the device's threads agree on the first fault.
   std::uint64_t precedence = 0;
+  /// A routing fault that no update has met yet. The next update on the tables of this record changes nothing.
+  Fault stops_update;
+  /// Held while a thread writes a fault.
   std::uint32_t lock = 0;
+  /// The ids dropped so far.
   SkippedIds skipped;
+  /// How the threads of a running routing operation agree on its lowest bad place: the complement of that, or 0.
+  std::uint64_t pending = 0;
 };
 
 /// The `FaultPoller` of a device whose calls return their own faults.

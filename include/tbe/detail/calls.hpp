@@ -11,6 +11,7 @@
 #include "../core/span.hpp"
 #include "../core/sparse_gradient.hpp"
 #include "../core/table_set.hpp"
+#include "fault.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -57,19 +58,26 @@ struct Lookup {
 
   /// The step is left at 0.
   TBE_HOST_DEVICE Fault offsets_fault(std::int64_t bag) const {
-    return {Code::bad_offsets, bags.feature_of(bag), bag, offsets[bag], offsets[bag + 1], id_count, 0};
+    const int feature = bags.feature_of(bag);
+    return {Code::bad_offsets, feature,  bag, offsets[bag],
+            offsets[bag + 1],  id_count, 0,   tables.features[feature].table};
   }
 
   TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
     const std::int32_t bag = bag_of(position);
     const int feature = bags.feature_of(bag);
-    const TableInfo& table = tables.table_of(feature);
-    const Pruning& pruning = table.storage.pruning;
+    const Resolver& resolver = tables.table_of(feature).resolver;
     const std::int64_t id = ids[position];
     // An id within its table is bad only for where the remapping sends it.
-    if (table.rule.in_range(id))
-      return {Code::bad_id, feature, bag, position, pruning.remapping[id], pruning.stored_rows, 0};
-    return {Code::bad_id, feature, bag, position, id, table.rule.rows, 0};
+    const bool remapped = !resolver.ids.resolve(id).bad;
+    return {Code::bad_id,
+            feature,
+            bag,
+            position,
+            remapped ? resolver.remapping[id] : id,
+            remapped ? resolver.stored_rows : resolver.ids.rows,
+            0,
+            tables.features[feature].table};
   }
 
   TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return values_at(offsets, bag_range); }
@@ -149,15 +157,16 @@ struct MergePlanCall {
 
 TBE_HOST_DEVICE Fault count_fault(const SparseGradient& gradient, std::int32_t number) {
   const std::int32_t count = *gradient.count;
-  return count >= 0 && count <= gradient.values.rows ? Fault{} : Fault{Code::bad_gradient, number, count, -1, 0, 0, 0};
+  return count >= 0 && count <= gradient.values.rows ? Fault{} : gradient_count_fault(number, count);
 }
 
 TBE_HOST_DEVICE Fault entry_fault(const TableList& tables, const SparseGradient& gradient, std::int32_t number,
                                   std::int32_t entry) {
   const std::int32_t table = gradient.tables[entry];
   const std::int64_t row = gradient.rows[entry];
-  const bool exists = table >= 0 && table < tables.table_count && tables.tables[table].rule.has_row(row);
-  return exists ? Fault{} : Fault{Code::bad_gradient, number, table, entry, row, 0, 0};
+  const bool exists =
+      table >= 0 && table < tables.table_count && tables.tables[table].resolver.ids.resolve(row).present;
+  return exists ? Fault{} : gradient_entry_fault(number, {table, row, entry});
 }
 
 struct ClipCall {

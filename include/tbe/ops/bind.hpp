@@ -15,7 +15,7 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 struct MetadataArrays {
-  FaultRecord* faults;  // And after it, the verdict.
+  FaultRecord* faults;  // And after it, that of `ops::quantize`.
   TableInfo* tables;
   FeatureInfo* features;
   std::int32_t* table_features;
@@ -58,7 +58,7 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
   detail::Encodings encodings{0, layout.fingerprint(), false};
   for (int table = 0; table < layout.table_count(); ++table) {
     TBE_DETAIL_TRY(detail::check_memory<Device>(layout, table, memory[table], room));
-    detail::note_storage(encodings, detail::describe(layout, table, memory[table]).storage);
+    detail::note_encoding(encodings, detail::describe(layout, table, memory[table]));
   }
   detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(tables));
   const detail::MetadataArrays arrays(arena, layout);
@@ -69,7 +69,7 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
   };
   const auto feature_info = [&](std::int64_t index) {
     const int feature = static_cast<int>(index);
-    return detail::describe_feature(layout, feature, table_info(layout.table_of(feature)).storage);
+    return detail::describe_feature(layout, feature, table_info(layout.table_of(feature)));
   };
   const auto table_feature = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
   const FaultRecord no_faults{};
@@ -96,12 +96,12 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
   for (const int feature : tables.layout().features_of(table)) {
-    const detail::FeatureInfo described = detail::describe_feature(tables.layout(), feature, info.storage);
+    const detail::FeatureInfo described = detail::describe_feature(tables.layout(), feature, info);
     TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
                                  sizeof described));
   }
   contents.state_room = room;
-  detail::note_storage(contents.encodings, info.storage);
+  detail::note_encoding(contents.encodings, info);
   return {};
 }
 

@@ -6,6 +6,7 @@
 #include "../core/config.hpp"
 #include "../core/records.hpp"
 #include "../core/table_set.hpp"
+#include "../detail/fault.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -15,13 +16,7 @@ namespace ops {
 template <class emb_t, class Device>
 Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
   TBE_DETAIL_TRY(detail::check_bound(tables));
-  FaultRecord* on_device = tables.fault_record();
-  Fault fault;
-  TBE_DETAIL_TRY(device.copy(&fault, &on_device->fault, sizeof fault));
-  if (fault.code == Code::ok) return {};
-  const FaultRecord empty{};
-  TBE_DETAIL_TRY(device.copy(on_device, &empty, offsetof(FaultRecord, lock)));
-  return Status(fault);
+  return detail::take_fault(tables.fault_record(), device);
 }
 
 }  // namespace ops

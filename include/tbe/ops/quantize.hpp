@@ -37,7 +37,7 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
   const auto& contents = detail::Access::contents(tables);
   const MatrixView<const Stored> stored(reinterpret_cast<const Stored*>(values.data), values.rows, values.cols,
                                         values.stride);
-  return device.run(detail::QuantizeCall<Stored>{{contents.list, first.table, first.row, stored}, contents.verdict});
+  return device.run(detail::QuantizeCall<Stored>{{contents.list, first.table, first.row, stored}, contents.own_faults});
 }
 
 /// Decodes the rows from `first` on.

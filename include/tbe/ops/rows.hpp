@@ -36,7 +36,7 @@ Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, cons
     return invalid("the row ids have {} tables, but {} rows", ids.tables.size(), ids.rows.size());
   if (missing<Device>(ids.tables) || missing<Device>(ids.rows)) return invalid("the row ids are a null pointer");
   if (Device::has_data && values.data == nullptr && values.size != 0) return invalid("the values are a null pointer");
-  if (ids.rows.empty() && values.size != 0) return Status(Fault{Code::bad_size, values.size, 0, 0, 0, 0, 0});
+  if (ids.rows.empty() && values.size != 0) return Status(size_fault(values.size, 0));
   rows = {Access::contents(tables).list, ids.tables.data(), ids.rows, values};
   return {};
 }

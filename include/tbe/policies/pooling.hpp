@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "../core/config.hpp"
-#include "../core/table_set.hpp"
+#include "../detail/resolve.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -57,14 +57,14 @@ TBE_HOST_DEVICE float bag_scale([[maybe_unused]] int length) {
 
 /// The factor of the bag that holds these positions of `ids`.
 template <class Pooling, class index_t>
-TBE_HOST_DEVICE float bag_scale(const RowRule& rule, const index_t* ids, Range positions) {
+TBE_HOST_DEVICE float bag_scale(const PlainResolver& resolver, const index_t* ids, Range positions) {
   auto length = static_cast<int>(positions.size());
-  if (scales<Pooling> && rule.padding_row != no_row) {
+  if (scales<Pooling> && resolver.has_padding()) {
 #ifdef __CUDA_ARCH__
 #pragma unroll 1  // A rare case, which must not cost the lookup registers.
 #endif
     for (std::int64_t position = positions.begin; position < positions.end; ++position)
-      length -= ids[position] == rule.padding_row;
+      length -= resolver.is_padding(ids[position]);
   }
   return bag_scale<Pooling>(length);
 }

@@ -46,7 +46,7 @@ Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const Routin
   TBE_DETAIL_TRY(detail::check_lengths_and_offsets<Device>(lengths, offsets));
   TBE_DETAIL_TRY(detail::check_workspace<detail::ScanScratch, Device>(workspace, sizes));
   return device.run(detail::LengthsToOffsetsCall<std::remove_const_t<detail::ElementOf<const Lengths>>, offset_t>{
-      {lengths, offsets.data(), detail::largest_of<offset_t>, detail::RoutingFault::past_offset_type},
+      {lengths, offsets.data(), detail::largest_of<offset_t>, detail::RoutingCheck::past_offset_type},
       detail::take_arrays<detail::ScanScratch>(workspace, sizes),
       workspace.record});
 }

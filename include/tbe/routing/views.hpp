@@ -7,9 +7,9 @@
 
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
+#include "../core/records.hpp"
 #include "../core/span.hpp"
 #include "../detail/integers.hpp"
-#include "detail/faults.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -85,12 +85,18 @@ struct RoutingLimits {
   int ranks = 1;
 };
 
+/// The record that routing operations write their faults to is the same kind as a table set has.
+using RoutingRecord = FaultRecord;
+
 /// Device memory that routing operations share, as long as they run in order.
 struct RoutingWorkspace {
   /// At least `ops::routing_bytes`. Nothing in it outlives a call.
   Span<std::byte> scratch = {};
-  /// Only for a device that runs behind the host.
-  RoutingRecord* record = nullptr;
+  /// Only for a device that runs behind the host: where the first fault is kept. Give it `TableSet::fault_record()`,
+  /// and
+  /// a routing fault stops the next update of those tables, as a bad id does. Or give it a zeroed record of your own,
+  /// which only `ops::synchronize` reads. Routing operations that overlap on different streams need a record each.
+  FaultRecord* record = nullptr;
 };
 
 TBE_NAMESPACE_END

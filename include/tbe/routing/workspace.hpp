@@ -8,6 +8,7 @@
 #include "../core/config.hpp"
 #include "../core/limits.hpp"
 #include "../detail/arena.hpp"
+#include "../detail/fault.hpp"
 #include "detail/scratch.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -59,12 +60,7 @@ inline Status routing_bytes(const RoutingLimits& largest, std::size_t& bytes) {
 template <class Device>
 Status synchronize(const RoutingWorkspace& workspace, const Device& device) {
   TBE_DETAIL_TRY(detail::check_record<Device>(workspace));
-  if (Device::on_host) return {};
-  RoutingRecord record;
-  TBE_DETAIL_TRY(device.copy(&record, workspace.record, sizeof record));
-  const RoutingRecord empty{};
-  if (record.fault.found()) TBE_DETAIL_TRY(device.copy(workspace.record, &empty, sizeof empty));
-  return record.fault.status();
+  return Device::on_host ? Status{} : detail::take_fault(workspace.record, device);
 }
 
 }  // namespace ops

@@ -1,7 +1,6 @@
-// From what the kernels counted to an error. They only notice a fault; a plain scan then finds the first.
+// From what a call's tasks found to its result.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 
 #include "../../core/status.hpp"
@@ -10,55 +9,26 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// What a kernel found wrong in its share of a batch.
-struct Tally {
-  std::int64_t bad_ids = 0;
-  bool bad_offsets = false;
-};
-
-/// Bad offsets come first, since they decide which ids are in a bag at all.
 template <class index_t>
-TBE_DETAIL_COLD Fault first_fault(const Lookup<index_t>& lookup) {
-  for (std::int64_t bag = 0; bag < lookup.bags.count; ++bag) {
-    if (!lookup.holds(lookup.positions_of({bag, bag + 1}))) return lookup.offsets_fault(bag);
+TBE_DETAIL_COLD Status failure(Findings findings, const Lookup<index_t>& lookup) {
+  if (findings.has_bad_bag()) {
+    // The kernels check many offsets at once, so they know that a bag is bad but not which is the first.
+    findings = {};
+    for (std::int32_t bag = 0; bag < lookup.bags.count && !findings.any(); ++bag) findings.positions_of(lookup, bag);
   }
-  for (int feature = 0; feature < lookup.bags.features; ++feature) {
-    const Range positions = lookup.positions_of(lookup.bags.of(feature));
-    for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-      const TableInfo& table = lookup.tables.table_of(feature);
-      if (table.storage.pruning.find(table.rule, lookup.ids[position]) == Pruning::bad)
-        return lookup.id_fault(position);
-    }
-  }
-  return {};
+  Fault fault = findings.first(lookup);
+  if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
+  return Status(fault);
 }
 
-/// The tallies of all of a call's tasks.
-class Verdict {
- public:
-  void add(const Tally& tally) {
-    if (tally.bad_ids != 0) bad_ids_.fetch_add(tally.bad_ids, std::memory_order_relaxed);
-    if (tally.bad_offsets) bad_offsets_.store(true, std::memory_order_relaxed);
-  }
-
-  /// Skipped ids are added to `skipped`, unless it is null.
-  template <class index_t>
-  Status status(const Lookup<index_t>& lookup,
-                std::uint64_t* skipped) const {  // NOLINT(readability-non-const-parameter)
-    const auto bad_ids = static_cast<std::uint64_t>(bad_ids_.load());
-    if (bad_offsets_ || (bad_ids != 0 && lookup.bounds == Bounds::fail)) {
-      Fault fault = first_fault(lookup);
-      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
-      return Status(fault);
-    }
-    if (bad_ids != 0 && lookup.bounds == Bounds::skip && skipped != nullptr)
-      __atomic_fetch_add(skipped, bad_ids, __ATOMIC_RELAXED);
-    return {};
-  }
-
- private:
-  std::atomic<std::int64_t> bad_ids_{0};
-  std::atomic<bool> bad_offsets_{false};
-};
+/// Skipped ids are added to `skipped`, unless it is null.
+template <class index_t>
+// NOLINTNEXTLINE(readability-non-const-parameter): the atomic writes it
+Status report(const Findings& findings, const Lookup<index_t>& lookup, std::uint64_t* skipped) {
+  if (TBE_DETAIL_LIKELY(!findings.any())) return {};
+  if (findings.fail(lookup.bounds)) return failure(findings, lookup);
+  if (skipped != nullptr) __atomic_fetch_add(skipped, findings.skipped(lookup.bounds), __ATOMIC_RELAXED);
+  return {};
+}
 
 TBE_CPU_NAMESPACE_END

@@ -19,6 +19,14 @@ struct Prefetch {
       : address(reinterpret_cast<std::uintptr_t>(table) +
                 static_cast<std::uintptr_t>(row) * static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
 
+  /// The same in a table, whose stride is in bytes.
+  template <class Table>
+  TBE_DETAIL_INLINE static Prefetch in(const Table& table, std::int64_t row) {
+    Prefetch prefetch;
+    prefetch.address = Prefetch<std::byte>(table.data, row, table.stride).address;
+    return prefetch;
+  }
+
   TBE_DETAIL_INLINE void prefetch_byte(std::uintptr_t byte) const {
     __builtin_prefetch(reinterpret_cast<const void*>(address + byte));  // NOLINT(performance-no-int-to-ptr)
   }

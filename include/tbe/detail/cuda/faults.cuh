@@ -42,47 +42,43 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   });
 }
 
-/// What one thread has found wrong with a batch. It reports once, at the kernel's end, to keep the hot loops small.
-class Findings {
- public:
-  TBE_DETAIL_DEVICE void bad_id(std::uint32_t position) {
-    ++bad_ids_;
-    first_ = min(first_, position | id_flag);
+/// An earlier fault stays, since it may be the cause of this one; and for the same reason no later one replaces this.
+TBE_DETAIL_DEVICE void record_routing_fault(FaultRecord* record, const Fault& fault) {
+  with_lock(record, [&] {
+    if (record->stops_update.code == Code::ok) record->stops_update = fault;
+    if (record->fault.code != Code::ok) return;
+    atomicMax(reinterpret_cast<unsigned long long*>(&record->precedence), ~0ULL);
+    record->fault = fault;
+  });
+}
+
+/// Whether an update may go ahead: not if its plan has a fault, nor if a routing operation before it had. Either is
+/// recorded again, in case it has been read already. One thread calls this, once for each update.
+TBE_DETAIL_DEVICE bool may_update(const TableList& tables, const FaultRecord& plan_faults) {
+  FaultRecord* record = tables.faults;
+  const bool routed = record->stops_update.code == Code::ok;
+  if (TBE_DETAIL_UNLIKELY(!routed)) {
+    record_routing_fault(record, record->stops_update);
+    with_lock(record, [&] { record->stops_update.code = Code::ok; });
   }
+  if (TBE_DETAIL_LIKELY(plan_faults.fault.code == Code::ok)) return routed;
+  record_fault(record, plan_faults.fault, tables.step);
+  return false;
+}
 
-  TBE_DETAIL_DEVICE void bad_bag(std::int32_t bag) { first_ = min(first_, static_cast<std::uint32_t>(bag)); }
-
-  /// A bag's positions, or none if its offsets are bad.
-  template <class index_t>
-  TBE_DETAIL_DEVICE Range positions_of(const Lookup<index_t>& lookup, std::int32_t bag) {
-    const Range positions = lookup.positions_of({bag, bag + 1});
-    if (TBE_DETAIL_LIKELY(lookup.holds(positions))) return positions;
-    bad_bag(bag);
-    return {};
+/// A thread reports once, at its kernel's end. `skipped` may be null. A plan also gives its own record.
+template <class index_t>
+TBE_DETAIL_DEVICE void report(const Findings& findings, const Lookup<index_t>& lookup, std::uint64_t* skipped,
+                              FaultRecord* own_faults = nullptr) {
+  if (TBE_DETAIL_LIKELY(!findings.any())) return;
+  if (!findings.fail(lookup.bounds)) {
+    if (skipped != nullptr) atomicAdd(reinterpret_cast<unsigned long long*>(skipped), findings.skipped(lookup.bounds));
+    return;
   }
-
-  /// `skipped` may be null. A plan also gives its own record, as `verdict`.
-  template <class index_t>
-  TBE_DETAIL_DEVICE void report(const Lookup<index_t>& lookup, std::uint64_t* skipped,
-                                FaultRecord* verdict = nullptr) const {
-    if (TBE_DETAIL_LIKELY(first_ == nothing)) return;
-    if (first_ >= id_flag && lookup.bounds != Bounds::fail) {
-      if (skipped != nullptr && lookup.bounds == Bounds::skip)
-        atomicAdd(reinterpret_cast<unsigned long long*>(skipped), bad_ids_);
-      return;
-    }
-    const Fault fault = first_ >= id_flag ? lookup.id_fault(first_ - id_flag) : lookup.offsets_fault(first_);
-    record_fault(lookup.tables.faults, fault, lookup.tables.step);
-    if (verdict != nullptr) record_fault(verdict, fault, nullptr);
-  }
-
- private:
-  static constexpr std::uint32_t id_flag = 0x80000000U;
-  static constexpr std::uint32_t nothing = 0xffffffffU;
-
-  std::uint32_t first_ = nothing;  // A bag, or a flagged position.
-  std::uint32_t bad_ids_ = 0;
-};
+  const Fault fault = findings.first(lookup);
+  record_fault(lookup.tables.faults, fault, lookup.tables.step);
+  if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+}
 
 struct FaultMove {
   FaultRecord* from;

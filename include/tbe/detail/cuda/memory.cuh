@@ -84,11 +84,11 @@ template <class emb_t>
 TBE_DETAIL_KERNEL void fill_uniform(const UniformCall<emb_t> call) {
   const TableInfo& table = call.tables.tables[call.table];
   const TableRandom random(call.seed, 0, table);
-  for_each_thread(table.rule.rows * table.dim, [&](std::int64_t i) {
+  for_each_thread(table.rows() * table.dim, [&](std::int64_t i) {
     const std::int64_t row = i / table.dim;
     const auto column = static_cast<int>(i - row * table.dim);
-    static_cast<emb_t*>(table.data)[row * table.stride + column] =
-        row == table.rule.padding_row ? emb_t{} : initial_value(call, random.row(row), column);
+    table.row<emb_t>(row)[column] =
+        table.resolver.ids.is_padding(row) ? emb_t{} : initial_value(call, random.row(row), column);
   });
 }
 

@@ -71,7 +71,8 @@ inline TableInfo describe_layout(const Layout& layout, int index, RowFormat form
   const Table& table = layout.table(index);
   const Span<const int> table_features = layout.features_of(index);
   TableInfo info{};
-  info.rule = {table.rows, table.padding_row};
+  const auto rows = static_cast<std::uint32_t>(table.rows);
+  info.resolver = {{rows, static_cast<std::uint32_t>(table.padding_row)}, {}, rows};
   info.dim = table.dim;
   info.first_feature = static_cast<std::int32_t>(table_features.data() - layout.features_of(0).data());
   info.feature_count = static_cast<std::int32_t>(table_features.size());
@@ -79,55 +80,49 @@ inline TableInfo describe_layout(const Layout& layout, int index, RowFormat form
   info.weights_before = layout.weights_before(index);
   info.id = table.id < 0 ? index : table.id;
   info.first_row = table.first_row;
-  info.storage.encoding = {format, table.dim};
-  info.storage.row_bytes = static_cast<std::int32_t>(info.storage.encoding.row_bytes());
-  info.storage.pruning.stored_rows = table.rows;
+  info.format = format;
+  info.row_bytes = static_cast<std::int32_t>(info.encoding().row_bytes());
   return info;
 }
 
 template <class emb_t>
 TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& memory) {
   TableInfo info = describe_layout(layout, index, format_of<TableType<emb_t>>);
-  info.data = const_cast<std::remove_const_t<emb_t>*>(memory.weights.data);
-  info.stride = memory.weights.stride;
-  info.storage.data = static_cast<std::byte*>(info.data);
-  info.storage.stride = info.stride * std::int64_t{sizeof(emb_t)};
-  info.storage.changed = memory.changed.empty() ? nullptr : memory.changed.data();
+  info.data = reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<emb_t>*>(memory.weights.data));
+  info.stride = static_cast<std::uint32_t>(memory.weights.stride * std::int64_t{sizeof(emb_t)});
+  info.changed = memory.changed.empty() ? nullptr : memory.changed.data();
   for (std::size_t slot = 0; slot < memory.state.size(); ++slot) {
     const std::int64_t size = memory.state[slot].data() == nullptr ? 0 : size_of(memory.state[slot]);
     info.state[slot] = memory.state[slot].data();
-    info.resets[slot] = {size == info.rule.rows * info.dim ? info.dim : size == info.rule.rows,
-                         memory.initial_state[slot]};
+    info.resets[slot] = {size == info.rows() * info.dim ? info.dim : size == info.rows(), memory.initial_state[slot]};
   }
   return info;
 }
 
 inline TableInfo describe(const Layout& layout, int index, const TableMemory<Quantized>& memory) {
   TableInfo info = describe_layout(layout, index, memory.format);
-  info.data = info.storage.data = memory.rows.data;
-  info.stride = info.storage.stride = memory.rows.stride;
-  info.storage.encoding.fp8 = memory.fp8;
-  info.storage.pruning = {memory.remapping, memory.rows.rows};
+  info.data = memory.rows.data;
+  info.stride = static_cast<std::uint32_t>(memory.rows.stride);
+  info.fp8 = memory.fp8;
+  info.resolver.remapping = memory.remapping;
+  info.resolver.stored_rows = static_cast<std::uint32_t>(memory.rows.rows);
   return info;
 }
 
-inline FeatureInfo describe_feature(const Layout& layout, int feature, const RowStorage& storage) {
-  const Table& table = layout.table(layout.table_of(feature));
-  return {storage.data,
-          static_cast<std::uint32_t>(storage.stride),
-          static_cast<std::uint32_t>(table.rows),
-          static_cast<std::uint32_t>(table.padding_row),
+inline FeatureInfo describe_feature(const Layout& layout, int feature, const TableInfo& table) {
+  return {table.data,
+          table.stride,
+          table.resolver.ids,
           layout.table_of(feature),
           {static_cast<std::int32_t>(layout.column_of(feature)), table.dim}};
 }
 
-inline void note_storage(Encodings& encodings, const RowStorage& storage) {
-  const RowEncoding& encoding = storage.encoding;
-  encodings.widest_row = max<std::int64_t>(encodings.widest_row, storage.row_bytes);
-  encodings.marks_changes |= storage.changed != nullptr;
-  for (const int value : {static_cast<int>(encoding.format), encoding.fp8.exponent_bits, encoding.fp8.exponent_bias})
+inline void note_encoding(Encodings& encodings, const TableInfo& table) {
+  encodings.widest_row = max<std::int64_t>(encodings.widest_row, table.row_bytes);
+  encodings.marks_changes |= table.changed != nullptr;
+  for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
     encodings.fingerprint = hash_combine(encodings.fingerprint, value);
-  encodings.fingerprint = hash_combine(encodings.fingerprint, storage.pruning.stored_rows);
+  encodings.fingerprint = hash_combine(encodings.fingerprint, table.resolver.stored_rows);
 }
 
 }  // namespace detail

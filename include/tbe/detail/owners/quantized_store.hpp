@@ -133,7 +133,7 @@ class QuantizedStore {
     if (lacks_memory(remapping)) return invalid("the remapping of table {} is a null pointer", index);
     stored = 0;
     for (std::int64_t row = 0; row < table.rows; ++row) {
-      if (RowRule{table.rows, no_row}.is_bad(remapping[row]))
+      if (PlainResolver{static_cast<std::uint32_t>(table.rows)}.resolve(remapping[row]).bad)
         return invalid("table {} remaps row {} to {}, outside its {} rows", index, row, remapping[row], table.rows);
       stored = max(stored, remapping[row] + 1);
     }

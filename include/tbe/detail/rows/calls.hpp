@@ -10,6 +10,7 @@
 #include "../../core/row_update.hpp"
 #include "../../core/table_set.hpp"
 #include "../arena.hpp"
+#include "../fault.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -26,7 +27,7 @@ struct alignas(8) RowEntry {
 
 /// Where the entries of a call are, in the tables and among the values.
 struct EntryArrays {
-  FaultRecord* verdicts;  // Of a device that runs behind the host: on the ids, then on the values.
+  FaultRecord* own_faults;  // Of a device that runs behind the host: on the ids, then on the values.
   RowEntry* entries;
   /// One running sum: of the entries' sizes among the values, and then of their encoded sizes.
   std::int64_t* starts;
@@ -34,7 +35,7 @@ struct EntryArrays {
   std::int32_t count;
 
   EntryArrays(Arena& arena, std::int32_t entry_count)
-      : verdicts(arena.take<FaultRecord>(2)),
+      : own_faults(arena.take<FaultRecord>(2)),
         entries(arena.take<RowEntry>(entry_count)),
         starts(arena.take<std::int64_t>(2 * std::int64_t{entry_count} + 1)),
         for_scan(arena.take_bytes(scan_scratch_bytes(2 * std::int64_t{entry_count}))),
@@ -74,7 +75,7 @@ struct NamedRows {
 
   /// A fault of one entry, with its table and row as the caller gave them.
   TBE_HOST_DEVICE Fault fault(Code code, std::int32_t entry, std::int64_t value = 0) const {
-    return {code, table_numbers[entry], ids[entry], entry, value, 0, 0};
+    return row_fault(code, {table_numbers[entry], ids[entry], entry}, value);
   }
 };
 
@@ -105,23 +106,23 @@ struct RowRange {
   std::int64_t first_row;
   MatrixView<T> values;
 
-  TBE_HOST_DEVICE const RowStorage& storage() const { return tables.tables[table].storage; }
+  TBE_HOST_DEVICE const TableInfo& info() const { return tables.tables[table]; }
 
   /// Only the device knows how many rows a pruned table stores.
   TBE_HOST_DEVICE Fault range_fault() const {
-    const std::int64_t stored = storage().pruning.stored_rows;
+    const std::int64_t stored = info().resolver.stored_rows;
     if (first_row >= 0 && first_row <= stored - values.rows) return {};
     const std::int64_t row = first_row < 0 ? first_row : max(first_row, stored);
-    return {Code::bad_row, table, row, row - first_row, stored, 0, 0};
+    return row_fault(Code::bad_row, {table, row, row - first_row}, stored);
   }
 };
 
 template <class T>
 struct QuantizeCall : RowRange<const T> {
-  FaultRecord* verdict;
+  FaultRecord* own_faults;
 
   TBE_HOST_DEVICE Fault fault(std::int64_t row) const {
-    return {Code::bad_value, this->table, this->first_row + row, row, 0, 0, 0};
+    return row_fault(Code::bad_value, {this->table, this->first_row + row, row});
   }
 };
 
@@ -138,7 +139,7 @@ struct MarkCall {
     const auto below = [&](std::int64_t row) {
       return (std::uint64_t{1} << min<std::int64_t>(max<std::int64_t>(row - 32 * word, 0), 32)) - 1;
     };
-    std::uint32_t* changed = tables.tables[table].storage.changed;
+    std::uint32_t* changed = tables.tables[table].changed;
     if (changed != nullptr) changed[word] |= static_cast<std::uint32_t>(below(rows.end) & ~below(rows.begin));
   }
 };

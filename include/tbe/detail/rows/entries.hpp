@@ -25,21 +25,22 @@ TBE_HOST_DEVICE Located locate(const NamedRows& rows, std::int32_t entry) {
   if (TBE_DETAIL_UNLIKELY(number < 0 || number >= rows.tables.table_count))
     return {{0, RowEntry::dropped}, 0, 0, Code::bad_table, rows.tables.table_count};
   const TableInfo& table = rows.tables.tables[number];
-  const std::int64_t row = table.storage.pruning.find({table.rule.rows, no_row}, rows.ids[entry]);
-  if (TBE_DETAIL_UNLIKELY(row == Pruning::bad)) {
-    if (table.rule.is_bad(rows.ids[entry])) return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rule.rows};
-    return {{0, RowEntry::dropped}, 0, 0, Code::bad_remapping, table.storage.pruning.stored_rows};
+  const Resolved id = table.resolver.resolve_any_row(rows.ids[entry]);
+  if (TBE_DETAIL_UNLIKELY(id.bad)) {
+    if (table.resolver.ids.resolve(rows.ids[entry]).bad)
+      return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rows()};
+    return {{0, RowEntry::dropped}, 0, 0, Code::bad_remapping, table.resolver.stored_rows};
   }
   const int alignment = rows.values.alignment;
-  const std::int32_t bytes = table.storage.row_bytes;
-  return {{number, static_cast<std::uint32_t>(row)},
+  const std::int32_t bytes = table.row_bytes;
+  return {{number, id.present ? static_cast<std::uint32_t>(id.row) : RowEntry::dropped},
           alignment == 0 ? table.dim : (alignment == 1 ? bytes : round_up(bytes, alignment)),
           bytes};
 }
 
 TBE_HOST_DEVICE Fault size_fault(const NamedRows& rows, const EntryArrays& arrays) {
   const std::int64_t needed = arrays.starts[arrays.count];
-  return needed == rows.values.size ? Fault{} : Fault{Code::bad_size, rows.values.size, needed, 0, 0, 0, 0};
+  return needed == rows.values.size ? Fault{} : size_fault(rows.values.size, needed);
 }
 
 /// Copies a live entry's cache slot and encoded row into the prepared update.
@@ -47,21 +48,21 @@ template <class Lanes>
 TBE_HOST_DEVICE Fault stage(const PrepareCall& call, std::int32_t entry, Lanes lanes) {
   const UpdateArrays& arrays = call.arrays;
   if (arrays.entries[entry].row == RowEntry::dropped) return {};
-  const RowStorage& storage = call.rows.tables.tables[arrays.entries[entry].table].storage;
+  const TableInfo& table = call.rows.tables.tables[arrays.entries[entry].table];
   if (call.header.cached) {
     const std::int32_t slot = call.slots[entry];
-    if (slot != -1 && (slot < 0 || slot >= call.header.cache.rows || storage.row_bytes > call.header.cache.cols))
+    if (slot != -1 && (slot < 0 || slot >= call.header.cache.rows || table.row_bytes > call.header.cache.cols))
       return call.rows.fault(Code::bad_slot, entry, slot);
     if (lanes.index == 0) arrays.slots[entry] = slot;
   }
   const RowValues& values = call.rows.values;
   if (!values.encoded()) {
     const float* floats = static_cast<const float*>(values.data) + arrays.starts[entry];
-    if (!encode_row(storage.encoding, floats, arrays.staged_row(entry), lanes))
+    if (!encode_row(table.encoding(), floats, arrays.staged_row(entry), lanes))
       return call.rows.fault(Code::bad_value, entry);
   } else if (call.header.borrowed == nullptr) {
     lanes.copy(arrays.staged_row(entry), static_cast<const std::byte*>(values.data) + arrays.starts[entry],
-               storage.row_bytes);
+               table.row_bytes);
   }
   return {};
 }
@@ -77,11 +78,11 @@ TBE_HOST_DEVICE void commit(const CommitCall& call, std::int32_t entry, std::int
   if (call.header.cached) {
     const std::int32_t slot = arrays.slots[entry];
     if (slot >= 0 && (entry == winner || slot != arrays.slots[winner]))
-      lanes.copy(call.header.cache.row(slot), bytes, table.storage.row_bytes);
+      lanes.copy(call.header.cache.row(slot), bytes, table.row_bytes);
   }
   if (entry != winner) return;
-  lanes.copy(table.storage.row(place.row), bytes, table.storage.row_bytes);
-  if (lanes.index == 0) table.storage.mark_changed(place.row);
+  lanes.copy(table.row(place.row), bytes, table.row_bytes);
+  if (lanes.index == 0) table.mark_changed(place.row);
   for (int slot = 0; call.header.reset_state && slot < limits::state_slots; ++slot) {
     const StateReset reset = table.resets[slot];
     for (int i = lanes.index; i < reset.floats; i += lanes.count)
@@ -93,7 +94,7 @@ TBE_HOST_DEVICE void commit(const CommitCall& call, std::int32_t entry, std::int
 template <class Lanes>
 TBE_HOST_DEVICE void gather(const GatherCall& call, std::int32_t entry, Lanes lanes) {
   const RowEntry place = call.arrays.entries[entry];
-  const RowStorage& storage = call.rows.tables.tables[place.table].storage;
+  const TableInfo& table = call.rows.tables.tables[place.table];
   const RowValues& values = call.rows.values;
   const std::int64_t unit = values.encoded() ? 1 : sizeof(float);
   std::byte* to = static_cast<std::byte*>(const_cast<void*>(values.data)) + call.arrays.starts[entry] * unit;
@@ -101,9 +102,9 @@ TBE_HOST_DEVICE void gather(const GatherCall& call, std::int32_t entry, Lanes la
     const std::int64_t bytes = (call.arrays.starts[entry + 1] - call.arrays.starts[entry]) * unit;
     for (std::int64_t i = lanes.index; i < bytes; i += lanes.count) to[i] = std::byte{0};
   } else if (values.encoded()) {
-    lanes.copy(to, storage.row(place.row), storage.row_bytes);
+    lanes.copy(to, table.row(place.row), table.row_bytes);
   } else {
-    decode_row(storage.encoding, storage.row(place.row), reinterpret_cast<float*>(to), lanes);
+    decode_row(table.encoding(), table.row(place.row), reinterpret_cast<float*>(to), lanes);
   }
 }
 

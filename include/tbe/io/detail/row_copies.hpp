@@ -34,7 +34,7 @@ class Remapping {
     const Tensor tensor = table.remapping();
     TBE_DETAIL_TRY(file.read(tensor.name, {0, tensor.bytes_needed()}, resize(table)));
     for (std::int64_t row = 0; row < table.rows; ++row) {
-      if (RowRule{table.stored_rows, no_row}.is_bad((*this)[row]))
+      if (PlainResolver{static_cast<std::uint32_t>(table.stored_rows)}.resolve((*this)[row]).bad)
         return bad_file(file.path(), table.label(), " remaps row ", row, " outside its stored rows");
     }
     return {};

@@ -7,9 +7,9 @@
 
 #include "../../core/config.hpp"
 #include "../../core/matrix_view.hpp"
+#include "../../detail/fault.hpp"
 #include "../../detail/integers.hpp"
 #include "../views.hpp"
-#include "faults.hpp"
 #include "scratch.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -29,36 +29,36 @@ struct LengthSum {
   Span<const length_t> lengths;
   offset_t* offsets;
   std::int64_t limit;
-  RoutingFault::Cause past_limit;
+  RoutingCheck past_limit;
 
   TBE_HOST_DEVICE std::int64_t places() const { return count_of(lengths); }
 
-  TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t bag) const {
+  TBE_HOST_DEVICE Fault fault_at(std::int64_t bag) const {
     const std::int64_t length = lengths[bag];
     const std::int64_t start = offsets[bag];
-    if (length < 0) return {RoutingFault::negative_length, {bag, length}};
-    if (start > limit - length) return {past_limit, {bag, length, start, limit}};
+    if (length < 0) return routing_fault(RoutingCheck::negative_length, {-1, bag, start, length, 0});
+    if (start > limit - length) return routing_fault(past_limit, {-1, bag, start, length, limit});
     return {};
   }
 };
 
 template <class index_t, class length_t>
 LengthSum<length_t, std::int64_t> length_sum_of(const Jagged<const index_t, length_t>& bags, std::int64_t* offsets) {
-  return {bags.lengths, offsets, size_of(bags.indices), RoutingFault::past_indices};
+  return {bags.lengths, offsets, size_of(bags.indices), RoutingCheck::past_indices};
 }
 
 template <class length_t, class offset_t>
 struct LengthsToOffsetsCall {
   LengthSum<length_t, offset_t> sum;
   ScanScratch scratch;
-  RoutingRecord* record;
+  FaultRecord* record;
 };
 
 template <class offset_t, class length_t>
 struct OffsetsToLengthsCall {
   const offset_t* offsets;
   Span<length_t> lengths;
-  RoutingRecord* record;
+  FaultRecord* record;
 
   TBE_HOST_DEVICE std::int64_t places() const { return count_of(lengths); }
 
@@ -68,12 +68,12 @@ struct OffsetsToLengthsCall {
                                  static_cast<std::uint64_t>(offsets[bag]));
   }
 
-  TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t bag) const {
+  TBE_HOST_DEVICE Fault fault_at(std::int64_t bag) const {
     const std::int64_t begin = offsets[bag];
     const std::int64_t end = offsets[bag + 1];
-    if (begin < 0 || end < begin) return {RoutingFault::bad_offsets, {bag, begin, end}};
+    if (begin < 0 || end < begin) return routing_fault(RoutingCheck::bad_offsets, {-1, bag, begin, end, 0});
     if (end - begin > largest_of<length_t>)
-      return {RoutingFault::past_length_type, {bag, begin, end, largest_of<length_t>}};
+      return routing_fault(RoutingCheck::past_length_type, {-1, bag, begin, end, largest_of<length_t>});
     return {};
   }
 };
@@ -85,13 +85,14 @@ struct PermuteFeaturesCall {
   int input_features;
   int output_features;
   ReorderScratch scratch;
-  RoutingRecord* record;
+  FaultRecord* record;
 
   TBE_HOST_DEVICE std::int64_t places() const { return 1; }
 
-  TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t /*place*/) const {
+  TBE_HOST_DEVICE Fault fault_at(std::int64_t /*place*/) const {
     const std::int64_t needed = scratch.output_starts[output_features];
-    if (needed > count_of(output.indices)) return {RoutingFault::small_output, {needed, count_of(output.indices)}};
+    if (needed > count_of(output.indices))
+      return routing_fault(RoutingCheck::small_output, {-1, -1, -1, needed, count_of(output.indices)});
     return {};
   }
 };
@@ -103,7 +104,7 @@ struct BucketizeCall {
   int features;
   int ranks;
   BucketScratch scratch;
-  RoutingRecord* record;
+  FaultRecord* record;
 
   TBE_HOST_DEVICE std::int64_t bags() const { return count_of(input.lengths); }
 
@@ -121,12 +122,12 @@ struct BucketizeCall {
     return max<std::int64_t>(0, min(scratch.offsets[bags()], count_of(input.indices)));
   }
 
-  TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t position) const {
+  TBE_HOST_DEVICE Fault fault_at(std::int64_t position) const {
     const std::int64_t bag = bag_of(position);
     const int feature = feature_of(bag);
     const FeatureBlocks& blocks = scratch.features[feature];
     if (!blocks.is_bad(input.indices[position])) return {};
-    return {RoutingFault::bad_id, {feature, bag, position, input.indices[position], blocks.rows}};
+    return routing_fault(RoutingCheck::bad_id, {feature, bag, position, input.indices[position], blocks.rows});
   }
 };
 
@@ -141,11 +142,11 @@ struct Inverse {
   TBE_HOST_DEVICE const index_t* of(std::int64_t feature) const { return indices + feature * samples; }
   TBE_HOST_DEVICE std::int64_t places() const { return std::int64_t{features} * samples; }
 
-  TBE_HOST_DEVICE RoutingFault fault_at(std::int64_t position) const {
+  TBE_HOST_DEVICE Fault fault_at(std::int64_t position) const {
     const std::int32_t feature = static_cast<std::int32_t>(position) / samples;
     if (!blocks[feature].is_bad(indices[position])) return {};
-    return {RoutingFault::bad_inverse,
-            {feature, position - feature * samples, position, indices[position], blocks[feature].bags}};
+    return routing_fault(RoutingCheck::bad_inverse,
+                         {feature, position - feature * samples, position, indices[position], blocks[feature].bags});
   }
 };
 
@@ -154,7 +155,7 @@ struct ExpandCall {
   Inverse<index_t> inverse;
   const value_t* distinct;
   MatrixView<value_t> full;
-  RoutingRecord* record;
+  FaultRecord* record;
 };
 
 template <class index_t, class grad_t, class out_t>
@@ -164,7 +165,7 @@ struct ExpandBackwardCall {
   Span<out_t> distinct;
   std::int32_t distinct_bags;
   ExpandBackwardScratch scratch;
-  RoutingRecord* record;
+  FaultRecord* record;
 };
 
 }  // namespace detail

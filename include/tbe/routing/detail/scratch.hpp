@@ -7,6 +7,7 @@
 #include "../../core/config.hpp"
 #include "../../detail/arena.hpp"
 #include "../../detail/integers.hpp"
+#include "../../detail/resolve.hpp"
 #include "../views.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -69,7 +70,7 @@ struct FeatureBlocks {
   std::uint64_t reciprocal;         // (2^64 - 1) / block_rows
   const std::uint32_t* boundaries;  // In place of those two, unless null.
 
-  TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return static_cast<std::uint64_t>(id) + 1 > rows; }
+  TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return PlainResolver{rows}.resolve(id).bad; }
 
   /// `no_row`, and a bad id with it, goes to rank 0 as `no_row`.
   TBE_HOST_DEVICE Route route(std::int64_t id, int ranks) const {

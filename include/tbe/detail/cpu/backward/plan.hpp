@@ -43,28 +43,29 @@ struct BatchKeys {
   }
 
   template <bool scaled>
-  Tally gather(int feature, Range bags, std::uint64_t* keys) const {
+  Findings gather(int feature, Range bags, std::uint64_t* keys) const {
     // Copies, which the stores below cannot be thought to change.
     const Lookup<index_t> lookup = call.lookup;
-    const RowRule rule = lookup.tables.table_of(feature).rule;
+    const PlainResolver resolver = lookup.tables.features[feature].ids;
     const FeaturePlan own = plan.features[feature];
     const std::int32_t first_entry = plan.tables[lookup.tables.features[feature].table].first_entry;
     Term* terms = plan.terms + first_entry;
     const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature);
     const std::int64_t position_to_entry = own.first_entry - own.first_position;
 
-    Tally tally;
+    Findings findings;
     std::int64_t position = lookup.offsets[bags.begin];
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
       const std::int64_t end = lookup.offsets[bag + 1];
-      [[maybe_unused]] const float scale = bag_scale<Pooling>(rule, lookup.ids, {position, end});
+      [[maybe_unused]] const float scale = bag_scale<Pooling>(resolver, lookup.ids, {position, end});
       for (; position < end; ++position) {
         const std::int64_t entry = position + position_to_entry;
         const std::int64_t source = pools<Pooling> ? bag + bag_to_source : entry;
-        std::int64_t row = lookup.ids[position];
-        if (TBE_DETAIL_UNLIKELY(!rule.has_row(row))) {
-          tally.bad_ids += rule.is_bad(row);
-          row = rule.rows;
+        const Resolved id = resolver.resolve(lookup.ids[position]);
+        std::int64_t row = id.row;
+        if (TBE_DETAIL_UNLIKELY(!id.present)) {
+          findings.note(id, position);
+          row = resolver.rows;
         }
 
         keys[entry] = pack(row, scaled ? entry : source);
@@ -74,7 +75,7 @@ struct BatchKeys {
         }
       }
     }
-    return tally;
+    return findings;
   }
 };
 
@@ -94,24 +95,26 @@ bool offsets_rise(const offset_t* offsets, Range bags) {
 template <class index_t>
 Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
   const Range bags{0, lookup.bags.count};
-  Verdict verdict;
-  verdict.add({0, !lookup.holds(lookup.positions_of(bags))});
+  Findings findings;
+  Findings bad;
+  bad.bad_bag(0);
+  if (!lookup.holds(lookup.positions_of(bags))) findings.merge(bad);
   const std::int64_t tasks = team.tasks_for(bags.size() * 8);
   team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
     const void* offsets = lookup.offsets.data();
     const Range share = bags.share(task, tasks);
     const bool rise = lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
                                                  : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
-    verdict.add({0, !rise});
+    if (!rise) findings.merge(bad);
   });
-  return verdict.status(lookup, nullptr);
+  return report(findings, lookup, nullptr);
 }
 
 template <class index_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Context<Tuning>& context) {
   Arena storage(call.storage);
   Arena scratch(call.scratch);
-  Verdict verdict;
+  Findings findings;
   const Capacity& capacity = call.header.capacity;
   const BatchKeys<index_t, Pooling> batch{call, {storage, layout, capacity}};
   const PlanScratch arrays(scratch, layout, capacity);
@@ -123,11 +126,11 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const C
   sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {
     for (const int feature : tables.features_of(tables.tables[part.table])) {
       const Range bags = part.of(call.lookup.bags.of(feature));
-      verdict.add(call.header.scaled ? batch.template gather<true>(feature, bags, keys)
-                                     : batch.template gather<false>(feature, bags, keys));
+      findings.merge(call.header.scaled ? batch.template gather<true>(feature, bags, keys)
+                                        : batch.template gather<false>(feature, bags, keys));
     }
   });
-  return verdict.status(call.lookup, &call.lookup.tables.faults->skipped.backward);
+  return report(findings, call.lookup, &call.lookup.tables.faults->skipped.backward);
 }
 
 TBE_CPU_NAMESPACE_END

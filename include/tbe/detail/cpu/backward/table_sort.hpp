@@ -137,7 +137,7 @@ struct SortJob {
   }
 
   bool run(const TablePart& part, int phase, Worker& worker) const {
-    const TableSort sort(plan, scratch, part, worker, tables.tables[part.table].rule.rows);
+    const TableSort sort(plan, scratch, part, worker, tables.tables[part.table].rows());
     if (phase > 0) return sort.run_phase(phase - 1);
     gather(part, sort.keys_before(0));
     if (part.alone()) sort.run_alone();

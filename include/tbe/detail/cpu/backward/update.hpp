@@ -28,26 +28,24 @@ struct StepRows {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
   }
 
-  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(std::int64_t row) const {
-    return {static_cast<const emb_t*>(table.data), row, table.stride};
-  }
+  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(std::int64_t row) const { return Prefetch<emb_t>::in(table, row); }
 
   template <class RowWidth>
   TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
-    auto* data = static_cast<emb_t*>(table.data);
+    auto* stored = table.row<emb_t>(at.row);
     Row<RowWidth> weights(gradient.width(), scratch);
     if constexpr (RowWidth::in_registers == 0) {
-      weights.read(data + at.row * table.stride);  // See SpreadingWidth.
+      weights.read(stored);  // See SpreadingWidth.
     } else {
-      weights.read(data + at.row * table.stride, prefetch_for(at.row_ahead));
+      weights.read(stored, prefetch_for(at.row_ahead));
     }
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
     with_state<0>(gradient.width(), at, weights_handle, gradient_handle);
     if constexpr (!std::is_same_v<emb_t, float>) {
-      if (update.stochastic) return weights.write_stochastic(data + at.row * table.stride, update.random.row(at.row));
+      if (update.stochastic) return weights.write_stochastic(stored, update.random.row(at.row));
     }
-    weights.write(data + at.row * table.stride);
+    weights.write(stored);
   }
 
   /// Loads the state from `slot` on, calls the optimizer, and stores the state.
@@ -95,7 +93,7 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
   const TablePlan& last = plan.tables[tables.table_count - 1];
   const Team awake = team.for_bytes((std::int64_t{last.first_run} + last.runs) * cache_line);
   awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
-    std::uint32_t* changed = tables.tables[table].storage.changed;
+    std::uint32_t* changed = tables.tables[table].changed;
     if (changed == nullptr || table_step(*tables.step, static_cast<int>(table)).frozen) return;
     for (const std::uint64_t run : Span(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs))
       changed[row_in(run) >> 5] |= 1U << (row_in(run) & 31);

@@ -27,7 +27,7 @@ TBE_DETAIL_INLINE void request(const Next& next, const RowWidth& width) {
 
 /// What a decoder is made from.
 struct Panel {
-  const RowEncoding* encoding;
+  RowEncoding encoding;
   std::int64_t skipped_bytes;  // Rows' addresses have been advanced by the codes of the panels before this one.
 };
 
@@ -69,7 +69,7 @@ struct Decoder<Fp8Rows, RowWidth> {
 
   Fp8Rows::Decoder format;
 
-  TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : format(*panel.encoding) {}
+  TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : format(panel.encoding) {}
 
   template <class Factor>
   TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, Factor factor,

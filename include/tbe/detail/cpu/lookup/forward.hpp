@@ -28,32 +28,31 @@ using QuantizedWidths = std::conditional_t<pools<Pooling>, decltype(with_common_
 
 /// Looks up a segment, panel by panel.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-Tally look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
-              const Segment<index_t, typename Format::Element>& segment, const Context<Tuning>& context) {
+Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
+                 const Context<Tuning>& context) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   using WidthList =
       std::conditional_t<quantized, QuantizedWidths<Format, Pooling, typename Tuning::widths>, typename Tuning::widths>;
   alignas(cache_line) float scratch[panel_columns];
-  const RowStorage& storage = call.lookup.tables.table_of(segment.feature).storage;
-  PanelLookup<index_t, Format, out_t> part{segment, {&storage.encoding, 0}, storage.pruning, call.output, scratch};
+  const TableInfo& table = call.lookup.tables.table_of(segment.feature);
+  PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch};
   for (int left = segment.dim;; left -= panel_columns) {
     const int columns = min(left, panel_columns);
-    Tally tally;
+    Findings findings;
     if constexpr (pools<Pooling>) {
       const bool streaming =
           std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
           in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
-      tally = context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming},
-                                              columns);
+      findings = context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming},
+                                                 columns);
     } else {
-      tally = context.template run<WidthList>(
+      findings = context.template run<WidthList>(
           CopyRows<index_t, Format, out_t, quantized>{part, call.lookup.bags.row_stride}, columns);
     }
     // Every pass finds the same faults.
-    if (left == columns || part.output == nullptr) return tally;
+    if (left == columns || part.output == nullptr) return findings;
     part.panel.skipped_bytes += panel_columns * Format::bits / 8;
-    if (storage.pruning.stored_rows != 0)
-      part.segment.table += elements_in<Format>(panel_columns) - Format::header_bytes;
+    if (table.resolver.stored_rows != 0) part.segment.data += panel_columns * Format::bits / 8;
     part.output += panel_columns;
   }
 }
@@ -61,25 +60,20 @@ Tally look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
-  Verdict verdict;
-  if constexpr (std::is_same_v<emb_t, Quantized>) {
-    each_segment<std::byte>(call.lookup, context, verdict, [&](const Segment<index_t, std::byte>& segment) {
-      return with_format(call.lookup.tables.table_of(segment.feature).storage.encoding.format, [&](auto format) {
-        using Format = decltype(format);
-        return look_up<Format>(call, segment.template as<typename Format::Element>(), context);
-      });
-    });
-  } else {
-    each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t, emb_t>& segment) {
+  const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {
+    if constexpr (std::is_same_v<emb_t, Quantized>) {
+      return with_format(call.lookup.tables.table_of(segment.feature).format,
+                         [&](auto format) { return look_up<decltype(format)>(call, segment, context); });
+    } else {
       return look_up<FloatRows<emb_t>>(call, segment, context);
-    });
-  }
+    }
+  });
   if constexpr (!pools<Pooling>) {
     each_position_outside_bags(call.lookup, [&](std::int64_t position) {
       std::fill_n(call.output + position * call.lookup.bags.row_stride, layout.max_dim(), out_t{});
     });
   }
-  return verdict.status(call.lookup, &call.lookup.tables.faults->skipped.forward);
+  return report(findings, call.lookup, &call.lookup.tables.faults->skipped.forward);
 }
 
 TBE_CPU_NAMESPACE_END

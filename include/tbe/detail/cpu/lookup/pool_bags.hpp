@@ -15,21 +15,21 @@ TBE_CPU_NAMESPACE_BEGIN
 
 /// `quantized` kernels take pruned tables too.
 template <class index_t, class Format, class out_t, class Pooling, bool quantized>
-struct PoolBags : PanelLookup<index_t, Format, out_t> {
+struct PoolBags : PanelLookup<index_t, out_t> {
   using emb_t = typename Format::Element;
   using PoolBags::PanelLookup::segment;
   bool streaming;
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
-  TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
+  TBE_DETAIL_INLINE Findings operator()(const RowWidth& width) const {
     if constexpr (!quantized && RowWidth::constant_dim != 0 &&
                   RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
-      if (in_whole_lines(segment.table, segment.table_stride, width.dim()))
+      if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
         return operator()<RowWidth, LinePrefetch<emb_t>>(width);
     }
-    Tally tally;
+    Findings findings;
     const Decoder<Format, RowWidth> fresh(this->panel);
-    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       const Range positions = bag.positions;
       Row<RowWidth> total(width, this->scratch);
       total.clear();
@@ -40,32 +40,32 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
             at = add_in_groups(total, rows, weight_of, {at - segment.ids, positions.end});
             if (at == segment.ids + positions.end) break;
           }
-          const std::int64_t id = *at;
           rows.prefetch_pages(at);
-          if (TBE_DETAIL_LIKELY(rows.has_row(id))) {
-            decoder.add(total, rows.row(id), weight_of(at - segment.ids), Next{rows.prefetch_for(at)});
+          const Resolved id = rows.resolve(at);
+          const Next next{Prefetch<emb_t>::in(segment, rows.row_ahead(at))};
+          if (TBE_DETAIL_LIKELY(id.present)) {
+            decoder.add(total, segment.template row<emb_t>(id), weight_of(at - segment.ids), next);
           } else {
-            request<Format>(Next{rows.prefetch_for(at)}, width);
-            tally.bad_ids += rows.is_bad(id);
+            request<Format>(next, width);
+            findings.note(id, at - segment.ids);
           }
         }
       };
-      if (segment.weights == nullptr && (!quantized || this->pruning.remapping.empty())) {
+      if (segment.weights == nullptr && (!quantized || this->resolver.remapping.empty())) {
         add_rows(segment, [](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
       } else if constexpr (quantized) {
-        add_rows(PrunedRows<index_t, emb_t>{segment, this->pruning},
-                 [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
-                   return segment.weights == nullptr ? 1.0F : segment.weights[position];
-                 });
+        add_rows(PrunedRows<index_t>{segment, this->resolver}, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
+          return segment.weights == nullptr ? 1.0F : segment.weights[position];
+        });
       } else {
         add_rows(segment, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
       decoder.finish(total);
-      if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.rule, segment.ids, positions));
+      if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.resolver, segment.ids, positions));
       write(total, this->output + bag.element);
     }
     if (streaming) RowWidth::Set::end_streaming();
-    return tally;
+    return findings;
   }
 
   /// Sums in scratch cost a store for each row, and stores that wait for memory hold up the prefetches behind them. So
@@ -81,10 +81,11 @@ struct PoolBags : PanelLookup<index_t, Format, out_t> {
       decltype(weight_of(0)) factors[rows_in_group];
       TBE_DETAIL_UNROLL(4)
       for (int i = 0; i < rows_in_group; ++i) {
-        if (TBE_DETAIL_UNLIKELY(!rows.has_row(ids[i]))) return ids;
+        const Resolved id = rows.resolve(ids + i);
+        if (TBE_DETAIL_UNLIKELY(!id.present)) return ids;
         rows.prefetch_pages(ids + i);
-        from[i] = rows.row(ids[i]);
-        next[i] = rows.prefetch_for(ids + i);
+        from[i] = segment.template row<emb_t>(id);
+        next[i] = Prefetch<emb_t>::in(segment, rows.row_ahead(ids + i));
         factors[i] = weight_of(positions.begin + i);
       }
       total.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {

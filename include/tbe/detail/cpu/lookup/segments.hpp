@@ -29,14 +29,14 @@ struct BagCursor {
 };
 
 /// Consecutive bags of one feature whose outputs are evenly spaced. The offsets between them are not checked yet.
-template <class index_t, class emb_t>
+template <class index_t>
 struct Segment {
   const index_t* ids;
   const float* weights;
   Offsets offsets;
-  RowRule rule;
-  const emb_t* table;
-  std::int64_t table_stride;
+  PlainResolver resolver;
+  const std::byte* data;
+  std::int64_t stride;  // In bytes.
   int feature;
   int dim;
   BagBlock block;
@@ -51,18 +51,21 @@ struct Segment {
   }
 
   /// False after the last bag, and at a bad offset, which it notes.
-  TBE_DETAIL_INLINE bool advance(BagCursor& bag, Tally& tally) const {
+  TBE_DETAIL_INLINE bool advance(BagCursor& bag, Findings& findings) const {
     if (++bag.number >= block.bags.end) return false;
     bag.positions = {bag.positions.end, offsets[bag.number + 1]};
     bag.element += block.stride;
     if (TBE_DETAIL_LIKELY(bag.positions.begin <= bag.positions.end && bag.positions.end <= positions.end)) return true;
-    tally.bad_offsets = true;
+    findings.bad_bag(bag.number);
     return false;
   }
 
-  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return rule.has_row(id); }
-  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return rule.is_bad(id); }
-  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return table + id * table_stride; }
+  TBE_DETAIL_INLINE Resolved resolve(const index_t* id) const { return resolver.resolve(*id); }
+
+  template <class T>
+  TBE_DETAIL_INLINE const T* row(const Resolved& id) const {
+    return reinterpret_cast<const T*>(data + id.row * stride);
+  }
 
   /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
   /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
@@ -71,65 +74,43 @@ struct Segment {
     if (!bursts || ids + positions.end - id < 2 * burst) return;
     TBE_DETAIL_UNROLL(1)
     for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
-      for (int i = 0; i < 4; ++i) Prefetch<emb_t>(table, next[i], table_stride).prefetch_byte(0);
+      for (int i = 0; i < 4; ++i) Prefetch<std::byte>::in(*this, next[i]).prefetch_byte(0);
     }
   }
 
-  /// The row to prefetch while reading that of `*id`, across bag boundaries.
-  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(const index_t* id) const {
-    return {table, min(id, last_with_ahead)[ahead], table_stride};
-  }
-
-  /// The same bags of a quantized table, whose rows are `T`s.
-  template <class T>
-  Segment<index_t, T> as() const {
-    return {ids,
-            weights,
-            offsets,
-            rule,
-            reinterpret_cast<const T*>(table),
-            table_stride / std::int64_t{sizeof(T)},
-            feature,
-            dim,
-            block,
-            positions,
-            ahead,
-            last_with_ahead,
-            bursts};
-  }
+  /// The row to prefetch while reading that of `*id`, across bag boundaries. It is not checked.
+  TBE_DETAIL_INLINE std::int64_t row_ahead(const index_t* id) const { return *id_ahead(id); }
+  TBE_DETAIL_INLINE const index_t* id_ahead(const index_t* id) const { return min(id, last_with_ahead) + ahead; }
 };
 
 /// Finds a segment's rows as the segment itself does, but through a remapping if its table has one.
-template <class index_t, class emb_t>
+template <class index_t>
 struct PrunedRows {
-  const Segment<index_t, emb_t>& segment;
-  const Pruning& pruning;
+  const Segment<index_t>& segment;
+  const Resolver& resolver;
 
-  TBE_DETAIL_INLINE std::int64_t find(std::int64_t id) const { return pruning.find(segment.rule, id); }
-  TBE_DETAIL_INLINE bool has_row(std::int64_t id) const { return find(id) >= 0; }
-  TBE_DETAIL_INLINE bool is_bad(std::int64_t id) const { return find(id) == Pruning::bad; }
-  TBE_DETAIL_INLINE const emb_t* row(std::int64_t id) const { return segment.row(find(id)); }
+  TBE_DETAIL_INLINE Resolved resolve(const index_t* id) const { return resolver.resolve(*id); }
 
   /// An entry of the remapping is requested twice as far ahead as its row.
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
-    if (pruning.remapping.empty()) return segment.prefetch_pages(id);
+    if (resolver.remapping.empty()) return segment.prefetch_pages(id);
     const std::int64_t far = segment.ids[min(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
-    Prefetch(static_cast<const std::byte*>(pruning.remapping.data()), far, pruning.remapping.is_64_bit() ? 8 : 4)
+    Prefetch(static_cast<const std::byte*>(resolver.remapping.data()), far, resolver.remapping.is_64_bit() ? 8 : 4)
         .prefetch_byte(0);
   }
 
-  TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(const index_t* id) const {
-    return {segment.table, max<std::int64_t>(find(min(id, segment.last_with_ahead)[segment.ahead]), 0),
-            segment.table_stride};
+  TBE_DETAIL_INLINE std::int64_t row_ahead(const index_t* id) const {
+    const Resolved next = resolve(segment.id_ahead(id));
+    return next.present ? next.row : 0;
   }
 };
 
 /// One panel of a segment, and where its output goes.
-template <class index_t, class Format, class out_t>
+template <class index_t, class out_t>
 struct PanelLookup {
-  Segment<index_t, typename Format::Element> segment;
+  Segment<index_t> segment;
   Panel panel;
-  Pruning pruning;
+  Resolver resolver;
   out_t* output;
   float* scratch;
 };
@@ -165,7 +146,7 @@ class BatchCost {
     const Range positions = lookup_.positions_of(bags);
     const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
     // Capped so that the sum over features cannot overflow, whatever the offsets.
-    const std::int64_t row_bytes = lookup_.tables.table_of(feature).storage.row_bytes + cache_line;
+    const std::int64_t row_bytes = lookup_.tables.table_of(feature).row_bytes + cache_line;
     return min(rows * row_bytes, std::int64_t{1} << 42);
   }
 
@@ -189,42 +170,45 @@ bool gains_from_bursts(Span<const index_t> ids, int row_bytes, Isa isa) {
 }
 
 /// Adds up `body(segment)` over the segments of some of one feature's bags.
-template <class emb_t, class Tuning, class index_t, class Body>
-Tally each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, const Context<Tuning>& context,
-                      Body& body) {
+template <class Tuning, class index_t, class Body>
+Findings each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags, const Context<Tuning>& context,
+                         Body& body) {
   Range positions = lookup.positions_of(bags);
-  if (!lookup.holds(positions)) return {0, true};
+  Findings findings;
+  if (!lookup.holds(positions)) {
+    findings.bad_bag(bags.begin);
+    return findings;
+  }
   const TableInfo& table = lookup.tables.table_of(feature);
-  const auto* rows = static_cast<const emb_t*>(table.data);
+
   const bool bursts =
-      gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.storage.row_bytes, context.isa);
-  const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.storage.row_bytes),
+      gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.row_bytes, context.isa);
+  const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.row_bytes),
                                                        rows_in_group, bursts ? burst : 3 * burst / 4);
   const std::int64_t last = max(positions.end - 1, positions.begin);
   const std::int64_t ahead = min(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
   for (const index_t id : Span(lookup.ids + positions.begin, min(wanted, positions.size()))) {
-    Prefetch<std::byte>(table.storage.data, id, table.storage.stride).prefetch_all(table.storage.row_bytes);
+    Prefetch<std::byte>::in(table, id).prefetch_all(table.row_bytes);
   }
 
-  Tally tally;
-  while (bags.size() > 0 && !tally.bad_offsets) {
+  while (bags.size() > 0 && !findings.has_bad_bag()) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);
     const BagBlock block{{bags.begin, min(whole.bags.end, bags.end)}, whole.element_of(bags.begin), whole.stride};
-    const Tally found =
-        body(Segment<index_t, emb_t>{lookup.ids, lookup.weights, lookup.offsets, table.rule, rows, table.stride,
-                                     feature, table.dim, block, positions, ahead, last_with_ahead, bursts});
-    tally = {tally.bad_ids + found.bad_ids, found.bad_offsets};
+    findings.merge(
+        body(Segment<index_t>{lookup.ids, lookup.weights, lookup.offsets, table.resolver.ids, table.data, table.stride,
+                              feature, table.dim, block, positions, ahead, last_with_ahead, bursts}));
     bags.begin = block.bags.end;
     positions.begin = lookup.offsets[bags.begin];
   }
-  return tally;
+  return findings;
 }
 
 /// The same over the whole batch, on the context's threads.
-template <class emb_t, class index_t, class Tuning, class Body>
-void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Verdict& verdict, Body body) {
-  if (lookup.bags.count == 0) return;
+template <class index_t, class Tuning, class Body>
+Findings each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Body body) {
+  Findings findings;
+  if (lookup.bags.count == 0) return findings;
   const BatchCost<index_t> cost(lookup);
   const std::int64_t bytes = context.team.size == 1 ? 0 : cost.total();
   const std::int64_t tasks = context.team.tasks_for(bytes);
@@ -238,10 +222,11 @@ void each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context,
     if (share.size() == 0) return;
     for (int feature = lookup.bags.feature_of(share.begin); lookup.bags.first_of(feature) < share.end; ++feature) {
       const Range own = lookup.bags.of(feature);
-      verdict.add(each_segment_of<emb_t>(lookup, feature, {max(own.begin, share.begin), min(own.end, share.end)},
-                                         context, body));
+      findings.merge(
+          each_segment_of(lookup, feature, {max(own.begin, share.begin), min(own.end, share.end)}, context, body));
     }
   });
+  return findings;
 }
 
 /// Calls `body(position)` for the spare capacity before the first bag and after the last.

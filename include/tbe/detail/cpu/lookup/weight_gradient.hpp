@@ -17,26 +17,26 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class index_t, class emb_t, class grad_t, class Pooling>
 struct DotRows {
-  Segment<index_t, emb_t> segment;
+  Segment<index_t> segment;
   const grad_t* gradient;
   float* output;
   bool wanted;
   GradientRule rule;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE Tally operator()(const RowWidth& width) const {
+  TBE_DETAIL_INLINE Findings operator()(const RowWidth& width) const {
     using Set = typename RowWidth::Set;
-    Tally tally;
-    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, tally);) {
+    Findings findings;
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       const Range positions = bag.positions;
-      const float scale = bag_scale<Pooling>(segment.rule, segment.ids, positions);
+      const float scale = bag_scale<Pooling>(segment.resolver, segment.ids, positions);
       for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-        const std::int64_t id = segment.ids[position];
-        tally.bad_ids += segment.rule.is_bad(id);
+        const Resolved id = segment.resolve(segment.ids + position);
+        findings.note(id, position);
         Floats<Set> products = 0.0F;
-        if (wanted && segment.rule.has_row(id)) {
-          const emb_t* row = segment.row(id);
-          const Prefetch<emb_t> next = segment.prefetch_for(segment.ids + position);
+        if (wanted && id.present) {
+          const auto* row = segment.template row<emb_t>(id);
+          const auto next = Prefetch<emb_t>::in(segment, segment.row_ahead(segment.ids + position));
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
             const Floats<Set> g = rule(load<Set>(gradient + bag.element + slice.column, slice.lanes));
@@ -46,22 +46,21 @@ struct DotRows {
         output[position] = scale * Set::sum(products);
       }
     }
-    return tally;
+    return findings;
   }
 };
 
 template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
 Status run(const Layout& /*layout*/, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
            const Context<Tuning>& context) {
-  Verdict verdict;
-  each_segment<emb_t>(call.lookup, context, verdict, [&](const Segment<index_t, emb_t>& segment) {
+  const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {
     const bool wanted = call.wanted == nullptr || call.wanted[segment.feature] != 0;
     const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted,
                                                           GradientRule::of(call.lookup.tables.step)};
     return context.template run<AnyWidth>(kernel, segment.dim);
   });
   each_position_outside_bags(call.lookup, [&](std::int64_t position) { call.output[position] = 0; });
-  return verdict.status(call.lookup, nullptr);
+  return report(findings, call.lookup, nullptr);
 }
 
 TBE_CPU_NAMESPACE_END

@@ -86,8 +86,8 @@ Status run(const PrepareCall& call, const Context<Tuning>& context) {
 }
 
 TBE_DETAIL_INLINE void prefetch_entry(const TableList& tables, RowEntry entry) {
-  const RowStorage& storage = tables.tables[entry.table].storage;
-  Prefetch<std::byte>(storage.data, entry.row, storage.stride).prefetch_all(storage.row_bytes);
+  const TableInfo& table = tables.tables[entry.table];
+  Prefetch<std::byte>::in(table, entry.row).prefetch_all(table.row_bytes);
 }
 
 /// Commits, in order, the live entries of `range` that `is_own` accepts.
@@ -140,11 +140,11 @@ template <class T, class Tuning>
 Status run(const QuantizeCall<T>& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(Status(call.range_fault()));
   const MatrixView<const T> values = call.values;
-  const RowStorage storage = call.storage();
+  const TableInfo table = call.info();
   for (const bool writes : {false, true}) {
     const std::int64_t refused =
         first_refused(values.rows, values.rows * values.cols * 4, context, [&](std::int64_t row) {
-          return !encode_row(storage.encoding, values.row(row), writes ? storage.row(call.first_row + row) : nullptr);
+          return !encode_row(table.encoding(), values.row(row), writes ? table.row(call.first_row + row) : nullptr);
         });
     if (refused != values.rows) return Status(call.fault(refused));
   }
@@ -155,7 +155,7 @@ template <class Tuning>
 Status run(const DequantizeCall& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(Status(call.range_fault()));
   first_refused(call.values.rows, call.values.rows * call.values.cols * 4, context, [&](std::int64_t row) {
-    decode_row(call.storage().encoding, call.storage().row(call.first_row + row), call.values.row(row));
+    decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row));
     return false;
   });
   return {};

@@ -14,14 +14,14 @@ template <class emb_t, class Tuning>
 Status run(const Layout& /*layout*/, const UniformCall<emb_t>& call, const Context<Tuning>& context) {
   const TableInfo table = call.tables.tables[call.table];
   const TableRandom random(call.seed, 0, table);
-  const std::int64_t tasks = context.team.tasks_for(table.rule.rows * table.dim * std::int64_t{sizeof(emb_t)});
+  const std::int64_t tasks = context.team.tasks_for(table.rows() * table.dim * std::int64_t{sizeof(emb_t)});
   context.team.run(tasks, [&, call](std::int64_t task, Worker& /*worker*/) {
-    const Range rows = Range{0, table.rule.rows}.share(task, tasks);
+    const Range rows = Range{0, table.rows()}.share(task, tasks);
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       const RowRandom bits = random.row(row);
-      emb_t* weights = static_cast<emb_t*>(table.data) + row * table.stride;
+      auto* weights = table.row<emb_t>(row);
       for (int column = 0; column < table.dim; ++column) {
-        weights[column] = row == table.rule.padding_row ? emb_t{} : initial_value(call, bits, column);
+        weights[column] = table.resolver.ids.is_padding(row) ? emb_t{} : initial_value(call, bits, column);
       }
     }
   });

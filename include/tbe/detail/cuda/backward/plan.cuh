@@ -54,7 +54,7 @@ TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<Key, i
       packed.row_stride = Place::flat_stride;
       job.scratch.bag_places[bag] = Place::of(packed.element_of(bag, feature, lookup.tables.features[feature].columns));
       if (job.scaled)
-        job.scratch.bag_scales[bag] = bag_scale<Pooling>(lookup.tables.table_of(feature).rule, lookup.ids, positions);
+        job.scratch.bag_scales[bag] = bag_scale<Pooling>(lookup.tables.features[feature].ids, lookup.ids, positions);
     }
   });
 
@@ -63,15 +63,15 @@ TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<Key, i
     if (lookup.in_bags(position)) {
       const std::int32_t bag = lookup.bag_of(position);
       const TableInfo& table = lookup.tables.table_of(lookup.bags.feature_of(bag));
-      const std::int64_t id = lookup.ids[position];
-      if (table.rule.has_row(id)) key = static_cast<Key>(table.rows_before + id);
-      if (table.rule.is_bad(id)) findings.bad_id(static_cast<std::uint32_t>(position));
+      const Resolved id = table.resolver.ids.resolve(lookup.ids[position]);
+      if (id.present) key = static_cast<Key>(table.rows_before + id.row);
+      findings.note(id, position);
       job.scratch.bag_of[position] = bag;
     }
     job.unsorted().keys[position] = key;
     job.unsorted().values[position] = static_cast<std::uint32_t>(position);
   });
-  findings.report(lookup, &lookup.tables.faults->skipped.backward, &job.plan.summary->verdict);
+  report(findings, lookup, &lookup.tables.faults->skipped.backward, &job.plan.summary->faults);
 }
 
 /// Most runs are short, so the search for the end first doubles its step.

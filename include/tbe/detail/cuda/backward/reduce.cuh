@@ -44,12 +44,9 @@ struct Reducing {
 template <class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   constexpr int chunk = widest_chunk<grad_t>;
-  const Fault& fault = job.plan.summary->verdict.fault;
-  if (thread_index() == 0) {
-    // Again, in case the plan's own report has been read already.
-    if (fault.code != Code::ok) record_fault(job.tables.faults, fault, job.tables.step);
-    *job.scratch.going_ahead = job.sinks.begin(fault.code == Code::ok) ? 1 : 0;
-  }
+  const Fault& fault = job.plan.summary->faults.fault;
+  if (thread_index() == 0)
+    *job.scratch.going_ahead = job.sinks.begin(may_update(job.tables, job.plan.summary->faults)) ? 1 : 0;
   if (fault.code != Code::ok) return;
 
   const RunSums<grad_t> sums = job.sums();

@@ -95,8 +95,8 @@ template <class Key>
 TBE_DETAIL_KERNEL void write_entry_keys(const TBE_DETAIL_IN_PLACE MergePlanning<Key> job) {
   const SparseGradient& gradient = job.gradient;
   const auto is_fine = [&](const Fault& fault) {
-    // The update reports the plan's verdict.
-    if (fault.code != Code::ok) record_fault(&job.plan.summary->verdict, fault, nullptr);
+    // The update reports the plan's fault.
+    if (fault.code != Code::ok) record_fault(&job.plan.summary->faults, fault, nullptr);
     return fault.code == Code::ok;
   };
   if (thread_index() == 0) is_fine(count_fault(gradient, job.number));

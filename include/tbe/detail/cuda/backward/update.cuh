@@ -59,9 +59,7 @@ struct StepRows {
   }
 
  private:
-  TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const {
-    return static_cast<emb_t*>(table.data) + std::uint64_t{run.row} * static_cast<std::uint32_t>(table.stride);
-  }
+  TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const { return table.row<emb_t>(run.row); }
 
   template <int size>
   TBE_DETAIL_DEVICE void store_weights(const Floats<size>& weights, const Run& run, Share share) const {
@@ -145,7 +143,7 @@ TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
   if (*rows.went_ahead == 0) return;
   for_each_thread(rows.entries, [&](std::int64_t entry) {
     if (rows.plan.lengths[entry] == 0 || table_step(*rows.tables.step, rows.plan.tables[entry]).frozen) return;
-    rows.tables.tables[rows.plan.tables[entry]].storage.mark_changed(rows.plan.rows[entry]);
+    rows.tables.tables[rows.plan.tables[entry]].mark_changed(rows.plan.rows[entry]);
   });
 }
 

@@ -42,7 +42,7 @@ struct Piece {
 
 /// Cleared to zeros when a plan starts.
 struct PlanSummary {
-  FaultRecord verdict;
+  FaultRecord faults;
   std::int32_t pieces;
 };
 

@@ -40,17 +40,17 @@ struct Affine {
 };
 
 template <class Format>
-TBE_DETAIL_DEVICE Affine affine_of([[maybe_unused]] const RowStorage& storage, [[maybe_unused]] std::uint32_t row,
+TBE_DETAIL_DEVICE Affine affine_of([[maybe_unused]] const TableInfo& table, [[maybe_unused]] std::uint32_t row,
                                    float weight) {
   if constexpr (Format::header_bytes != 0) {
-    const std::byte* header = storage.row(row);
+    const std::byte* header = table.row(row);
     const std::uint32_t halves = reinterpret_cast<std::uintptr_t>(header) % 4 == 0
                                      ? Codes<8, 4>::load(header).word
                                      : load_unaligned<std::uint32_t>(header);
     const Floats<2> pair = Chunk<Half, 2>{{halves}}.floats();
     return {weight * pair[0], weight * pair[1]};
   } else if constexpr (Format::bits == 8) {
-    return {weight * Fp8Rows::Decoder(storage.encoding).factor, 0};
+    return {weight * Fp8Rows::Decoder(table.encoding()).factor, 0};
   } else {
     return {weight, 0};
   }

@@ -18,7 +18,7 @@ TBE_CUDA_NAMESPACE_BEGIN
 template <class Format, class Tuning, bool quantized, class Pool>
 TBE_DETAIL_DEVICE void with_form(const FeatureInfo& feature, Pool pool) {
   const int dim = feature.columns.count;
-  const unsigned place = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.row_bytes;
+  const unsigned place = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(feature.data)) | feature.stride;
   if constexpr (Format::bits <= 8) {
     constexpr int per_byte = 8 / Format::bits;
     constexpr int unit = Format::bits == 2 ? 2 : 4;
@@ -56,12 +56,12 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1024 / Tuning::b
     Pooler{call, feature, lists[threadIdx.x / warp_size], findings, dim}.pool(number);
   };
   if constexpr (quantized) {
-    with_format(call.lookup.tables.tables[feature.table].storage.encoding.format,
+    with_format(call.lookup.tables.tables[feature.table].format,
                 [&](auto format) { with_form<decltype(format), Tuning, true>(feature, pool); });
   } else {
     with_form<FloatRows<emb_t>, Tuning, false>(feature, pool);
   }
-  findings.report(call.lookup, &call.lookup.tables.faults->skipped.forward);
+  report(findings, call.lookup, &call.lookup.tables.faults->skipped.forward);
 }
 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>

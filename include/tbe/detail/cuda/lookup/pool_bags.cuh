@@ -71,7 +71,7 @@ struct BagPooler {
   unsigned lane = computed_once(threadIdx.x % warp_size - group * lanes);
   unsigned mask = all_lanes >> (warp_size - groups * lanes);
   int stretch = static_cast<int>(lanes) * in_flight;
-  int fp8_shift = std::is_same_v<Format, Fp8Rows> ? Fp8Rows::Decoder(storage().encoding).shift : 0;
+  int fp8_shift = std::is_same_v<Format, Fp8Rows> ? Fp8Rows::Decoder(table().encoding()).shift : 0;
 
   TBE_DETAIL_DEVICE void pool(int number) const {
     if (group >= groups) return;
@@ -85,7 +85,7 @@ struct BagPooler {
       const Range positions = findings.positions_of(lookup, bag);
       const int longest = largest_of_lanes(static_cast<int>(positions.size()), mask, groups * lanes);
       const bool stores = first + group < end;
-      [[maybe_unused]] const float scale = bag_scale<Pooling>(feature.rule(), lookup.ids, positions);
+      [[maybe_unused]] const float scale = bag_scale<Pooling>(feature.ids, lookup.ids, positions);
       unsigned tile = 0;
       do {
         // Likewise, lanes past the end of a wide row repeat its last chunk.
@@ -103,9 +103,7 @@ struct BagPooler {
     }
   }
 
-  TBE_DETAIL_DEVICE const RowStorage& storage() const {
-    return call.lookup.tables.tables[computed_once(feature.table)].storage;
-  }
+  TBE_DETAIL_DEVICE const TableInfo& table() const { return call.lookup.tables.tables[computed_once(feature.table)]; }
 
   TBE_DETAIL_DEVICE static unsigned bytes_of(unsigned columns) {
     return packed ? columns * Format::bits / 8 : columns * (Format::bits / 8);
@@ -120,7 +118,7 @@ struct BagPooler {
 
   TBE_DETAIL_DEVICE Floats<chunk> sum_rows(Ids ids, int longest, unsigned tile, unsigned column) const {
     const char* columns =
-        computed_once(static_cast<const char*>(feature.data) + (Format::header_bytes + bytes_of(tile)));
+        computed_once(reinterpret_cast<const char*>(feature.data) + (Format::header_bytes + bytes_of(tile)));
     const unsigned own_bytes = bytes_of(column - tile);
     Floats<chunk> total{};
     float bias = 0;
@@ -148,8 +146,7 @@ struct BagPooler {
   TBE_DETAIL_DEVICE void list_rows(const Ids& bag, int slots, const char* columns) const {
     using Unsigned = std::make_unsigned_t<index_t>;
     const char* zeros = computed_once(reinterpret_cast<const char*>(zero_row<void>));
-    // As unsigned numbers, negative ids are at least this.
-    const auto limit = min<Unsigned>(feature.rows, ~(~Unsigned{0} >> 1));
+    const Unsigned limit = feature.ids.bound<index_t>();
     const int step = static_cast<int>(lanes);
 #pragma unroll 1
     for (int first = static_cast<int>(lane); first < slots; first += ids_in_flight * step) {
@@ -166,11 +163,11 @@ struct BagPooler {
         }
       });
       if constexpr (quantized) {
-        const std::int64_t row = storage().pruning.find(feature.rule(), static_cast<index_t>(ids[0]));
-        if (row == Pruning::bad && bag.report) findings.bad_id(position);
-        const auto number = static_cast<std::uint32_t>(row);
-        const Affine affine = row < 0 ? Affine{0, 0} : affine_of<Format>(storage(), number, weights[0]);
-        list.rows[place] = row < 0 ? zeros : row_address(columns, number, feature.row_bytes);
+        const Resolved id = table().resolver.remap(feature.ids.resolve(static_cast<index_t>(ids[0])));
+        if (bag.report) findings.note(id, position);
+        const auto number = static_cast<std::uint32_t>(id.row);
+        const Affine affine = !id.present ? Affine{0, 0} : affine_of<Format>(table(), number, weights[0]);
+        list.rows[place] = !id.present ? zeros : row_address(columns, number, feature.stride);
         list.weights[place] = affine.scale;
         list.biases[place] = affine.bias;
         continue;
@@ -179,8 +176,8 @@ struct BagPooler {
 #pragma unroll
       for (int i = 0; i < ids_in_flight && (i == 0 || i * step < slots - first); ++i) {
         const auto row = static_cast<std::uint32_t>(ids[i]);
-        const bool present = ids[i] < limit && row != feature.padding_row;
-        const char* address = row_address(columns, row, feature.row_bytes);
+        const bool present = feature.ids.resolve(static_cast<index_t>(ids[i])).present;
+        const char* address = row_address(columns, row, feature.stride);
         list.rows[place + i * step] = present ? address : zeros;
         if constexpr (weighted) list.weights[place + i * step] = present ? weights[i] : 0;
         largest = max<Unsigned>(largest, ids[i] + 1);

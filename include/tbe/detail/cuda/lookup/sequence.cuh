@@ -30,10 +30,10 @@ TBE_DETAIL_DEVICE FoundRow row_at(const Lookup<index_t>& lookup, std::int64_t po
   const int feature = first_where(0, lookup.bags.features - 1,
                                   [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
   const TableInfo& table = lookup.tables.table_of(feature);
-  const std::int64_t row = table.storage.pruning.find(table.rule, lookup.ids[position]);
-  if (row == Pruning::bad) findings.bad_id(static_cast<std::uint32_t>(position));
-  if (row < 0) return {};
-  return {reinterpret_cast<std::uintptr_t>(table.storage.row(row)), lookup.tables.features[feature].table};
+  const Resolved id = table.resolver.resolve(lookup.ids[position]);
+  findings.note(id, position);
+  if (!id.present) return {};
+  return {reinterpret_cast<std::uintptr_t>(table.row(id.row)), lookup.tables.features[feature].table};
 }
 
 /// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that
@@ -62,8 +62,8 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
       for_each_chunk([&](auto& value, bool exists, int row, int column) {
         const std::uintptr_t from = __shfl_sync(all_lanes, own.address, row % warp_size);
         if constexpr (quantized) {
-          const RowEncoding& encoding =
-              lookup.tables.tables[__shfl_sync(all_lanes, own.table, row % warp_size)].storage.encoding;
+          const RowEncoding encoding =
+              lookup.tables.tables[__shfl_sync(all_lanes, own.table, row % warp_size)].encoding();
           if (exists && from != 0)
             value = decode_chunk<chunk>(encoding, reinterpret_cast<const std::byte*>(from), column);
         } else if (exists && from != 0) {
@@ -77,7 +77,7 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
       });
     }
   }
-  findings.report(lookup, &lookup.tables.faults->skipped.forward);
+  report(findings, lookup, &lookup.tables.faults->skipped.forward);
 }
 
 TBE_CUDA_NAMESPACE_END

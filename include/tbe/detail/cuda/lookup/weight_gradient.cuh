@@ -65,16 +65,16 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
     for (std::int64_t bag = bags.begin + warp_index() * group.per_warp + group.index; bag < bags.end;
          bag += warp_count() * group.per_warp) {
       const Range positions = findings.positions_of(lookup, static_cast<std::int32_t>(bag));
-      const float scale = bag_scale<Pooling>(table.rule, lookup.ids, positions);
+      const float scale = bag_scale<Pooling>(table.resolver.ids, lookup.ids, positions);
       const grad_t* gradient = call.gradient + lookup.bags.element_of(static_cast<std::int32_t>(bag), feature,
                                                                       lookup.tables.features[feature].columns);
       for (std::int64_t first = positions.begin; first < positions.end; first += Dots::in_flight) {
         const emb_t* rows[Dots::in_flight];
         unrolled<Dots::in_flight>([&](int i) {
-          const std::int64_t id = first + i < positions.end ? lookup.ids[first + i] : no_row;
-          if (table.rule.is_bad(id)) findings.bad_id(static_cast<std::uint32_t>(first + i));
-          rows[i] =
-              wanted && table.rule.has_row(id) ? static_cast<const emb_t*>(table.data) + id * table.stride : nullptr;
+          const Resolved id =
+              table.resolver.ids.resolve(first + i < positions.end ? lookup.ids[first + i] : index_t{no_row});
+          findings.note(id, first + i);
+          rows[i] = wanted && id.present ? table.row<const emb_t>(id.row) : nullptr;
         });
         const auto dots = dots_of(rows, gradient);
         unrolled<Dots::in_flight>([&](int i) {
@@ -83,7 +83,7 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
       }
     }
   }
-  findings.report(lookup, nullptr);
+  report(findings, lookup, nullptr);
 }
 
 template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>

@@ -1,6 +1,7 @@
 // Updating, gathering and quantizing whole rows, with a warp for each.
 //
-// The kernels that check write their first fault to a verdict, and those that follow do nothing if there is one.
+// The kernels that check write their first fault to a record of the call's own, and those that follow do nothing if
+// there is one.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -49,16 +50,16 @@ TBE_DETAIL_DEVICE void for_each_warp(Range range, Body body) {
   for (std::int64_t i = range.begin + warp_index(); i < range.end; i += warp_count()) body(i);
 }
 
-TBE_DETAIL_DEVICE void refuse(const Fault& fault, const TableList& tables, FaultRecord* verdict) {
+TBE_DETAIL_DEVICE void refuse(const Fault& fault, const TableList& tables, FaultRecord* own_faults) {
   record_fault(tables.faults, fault, tables.step);
-  if (verdict != nullptr) record_fault(verdict, fault, nullptr);
+  if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
 }
 
 /// Whether every entry names a row, and the values fit them. All threads agree, whatever else this kernel refuses.
 TBE_DETAIL_DEVICE bool entries_hold(const NamedRows& rows, const EntryArrays& arrays) {
-  if (arrays.verdicts[0].fault.code != Code::ok) return false;
+  if (arrays.own_faults[0].fault.code != Code::ok) return false;
   const Fault fault = size_fault(rows, arrays);
-  if (fault.code != Code::ok && thread_index() == 0) refuse(fault, rows.tables, arrays.verdicts + 1);
+  if (fault.code != Code::ok && thread_index() == 0) refuse(fault, rows.tables, arrays.own_faults + 1);
   return fault.code == Code::ok;
 }
 
@@ -69,7 +70,7 @@ TBE_DETAIL_KERNEL void locate_entries(const TBE_DETAIL_IN_PLACE Call call) {
   for_each_thread(arrays.count, [&](std::int32_t entry) {
     const Located found = locate(call.rows, entry);
     if (found.code != Code::ok)
-      refuse(call.rows.fault(found.code, entry, found.limit), call.rows.tables, arrays.verdicts);
+      refuse(call.rows.fault(found.code, entry, found.limit), call.rows.tables, arrays.own_faults);
     arrays.entries[entry] = found.entry;
     arrays.starts[1 + entry] = found.value_size;
     arrays.starts[1 + entry + std::int64_t{arrays.count}] = found.encoded_size;
@@ -79,7 +80,7 @@ TBE_DETAIL_KERNEL void locate_entries(const TBE_DETAIL_IN_PLACE Call call) {
 template <class Tuning>
 Status locate_all(const GatherCall& call, const Queue<Tuning>& queue) {
   const EntryArrays& arrays = call.arrays;
-  TBE_DETAIL_TRY(checked(cudaMemsetAsync(arrays.verdicts, 0, 2 * sizeof(FaultRecord), queue.stream)));
+  TBE_DETAIL_TRY(checked(cudaMemsetAsync(arrays.own_faults, 0, 2 * sizeof(FaultRecord), queue.stream)));
   TBE_DETAIL_TRY(
       queue.launch(locate_entries<Dependent<GatherCall, Tuning>>, queue.blocks_for_threads(arrays.count), call));
   return running_sum(Span(arrays.starts, 2 * std::int64_t{arrays.count} + 1), arrays.for_scan, queue);
@@ -106,7 +107,7 @@ TBE_DETAIL_KERNEL void stage_entries(const TBE_DETAIL_IN_PLACE Call call) {
   if (call.header.borrowed != nullptr && !call.header.cached) return;
   for_each_warp({0, arrays.count}, [&](std::int64_t entry) {
     const Fault fault = stage(call, static_cast<std::int32_t>(entry), WarpLanes());
-    if (fault.code != Code::ok && lane_index() == 0) refuse(fault, call.rows.tables, arrays.verdicts + 1);
+    if (fault.code != Code::ok && lane_index() == 0) refuse(fault, call.rows.tables, arrays.own_faults + 1);
   });
 }
 
@@ -122,7 +123,7 @@ Status run(const PrepareCall& call, const Queue<Tuning>& queue) {
 template <class Call>
 TBE_DETAIL_KERNEL void commit_entries(const TBE_DETAIL_IN_PLACE Call call) {
   const UpdateArrays& arrays = call.arrays;
-  if (arrays.verdicts[0].fault.code != Code::ok || arrays.verdicts[1].fault.code != Code::ok) return;
+  if (arrays.own_faults[0].fault.code != Code::ok || arrays.own_faults[1].fault.code != Code::ok) return;
   for_each_warp(call.entries, [&](std::int64_t entry) {
     if (arrays.entries[entry].row != RowEntry::dropped)
       commit(call, static_cast<std::int32_t>(entry), arrays.buckets[arrays.winners[entry]] - 1, WarpLanes());
@@ -156,18 +157,18 @@ TBE_DETAIL_DEVICE bool range_holds(const RowRange<T>& range) {
 
 template <class T, bool writes>
 TBE_DETAIL_KERNEL void quantize_rows(const TBE_DETAIL_IN_PLACE QuantizeCall<T> call) {
-  if (!range_holds(call) || (writes && call.verdict->fault.code != Code::ok)) return;
-  const RowStorage& storage = call.storage();
+  if (!range_holds(call) || (writes && call.own_faults->fault.code != Code::ok)) return;
+  const TableInfo& table = call.info();
   for_each_warp({0, call.values.rows}, [&](std::int64_t row) {
-    std::byte* to = writes ? storage.row(call.first_row + row) : nullptr;
-    if (!encode_row(storage.encoding, call.values.row(row), to, WarpLanes()) && lane_index() == 0)
-      refuse(call.fault(row), call.tables, call.verdict);
+    std::byte* to = writes ? table.row(call.first_row + row) : nullptr;
+    if (!encode_row(table.encoding(), call.values.row(row), to, WarpLanes()) && lane_index() == 0)
+      refuse(call.fault(row), call.tables, call.own_faults);
   });
 }
 
 template <class T, class Tuning>
 Status run(const QuantizeCall<T>& call, const Queue<Tuning>& queue) {
-  TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.verdict, 0, sizeof(FaultRecord), queue.stream)));
+  TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.own_faults, 0, sizeof(FaultRecord), queue.stream)));
   TBE_DETAIL_TRY(queue.launch(quantize_rows<T, false>, queue.blocks_for_warps(call.values.rows), call));
   return queue.launch(quantize_rows<T, true>, queue.blocks_for_warps(call.values.rows), call);
 }
@@ -176,7 +177,7 @@ template <class Call>
 TBE_DETAIL_KERNEL void dequantize_rows(const TBE_DETAIL_IN_PLACE Call call) {
   if (!range_holds(call)) return;
   for_each_warp({0, call.values.rows}, [&](std::int64_t row) {
-    decode_row(call.storage().encoding, call.storage().row(call.first_row + row), call.values.row(row), WarpLanes());
+    decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row), WarpLanes());
   });
 }
 

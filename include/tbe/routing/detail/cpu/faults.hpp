@@ -6,14 +6,14 @@
 
 #include "../../../cpu/threads.hpp"
 #include "../../../detail/cpu/abi.hpp"
-#include "../faults.hpp"
+#include "../../../detail/fault.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
 template <class Checks>
 TBE_DETAIL_COLD Status first_routing_fault(const Checks& checks) {
   for (std::int64_t place = 0; place < checks.places(); ++place) {
-    if (const RoutingFault fault = checks.fault_at(place); fault.found()) return fault.status();
+    if (const Fault fault = checks.fault_at(place); fault.code != Code::ok) return Status(fault);
   }
   return {};
 }

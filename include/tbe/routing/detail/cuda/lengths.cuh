@@ -47,7 +47,7 @@ template <class Call>
 TBE_DETAIL_KERNEL void subtract_offsets(const Call call) {
   for_each_thread(call.places(), [&](std::int64_t bag) {
     call.lengths[bag] = call.length_of(bag);
-    if (call.fault_at(bag).found()) flag_place(call.record, bag);
+    if (call.fault_at(bag).code != Code::ok) flag_place(call.record, bag);
   });
 }
 

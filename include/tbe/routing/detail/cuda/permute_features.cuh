@@ -32,7 +32,7 @@ TBE_DETAIL_KERNEL void copy_features(const Call call) {
     const int feature = first_where(0, call.output_features - 1, [&](int f) { return output_starts[f + 1] > place; });
     return input_starts[scratch.sources[feature]] + place - output_starts[feature];
   };
-  if (thread_index() == 0 && call.fault_at(0).found()) flag_place(call.record, 0);
+  if (thread_index() == 0 && call.fault_at(0).code != Code::ok) flag_place(call.record, 0);
   for_each_thread(count_of(call.output.lengths), [&](std::int64_t bag) {
     call.output.lengths[bag] = call.input.lengths[source_of(bag, scratch.input_bag_starts, scratch.output_bag_starts)];
   });

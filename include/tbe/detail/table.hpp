@@ -1,0 +1,101 @@
+// How kernels see the tables and the features: the descriptors that `ops::bind` writes to the device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/bag_map.hpp"
+#include "../core/config.hpp"
+#include "../core/limits.hpp"
+#include "../core/records.hpp"
+#include "../core/row_format.hpp"
+#include "../core/span.hpp"
+#include "resolve.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+struct StateReset {
+  std::int32_t floats;  // For each row.
+  float value;
+};
+
+/// One table, for training or quantized.
+struct TableInfo {
+  std::byte* data;
+  std::uint32_t stride;    // In bytes.
+  std::int32_t row_bytes;  // Without the padding.
+  std::int32_t dim;
+  RowFormat format;
+  Fp8Format fp8;
+  Resolver resolver;
+  std::int32_t first_feature;  // Its features are consecutive in TableList::table_features.
+  std::int32_t feature_count;
+  std::int64_t rows_before;
+  std::int64_t weights_before;
+  std::int64_t id;
+  std::int64_t first_row;
+  float* state[limits::state_slots];
+  StateReset resets[limits::state_slots];
+  std::uint32_t* changed;  // A bit for each row, or null.
+
+  /// The number of ids. A pruned table stores fewer rows.
+  TBE_HOST_DEVICE std::int64_t rows() const { return resolver.ids.rows; }
+  TBE_HOST_DEVICE RowEncoding encoding() const { return {format, dim, 1, fp8}; }
+
+  template <class T = std::byte, class Row>
+  TBE_HOST_DEVICE T* row(Row stored) const {
+    return reinterpret_cast<T*>(data + static_cast<std::uint64_t>(stored) * stride);
+  }
+
+  /// Other threads may be marking rows of the same word.
+  TBE_HOST_DEVICE void mark_changed(std::int64_t stored) const {
+    if (changed == nullptr) return;
+#ifdef __CUDA_ARCH__
+    atomicOr(changed + (stored >> 5), 1U << (stored & 31));
+#else
+    __atomic_fetch_or(changed + (stored >> 5), 1U << (stored & 31), __ATOMIC_RELAXED);
+#endif
+  }
+};
+
+/// It repeats what a lookup needs of the feature's table, so that a GPU thread starts with two loads, not a chain.
+struct alignas(16) FeatureInfo {
+  const std::byte* data;
+  std::uint32_t stride;
+  PlainResolver ids;
+  std::int32_t table;
+  Columns columns;
+};
+
+/// The metadata of a TableSet. The pointers are into device memory.
+struct TableList {
+  const TableInfo* tables = nullptr;
+  const FeatureInfo* features = nullptr;
+  const std::int32_t* table_features = nullptr;  // The features, grouped by table.
+  FaultRecord* faults = nullptr;
+  StepRecord* step = nullptr;
+  std::int32_t table_count = 0;
+  std::int32_t feature_count = 0;
+
+  TBE_HOST_DEVICE const TableInfo& table_of(int feature) const { return tables[features[feature].table]; }
+  TBE_HOST_DEVICE Span<const std::int32_t> features_of(const TableInfo& table) const {
+    return {table_features + table.first_feature, table.feature_count};
+  }
+};
+
+/// Which kinds of state every bound table has room for: a bit for each slot.
+struct StateRoom {
+  unsigned per_row = ~0U;
+  unsigned per_weight = ~0U;
+};
+
+/// What the host needs to know of how the bound tables store their rows.
+struct Encodings {
+  std::int64_t widest_row = 0;  // In bytes.
+  std::uint64_t fingerprint = 0;
+  bool marks_changes = false;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END
