@@ -25,6 +25,9 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(tbe_program INTERFACE OpenMP::OpenMP_CXX)
 endif()
 
+include(${PROJECT_SOURCE_DIR}/src/precompiled.cmake)
+target_link_libraries(tbe_precompiled_settings INTERFACE tbe_checked)
+
 if(TBE_BUILD_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES 90)

@@ -20,6 +20,7 @@
 #include "../detail/cpu/lookup/weight_gradient.hpp"
 #include "../detail/cpu/memory.hpp"
 #include "../detail/cpu/permute.hpp"
+#include "../detail/cpu/precompiled.hpp"
 #include "../detail/cpu/rows/in_place.hpp"
 #include "../detail/cpu/rows/initialize.hpp"
 #include "../routing/detail/cpu/kernels.hpp"
@@ -94,8 +95,12 @@ class BasicCpu {
   Status run([[maybe_unused]] const Arguments&... arguments) const {
 #if TBE_DETAIL_HOST_PASS
     const int size = threads();
-    const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
-    return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
+    if constexpr (detail::is_precompiled<Tuning, Arguments...>) {
+      return detail::Precompiled<Arguments...>::run({size, parallel_for_, isa_}, arguments...);
+    } else {
+      const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
+      return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
+    }
 #else
     return {};
 #endif

@@ -1,0 +1,103 @@
+// The calls whose CPU kernels the CMake target tbe::precompiled holds. Its sources, in src/, compile one list each.
+//
+// Nothing here depends on OpenMP or on -m flags, so one build of that library serves files with any of them.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../../core/status.hpp"
+#include "../../cpu/isa.hpp"
+#include "../../cpu/threads.hpp"
+#include "../../cpu/tuning.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// What a device was told, for the library to make its own copy of that device.
+struct CpuSettings {
+  int threads;
+  const ParallelFor& parallel_for;
+  Isa isa;
+};
+
+template <class... Arguments>
+struct Precompiled {
+  static Status run(const CpuSettings& settings, const Arguments&... arguments);
+};
+
+template <class Tuning, class... Arguments>
+inline constexpr bool is_precompiled = false;
+
+}  // namespace detail
+TBE_NAMESPACE_END
+
+#ifdef TBE_DETAIL_PRECOMPILED
+
+#include "../../core/layout.hpp"
+#include "../../policies/adagrad.hpp"
+#include "../../policies/adam.hpp"
+#include "../../policies/pooling.hpp"
+#include "../../policies/rowwise_adagrad.hpp"
+#include "../../policies/sgd.hpp"
+#include "../calls.hpp"
+#include "../rows/calls.hpp"
+
+// Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
+
+#define TBE_DETAIL_PRECOMPILED_LOOKUPS(ENTRY)                    \
+  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Sum>)    \
+  ENTRY(Layout, ForwardCall<std::int32_t, Half, float, Sum>)     \
+  ENTRY(Layout, ForwardCall<std::int32_t, BFloat16, float, Sum>) \
+  ENTRY(Layout, PlanCall<std::int32_t, Sum>)                     \
+  ENTRY(Layout, UniformCall<float>)                              \
+  ENTRY(Layout, UniformCall<Half>)                               \
+  ENTRY(Layout, UniformCall<BFloat16>)
+
+#define TBE_DETAIL_PRECOMPILED_UPDATES(ENTRY)               \
+  ENTRY(Layout, BackwardCall<float, float, Sgd>)            \
+  ENTRY(Layout, BackwardCall<float, float, Adam>)           \
+  ENTRY(Layout, BackwardCall<float, float, RowwiseAdagrad>) \
+  ENTRY(Layout, BackwardCall<Half, float, RowwiseAdagrad>)  \
+  ENTRY(Layout, BackwardCall<BFloat16, float, RowwiseAdagrad>)
+
+#define TBE_DETAIL_PRECOMPILED_VARIANTS(ENTRY)                       \
+  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Sum>)        \
+  ENTRY(Layout, ForwardCall<std::int64_t, Half, float, Sum>)         \
+  ENTRY(Layout, ForwardCall<std::int64_t, BFloat16, float, Sum>)     \
+  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Mean>)       \
+  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Mean>)       \
+  ENTRY(Layout, PlanCall<std::int64_t, Sum>)                         \
+  ENTRY(Layout, PlanCall<std::int32_t, Mean>)                        \
+  ENTRY(Layout, PlanCall<std::int64_t, Mean>)                        \
+  ENTRY(Layout, BackwardCall<float, float, Adagrad>)                 \
+  ENTRY(Layout, WeightGradientCall<std::int32_t, float, float, Sum>) \
+  ENTRY(Layout, WeightGradientCall<std::int64_t, float, float, Sum>) \
+  ENTRY(Layout, StoreCall<float>)                                    \
+  ENTRY(Layout, MergePlanCall)
+
+#define TBE_DETAIL_PRECOMPILED_SERVING(ENTRY)                     \
+  ENTRY(Layout, ForwardCall<std::int32_t, Quantized, float, Sum>) \
+  ENTRY(Layout, ForwardCall<std::int64_t, Quantized, float, Sum>) \
+  ENTRY(QuantizeCall<float>)                                      \
+  ENTRY(DequantizeCall)                                           \
+  ENTRY(PrepareCall)                                              \
+  ENTRY(CommitCall)                                               \
+  ENTRY(GatherCall)
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+#define TBE_DETAIL_LIST(...) \
+  template <>                \
+  inline constexpr bool is_precompiled<CpuTuning, __VA_ARGS__> = true;
+TBE_DETAIL_PRECOMPILED_LOOKUPS(TBE_DETAIL_LIST)
+TBE_DETAIL_PRECOMPILED_UPDATES(TBE_DETAIL_LIST)
+TBE_DETAIL_PRECOMPILED_VARIANTS(TBE_DETAIL_LIST)
+TBE_DETAIL_PRECOMPILED_SERVING(TBE_DETAIL_LIST)
+#undef TBE_DETAIL_LIST
+
+}  // namespace detail
+TBE_NAMESPACE_END
+
+#endif

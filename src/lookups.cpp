@@ -1,0 +1,3 @@
+#include "instantiate.hpp"
+
+TBE_DETAIL_INSTANTIATE(TBE_DETAIL_PRECOMPILED_LOOKUPS)
