@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <cstddef>
+#include <optional>
 
 #include "../core/allocator.hpp"
 #include "../core/config.hpp"
@@ -18,6 +19,7 @@
 #include "../detail/cuda/lookup/forward.cuh"
 #include "../detail/cuda/lookup/weight_gradient.cuh"
 #include "../detail/cuda/memory.cuh"
+#include "../detail/cuda/overlap.cuh"
 #include "../detail/cuda/permute.cuh"
 #include "../detail/cuda/rows/in_place.cuh"
 #include "../detail/cuda/runtime.cuh"
@@ -27,31 +29,57 @@
 TBE_NAMESPACE_BEGIN
 inline namespace TBE_DETAIL_CUDA_ABI {
 
-/// Queues operations on a stream of the current GPU, and returns at once. Bad ids and offsets are found later, and
-/// reported by `synchronize` or a poll.
+/// The device that runs operations on an NVIDIA GPU. A call queues kernels on a stream of the current GPU and returns
+/// at once. Bad ids and offsets are found when those kernels run, and an owner's `synchronize` or `poll` reports them.
+///
+/// A device is a cheap value that owns nothing: its streams must outlive every copy of it. `TuningPolicy` is
+/// CudaTuning, or a struct derived from it.
 template <class TuningPolicy>
 class BasicCuda {
  public:
+  /// The constants of this device's kernels.
   using Tuning = TuningPolicy;
 
-  /// By default the default stream.
+  /// Makes a device that queues its work on `stream`, which is the default stream unless it is given.
   BasicCuda(cudaStream_t stream = nullptr) : stream_(stream) { detail::gpu::require_tuning<Tuning>(); }
 
+  /// Returns the stream that this device queues its work on.
   cudaStream_t stream() const { return stream_; }
 
-  /// `cudaMalloc`, or `cudaMallocManaged` for Placement::managed.
+  /// Returns this device with a second stream of the same GPU. An owner's `forward(batch, output, plan)` then builds
+  /// the plan on `side` while the lookup runs. Create `side` with `cudaStreamNonBlocking`, or it takes turns with the
+  /// default stream.
+  BasicCuda with_side_stream(cudaStream_t side) const {
+    BasicCuda both = *this;
+    both.side_ = side;
+    return both;
+  }
+
+  /// Returns a device that queues its work on the side stream, or nothing if `with_side_stream` gave none.
+  std::optional<BasicCuda> side() const { return side_ ? std::optional<BasicCuda>(BasicCuda(*side_)) : std::nullopt; }
+
+  /// Returns the allocator that owners use by default: `cudaMalloc`, or `cudaMallocManaged` for Placement::managed.
   static Allocator allocator() {
     return {detail::gpu::allocate, detail::gpu::deallocate, nullptr, false, detail::gpu::allocation_failure};
   }
 
-  /// Polls a `TableSet::fault_record`, for callers of `ops/`: `open()` once, then `poll(record, device)` each step.
+  /// Reads a `TableSet::fault_record` without waiting, for callers of `ops/`. Call `open()` once, and then
+  /// `poll(record, device)` in each step: it returns the fault that the previous poll fetched, if there was one.
   using FaultPoller = detail::gpu::FaultPoller;
 
-  // The rest is what `ops/` and the owners ask of any device; see BasicCpu.
+  // The rest is what `ops/` and the owners ask of any device.
 
+  /// Orders the two streams of a device that has a side stream, without making the host wait. After `fork(device)` the
+  /// side stream follows the work queued so far, and after `join(device)` the main stream follows the side stream's.
+  using Overlap = detail::gpu::Overlap;
+
+  /// The host cannot read this device's memory.
   static constexpr bool on_host = false;
+  /// This device's memory holds values, unlike Meta's.
   static constexpr bool has_data = true;
 
+  /// Queues a copy of `bytes` bytes, a few kilobytes at most, from the host to the GPU. The bytes travel as a kernel's
+  /// argument, so `from` may be reused at once and a graph captures their values.
   Status upload(void* to, const void* from, std::size_t bytes) const {
     constexpr int few = 256;
     constexpr int most = 3840;
@@ -61,11 +89,13 @@ class BasicCuda {
                         : detail::gpu::send_parcels<most>(target, source, Queue{stream_});
   }
 
+  /// Copies `bytes` bytes between the host and the GPU, either way, after the queued work. It waits until that is done.
   Status copy(void* to, const void* from, std::size_t bytes) const {
     if (bytes != 0) TBE_DETAIL_TRY(detail::gpu::checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_)));
     return detail::gpu::checked(cudaStreamSynchronize(stream_));
   }
 
+  /// Queues work that sets each of `values`, which are on the GPU, to `value`.
   Status fill(Span<float> values, float value) const {
     if (values.empty()) return {};
     if (detail::to_bits(value) == 0)
@@ -76,14 +106,18 @@ class BasicCuda {
                         detail::gpu::Fill<float>{values, value});
   }
 
+  /// Returns the bytes that the plan of a batch within `capacity` needs. The tuning does not change them.
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::gpu::plan_bytes(layout, capacity);
   }
 
+  /// Returns the bytes of scratch that planning such a batch, or its backward pass, needs.
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::gpu::scratch_bytes(layout, capacity);
   }
 
+  /// Queues the kernels of one checked call. `arguments` are the call, after the layout if the call has tables. It
+  /// fails if a workspace is too small or if CUDA refuses a launch.
   template <class... Arguments>
   Status run(const Arguments&... arguments) const {
     Queue queue;
@@ -95,8 +129,10 @@ class BasicCuda {
   using Queue = detail::gpu::Queue<Tuning>;
 
   cudaStream_t stream_;
+  std::optional<cudaStream_t> side_;
 };
 
+/// The CUDA device with the default tuning.
 using Cuda = BasicCuda<CudaTuning>;
 
 }  // namespace TBE_DETAIL_CUDA_ABI

@@ -23,13 +23,16 @@ inline Status checked(cudaError_t error) {
   return Status(Code::device_error, "CUDA error {}: {name}", static_cast<int>(error)).about(cudaGetErrorString(error));
 }
 
+/// The threads in a block of the kernels that `Kernel`, a nested struct of the tuning, describes.
+template <class Tuning, class Kernel>
+inline constexpr int threads_of = Kernel::block_threads != 0 ? Kernel::block_threads : Tuning::block_threads;
+
 /// Queues kernels on one stream. Every kernel strides over its work, so any grid gives the same result.
 template <class Tuning>
 struct Queue {
-  static constexpr std::int64_t block_warps = Tuning::block_threads / warp_size;
-
   cudaStream_t stream = nullptr;
   int multiprocessors = 1;
+  int block_threads = Tuning::block_threads;  // Where a call below is given 0 threads.
 
   Status open(cudaStream_t on) {
     int device = 0;
@@ -38,23 +41,33 @@ struct Queue {
     return checked(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
   }
 
+  /// The same queue, with the block size of one of the tuning's nested structs.
+  template <class Kernel>
+  Queue with(Kernel /*kernel*/) const {
+    return {stream, multiprocessors, threads_of<Tuning, Kernel>};
+  }
+
   /// About as many as can run at once.
-  std::int64_t resident_warps() const { return std::int64_t{multiprocessors} * 32; }
+  std::int64_t resident_warps() const { return std::int64_t{multiprocessors} * Tuning::Grid::resident_warps; }
 
   /// Enough for this many warps, unless that is far more than can run at once.
-  unsigned blocks_for_warps(std::int64_t warps) const {
-    return static_cast<unsigned>(divide_up(min(max<std::int64_t>(warps, 1), 16 * resident_warps()), block_warps));
+  unsigned blocks_for_warps(std::int64_t warps, int threads = 0) const {
+    const std::int64_t launched = min(max<std::int64_t>(warps, 1), Tuning::Grid::waves * resident_warps());
+    return static_cast<unsigned>(divide_up<std::int64_t>(launched, block_of(threads) / warp_size));
   }
-  unsigned blocks_for_threads(std::int64_t threads) const {
-    return blocks_for_warps(divide_up<std::int64_t>(threads, warp_size));
+  unsigned blocks_for_threads(std::int64_t count, int threads = 0) const {
+    return blocks_for_warps(divide_up<std::int64_t>(count, warp_size), threads);
   }
 
   template <class Arguments>
-  Status launch(void (*kernel)(Arguments), dim3 grid, Arguments arguments, int threads = Tuning::block_threads) const {
+  Status launch(void (*kernel)(Arguments), dim3 grid, Arguments arguments, int threads = 0) const {
     void* pointers[] = {&arguments};
-    return checked(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(static_cast<unsigned>(threads)),
-                                    pointers, 0, stream));
+    return checked(
+        cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(block_of(threads)), pointers, 0, stream));
   }
+
+ private:
+  unsigned block_of(int threads) const { return static_cast<unsigned>(threads != 0 ? threads : block_threads); }
 };
 
 /// `T`, named so that a kernel that takes it is compiled only when the template around it is used.
