@@ -3,6 +3,7 @@
 
 #include "../core/config.hpp"
 #include "../core/widths.hpp"
+#include "lookup_tuning.cuh"
 
 TBE_NAMESPACE_BEGIN
 
@@ -17,7 +18,7 @@ TBE_NAMESPACE_BEGIN
 ///     using MyCuda = tbe::BasicCuda<Mine>;
 ///
 /// A tuning changes neither the bits of a result nor the size of a workspace.
-struct CudaTuning {
+struct CudaTuning : CudaLookupTuning {
   /// The threads of a block, for each kernel whose own `block_threads` is 0. A multiple of 32, at most 256.
   static constexpr int block_threads = 256;
   /// The most lanes that share a bag in a lookup. A row wider than they can hold takes several passes.
@@ -143,10 +144,12 @@ constexpr void require_tuning() {
   static_assert(Tuning::rows_in_flight >= 2 && Tuning::rows_in_flight <= 8 && Tuning::rows_in_flight % 2 == 0,
                 "tbe: a tuning's rows_in_flight must be even, from 2 to 8");
   require_widths(typename Tuning::widths{});
+  require_lookup_tuning<Tuning>();
 
   require_block_threads<typename Tuning::Plan, typename Tuning::Scan, typename Tuning::Pieces, typename Tuning::Reduce,
                         typename Tuning::WideReduce, typename Tuning::Rows, typename Tuning::Permute,
-                        typename Tuning::Routing>();
+                        typename Tuning::Routing, typename Tuning::Lookup, typename Tuning::QuantizedLookup,
+                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient>();
   require_reductions<typename Tuning::Reduce, typename Tuning::WideReduce>();
   static_assert(is_within(Tuning::Grid::resident_warps, 1, 64),
                 "tbe: a tuning's Grid::resident_warps must be from 1 to 64");
