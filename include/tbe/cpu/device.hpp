@@ -47,7 +47,7 @@ class BasicCpu {
   /// The same device, held to `limit` or the best below it that this processor has.
   BasicCpu limited_to(Isa limit) const {
     BasicCpu limited = *this;
-    if (limit < isa_) limited.isa_ = limit == Isa::neon ? Isa::portable : limit;
+    if (limit < isa_) limited.isa_ = detail::cpu::best_of(detail::cpu::compiled_isas<Tuning>, limit);
     return limited;
   }
 
@@ -94,6 +94,8 @@ class BasicCpu {
   template <class... Arguments>
   Status run([[maybe_unused]] const Arguments&... arguments) const {
 #if TBE_DETAIL_HOST_PASS
+    if (supported_ == 0)
+      return detail::invalid("this processor has none of the instruction sets that the tuning names");
     const int size = threads();
     if constexpr (detail::is_precompiled<Tuning, Arguments...>) {
       return detail::Precompiled<Arguments...>::run({size, parallel_for_, isa_}, arguments...);
@@ -101,6 +103,7 @@ class BasicCpu {
       const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
       return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
     }
+
 #else
     return {};
 #endif
@@ -109,7 +112,8 @@ class BasicCpu {
  private:
   int threads_ = 0;
   ParallelFor parallel_for_;
-  Isa isa_ = detail::cpu::best_isa();
+  unsigned supported_ = detail::cpu::supported_isas() & detail::cpu::compiled_isas<Tuning>;
+  Isa isa_ = supported_ == 0 ? Isa::portable : detail::cpu::best_of(supported_, Isa::avx512);
 };
 
 using Cpu = BasicCpu<CpuTuning>;

@@ -1,29 +1,15 @@
-// The instruction sets that kernels are compiled for, and which of them this processor has.
+// The instruction sets that the CPU kernels can be compiled for.
 #pragma once
 
 #include "../core/config.hpp"
-#include "../detail/cpu/abi.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// In rising order.
+/// An instruction set, in rising order. `portable` is four lanes of whatever the compiler targets.
 enum class Isa { portable, neon, avx2, avx512 };
 
+/// A list of instruction sets, for `CpuTuning::isas`.
+template <Isa... sets>
+struct Isas {};
+
 TBE_NAMESPACE_END
-
-TBE_CPU_NAMESPACE_BEGIN
-
-inline Isa best_isa() {
-#if TBE_DETAIL_X86
-  __builtin_cpu_init();
-  // Every processor with AVX2 and FMA also has F16C, which not every compiler can ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::portable;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
-  return avx512 ? Isa::avx512 : Isa::avx2;
-#else
-  return TBE_DETAIL_NEON ? Isa::neon : Isa::portable;
-#endif
-}
-
-TBE_CPU_NAMESPACE_END

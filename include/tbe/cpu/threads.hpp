@@ -1,17 +1,9 @@
-// Running a call's tasks on the caller's threads.
+// How a caller lends its own threads to the CPU device.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <functional>
 
 #include "../core/config.hpp"
-#include "../detail/cpu/abi.hpp"
-#include "../detail/integers.hpp"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 TBE_NAMESPACE_BEGIN
 
@@ -37,75 +29,3 @@ class Task {
 using ParallelFor = std::function<void(int count, Task task)>;
 
 TBE_NAMESPACE_END
-
-TBE_CPU_NAMESPACE_BEGIN
-
-#ifdef _OPENMP
-inline constexpr bool has_openmp = true;
-inline int default_threads() { return omp_get_max_threads(); }
-#else
-inline constexpr bool has_openmp = false;
-inline int default_threads() { return 1; }
-#endif
-
-/// One thread's identity while it works through a list of tasks.
-struct Worker {
-  int index = 0;
-  Range warm;
-
-  /// A finished task's scratch is free and still in this core's cache, so a later task that fits uses it instead of
-  /// its `own`. Returns where to start. Only for scratch that nothing reads after the task.
-  std::int64_t borrow(Range own) {
-    if (warm.size() < own.size()) warm = own;
-    return warm.begin;
-  }
-};
-
-/// The threads of one call.
-struct Team {
-  int size = 1;
-  int openmp_size = 1;
-  const ParallelFor* parallel_for = nullptr;  // Null means OpenMP.
-  std::int64_t task_bytes = 1;
-
-  /// Several for each thread, so that one slow task does not hold the others up.
-  std::int64_t tasks_for(std::int64_t bytes) const {
-    constexpr std::int64_t tasks_per_thread = 8;
-    return size == 1 ? 1 : max<std::int64_t>(1, min(size * tasks_per_thread, bytes / task_bytes));
-  }
-
-  /// The part of the team that is worth waking to move this many bytes.
-  Team for_bytes(std::int64_t bytes) const {
-    return {static_cast<int>(min<std::int64_t>(size, tasks_for(bytes))), openmp_size, parallel_for, task_bytes};
-  }
-
-  /// Calls `body(task, worker)` for every task. Calls with the same worker index, which is below `size`, never overlap.
-  template <class Body>
-  void run(std::int64_t tasks, const Body& body) const {
-    std::atomic<std::int64_t> next{0};
-    const int workers = static_cast<int>(min<std::int64_t>(size, tasks));
-    const auto work = [&](int index) {
-      Worker worker{index, {}};
-      for (std::int64_t own = 0;; ++own) {
-        const std::int64_t task = workers == 1 ? own : next.fetch_add(1, std::memory_order_relaxed);
-        if (task >= tasks) return;
-        body(task, worker);
-      }
-    };
-    start(workers, Task(&work));
-  }
-
-  void start(int workers, Task work) const {
-    if (workers <= 1) return work(0);
-    if (parallel_for != nullptr) return (*parallel_for)(workers, work);
-#ifdef _OPENMP
-      // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
-#pragma omp parallel num_threads(openmp_size)
-    if (omp_get_thread_num() < workers) work(omp_get_thread_num());
-#else
-    work(0);
-#endif
-  }
-};
-
-TBE_CPU_NAMESPACE_END

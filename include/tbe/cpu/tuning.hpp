@@ -3,6 +3,7 @@
 
 #include "../core/config.hpp"
 #include "../core/widths.hpp"
+#include "isa.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -19,6 +20,12 @@ struct CpuTuning {
   static constexpr int task_bytes = 128 * 1024;
   /// Widths that get kernels of their own. Every other width takes a general kernel.
   using widths = Widths<>;
+  /// Leaves out the general kernels that keep a row in registers. Widths that are not named still work, more slowly.
+  static constexpr bool only_named_widths = false;
+  /// The instruction sets that get kernels, such as `Isas<Isa::avx2>`. The empty list means the best one of the
+  /// processor that
+  /// `-march` names, or else all of them. On a processor that has none of the list, every operation returns an error.
+  using isas = Isas<>;
 };
 
 namespace detail::cpu {

@@ -27,11 +27,7 @@ class Arena {
   /// Null if the array does not fit.
   template <class T>
   T* take(std::int64_t count) {
-    const std::size_t start = round_up(used_, alignment);
-    used_ = start + static_cast<std::size_t>(count) * sizeof(T);
-    if (buffer_.data() == nullptr || bytes() > buffer_.size()) return nullptr;
-    const auto address = reinterpret_cast<std::uintptr_t>(buffer_.data());
-    return reinterpret_cast<T*>(buffer_.data() + (round_up<std::uintptr_t>(address, alignment) - address) + start);
+    return static_cast<T*>(take_next(static_cast<std::size_t>(count) * sizeof(T)));
   }
 
   Span<std::byte> take_bytes(std::size_t count) { return {take<std::byte>(static_cast<std::int64_t>(count)), count}; }
@@ -52,6 +48,15 @@ class Arena {
   }
 
  private:
+  /// Not inlined: every layout has several arrays, and each is laid out in several places.
+  __attribute__((noinline)) void* take_next(std::size_t size) {
+    const std::size_t start = round_up(used_, alignment);
+    used_ = start + size;
+    if (buffer_.data() == nullptr || bytes() > buffer_.size()) return nullptr;
+    const auto address = reinterpret_cast<std::uintptr_t>(buffer_.data());
+    return buffer_.data() + (round_up<std::uintptr_t>(address, alignment) - address) + start;
+  }
+
   Span<std::byte> buffer_;
   std::size_t used_ = 0;
 };

@@ -14,6 +14,8 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 /// What an id stands for. One that is neither `present` nor `bad` is `no_row`, the padding row or a pruned row.
+///
+/// In a hot loop do not declare it const: GCC 12 then packs the flags into a register instead of branching on them.
 struct Resolved {
   std::int64_t row;  // It means nothing unless `present`.
   bool present;

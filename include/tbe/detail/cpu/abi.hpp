@@ -6,8 +6,21 @@
 
 #include "../../core/config.hpp"
 
+// The vector bits of the processor that -march names, or 0. Both compilers call every generic x86-64 level a K8.
+#if defined(__k8__) || !defined(__x86_64__) || !defined(__AVX2__) || !defined(__FMA__)
+#define TBE_DETAIL_KNOWN_X86 0
+#elif defined(__AVX512BW__) && defined(__AVX512VL__) && defined(__AVX512DQ__)
+#define TBE_DETAIL_KNOWN_X86 512
+#else
+#define TBE_DETAIL_KNOWN_X86 256
+#endif
+
 #if defined(__aarch64__) && defined(__NVCC__)
 #define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_no_neon
+#elif TBE_DETAIL_KNOWN_X86 == 512
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_only_avx512
+#elif TBE_DETAIL_KNOWN_X86 == 256
+#define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_only_avx2
 #elif defined(__AVX512F__)
 #define TBE_DETAIL_CPU_ABI_FOR(threads) threads##_avx512
 #elif defined(__AVX2__)
@@ -22,6 +35,21 @@
 #define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(openmp)
 #else
 #define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(serial)
+#endif
+
+/// The outer layers of a kernel, which must end up inside its instruction set's `run`. GCC's `flatten` sees to that in
+/// one pass, where forced inlining would optimise the whole body again at each layer. Clang's goes only one call deep.
+#ifdef __clang__
+#define TBE_DETAIL_KERNEL_PART TBE_DETAIL_INLINE
+#else
+#define TBE_DETAIL_KERNEL_PART inline
+#endif
+
+/// Neither inlined nor copied for its callers' constants.
+#ifdef __clang__
+#define TBE_DETAIL_OPAQUE __attribute__((noinline))
+#else
+#define TBE_DETAIL_OPAQUE __attribute__((noinline, noclone))
 #endif
 
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)

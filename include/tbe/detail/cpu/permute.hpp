@@ -54,7 +54,7 @@ struct SumBlocks {
   Range rows;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& /*width*/) const {
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& /*width*/) const {
     using Set = typename RowWidth::Set;
     const bool one_to_one = call.sources.size() == 1 && call.targets.size() == 1;
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {

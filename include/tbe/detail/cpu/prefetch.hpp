@@ -36,8 +36,17 @@ struct Prefetch {
   TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
     constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
     const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
-    if (byte % cache_line == 0) prefetch_byte(byte);
+    // A request too many costs less than a test at run time.
+    if ((RowSlice::last && RowWidth::varies) || byte % cache_line == 0) prefetch_byte(byte);
     if (RowSlice::last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
+  }
+
+  /// A row of at most two cache lines, with no loop.
+  TBE_DETAIL_INLINE void prefetch_few(int dim) const {
+    const std::uintptr_t last = static_cast<std::uintptr_t>(dim) * sizeof(T) - 1;
+    prefetch_byte(0);
+    if (last >= cache_line) prefetch_byte(cache_line);
+    prefetch_byte(last);
   }
 
   TBE_DETAIL_INLINE void prefetch_all(int dim) const {

@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cstdint>
 
-#include "../../../cpu/threads.hpp"
 #include "../../integers.hpp"
 #include "../abi.hpp"
+#include "../team.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

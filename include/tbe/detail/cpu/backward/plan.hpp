@@ -61,7 +61,7 @@ struct BatchKeys {
       for (; position < end; ++position) {
         const std::int64_t entry = position + position_to_entry;
         const std::int64_t source = pools<Pooling> ? bag + bag_to_source : entry;
-        const Resolved id = resolver.resolve(lookup.ids[position]);
+        Resolved id = resolver.resolve(lookup.ids[position]);
         std::int64_t row = id.row;
         if (TBE_DETAIL_UNLIKELY(!id.present)) {
           findings.note(id, position);

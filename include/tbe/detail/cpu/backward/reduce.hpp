@@ -35,7 +35,7 @@ struct PackRows {
   GradientRule rule;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& width) const {
     using Set = typename RowWidth::Set;
     for (std::int64_t row = 0; row < count; ++row) {
       const Prefetch next(from, min(row + ahead, count - 1), stride);
@@ -100,8 +100,10 @@ struct ReduceJob {
     } else if (phase == 0) {
       for (const int feature : call.tables.features_of(table)) pack_feature(feature, part, gradient);
     } else if (phase == 1) {
-      if (runs.may_have_long_ones())
-        context.template run<AnyWidth>(SumPieces{runs, part.of(runs.entries()), rows}, table.dim);
+      if (!runs.may_have_long_ones()) return true;
+      runs.each_piece(part.of(runs.entries()), [&](Range piece) {
+        context.template run<AnyWidth>(SumPiece{runs, piece, rows}, table.dim);
+      });
     } else {
       const auto sink = sinks.open(part.table, own, rows + scratch_floats(table.dim));
       const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());

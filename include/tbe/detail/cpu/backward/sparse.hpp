@@ -27,7 +27,7 @@ struct StoreRows {
   }
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
+  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
     float* to = store.open_row(table, number, at.row, first_run + at.run);
     gradient.write(to);
     std::fill(to + table.dim, to + store.columns(table), 0.0F);

@@ -41,9 +41,18 @@ class Runs {
   }
   TBE_DETAIL_INLINE float* piece_sum(std::int32_t entry) const { return piece_sums_ + Pieces::slot(entry); }
 
-  TBE_DETAIL_INLINE Range run_around(std::int64_t entry) const {
-    const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > entry; });
-    return {begin(run), end(run)};
+  /// Calls `body(entries)` for each piece that starts within `share`.
+  template <class Body>
+  void each_piece(Range share, Body body) const {
+    // A long run cannot hide between two probes.
+    for (std::int64_t probe = share.begin; probe < share.end;) {
+      const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > probe; });
+      const Pieces pieces = pieces_of({begin(run), end(run)});
+      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
+        if (entry >= share.begin && entry < share.end) body(Range{entry, entry + pieces.length});
+      }
+      probe = max(end(run), min(probe + long_run(), share.end - 1));
+    }
   }
 
   /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
@@ -81,27 +90,17 @@ class Runs {
   std::int32_t shortest_piece_;
 };
 
-/// Sums the pieces that start within `share`.
-struct SumPieces {
+struct SumPiece {
   Runs runs;
-  Range share;
+  Range entries;
   float* scratch;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
-    // A long run cannot hide between two probes.
-    for (std::int64_t probe = share.begin; probe < share.end;) {
-      const Range run = runs.run_around(probe);
-      const Pieces pieces = runs.pieces_of(run);
-      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
-        if (entry < share.begin || entry >= share.end) continue;
-        Row<RowWidth> total(width, scratch);
-        total.clear();
-        runs.add({entry, entry + pieces.length}, total);
-        total.write(runs.piece_sum(entry));
-      }
-      probe = max(run.end, min(probe + runs.long_run(), share.end - 1));
-    }
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& width) const {
+    Row<RowWidth> total(width, scratch);
+    total.clear();
+    runs.add(entries, total);
+    total.write(runs.piece_sum(static_cast<std::int32_t>(entries.begin)));
   }
 };
 
@@ -121,7 +120,7 @@ struct SumRuns {
   Sink sink;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& plain) const {
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& plain) const {
     constexpr bool spreads = RowWidth::in_registers == 0;
     std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
     Range entries{0, runs.begin(share.begin)};

@@ -31,7 +31,7 @@ struct StepRows {
   TBE_DETAIL_INLINE Prefetch<emb_t> prefetch_for(std::int64_t row) const { return Prefetch<emb_t>::in(table, row); }
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
+  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
     auto* stored = table.row<emb_t>(at.row);
     Row<RowWidth> weights(gradient.width(), scratch);
     if constexpr (RowWidth::in_registers == 0) {
@@ -50,7 +50,7 @@ struct StepRows {
 
   /// Loads the state from `slot` on, calls the optimizer, and stores the state.
   template <int slot, class RowWidth, class... Loaded>
-  TBE_DETAIL_INLINE void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
+  TBE_DETAIL_KERNEL_PART void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(Step{update.step.number, update.step.lr, width.dim()}, loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {

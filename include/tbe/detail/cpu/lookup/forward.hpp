@@ -21,18 +21,17 @@ inline constexpr int panel_columns = 2048;
 
 /// Seven formats times a kernel for every number of registers would take a minute to compile. Decoding hides the cost
 /// of sums in scratch, so a quantized table gets registers only at the commonest widths and the tuning's own.
-template <int... dims>
-OnlyWidths<dims..., 32, 64, 128> with_common_widths(Widths<dims...>);
-template <class Format, class Pooling, class Tuned>
-using QuantizedWidths = std::conditional_t<pools<Pooling>, decltype(with_common_widths(Tuned{})), AnyWidth>;
+template <class Tuning>
+using QuantizedForms = std::conditional_t<Tuning::only_named_widths, typename Context<Tuning>::TunedForms,
+                                          decltype(forms_of<false, 32, 64, 128>(typename Tuning::widths{}))>;
 
 /// Looks up a segment, panel by panel.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
                  const Context<Tuning>& context) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
-  using WidthList =
-      std::conditional_t<quantized, QuantizedWidths<Format, Pooling, typename Tuning::widths>, typename Tuning::widths>;
+  using KernelForms = std::conditional_t<!quantized, typename Context<Tuning>::TunedForms,
+                                         std::conditional_t<pools<Pooling>, QuantizedForms<Tuning>, AnyWidth>>;
   alignas(cache_line) float scratch[panel_columns];
   const TableInfo& table = call.lookup.tables.table_of(segment.feature);
   PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch};
@@ -43,10 +42,10 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
       const bool streaming =
           std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
           in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
-      findings = context.template run<WidthList>(PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming},
-                                                 columns);
+      findings = context.template run<KernelForms>(
+          PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming}, columns);
     } else {
-      findings = context.template run<WidthList>(
+      findings = context.template run<KernelForms>(
           CopyRows<index_t, Format, out_t, quantized>{part, call.lookup.bags.row_stride}, columns);
     }
     // Every pass finds the same faults.

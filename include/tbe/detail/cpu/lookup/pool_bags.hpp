@@ -21,7 +21,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   bool streaming;
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
-  TBE_DETAIL_INLINE Findings operator()(const RowWidth& width) const {
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
     if constexpr (!quantized && RowWidth::constant_dim != 0 &&
                   RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
       if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
@@ -41,8 +41,8 @@ struct PoolBags : PanelLookup<index_t, out_t> {
             if (at == segment.ids + positions.end) break;
           }
           rows.prefetch_pages(at);
-          const Resolved id = rows.resolve(at);
-          const Next next{Prefetch<emb_t>::in(segment, rows.row_ahead(at))};
+          Resolved id = rows.resolve(at);
+          Next next{Prefetch<emb_t>::in(segment, rows.row_ahead(at))};
           if (TBE_DETAIL_LIKELY(id.present)) {
             decoder.add(total, segment.template row<emb_t>(id), weight_of(at - segment.ids), next);
           } else {
@@ -51,12 +51,16 @@ struct PoolBags : PanelLookup<index_t, out_t> {
           }
         }
       };
-      if (segment.weights == nullptr && (!quantized || this->resolver.remapping.empty())) {
+      const auto weight_or_one = [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
+        return segment.weights == nullptr ? 1.0F : segment.weights[position];
+      };
+      if constexpr (!quantized && RowWidth::in_registers == 0) {
+        // One form serves both cases, since a factor of 1 changes no bit and costs a wide row nothing.
+        add_rows(segment, weight_or_one);
+      } else if (segment.weights == nullptr && (!quantized || this->resolver.remapping.empty())) {
         add_rows(segment, [](std::int64_t /*position*/) TBE_DETAIL_INLINE_LAMBDA { return Unscaled{}; });
       } else if constexpr (quantized) {
-        add_rows(PrunedRows<index_t>{segment, this->resolver}, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
-          return segment.weights == nullptr ? 1.0F : segment.weights[position];
-        });
+        add_rows(PrunedRows<index_t>{segment, this->resolver}, weight_or_one);
       } else {
         add_rows(segment, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
@@ -71,8 +75,8 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   /// Sums in scratch cost a store for each row, and stores that wait for memory hold up the prefetches behind them. So
   /// this adds several rows in one pass, in the same order, as far as it can. Returns where it stopped.
   template <class RowWidth, class Rows, class WeightOf>
-  TBE_DETAIL_INLINE const index_t* add_in_groups(Row<RowWidth>& total, const Rows& rows, WeightOf weight_of,
-                                                 Range positions) const {
+  TBE_DETAIL_KERNEL_PART const index_t* add_in_groups(Row<RowWidth>& total, const Rows& rows, WeightOf weight_of,
+                                                      Range positions) const {
     using Set = typename RowWidth::Set;
     for (; positions.size() >= rows_in_group; positions.begin += rows_in_group) {
       const index_t* ids = segment.ids + positions.begin;
@@ -81,21 +85,22 @@ struct PoolBags : PanelLookup<index_t, out_t> {
       decltype(weight_of(0)) factors[rows_in_group];
       TBE_DETAIL_UNROLL(4)
       for (int i = 0; i < rows_in_group; ++i) {
-        const Resolved id = rows.resolve(ids + i);
+        Resolved id = rows.resolve(ids + i);
         if (TBE_DETAIL_UNLIKELY(!id.present)) return ids;
-        rows.prefetch_pages(ids + i);
+
         from[i] = segment.template row<emb_t>(id);
         next[i] = Prefetch<emb_t>::in(segment, rows.row_ahead(ids + i));
         factors[i] = weight_of(positions.begin + i);
       }
+      rows.template prefetch_pages<rows_in_group>(ids);
       total.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-        Floats<Set> sum = total[slice.vector];
+        Floats<Set> sum = total[slice.slot];
         TBE_DETAIL_UNROLL(4)
         for (int i = 0; i < rows_in_group; ++i) {
           next[i].prefetch(total.width(), slice);
           sum = plus_scaled(sum, factors[i], load<Set>(from[i] + slice.column, slice.lanes));
         }
-        total[slice.vector] = sum;
+        total[slice.slot] = sum;
       });
     }
     return segment.ids + positions.begin;
@@ -107,12 +112,12 @@ struct PoolBags : PanelLookup<index_t, out_t> {
     if constexpr (std::is_same_v<out_t, float>) {
       if (streaming) return total.stream(to);
     }
-    if constexpr (RowWidth::in_registers != 0 && RowWidth::in_registers * RowWidth::Set::lanes <= 32) {
+    if constexpr (RowWidth::in_registers != 0 && RowWidth::least_dim <= 32) {
       constexpr int bags_ahead = 16;
-      total.write(to, Prefetch<out_t>(to, bags_ahead, segment.block.stride));
-    } else {
-      total.write(to);
+      if (total.width().dim() <= 32)
+        Prefetch<out_t>(to, bags_ahead, segment.block.stride).prefetch_few(total.width().dim());
     }
+    total.write(to);
   }
 };
 

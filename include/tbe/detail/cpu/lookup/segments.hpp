@@ -5,13 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../../cpu/threads.hpp"
 #include "../../calls.hpp"
 #include "../../integers.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
 #include "../simd/row.hpp"
+#include "../team.hpp"
 #include "decoders.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -69,8 +69,11 @@ struct Segment {
 
   /// A prefetch that misses the TLB blocks the instructions behind it, so spread-out ones walk the page tables one or
   /// two at a time. Now and then this requests the starts of many rows back to back, and their walks overlap.
+  /// The caller is at `count` ids from `id` on.
+  template <int count = 1>
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
-    if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) != 0)) return;
+    if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) >= count * sizeof(index_t)))
+      return;
     if (!bursts || ids + positions.end - id < 2 * burst) return;
     TBE_DETAIL_UNROLL(1)
     for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
@@ -92,15 +95,18 @@ struct PrunedRows {
   TBE_DETAIL_INLINE Resolved resolve(const index_t* id) const { return resolver.resolve(*id); }
 
   /// An entry of the remapping is requested twice as far ahead as its row.
+  template <int count = 1>
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
-    if (resolver.remapping.empty()) return segment.prefetch_pages(id);
-    const std::int64_t far = segment.ids[min(id - segment.ids + 2 * segment.ahead, segment.positions.end - 1)];
-    Prefetch(static_cast<const std::byte*>(resolver.remapping.data()), far, resolver.remapping.is_64_bit() ? 8 : 4)
-        .prefetch_byte(0);
+    if (resolver.remapping.empty()) return segment.template prefetch_pages<count>(id);
+    for (int i = 0; i < count; ++i) {
+      const std::int64_t far = segment.ids[min(id - segment.ids + i + 2 * segment.ahead, segment.positions.end - 1)];
+      Prefetch(static_cast<const std::byte*>(resolver.remapping.data()), far, resolver.remapping.is_64_bit() ? 8 : 4)
+          .prefetch_byte(0);
+    }
   }
 
   TBE_DETAIL_INLINE std::int64_t row_ahead(const index_t* id) const {
-    const Resolved next = resolve(segment.id_ahead(id));
+    Resolved next = resolve(segment.id_ahead(id));
     return next.present ? next.row : 0;
   }
 };

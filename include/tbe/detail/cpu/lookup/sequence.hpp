@@ -19,7 +19,7 @@ struct CopyRows : PanelLookup<index_t, out_t> {
   std::int64_t output_stride;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE Findings operator()(const RowWidth& width) const {
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
     Findings findings;
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
     }
@@ -28,7 +28,7 @@ struct CopyRows : PanelLookup<index_t, out_t> {
     const auto& rows = std::get<quantized>(std::tie(segment, pruned));
     const std::int64_t end = segment.offsets[segment.block.bags.end];
     for (std::int64_t position = segment.positions.begin; position < end; ++position) {
-      const Resolved id = rows.resolve(segment.ids + position);
+      Resolved id = rows.resolve(segment.ids + position);
       rows.prefetch_pages(segment.ids + position);
       const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(segment.ids + position));
       Row<RowWidth> row(width, this->scratch);

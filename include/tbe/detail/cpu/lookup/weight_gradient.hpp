@@ -24,14 +24,14 @@ struct DotRows {
   GradientRule rule;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE Findings operator()(const RowWidth& width) const {
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
     using Set = typename RowWidth::Set;
     Findings findings;
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       const Range positions = bag.positions;
       const float scale = bag_scale<Pooling>(segment.resolver, segment.ids, positions);
       for (std::int64_t position = positions.begin; position < positions.end; ++position) {
-        const Resolved id = segment.resolve(segment.ids + position);
+        Resolved id = segment.resolve(segment.ids + position);
         findings.note(id, position);
         Floats<Set> products = 0.0F;
         if (wanted && id.present) {

@@ -70,14 +70,14 @@ class Row {
   TBE_DETAIL_INLINE F& operator[](std::ptrdiff_t vector) { return vectors_[vector]; }
 
   TBE_DETAIL_INLINE void clear() {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] = 0.0F; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] = 0.0F; });
   }
 
   template <class T, class Next = NoPrefetch>
   TBE_DETAIL_INLINE void read(const T* from, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
-      vectors_[slice.vector] = load<Set>(from + slice.column, slice.lanes);
+      vectors_[slice.slot] = load<Set>(from + slice.column, slice.lanes);
     });
   }
 
@@ -85,7 +85,7 @@ class Row {
   template <class Factor, class ValuesOf>
   TBE_DETAIL_INLINE void add_each(Factor factor, ValuesOf values_of) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      vectors_[slice.vector] = plus_scaled(vectors_[slice.vector], factor, values_of(slice));
+      vectors_[slice.slot] = plus_scaled(vectors_[slice.slot], factor, values_of(slice));
     });
   }
 
@@ -99,19 +99,17 @@ class Row {
   }
 
   TBE_DETAIL_INLINE void shift(float term) {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] += term; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] += term; });
   }
 
   TBE_DETAIL_INLINE void scale(float factor) {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.vector] *= factor; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] *= factor; });
   }
 
-  template <class T, class Next = NoPrefetch>
-  TBE_DETAIL_INLINE void write(T* to, const Next& next = {}) {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      next.prefetch(width_, slice);
-      store(to + slice.column, vectors_[slice.vector], slice.lanes);
-    });
+  template <class T>
+  TBE_DETAIL_INLINE void write(T* to) {
+    width_.each([&](const auto& slice)
+                    TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, vectors_[slice.slot], slice.lanes); });
   }
 
   /// Writes 16-bit elements, rounded stochastically.
@@ -121,11 +119,10 @@ class Row {
       const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
       if constexpr (std::is_same_v<T, Half>) {
         Set::store_shorts(to + slice.column,
-                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.vector], bits)),
+                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.slot], bits)),
                           slice.lanes);
       } else {
-        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.vector], bits)),
-                          slice.lanes);
+        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.slot], bits)), slice.lanes);
       }
     });
   }
@@ -133,12 +130,12 @@ class Row {
   /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
   TBE_DETAIL_INLINE void stream(float* to) {
     width_.each([&](const auto& slice)
-                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.vector]); });
+                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.slot]); });
   }
 
  private:
   const RowWidth& width_;
-  std::conditional_t<RowWidth::in_registers == 0, F*, F[max(RowWidth::in_registers, 1)]> vectors_;
+  std::conditional_t<RowWidth::in_registers == 0, F*, F[max(RowWidth::in_registers, 1)]> vectors_{};
 };
 
 /// A Row as an optimizer sees it.
@@ -152,7 +149,7 @@ class RowHandle {
   template <class Function, class... Others>
   TBE_DETAIL_INLINE static void for_each(Function& function, const RowHandle& first, Others&... others) {
     first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      function(first.row_[slice.vector], others.row_[slice.vector]...);
+      function(first.row_[slice.slot], others.row_[slice.slot]...);
     });
   }
 
@@ -164,7 +161,7 @@ class RowHandle {
     Floats<Set> other = 0.0F;
     first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       const Floats<Set> terms =
-          function(std::as_const(first.row_[slice.vector]), std::as_const(others.row_[slice.vector])...);
+          function(std::as_const(first.row_[slice.slot]), std::as_const(others.row_[slice.slot])...);
       const Floats<Set> sum = other + first.row_.width().distinct(terms, slice);
       other = total;
       total = sum;

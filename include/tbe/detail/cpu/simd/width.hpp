@@ -15,27 +15,30 @@ TBE_CPU_NAMESPACE_BEGIN
 template <class Lanes, bool is_last>
 struct Slice {
   static constexpr bool last = is_last;
+  std::ptrdiff_t slot;  // Where a Row keeps it.
   std::ptrdiff_t vector;
   std::ptrdiff_t column;
   Lanes lanes;
 };
 
-/// How a row divides into vectors. `registers` is their number, or 0 if that is known only at run time and more than
-/// one. `fixed_dim` is the width, or 0 likewise.
+/// How a row divides into vectors. There are from `fewest` to `registers` of them; or any number, in scratch, if
+/// `registers` is 0. `fixed_dim` is the width, or 0 if that is known only at run time.
 ///
 /// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
 /// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
-template <class InstructionSet, int registers, int fixed_dim = 0>
+template <class InstructionSet, int registers, int fixed_dim = 0, int fewest = registers>
 class Width {
  public:
   using Set = InstructionSet;
   static constexpr int in_registers = registers;
+  static constexpr bool varies = fewest != registers;
   static constexpr int constant_dim = fixed_dim;
+  static constexpr int least_dim = fixed_dim != 0 ? fixed_dim : (fewest - 1) * Set::lanes + 1;
 
   TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(tail()) {}
 
   TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
-  TBE_DETAIL_INLINE int vectors() const { return registers != 0 ? registers : divide_up(dim(), Set::lanes); }
+  TBE_DETAIL_INLINE int vectors() const { return registers != 0 && !varies ? registers : divide_up(dim(), Set::lanes); }
 
   /// Calls `body(Slice)` for each vector in order.
   template <class Body>
@@ -43,9 +46,15 @@ class Width {
     const std::ptrdiff_t last = vectors() - 1;
     if constexpr (registers != 0) {
       TBE_DETAIL_UNROLL(16)
-      for (std::ptrdiff_t vector = 0; vector < registers - 1; ++vector) body(inner(vector));
+      for (std::ptrdiff_t vector = 0; vector < registers - 1; ++vector) {
+        if (vector >= fewest - 1 && vector >= unforeseen(last)) break;
+        body(inner(vector));
+      }
+    } else if constexpr (Set::lanes != 8) {
+      TBE_DETAIL_UNROLL(2)
+      for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(inner(vector));
     } else {
-      // In pairs, which on AVX2 are cache lines.
+      // In pairs, which are cache lines.
       for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
         body(inner(2 * pair));
         body(inner(2 * pair + 1));
@@ -53,9 +62,9 @@ class Width {
       if (last % 2 != 0) body(inner(last - 1));
     }
     if constexpr (masked) {
-      body(Slice<typename Set::Tail, true>{0, 0, tail_});
+      body(Slice<typename Set::Tail, true>{0, 0, 0, tail_});
     } else {
-      body(Slice<Whole, true>{last, dim() - Set::lanes, {}});
+      body(Slice<Whole, true>{registers != 0 ? registers - 1 : last, last, dim() - Set::lanes, {}});
     }
   }
 
@@ -81,7 +90,13 @@ class Width {
   }
 
   TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
-    return {vector, vector * Set::lanes, {}};
+    return {vector, vector, vector * Set::lanes, {}};
+  }
+
+  /// Keeps the compiler from making a copy of the kernel for each outcome of a test. The processor predicts it anyway.
+  TBE_DETAIL_INLINE static std::ptrdiff_t unforeseen(std::ptrdiff_t value) {
+    asm volatile("" : "+r"(value));
+    return value;
   }
 
   int dim_;

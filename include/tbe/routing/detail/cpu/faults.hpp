@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "../../../cpu/threads.hpp"
 #include "../../../detail/cpu/abi.hpp"
+#include "../../../detail/cpu/team.hpp"
 #include "../../../detail/fault.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
