@@ -12,6 +12,7 @@
 #include "../core/sparse_gradient.hpp"
 #include "../core/table_set.hpp"
 #include "fault.hpp"
+#include "pooling.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -12,34 +12,6 @@
 #include "../detail/ops/upload.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-struct MetadataArrays {
-  FaultRecord* faults;  // And after it, that of `ops::quantize`.
-  TableInfo* tables;
-  FeatureInfo* features;
-  std::int32_t* table_features;
-
-  MetadataArrays(Arena& arena, const Layout& layout)
-      : faults(arena.take<FaultRecord>(2)),
-        tables(arena.take<TableInfo>(layout.table_count())),
-        features(arena.take<FeatureInfo>(layout.feature_count())),
-        table_features(arena.take<std::int32_t>(layout.feature_count())) {}
-};
-
-template <class emb_t>
-Status check_bound(const TableSet<emb_t>& tables) {
-  TBE_DETAIL_TRY(tables.layout().status());
-  return tables.fault_record() != nullptr ? Status{} : invalid("the table set is not bound: call ops::bind first");
-}
-
-template <class T>
-struct Identity {
-  using type = T;
-};
-
-}  // namespace detail
-
 namespace ops {
 
 inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_for<detail::MetadataArrays>(layout); }

@@ -3,10 +3,12 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../core/float16.hpp"
 #include "../detail/calls.hpp"
+#include "../detail/ops/rows.hpp"
 #include "../detail/rows/calls.hpp"
 #include "bind.hpp"
 
@@ -17,16 +19,6 @@ struct Uniform {
   float low = 0;
   float high = 1;
 };
-
-namespace detail {
-
-template <class emb_t, class Device>
-Status mark_changed(const TableSet<emb_t>& tables, int table, Range rows, const Device& device) {
-  const auto& contents = Access::contents(tables);
-  return contents.encodings.marks_changes ? device.run(MarkCall{contents.list, table, rows}) : Status{};
-}
-
-}  // namespace detail
 
 namespace ops {
 

@@ -1,31 +1,14 @@
 // Between a matrix on the device and consecutive stored rows of a quantized table.
 #pragma once
 
-#include <cstdint>
 #include <type_traits>
 
 #include "../core/config.hpp"
+#include "../detail/ops/rows.hpp"
 #include "../detail/rows/calls.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-template <class Device, class T>
-Status check_range(const TableSet<Quantized>& tables, int table, const MatrixView<T>& values) {
-  TBE_DETAIL_TRY(check_bound(tables));
-  TBE_DETAIL_TRY(check_table_number(tables.layout(), table));
-  const int dim = tables.layout().table(table).dim;
-  if (values.rows < 0 || values.cols != dim || values.stride < dim) {
-    return invalid("the values are {} by {} with row stride {}, but table {} has dim {}", values.rows, values.cols,
-                   values.stride, table, dim);
-  }
-  return Device::has_data && values.data == nullptr && values.rows != 0 ? invalid("the values are a null pointer")
-                                                                        : Status{};
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// Encodes fp32, fp16 or bf16 `values` into the rows from `first` on. If the format cannot hold a value, or the table

@@ -6,91 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 #include "../core/config.hpp"
 #include "../detail/ops/arguments.hpp"
+#include "../detail/ops/rows.hpp"
 #include "../detail/rows/calls.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-template <class T>
-inline constexpr bool is_byte =
-    std::is_same_v<std::remove_const_t<T>, std::byte> || std::is_same_v<std::remove_const_t<T>, unsigned char> ||
-    std::is_same_v<std::remove_const_t<T>, char>;
-
-template <class Values>
-RowValues row_values_of(const Values& values, int alignment) {
-  using T = ElementOf<const Values>;
-  static_assert(is_byte<T> || std::is_same_v<std::remove_const_t<T>, float>,
-                "tbe: the values of rows are floats, or bytes for encoded rows");
-  return {values.data(), size_of(values), is_byte<T> ? alignment : 0};
-}
-
-template <class Device, class emb_t, class index_t>
-Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const RowValues& values, NamedRows& rows) {
-  TBE_DETAIL_TRY(check_bound(tables));
-  TBE_DETAIL_TRY(check_count("rows in one call", size_of(ids.rows), limits::row_ids));
-  if (ids.tables.size() != ids.rows.size())
-    return invalid("the row ids have {} tables, but {} rows", ids.tables.size(), ids.rows.size());
-  if (missing<Device>(ids.tables) || missing<Device>(ids.rows)) return invalid("the row ids are a null pointer");
-  if (Device::has_data && values.data == nullptr && values.size != 0) return invalid("the values are a null pointer");
-  if (ids.rows.empty() && values.size != 0) return Status(size_fault(values.size, 0));
-  rows = {Access::contents(tables).list, ids.tables.data(), ids.rows, values};
-  return {};
-}
-
-inline std::int32_t entries_within_limit(std::size_t count) {
-  return static_cast<std::int32_t>(min<std::size_t>(count, limits::row_ids));
-}
-
-template <class emb_t>
-UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, const RowValues& values, bool at_once) {
-  UpdateHeader header;
-  header.entries = entries_within_limit(entries);
-  header.at_once = at_once;
-  header.cached = true;
-  if (at_once && values.encoded()) {
-    header.borrowed = static_cast<const std::byte*>(values.data);
-    return header;
-  }
-  // Only an integer row of one value is longer than its floats, and by one byte.
-  const std::int64_t size = min(values.size, limits::weights);
-  header.staged_bytes = min(header.entries * Access::contents(tables).encodings.widest_row,
-                            values.encoded() ? size : 4 * size + header.entries);
-  return header;
-}
-
-template <class emb_t, class Device>
-Status prepare(const TableSet<emb_t>& tables, const NamedRows& rows, const UpdateOptions& options, bool at_once,
-               PreparedUpdate& result, const Device& device) {
-  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  TBE_DETAIL_TRY(check_alignment(options.row_alignment));
-  const RowCache& cache = options.cache;
-  UpdateHeader header = update_header(tables, rows.ids.size(), rows.values, at_once);
-  header.reset_state = options.reset_state;
-  header.cache = cache.rows;
-  header.cached = !cache.slots.empty() || cache.rows.rows != 0;
-  header.encodings = Access::contents(tables).encodings.fingerprint;
-  if (header.cached && cache.slots.size() != rows.ids.size())
-    return invalid("the cache has {} slots, but the update has {} rows", cache.slots.size(), rows.ids.size());
-  if (cache.rows.stride < cache.rows.cols)
-    return invalid("the cache has rows of {} bytes with stride {}", cache.rows.cols, cache.rows.stride);
-  if (missing<Device>(cache.slots) || (Device::has_data && cache.rows.data == nullptr && cache.rows.rows > 0))
-    return invalid("the cache is a null pointer");
-  if (header.entries > 0) {
-    Arena arena = arena_on<Device>(Access::storage(result));
-    const PrepareCall call{rows, header, {arena, header}, cache.slots.data()};
-    TBE_DETAIL_TRY(arena.check("update's storage"));
-    TBE_DETAIL_TRY(device.run(call));
-  }
-  Access::contents(result) = header;
-  return {};
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// The storage of a PreparedUpdate, which is also enough scratch for `update_rows`. Only the sizes are read.

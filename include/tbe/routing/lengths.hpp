@@ -10,29 +10,6 @@
 #include "workspace.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-template <class Device, class Input, class Output>
-constexpr void require_integer_views() {
-  static_assert(is_index<ElementOf<const Input>> && is_index<ElementOf<Output>>,
-                "tbe: lengths and offsets must be std::int32_t or std::int64_t");
-  static_assert(can_be_viewed<Output>, "tbe: the output cannot be a temporary container");
-  static_assert(!std::is_const_v<ElementOf<Output>>, "tbe: the output must not be const");
-  require_device_memory<Device, Output>();
-}
-
-template <class Device, class LengthView, class OffsetView>
-Status check_lengths_and_offsets(const LengthView& lengths, const OffsetView& offsets) {
-  TBE_DETAIL_TRY(check_count("bags", size_of(lengths), limits::bags));
-  if (size_of(offsets) != size_of(lengths) + 1)
-    return invalid("there are {} offsets, but {} lengths go with {}", offsets.size(), lengths.size(),
-                   lengths.size() + 1);
-  TBE_DETAIL_TRY(check_pointer<Device>(lengths, "lengths"));
-  return check_pointer<Device>(offsets, "offsets");
-}
-
-}  // namespace detail
-
 namespace ops {
 
 /// Lengths [2, 0, 3] give offsets [0, 2, 2, 5]. A negative length, or a sum that the offsets cannot hold, is a fault

@@ -8,7 +8,7 @@
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
 #include "../../core/limits.hpp"
-#include "../../policies/pooling.hpp"
+#include "../pooling.hpp"
 #include "variable_batch.hpp"
 
 TBE_NAMESPACE_BEGIN

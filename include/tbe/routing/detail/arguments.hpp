@@ -1,12 +1,15 @@
 // The checks that routing operations share.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
 #include "../../core/config.hpp"
 #include "../../core/limits.hpp"
 #include "../../core/status.hpp"
+#include "../../detail/arena.hpp"
+#include "../../detail/ops/arguments.hpp"
 #include "../views.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -77,6 +80,54 @@ Status check_jagged(const Jagged<input_t, length_t>& input, const Jagged<index_t
 template <class index_t, class length_t>
 Jagged<const index_t, length_t> read_only(const Jagged<index_t, length_t>& bags) {
   return {bags.indices, bags.lengths, bags.weights};
+}
+
+inline Status check_limits(const RoutingLimits& sizes) {
+  TBE_DETAIL_TRY(check_count("features", sizes.features, limits::blocks));
+  TBE_DETAIL_TRY(check_count("bags", sizes.bags, limits::bags));
+  TBE_DETAIL_TRY(check_count("indices", sizes.indices, limits::indices));
+  if (sizes.ranks < 1) return invalid("there are {} ranks, but the least is 1", sizes.ranks);
+  return check_count("blocks (features times ranks)", max<std::int64_t>(sizes.features, 1) * sizes.ranks,
+                     limits::blocks);
+}
+
+template <class Device>
+Status check_record(const RoutingWorkspace& workspace) {
+  if (Device::on_host || workspace.record != nullptr) return {};
+  return invalid("on this device the workspace needs a record for faults");
+}
+
+template <class Scratch, class Device>
+Status check_workspace(const RoutingWorkspace& workspace, const RoutingLimits& sizes) {
+  TBE_DETAIL_TRY(check_limits(sizes));
+  const std::size_t given = missing<Device>(workspace.scratch) ? 0 : workspace.scratch.size();
+  TBE_DETAIL_TRY(check_bytes("scratch", given, bytes_for<Scratch>(sizes)));
+  return check_record<Device>(workspace);
+}
+
+template <class Scratch>
+Scratch take_arrays(const RoutingWorkspace& workspace, const RoutingLimits& sizes) {
+  Arena arena(workspace.scratch);
+  return Scratch(arena, sizes);
+}
+
+template <class Device, class Input, class Output>
+constexpr void require_integer_views() {
+  static_assert(is_index<ElementOf<const Input>> && is_index<ElementOf<Output>>,
+                "tbe: lengths and offsets must be std::int32_t or std::int64_t");
+  static_assert(can_be_viewed<Output>, "tbe: the output cannot be a temporary container");
+  static_assert(!std::is_const_v<ElementOf<Output>>, "tbe: the output must not be const");
+  require_device_memory<Device, Output>();
+}
+
+template <class Device, class LengthView, class OffsetView>
+Status check_lengths_and_offsets(const LengthView& lengths, const OffsetView& offsets) {
+  TBE_DETAIL_TRY(check_count("bags", size_of(lengths), limits::bags));
+  if (size_of(offsets) != size_of(lengths) + 1)
+    return invalid("there are {} offsets, but {} lengths go with {}", offsets.size(), lengths.size(),
+                   lengths.size() + 1);
+  TBE_DETAIL_TRY(check_pointer<Device>(lengths, "lengths"));
+  return check_pointer<Device>(offsets, "offsets");
 }
 
 }  // namespace detail

@@ -7,7 +7,6 @@
 #include "../../core/layout.hpp"
 #include "../../detail/ops/arguments.hpp"
 #include "../../detail/ops/upload.hpp"
-#include "../workspace.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
 
