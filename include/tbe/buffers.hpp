@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <iterator>
 
 #include "core/config.hpp"
 #include "core/row_update.hpp"
@@ -13,20 +15,22 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// A plan together with its memory, for an owner's `plan` and `backward`. Reusing one allocates nothing once it has
-/// seen the largest batch.
+/// The plan of one batch together with its memory. An owner's `plan` or `forward` fills it, and `backward` takes it.
+/// Reusing one allocates nothing once it has seen the largest batch. It can be moved but not copied.
 class PlanBuffer {
  private:
   friend detail::Access;
   detail::Workspace contents_;
 };
 
-/// What an owner's `sparse_backward` and `merge` write to. Reusing one allocates nothing once it has seen the largest
-/// batch.
+/// A SparseGradient together with its memory. An owner's `sparse_backward` and `merge` fill it. Reusing one allocates
+/// nothing once it has seen the largest batch. It can be moved but not copied.
 class GradientBuffer {
  public:
-  /// Valid until the buffer is next written. After a call that failed it is empty, and no operation takes it.
+  /// The gradient, which is valid until the buffer is next written. After a call that failed it is empty, and no
+  /// operation takes it.
   const SparseGradient& view() const { return contents_.view; }
+  /// Lets a buffer stand wherever a SparseGradient is wanted.
   operator const SparseGradient&() const { return view(); }
 
  private:
@@ -34,11 +38,26 @@ class GradientBuffer {
   detail::GradientMemory contents_;
 };
 
-/// A prepared update together with its memory, for an owner's `prepare_update` and `commit`. Reusing one allocates
-/// nothing once it has seen the largest update.
+/// An argument that takes one sparse gradient or several: a SparseGradient, a GradientBuffer, a braced list of those,
+/// or a container of SparseGradient. It refers to them, so it must not outlive the call.
+class GradientList : public Span<const SparseGradient> {
+ public:
+  using Span::Span;
+  /// Views a list in host memory.
+  GradientList(Span<const SparseGradient> several) : Span(several) {}
+  /// Views one gradient.
+  GradientList(const SparseGradient& one) : Span(&one, 1) {}
+  /// Views the gradient of one buffer.
+  GradientList(const GradientBuffer& one) : GradientList(one.view()) {}
+  /// Views a braced list, such as `{first, second}`.
+  GradientList(std::initializer_list<SparseGradient> list) : Span(std::data(list), list.size()) {}
+};
+
+/// A prepared in-place update together with its memory. An owner's `prepare_update` fills it, and `commit` takes it.
+/// Reusing one allocates nothing once it has seen the largest update. It can be moved but not copied.
 class UpdateBuffer {
  public:
-  /// The entries of the update; 0 after a preparation that failed.
+  /// The entries of the update, including dropped and duplicate ones. It is 0 after a preparation that failed.
   std::int64_t size() const { return contents_.update.size(); }
 
  private:
@@ -49,13 +68,14 @@ class UpdateBuffer {
   } contents_;
 };
 
-/// What `EmbeddingBags::changed_rows` writes to: a list sorted by table and row.
+/// A list of rows, sorted by table and row, that `EmbeddingBags::changed_rows` fills. It can be moved but not copied.
 class ChangedRows {
  public:
-  /// In device memory, for `gather_rows` and `update_rows`. Valid until the list is next written.
+  /// The rows, in device memory, for `gather_rows` and `update_rows`. They are valid until the list is next written.
   const RowIds<std::int64_t>& ids() const { return contents_.ids; }
+  /// The number of rows.
   std::size_t size() const { return ids().rows.size(); }
-  /// The floats that these rows hold.
+  /// The number of floats that these rows hold together.
   std::size_t value_count() const { return contents_.floats; }
 
  private:

@@ -13,14 +13,18 @@
 TBE_NAMESPACE_BEGIN
 namespace calls {
 
-/// Element types are `float`, Half or BFloat16, whatever type the caller has admitted through StoredAs. For quantized
-/// tables `emb_t` is Quantized. The members of these three are not public.
+/// A lookup, which a device receives as `run(layout, call)`. Its members are not public: read it with the functions of
+/// this namespace. Element types are `float`, Half or BFloat16, whatever type the caller has admitted through StoredAs.
+/// For quantized tables `emb_t` is Quantized.
 template <class index_t, class emb_t, class out_t, class Pooling>
-using Forward = detail::ForwardCall<index_t, emb_t, out_t, Pooling>;
+struct Forward;
+/// The first half of a backward pass, which has a batch but no gradient. Its members are not public.
 template <class index_t, class Pooling>
-using Plan = detail::PlanCall<index_t, Pooling>;
+struct Plan;
+/// The second half of a backward pass, which has the plan's storage, the gradient and the optimizer. Its members are
+/// not public.
 template <class emb_t, class grad_t, class Optimizer>
-using Backward = detail::BackwardCall<emb_t, grad_t, Optimizer>;
+struct Backward;
 
 // The batch of a Forward or a Plan, fixed or variable.
 

@@ -10,38 +10,57 @@
 #include "core/config.hpp"
 #include "core/options.hpp"
 #include "cpu/device.hpp"
-#include "detail/owners/owner.hpp"
-#include "detail/owners/table_store.hpp"
 #include "ops/backward.hpp"
 #include "ops/initialize.hpp"
 #include "ops/sparse.hpp"
 #include "ops/step.hpp"
 #include "policies/pooling.hpp"
 #include "policies/sgd.hpp"
+#include "table_owner.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// Tables that start at zero, their optimizer state, and the workspace of a training step.
+/// Owns trainable tables, their optimizer state, and the workspace of a training step. The tables start at zero. Its
+/// base, TableOwner, has the plain `forward` and the calls on rows, and says how errors and faults are reported.
 ///
 /// Threads may share an owner for its const calls. `plan` and `prepare_update` may also run beside an update; the other
-/// const calls may not.
+/// const calls may not. An owner can be moved but not copied.
+///
+/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
+/// @tparam emb_t The type of the weights: `float`, Half, BFloat16, or a type that StoredAs admits.
+/// @tparam Optimizer One of the library's, such as RowwiseAdagrad, or your own.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
-class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail::TableStore<emb_t>, Pooling, Device> {
-  using Base = detail::Owner<index_t, detail::TableStore<emb_t>, Pooling, Device>;
-  using Base::allocator_, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_, Base::with_bounds;
-  using typename Base::On;
+class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Pooling, Device> {
+  using Base = TableOwner<index_t, emb_t, Pooling, Device>;
+  using Base::allocator_, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_, Base::tables_,
+      Base::with_bounds;
 
  public:
-  explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
-      : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
-
-  EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
-                const Device& device = {})
+  /// Allocates the tables and their optimizer state, and returns when they are ready.
+  /// @param layout The tables and the features that read them.
+  /// @param optimizer Its settings, and the first learning rate.
+  /// @param options The bounds mode, the seed, the allocator, and whether to track changed rows.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout, a setting of the optimizer or the allocator is wrong, or memory runs out. Sequence
+  ///   refuses tables of different widths.
+  TBE_DETAIL_COLD EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
+                                const Device& device = {})
       : EmbeddingBags(optimizer, options, device) {
     check(create(layout));
   }
 
-  /// Leaves `result` as it was on failure.
+  /// Allocates the tables and their optimizer state with the default TrainingOptions, and returns when they are ready.
+  /// @param layout The tables and the features that read them.
+  /// @param optimizer Its settings, and the first learning rate.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout or a setting of the optimizer is wrong, or memory runs out.
+  explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
+      : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
+
+  /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
+  /// which it leaves as it was on failure.
   static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout, const Optimizer& optimizer = {},
                            const TrainingOptions& options = {}, const Device& device = {}) {
     EmbeddingBags bags(optimizer, options, device);
@@ -50,254 +69,437 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
     return {};
   }
 
-  using Base::tables;
+  using Base::forward, Base::try_forward;
+
+  /// The optimizer that the owner was made with. Its `lr` is the first rate; `step_record` has the one in force.
   const Optimizer& optimizer() const { return optimizer_; }
 
-  // Training.
+  /// @name Training
+  /// @{
 
-  /// See `ops::weight_gradient`. Call it before `backward`.
-  template <class Gradient, class Output>
-  void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
-    report(try_weight_gradient(batch, gradient, std::forward<Output>(output), on));
-  }
-  template <class Gradient, class Output>
-  Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
-    return look_up(batch, on, [&](const Batch<index_t>& mapped) {
-      return ops::weight_gradient<Pooling>(tables(), mapped, gradient, std::forward<Output>(output),
-                                           on.or_else(device_));
-    });
-  }
-
-  /// One optimizer step for each distinct row of the batch. `gradient` is laid out like the output.
+  /// Sums the gradient of each distinct row of the batch, steps the optimizer once on each of those rows, and advances
+  /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all.
+  /// @param batch The batch that `forward` was given.
+  /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
+  ///   float, Half or BFloat16.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
+  ///   which the step changes nothing.
   template <class Gradient>
-  void backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
+  void backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
     report(try_backward(batch, gradient, on));
   }
+  /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
+  Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
     return update(workspace_.plan, gradient, on);
   }
 
-  /// The part of `backward` that needs no gradient, to run early on another thread or stream. See `ops::plan`.
-  void plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const { report(try_plan(batch, result, on)); }
-  Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const {
+  /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
+  /// table, so it can run early, on another thread or stream.
+  /// @param batch The batch. The plan does not refer to its ids, offsets or weights, but it does to its `map`, if it
+  ///   brings one.
+  /// @param result Receives the plan.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
+  ///   which `backward` on this plan changes nothing.
+  void plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
+    report(try_plan(batch, result, on));
+  }
+  /// The form of `plan` that returns its error instead of throwing it.
+  Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
     return make_plan(batch, detail::Access::contents(result), on);
   }
 
-  /// The rest of `backward`, for a batch that was planned.
+  /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`.
+  ///
+  /// On a device with a side stream, such as `Cuda(stream).with_side_stream(other)`, the plan runs there beside the
+  /// lookup. Events order the two streams, so the host does not wait, a graph can capture the call, and whatever is
+  /// queued next on the main stream comes after both. Any other device runs one after the other.
+  /// @param batch The ids and offsets, in device memory. A variable batch uses the buffer's own map unless it brings
+  ///   one.
+  /// @param output Receives the pooled rows. It is a Span, a MatrixView or, on the CPU, a container, with the shape
+  ///   that `output_shape` gives.
+  /// @param planned Receives the plan, for `backward(planned, gradient)`. After an error it holds none.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
+  ///   which `backward` on this plan changes nothing.
+  template <class Output>
+  void forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
+               OptionalDevice<Device> on = {}) const {
+    report(try_forward(batch, std::forward<Output>(output), planned, on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
+                     OptionalDevice<Device> on = {}) const {
+    detail::Workspace& workspace = detail::Access::contents(planned);
+    Batch<index_t> mapped = with_bounds(batch);
+    TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, on.or_else(device_)));
+    const Status status = shared_->side_by_side.run(
+        on.or_else(device_),
+        [&](const Device& device) {
+          return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), device);
+        },
+        [&](const Device& device) { return workspace.fill_plan<Pooling>(tables_, mapped, device); });
+    if (!status.ok()) workspace.plan = {};
+    return status;
+  }
+
+  /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
+  /// optimizer once on each, and advances the count of updates.
+  /// @param planned What `plan` or `forward` filled. If that ran on a stream of your own, order this call after it.
+  /// @param gradient The gradient of the batch's output, laid out like it.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
   template <class Gradient>
-  void backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
+  void backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
     report(try_backward(planned, gradient, on));
   }
+  /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
+  Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
     return update(detail::Access::contents(planned).plan, gradient, on);
   }
 
-  // The gradient as a value. See `ops/sparse.hpp`.
+  /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
+  /// does not compile for Sequence, which has no such weights.
+  /// @param batch The batch that `forward` was given.
+  /// @param gradient The gradient of the output, laid out like it.
+  /// @param output Receives a float for each index, in a Span or, on the CPU, a container. It is zero where the index
+  ///   names no row, is in no bag, or belongs to a feature that `Batch::weights_require_grad` turns off.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault.
+  template <class Gradient, class Output>
+  void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
+                       OptionalDevice<Device> on = {}) const {
+    report(try_weight_gradient(batch, gradient, std::forward<Output>(output), on));
+  }
+  /// The form of `weight_gradient` that returns its error instead of throwing it.
+  template <class Gradient, class Output>
+  Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
+                             OptionalDevice<Device> on = {}) const {
+    return look_up(batch, on.or_else(device_), [&](const Batch<index_t>& mapped) {
+      return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output),
+                                           on.or_else(device_));
+    });
+  }
 
-  /// `backward` without the update.
+  /// @}
+  /// @name The gradient as a value
+  /// @{
+
+  /// Sums the gradient of each distinct row of the batch, and writes the sums out instead of stepping the optimizer.
+  /// The gradient scale and limit are applied here, and the rates when the result is given to `apply`.
+  /// @param batch The batch that `forward` was given.
+  /// @param gradient The gradient of the output, laid out like it.
+  /// @param result Receives an entry for each distinct row, sorted by table and row.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
+  ///   which `apply` with this result changes nothing.
   template <class Gradient>
-  void sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result, On on = {}) {
+  void sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
+                       OptionalDevice<Device> on = {}) {
     report(try_sparse_backward(batch, gradient, result, on));
   }
+  /// The form of `sparse_backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
-                             On on = {}) {
+                             OptionalDevice<Device> on = {}) {
     return write_to(result, [&](detail::GradientMemory& memory) {
       TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
       TBE_DETAIL_TRY(memory.resize(this->layout(), workspace_.plan.capacity().indices, allocator_));
-      return ops::sparse_backward(tables(), workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
+      return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
                                   on.or_else(device_));
     });
   }
 
-  /// One optimizer step on the sum of one or more gradients, as in `apply({first, second})`.
-  void apply(detail::Gradients gradients, On on = {}) { report(try_apply(gradients, on)); }
-  Status try_apply(detail::Gradients gradients, On on = {}) {
+  /// Adds up sparse gradients, steps the optimizer once on each row of the sum, and advances the count of updates.
+  /// @param gradients One gradient or several, as in `apply({first, second})`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a gradient was never written or its arrays do not fit the layout, or memory runs out. An entry or
+  ///   a count that is out of range is a fault, after which the step changes nothing.
+  void apply(GradientList gradients, OptionalDevice<Device> on = {}) { report(try_apply(gradients, on)); }
+  /// The form of `apply` that returns its error instead of throwing it.
+  Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(reserve_merge(gradients, on));
-    return ops::apply(tables(), gradients, optimizer_, workspace_.scratch.bytes(), on.or_else(device_));
+    return ops::apply(tables_, gradients, optimizer_, workspace_.scratch.bytes(), on.or_else(device_));
   }
 
-  /// Their sum, in a buffer that is none of them.
-  void merge(detail::Gradients gradients, GradientBuffer& result, On on = {}) {
+  /// Adds up sparse gradients into one, in which each row occurs once.
+  /// @param gradients One gradient or several, as in `merge({first, second}, total)`.
+  /// @param result Receives the sum, sorted by table and row.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If `result` is one of the gradients, a gradient was never written or its arrays do not fit the
+  ///   layout, or memory runs out. An entry or a count that is out of range is a fault.
+  void merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
     report(try_merge(gradients, result, on));
   }
-  Status try_merge(detail::Gradients gradients, GradientBuffer& result, On on = {}) {
+  /// The form of `merge` that returns its error instead of throwing it.
+  Status try_merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(detail::check_apart(gradients, result));
     return write_to(result, [&](detail::GradientMemory& memory) {
       TBE_DETAIL_TRY(reserve_merge(gradients, on));
       TBE_DETAIL_TRY(memory.resize(this->layout(), detail::entries_in(gradients), allocator_));
-      return ops::merge(tables(), gradients, memory.view, workspace_.scratch.bytes(), on.or_else(device_));
+      return ops::merge(tables_, gradients, memory.view, workspace_.scratch.bytes(), on.or_else(device_));
     });
   }
 
-  /// Their sum, laid out like all tables end to end.
+  /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient.
+  /// @param gradients One gradient or several.
+  /// @param dense Receives a float for each weight of all tables, laid end to end, in a Span or, on the CPU, a
+  ///   container.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If `dense` has the wrong size, a gradient was never written or its arrays do not fit the layout, or
+  ///   memory runs out. An entry or a count that is out of range is a fault.
   template <class Output>
-  void to_dense(detail::Gradients gradients, Output&& dense, On on = {}) {
+  void to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
     report(try_to_dense(gradients, std::forward<Output>(dense), on));
   }
+  /// The form of `to_dense` that returns its error instead of throwing it.
   template <class Output>
-  Status try_to_dense(detail::Gradients gradients, Output&& dense, On on = {}) {
+  Status try_to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
     detail::require_device_memory<Device, Output>();
     TBE_DETAIL_TRY(reserve_merge(gradients, on));
-    return ops::to_dense(tables(), gradients, std::forward<Output>(dense), workspace_.scratch.bytes(),
+    return ops::to_dense(tables_, gradients, std::forward<Output>(dense), workspace_.scratch.bytes(),
                          on.or_else(device_));
   }
 
-  /// Scales a gradient down, in place, to a norm over all tables.
-  void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
+  /// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.
+  /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
+  /// @param clip The limit, and optionally how to share it with the model's other gradients.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the limit is negative or not finite, the gradient was never written or its arrays do not fit the
+  ///   layout, or memory runs out.
+  void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
     report(try_clip_by_norm(gradient, clip, on));
   }
-  Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
+  /// The form of `clip_by_norm` that returns its error instead of throwing it.
+  Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(reserve_merge({}, on));
     return ops::clip_by_norm(this->layout(), gradient, clip, workspace_.scratch.bytes(), on.or_else(device_));
   }
 
-  // The step record. Changes take effect in the order of the device's queue, and do not wait for it.
+  /// @}
+  /// @name The step record
+  /// What may change from step to step is kept in a StepRecord on the device. A change takes effect in the order of the
+  /// device's queue, and does not wait for it.
+  /// @{
 
-  /// A copy of the record, for its step, seed, rate and skipped steps. Waits for the device.
-  StepRecord step_record(On on = {}) const {
+  /// Copies the step record to the host, for its count of updates, seed, rate and skipped steps. It waits for the
+  /// device.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the device fails.
+  StepRecord step_record(OptionalDevice<Device> on = {}) const {
     StepRecord record;
     report(try_step_record(record, on));
     return record;
   }
-  Status try_step_record(StepRecord& record, On on = {}) const {
-    return on.or_else(device_).copy(&record, tables().step_record(), sizeof record);
+  /// The form of `step_record` that writes to `record`, and returns its error instead of throwing it.
+  Status try_step_record(StepRecord& record, OptionalDevice<Device> on = {}) const {
+    return on.or_else(device_).copy(&record, tables_.step_record(), sizeof record);
   }
 
-  /// The rate of all tables.
-  void set_learning_rate(float value, On on = {}) { report(try_set_learning_rate(value, on)); }
-  Status try_set_learning_rate(float value, On on = {}) { return set(&StepRecord::lr, value, on); }
+  /// Sets the learning rate of the updates that follow. The optimizer's own `lr` is only the first rate.
+  /// @param value The rate of all tables, before their rate factors.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the value is negative or not finite.
+  void set_learning_rate(float value, OptionalDevice<Device> on = {}) { report(try_set_learning_rate(value, on)); }
+  /// The form of `set_learning_rate` that returns its error instead of throwing it.
+  Status try_set_learning_rate(float value, OptionalDevice<Device> on = {}) { return set(&StepRecord::lr, value, on); }
 
-  /// One table's rate, as a multiple of that.
-  void set_rate_factor(int table, float value, On on = {}) { report(try_set_rate_factor(table, value, on)); }
-  Status try_set_rate_factor(int table, float value, On on = {}) {
+  /// Sets one table's learning rate, as a multiple of the rate of all tables.
+  /// @param table The table's place in the layout.
+  /// @param value The factor, which starts at 1.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or the value is negative or not finite.
+  void set_rate_factor(int table, float value, OptionalDevice<Device> on = {}) {
+    report(try_set_rate_factor(table, value, on));
+  }
+  /// The form of `set_rate_factor` that returns its error instead of throwing it.
+  Status try_set_rate_factor(int table, float value, OptionalDevice<Device> on = {}) {
     return set(table, &TableStep::rate_factor, value, on);
   }
 
-  /// A frozen table and its state do not change.
-  void set_frozen(int table, bool value, On on = {}) { report(try_set_frozen(table, value, on)); }
-  Status try_set_frozen(int table, bool value, On on = {}) { return set(table, &TableStep::frozen, value, on); }
+  /// Freezes a table or thaws it. The optimizer changes neither the rows of a frozen table nor their state.
+  /// @param table The table's place in the layout.
+  /// @param value Whether it is frozen.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table.
+  void set_frozen(int table, bool value, OptionalDevice<Device> on = {}) { report(try_set_frozen(table, value, on)); }
+  /// The form of `set_frozen` that returns its error instead of throwing it.
+  Status try_set_frozen(int table, bool value, OptionalDevice<Device> on = {}) {
+    return set(table, &TableStep::frozen, value, on);
+  }
 
-  /// Multiplies the gradients that follow: 1 over the loss scale.
-  void set_gradient_scale(float value, On on = {}) { report(try_set_gradient_scale(value, on)); }
-  Status try_set_gradient_scale(float value, On on = {}) { return set(&StepRecord::gradient_scale, value, on); }
+  /// Sets a factor that multiplies the output gradients that follow.
+  /// @param value The factor, which starts at 1. With loss scaling it is 1 over the loss scale.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the value is negative or not finite.
+  void set_gradient_scale(float value, OptionalDevice<Device> on = {}) { report(try_set_gradient_scale(value, on)); }
+  /// The form of `set_gradient_scale` that returns its error instead of throwing it.
+  Status try_set_gradient_scale(float value, OptionalDevice<Device> on = {}) {
+    return set(&StepRecord::gradient_scale, value, on);
+  }
 
-  /// Clamps each element of the gradients that follow, after scaling. 0 means no limit.
-  void set_max_gradient(float value, On on = {}) { report(try_set_max_gradient(value, on)); }
-  Status try_set_max_gradient(float value, On on = {}) { return set(&StepRecord::max_gradient, value, on); }
+  /// Clamps each element of the output gradients that follow, after the gradient scale has been applied.
+  /// @param value The largest magnitude. 0, at which it starts, means no limit.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the value is negative or not finite.
+  void set_max_gradient(float value, OptionalDevice<Device> on = {}) { report(try_set_max_gradient(value, on)); }
+  /// The form of `set_max_gradient` that returns its error instead of throwing it.
+  Status try_set_max_gradient(float value, OptionalDevice<Device> on = {}) {
+    return set(&StepRecord::max_gradient, value, on);
+  }
 
-  /// How updates are stored into 16-bit tables.
-  void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
-  Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
+  /// Sets how the optimizer's results are rounded into 16-bit tables.
+  /// @param value The mode, which starts as Rounding::stochastic.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the device fails.
+  void set_rounding(Rounding value, OptionalDevice<Device> on = {}) { report(try_set_rounding(value, on)); }
+  /// The form of `set_rounding` that returns its error instead of throwing it.
+  Status try_set_rounding(Rounding value, OptionalDevice<Device> on = {}) {
+    return set(&StepRecord::rounding, value, on);
+  }
 
-  /// The number of updates made so far.
-  void set_step(std::int64_t value, On on = {}) { report(try_set_step(value, on)); }
-  Status try_set_step(std::int64_t value, On on = {}) { return set(&StepRecord::step, value, on); }
+  /// Sets the count of updates, on which bias correction and stochastic rounding depend. It serves to resume a run.
+  /// @param value The number of updates made so far.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the value is negative or past 2^62.
+  void set_step(std::int64_t value, OptionalDevice<Device> on = {}) { report(try_set_step(value, on)); }
+  /// The form of `set_step` that returns its error instead of throwing it.
+  Status try_set_step(std::int64_t value, OptionalDevice<Device> on = {}) { return set(&StepRecord::step, value, on); }
 
-  /// The seed of stochastic rounding and of `initialize`.
-  void set_seed(std::uint64_t value, On on = {}) { report(try_set_seed(value, on)); }
-  Status try_set_seed(std::uint64_t value, On on = {}) {
+  /// Sets the seed of stochastic rounding and of `initialize`.
+  /// @param value The seed.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the device fails.
+  void set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) { report(try_set_seed(value, on)); }
+  /// The form of `set_seed` that returns its error instead of throwing it.
+  Status try_set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) {
     seed_ = value;
     return set(&StepRecord::seed, value, on);
   }
 
-  /// Makes the next update change nothing if any element of `gradient` is infinite or NaN.
+  /// Makes the next update change nothing, and count as skipped, if a gradient holds an infinity or a NaN. The host
+  /// reads nothing, so loss scaling needs no wait.
+  /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If its shape or its pointer is wrong.
   template <class Gradient>
-  void skip_if_not_finite(const Gradient& gradient, On on = {}) {
+  void skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
     report(try_skip_if_not_finite(gradient, on));
   }
+  /// The form of `skip_if_not_finite` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_skip_if_not_finite(const Gradient& gradient, On on = {}) {
-    return ops::skip_if_not_finite(tables(), gradient, on.or_else(device_));
+  Status try_skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
+    return ops::skip_if_not_finite(tables_, gradient, on.or_else(device_));
   }
 
-  // Memory.
+  /// @}
+  /// @name Workspace
+  /// @{
 
-  /// Allocates now what batches up to this size will need, so that no step does.
-  void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
-  Status try_reserve(const BatchLimits& largest, On on = {}) {
+  /// Allocates now what `forward` and `backward` need for batches up to a size, so that no such step allocates.
+  /// @param largest The most indices, samples and ranks of any batch.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size is negative or past a limit, or memory runs out.
+  void reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) { report(try_reserve(largest, on)); }
+  /// The form of `reserve` that returns its error instead of throwing it.
+  Status try_reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(reserve_in(workspace_, largest, on));
     return shared_->map.reserve(this->layout(), largest.ranks, allocator_);
   }
 
-  /// The same for a plan's own memory.
-  void reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
+  /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
+  /// @param largest The most indices, samples and ranks of any batch.
+  /// @param buffer The buffer, which loses the plan that it holds.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size is negative or past a limit, or memory runs out.
+  void reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
     report(try_reserve(largest, buffer, on));
   }
-  Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
+  /// The form of `reserve` that returns its error instead of throwing it.
+  Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
     return reserve_in(detail::Access::contents(buffer), largest, on);
   }
 
-  /// What the owner holds for batches, beside its tables and state.
+  /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
   std::size_t workspace_bytes() const {
     return workspace_.bytes() + shared_->map.bytes() + shared_->rows.bytes().size();
   }
 
-  // Rows.
+  /// @}
+  /// @name Initial values
+  /// @{
 
-  /// Random values for one table, from the owner's seed. See `ops::initialize`.
-  void initialize(int table, Uniform values, On on = {}) { report(try_initialize(table, values, on)); }
-  Status try_initialize(int table, Uniform values, On on = {}) {
-    return ops::initialize(tables(), table, values, seed_, on.or_else(device_));
+  /// Fills one table with random values, and its padding row with zeros. A value depends only on the owner's seed, the
+  /// table's id, the row and the column. The optimizer state does not change.
+  /// @param table The table's place in the layout.
+  /// @param values The distribution.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or the bounds are not finite or not in order.
+  void initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
+    report(try_initialize(table, values, on));
+  }
+  /// The form of `initialize` that returns its error instead of throwing it.
+  TBE_DETAIL_COLD Status try_initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
+    return ops::initialize(tables_, table, values, seed_, on.or_else(device_));
   }
 
-  /// The same for every table.
-  void initialize(Uniform values, On on = {}) { report(try_initialize(values, on)); }
-  Status try_initialize(Uniform values, On on = {}) {
+  /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
+  /// does not change.
+  /// @param values The distribution.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the bounds are not finite or not in order.
+  void initialize(Uniform values, OptionalDevice<Device> on = {}) { report(try_initialize(values, on)); }
+  /// The form of `initialize` that returns its error instead of throwing it.
+  Status try_initialize(Uniform values, OptionalDevice<Device> on = {}) {
     for (int table = 0; table < this->layout().table_count(); ++table)
       TBE_DETAIL_TRY(try_initialize(table, values, on));
     return {};
   }
 
-  /// Sets whole rows from host memory, rounded to the nearest `emb_t`. Returns when done.
-  void write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
-    report(try_write_rows(table, first_row, values, on));
-  }
-  Status try_write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
-    return store_.write_rows(table, first_row, values, on.or_else(device_));
-  }
+  /// @}
+  /// @name Publishing
+  /// @{
 
-  /// Copies whole rows to host memory. Returns when done.
-  void read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
-    report(try_read_rows(table, first_row, values, on));
-  }
-  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
-    return store_.read_rows(table, first_row, values, on.or_else(device_));
-  }
-
-  /// Views of a table and its optimizer state, in device memory.
-  const TableMemory<emb_t>& memory(int table) const {
-    report(detail::check_table_number(this->layout(), table));
-    return store_.memory(table);
-  }
-
-  // Publishing. These need TrainingOptions::track_changes.
-
+  /// Whether the owner was made with TrainingOptions::track_changes.
   bool tracks_changes() const { return tracks_changes_; }
 
-  /// The rows that any call has written since `mark_published`. Waits for the device.
-  void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }
-  Status try_changed_rows(ChangedRows& result, On on = {}) const {
+  /// Lists the rows that any call has written since `mark_published`. It waits for the device.
+  /// @param result Receives the rows, sorted by table and row.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the owner does not track changes, or memory runs out.
+  void changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const { report(try_changed_rows(result, on)); }
+  /// The form of `changed_rows` that returns its error instead of throwing it.
+  Status try_changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const {
     detail::RowList& list = detail::Access::contents(result);
     list.clear();
     TBE_DETAIL_TRY(check_tracking());
     for (int table = 0; table < this->layout().table_count(); ++table)
       TBE_DETAIL_TRY(
-          list.append(table, this->layout().table(table).dim, store_.memory(table).changed, on.or_else(device_)));
+          list.append(table, this->layout().table(table).dim, store_.table(table).changed, on.or_else(device_)));
     return list.upload(allocator_, on.or_else(device_));
   }
 
-  /// Forgets the changes. Call it once they have reached the server, so that a failed publication loses nothing.
-  void mark_published(On on = {}) { report(try_mark_published(on)); }
-  Status try_mark_published(On on = {}) {
+  /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
+  /// nothing.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the owner does not track changes.
+  void mark_published(OptionalDevice<Device> on = {}) { report(try_mark_published(on)); }
+  /// The form of `mark_published` that returns its error instead of throwing it.
+  Status try_mark_published(OptionalDevice<Device> on = {}) {
     TBE_DETAIL_TRY(check_tracking());
     return store_.clear_changes(on.or_else(device_));
   }
 
+  /// @}
+
  private:
+  using On = OptionalDevice<Device>;
+
   EmbeddingBags(const Optimizer& optimizer, const TrainingOptions& options, const Device& device)
       : Base(options.bounds, options.allocator, device),
         optimizer_(optimizer),
@@ -308,14 +510,20 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
     detail::require_optimizer<Optimizer>();
     TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
     TBE_DETAIL_TRY(this->open(layout));
+    for (int index = 0; index < layout.table_count(); ++index) {
+      const Table& table = layout.table(index);
+      store_.tables()[index].set_shape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
+    }
     const auto state = detail::state_of(optimizer_);
-    TBE_DETAIL_TRY(store_.create(layout, {state.slots, tracks_changes_}, allocator_, device_));
+    TBE_DETAIL_TRY(this->allocate(layout, {state.slots, tracks_changes_}));
     StepRecord record;
     record.seed = seed_;
-    record.tables = store_.table_steps();
+    record.tables = store_.records().table_steps;
     record.lr = static_cast<float>(optimizer_.lr);
+    TBE_DETAIL_TRY(detail::upload_each(
+        record.tables, layout.table_count(), [](std::int64_t /*table*/) { return TableStep{}; }, device_));
     // A copy waits, so the owner is ready for any stream.
-    return device_.copy(tables().step_record(), &record, sizeof record);
+    return device_.copy(tables_.step_record(), &record, sizeof record);
   }
 
   Status check_tracking() const {
@@ -324,25 +532,27 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
   }
 
   Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
-    return workspace.make_plan<Pooling>(tables(), with_bounds(batch), allocator_, on.or_else(device_));
+    Batch<index_t> mapped = with_bounds(batch);
+    TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, on.or_else(device_)));
+    return workspace.fill_plan<Pooling>(tables_, mapped, on.or_else(device_));
   }
 
   template <class Gradient>
   Status update(const Plan& planned, const Gradient& gradient, On on) {
     const Device& device = on.or_else(device_);
     TBE_DETAIL_TRY(workspace_.reserve_scratch(this->layout(), planned.capacity(), allocator_, device));
-    return ops::backward(tables(), planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
+    return ops::backward(tables_, planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
   }
 
   template <class T>
   Status set(T StepRecord::*member, T value, On on) {
-    return ops::set(tables().step_record(), member, value, on.or_else(device_));
+    return ops::set(tables_.step_record(), member, value, on.or_else(device_));
   }
 
   template <class T>
   Status set(int table, T TableStep::*member, T value, On on) {
     TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-    return ops::set(store_.table_steps() + table, member, value, on.or_else(device_));
+    return ops::set(store_.records().table_steps + table, member, value, on.or_else(device_));
   }
 
   /// A failure must not leave the previous gradient looking like this one.
@@ -354,7 +564,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public detail::Owner<index_t, detail:
     return status;
   }
 
-  Status reserve_merge(detail::Gradients gradients, On on) {
+  Status reserve_merge(GradientList gradients, On on) {
     const std::int64_t entries = detail::entries_in(gradients);
     TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", entries, limits::indices));
     return workspace_.scratch.reserve(ops::merge_bytes(this->layout(), entries, on.or_else(device_)), allocator_,

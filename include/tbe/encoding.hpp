@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/arguments.hpp"
 #include "core/config.hpp"
 #include "core/row_format.hpp"
 #include "core/span.hpp"
@@ -13,7 +14,7 @@
 TBE_NAMESPACE_BEGIN
 
 /// Encodes whole rows, with zeros for padding. If the format cannot hold one, it is named and nothing is written.
-inline Status encode_rows(const RowEncoding& encoding, Span<const float> values, detail::BytesOf<std::byte> encoded) {
+inline Status encode_rows(const RowEncoding& encoding, Span<const float> values, HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
   TBE_DETAIL_TRY(detail::count_rows(values, encoding.dim, encoded, encoding.stride(), rows));
@@ -26,7 +27,7 @@ inline Status encode_rows(const RowEncoding& encoding, Span<const float> values,
   return {};
 }
 
-inline Status decode_rows(const RowEncoding& encoding, detail::BytesOf<const std::byte> encoded, Span<float> values) {
+inline Status decode_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, Span<float> values) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
   TBE_DETAIL_TRY(detail::count_rows(encoded, encoding.stride(), values, encoding.dim, rows));
@@ -37,8 +38,8 @@ inline Status decode_rows(const RowEncoding& encoding, detail::BytesOf<const std
 
 /// From PyTorch's fused row-wise layout (`embedding_bag_byte_prepack` and its 4-bit and 2-bit kin). The codes are kept;
 /// int8's scale and bias are rounded to fp16.
-inline Status from_fused_rows(const RowEncoding& encoding, detail::BytesOf<const std::byte> fused,
-                              detail::BytesOf<std::byte> encoded) {
+inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> fused,
+                              HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::FusedRow::check(encoding));
   const detail::FusedRow form(encoding);
@@ -59,8 +60,7 @@ inline Status from_fused_rows(const RowEncoding& encoding, detail::BytesOf<const
 }
 
 /// The other way, which loses nothing.
-inline Status to_fused_rows(const RowEncoding& encoding, detail::BytesOf<const std::byte> encoded,
-                            detail::BytesOf<std::byte> fused) {
+inline Status to_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, HostSpan<std::byte> fused) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::FusedRow::check(encoding));
   const detail::FusedRow form(encoding);

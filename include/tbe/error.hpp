@@ -42,10 +42,13 @@ namespace detail {
 }
 
 /// Adds the table's name to a fault of a batch.
-TBE_DETAIL_COLD inline Error error_in(const Layout& layout, const Status& status) {
+[[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error_in(const Layout& layout,
+                                                                             const Status& status) {
   const Fault fault = status.fault();
-  if ((fault.code != Code::bad_id && fault.code != Code::bad_offsets) || fault.routing != 0) return Error(status);
-  return Error(status, " (table \"" + layout.table(layout.table_of(static_cast<int>(fault.feature))).name + "\")");
+  std::string note;
+  if ((fault.code == Code::bad_id || fault.code == Code::bad_offsets) && fault.routing == 0)
+    note.append(" (table \"").append(layout.table(layout.table_of(static_cast<int>(fault.feature))).name).append("\")");
+  raise_error(Error(status, note));
 }
 
 }  // namespace detail

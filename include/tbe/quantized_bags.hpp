@@ -8,35 +8,54 @@
 #include <vector>
 
 #include "core/config.hpp"
+#include "core/options.hpp"
 #include "cpu/device.hpp"
-#include "detail/owners/owner.hpp"
-#include "detail/owners/quantized_store.hpp"
+#include "detail/owners/quantized_tables.hpp"
+#include "encoding.hpp"
 #include "ops/quantize.hpp"
 #include "policies/pooling.hpp"
+#include "table_owner.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// Tables that start at zero, each in a row format of its own, for lookups and in-place updates.
+/// Owns tables for serving, each in a row format of its own. They start at zero, and can be looked up and overwritten,
+/// but not trained. Its base, TableOwner, has the lookups and the in-place updates, and says how errors are reported.
 ///
-/// Threads may share it for its const calls. Only `prepare_update` may also run beside a call that is not const.
+/// Threads may share an owner for its const calls. Only `prepare_update` may also run beside a call that is not const.
+/// An owner can be moved but not copied.
+///
+/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class Pooling = Sum, class Device = Cpu>
-class TBE_DETAIL_ERROR_ABI QuantizedBags : public detail::Owner<index_t, detail::QuantizedStore, Pooling, Device> {
-  using Base = detail::Owner<index_t, detail::QuantizedStore, Pooling, Device>;
-  using Base::device_, Base::report, Base::store_;
-  using typename Base::On;
+class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized, Pooling, Device> {
+  using Base = TableOwner<index_t, Quantized, Pooling, Device>;
+  using Base::allocator_, Base::device_, Base::report, Base::store_, Base::tables_;
 
  public:
-  /// `formats` has one entry for each table.
-  QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const Device& device = {})
-      : QuantizedBags(layout, formats, QuantizedOptions{}, device) {}
-
+  /// Allocates the tables, and returns when they are ready.
+  /// @param layout The tables and the features that read them.
+  /// @param formats One for each table.
+  /// @param options The bounds mode, the allocator, the padding of rows, the fp8 exponent and the remappings.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout, a format, an option or a remapping is wrong, or memory runs out. Sequence refuses
+  ///   tables of different widths.
   QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const QuantizedOptions& options,
                 const Device& device = {})
       : QuantizedBags(options, device) {
     check(create(layout, formats, options));
   }
 
-  /// Leaves `result` as it was on failure.
+  /// Allocates the tables with the default QuantizedOptions, and returns when they are ready.
+  /// @param layout The tables and the features that read them.
+  /// @param formats One for each table.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout or a format is wrong, or memory runs out.
+  QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const Device& device = {})
+      : QuantizedBags(layout, formats, QuantizedOptions{}, device) {}
+
+  /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
+  /// which it leaves as it was on failure.
   static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
                            const std::vector<RowFormat>& formats, const QuantizedOptions& options = {},
                            const Device& device = {}) {
@@ -46,72 +65,84 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public detail::Owner<index_t, detail:
     return {};
   }
 
-  /// How a table's rows are stored.
+  /// How a table's rows are stored: their format, width and padding.
+  /// @param table The table's place in the layout.
+  /// @throws Error If there is no such table.
   const RowEncoding& encoding(int table) const {
     report(detail::check_table_number(this->layout(), table));
-    return store_.encoding(table);
+    return store_.table(table).encoding;
   }
 
-  /// Views of a table's stored rows and its remapping, in device memory.
-  const TableMemory<Quantized>& memory(int table) const {
-    report(detail::check_table_number(this->layout(), table));
-    return store_.memory(table);
-  }
-
-  // Consecutive rows of one table. Of a pruned table these are stored rows, not ids.
-
-  /// Quantizes whole rows from host memory. Returns when done.
-  void write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
-    report(try_write_rows(table, first_row, values, on));
-  }
-  Status try_write_rows(int table, std::int64_t first_row, detail::HostFloats values, On on = {}) {
-    return store_.write_rows(table, first_row, values, on.or_else(device_));
-  }
-
-  /// Decodes whole rows to host memory. Returns when done.
-  void read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
-    report(try_read_rows(table, first_row, values, on));
-  }
-  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
-    return store_.read_rows(table, first_row, values, on.or_else(device_));
-  }
-
-  /// Copies encoded rows, each padded to `row_alignment`, from host memory as they are. Returns when done.
-  void write_encoded_rows(int table, std::int64_t first_row, detail::BytesOf<const std::byte> bytes,
-                          int row_alignment = 1, On on = {}) {
+  /// Copies encoded rows, such as FBGEMM's, from host memory, and returns when it is done. The bytes are stored as they
+  /// are, unchecked.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first stored row to write.
+  /// @param bytes The rows in the table's format, as `std::byte` or `std::uint8_t`.
+  /// @param row_alignment Each row of `bytes` is padded to a multiple of this, from 1 to 4096.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
+  ///   table.
+  void write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes, int row_alignment = 1,
+                          OptionalDevice<Device> on = {}) {
     report(try_write_encoded_rows(table, first_row, bytes, row_alignment, on));
   }
-  Status try_write_encoded_rows(int table, std::int64_t first_row, detail::BytesOf<const std::byte> bytes,
-                                int row_alignment = 1, On on = {}) {
-    return store_.write_encoded({table, first_row}, bytes, row_alignment, on.or_else(device_));
+  /// The form of `write_encoded_rows` that returns its error instead of throwing it.
+  Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
+                                int row_alignment = 1, OptionalDevice<Device> on = {}) {
+    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
+    return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, on.or_else(device_));
   }
 
-  /// The other way, with zeros for padding.
-  void read_encoded_rows(int table, std::int64_t first_row, detail::BytesOf<std::byte> bytes, int row_alignment = 1,
-                         On on = {}) const {
+  /// Copies rows to host memory as they are encoded, and returns when it is done.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first stored row to read.
+  /// @param bytes Receives the rows, as `std::byte` or `std::uint8_t`. Its size says how many.
+  /// @param row_alignment Each row of `bytes` is padded with zeros to a multiple of this, from 1 to 4096.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
+  ///   table.
+  void read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
+                         OptionalDevice<Device> on = {}) const {
     report(try_read_encoded_rows(table, first_row, bytes, row_alignment, on));
   }
-  Status try_read_encoded_rows(int table, std::int64_t first_row, detail::BytesOf<std::byte> bytes,
-                               int row_alignment = 1, On on = {}) const {
-    return store_.read_encoded({table, first_row}, bytes, row_alignment, on.or_else(device_));
+  /// The form of `read_encoded_rows` that returns its error instead of throwing it.
+  Status try_read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
+                               OptionalDevice<Device> on = {}) const {
+    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
+    return detail::read_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, on.or_else(device_));
   }
 
-  /// Quantizes rows that are on the device, such as `EmbeddingBags::memory(table).weights`. See `ops::quantize`.
+  /// Encodes rows that are in device memory, such as an EmbeddingBags' `memory(table).weights`, into a table.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first stored row to write.
+  /// @param values Rows of float, Half or BFloat16, as wide as the table.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
+  ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
   template <class T>
-  void quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
+  void quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
     report(try_quantize(table, first_row, values, on));
   }
+  /// The form of `quantize` that returns its error instead of throwing it.
   template <class T>
-  Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
-    return ops::quantize(this->tables(), {table, first_row}, values, on.or_else(device_));
+  Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
+    return ops::quantize(tables_, {table, first_row}, values, on.or_else(device_));
   }
 
-  /// Decodes rows to device memory.
-  void dequantize(int table, std::int64_t first_row, MatrixView<float> values, On on = {}) const {
+  /// Decodes rows of a table to floats in device memory.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first stored row to read.
+  /// @param values Receives the rows. It is as wide as the table.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
+  ///   lacks is a fault.
+  void dequantize(int table, std::int64_t first_row, MatrixView<float> values, OptionalDevice<Device> on = {}) const {
     report(try_dequantize(table, first_row, values, on));
   }
-  Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values, On on = {}) const {
-    return ops::dequantize(this->tables(), {table, first_row}, values, on.or_else(device_));
+  /// The form of `dequantize` that returns its error instead of throwing it.
+  Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values,
+                        OptionalDevice<Device> on = {}) const {
+    return ops::dequantize(tables_, {table, first_row}, values, on.or_else(device_));
   }
 
  private:
@@ -121,7 +152,14 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public detail::Owner<index_t, detail:
   TBE_DETAIL_COLD Status create(const Layout& layout, const std::vector<RowFormat>& formats,
                                 const QuantizedOptions& options) {
     TBE_DETAIL_TRY(this->open(layout));
-    return store_.create(layout, formats, options, this->allocator_, device_);
+    TBE_DETAIL_TRY(detail::shape_quantized(store_.tables(), layout, formats, options));
+    for (int table = 0; table < layout.table_count(); ++table)
+      TBE_DETAIL_TRY(
+          detail::copy_remapping(store_.tables()[table], layout.table(table).placement, allocator_, device_));
+    TBE_DETAIL_TRY(this->allocate(layout, {}));
+    // A copy waits, so the owner is ready for any stream.
+    const FaultRecord empty{};
+    return device_.copy(tables_.fault_record(), &empty, sizeof empty);
   }
 };
 

@@ -1,11 +1,9 @@
 // The input of a lookup: ids, cut into bags.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
-#include <utility>
 
 #include "../detail/integers.hpp"
 #include "config.hpp"
@@ -38,7 +36,7 @@ struct BatchSizes {
 
   constexpr BatchSizes() = default;
 
-  template <class Ranks = int, detail::IfIntegers<Ranks> = 0>
+  template <class Ranks = int, std::enable_if_t<std::is_integral_v<Ranks>, int> = 0>
   constexpr BatchSizes(Span<const std::int32_t> samples, Ranks rank_count = 1, Span<const std::int64_t> offsets = {})
       : sizes(samples), ranks(detail::saturate<int>(rank_count)), block_offsets(offsets), given_(true) {}
 

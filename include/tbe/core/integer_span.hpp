@@ -16,13 +16,17 @@ class IntegerSpan {
  public:
   constexpr IntegerSpan() = default;
 
-  template <class T, class Size, std::enable_if_t<detail::is_index<T>, int> = 0, detail::IfIntegers<Size> = 0>
+  template <
+      class T, class Size,
+      std::enable_if_t<std::is_same_v<T, int> || std::is_same_v<T, long> || std::is_same_v<T, long long>, int> = 0,
+      std::enable_if_t<std::is_integral_v<Size>, int> = 0>
   constexpr IntegerSpan(const T* data, Size size)
       : data_(data), size_(static_cast<std::size_t>(size)), wide_(sizeof(T) == 8) {}
 
-  template <
-      class Container,
-      std::enable_if_t<detail::is_index<detail::ElementOf<Container>> && detail::can_be_viewed<Container>, int> = 0>
+  template <class Container,
+            std::enable_if_t<is_viewable_as<Container, const int> || is_viewable_as<Container, const long> ||
+                                 is_viewable_as<Container, const long long>,
+                             int> = 0>
   constexpr IntegerSpan(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): does not match itself
       : IntegerSpan(container.data(), container.size()) {}
 

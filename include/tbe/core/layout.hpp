@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -29,7 +30,7 @@ class Layout {
   Layout(std::vector<Table> tables, std::vector<int> feature_tables)
       : data_(std::make_shared<const detail::LayoutData>(std::move(tables), std::move(feature_tables))) {}
 
-  template <class Integer, detail::IfIntegers<Integer> = 0>
+  template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
   Layout(std::vector<Table> tables, const std::vector<Integer>& feature_tables)
       : Layout(std::move(tables), to_ints(feature_tables)) {}
 

@@ -31,14 +31,16 @@ struct MatrixView {
 
   constexpr MatrixView() = default;
 
-  template <class Rows, class Cols, class Stride, detail::IfIntegers<Rows, Cols, Stride> = 0>
+  template <
+      class Rows, class Cols, class Stride,
+      std::enable_if_t<std::is_integral_v<Rows> && std::is_integral_v<Cols> && std::is_integral_v<Stride>, int> = 0>
   constexpr MatrixView(T* first, Rows row_count, Cols col_count, Stride row_stride)
       : data(first),
         rows(detail::saturate<std::int64_t>(row_count)),
         cols(detail::saturate<std::int64_t>(col_count)),
         stride(detail::saturate<std::int64_t>(row_stride)) {}
 
-  template <class Rows, class Cols, detail::IfIntegers<Rows, Cols> = 0>
+  template <class Rows, class Cols, std::enable_if_t<std::is_integral_v<Rows> && std::is_integral_v<Cols>, int> = 0>
   constexpr MatrixView(T* first, Rows row_count, Cols col_count) : MatrixView(first, row_count, col_count, col_count) {}
 
   template <class Other, std::enable_if_t<std::is_same_v<const Other, T>, int> = 0>

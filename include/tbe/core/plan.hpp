@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "bag_map.hpp"
 #include "config.hpp"
@@ -17,7 +18,9 @@ struct BatchLimits {
   std::int64_t batch_size = 0;
   int ranks = 1;
 
-  template <class Indices, class Size, class Ranks = int, detail::IfIntegers<Indices, Size, Ranks> = 0>
+  template <
+      class Indices, class Size, class Ranks = int,
+      std::enable_if_t<std::is_integral_v<Indices> && std::is_integral_v<Size> && std::is_integral_v<Ranks>, int> = 0>
   constexpr BatchLimits(Indices most_indices, Size largest_batch, Ranks most_ranks = 1)
       : indices(detail::saturate<std::int64_t>(most_indices)),
         batch_size(detail::saturate<std::int64_t>(largest_batch)),

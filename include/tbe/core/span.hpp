@@ -3,12 +3,18 @@
 
 #include <cstddef>
 #include <type_traits>
+#include <utility>
 
 #include "../detail/containers.hpp"
 #include "../detail/integers.hpp"
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN
+
+/// Whether a `Span<T>` can view a `Container&&`. The container needs `data()` and `size()`, with elements of `T` or of
+/// `T` without its const, and it must be an lvalue or a view itself, so that its elements outlive the expression.
+template <class Container, class T>
+inline constexpr bool is_viewable_as = detail::has_viewable<Container, T>;
 
 /// A pointer and a size, in the memory of any device. It cannot be made from a temporary container.
 template <class T>
@@ -20,10 +26,10 @@ class Span {
 
   // The pointer is deduced so that a literal 0, as in {0, 3}, is not taken for a null pointer.
   template <class Pointer, class Size, std::enable_if_t<std::is_convertible_v<Pointer, T*>, int> = 0,
-            detail::IfIntegers<Size> = 0>
+            std::enable_if_t<std::is_integral_v<Size>, int> = 0>
   TBE_HOST_DEVICE constexpr Span(Pointer data, Size size) : data_(data), size_(static_cast<std::size_t>(size)) {}
 
-  template <class Container, detail::IfViewableAs<Container, T> = 0>
+  template <class Container, std::enable_if_t<is_viewable_as<Container, T>, int> = 0>
   constexpr Span(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): copies a Span too
       : data_(container.data()), size_(static_cast<std::size_t>(container.size())) {}
 
@@ -46,6 +52,6 @@ class Span {
 template <class T, class Size>
 Span(T*, Size) -> Span<T>;
 template <class Container>
-Span(Container&&) -> Span<detail::ElementOf<Container>>;
+Span(Container&&) -> Span<std::remove_pointer_t<decltype(std::declval<Container&>().data())>>;
 
 TBE_NAMESPACE_END

@@ -1,9 +1,10 @@
 // The result of an operation: success, or a cause that can be put into words.
 #pragma once
 
-#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 
 #include "../detail/fault_messages.hpp"
 #include "../detail/integers.hpp"
@@ -18,7 +19,7 @@ class [[nodiscard]] Status {
   constexpr Status() = default;
 
   /// Each `{}` in the static `pattern` stands for the next of `values`, and `{name}` for the name given to `about`.
-  template <class... Integers, detail::IfIntegers<Integers...> = 0>
+  template <class... Integers, std::enable_if_t<(std::is_integral_v<Integers> && ...), int> = 0>
   constexpr Status(Code code, const char* pattern, Integers... values)
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "../detail/integers.hpp"
@@ -33,7 +34,7 @@ struct Table {
 
   Table() = default;
 
-  template <class Rows, class Dim, detail::IfIntegers<Rows, Dim> = 0>
+  template <class Rows, class Dim, std::enable_if_t<std::is_integral_v<Rows> && std::is_integral_v<Dim>, int> = 0>
   Table(std::string table_name, Rows row_count, Dim width)
       : name(std::move(table_name)),
         rows(detail::saturate<std::int64_t>(row_count)),

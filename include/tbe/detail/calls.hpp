@@ -84,13 +84,6 @@ struct Lookup {
   TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return values_at(offsets, bag_range); }
 };
 
-template <class index_t, class emb_t, class out_t, class Pooling>
-struct ForwardCall {
-  Lookup<index_t> lookup;
-  out_t* output;
-  std::int64_t output_elements;  // Those that this batch writes.
-};
-
 template <class index_t, class emb_t, class grad_t, class Pooling>
 struct WeightGradientCall {
   Lookup<index_t> lookup;
@@ -98,14 +91,6 @@ struct WeightGradientCall {
   const std::int32_t* wanted;  // For each feature; null means all.
   std::int64_t gradient_elements;
   float* output;
-};
-
-template <class index_t, class Pooling>
-struct PlanCall {
-  Lookup<index_t> lookup;
-  PlanHeader header;
-  Span<std::byte> storage;
-  Span<std::byte> scratch;
 };
 
 /// A plan, and the gradient to sum along it.
@@ -118,12 +103,43 @@ struct Reduction {
   Span<std::byte> scratch;
 };
 
+}  // namespace detail
+
+// A device of one's own names these three, but reads them only through the functions of calls.hpp.
+namespace calls {
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+struct Forward {
+  detail::Lookup<index_t> lookup;
+  out_t* output;
+  std::int64_t output_elements;  // Those that this batch writes.
+};
+
+template <class index_t, class Pooling>
+struct Plan {
+  detail::Lookup<index_t> lookup;
+  detail::PlanHeader header;
+  Span<std::byte> storage;
+  Span<std::byte> scratch;
+};
+
 template <class emb_t, class grad_t, class Optimizer>
-struct BackwardCall {
-  Reduction<grad_t> reduction;
+struct Backward {
+  detail::Reduction<grad_t> reduction;
   Optimizer optimizer;
   bool marks_changes;  // Some table records its changed rows.
 };
+
+}  // namespace calls
+
+namespace detail {
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+using ForwardCall = calls::Forward<index_t, emb_t, out_t, Pooling>;
+template <class index_t, class Pooling>
+using PlanCall = calls::Plan<index_t, Pooling>;
+template <class emb_t, class grad_t, class Optimizer>
+using BackwardCall = calls::Backward<emb_t, grad_t, Optimizer>;
 
 /// Where summed rows go instead of to an optimizer: into `dense` if it is set, otherwise into `sparse`.
 struct GradientStore {

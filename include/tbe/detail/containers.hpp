@@ -28,9 +28,13 @@ inline constexpr bool is_view<T, std::void_t<typename T::element_type>> =
 template <class Container>
 inline constexpr bool can_be_viewed = std::is_lvalue_reference_v<Container> || is_view<std::decay_t<Container>>;
 
+template <class Container, class T, class = int>
+inline constexpr bool has_viewable = false;
 template <class Container, class T>
-using IfViewableAs = std::enable_if_t<adds_const_at_most<ElementOf<Container>, T> && can_be_viewed<Container>,
-                                      decltype(static_cast<int>(std::declval<Container&>().size()))>;
+inline constexpr bool
+    has_viewable<Container, T,
+                 std::enable_if_t<adds_const_at_most<ElementOf<Container>, T> && can_be_viewed<Container>,
+                                  decltype(static_cast<int>(std::declval<Container&>().size()))>> = true;
 
 template <class Container>
 constexpr std::int64_t size_of(const Container& container) {

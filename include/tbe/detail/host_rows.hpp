@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../core/row_format.hpp"
@@ -12,23 +11,6 @@
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
-
-/// A Span of `std::byte` that can also view `std::uint8_t`.
-template <class Byte>
-struct BytesOf : Span<Byte> {
-  using Octet = std::conditional_t<std::is_const_v<Byte>, const std::uint8_t, std::uint8_t>;
-
-  template <class Size>
-  BytesOf(Byte* data, Size size) : Span<Byte>(data, size) {}
-  template <class Size>
-  BytesOf(Octet* data, Size size) : Span<Byte>(reinterpret_cast<Byte*>(data), size) {}
-
-  template <class Container,
-            std::enable_if_t<
-                std::is_convertible_v<Container, Span<Byte>> || std::is_convertible_v<Container, Span<Octet>>, int> = 0>
-  BytesOf(Container&& bytes)  // NOLINT(bugprone-forwarding-reference-overload): copies one too
-      : BytesOf(bytes.data(), bytes.size()) {}
-};
 
 /// Checks that two arrays hold the same number of rows, and counts them.
 template <class From, class To>

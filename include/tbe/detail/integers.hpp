@@ -11,9 +11,6 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-template <class... T>
-using IfIntegers = std::enable_if_t<(std::is_integral_v<T> && ...), int>;
-
 template <class T>
 inline constexpr bool is_index =
     std::is_same_v<std::remove_const_t<T>, int> || std::is_same_v<std::remove_const_t<T>, long> ||

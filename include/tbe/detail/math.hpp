@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <type_traits>
+#include <utility>
 
 #include "../core/config.hpp"
 
@@ -22,6 +23,11 @@ struct Math<float> {
   TBE_HOST_DEVICE static float larger_number(float a, float b) { return ::fmaxf(a, b); }
   TBE_HOST_DEVICE static float select(bool condition, float yes, float no) { return condition ? yes : no; }
 };
+
+template <class T, class = void>
+inline constexpr bool has_math = false;
+template <class T>
+inline constexpr bool has_math<T, std::void_t<decltype(Math<T>::sqrt(std::declval<const T&>()))>> = true;
 
 /// The vector type if either is one, else float.
 template <class A, class B = A>

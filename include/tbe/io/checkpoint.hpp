@@ -22,7 +22,7 @@ TBE_NAMESPACE_BEGIN
 /// run beside it, and updates may not.
 template <class Bags>
 FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
-                    detail::io::On<Bags> on = {}) {
+                    OptionalDevice<typename Bags::device_type> on = {}) {
   detail::io::OwnerView view = detail::io::view_of(bags, on.or_else(bags.device()));
   view.manifest.version = bags.version();
   if constexpr (!detail::io::is_quantized<Bags>)
@@ -32,15 +32,16 @@ FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions
 
 /// See `try_save`.
 template <class Bags>
-void save(const Bags& bags, const std::string& path, const SaveOptions& options = {}, detail::io::On<Bags> on = {}) {
+void save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
+          OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_save(bags, path, options, on));
 }
 
 /// Fills each table, or shard of one, from whichever of `paths` (one, or a list) hold its rows. It checks everything
 /// before any table changes. A QuantizedBags can also load training tables, which it quantizes.
 template <class Bags>
-FileStatus try_load(Bags& bags, const detail::io::Paths& paths, const LoadOptions& options = {},
-                    detail::io::On<Bags> on = {}) {
+FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
+                    OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(bags.device());
   detail::io::OwnerView view = detail::io::view_of(bags, device);
   if constexpr (!detail::io::is_quantized<Bags>)
@@ -58,7 +59,8 @@ FileStatus try_load(Bags& bags, const detail::io::Paths& paths, const LoadOption
 
 /// See `try_load`.
 template <class Bags>
-void load(Bags& bags, const detail::io::Paths& paths, const LoadOptions& options = {}, detail::io::On<Bags> on = {}) {
+void load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
+          OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load(bags, paths, options, on));
 }
 
@@ -80,7 +82,7 @@ TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const st
 /// Sets one table's weights from such a matrix, as `write_rows` would. A shard takes its own rows of it.
 template <class Bags>
 FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
-                           detail::io::On<Bags> on = {}) {
+                           OptionalDevice<typename Bags::device_type> on = {}) {
   TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
   detail::io::ForeignTensor tensor;
   TBE_DETAIL_TRY(tensor.open(path, name));
@@ -91,7 +93,7 @@ FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const
 /// See `try_load_tensor`.
 template <class Bags>
 void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
-                 detail::io::On<Bags> on = {}) {
+                 OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_tensor(bags, table, path, name, on));
 }
 

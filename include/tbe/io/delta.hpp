@@ -31,7 +31,7 @@ class PreparedDelta {
 /// and give the trainer its next version. The trainer needs TrainingOptions::track_changes.
 template <class Bags>
 FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
-                          detail::io::On<Bags> on = {}) {
+                          OptionalDevice<typename Bags::device_type> on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   const auto& device = on.or_else(trainer.device());
   ChangedRows changed;
@@ -57,14 +57,14 @@ FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOpt
 /// See `try_save_delta`.
 template <class Bags>
 void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
-                detail::io::On<Bags> on = {}) {
+                OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_save_delta(trainer, path, options, on));
 }
 
 /// Reads a delta and checks all but its version. It touches no table, so it may run beside lookups and commits.
 template <class Bags>
 FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                             detail::io::On<Bags> on = {}) {
+                             OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(server.device());
   detail::io::DeltaProgress& delta = detail::Access::contents(result);
   delta.prepared = false;
@@ -73,7 +73,7 @@ FileStatus try_prepare_delta(const Bags& server, const std::string& path, Prepar
   TBE_DETAIL_TRY(rows.list.upload(device.allocator(), device));
   detail::Buffer storage;
   Span<const std::byte> values = rows.encoded;
-  if constexpr (!detail::io::DeviceOf<Bags>::on_host) {
+  if constexpr (!Bags::device_type::on_host) {
     TBE_DETAIL_TRY(storage.reserve(values.size(), device.allocator(), "the rows of a delta"));
     TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
     values = {storage.bytes().data(), values.size()};
@@ -91,7 +91,8 @@ FileStatus try_prepare_delta(const Bags& server, const std::string& path, Prepar
 
 /// See `try_prepare_delta`.
 template <class Bags>
-void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, detail::io::On<Bags> on = {}) {
+void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
+                   OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_prepare_delta(server, path, result, on));
 }
 
@@ -99,7 +100,7 @@ void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& r
 /// version. It refuses a delta that does not lead from the server's version.
 template <class Bags>
 FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
-                            detail::io::On<Bags> on = {}) {
+                            OptionalDevice<typename Bags::device_type> on = {}) {
   detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
   if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
   TBE_DETAIL_TRY(delta.check_follows(server.version()));
@@ -116,13 +117,13 @@ FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t 
 /// See `try_commit_delta`.
 template <class Bags>
 void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
-                  detail::io::On<Bags> on = {}) {
+                  OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_commit_delta(server, prepared, rows, on));
 }
 
 /// Prepares a delta and commits it whole. Returns when done.
 template <class Bags>
-FileStatus try_load_delta(Bags& server, const std::string& path, detail::io::On<Bags> on = {}) {
+FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   PreparedDelta delta;
   TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, on));
   TBE_DETAIL_TRY(try_commit_delta(server, delta, limits::row_ids, on));
@@ -131,7 +132,7 @@ FileStatus try_load_delta(Bags& server, const std::string& path, detail::io::On<
 
 /// See `try_load_delta`.
 template <class Bags>
-void load_delta(Bags& server, const std::string& path, detail::io::On<Bags> on = {}) {
+void load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_delta(server, path, on));
 }
 

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "../core/config.hpp"
@@ -20,6 +24,18 @@ enum class FileKind {
 struct SaveOptions {
   /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
   std::vector<std::int64_t> total_rows{};
+};
+
+/// An argument that takes one path or several: a string, a braced list of strings, or a vector of them.
+class PathList : public std::vector<std::string> {
+ public:
+  /// One path.
+  template <class Path, std::enable_if_t<std::is_convertible_v<const Path&, std::string>, int> = 0>
+  PathList(const Path& one) : vector(1, one) {}
+  /// The paths in a vector.
+  PathList(std::vector<std::string> several) : vector(std::move(several)) {}
+  /// The paths in a braced list.
+  PathList(std::initializer_list<std::string> several) : vector(several) {}
 };
 
 /// What `load` may leave out.

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
@@ -18,8 +19,8 @@ inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_f
 
 /// Writes the set's metadata, from one `memory` entry (on the host) for each table, and clears its fault record.
 template <class emb_t, class Device>
-Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableMemory<emb_t>>>::type memory,
-            const Device& device) {
+TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, std::decay_t<Span<const TableMemory<emb_t>>> memory,
+                            const Device& device) {
   const Layout& layout = tables.layout();
   TBE_DETAIL_TRY(layout.status());
   if (detail::size_of(memory) != layout.table_count()) {
@@ -27,21 +28,21 @@ Status bind(TableSet<emb_t>& tables, typename detail::Identity<Span<const TableM
                            memory.size());
   }
   detail::StateRoom room;
-  detail::Encodings encodings{0, layout.fingerprint(), false};
-  for (int table = 0; table < layout.table_count(); ++table) {
+  for (int table = 0; table < layout.table_count(); ++table)
     TBE_DETAIL_TRY(detail::check_memory<Device>(layout, table, memory[table], room));
-    detail::note_encoding(encodings, detail::describe(layout, table, memory[table]));
-  }
   detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(tables));
   const detail::MetadataArrays arrays(arena, layout);
   TBE_DETAIL_TRY(arena.check("metadata buffer"));
 
+  detail::Encodings encodings{0, layout.fingerprint(), false};
   const auto table_info = [&](std::int64_t table) {
-    return detail::describe(layout, static_cast<int>(table), memory[table]);
+    const detail::TableInfo info = detail::describe(layout, static_cast<int>(table), memory[table]);
+    detail::note_encoding(encodings, info);
+    return info;
   };
   const auto feature_info = [&](std::int64_t index) {
     const int feature = static_cast<int>(index);
-    return detail::describe_feature(layout, feature, table_info(layout.table_of(feature)));
+    return detail::describe_feature(layout, feature, detail::stored_rows(memory[layout.table_of(feature)]));
   };
   const auto table_feature = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
   const FaultRecord no_faults{};
@@ -68,7 +69,8 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
   for (const int feature : tables.layout().features_of(table)) {
-    const detail::FeatureInfo described = detail::describe_feature(tables.layout(), feature, info);
+    const detail::FeatureInfo described =
+        detail::describe_feature(tables.layout(), feature, detail::stored_rows(memory));
     TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
                                  sizeof described));
   }

@@ -18,8 +18,7 @@ namespace ops {
 /// The storage of a PreparedUpdate, which is also enough scratch for `update_rows`. Only the sizes are read.
 template <class emb_t, class index_t, class Values>
 std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values) {
-  return detail::bytes_for<detail::UpdateArrays>(
-      detail::update_header(tables, ids.rows.size(), detail::row_values_of(values, 1), false));
+  return detail::update_bytes(tables, ids, values, false);
 }
 
 /// Checks, deduplicates and encodes an update. It touches no table, so it needs no lock against lookups.

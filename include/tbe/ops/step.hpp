@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../core/records.hpp"
@@ -26,7 +27,7 @@ namespace ops {
 
 /// Sets one member of a StepRecord or a TableStep in device memory, as in `set(record, &StepRecord::lr, 0.1F, device)`.
 template <class Record, class T, class Device>
-Status set(Record* record, T Record::*member, typename detail::Identity<T>::type value, const Device& device) {
+Status set(Record* record, T Record::*member, std::decay_t<T> value, const Device& device) {
   if (record == nullptr) return detail::invalid("the record is a null pointer");
   Record sample;
   sample.*member = value;

@@ -9,7 +9,7 @@
 TBE_NAMESPACE_BEGIN
 
 /// AdamW on the rows that occur. Its settings are `lr`, `beta1`, `beta2`, `eps` and `weight_decay`.
-struct Adam : detail::Moments {
+struct Adam : AdamMoments {
   static constexpr const char* tag = "adam";
 
   /// Corrects a row's bias by the number of its own updates, not by the step.
@@ -18,7 +18,7 @@ struct Adam : detail::Moments {
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}, PerRow{"updates"}}; }
 
   auto settings() const {
-    const auto [first, second, third, fourth] = Moments::settings();
+    const auto [first, second, third, fourth] = AdamMoments::settings();
     return std::array{first, second, third, fourth,
                       Setting{"rowwise_bias_correction", rowwise_bias_correction ? 1.0F : 0.0F}};
   }
@@ -26,7 +26,7 @@ struct Adam : detail::Moments {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, Row& second,
                                   float& updates) const {
-    Moments moments = *this;
+    AdamMoments moments = *this;
     updates += 1;
     if (rowwise_bias_correction) moments.correct_for(updates);
     const auto update = [&](auto& w, auto g, auto& m, auto& v) TBE_INLINE_LAMBDA {
@@ -37,7 +37,7 @@ struct Adam : detail::Moments {
 };
 
 /// Adam with one second moment for each row.
-struct PartialRowwiseAdam : detail::Moments {
+struct PartialRowwiseAdam : AdamMoments {
   static constexpr const char* tag = "partial_rowwise_adam";
 
   auto state() const { return State{PerWeight{"first_moment"}, PerRow{"second_moment"}}; }

@@ -19,7 +19,7 @@ TBE_HOST_DEVICE void step_by_trust(float lr, Row& weights, Row& direction) {
 }  // namespace detail
 
 /// Adam's direction and settings, with a step of `lr` times the length of the row.
-struct Lamb : detail::Moments {
+struct Lamb : AdamMoments {
   static constexpr const char* tag = "lamb";
 
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}}; }
@@ -34,7 +34,7 @@ struct Lamb : detail::Moments {
 };
 
 /// LAMB with one second moment for each row.
-struct PartialRowwiseLamb : detail::Moments {
+struct PartialRowwiseLamb : AdamMoments {
   static constexpr const char* tag = "partial_rowwise_lamb";
 
   auto state() const { return State{PerWeight{"first_moment"}, PerRow{"second_moment"}}; }

@@ -3,24 +3,29 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../detail/math.hpp"
 
 TBE_NAMESPACE_BEGIN
 
+/// Whether `T` is a type that `for_each` and `sum` give to their function: float, or a device's vector of floats.
 template <class T>
-TBE_HOST_DEVICE auto sqrt(const T& x) -> decltype(detail::Math<T>::sqrt(x)) {
+inline constexpr bool is_row_element = detail::has_math<T>;
+
+template <class T>
+TBE_HOST_DEVICE std::enable_if_t<is_row_element<T>, T> sqrt(const T& x) {
   return detail::Math<T>::sqrt(x);
 }
 
 template <class T>
-TBE_HOST_DEVICE auto abs(const T& x) -> decltype(detail::Math<T>::abs(x)) {
+TBE_HOST_DEVICE std::enable_if_t<is_row_element<T>, T> abs(const T& x) {
   return detail::Math<T>::abs(x);
 }
 
 template <class A, class B>
-TBE_HOST_DEVICE detail::Element<A, B> copysign(const A& magnitude, const B& sign) {
+TBE_HOST_DEVICE auto copysign(const A& magnitude, const B& sign) {
   return detail::Math<detail::Element<A, B>>::copysign(magnitude, sign);
 }
 
@@ -33,19 +38,19 @@ TBE_HOST_DEVICE auto select(const Condition& condition, const A& yes, const B& n
 
 /// `a` if either is NaN.
 template <class A, class B>
-TBE_HOST_DEVICE detail::Element<A, B> minimum(const A& a, const B& b) {
+TBE_HOST_DEVICE auto minimum(const A& a, const B& b) {
   return select(b < a, b, a);
 }
 
 /// `a` if either is NaN.
 template <class A, class B>
-TBE_HOST_DEVICE detail::Element<A, B> maximum(const A& a, const B& b) {
+TBE_HOST_DEVICE auto maximum(const A& a, const B& b) {
   return select(a < b, b, a);
 }
 
 /// For a divisor that is never negative. With no `eps`, a weight that has seen only zeros would divide 0 by 0.
 template <class A, class B>
-TBE_HOST_DEVICE detail::Element<A, B> quotient_or_zero(const A& dividend, const B& divisor) {
+TBE_HOST_DEVICE auto quotient_or_zero(const A& dividend, const B& divisor) {
   return select(divisor <= 0.0F, 0.0F, dividend / divisor);
 }
 

@@ -9,9 +9,8 @@
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
 
-class Moments {
+class AdamMoments {
  public:
   float lr = 0.01F;
   float beta1 = 0.9F;
@@ -53,5 +52,4 @@ class Moments {
   float unbias2_ = 1;
 };
 
-}  // namespace detail
 TBE_NAMESPACE_END

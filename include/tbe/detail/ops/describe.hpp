@@ -32,11 +32,6 @@ Status check_bound(const TableSet<emb_t>& tables) {
   return tables.fault_record() != nullptr ? Status{} : invalid("the table set is not bound: call ops::bind first");
 }
 
-template <class T>
-struct Identity {
-  using type = T;
-};
-
 /// Also narrows `room` to the state that the memory can hold.
 template <class Device, class emb_t>
 Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& memory, StateRoom& room) {
@@ -91,13 +86,28 @@ Status check_memory(const Layout& layout, int index, const TableMemory<Quantized
       .about(name_of(memory.format));
 }
 
-/// All but where the table is.
-inline TableInfo describe_layout(const Layout& layout, int index, RowFormat format) {
+/// A table's memory as rows of bytes.
+template <class emb_t>
+MatrixView<std::byte> stored_rows(const TableMemory<emb_t>& memory) {
+  constexpr std::int64_t size = sizeof(emb_t);
+  const MatrixView<emb_t>& weights = memory.weights;
+  return {reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<emb_t>*>(weights.data)), weights.rows,
+          weights.cols * size, weights.stride * size};
+}
+inline MatrixView<std::byte> stored_rows(const TableMemory<Quantized>& memory) { return memory.rows; }
+
+inline PlainResolver resolver_of(const Table& table) {
+  return {static_cast<std::uint32_t>(table.rows), static_cast<std::uint32_t>(table.padding_row)};
+}
+
+/// What training and quantized tables both have.
+inline TableInfo describe_rows(const Layout& layout, int index, RowFormat format, const MatrixView<std::byte>& rows) {
   const Table& table = layout.table(index);
   const Span<const int> table_features = layout.features_of(index);
   TableInfo info{};
-  const auto rows = static_cast<std::uint32_t>(table.rows);
-  info.resolver = {{rows, static_cast<std::uint32_t>(table.padding_row)}, {}, rows};
+  info.data = rows.data;
+  info.stride = static_cast<std::uint32_t>(rows.stride);
+  info.resolver = {resolver_of(table), {}, static_cast<std::uint32_t>(rows.rows)};
   info.dim = table.dim;
   info.first_feature = static_cast<std::int32_t>(table_features.data() - layout.features_of(0).data());
   info.feature_count = static_cast<std::int32_t>(table_features.size());
@@ -112,9 +122,7 @@ inline TableInfo describe_layout(const Layout& layout, int index, RowFormat form
 
 template <class emb_t>
 TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& memory) {
-  TableInfo info = describe_layout(layout, index, format_of<TableType<emb_t>>);
-  info.data = reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<emb_t>*>(memory.weights.data));
-  info.stride = static_cast<std::uint32_t>(memory.weights.stride * std::int64_t{sizeof(emb_t)});
+  TableInfo info = describe_rows(layout, index, format_of<TableType<emb_t>>, stored_rows(memory));
   info.changed = memory.changed.empty() ? nullptr : memory.changed.data();
   for (std::size_t slot = 0; slot < memory.state.size(); ++slot) {
     const std::int64_t size = memory.state[slot].data() == nullptr ? 0 : size_of(memory.state[slot]);
@@ -125,20 +133,19 @@ TableInfo describe(const Layout& layout, int index, const TableMemory<emb_t>& me
 }
 
 inline TableInfo describe(const Layout& layout, int index, const TableMemory<Quantized>& memory) {
-  TableInfo info = describe_layout(layout, index, memory.format);
-  info.data = memory.rows.data;
-  info.stride = static_cast<std::uint32_t>(memory.rows.stride);
+  TableInfo info = describe_rows(layout, index, memory.format, memory.rows);
   info.fp8 = memory.fp8;
   info.resolver.remapping = memory.remapping;
-  info.resolver.stored_rows = static_cast<std::uint32_t>(memory.rows.rows);
   return info;
 }
 
-inline FeatureInfo describe_feature(const Layout& layout, int feature, const TableInfo& table) {
-  return {table.data,
-          table.stride,
-          table.resolver.ids,
-          layout.table_of(feature),
+inline FeatureInfo describe_feature(const Layout& layout, int feature, const MatrixView<std::byte>& rows) {
+  const int number = layout.table_of(feature);
+  const Table& table = layout.table(number);
+  return {rows.data,
+          static_cast<std::uint32_t>(rows.stride),
+          resolver_of(table),
+          number,
           {static_cast<std::int32_t>(layout.column_of(feature)), table.dim}};
 }
 

@@ -25,10 +25,15 @@ RowValues row_values_of(const Values& values, int alignment) {
   return {values.data(), size_of(values), is_byte<T> ? alignment : 0};
 }
 
+template <class index_t>
+Status check_row_count(const RowIds<index_t>& ids) {
+  return check_count("rows in one call", size_of(ids.rows), limits::row_ids);
+}
+
 template <class Device, class emb_t, class index_t>
 Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const RowValues& values, NamedRows& rows) {
   TBE_DETAIL_TRY(check_bound(tables));
-  TBE_DETAIL_TRY(check_count("rows in one call", size_of(ids.rows), limits::row_ids));
+  TBE_DETAIL_TRY(check_row_count(ids));
   if (ids.tables.size() != ids.rows.size())
     return invalid("the row ids have {} tables, but {} rows", ids.tables.size(), ids.rows.size());
   if (missing<Device>(ids.tables) || missing<Device>(ids.rows)) return invalid("the row ids are a null pointer");
@@ -47,7 +52,6 @@ UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, c
   UpdateHeader header;
   header.entries = entries_within_limit(entries);
   header.at_once = at_once;
-  header.cached = true;
   if (at_once && values.encoded()) {
     header.borrowed = static_cast<const std::byte*>(values.data);
     return header;
@@ -57,6 +61,15 @@ UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, c
   header.staged_bytes = min(header.entries * Access::contents(tables).encodings.widest_row,
                             values.encoded() ? size : 4 * size + header.entries);
   return header;
+}
+
+/// Enough for an update with a cache or without.
+template <class emb_t, class index_t, class Values>
+std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
+                         bool at_once) {
+  UpdateHeader header = update_header(tables, ids.rows.size(), row_values_of(values, 1), at_once);
+  header.cached = true;
+  return bytes_for<UpdateArrays>(header);
 }
 
 template <class emb_t, class Device>

@@ -10,6 +10,7 @@
 #include "../../core/sparse_gradient.hpp"
 #include "../arena.hpp"
 #include "buffer.hpp"
+#include "staging.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -55,15 +56,17 @@ struct RowList {
   /// Lists the rows whose bits are set.
   template <class Device>
   Status append(int table, int dim, Span<const std::uint32_t> changed, const Device& device) {
-    std::vector<std::uint32_t> words(min<std::size_t>(changed.size(), 1 << 18));
-    for (std::size_t first = 0; first < changed.size(); first += words.size()) {
-      const std::size_t count = min(words.size(), changed.size() - first);
-      TBE_DETAIL_TRY(device.copy(words.data(), &changed[first], count * sizeof(std::uint32_t)));
-      for (std::size_t i = 0; i < count; ++i) {
+    std::vector<std::uint32_t> staging;
+    const auto list_part = [&](Range part) -> Status {
+      std::uint32_t* words = resized(staging, part.size());
+      TBE_DETAIL_TRY(device.copy(words, &changed[part.begin], staging.size() * sizeof(std::uint32_t)));
+      for (std::int64_t i = 0; i < part.size(); ++i) {
         for (std::uint32_t bits = words[i]; bits != 0; bits &= bits - 1)
-          rows.push_back(static_cast<std::int64_t>(first + i) * 32 + __builtin_ctz(bits));
+          rows.push_back((part.begin + i) * 32 + __builtin_ctz(bits));
       }
-    }
+      return {};
+    };
+    TBE_DETAIL_TRY(in_parts({0, size_of(changed)}, sizeof(std::uint32_t), list_part));
     floats += (rows.size() - tables.size()) * static_cast<std::size_t>(dim);
     tables.resize(rows.size(), table);
     return {};

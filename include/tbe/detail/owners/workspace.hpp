@@ -27,7 +27,6 @@ class MapBuffer {
   /// Points a variable batch that has no map at this one.
   template <class index_t, class Device>
   Status attach(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator, const Device& device) {
-    if (!needed_by(batch)) return {};
     const BatchSizes& sizes = batch.batch_sizes;
     // A wrong count of ranks must be refused for what it is, not first allocated for.
     if (size_of(sizes.sizes) == std::int64_t{layout.feature_count()} * sizes.ranks)
@@ -63,14 +62,18 @@ struct Workspace {
     return reserve_scratch(layout, capacity, allocator, device);
   }
 
-  template <class Pooling, class emb_t, class index_t, class Device>
-  Status make_plan(const TableSet<emb_t>& tables, Batch<index_t> batch, const Allocator& allocator,
-                   const Device& device) {
+  /// Drops the plan, maps the batch if it is variable, and allocates all that `fill_plan` needs.
+  template <class Pooling, class index_t, class Device>
+  Status make_room(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator, const Device& device) {
     plan = {};
     Capacity capacity;
-    TBE_DETAIL_TRY(map.attach(tables.layout(), batch, allocator, device));
-    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(tables.layout(), batch, capacity));
-    TBE_DETAIL_TRY(reserve(tables.layout(), capacity, allocator, device));
+    if (MapBuffer::needed_by(batch)) TBE_DETAIL_TRY(map.attach(layout, batch, allocator, device));
+    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(layout, batch, capacity));
+    return reserve(layout, capacity, allocator, device);
+  }
+
+  template <class Pooling, class emb_t, class index_t, class Device>
+  Status fill_plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Device& device) {
     plan = Plan(storage.bytes());
     return ops::plan<Pooling>(tables, batch, plan, scratch.bytes(), device);
   }

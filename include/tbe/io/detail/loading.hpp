@@ -3,10 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <set>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -17,14 +15,6 @@
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
-
-/// One path or several.
-struct Paths : std::vector<std::string> {
-  template <class Path, std::enable_if_t<std::is_convertible_v<const Path&, std::string>, int> = 0>
-  Paths(const Path& one) : vector(1, one) {}
-  Paths(std::vector<std::string> several) : vector(std::move(several)) {}
-  Paths(std::initializer_list<std::string> several) : vector(several) {}
-};
 
 inline std::string state_text(const SavedOptimizer& optimizer) {
   std::string slots;
@@ -57,7 +47,7 @@ class Loader {
   /// A load leaves the version and the step record that `owner` is to have in that view.
   Loader(OwnerView& owner, const LoadOptions& options) : owner_(owner), options_(options) {}
 
-  TBE_DETAIL_COLD FileStatus load(const Paths& paths, const WriteRows& write_rows) {
+  TBE_DETAIL_COLD FileStatus load(const PathList& paths, const WriteRows& write_rows) {
     TBE_DETAIL_TRY(open(paths));
     const bool by_value = options_.weights_only || files_[0].manifest.kind != owner_.manifest.kind;
     TBE_DETAIL_TRY(find_rows());
@@ -73,7 +63,7 @@ class Loader {
   }
 
  private:
-  FileStatus open(const Paths& paths) {
+  FileStatus open(const PathList& paths) {
     if (paths.empty()) return invalid("there are no files to load");
     for (const std::string& path : paths) {
       TBE_DETAIL_TRY(files_.emplace_back().open(path));

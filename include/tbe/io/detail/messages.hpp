@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <string>
+#include <type_traits>
 
 #include "../../core/config.hpp"
 #include "../file_status.hpp"
@@ -17,7 +18,7 @@ namespace detail::io {
 struct Words : std::string {
   Words(const char* words) : std::string(words) {}
   Words(const std::string& words) : std::string(words) {}
-  template <class Integer, IfIntegers<Integer> = 0>
+  template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
   Words(Integer number) : std::string(std::to_string(number)) {}
   /// With the fewest digits that tell it from any other.
   Words(float number) : std::string(32, '\0') {

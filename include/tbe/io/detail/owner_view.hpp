@@ -13,7 +13,8 @@
 
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
-#include "../../detail/owners/arguments.hpp"
+#include "../../detail/ops/describe.hpp"
+#include "../../detail/owners/staging.hpp"
 #include "../../detail/update/optimizer_traits.hpp"
 #include "manifest.hpp"
 
@@ -21,35 +22,8 @@ TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
 template <class Bags>
-using DeviceOf = std::decay_t<decltype(std::declval<const Bags&>().device())>;
-
-/// The optional last argument of a call, which replaces the owner's device.
-template <class Bags>
-using On = DeviceArgument<DeviceOf<Bags>>;
-
-template <class Bags>
 inline constexpr bool is_quantized =
     std::is_same_v<decltype(std::declval<const Bags&>().tables()), const TableSet<Quantized>&>;
-
-/// What passes through the host at a time.
-inline constexpr std::int64_t staging_bytes = 1 << 22;
-
-/// Calls `body(part)` for parts of `rows` that fit in `staging_bytes`, or are a single row.
-template <class Body>
-FileStatus in_parts(Range rows, std::int64_t row_bytes, Body body) {
-  const auto most = max<std::int64_t>(staging_bytes / row_bytes, 1);
-  for (std::int64_t first = rows.begin; first < rows.end; first += most)
-    TBE_DETAIL_TRY(body(Range{first, min(first + most, rows.end)}));
-  return {};
-}
-
-template <class T>
-T* resized(std::vector<T>& staging, std::int64_t size) {
-  staging.resize(static_cast<std::size_t>(size));
-  return staging.data();
-}
-
-using ByteRows = MatrixView<std::byte>;
 
 template <class T>
 ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
@@ -103,7 +77,7 @@ TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& vie
 template <class emb_t>
 void describe_memory(const TableMemory<emb_t>& memory, LiveTable& table, Manifest& manifest) {
   table.format = format_of<Stored<emb_t>>;
-  table.weight_rows = byte_rows(memory.weights.data, table.rows, table.row_bytes());
+  table.weight_rows = stored_rows(memory);
   for (std::size_t slot = 0; slot < manifest.optimizer.slots.size(); ++slot) {
     const int floats = manifest.optimizer.slots[slot].per_weight ? table.dim : 1;
     table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
@@ -123,8 +97,8 @@ inline void describe_memory(const TableMemory<Quantized>& memory, LiveTable& tab
 
 /// Reads only what never changes, which leaves out the version and the step record. It refers to `device`.
 template <class Bags>
-TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const DeviceOf<Bags>& device) {
-  static_assert(DeviceOf<Bags>::has_data, "tbe: tables on this device have no data to save or load");
+TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_type& device) {
+  static_assert(Bags::device_type::has_data, "tbe: tables on this device have no data to save or load");
   OwnerView view;
   view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
     return device.copy(to, from, static_cast<std::size_t>(bytes));

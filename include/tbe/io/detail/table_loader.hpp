@@ -22,7 +22,7 @@ namespace detail::io {
 using WriteRows = std::function<Status(TableRow first, Span<const float> values)>;
 
 template <class Bags>
-WriteRows row_writer(Bags& bags, const DeviceOf<Bags>& device) {
+WriteRows row_writer(Bags& bags, const typename Bags::device_type& device) {
   return [&](TableRow first, Span<const float> values) {
     return bags.try_write_rows(first.table, first.row, values, device);
   };

@@ -1,0 +1,51 @@
+// Runs two independent jobs side by side on a device that has a side stream, and in turn on any other.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "../../core/config.hpp"
+#include "../../core/status.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class Device, class = void>
+class SideBySide {
+ public:
+  /// Each job takes the device to run on. The second does not run if the first fails.
+  template <class First, class Second>
+  static Status run(const Device& device, First first, Second second) {
+    TBE_DETAIL_TRY(first(device));
+    return second(device);
+  }
+};
+
+/// A class that derives from such a device is left out, since its side device would lose what it overrides.
+template <class Device>
+class SideBySide<Device,
+                 std::enable_if_t<std::is_same_v<decltype(std::declval<const Device&>().side()), std::optional<Device>>,
+                                  std::void_t<typename Device::Overlap>>> {
+ public:
+  template <class First, class Second>
+  Status run(const Device& device, First first, Second second) {
+    const std::optional<Device> side = device.side();
+    if (!side) return SideBySide<Device, std::false_type>::run(device, first, second);
+    const std::lock_guard<std::mutex> lock(turn_);
+    TBE_DETAIL_TRY(overlap_.fork(device));
+    Status status = first(device);
+    if (status.ok()) status = second(*side);
+    // Even after a failure, since a graph capture cannot end while a stream is forked.
+    const Status joined = overlap_.join(device);
+    return status.ok() ? joined : status;
+  }
+
+ private:
+  std::mutex turn_;
+  typename Device::Overlap overlap_;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

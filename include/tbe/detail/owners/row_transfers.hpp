@@ -1,0 +1,114 @@
+// Consecutive rows of a stored table, to and from host memory: as floats, or as they are encoded.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../core/config.hpp"
+#include "../../core/row_update.hpp"
+#include "../fault.hpp"
+#include "../host_rows.hpp"
+#include "table_store.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Checks that `values` are whole rows of `row_size` elements, and that the table has them from `first` on.
+template <class T>
+Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values, std::int64_t row_size, Range& rows) {
+  const std::int64_t count = size_of(values) / row_size;
+  if (count * row_size != size_of(values)) {
+    return invalid(sizeof(T) == 1 ? "{} bytes are not whole rows of table {}, whose rows take {}"
+                                  : "{} values are not whole rows of table {}, whose dim is {}",
+                   values.size(), first.table, row_size);
+  }
+  if (first.row < 0 || first.row > table.rows.rows - count)
+    return invalid("{} rows from row {} are outside the {} rows of table {}", count, first.row, table.rows.rows,
+                   first.table);
+  rows = {first.row, first.row + count};
+  return lacks_memory(values) ? invalid("the values are a null pointer") : Status{};
+}
+
+/// `Element` is Quantized, whose formats refuse some values, or the type of a training table, which takes any.
+template <class Element, class Device>
+Status write_floats(const StoredTable& table, TableRow first, Span<const float> values, const Device& device) {
+  const RowEncoding& form = table.encoding;
+  Range rows;
+  TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
+  [[maybe_unused]] const auto floats_of = [&](std::int64_t row) { return &values[(row - first.row) * form.dim]; };
+  if constexpr (std::is_same_v<Element, float>) {
+    return values.empty() ? Status{}
+                          : device.copy(table.rows.row(first.row), values.data(), values.size() * sizeof(float));
+  } else if constexpr (std::is_same_v<Element, Quantized>) {
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      if (!encode_on_host(form, floats_of(row), nullptr))
+        return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
+    }
+    return send_rows(table.rows, rows, device,
+                     [&](std::int64_t row, std::byte* to) { encode_on_host(form, floats_of(row), to); });
+  } else {
+    return send_rows(table.rows, rows, device, [&](std::int64_t row, std::byte* to) {
+      std::transform(floats_of(row), floats_of(row) + form.dim, reinterpret_cast<Element*>(to),
+                     [](float value) { return Element(value); });
+    });
+  }
+}
+
+template <class Element, class Device>
+Status read_floats(const StoredTable& table, TableRow first, Span<float> values, const Device& device) {
+  const RowEncoding& form = table.encoding;
+  Range rows;
+  TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
+  if constexpr (std::is_same_v<Element, float>) {
+    return values.empty() ? Status{}
+                          : device.copy(values.data(), table.rows.row(first.row), values.size() * sizeof(float));
+  } else {
+    return fetch_rows(table.rows, rows, device, [&](std::int64_t row, const std::byte* from) {
+      float* to = &values[(row - first.row) * form.dim];
+      if constexpr (std::is_same_v<Element, Quantized>) {
+        decode_row(form, from, to);
+      } else {
+        std::copy_n(reinterpret_cast<const Element*>(from), form.dim, to);
+      }
+    });
+  }
+}
+
+/// The caller's encoded rows, each padded to `alignment`.
+template <class Byte>
+struct PaddedRows {
+  Span<Byte> bytes;
+  int alignment;
+
+  Status check(const StoredTable& table, TableRow first, Range& rows) const {
+    TBE_DETAIL_TRY(check_alignment(alignment));
+    return check_whole_rows(table, first, bytes, stride(table), rows);
+  }
+  std::int64_t stride(const StoredTable& table) const { return round_up<std::int64_t>(table.rows.cols, alignment); }
+};
+
+template <class Device>
+Status write_encoded(const StoredTable& table, TableRow first, PaddedRows<const std::byte> given,
+                     const Device& device) {
+  Range rows;
+  TBE_DETAIL_TRY(given.check(table, first, rows));
+  return send_rows(table.rows, rows, device, [&, stride = given.stride(table)](std::int64_t row, std::byte* to) {
+    std::copy_n(&given.bytes[(row - first.row) * stride], table.rows.cols, to);
+  });
+}
+
+template <class Device>
+Status read_encoded(const StoredTable& table, TableRow first, PaddedRows<std::byte> given, const Device& device) {
+  Range rows;
+  TBE_DETAIL_TRY(given.check(table, first, rows));
+  return fetch_rows(table.rows, rows, device,
+                    [&, stride = given.stride(table)](std::int64_t row, const std::byte* from) {
+                      std::byte* padding = std::copy_n(from, table.rows.cols, &given.bytes[(row - first.row) * stride]);
+                      std::fill_n(padding, stride - table.rows.cols, std::byte{0});
+                    });
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

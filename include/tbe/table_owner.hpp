@@ -1,0 +1,377 @@
+// What the owners of training tables and of quantized tables have in common: lookups, rows, updates and faults.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "buffers.hpp"
+#include "core/arguments.hpp"
+#include "core/config.hpp"
+#include "detail/owners/overlap.hpp"
+#include "detail/owners/row_transfers.hpp"
+#include "detail/owners/table_store.hpp"
+#include "error.hpp"
+#include "ops/faults.hpp"
+#include "ops/forward.hpp"
+#include "ops/initialize.hpp"
+#include "ops/rows.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// The calls that EmbeddingBags and QuantizedBags share. It is their base, and cannot be made alone.
+///
+/// A call that fails throws an Error, or prints it and aborts in a build without exceptions. Its `try_` form returns a
+/// Status instead. Either way the tables and their state are left as they were. On the CPU a call has finished when it
+/// returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which is an error in
+/// the ids, offsets or values themselves, is found later, and reported by `synchronize` or `poll`.
+///
+/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
+/// @tparam emb_t The type of the tables' elements, or Quantized.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Device Cpu, Cuda, Meta or a device of your own.
+template <class index_t, class emb_t, class Pooling, class Device>
+class TBE_DETAIL_ERROR_ABI TableOwner {
+ public:
+  /// The type of the device that the owner runs on.
+  using device_type = Device;
+
+  /// The tables and the features that the owner was made with.
+  const Layout& layout() const { return tables_.layout(); }
+  /// The device that a call runs on unless it is given another.
+  const Device& device() const { return device_; }
+  /// The owner's tables as the functions of `tbe::ops` take them.
+  const TableSet<emb_t>& tables() const { return tables_; }
+  /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
+  std::size_t table_bytes() const { return store_.bytes(); }
+
+  /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
+  /// through them marks no row as changed.
+  /// @param table The table's place in the layout.
+  /// @throws Error If there is no such table.
+  const TableMemory<emb_t>& memory(int table) const {
+    report(detail::check_table_number(layout(), table));
+    return Span(memory_)[table];
+  }
+
+  /// What calls do about an id outside its table, unless the batch has a mode of its own.
+  Bounds bounds() const { return bounds_; }
+  /// Sets what the calls that follow do about an id outside its table.
+  void set_bounds(Bounds bounds) { bounds_ = bounds; }
+
+  /// Names the publication that the tables are at, or have changed from. It starts at 0. Checkpoints keep it, and
+  /// deltas lead from one version to another.
+  std::uint64_t version() const { return version_; }
+  /// Sets the version. Loading a checkpoint, and saving or loading a delta, do this themselves.
+  void set_version(std::uint64_t version) { version_ = version; }
+
+  /// @name Lookups
+  /// @{
+
+  /// The shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
+  /// @param batch The batch.
+  /// @return `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices, dim]` under
+  ///   Sequence. With block offsets it is the least that the shared buffer must hold.
+  /// @throws Error If the batch's sizes do not fit each other or the layout, or are past a limit.
+  Shape output_shape(const Batch<index_t>& batch) const {
+    Shape shape;
+    report(try_output_shape(batch, shape));
+    return shape;
+  }
+  /// The form of `output_shape` that writes to `shape`, and returns its error instead of throwing it.
+  Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
+    return ops::output_shape<Pooling>(layout(), batch, shape);
+  }
+
+  /// Looks up the rows of each bag and pools them. An empty bag gives zeros. No table changes.
+  ///
+  /// A variable batch needs a map from its bags to the output. The owner has one such map, which it uses unless the
+  /// batch brings its own in `Batch::map`. Threads that use the owner's map wait for each other, and lookups that use
+  /// it must not overlap on different streams.
+  /// @param batch The ids and offsets, in device memory.
+  /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
+  ///   BFloat16, with the shape that `output_shape` gives.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault: the output is then as if that
+  ///   id were `no_row`, or unspecified after bad offsets.
+  template <class Output>
+  void forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+    report(try_forward(batch, std::forward<Output>(output), on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+    return look_up(batch, on.or_else(device_), [&](const Batch<index_t>& mapped) {
+      return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), on.or_else(device_));
+    });
+  }
+
+  /// @}
+  /// @name Consecutive rows of one table
+  /// In a pruned table these calls count stored rows, not ids.
+  /// @{
+
+  /// Sets whole rows from floats in host memory, and returns when it is done. A training table rounds each value to the
+  /// nearest `emb_t` and keeps its optimizer state. A quantized table encodes each row in its format.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first row to write.
+  /// @param values The rows, back to back.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or the values are not whole rows within it. A quantized table also
+  ///   refuses a value that is not finite or that its format cannot hold.
+  void write_rows(int table, std::int64_t first_row, HostSpan<const float> values, OptionalDevice<Device> on = {}) {
+    report(try_write_rows(table, first_row, values, on));
+  }
+  /// The form of `write_rows` that returns its error instead of throwing it.
+  Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values,
+                        OptionalDevice<Device> on = {}) {
+    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+    const Device& device = on.or_else(device_);
+    TBE_DETAIL_TRY(
+        detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device));
+    if constexpr (trains) {
+      const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
+      TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
+    }
+    return {};
+  }
+
+  /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
+  /// @param table The table's place in the layout.
+  /// @param first_row The first row to read.
+  /// @param values Receives the rows, back to back. Its size says how many.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or the values are not whole rows within it.
+  void read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
+    report(try_read_rows(table, first_row, values, on));
+  }
+  /// The form of `read_rows` that returns its error instead of throwing it.
+  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
+    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+    return detail::read_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values,
+                                                         on.or_else(device_));
+  }
+
+  /// @}
+  /// @name Rows in any tables
+  /// These calls take ids, which a pruned table remaps. Their lists and values are in device memory. `gather_rows` and
+  /// `update_rows` share one scratch buffer, so they must not overlap on different streams.
+  /// @{
+
+  /// Copies the listed rows out. `no_row` and pruned rows give zeros.
+  /// @param ids A table and a row for each entry, in any order.
+  /// @param values Receives the rows, back to back. It is a Span or, on the CPU, a container. Floats receive decoded
+  ///   rows, and bytes receive the rows as they are stored, with no padding.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the two lists differ in length, a pointer is null, or memory runs out. A table or row that does
+  ///   not exist, or `values` of the wrong size, are a fault.
+  template <class row_t, class Output>
+  void gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
+    report(try_gather_rows(ids, std::forward<Output>(values), on));
+  }
+  /// The form of `gather_rows` that returns its error instead of throwing it.
+  template <class row_t, class Output>
+  Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
+    const std::lock_guard<std::mutex> lock(shared_->rows_turn);
+    TBE_DETAIL_TRY(detail::check_row_count(ids));
+    TBE_DETAIL_TRY(shared_->rows.reserve(ops::gather_bytes(ids), allocator_, "scratch"));
+    return ops::gather_rows(tables_, ids, std::forward<Output>(values), shared_->rows.bytes(), on.or_else(device_));
+  }
+
+  /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
+  /// @param ids A table and a row for each entry, in any order.
+  /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
+  ///   format, and bytes are stored as they are.
+  /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A table, row or
+  ///   cache slot that does not exist, `values` of the wrong size, and a float that is not finite or that its format
+  ///   cannot hold are faults, after which no row is written.
+  template <class row_t, class Values>
+  void update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
+                   OptionalDevice<Device> on = {}) {
+    report(try_update_rows(ids, values, options, on));
+  }
+  /// The form of `update_rows` that returns its error instead of throwing it.
+  template <class row_t, class Values>
+  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
+                         OptionalDevice<Device> on = {}) {
+    TBE_DETAIL_TRY(detail::check_row_count(ids));
+    TBE_DETAIL_TRY(shared_->rows.reserve(detail::update_bytes(tables_, ids, values, true), allocator_, "an update"));
+    return ops::update_rows(tables_, ids, values, options, shared_->rows.bytes(), on.or_else(device_));
+  }
+
+  /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
+  /// pruned rows are dropped.
+  /// @param ids A table and a row for each entry, in any order.
+  /// @param values The rows, back to back: floats, or encoded bytes with no padding.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A bad table, row, size or
+  ///   float is a fault, after which no row is written.
+  template <class row_t, class Values>
+  void update_rows(const RowIds<row_t>& ids, const Values& values, OptionalDevice<Device> on = {}) {
+    report(try_update_rows(ids, values, UpdateOptions{}, on));
+  }
+  /// The form of `update_rows` that returns its error instead of throwing it.
+  template <class row_t, class Values>
+  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, OptionalDevice<Device> on = {}) {
+    return try_update_rows(ids, values, UpdateOptions{}, on);
+  }
+
+  /// Checks, deduplicates and encodes an in-place update, for `commit` to write. It touches no table, so it may run
+  /// beside lookups and commits.
+  /// @param ids A table and a row for each entry, in any order.
+  /// @param values The rows, back to back: floats, or encoded bytes.
+  /// @param result Receives the update, which does not refer to `ids` or `values`.
+  /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A bad table,
+  ///   row, cache slot, size or float is a fault, after which `commit` writes nothing.
+  template <class row_t, class Values>
+  void prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
+                      const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
+    report(try_prepare_update(ids, values, result, options, on));
+  }
+  /// The form of `prepare_update` that returns its error instead of throwing it.
+  template <class row_t, class Values>
+  Status try_prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
+                            const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
+    auto& [storage, update] = detail::Access::contents(result);
+    update = {};
+    TBE_DETAIL_TRY(detail::check_row_count(ids));
+    TBE_DETAIL_TRY(storage.reserve(ops::update_bytes(tables_, ids, values), allocator_, "an update"));
+    update = PreparedUpdate(storage.bytes());
+    return ops::prepare_update(tables_, ids, values, options, update, on.or_else(device_));
+  }
+
+  /// Writes a prepared update to the tables. It allocates nothing, and lookups must not run beside it.
+  /// @param update What `prepare_update` filled.
+  /// @param slice The entries to write, by default all. Slices may run in any order, and again.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the update was not prepared successfully for tables like these, or the slice is negative.
+  void commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
+    report(try_commit(update, slice, on));
+  }
+  /// The form of `commit` that returns its error instead of throwing it.
+  Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
+    return ops::commit(tables_, detail::Access::contents(update).update, slice, on.or_else(device_));
+  }
+
+  /// @}
+  /// @name Faults
+  /// @{
+
+  /// Waits for the device, and reports the first fault that has not been reported yet. On the CPU there is none, since
+  /// every call reports its own.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error With that fault, which is then cleared, or with a failure of the device.
+  void synchronize(OptionalDevice<Device> on = {}) const { report(try_synchronize(on)); }
+  /// The form of `synchronize` that returns its error instead of throwing it.
+  Status try_synchronize(OptionalDevice<Device> on = {}) const {
+    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
+    const Status recorded = ops::synchronize(tables_, on.or_else(device_));
+    if (recorded.code() == Code::device_error) return recorded;
+    TBE_DETAIL_TRY(shared_->poller.collect());
+    return recorded;
+  }
+
+  /// Reports a fault of the work that was queued before the previous poll, once that work is done. It never waits. Call
+  /// it once a step, outside any graph capture.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error With that fault, or with a failure of the device.
+  void poll(OptionalDevice<Device> on = {}) const { report(try_poll(on)); }
+  /// The form of `poll` that returns its error instead of throwing it.
+  Status try_poll(OptionalDevice<Device> on = {}) const {
+    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
+    return shared_->poller.poll(tables_.fault_record(), on.or_else(device_));
+  }
+
+  /// Counts the ids that have been dropped so far under `Bounds::skip`. It waits for the device.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the device fails.
+  SkippedIds skipped_ids(OptionalDevice<Device> on = {}) const {
+    SkippedIds skipped;
+    report(try_skipped_ids(skipped, on));
+    return skipped;
+  }
+  /// The form of `skipped_ids` that writes to `skipped`, and returns its error instead of throwing it.
+  Status try_skipped_ids(SkippedIds& skipped, OptionalDevice<Device> on = {}) const {
+    return on.or_else(device_).copy(&skipped, &tables_.fault_record()->skipped, sizeof skipped);
+  }
+
+  /// @}
+
+  /// @cond The rest is for the two owners alone.
+ protected:
+  static constexpr bool trains = !std::is_same_v<emb_t, Quantized>;
+
+  /// What const calls change.
+  struct Shared {
+    std::mutex map_turn;
+    detail::MapBuffer map;
+    std::mutex poller_turn;
+    typename Device::FaultPoller poller;
+    std::mutex rows_turn;
+    detail::Buffer rows;
+    detail::SideBySide<Device> side_by_side;
+  };
+
+  TBE_DETAIL_COLD TableOwner(Bounds bounds, const std::optional<Allocator>& allocator, const Device& device)
+      : device_(device), allocator_(allocator ? *allocator : device_.allocator()), bounds_(bounds) {}
+
+  /// The first half of making the tables, after which the owner gives each of them its shape.
+  TBE_DETAIL_COLD Status open(const Layout& layout) {
+    TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
+    if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
+      return detail::invalid("the allocator needs both allocate and deallocate");
+    store_ = detail::TableStore(layout, trains);
+    return shared_->poller.open();
+  }
+
+  /// The second half.
+  TBE_DETAIL_COLD Status allocate(const Layout& layout, const detail::BesideWeights& beside) {
+    TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
+    memory_ = std::vector<TableMemory<emb_t>>(layout.tables().size());
+    for (int table = 0; table < layout.table_count(); ++table)
+      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>(beside);
+    tables_ = TableSet<emb_t>(layout, store_.records().metadata, store_.records().step);
+    return ops::bind(tables_, memory_, device_);
+  }
+
+  void report(const Status& status) const {
+    if (!status.ok()) detail::raise_error_in(layout(), status);
+  }
+
+  Batch<index_t> with_bounds(Batch<index_t> batch) const {
+    batch.bounds = batch.bounds.value_or(bounds_);
+    return batch;
+  }
+
+  template <class Operation>
+  Status look_up(const Batch<index_t>& given, const Device& device, Operation operation) const {
+    Batch<index_t> batch = with_bounds(given);
+    std::unique_lock<std::mutex> lock;
+    if (detail::MapBuffer::needed_by(batch)) {
+      lock = std::unique_lock<std::mutex>(shared_->map_turn);
+      TBE_DETAIL_TRY(shared_->map.attach(layout(), batch, allocator_, device));
+    }
+    return operation(batch);
+  }
+
+  Device device_;
+  Allocator allocator_;
+  Bounds bounds_;
+  std::uint64_t version_ = 0;
+  detail::TableStore store_;
+  std::vector<TableMemory<emb_t>> memory_;
+  TableSet<emb_t> tables_;
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
+  /// @endcond
+};
+
+TBE_NAMESPACE_END
