@@ -45,9 +45,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param device The device that calls run on by default.
   /// @throws Error If the layout, a setting of the optimizer or the allocator is wrong, or memory runs out. Sequence
   ///   refuses tables of different widths.
-  TBE_DETAIL_COLD EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
-                                const Device& device = {})
-      : EmbeddingBags(optimizer, options, device) {
+  TBE_DETAIL_OUT_OF_LINE EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
+                                       const Device& device = {})
+      : EmbeddingBags(options, layout, optimizer, device) {
     check(create(layout));
   }
 
@@ -61,9 +61,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
   /// which it leaves as it was on failure.
-  static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout, const Optimizer& optimizer = {},
-                           const TrainingOptions& options = {}, const Device& device = {}) {
-    EmbeddingBags bags(optimizer, options, device);
+  TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout,
+                                                  const Optimizer& optimizer = {}, const TrainingOptions& options = {},
+                                                  const Device& device = {}) {
+    EmbeddingBags bags(options, layout, optimizer, device);
     TBE_DETAIL_TRY(bags.create(layout));
     result = std::move(bags);
     return {};
@@ -444,7 +445,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(try_initialize(table, values, on));
   }
   /// The form of `initialize` that returns its error instead of throwing it.
-  TBE_DETAIL_COLD Status try_initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
+  TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
     return ops::initialize(tables_, table, values, seed_, on.or_else(device_));
   }
 
@@ -500,8 +501,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
  private:
   using On = OptionalDevice<Device>;
 
-  EmbeddingBags(const Optimizer& optimizer, const TrainingOptions& options, const Device& device)
-      : Base(options.bounds, options.allocator, device),
+  /// Allocates no device memory, and so cannot fail.
+  EmbeddingBags(const TrainingOptions& options, const Layout& layout, const Optimizer& optimizer, const Device& device)
+      : Base(layout, options.bounds, options.allocator, device),
         optimizer_(optimizer),
         seed_(options.seed),
         tracks_changes_(options.track_changes) {}
@@ -531,14 +533,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                            : detail::invalid("these tables were not made with TrainingOptions::track_changes");
   }
 
-  Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
+  TBE_DETAIL_OUT_OF_LINE Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
     Batch<index_t> mapped = with_bounds(batch);
     TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, on.or_else(device_)));
     return workspace.fill_plan<Pooling>(tables_, mapped, on.or_else(device_));
   }
 
   template <class Gradient>
-  Status update(const Plan& planned, const Gradient& gradient, On on) {
+  TBE_DETAIL_OUT_OF_LINE Status update(const Plan& planned, const Gradient& gradient, On on) {
     const Device& device = on.or_else(device_);
     TBE_DETAIL_TRY(workspace_.reserve_scratch(this->layout(), planned.capacity(), allocator_, device));
     return ops::backward(tables_, planned, gradient, optimizer_, workspace_.scratch.bytes(), device);

@@ -14,8 +14,8 @@ TBE_NAMESPACE_BEGIN
 
 class Error : public std::runtime_error {
  public:
-  explicit Error(const Status& status, const std::string& note = {})
-      : std::runtime_error("tbe: " + status.message() + note), status_(status) {}
+  TBE_DETAIL_OUT_OF_LINE explicit Error(const Status& status, const std::string& note = {})
+      : std::runtime_error(status.message().insert(0, "tbe: ").append(note)), status_(status) {}
 
   const Status& status() const { return status_; }
 

@@ -40,9 +40,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// @param device The device that calls run on by default.
   /// @throws Error If the layout, a format, an option or a remapping is wrong, or memory runs out. Sequence refuses
   ///   tables of different widths.
-  QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const QuantizedOptions& options,
-                const Device& device = {})
-      : QuantizedBags(options, device) {
+  TBE_DETAIL_OUT_OF_LINE QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats,
+                                       const QuantizedOptions& options, const Device& device = {})
+      : QuantizedBags(options, layout, device) {
     check(create(layout, formats, options));
   }
 
@@ -56,10 +56,10 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
 
   /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
   /// which it leaves as it was on failure.
-  static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
-                           const std::vector<RowFormat>& formats, const QuantizedOptions& options = {},
-                           const Device& device = {}) {
-    QuantizedBags bags(options, device);
+  TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
+                                                  const std::vector<RowFormat>& formats,
+                                                  const QuantizedOptions& options = {}, const Device& device = {}) {
+    QuantizedBags bags(options, layout, device);
     TBE_DETAIL_TRY(bags.create(layout, formats, options));
     result = std::move(bags);
     return {};
@@ -146,8 +146,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
  private:
-  QuantizedBags(const QuantizedOptions& options, const Device& device)
-      : Base(options.bounds, options.allocator, device) {}
+  /// Allocates no device memory, and so cannot fail.
+  QuantizedBags(const QuantizedOptions& options, const Layout& layout, const Device& device)
+      : Base(layout, options.bounds, options.allocator, device) {}
 
   TBE_DETAIL_COLD Status create(const Layout& layout, const std::vector<RowFormat>& formats,
                                 const QuantizedOptions& options) {

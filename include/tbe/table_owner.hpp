@@ -84,7 +84,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return shape;
   }
   /// The form of `output_shape` that writes to `shape`, and returns its error instead of throwing it.
-  Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
+  TBE_DETAIL_OUT_OF_LINE Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
     return ops::output_shape<Pooling>(layout(), batch, shape);
   }
 
@@ -105,7 +105,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `forward` that returns its error instead of throwing it.
   template <class Output>
-  Status try_forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+  TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output,
+                                            OptionalDevice<Device> on = {}) const {
     return look_up(batch, on.or_else(device_), [&](const Batch<index_t>& mapped) {
       return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), on.or_else(device_));
     });
@@ -321,26 +322,30 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     detail::SideBySide<Device> side_by_side;
   };
 
-  TBE_DETAIL_COLD TableOwner(Bounds bounds, const std::optional<Allocator>& allocator, const Device& device)
-      : device_(device), allocator_(allocator ? *allocator : device_.allocator()), bounds_(bounds) {}
+  TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
+                             const Device& device)
+      : device_(device),
+        allocator_(allocator ? *allocator : device_.allocator()),
+        bounds_(bounds),
+        store_(layout, trains),
+        memory_(layout.tables().size()),
+        tables_(layout, {}) {}
 
   /// The first half of making the tables, after which the owner gives each of them its shape.
   TBE_DETAIL_COLD Status open(const Layout& layout) {
     TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
     if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
       return detail::invalid("the allocator needs both allocate and deallocate");
-    store_ = detail::TableStore(layout, trains);
     return shared_->poller.open();
   }
 
   /// The second half.
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const detail::BesideWeights& beside) {
     TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
-    memory_ = std::vector<TableMemory<emb_t>>(layout.tables().size());
     for (int table = 0; table < layout.table_count(); ++table)
       Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>(beside);
     tables_ = TableSet<emb_t>(layout, store_.records().metadata, store_.records().step);
-    return ops::bind(tables_, memory_, device_);
+    return detail::bind<emb_t>(tables_, memory_, device_);
   }
 
   void report(const Status& status) const {

@@ -27,7 +27,7 @@ class Layout {
   explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
 
   /// Feature f reads table `feature_tables[f]`, in any order. An empty list means one feature for each table.
-  Layout(std::vector<Table> tables, std::vector<int> feature_tables)
+  TBE_DETAIL_OUT_OF_LINE Layout(std::vector<Table> tables, std::vector<int> feature_tables)
       : data_(std::make_shared<const detail::LayoutData>(std::move(tables), std::move(feature_tables))) {}
 
   template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>

@@ -26,7 +26,7 @@ class PooledPermutation {
       : PooledPermutation(regroup(Lists(1, widths), Lists(1, order))) {}
 
   /// A list of `widths` for each input, and a list of blocks for each output. Blocks are numbered across the inputs.
-  static PooledPermutation regroup(const Lists& widths, const Lists& groups) {
+  TBE_DETAIL_OUT_OF_LINE static PooledPermutation regroup(const Lists& widths, const Lists& groups) {
     return PooledPermutation(std::make_shared<const detail::PermutationData>(widths, groups));
   }
 

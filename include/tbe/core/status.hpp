@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstring>
 #include <string>
 #include <type_traits>
 
@@ -23,7 +25,7 @@ class [[nodiscard]] Status {
   constexpr Status(Code code, const char* pattern, Integers... values)
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
 
-  constexpr explicit Status(const Fault& fault)
+  TBE_DETAIL_OUT_OF_LINE constexpr explicit Status(const Fault& fault)
       : code_(fault.code),
         routing_(fault.routing),
         table_(detail::saturate<std::int32_t>(fault.table)),
@@ -31,7 +33,7 @@ class [[nodiscard]] Status {
         values_(detail::numbers_of(fault)) {}
 
   /// The same status, about the argument or setting with this static name.
-  constexpr Status about(const char* name) const {
+  TBE_DETAIL_OUT_OF_LINE constexpr Status about(const char* name) const {
     Status named = *this;
     named.name_ = name;
     return named;
@@ -52,19 +54,25 @@ class [[nodiscard]] Status {
   constexpr int device_code() const { return code_ == Code::device_error ? static_cast<int>(values_[0]) : 0; }
 
   TBE_DETAIL_COLD std::string message() const {
-    std::string text = pattern_;
-    for (const std::int64_t value : values_) replace_first(text, "{}", std::to_string(value));
-    replace_first(text, "{name}", name_);
+    std::string text;
+    std::size_t used = 0;
+    for (const char* at = pattern_; *at != '\0'; ++at) {
+      if (std::strncmp(at, "{}", 2) == 0 && used < values_.size()) {
+        char digits[24];
+        static_cast<void>(std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(values_[used++])));
+        text += digits;
+        at += 1;
+      } else if (std::strncmp(at, "{name}", 6) == 0) {
+        text += name_;
+        at += 5;
+      } else {
+        text += *at;
+      }
+    }
     return text;
   }
 
  private:
-  TBE_DETAIL_COLD static void replace_first(std::string& text, const std::string& mark,
-                                            const std::string& replacement) {
-    const std::size_t at = text.find(mark);
-    if (at != std::string::npos) text.replace(at, mark.size(), replacement);
-  }
-
   Code code_ = Code::ok;
   std::int32_t routing_ = 0;
   std::int32_t table_ = -1;
@@ -76,21 +84,29 @@ class [[nodiscard]] Status {
 namespace detail {
 
 template <class... Integers>
-constexpr Status invalid(const char* pattern, Integers... values) {
+TBE_DETAIL_COLD constexpr Status invalid(const char* pattern, Integers... values) {
   return {Code::invalid_argument, pattern, values...};
 }
 
-constexpr Status check_count(const char* name, std::int64_t count, std::int64_t limit) {
+TBE_DETAIL_COLD constexpr Status bad_count(const char* name, std::int64_t count, std::int64_t limit) {
   if (count < 0) return invalid("the number of {name} is negative: {}", count).about(name);
-  if (count > limit)
-    return Status(Code::limit_exceeded, "{} {name} are past the limit of {}", count, limit).about(name);
-  return {};
+  return Status(Code::limit_exceeded, "{} {name} are past the limit of {}", count, limit).about(name);
+}
+
+constexpr Status check_count(const char* name, std::int64_t count, std::int64_t limit) {
+  return count >= 0 && count <= limit ? Status{} : bad_count(name, count, limit);
+}
+
+/// Out of line, since a copy of a status at every check is much of what a file takes to compile.
+template <class SomeStatus>
+TBE_DETAIL_COLD constexpr SomeStatus pass_on(const SomeStatus& failure) {
+  return failure;
 }
 
 }  // namespace detail
 TBE_NAMESPACE_END
 
-#define TBE_DETAIL_TRY(...)                                                   \
-  do {                                                                        \
-    if (auto tbe_status = (__VA_ARGS__); !tbe_status.ok()) return tbe_status; \
+#define TBE_DETAIL_TRY(...)                                                                    \
+  do {                                                                                         \
+    if (auto tbe_status = (__VA_ARGS__); !tbe_status.ok()) return detail::pass_on(tbe_status); \
   } while (false)

@@ -17,12 +17,14 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 struct LayoutData {
-  TBE_DETAIL_COLD LayoutData(std::vector<Table> table_list, std::vector<int> feature_list)
-      : tables(std::move(table_list)), feature_tables(std::move(feature_list)) {
-    if (feature_tables.empty()) {
-      feature_tables.resize(tables.size());
-      std::iota(feature_tables.begin(), feature_tables.end(), 0);
-    }
+  TBE_DETAIL_COLD LayoutData(std::vector<Table>&& table_list, std::vector<int>&& feature_list)
+      : tables(std::move(table_list)),
+        feature_tables(feature_list.empty() ? one_for_each(tables.size()) : std::move(feature_list)),
+        columns(feature_tables.size() + 1),
+        rows_before(tables.size() + 1),
+        weights_before(tables.size() + 1),
+        table_features(feature_tables.size()),
+        feature_starts(tables.size() + 1) {
     status = index_tables();
     if (status.ok()) status = index_features();
     if (status.ok()) return;
@@ -47,48 +49,51 @@ struct LayoutData {
     return {};
   }
 
+  static std::vector<int> one_for_each(std::size_t table_count) {
+    std::vector<int> numbers(table_count);
+    std::iota(numbers.data(), numbers.data() + table_count, 0);
+    return numbers;
+  }
+
   TBE_DETAIL_COLD Status index_tables() {
     TBE_DETAIL_TRY(check_count("tables", size_of(tables), limits::features));
-    int index = 0;
-    for (const Table& table : tables) {
-      TBE_DETAIL_TRY(check(table, index++));
-      weights_before.push_back(weights_before.back() + table.rows * table.dim);
-      TBE_DETAIL_TRY(check_count("weights in all tables", weights_before.back(), limits::weights));
-      rows_before.push_back(rows_before.back() + table.rows);
+    for (std::size_t index = 0; index < tables.size(); ++index) {
+      const Table& table = tables[index];
+      TBE_DETAIL_TRY(check(table, static_cast<int>(index)));
+      weights_before[index + 1] = weights_before[index] + table.rows * table.dim;
+      TBE_DETAIL_TRY(check_count("weights in all tables", weights_before[index + 1], limits::weights));
+      rows_before[index + 1] = rows_before[index] + table.rows;
       min_dim = min_dim == 0 ? table.dim : min(min_dim, table.dim);
       max_dim = max(max_dim, table.dim);
-      for (const std::int64_t value : {table.rows, std::int64_t{table.dim}, table.padding_row}) {
+      for (const std::int64_t value : {table.rows, std::int64_t{table.dim}, table.padding_row})
         fingerprint = hash_combine(fingerprint, value);
-      }
     }
     return {};
   }
 
   TBE_DETAIL_COLD Status index_features() {
     TBE_DETAIL_TRY(check_count("features", size_of(feature_tables), limits::features));
-    feature_starts.resize(tables.size() + 1);
-    for (const int table : feature_tables) {
-      if (table < 0 || table >= size_of(tables)) {
-        return invalid("feature {} reads table {}, but there are {} tables", table_features.size(), table,
-                       tables.size());
-      }
-      ++feature_starts[static_cast<std::size_t>(table) + 1];
-      table_features.push_back(static_cast<int>(table_features.size()));
-      columns.push_back(columns.back() + Span(tables)[table].dim);
+    int* const starts = feature_starts.data();
+    for (std::size_t feature = 0; feature < feature_tables.size(); ++feature) {
+      const int table = feature_tables[feature];
+      if (table < 0 || table >= size_of(tables))
+        return invalid("feature {} reads table {}, but there are {} tables", feature, table, tables.size());
+      ++starts[table];
+      columns[feature + 1] = columns[feature] + Span(tables)[table].dim;
       fingerprint = hash_combine(fingerprint, table);
     }
-    std::partial_sum(feature_starts.begin(), feature_starts.end(), feature_starts.begin());
-    std::vector<int> next = feature_starts;
-    int feature = 0;
-    for (const int table : feature_tables) Span<int>{table_features}[Span<int>{next}[table]++] = feature++;
+    // A counting sort from the back, which leaves each table's end at its start.
+    std::partial_sum(starts, starts + feature_starts.size(), starts);
+    for (std::size_t feature = feature_tables.size(); feature-- > 0;)
+      table_features[static_cast<std::size_t>(--starts[feature_tables[feature]])] = static_cast<int>(feature);
     return check_count("columns in all features", columns.back(), limits::total_dim);
   }
 
   std::vector<Table> tables;
   std::vector<int> feature_tables;
-  std::vector<std::int64_t> columns{0};
-  std::vector<std::int64_t> rows_before{0};
-  std::vector<std::int64_t> weights_before{0};
+  std::vector<std::int64_t> columns;
+  std::vector<std::int64_t> rows_before;
+  std::vector<std::int64_t> weights_before;
   std::vector<int> table_features;  // The features, grouped by table.
   std::vector<int> feature_starts;
   int min_dim = 0;

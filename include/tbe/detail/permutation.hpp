@@ -56,7 +56,7 @@ struct BlockSums {
     }
     sums.push_back({target, width, static_cast<std::int32_t>(terms.size()), static_cast<std::int32_t>(sources.size()),
                     sources.empty() ? BlockPlace{} : sources[0]});
-    terms.insert(terms.end(), sources.begin(), sources.end());
+    for (const BlockPlace& source : sources) terms.push_back(source);
     most_terms = max(most_terms, sums.back().term_count);
     only_copies = only_copies && sources.size() == 1;
     return {};
@@ -107,7 +107,10 @@ struct PermutationData {
     status = list_blocks(widths, blocks);
     if (status.ok()) status = plan_forward(groups, blocks);
     if (status.ok()) status = plan_backward(widths, blocks);
-    if (!status.ok()) forward = backward = {};
+    if (!status.ok()) {
+      forward = BlockSums();
+      backward = BlockSums();
+    }
     forward.plan_prefetches();
     backward.plan_prefetches();
   }

@@ -21,8 +21,8 @@ TBE_NAMESPACE_BEGIN
 /// Writes all that resuming or serving needs. A save that fails or is killed leaves the old file whole. Lookups may
 /// run beside it, and updates may not.
 template <class Bags>
-FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
-                    OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
+                                           OptionalDevice<typename Bags::device_type> on = {}) {
   detail::io::OwnerView view = detail::io::view_of(bags, on.or_else(bags.device()));
   view.manifest.version = bags.version();
   if constexpr (!detail::io::is_quantized<Bags>)
@@ -40,8 +40,8 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
 /// Fills each table, or shard of one, from whichever of `paths` (one, or a list) hold its rows. It checks everything
 /// before any table changes. A QuantizedBags can also load training tables, which it quantizes.
 template <class Bags>
-FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
-                    OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
+                                           OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(bags.device());
   detail::io::OwnerView view = detail::io::view_of(bags, device);
   if constexpr (!detail::io::is_quantized<Bags>)
@@ -65,7 +65,8 @@ void load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
 }
 
 /// The rows and columns of an F32, F16 or BF16 matrix in any safetensors file.
-inline FileStatus try_tensor_shape(const std::string& path, const std::string& name, Shape& shape) {
+TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& path, const std::string& name,
+                                                          Shape& shape) {
   detail::io::ForeignTensor tensor;
   TBE_DETAIL_TRY(tensor.open(path, name));
   shape = tensor.shape();
@@ -81,8 +82,9 @@ TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const st
 
 /// Sets one table's weights from such a matrix, as `write_rows` would. A shard takes its own rows of it.
 template <class Bags>
-FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
-                           OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
+                                                  const std::string& name,
+                                                  OptionalDevice<typename Bags::device_type> on = {}) {
   TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
   detail::io::ForeignTensor tensor;
   TBE_DETAIL_TRY(tensor.open(path, name));

@@ -30,8 +30,9 @@ class PreparedDelta {
 /// Writes the rows that have changed since the last delta. Only once the file is on disk does it mark them published
 /// and give the trainer its next version. The trainer needs TrainingOptions::track_changes.
 template <class Bags>
-FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
-                          OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::string& path,
+                                                 const DeltaOptions& options = {},
+                                                 OptionalDevice<typename Bags::device_type> on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   const auto& device = on.or_else(trainer.device());
   ChangedRows changed;
@@ -63,8 +64,8 @@ void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& opti
 
 /// Reads a delta and checks all but its version. It touches no table, so it may run beside lookups and commits.
 template <class Bags>
-FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                             OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
+                                                    OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(server.device());
   detail::io::DeltaProgress& delta = detail::Access::contents(result);
   delta.prepared = false;
@@ -99,8 +100,9 @@ void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& r
 /// Writes up to `rows` more of a prepared delta, as `commit` does, and with the last moves the server to the delta's
 /// version. It refuses a delta that does not lead from the server's version.
 template <class Bags>
-FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
-                            OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared,
+                                                   std::int64_t rows = limits::row_ids,
+                                                   OptionalDevice<typename Bags::device_type> on = {}) {
   detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
   if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
   TBE_DETAIL_TRY(delta.check_follows(server.version()));

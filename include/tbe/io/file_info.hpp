@@ -37,7 +37,7 @@ struct FileInfo {
 
 /// Describes a checkpoint or a delta. It reads only the header and the remappings, and leaves `result` as it was on
 /// failure.
-TBE_DETAIL_COLD inline FileStatus try_inspect(const std::string& path, FileInfo& result) {
+TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, FileInfo& result) {
   detail::io::SavedFile file;
   TBE_DETAIL_TRY(file.open(path));
   const detail::io::Manifest& manifest = file.manifest;

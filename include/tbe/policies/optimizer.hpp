@@ -98,7 +98,7 @@ struct Setting {
 };
 
 /// Refuses the first setting that is out of range, by its name.
-constexpr Status check_settings(std::initializer_list<Setting> settings) {
+TBE_DETAIL_OUT_OF_LINE constexpr Status check_settings(std::initializer_list<Setting> settings) {
   for (const Setting& setting : settings) {
     if (!(setting.value >= 0 && setting.value <= std::numeric_limits<float>::max())) {
       return detail::invalid("{name} must be finite and not negative").about(setting.name);

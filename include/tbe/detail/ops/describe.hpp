@@ -9,6 +9,7 @@
 #include "../../core/layout.hpp"
 #include "../../core/table_set.hpp"
 #include "../arena.hpp"
+#include "upload.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -155,6 +156,44 @@ inline void note_encoding(Encodings& encodings, const TableInfo& table) {
   for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
     encodings.fingerprint = hash_combine(encodings.fingerprint, value);
   encodings.fingerprint = hash_combine(encodings.fingerprint, table.resolver.stored_rows);
+}
+
+template <class emb_t, class Device>
+TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_t>> memory, const Device& device) {
+  const Layout& layout = tables.layout();
+  TBE_DETAIL_TRY(layout.status());
+  if (size_of(memory) != layout.table_count()) {
+    return invalid("the layout has {} tables, but memory was given for {}", layout.table_count(), memory.size());
+  }
+  StateRoom room;
+  for (int table = 0; table < layout.table_count(); ++table)
+    TBE_DETAIL_TRY(check_memory<Device>(layout, table, memory[table], room));
+  Arena arena = arena_on<Device>(Access::storage(tables));
+  const MetadataArrays arrays(arena, layout);
+  TBE_DETAIL_TRY(arena.check("metadata buffer"));
+
+  Encodings encodings{0, layout.fingerprint(), false};
+  const auto table_info = [&](std::int64_t table) {
+    const TableInfo info = describe(layout, static_cast<int>(table), memory[table]);
+    note_encoding(encodings, info);
+    return info;
+  };
+  const auto feature_info = [&](std::int64_t index) {
+    const int feature = static_cast<int>(index);
+    return describe_feature(layout, feature, stored_rows(memory[layout.table_of(feature)]));
+  };
+  const auto table_feature = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
+  const FaultRecord no_faults{};
+  TBE_DETAIL_TRY(device.upload(arrays.faults, &no_faults, sizeof no_faults));
+  TBE_DETAIL_TRY(upload_each(arrays.tables, layout.table_count(), table_info, device));
+  TBE_DETAIL_TRY(upload_each(arrays.features, layout.feature_count(), feature_info, device));
+  TBE_DETAIL_TRY(upload_each(arrays.table_features, layout.feature_count(), table_feature, device));
+  Access::contents(tables) = {{arrays.tables, arrays.features, arrays.table_features, arrays.faults,
+                               tables.step_record(), layout.table_count(), layout.feature_count()},
+                              room,
+                              encodings,
+                              arrays.faults + 1};
+  return {};
 }
 
 }  // namespace detail

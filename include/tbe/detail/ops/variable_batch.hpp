@@ -37,7 +37,7 @@ struct OutputBlocks {
   }
 
   /// Checks the given block offsets, and finds the end of the last block.
-  Status check_places(std::int64_t& end) const {
+  TBE_DETAIL_OUT_OF_LINE Status check_places(std::int64_t& end) const {
     constexpr std::int64_t furthest = std::int64_t{1} << 60;
     if (size_of(batch.block_offsets) != count() || lacks_memory(batch.block_offsets)) {
       return invalid("there are {} block offsets, but {} blocks", batch.block_offsets.size(), count());
@@ -65,7 +65,8 @@ struct OutputBlocks {
 };
 
 /// All of a variable batch's geometry but its pointers into the map.
-inline Status measure_variable(const Layout& layout, const BatchSizes& batch, Geometry& geometry) {
+TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, const BatchSizes& batch,
+                                                      Geometry& geometry) {
   if (batch.ranks < 1) return invalid("a variable batch has {} ranks, but the least is 1", batch.ranks);
   const std::int64_t blocks = std::int64_t{layout.feature_count()} * batch.ranks;
   TBE_DETAIL_TRY(check_count("blocks (features times ranks)", blocks, limits::blocks));

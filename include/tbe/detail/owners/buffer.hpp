@@ -22,7 +22,7 @@ class Buffer {
     std::swap(bytes_, other.bytes_);
     return *this;
   }
-  ~Buffer() {
+  TBE_DETAIL_OUT_OF_LINE ~Buffer() {
     if (bytes_.data() != nullptr) allocator_.deallocate(allocator_.context, bytes_.data(), bytes_.size());
   }
 
@@ -31,7 +31,11 @@ class Buffer {
   /// Growing loses the contents; failing to grow loses nothing.
   Status reserve(std::size_t size, const Allocator& allocator, const char* purpose,
                  Placement placement = Placement::device) {
-    if (size <= bytes_.size()) return {};
+    return size <= bytes_.size() ? Status{} : grow(size, allocator, purpose, placement);
+  }
+
+ private:
+  TBE_DETAIL_COLD Status grow(std::size_t size, const Allocator& allocator, const char* purpose, Placement placement) {
     // Some headroom, so that batches of slightly different sizes settle at once.
     size = max(size, bytes_.size() + bytes_.size() / 8);
     void* memory = allocator.allocate(allocator.context, size, placement);
@@ -45,7 +49,6 @@ class Buffer {
     return {};
   }
 
- private:
   Allocator allocator_;
   Span<std::byte> bytes_;
 };

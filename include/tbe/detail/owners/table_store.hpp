@@ -83,7 +83,6 @@ struct StoredRecords {
 /// An owner first gives each table its shape, and then calls `allocate`.
 class TableStore {
  public:
-  TableStore() = default;
   TableStore(const Layout& layout, bool trains) : tables_(layout.tables().size()), trains_(trains) {}
 
   Span<StoredTable> tables() { return tables_; }
@@ -148,7 +147,7 @@ class TableStore {
   }
 
   std::vector<StoredTable> tables_;
-  bool trains_ = false;
+  bool trains_;
   Buffer on_device_;
   Buffer managed_;
   Buffer record_storage_;

@@ -26,7 +26,8 @@ class MapBuffer {
 
   /// Points a variable batch that has no map at this one.
   template <class index_t, class Device>
-  Status attach(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator, const Device& device) {
+  TBE_DETAIL_OUT_OF_LINE Status attach(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator,
+                                       const Device& device) {
     const BatchSizes& sizes = batch.batch_sizes;
     // A wrong count of ranks must be refused for what it is, not first allocated for.
     if (size_of(sizes.sizes) == std::int64_t{layout.feature_count()} * sizes.ranks)
