@@ -34,27 +34,34 @@ template <class T>
 class HostSpan : public Span<T> {
   using Value = std::remove_const_t<T>;
   using Octet = std::conditional_t<std::is_const_v<T>, const std::uint8_t, std::uint8_t>;
-  template <class From, class To>
-  using IfOctets = std::enable_if_t<std::is_same_v<Value, std::byte> && std::is_convertible_v<From, To>, int>;
+  /// The other element type that it can view, or `T` again.
+  using Alias = std::conditional_t<std::is_same_v<Value, std::byte>, Octet, T>;
 
  public:
-  using Span<T>::Span;
+  /// An empty view.
+  HostSpan() = default;
 
   /// Views what `values` views.
   HostSpan(Span<T> values) : Span<T>(values) {}
 
+  /// Views `size` elements from `data` on.
+  template <class Pointer, class Size,
+            std::enable_if_t<std::is_convertible_v<Pointer, T*> && std::is_integral_v<Size>, int> = 0>
+  HostSpan(Pointer data, Size size) : Span<T>(data, size) {}
+
+  /// Views `size` values of `std::uint8_t` as bytes.
+  template <class Size, std::enable_if_t<!std::is_same_v<Alias, T> && std::is_integral_v<Size>, int> = 0>
+  HostSpan(Octet* data, Size size) : Span<T>(reinterpret_cast<T*>(data), size) {}
+
+  /// Views the elements of a container or of another view.
+  template <class Container,
+            std::enable_if_t<is_viewable_as<Container, T> || is_viewable_as<Container, Alias>, int> = 0>
+  HostSpan(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): copies one too
+      : HostSpan(container.data(), container.size()) {}
+
   /// Views a temporary, which lasts until the call returns.
   template <class Element = T, std::enable_if_t<std::is_const_v<Element>, int> = 0>
   HostSpan(std::vector<Value>&& values) : Span<T>(values) {}
-
-  /// Views `size` values of `std::uint8_t` as bytes.
-  template <class Pointer, class Size, IfOctets<Pointer*, Octet*> = 0>
-  HostSpan(Pointer* data, Size size) : Span<T>(reinterpret_cast<T*>(data), size) {}
-
-  /// Views a container of `std::uint8_t` as bytes.
-  template <class Container, IfOctets<Container, Span<Octet>> = 0>
-  HostSpan(Container&& bytes)  // NOLINT(bugprone-forwarding-reference-overload): does not match itself
-      : HostSpan(bytes.data(), bytes.size()) {}
 };
 
 TBE_NAMESPACE_END
