@@ -18,29 +18,37 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// A type's name at run time: its `static constexpr const char* tag`, or a specialisation of this.
+/// A type's name at run time. It is the type's `static constexpr const char* tag`, unless this is specialised for it.
 template <class T>
 inline constexpr const char* tag_of = T::tag;
+/// The name of `float`.
 template <>
 inline constexpr const char* tag_of<float> = "fp32";
+/// The name of Half.
 template <>
 inline constexpr const char* tag_of<Half> = "fp16";
+/// The name of BFloat16.
 template <>
 inline constexpr const char* tag_of<BFloat16> = "bf16";
+/// The name of `std::int32_t`.
 template <>
 inline constexpr const char* tag_of<std::int32_t> = "int32";
+/// The name of `std::int64_t`.
 template <>
 inline constexpr const char* tag_of<std::int64_t> = "int64";
 
+/// Carries a type as a value, so that a generic lambda can receive it.
 template <class T>
 struct Type {
+  /// The type that it carries.
   using type = T;
 };
 
-/// One combination.
+/// One combination of types, such as an optimizer and an element type.
 template <class... T>
 struct Types {};
 
+/// The names of a combination's types, in their order.
 using Tags = std::vector<std::string_view>;
 
 namespace detail {
@@ -65,23 +73,26 @@ inline std::string spell(const Tags& tags) {
 
 }  // namespace detail
 
-/// The combinations that a program compiles.
+/// The combinations of types that a program compiles, among which it chooses by name at run time. Each is a Types.
 template <class... Combinations>
 struct Instantiations {
-  /// Such as "(sgd, fp32) (adam, fp16)".
+  /// The names of all the combinations, such as "(sgd, fp32) (adam, fp16)".
   static std::string names() {
     std::string text;
     (text.append(text.empty() ? "" : " ").append(detail::spell(detail::tags_of(Combinations{}))), ...);
     return text;
   }
 
-  /// Calls `function` with a Type for each member of the combination that `tags` name. False if it is not listed.
+  /// The form of `dispatch` that returns false, instead of throwing, if no combination has these names.
   template <class Function>
   [[nodiscard]] static bool try_dispatch(const Tags& tags, Function function) {
     return (detail::call_if_named(Combinations{}, tags, function) || ...);
   }
 
-  /// The same, with an Error that names the missing combination and the listed ones.
+  /// Calls a function with the types of the combination that is named.
+  /// @param tags The `tag_of` each type in the combination.
+  /// @param function Receives a Type for each of them. It is compiled for every combination.
+  /// @throws Error If no combination has these names. The message lists those that the program has.
   template <class Function>
   static void dispatch(const Tags& tags, Function function) {
     if (try_dispatch(tags, function)) return;

@@ -13,7 +13,12 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Encodes whole rows, with zeros for padding. If the format cannot hold one, it is named and nothing is written.
+/// Encodes whole rows of floats, in host memory.
+/// @param encoding The format, width and padding of the encoded rows.
+/// @param values The rows, back to back.
+/// @param encoded Receives `encoding.stride()` bytes for each row, with zeros for padding.
+/// @return An error if the encoding or a size is wrong, or if a row has a value that is not finite or that the format
+///   cannot hold. Nothing is written then.
 inline Status encode_rows(const RowEncoding& encoding, Span<const float> values, HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
@@ -27,6 +32,11 @@ inline Status encode_rows(const RowEncoding& encoding, Span<const float> values,
   return {};
 }
 
+/// Decodes whole rows to floats, in host memory.
+/// @param encoding The format, width and padding of the encoded rows.
+/// @param encoded `encoding.stride()` bytes for each row.
+/// @param values Receives the rows, back to back.
+/// @return An error if the encoding or a size is wrong.
 inline Status decode_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, Span<float> values) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
@@ -36,8 +46,13 @@ inline Status decode_rows(const RowEncoding& encoding, HostSpan<const std::byte>
   return {};
 }
 
-/// From PyTorch's fused row-wise layout (`embedding_bag_byte_prepack` and its 4-bit and 2-bit kin). The codes are kept;
-/// int8's scale and bias are rounded to fp16.
+/// Converts rows from PyTorch's fused row-wise layout, which `embedding_bag_byte_prepack` and its 4-bit and 2-bit forms
+/// write, in host memory. The codes are kept, and the scale and bias of int8 are rounded to fp16.
+/// @param encoding The format, which is int8, int4 or int2, and the width and padding of the result.
+/// @param fused The fused rows: each has its codes, then its scale and its bias.
+/// @param encoded Receives `encoding.stride()` bytes for each row, with zeros for padding.
+/// @return An error if the encoding or a size is wrong, or if a scale or a bias is not finite in fp16. Nothing is
+///   written then.
 inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> fused,
                               HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
@@ -59,7 +74,11 @@ inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::b
   return {};
 }
 
-/// The other way, which loses nothing.
+/// Converts rows to PyTorch's fused row-wise layout, in host memory. It loses nothing.
+/// @param encoding The format, which is int8, int4 or int2, and the width and padding of the input.
+/// @param encoded `encoding.stride()` bytes for each row.
+/// @param fused Receives the rows: each has its codes, then its scale and its bias.
+/// @return An error if the encoding or a size is wrong.
 inline Status to_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, HostSpan<std::byte> fused) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::FusedRow::check(encoding));

@@ -12,11 +12,14 @@
 
 TBE_NAMESPACE_BEGIN
 
+/// The exception that the owners and `check` throw. Its `what()` names the cause.
 class Error : public std::runtime_error {
  public:
+  /// An error whose text is "tbe: ", the message of `status`, and then `note`.
   TBE_DETAIL_OUT_OF_LINE explicit Error(const Status& status, const std::string& note = {})
       : std::runtime_error(status.message().insert(0, "tbe: ").append(note)), status_(status) {}
 
+  /// The code of the error, and the details of a fault.
   const Status& status() const { return status_; }
 
  private:

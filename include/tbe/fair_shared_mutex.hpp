@@ -14,6 +14,7 @@ TBE_NAMESPACE_BEGIN
 /// lookups that overlap can keep a writer out for ever.
 class FairSharedMutex {
  public:
+  /// Waits until the caller may read, beside other readers. A thread must not take the lock twice.
   void lock_shared() {
     std::unique_lock<std::mutex> guard(state_);
     if (writers_served_ == writers_arrived_) {
@@ -24,17 +25,20 @@ class FairSharedMutex {
     readers_turn_.wait(guard, [this, before = writers_served_] { return writers_served_ != before; });
   }
 
+  /// Ends the caller's reading.
   void unlock_shared() {
     const std::lock_guard<std::mutex> guard(state_);
     if (--reading_ == 0 && writers_served_ != writers_arrived_) writers_turn_.notify_all();
   }
 
+  /// Waits until the caller may write, alone. Writers go in the order that they came.
   void lock() {
     std::unique_lock<std::mutex> guard(state_);
     writers_turn_.wait(guard,
                        [this, ticket = writers_arrived_++] { return writers_served_ == ticket && reading_ == 0; });
   }
 
+  /// Ends the caller's writing, and lets in all readers that are waiting.
   void unlock() {
     const std::lock_guard<std::mutex> guard(state_);
     ++writers_served_;

@@ -11,9 +11,11 @@ TBE_NAMESPACE_BEGIN
 
 /// A source of device memory. `Device::allocator()` gives the default one, to owners and to callers alike.
 struct Allocator {
-  /// Returns null if there is not enough. The memory may have any alignment.
+  /// Returns `bytes` of memory at any alignment, or null if there is not enough.
   void* (*allocate)(void* context, std::size_t bytes, Placement placement) = nullptr;
+  /// Frees what `allocate` returned, given the same number of bytes.
   void (*deallocate)(void* context, void* memory, std::size_t bytes) = nullptr;
+  /// Is passed to the three functions, for your own use.
   void* context = nullptr;
   /// New memory reads as zeros, so that an owner need not touch the pages of a new table.
   bool zeroes = false;

@@ -15,8 +15,9 @@ TBE_NAMESPACE_BEGIN
 /// `ops::map_bags` fills. The memory must stay as it is until the last operation on the batch, or its plan, has run.
 class BagMap {
  public:
+  /// A map with no memory, which cannot be filled.
   BagMap() = default;
-  /// `storage` holds at least `ops::map_bytes`.
+  /// An empty map in `storage`, which is device memory of at least `ops::map_bytes`.
   explicit BagMap(Span<std::byte> storage) : storage_(storage) {}
 
  private:

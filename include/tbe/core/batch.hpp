@@ -16,11 +16,15 @@ class BagMap;
 
 /// What to do about an id outside its table.
 enum class Bounds {
-  fail,   ///< Report the lowest bad position. A step then changes nothing.
-  skip,   ///< Treat the id as `no_row`, and count it. Bad offsets still fail.
-  trust,  ///< The caller vouches for ids and offsets; bad ones are undefined behaviour.
+  /// Report the lowest bad position. A step then changes nothing.
+  fail,
+  /// Treat the id as `no_row`, and count it. Bad offsets still fail.
+  skip,
+  /// Check nothing. The caller vouches for ids and offsets, and bad ones are undefined behaviour.
+  trust,
 };
 
+/// Where each bag starts among the indices, and where the last one ends, as int32 or int64.
 using Offsets = IntegerSpan;
 
 /// The sizes of a variable batch (VBE), in host memory on every device.
@@ -30,12 +34,18 @@ using Offsets = IntegerSpan;
 struct BatchSizes {
   /// `[feature][rank]`: how many samples of the feature came from the rank.
   Span<const std::int32_t> sizes;
+  /// The number of ranks, which are the processes that the samples came from. It is 1 without sharding.
   int ranks = 0;
   /// Optional, `[rank][feature]`: where each block starts in a buffer that several modules share.
   Span<const std::int64_t> block_offsets;
 
+  /// No sizes, which stands for a fixed batch.
   constexpr BatchSizes() = default;
 
+  /// Views the sizes of a variable batch.
+  /// @param samples `[feature][rank]`: how many samples of the feature came from the rank.
+  /// @param rank_count The number of ranks.
+  /// @param offsets Optional, `[rank][feature]`: where each block starts in a shared buffer, in elements.
   template <class Ranks = int, std::enable_if_t<std::is_integral_v<Ranks>, int> = 0>
   constexpr BatchSizes(Span<const std::int32_t> samples, Ranks rank_count = 1, Span<const std::int64_t> offsets = {})
       : sizes(samples), ranks(detail::saturate<int>(rank_count)), block_offsets(offsets), given_(true) {}
@@ -47,14 +57,18 @@ struct BatchSizes {
   bool given_ = false;
 };
 
-/// Views of one batch, which the library reads as they are and never writes.
+/// Views of one batch, in device memory, which the library reads as they are and never writes.
 ///
-/// Bag j holds `indices[offsets[j]]` up to `indices[offsets[j + 1]]`. Bags are ordered by feature, then by sample.
+/// A bag is the list of ids that one sample has for one feature. Bag j holds `indices[offsets[j]]` up to, but not
+/// including, `indices[offsets[j + 1]]`. Bags are ordered by feature, then by sample. In a fixed batch every feature
+/// has the same number of samples.
 template <class index_t>
 struct Batch {
   static_assert(detail::is_index<index_t>, "tbe: index_t must be std::int32_t or std::int64_t");
 
+  /// The ids of all bags, back to back. Those outside every bag are never read.
   Span<const index_t> indices;
+  /// One entry for each bag, and a closing one. They must not fall.
   Offsets offsets;
   /// Optional: a factor for each index. `Sequence` does not use them.
   Span<const float> weights;
@@ -68,7 +82,9 @@ struct Batch {
   /// Optional: the mode for calls on this batch. Otherwise it is the owner's, or `Bounds::fail`.
   std::optional<Bounds> bounds;
 
+  /// A batch with no offsets, which no call takes until they are set.
   constexpr Batch() = default;
+  /// A fixed batch with these `indices`, `offsets` and optional per-sample `weights`.
   constexpr Batch(Span<const index_t> ids, Offsets bag_offsets, Span<const float> id_weights = {})
       : indices(ids), offsets(bag_offsets), weights(id_weights) {}
 };

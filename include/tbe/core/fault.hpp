@@ -9,22 +9,22 @@ TBE_NAMESPACE_BEGIN
 
 /// Why a call failed.
 enum class Code : std::int32_t {
-  ok,
+  ok,                ///< The call succeeded.
   invalid_argument,  ///< A size, shape or setting is wrong.
   limit_exceeded,    ///< A size is past one of `tbe::limits`.
   bad_id,            ///< An id is outside its table.
   bad_offsets,       ///< A bag runs backwards or outside the indices.
   bad_gradient,      ///< An entry or the count of a SparseGradient is out of range.
-  out_of_memory,
-  device_error,   ///< The device's runtime failed; `Status::device_code` has its own code.
-  io_error,       ///< The system failed to read or write a file.
-  bad_file,       ///< A file is truncated or corrupt, or does not match the tables.
-  bad_table,      ///< A list of rows names a table that the layout lacks.
-  bad_row,        ///< It names a row outside its table.
-  bad_remapping,  ///< It names a row that is remapped outside the stored rows.
-  bad_slot,       ///< It names a cache slot that cannot hold its row.
-  bad_value,      ///< A value is not finite, or its row's format cannot hold it.
-  bad_size,       ///< There are more or fewer values than the listed rows have.
+  out_of_memory,     ///< An allocation failed.
+  device_error,      ///< The device's runtime failed; `Status::device_code` has its own code.
+  io_error,          ///< The system failed to read or write a file.
+  bad_file,          ///< A file is truncated or corrupt, or does not match the tables.
+  bad_table,         ///< A list of rows names a table that the layout lacks.
+  bad_row,           ///< It names a row outside its table.
+  bad_remapping,     ///< It names a row that is remapped outside the stored rows.
+  bad_slot,          ///< It names a cache slot that cannot hold its row.
+  bad_value,         ///< A value is not finite, or its row's format cannot hold it.
+  bad_size,          ///< There are more or fewer values than the listed rows have.
 };
 
 /// The first thing that a call found wrong with its data. Which members apply depends on `code`:

@@ -11,19 +11,27 @@ TBE_NAMESPACE_BEGIN
 
 /// IEEE binary16, for storage. Converting from float rounds to nearest, ties to even.
 struct __attribute__((may_alias)) Half {
+  /// The sign, 5 bits of exponent and 10 of mantissa.
   std::uint16_t bits;
 
+  /// Leaves the value uninitialised, as a float's would be.
   Half() = default;
+  /// Rounds to nearest. A magnitude too large for a half becomes infinity.
   TBE_HOST_DEVICE explicit Half(float value) : bits(detail::float_to_half<detail::Round::nearest>(value)) {}
+  /// Converts exactly.
   TBE_HOST_DEVICE operator float() const { return detail::half_to_float(bits); }
 };
 
 /// The upper half of a float, for storage. Converting from float rounds to nearest, ties to even.
 struct __attribute__((may_alias)) BFloat16 {
+  /// The sign, 8 bits of exponent and 7 of mantissa.
   std::uint16_t bits;
 
+  /// Leaves the value uninitialised, as a float's would be.
   BFloat16() = default;
+  /// Rounds to nearest.
   TBE_HOST_DEVICE explicit BFloat16(float value) : bits(detail::float_to_bfloat16(value)) {}
+  /// Converts exactly.
   TBE_HOST_DEVICE operator float() const { return detail::from_bits(std::uint32_t{bits} << 16); }
 };
 
@@ -31,6 +39,7 @@ struct __attribute__((may_alias)) BFloat16 {
 /// `tbe::BFloat16`) for a type that has the same bits.
 template <class T>
 struct StoredAs {
+  /// The library's element type that has the bits of `T`.
   using type = T;
 };
 

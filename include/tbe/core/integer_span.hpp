@@ -14,8 +14,10 @@ TBE_NAMESPACE_BEGIN
 /// A Span whose elements are int32 or int64. Their width is a run-time tag, so it multiplies no kernels.
 class IntegerSpan {
  public:
+  /// An empty view.
   constexpr IntegerSpan() = default;
 
+  /// Views `size` integers from `data` on.
   template <
       class T, class Size,
       std::enable_if_t<std::is_same_v<T, int> || std::is_same_v<T, long> || std::is_same_v<T, long long>, int> = 0,
@@ -23,6 +25,7 @@ class IntegerSpan {
   constexpr IntegerSpan(const T* data, Size size)
       : data_(data), size_(static_cast<std::size_t>(size)), wide_(sizeof(T) == 8) {}
 
+  /// Views the integers of a Span or of a container, which must not be a temporary.
   template <class Container,
             std::enable_if_t<is_viewable_as<Container, const int> || is_viewable_as<Container, const long> ||
                                  is_viewable_as<Container, const long long>,
@@ -30,11 +33,16 @@ class IntegerSpan {
   constexpr IntegerSpan(Container&& container)  // NOLINT(bugprone-forwarding-reference-overload): does not match itself
       : IntegerSpan(container.data(), container.size()) {}
 
+  /// The address of the first element.
   TBE_HOST_DEVICE const void* data() const { return data_; }
+  /// The number of elements.
   TBE_HOST_DEVICE std::size_t size() const { return size_; }
+  /// Whether there are no elements.
   TBE_HOST_DEVICE bool empty() const { return size_ == 0; }
+  /// Whether the elements are int64 rather than int32.
   TBE_HOST_DEVICE bool is_64_bit() const { return wide_; }
 
+  /// Reads an element, without checking `index`. The memory must be that of the processor which calls this.
   TBE_HOST_DEVICE std::int64_t operator[](std::int64_t index) const {
     return wide_ ? static_cast<const std::int64_t*>(data_)[index] : static_cast<const std::int32_t*>(data_)[index];
   }

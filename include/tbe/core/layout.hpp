@@ -18,42 +18,63 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Immutable, and cheap to copy. A layout that makes no sense says why in `status()`, and so does whatever is given it.
+/// The tables of a model, and the features that read them. A feature is one stream of ids, and reads one table; several
+/// features may share a table.
+///
+/// A layout is immutable, and cheap to copy. Its constructors throw no Error: one that makes no sense has no tables and
+/// says why in `status()`, and so does any call that is given it. The accessors do not check their arguments.
 class Layout {
  public:
+  /// A layout with no tables.
   Layout() : Layout(std::vector<Table>{}) {}
 
-  /// One feature for each table.
+  /// A layout in which feature i reads table i.
   explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
 
-  /// Feature f reads table `feature_tables[f]`, in any order. An empty list means one feature for each table.
+  /// A layout in which features may share tables.
+  /// @param tables The tables.
+  /// @param feature_tables For each feature, the table that it reads, in any order. An empty list means one feature for
+  ///   each table.
   TBE_DETAIL_OUT_OF_LINE Layout(std::vector<Table> tables, std::vector<int> feature_tables)
       : data_(std::make_shared<const detail::LayoutData>(std::move(tables), std::move(feature_tables))) {}
 
+  /// A layout in which feature f reads table `feature_tables[f]`, from a list of any integer type.
   template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
   Layout(std::vector<Table> tables, const std::vector<Integer>& feature_tables)
       : Layout(std::move(tables), to_ints(feature_tables)) {}
 
-  // No move, which would leave a layout without its data.
+  /// Shares the other layout's data. There is no move, which would leave a layout without any.
   Layout(const Layout&) = default;
+  /// Shares the other layout's data.
   Layout& operator=(const Layout&) = default;
 
+  /// Ok, or what is wrong: a table's size, padding row or first row, a feature's table, or a size past `tbe::limits`.
   const Status& status() const { return data_->status; }
+  /// All tables, in the order that they were given.
   const std::vector<Table>& tables() const { return data_->tables; }
+  /// The number of tables.
   int table_count() const { return static_cast<int>(data_->tables.size()); }
+  /// The number of features.
   int feature_count() const { return static_cast<int>(data_->feature_tables.size()); }
+  /// The table at this place in the layout.
   const Table& table(int index) const { return Span(data_->tables)[index]; }
+  /// The place of the table that a feature reads.
   int table_of(int feature) const { return Span(data_->feature_tables)[feature]; }
+  /// The width of the table that a feature reads, which is also that of its output.
   int dim_of(int feature) const { return table(table_of(feature)).dim; }
-  /// The first column of a feature in the output of a fixed batch.
+  /// The first column of a feature in the output of a fixed batch. Features lie side by side in their own order, so the
+  /// feature takes `dim_of(feature)` columns from there.
   std::int64_t column_of(int feature) const { return Span(data_->columns)[feature]; }
+  /// The widths of all features added up, which is the number of columns in the output of a fixed batch.
   std::int64_t total_dim() const { return data_->columns.back(); }
-  /// The least and the greatest width of a table.
+  /// The width of the narrowest table.
   int min_dim() const { return data_->min_dim; }
+  /// The width of the widest table.
   int max_dim() const { return data_->max_dim; }
   /// The rows of all tables before this one. `table` may be `table_count()`.
   std::int64_t rows_before(int table) const { return Span(data_->rows_before)[table]; }
-  /// Likewise their elements.
+  /// The weights of all tables before this one, which is where it starts in a dense gradient. `table` may be
+  /// `table_count()`.
   std::int64_t weights_before(int table) const { return Span(data_->weights_before)[table]; }
   /// The features that read a table, in rising order.
   Span<const int> features_of(int table) const {

@@ -13,11 +13,14 @@ TBE_NAMESPACE_BEGIN
 
 /// The largest batch to prepare for.
 struct BatchLimits {
+  /// The most ids in a batch, over all features.
   std::int64_t indices = 0;
-  /// Of a variable batch: the most samples of any one feature, over all ranks.
+  /// The most samples. In a variable batch these are the samples of any one feature, over all ranks.
   std::int64_t batch_size = 0;
+  /// The most ranks of a variable batch.
   int ranks = 1;
 
+  /// Takes the three limits in that order, as any integer types.
   template <
       class Indices, class Size, class Ranks = int,
       std::enable_if_t<std::is_integral_v<Indices> && std::is_integral_v<Size> && std::is_integral_v<Ranks>, int> = 0>
@@ -29,9 +32,9 @@ struct BatchLimits {
 
 /// The sizes of a batch that its workspace depends on. A workspace serves every batch that is no larger in any of them.
 struct Capacity {
-  std::int64_t indices = 0;
-  std::int64_t bags = 0;
-  std::int64_t output_elements = 0;
+  std::int64_t indices = 0;          ///< The ids, including any outside the bags.
+  std::int64_t bags = 0;             ///< The bags of all features.
+  std::int64_t output_elements = 0;  ///< The elements of the output that the batch writes.
 };
 
 namespace detail {
@@ -52,8 +55,9 @@ struct PlanHeader {
 /// It does not refer to the batch's ids, offsets or weights, but it does to the batch's BagMap storage.
 class Plan {
  public:
+  /// A plan with no memory.
   Plan() = default;
-  /// `storage` holds at least `ops::plan_bytes`.
+  /// An empty plan in `storage`, which is device memory of at least `ops::plan_bytes`.
   explicit Plan(Span<std::byte> storage) : storage_(storage) {}
 
   /// The sizes of the batch that was planned.

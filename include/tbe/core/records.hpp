@@ -11,27 +11,29 @@ TBE_NAMESPACE_BEGIN
 /// How an update stores fp32 weights into a 16-bit table.
 enum class Rounding : std::int32_t {
   stochastic,  ///< Up or down with the odds that make it unbiased, so that small steps add up.
-  nearest,
+  nearest,     ///< To the nearest value, with ties to even.
 };
 
 /// One table's part of the step record.
 struct TableStep {
-  float rate_factor = 1;
-  bool frozen = false;  ///< Neither its rows nor their state change.
+  float rate_factor = 1;  ///< Multiplies the learning rate for this table.
+  bool frozen = false;    ///< If set, neither the table's rows nor their state change.
 };
 
 /// What an update reads when it runs, rather than when it is queued. The caller's own kernels may write it.
 struct StepRecord {
-  std::int64_t step = 0;  ///< Updates made so far. Only an update advances it.
-  std::uint64_t seed = 0;
-  float lr = 0;
+  std::int64_t step = 0;   ///< Updates made so far. Only an update advances it.
+  std::uint64_t seed = 0;  ///< The seed of stochastic rounding.
+  float lr = 0;            ///< The learning rate.
   /// Multiplies the output's gradient: 1 over the loss scale.
   float gradient_scale = 1;
   /// Each element of the output's gradient is then clamped to plus or minus this. 0 means no limit.
   float max_gradient = 0;
+  /// How the updated weights of a 16-bit table are rounded.
   Rounding rounding = Rounding::stochastic;
   /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`.
   std::int32_t skip = 0;
+  /// The number of updates that `skip` has stopped.
   std::int64_t skipped_steps = 0;
   /// Optional: one for each table, in device memory.
   TableStep* tables = nullptr;
@@ -39,8 +41,8 @@ struct StepRecord {
 
 /// Ids dropped under `Bounds::skip`. A training step sees each id twice, so the passes count apart.
 struct SkippedIds {
-  std::uint64_t forward = 0;
-  std::uint64_t backward = 0;
+  std::uint64_t forward = 0;   ///< Those that lookups have dropped.
+  std::uint64_t backward = 0;  ///< Those that plans have dropped.
 };
 
 /// Where a device that runs behind the host keeps the first fault until it is read. The CPU returns a fault from the
@@ -62,11 +64,14 @@ struct FaultRecord {
 
 /// The `FaultPoller` of a device whose calls return their own faults.
 struct NoFaultPoller {
+  /// Has nothing to allocate, and succeeds.
   static Status open() { return {}; }
+  /// Has no fault to fetch, and succeeds.
   template <class Device>
   static Status poll(FaultRecord* /*record*/, const Device& /*device*/) {
     return {};
   }
+  /// Has no fetched fault to return, and succeeds.
   static Status collect() { return {}; }
 };
 

@@ -14,15 +14,17 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// An integer row is an fp16 scale, an fp16 bias, and unsigned codes with the first in the low bits; a value is
-/// `scale * code + bias`. The others are just their values. These are FBGEMM's layouts.
+/// How a quantized table stores a row. These are FBGEMM's layouts.
+///
+/// A row of `int8`, `int4` or `int2` is an fp16 scale, an fp16 bias, and unsigned codes with the first in the low bits;
+/// a value is `scale * code + bias`. A row of the other formats is just its values.
 enum class RowFormat : std::int32_t { fp32, fp16, bf16, fp8, int8, int4, int2 };
 
 /// A sign, `exponent_bits` (2 to 5) and a mantissa, with no scale. Encoding clamps to the largest value below the top
 /// exponent: 240 by default.
 struct Fp8Format {
-  int exponent_bits = 4;
-  int exponent_bias = 7;  ///< 0 to 63.
+  int exponent_bits = 4;  ///< From 2 to 5. The mantissa has the rest.
+  int exponent_bias = 7;  ///< From 0 to 63.
 };
 
 namespace detail {
@@ -42,12 +44,13 @@ inline constexpr RowFormat format_of = std::is_same_v<T, float>
 
 }  // namespace detail
 
-/// "fp32", "int4" and so on. Null for a value that is no format.
+/// The name of a format, such as "fp32" or "int4". It is null for a value that is no format.
 constexpr const char* name_of(RowFormat format) {
   constexpr const char* names[] = {"fp32", "fp16", "bf16", "fp8", "int8", "int4", "int2"};
   return format >= RowFormat::fp32 && format <= RowFormat::int2 ? names[static_cast<int>(format)] : nullptr;
 }
 
+/// The format that `name_of` gives this name, or nothing if there is none.
 constexpr std::optional<RowFormat> row_format_named(std::string_view name) {
   for (int format = 0; format <= static_cast<int>(RowFormat::int2); ++format) {
     if (name == name_of(static_cast<RowFormat>(format))) return static_cast<RowFormat>(format);
@@ -57,17 +60,21 @@ constexpr std::optional<RowFormat> row_format_named(std::string_view name) {
 
 /// How rows of one width lie in bytes.
 struct RowEncoding {
+  /// The format of the values.
   RowFormat format = RowFormat::fp32;
+  /// The number of values in a row.
   int dim = 1;
   /// Each row is padded at its end to a multiple of this. FBGEMM's default is 1 on the CPU and 16 on CUDA.
   int alignment = 1;
+  /// The exponent, if the format is RowFormat::fp8.
   Fp8Format fp8{};
 
-  /// Without the padding.
+  /// The bytes of one row, without its padding.
   TBE_HOST_DEVICE constexpr std::int64_t row_bytes() const {
     return (format >= RowFormat::int8 ? detail::integer_header_bytes : 0) +
            ((std::int64_t{dim} * detail::bits_of(format) + 7) >> 3);
   }
+  /// The bytes of one row with its padding, which is the distance from one row to the next.
   TBE_HOST_DEVICE constexpr std::int64_t stride() const {
     return detail::round_up<std::int64_t>(row_bytes(), alignment);
   }

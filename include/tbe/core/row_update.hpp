@@ -12,19 +12,20 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Views of a list of rows in any tables, in any order. A row of `no_row` keeps its place among the values.
+/// Views, in device memory, of a list of rows in any tables and in any order. A row of `no_row` keeps its place among
+/// the values.
 template <class index_t>
 struct RowIds {
   static_assert(detail::is_index<index_t>, "tbe: index_t must be std::int32_t or std::int64_t");
 
-  Span<const std::int32_t> tables;
-  Span<const index_t> rows;
+  Span<const std::int32_t> tables;  ///< For each entry, its table's place in the layout.
+  Span<const index_t> rows;         ///< For each entry, its id in that table.
 };
 
 /// A stored row of a table.
 struct TableRow {
-  int table = 0;
-  std::int64_t row = 0;
+  int table = 0;         ///< The table's place in the layout.
+  std::int64_t row = 0;  ///< The row. In a pruned table it counts stored rows, not ids.
 };
 
 /// The caller's copies of some rows, in device memory, which an update keeps in step with the tables.
@@ -35,11 +36,13 @@ struct RowCache {
   Span<const std::int32_t> slots{};
 };
 
+/// The optional settings of an in-place update.
 struct UpdateOptions {
   /// Sets the optimizer state of the rows back to its initial values.
   bool reset_state = false;
   /// Of values given as bytes: each row is padded to a multiple of this.
   int row_alignment = 1;
+  /// Optional: copies of rows that receive the same bytes as the tables.
   RowCache cache{};
 };
 
@@ -47,11 +50,12 @@ struct UpdateOptions {
 /// `ops::prepare_update` fills. It does not refer to the ids or the values.
 class PreparedUpdate {
  public:
+  /// An update with no memory.
   PreparedUpdate() = default;
-  /// `storage` holds at least `ops::update_bytes`.
+  /// An empty update in `storage`, which is device memory of at least `ops::update_bytes`.
   explicit PreparedUpdate(Span<std::byte> storage) : storage_(storage) {}
 
-  /// Its entries, dropped and superseded ones included.
+  /// The number of its entries, including dropped and duplicate ones.
   std::int64_t size() const { return contents_.entries; }
 
  private:
@@ -63,8 +67,8 @@ class PreparedUpdate {
 
 /// Some of the entries of a prepared update. It may reach past the last.
 struct UpdateSlice {
-  std::int64_t first = 0;
-  std::int64_t count = 0x7fffffff;
+  std::int64_t first = 0;           ///< The first entry.
+  std::int64_t count = 0x7fffffff;  ///< How many entries to take.
 };
 
 TBE_NAMESPACE_END

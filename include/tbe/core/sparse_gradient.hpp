@@ -15,20 +15,27 @@ TBE_NAMESPACE_BEGIN
 /// The library writes entries sorted by table and row, each row once. It reads them in any order and adds up repeats,
 /// so gradients gathered from other processes can be laid end to end.
 struct SparseGradient {
+  /// For each entry, its table's place in the layout.
   Span<std::int32_t> tables;
+  /// For each entry, its row in that table.
   Span<std::int64_t> rows;
-  /// As wide as the widest table. A narrower table's entries end in zeros.
+  /// For each entry, a row of floats as wide as the widest table. A narrower table's entries end in zeros.
   MatrixView<float> values;
-  /// The entries in use. It is -1 if the batch had a fault, and an update with such a gradient changes nothing.
+  /// Points to the number of entries in use. That is -1 if the batch had a fault, and an update with such a gradient
+  /// changes nothing.
   std::int32_t* count = nullptr;
 };
 
-/// Scales a gradient down to `max_norm` if it is longer.
+/// The settings of `clip_by_norm`, which multiplies a gradient by `max_norm / norm` if its Euclidean norm is greater
+/// than `max_norm`.
 struct NormClip {
+  /// The greatest norm that is left as it is.
   float max_norm = 1;
-  /// Optional, on the device: the squared norm of the model's other gradients, to be counted in.
+  /// Optional, in device memory: the squared norm of the model's other gradients, which is added to this gradient's
+  /// before the root is taken.
   const float* other_squares = nullptr;
-  /// Optional, on the device: receives the factor that was applied, for those others.
+  /// Optional, in device memory: receives the factor that was applied, or 1, so that you can scale those other
+  /// gradients by it.
   float* factor = nullptr;
 };
 

@@ -15,16 +15,22 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// A code, a static message and the numbers that go into it. Making or copying one never allocates.
+/// The result of a call: success, or a code and the makings of a message. Making or copying one never allocates.
 class [[nodiscard]] Status {
  public:
+  /// Success.
   constexpr Status() = default;
 
-  /// Each `{}` in the static `pattern` stands for the next of `values`, and `{name}` for the name given to `about`.
+  /// An error, for a device or an optimizer of your own to return.
+  /// @param code The kind of error.
+  /// @param pattern The message, which must be a string that lasts for ever. Each `{}` in it stands for the next of
+  ///   `values`, and `{name}` for the name given to `about`.
+  /// @param values Up to six integers.
   template <class... Integers, std::enable_if_t<(std::is_integral_v<Integers> && ...), int> = 0>
   constexpr Status(Code code, const char* pattern, Integers... values)
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
 
+  /// The error that a fault stands for, with the library's message for it. A fault whose code is `ok` gives success.
   TBE_DETAIL_OUT_OF_LINE constexpr explicit Status(const Fault& fault)
       : code_(fault.code),
         routing_(fault.routing),
@@ -32,14 +38,16 @@ class [[nodiscard]] Status {
         pattern_(detail::pattern_of(fault)),
         values_(detail::numbers_of(fault)) {}
 
-  /// The same status, about the argument or setting with this static name.
+  /// Returns a copy in whose message `{name}` stands for `name`, which must be a string that lasts for ever.
   TBE_DETAIL_OUT_OF_LINE constexpr Status about(const char* name) const {
     Status named = *this;
     named.name_ = name;
     return named;
   }
 
+  /// Whether the call succeeded.
   constexpr bool ok() const { return code_ == Code::ok; }
+  /// The kind of error, or Code::ok.
   constexpr Code code() const { return code_; }
 
   /// The details of a fault in a batch, a sparse gradient or a list of rows; otherwise a fault whose code is `ok`.
@@ -53,6 +61,7 @@ class [[nodiscard]] Status {
   /// The runtime's own code for Code::device_error, such as a `cudaError_t`; otherwise 0.
   constexpr int device_code() const { return code_ == Code::device_error ? static_cast<int>(values_[0]) : 0; }
 
+  /// The cause in words, or "ok".
   TBE_DETAIL_COLD std::string message() const {
     std::string text;
     std::size_t used = 0;

@@ -20,20 +20,28 @@ enum class Placement {
   managed,  ///< Host memory that the device can address, for a table too large for the device.
 };
 
+/// The description of one embedding table. It holds no weights.
 struct Table {
+  /// Names the table in error messages and in files.
   std::string name;
+  /// The number of rows. Its ids run from 0 to one less than this.
   std::int64_t rows = 0;
+  /// The width of a row, from 1 up.
   int dim = 0;
-  /// A row that is never read or trained, and does not count in a bag's length.
+  /// Optional: a row that lookups treat as absent. It is never read or trained, and does not count in a bag's length.
   std::int64_t padding_row = no_row;
+  /// Where an owner keeps the table.
   Placement placement = Placement::device;
-  /// With `first_row`, keys the table's random numbers, so that a shard draws those of the whole table.
-  /// -1 stands for the table's place in its layout.
+  /// Identifies the table in files and, with `first_row`, keys its random numbers, so that a shard draws those of the
+  /// whole table. -1 stands for the table's place in its layout.
   std::int64_t id = -1;
+  /// If this is a shard of a larger table: the row of that table at which it starts.
   std::int64_t first_row = 0;
 
+  /// A table with no name, rows or width.
   Table() = default;
 
+  /// A table with this name, number of rows and width. The sizes may be of any integer type.
   template <class Rows, class Dim, std::enable_if_t<std::is_integral_v<Rows> && std::is_integral_v<Dim>, int> = 0>
   Table(std::string table_name, Rows row_count, Dim width)
       : name(std::move(table_name)),

@@ -18,11 +18,14 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Where one table is, at any alignment and row stride.
+/// Views, in device memory, of one training table and what it keeps beside its weights. They may have any alignment.
 template <class emb_t>
 struct TableMemory {
+  /// The table: `rows` by `dim`, with any row stride.
   MatrixView<emb_t> weights;
-  /// The optimizer's slots in its own order, each dense: `rows` or `rows * dim` floats. Lookups need none.
+  /// The optimizer's state, with one Span for each slot in the order of its `state()`; the other Spans are empty. A
+  /// PerRow slot has `rows` floats, and `state[slot][row]` belongs to that row. A PerWeight slot has `rows * dim`
+  /// floats with no padding, and `state[slot][row * dim + column]` belongs to that weight. Lookups need no state.
   std::array<Span<float>, limits::state_slots> state{};
   /// What UpdateOptions::reset_state sets each slot to.
   std::array<float, limits::state_slots> initial_state{};
@@ -33,11 +36,13 @@ struct TableMemory {
 /// Where one quantized table is. Only fp32, fp16 and bf16 rows need any alignment: that of their values.
 template <>
 struct TableMemory<Quantized> {
+  /// The format of the rows.
   RowFormat format = RowFormat::fp32;
-  /// The stored rows, by `RowEncoding::row_bytes` or more.
+  /// The stored rows. Each has at least `RowEncoding::row_bytes` bytes, at any stride.
   MatrixView<std::byte> rows{};
-  /// Of a pruned table: for each row of the layout's table, its stored row or `no_row`.
+  /// Empty unless the table is pruned. It then holds, for each of the table's ids, the stored row or `no_row`.
   IntegerSpan remapping{};
+  /// The exponent, if the format is RowFormat::fp8.
   Fp8Format fp8{};
 };
 
@@ -46,17 +51,23 @@ struct TableMemory<Quantized> {
 template <class emb_t>
 class TableSet {
  public:
+  /// A set with no tables and no memory.
   TableSet() = default;
 
-  /// `metadata` holds at least `ops::metadata_bytes`. Updates also need a `step` record on the device.
+  /// A set that is not bound yet.
+  /// @param layout The tables and the features that read them.
+  /// @param metadata Device memory of at least `ops::metadata_bytes`, which must outlive the set.
+  /// @param step A step record in device memory. Only training needs one.
   TableSet(const Layout& layout, Span<std::byte> metadata, StepRecord* step = nullptr)
       : layout_(layout), storage_(metadata) {
     contents_.list.step = step;
   }
 
+  /// The tables and the features that the set was made with.
   const Layout& layout() const { return layout_; }
+  /// The step record that the set was made with, in device memory, or null.
   StepRecord* step_record() const { return contents_.list.step; }
-  /// In device memory, where the caller's own kernels can test it. Null until the set is bound.
+  /// Where faults are kept, in device memory, so that your own kernels can test it. It is null until the set is bound.
   FaultRecord* fault_record() const { return contents_.list.faults; }
 
  private:

@@ -29,7 +29,9 @@
 #include "tuning.hpp"
 
 TBE_NAMESPACE_BEGIN
+/// @cond Programs never spell this namespace.
 inline namespace TBE_DETAIL_CPU_ABI {
+/// @endcond
 
 /// Runs operations on the host, and returns when they are done. Results do not depend on the number of threads.
 template <class Tuning>
@@ -51,8 +53,10 @@ class BasicCpu {
     return limited;
   }
 
+  /// The instruction set whose kernels this device runs.
   Isa isa() const { return isa_; }
 
+  /// The most threads that a call would use now.
   int threads() const {
     if (parallel_for_) return threads_;
     return threads_ != 0 && detail::cpu::has_openmp ? threads_ : detail::cpu::default_threads();
@@ -63,9 +67,12 @@ class BasicCpu {
 
   // The rest is what `ops/` and the owners ask of any device.
 
+  /// Calls take host containers, and have finished when they return.
   static constexpr bool on_host = true;
+  /// Its memory holds values, unlike Meta's.
   static constexpr bool has_data = true;
 
+  /// Every call returns its own fault, so there is none to poll.
   using FaultPoller = NoFaultPoller;
 
   /// Queues a copy of a few kilobytes at most from the host. The source may be reused at once.
@@ -77,20 +84,24 @@ class BasicCpu {
     return {};
   }
 
+  /// Sets each of `values` to `value`.
   Status fill(Span<float> values, float value) const {
     std::fill(values.begin(), values.end(), value);
     return {};
   }
 
+  /// The bytes that the plan of a batch within `capacity` needs.
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::cpu::plan_bytes(layout, capacity);
   }
 
+  /// The bytes of scratch that planning such a batch, or its backward pass, needs on this many threads.
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::cpu::scratch_bytes(layout, capacity, threads());
   }
 
-  /// `arguments` are a call, after the layout if the call has tables.
+  /// Runs one checked call, and returns any fault in its data. `arguments` are the call, after the layout if the call
+  /// has tables.
   template <class... Arguments>
   Status run([[maybe_unused]] const Arguments&... arguments) const {
 #if TBE_DETAIL_HOST_PASS
@@ -116,7 +127,10 @@ class BasicCpu {
   Isa isa_ = supported_ == 0 ? Isa::portable : detail::cpu::best_of(supported_, Isa::avx512);
 };
 
+/// The CPU device with the default tuning.
 using Cpu = BasicCpu<CpuTuning>;
 
+/// @cond
 }  // namespace TBE_DETAIL_CPU_ABI
+/// @endcond
 TBE_NAMESPACE_END

@@ -10,10 +10,12 @@ TBE_NAMESPACE_BEGIN
 /// A reference to the body of a parallel loop. It is small enough for a `std::function` to hold without allocating.
 class Task {
  public:
+  /// Refers to `*body`, which is called with an `int` and must outlive the task.
   template <class Body>
   explicit Task(const Body* body)
       : body_(body), call_([](const void* erased, int index) { (*static_cast<const Body*>(erased))(index); }) {}
 
+  /// Runs the body for one index of the loop.
   template <class Index>
   void operator()(Index index) const {
     call_(body_, static_cast<int>(index));

@@ -27,7 +27,9 @@
 #include "tuning.cuh"
 
 TBE_NAMESPACE_BEGIN
+/// @cond Programs never spell this namespace.
 inline namespace TBE_DETAIL_CUDA_ABI {
+/// @endcond
 
 /// The device that runs operations on an NVIDIA GPU. A call queues kernels on a stream of the current GPU and returns
 /// at once. Bad ids and offsets are found when those kernels run, and an owner's `synchronize` or `poll` reports them.
@@ -63,15 +65,37 @@ class BasicCuda {
     return {detail::gpu::allocate, detail::gpu::deallocate, nullptr, false, detail::gpu::allocation_failure};
   }
 
-  /// Reads a `TableSet::fault_record` without waiting, for callers of `ops/`. Call `open()` once, and then
-  /// `poll(record, device)` in each step: it returns the fault that the previous poll fetched, if there was one.
-  using FaultPoller = detail::gpu::FaultPoller;
+  /// Reads a `TableSet::fault_record` without waiting, for callers of `ops/`. It cannot be copied or moved.
+  class FaultPoller {
+   public:
+    /// Allocates an event and pinned host memory. Call it once, before the others.
+    Status open() { return poller_.open(); }
+    /// Returns the fault that the previous poll fetched, if it has arrived, and queues another fetch of `record` on the
+    /// device's stream. Call it once a step, outside any graph capture.
+    template <class Device>
+    Status poll(FaultRecord* record, const Device& device) {
+      return poller_.poll(record, device);
+    }
+    /// Returns the fault that the previous poll fetched, if it has arrived, and queues nothing.
+    Status collect() { return poller_.collect(); }
+
+   private:
+    detail::gpu::FaultPoller poller_;
+  };
 
   // The rest is what `ops/` and the owners ask of any device.
 
-  /// Orders the two streams of a device that has a side stream, without making the host wait. After `fork(device)` the
-  /// side stream follows the work queued so far, and after `join(device)` the main stream follows the side stream's.
-  using Overlap = detail::gpu::Overlap;
+  /// Orders the two streams of a device that has a side stream, without making the host wait.
+  class Overlap {
+   public:
+    /// Makes the side stream follow the work that the main stream holds now. The first call creates an event.
+    Status fork(const BasicCuda& device) { return overlap_.fork(device); }
+    /// Makes the main stream follow the work that the side stream holds now. Call it after each successful `fork`.
+    Status join(const BasicCuda& device) { return overlap_.join(device); }
+
+   private:
+    detail::gpu::Overlap overlap_;
+  };
 
   /// The host cannot read this device's memory.
   static constexpr bool on_host = false;
@@ -135,5 +159,7 @@ class BasicCuda {
 /// The CUDA device with the default tuning.
 using Cuda = BasicCuda<CudaTuning>;
 
+/// @cond
 }  // namespace TBE_DETAIL_CUDA_ABI
+/// @endcond
 TBE_NAMESPACE_END

@@ -1,7 +1,4 @@
 // Checkpoints of an EmbeddingBags or a QuantizedBags, as safetensors files. This header needs nlohmann/json and POSIX.
-//
-// Each call returns when it is done. It throws an Error, and has a `try_` form that returns a FileStatus instead. The
-// last argument, if given, replaces the owner's device for that call.
 #pragma once
 
 #include <string>
@@ -18,8 +15,7 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Writes all that resuming or serving needs. A save that fails or is killed leaves the old file whole. Lookups may
-/// run beside it, and updates may not.
+/// The form of `save` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
                                            OptionalDevice<typename Bags::device_type> on = {}) {
@@ -30,15 +26,20 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& 
   return detail::io::write_checkpoint(view, path, options.total_rows);
 }
 
-/// See `try_save`.
+/// Writes a checkpoint with all that resuming or serving needs, and returns when it is on disk. A save that fails or is
+/// killed leaves the old file whole. Lookups may run beside it, and updates may not.
+/// @param bags An EmbeddingBags or a QuantizedBags.
+/// @param path The file to write or replace.
+/// @param options For shards, the sizes of the whole tables.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If the file cannot be written, another save is writing it, or `options` does not fit the tables.
 template <class Bags>
 void save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
           OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_save(bags, path, options, on));
 }
 
-/// Fills each table, or shard of one, from whichever of `paths` (one, or a list) hold its rows. It checks everything
-/// before any table changes. A QuantizedBags can also load training tables, which it quantizes.
+/// The form of `load` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
                                            OptionalDevice<typename Bags::device_type> on = {}) {
@@ -57,14 +58,23 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
   return {};
 }
 
-/// See `try_load`.
+/// Fills an owner from one checkpoint or from the shards of one, and returns when it is done. It finds each table by
+/// its id and name, and takes its rows, its optimizer state, the step record and the version. A QuantizedBags can also
+/// load training tables, which it quantizes.
+/// @param bags An EmbeddingBags or a QuantizedBags.
+/// @param paths One file or several. Each row that the owner needs must be in exactly one.
+/// @param options Whether to take only the weights, or to allow other optimizer settings.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If a file cannot be read or is corrupt, or does not match the tables, the optimizer or the other
+///   files. All of that is checked before any table changes. Only a disk or a device that fails during the copy leaves
+///   the tables partly loaded.
 template <class Bags>
 void load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
           OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load(bags, paths, options, on));
 }
 
-/// The rows and columns of an F32, F16 or BF16 matrix in any safetensors file.
+/// The form of `tensor_shape` that writes to `shape`, and returns its error instead of throwing it.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& path, const std::string& name,
                                                           Shape& shape) {
   detail::io::ForeignTensor tensor;
@@ -73,14 +83,17 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& pat
   return {};
 }
 
-/// See `try_tensor_shape`.
+/// Finds the rows and the columns of a matrix in any safetensors file.
+/// @param path The file.
+/// @param name The tensor's name in it.
+/// @throws Error If the file cannot be read, has no such tensor, or that is not a matrix of F32, F16 or BF16.
 TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const std::string& name) {
   Shape shape;
   check(try_tensor_shape(path, name, shape));
   return shape;
 }
 
-/// Sets one table's weights from such a matrix, as `write_rows` would. A shard takes its own rows of it.
+/// The form of `load_tensor` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
                                                   const std::string& name,
@@ -92,7 +105,15 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const s
   return tensor.load(detail::io::view_of(bags, device), table, detail::io::row_writer(bags, device));
 }
 
-/// See `try_load_tensor`.
+/// Sets one table's weights from a matrix in any safetensors file, as `write_rows` would, and returns when it is done.
+/// A shard takes its own rows of the matrix.
+/// @param bags An EmbeddingBags or a QuantizedBags.
+/// @param table The table's place in the layout.
+/// @param path The file.
+/// @param name The name of a matrix of F32, F16 or BF16 in it.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If there is no such table, the file cannot be read, or it has no such matrix of the table's shape. A
+///   quantized table also refuses a value that its format cannot hold.
 template <class Bags>
 void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
                  OptionalDevice<typename Bags::device_type> on = {}) {

@@ -1,6 +1,4 @@
 // Deltas: the rows that training has changed, as a file that takes a server from one version to the next.
-//
-// The calls have the same forms as those of checkpoint.hpp, which this header includes.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +15,7 @@ TBE_NAMESPACE_BEGIN
 /// A delta that has been read and checked, in the device memory of one owner. `prepare_delta` fills it.
 class PreparedDelta {
  public:
-  /// The rows that it has for the owner.
+  /// The number of rows that it has for the owner. It is 0 until a `prepare_delta` succeeds.
   std::int64_t size() const { return contents_.prepared ? contents_.update.size() : 0; }
   /// Whether `commit_delta` has written them all.
   bool done() const { return contents_.done(); }
@@ -27,8 +25,7 @@ class PreparedDelta {
   detail::io::DeltaProgress contents_;
 };
 
-/// Writes the rows that have changed since the last delta. Only once the file is on disk does it mark them published
-/// and give the trainer its next version. The trainer needs TrainingOptions::track_changes.
+/// The form of `save_delta` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::string& path,
                                                  const DeltaOptions& options = {},
@@ -55,14 +52,21 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::strin
   return trainer.try_mark_published(device);
 }
 
-/// See `try_save_delta`.
+/// Writes the rows that have changed since the last delta, encoded in the server's formats. Only once the file is on
+/// disk does it mark them published and give the trainer its next version, so a failure loses nothing.
+/// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
+/// @param path The file to write or replace.
+/// @param options How the server stores its rows.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If the trainer does not track changes, the options do not fit its tables, a row has a value that is
+///   not finite or that its format cannot hold, or the file cannot be written.
 template <class Bags>
 void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
                 OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_save_delta(trainer, path, options, on));
 }
 
-/// Reads a delta and checks all but its version. It touches no table, so it may run beside lookups and commits.
+/// The form of `prepare_delta` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
                                                     OptionalDevice<typename Bags::device_type> on = {}) {
@@ -90,15 +94,21 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
   return {};
 }
 
-/// See `try_prepare_delta`.
+/// Reads a delta and checks all of it but its version, for `commit_delta` to write. It touches no table, so it may run
+/// beside lookups and commits. It returns when it is done.
+/// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
+/// @param path The file.
+/// @param result Receives the rows.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or formats are not the server's, or
+///   memory runs out.
 template <class Bags>
 void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
                    OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_prepare_delta(server, path, result, on));
 }
 
-/// Writes up to `rows` more of a prepared delta, as `commit` does, and with the last moves the server to the delta's
-/// version. It refuses a delta that does not lead from the server's version.
+/// The form of `commit_delta` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared,
                                                    std::int64_t rows = limits::row_ids,
@@ -116,14 +126,21 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
   return {};
 }
 
-/// See `try_commit_delta`.
+/// Writes the next rows of a prepared delta, and with the last of them moves the server to the delta's version. Lookups
+/// must not run beside it. On CUDA it only queues the writes.
+/// @param server The owner that the delta was prepared for.
+/// @param prepared What `prepare_delta` filled. Its `done()` says when all rows are written.
+/// @param rows The most rows to write in this call, by default all.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If `rows` is less than 1, the delta was not prepared, or it does not lead from the server's version.
+///   The tables then do not change.
 template <class Bags>
 void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
                   OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_commit_delta(server, prepared, rows, on));
 }
 
-/// Prepares a delta and commits it whole. Returns when done.
+/// The form of `load_delta` that returns its error instead of throwing it.
 template <class Bags>
 FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   PreparedDelta delta;
@@ -132,7 +149,13 @@ FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<
   return on.or_else(server.device()).copy(nullptr, nullptr, 0);
 }
 
-/// See `try_load_delta`.
+/// Reads a delta, writes all its rows and moves the server to its version, and returns when it is done. Lookups must
+/// not run beside it.
+/// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
+/// @param path The file.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or formats are not the server's, or
+///   it does not lead from the server's version. The tables then do not change.
 template <class Bags>
 void load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_delta(server, path, on));

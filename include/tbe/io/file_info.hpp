@@ -16,18 +16,28 @@ TBE_NAMESPACE_BEGIN
 
 /// What `inspect` finds. `QuantizedBags(info.layout, info.formats, info.options)` can load the file.
 struct FileInfo {
+  /// Which call wrote the file.
   FileKind kind = FileKind::training;
-  Layout layout;                         ///< Each table has its `id` and `first_row`.
-  std::vector<std::int64_t> total_rows;  ///< For each table, the rows of all its shards.
+  /// The tables, each with its `id` and `first_row`, and the features.
+  Layout layout;
+  /// For each table, the rows of all its shards together.
+  std::vector<std::int64_t> total_rows;
+  /// For each table, the format of its rows.
   std::vector<RowFormat> formats;
-  QuantizedOptions options;  ///< Its remappings last as long as this FileInfo, or a copy of it.
+  /// The row alignment, the fp8 exponent and the remappings. Those last as long as this FileInfo, or a copy of it.
+  QuantizedOptions options;
+  /// The version that the tables are at, or that a delta leads to.
   std::uint64_t version = 0;
-  std::uint64_t from_version = 0;  ///< Of a delta, which leads from there to `version`.
+  /// The version that a delta leads from.
+  std::uint64_t from_version = 0;
 
-  // Of training tables.
-  std::string optimizer;  ///< Its `tag`, if it has one.
+  /// In a training checkpoint: the optimizer's `tag`, if it has one.
+  std::string optimizer;
+  /// In a training checkpoint: the optimizer's `settings()`, by name.
   std::map<std::string, float> settings;
+  /// In a training checkpoint: the count of updates, the seed, the rate and the rest of the record.
   StepRecord step_record;
+  /// In a training checkpoint: whether it says which rows have changed but are not yet published.
   bool tracks_changes = false;
 
  private:
@@ -35,8 +45,7 @@ struct FileInfo {
   std::shared_ptr<std::vector<detail::io::Remapping>> contents_;
 };
 
-/// Describes a checkpoint or a delta. It reads only the header and the remappings, and leaves `result` as it was on
-/// failure.
+/// The form of `inspect` that returns its error instead of throwing it. It leaves `result` as it was on failure.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, FileInfo& result) {
   detail::io::SavedFile file;
   TBE_DETAIL_TRY(file.open(path));
@@ -63,7 +72,9 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, Fi
   return {};
 }
 
-/// See `try_inspect`.
+/// Describes a checkpoint or a delta. It reads only the header and the remappings.
+/// @param path The file.
+/// @throws Error If the file cannot be read, is truncated or corrupt, or was not written by this library.
 TBE_DETAIL_ERROR_ABI inline FileInfo inspect(const std::string& path) {
   FileInfo info;
   check(try_inspect(path, info));

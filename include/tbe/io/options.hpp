@@ -46,12 +46,13 @@ struct LoadOptions {
   bool allow_other_settings = false;
 };
 
-/// How the server stores its rows.
+/// How the server that a delta is for stores its rows.
 struct DeltaOptions {
-  /// One for each table. By default the trainer's own.
+  /// The server's format for each table. By default they are the trainer's own element type.
   std::vector<RowFormat> formats{};
+  /// The server's exponent, for tables in RowFormat::fp8.
   Fp8Format fp8{};
-  /// See SaveOptions.
+  /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
   std::vector<std::int64_t> total_rows{};
 };
 

@@ -13,59 +13,54 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Runs an operation's checks of sizes and shapes, and nothing else, so views may be null pointers with a size. Only
-/// the sizes of a variable batch, which are on the host, are read. It needs no GPU and no CUDA header.
+/// A device with no data. It runs an operation's checks of sizes and shapes and nothing else, so views may be null
+/// pointers with a size. Only the sizes of a variable batch, which are on the host, are read. It needs no GPU and no
+/// CUDA header.
 class Meta {
  public:
-  /// Its workspaces are enough for `Cuda`, and for `Cpu` on one thread.
+  /// A device whose workspaces are enough for Cuda, and for Cpu on one thread.
   Meta() = default;
-  /// With exactly the workspaces of that device.
+  /// A device with exactly the workspaces of a Cpu that has this many threads.
   static Meta like_cpu(int threads = 1) { return {detail::max(threads, 1), false}; }
+  /// A device with exactly the workspaces of Cuda.
   static Meta like_cuda() { return {0, true}; }
 
-  /// Grants any size, and allocates nothing.
+  /// An allocator that grants any size, and allocates nothing.
   static Allocator allocator() { return {allocate, deallocate, nullptr, true}; }
 
-  // The rest is what `ops/` and the owners ask of any device; see BasicCpu.
+  // The rest is what `ops/` and the owners ask of any device.
 
+  /// Calls take host containers, and have finished when they return.
   static constexpr bool on_host = true;
+  /// Its memory holds no values, so null pointers are not refused.
   static constexpr bool has_data = false;
+  /// It has no faults to poll.
   using FaultPoller = NoFaultPoller;
 
+  /// Copies nothing, and succeeds.
   static Status upload(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { return {}; }
+  /// Copies nothing, and succeeds.
   static Status copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { return {}; }
+  /// Writes nothing, and succeeds.
   static Status fill(Span<float> /*values*/, float /*value*/) { return {}; }
 
+  /// The bytes that a plan within `capacity` needs on the devices that this one stands for.
   std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::max(cpu_threads_ != 0 ? detail::cpu::plan_bytes(layout, capacity) : 0,
                        cuda_ ? detail::gpu::plan_bytes(layout, capacity) : 0);
   }
 
+  /// The bytes of scratch that planning such a batch, or its backward pass, needs on those devices.
   std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity) const {
     return detail::max(cpu_threads_ != 0 ? detail::cpu::scratch_bytes(layout, capacity, cpu_threads_) : 0,
                        cuda_ ? detail::gpu::scratch_bytes(layout, capacity) : 0);
   }
 
+  /// Takes a checked call and runs nothing. It refuses a plan's storage, or a scratch, that those devices would find
+  /// too small.
   template <class... Arguments>
-  static Status run(const Arguments&... /*arguments*/) {
-    return {};
-  }
-
-  /// The real devices check these buffers as they lay them out.
-  template <class index_t, class Pooling>
-  Status run(const Layout& layout, const detail::PlanCall<index_t, Pooling>& call) const {
-    TBE_DETAIL_TRY(
-        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
-    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
-                                                                             call.header.capacity);
-  }
-  template <class emb_t, class grad_t, class Optimizer>
-  Status run(const Layout& layout, const detail::BackwardCall<emb_t, grad_t, Optimizer>& call) const {
-    return check_reduction(layout, call.reduction);
-  }
-  template <class grad_t>
-  Status run(const Layout& layout, const detail::StoreCall<grad_t>& call) const {
-    return check_reduction(layout, call.reduction);
+  Status run(const Arguments&... arguments) const {
+    return check_buffers(arguments...);
   }
 
  private:
@@ -73,6 +68,28 @@ class Meta {
 
   static void* allocate(void* /*context*/, std::size_t /*bytes*/, Placement /*placement*/) { return detail::nowhere(); }
   static void deallocate(void* /*context*/, void* /*memory*/, std::size_t /*bytes*/) {}
+
+  template <class... Arguments>
+  static Status check_buffers(const Arguments&... /*arguments*/) {
+    return {};
+  }
+
+  /// The real devices check these buffers as they lay them out.
+  template <class index_t, class Pooling>
+  Status check_buffers(const Layout& layout, const detail::PlanCall<index_t, Pooling>& call) const {
+    TBE_DETAIL_TRY(
+        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
+    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
+                                                                             call.header.capacity);
+  }
+  template <class emb_t, class grad_t, class Optimizer>
+  Status check_buffers(const Layout& layout, const detail::BackwardCall<emb_t, grad_t, Optimizer>& call) const {
+    return check_reduction(layout, call.reduction);
+  }
+  template <class grad_t>
+  Status check_buffers(const Layout& layout, const detail::StoreCall<grad_t>& call) const {
+    return check_reduction(layout, call.reduction);
+  }
 
   template <class OnCpu, class OnCuda>
   Status check_scratch(Span<std::byte> scratch, const Layout& layout, const Capacity& capacity) const {

@@ -13,8 +13,16 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Checks the batch and groups its positions by row. It reads no table and no gradient, so it can run early, on
-/// another thread or stream with a `scratch` of its own. A plan with a fault makes `backward` change nothing.
+/// Checks a batch and groups its ids by row, which is the half of a backward pass that needs no gradient. It reads no
+/// table, so it can run early, on another thread or stream with a scratch of its own.
+/// @tparam Pooling The pooling that `forward` was given.
+/// @param tables A table set that `bind` has filled.
+/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
+/// @param result Receives the plan. Its storage holds at least `plan_bytes`.
+/// @param scratch Device memory of at least `scratch_bytes`.
+/// @param device The device to run on.
+/// @return An error if a size or a pointer is wrong, or a buffer is too small. A bad id or bad offsets are a fault,
+///   after which `backward` on this plan changes nothing.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& result, Span<std::byte> scratch,
             const Device& device) {
@@ -34,8 +42,16 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
   return {};
 }
 
-/// Steps the optimizer once for each distinct row of the plan, at the rate in the step record, and advances the step.
-/// `gradient` is laid out like the output. A batch with no bags is no step at all.
+/// Sums the gradient of each distinct row of a plan, steps the optimizer once on each at the rate in the step record,
+/// and advances the count of updates. A batch with no bags is no step at all.
+/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
+/// @param plan What `ops::plan` filled for this layout.
+/// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container.
+/// @param optimizer The rule and its settings.
+/// @param scratch Device memory of at least `scratch_bytes`.
+/// @param device The device to run on.
+/// @return An error if the tables lack a step record or a state slot, a setting is out of range, the plan was not
+///   filled, the gradient has the wrong shape, or the scratch is too small.
 template <class emb_t, class Gradient, class Optimizer, class Device>
 Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient, const Optimizer& optimizer,
                 Span<std::byte> scratch, const Device& device) {

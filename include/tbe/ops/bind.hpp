@@ -13,9 +13,15 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
+/// The bytes of device memory that a TableSet with this layout needs for its metadata.
 inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_for<detail::MetadataArrays>(layout); }
 
-/// Writes the set's metadata, from one `memory` entry (on the host) for each table, and clears its fault record.
+/// Tells the device where a set's tables are, and clears the set's fault record. It copies no rows.
+/// @param tables The set, whose metadata it writes.
+/// @param memory A list on the host, with views of device memory for each table. It is read before the call returns.
+/// @param device The device to run on.
+/// @return An error if the layout is wrong, the metadata buffer is too small, or a table's memory has the wrong shape,
+///   stride, alignment or pointer. The optimizer's state is checked only by an update.
 template <class emb_t, class Device>
 TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<const TableMemory<emb_t>>> memory,
                                    const Device& device) {
@@ -23,6 +29,12 @@ TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<co
 }
 
 /// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
+/// @param tables A table set that `bind` has filled.
+/// @param table The table's place in the layout.
+/// @param memory Views of the table's new device memory.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, there is no such table, or the memory has the wrong shape, stride,
+///   alignment or pointer.
 template <class emb_t, class Device>
 Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memory, const Device& device) {
   TBE_DETAIL_TRY(detail::check_bound(tables));

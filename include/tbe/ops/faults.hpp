@@ -12,7 +12,11 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Waits for the device, then returns the fault in the set's record and clears it. No other operation waits.
+/// Waits for the device, then returns the first fault in the set's record and clears it. No other operation on tables
+/// waits. On the CPU there is never such a fault, since every operation returns its own.
+/// @param tables A table set that `bind` has filled.
+/// @param device The device to wait for.
+/// @return That fault, a failure of the device, or an error if the set is not bound.
 template <class emb_t, class Device>
 Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
   TBE_DETAIL_TRY(detail::check_bound(tables));

@@ -11,10 +11,16 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Writes every element of `output` that belongs to the batch; an empty bag gives zeros.
-///
-/// `output` is a Span, a MatrixView or, on the CPU, a container, of the size that `output_shape` gives. After a bad id
-/// it is as if that id were `no_row`; after bad offsets its values are unspecified.
+/// Looks up the rows of each bag and pools them. It writes every element of the output that belongs to the batch, and
+/// an empty bag gives zeros.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @param tables A bound set of training or quantized tables.
+/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
+/// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
+///   BFloat16, with the shape that `output_shape` gives.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault: the
+///   output is then as if that id were `no_row`, or unspecified after bad offsets.
 template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
@@ -26,8 +32,15 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
                     Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements});
 }
 
-/// The gradient of the per-sample weights, one float for each index: zero where an index names no row or is in no bag.
-/// It reads the tables, so run it before the step's `backward`.
+/// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`.
+/// @tparam Pooling The pooling that `forward` was given, which cannot be Sequence.
+/// @param tables A bound set of training tables.
+/// @param batch The batch that `forward` was given.
+/// @param gradient The gradient of the output, laid out like it.
+/// @param output Receives a float for each index. It is zero where the index names no row, is in no bag, or belongs to
+///   a feature that `Batch::weights_require_grad` turns off.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault.
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
 Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
                        Output&& output, const Device& device) {

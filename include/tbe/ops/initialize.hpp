@@ -16,13 +16,20 @@ TBE_NAMESPACE_BEGIN
 
 /// The uniform distribution between two bounds.
 struct Uniform {
-  float low = 0;
-  float high = 1;
+  float low = 0;   ///< The lower bound.
+  float high = 1;  ///< The upper bound.
 };
 
 namespace ops {
 
-/// Fills a table, and zeroes its padding row. A value depends only on `seed`, the table's id, the row and the column.
+/// Fills a table with random values, and its padding row with zeros. A value depends only on the seed, the table's id,
+/// the row and the column.
+/// @param tables A bound set of training tables.
+/// @param table The table's place in the layout.
+/// @param values The distribution.
+/// @param seed The seed.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, there is no such table, or the bounds are not finite or not in order.
 template <class emb_t, class Device>
 Status initialize(const TableSet<emb_t>& tables, int table, Uniform values, std::uint64_t seed, const Device& device) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");

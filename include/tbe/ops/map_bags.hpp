@@ -15,11 +15,18 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
+/// The bytes of device memory that a BagMap needs, for variable batches from up to this many ranks.
 inline std::size_t map_bytes(const Layout& layout, int ranks) {
   return detail::bytes_for<detail::MapArrays>(std::int64_t{layout.feature_count()} * detail::max(ranks, 1));
 }
 
-/// Fills `map` for `Batch::map`. The sizes are read before the call returns.
+/// Checks the sizes of a variable batch, and writes them to the device in the form that `Batch::map` takes.
+/// @param layout The tables and the features that read them.
+/// @param sizes The sizes, in host memory. They are read before the call returns.
+/// @param map Receives them. Its storage holds at least `map_bytes`.
+/// @param device The device to run on.
+/// @return An error if the sizes or the block offsets are negative, too many or too few, if blocks overlap, or if the
+///   storage is too small.
 template <class Device>
 Status map_bags(const Layout& layout, const BatchSizes& sizes, BagMap& map, const Device& device) {
   auto& contents = detail::Access::contents(map);

@@ -11,8 +11,13 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Encodes fp32, fp16 or bf16 `values` into the rows from `first` on. If the format cannot hold a value, or the table
-/// lacks a row, that row is reported and nothing changes.
+/// Encodes a matrix into consecutive stored rows of a quantized table.
+/// @param tables A table set that `bind` has filled.
+/// @param first The table, and the first stored row to write.
+/// @param values Rows of float, Half or BFloat16 in device memory, as wide as the table.
+/// @param device The device to run on.
+/// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
+///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
 template <class T, class Device>
 Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T> values, const Device& device) {
   TBE_DETAIL_TRY(detail::check_range<Device>(tables, first.table, values));
@@ -23,7 +28,13 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
   return device.run(detail::QuantizeCall<Stored>{{contents.list, first.table, first.row, stored}, contents.own_faults});
 }
 
-/// Decodes the rows from `first` on.
+/// Decodes consecutive stored rows of a quantized table to floats.
+/// @param tables A table set that `bind` has filled.
+/// @param first The table, and the first stored row to read.
+/// @param values Receives the rows, in device memory. It is as wide as the table.
+/// @param device The device to run on.
+/// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
+///   lacks is a fault.
 template <class Device>
 Status dequantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<float> values, const Device& device) {
   TBE_DETAIL_TRY(detail::check_range<Device>(tables, first.table, values));

@@ -18,8 +18,13 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// `[batch size, total dim]` for a fixed batch, one flat row for a variable one, `[indices, dim]` under Sequence.
-/// With block offsets it is the least that the shared buffer must hold. The gradient has the same shape.
+/// Works out the shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @param layout The tables and the features that read them.
+/// @param batch The batch. A variable one may have either its `batch_sizes` or its `map`.
+/// @param shape Receives `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices,
+///   dim]` under Sequence. With block offsets it is the least that the shared buffer must hold.
+/// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& shape) {
   detail::Geometry geometry;
@@ -28,7 +33,12 @@ Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& sh
   return {};
 }
 
-/// The least capacity that serves `batch`.
+/// Works out the least capacity that serves one batch, for `plan_bytes` and `scratch_bytes`.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @param layout The tables and the features that read them.
+/// @param batch The batch, of which only the sizes are read.
+/// @param capacity Receives the result.
+/// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& capacity) {
   detail::Geometry geometry;
@@ -37,7 +47,12 @@ Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& 
   return {};
 }
 
-/// A capacity that serves every batch within `largest`.
+/// Works out a capacity that serves every batch up to a size, for `plan_bytes` and `scratch_bytes`.
+/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @param layout The tables and the features that read them.
+/// @param largest The most indices, samples and ranks of any batch.
+/// @param capacity Receives the result.
+/// @return An error if the layout is wrong, or a size is negative or past a limit.
 template <class Pooling>
 Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& capacity) {
   TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
@@ -52,7 +67,8 @@ Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& c
   return {};
 }
 
-/// The tables and the state of `optimizer`, with dense rows and nothing between them.
+/// The bytes that a layout's tables of `emb_t` and the state of `optimizer` take, with no padding between rows or
+/// arrays.
 template <class emb_t, class Optimizer>
 std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
   const auto rows = static_cast<std::size_t>(layout.rows_before(layout.table_count()));
@@ -63,13 +79,14 @@ std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
   return bytes;
 }
 
-/// The storage of one Plan.
+/// The bytes of storage that one Plan needs on this device, for any batch within `capacity`.
 template <class Device>
 std::size_t plan_bytes(const Layout& layout, const Capacity& capacity, const Device& device) {
   return device.plan_bytes(layout, capacity);
 }
 
-/// The scratch of `plan` or of `backward`. Nothing in it outlives a call, so calls that run in order can share it.
+/// The bytes of scratch that `plan`, `backward` and `sparse_backward` need on this device, for any batch within
+/// `capacity`. Nothing in a scratch outlives a call, so calls that run in order can share one.
 template <class Device>
 std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity, const Device& device) {
   return device.scratch_bytes(layout, capacity);

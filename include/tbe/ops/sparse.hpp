@@ -14,8 +14,17 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// `backward` without the update: writes each distinct row's gradient, with the step record's scale and limit applied.
-/// `result` needs an entry for each index, or for each row of all tables if that is less.
+/// Sums the gradient of each distinct row of a plan, and writes the sums out instead of stepping an optimizer. The step
+/// record's gradient scale and limit are applied to them.
+/// @param tables A table set that `bind` has filled.
+/// @param plan What `ops::plan` filled for this layout.
+/// @param gradient The gradient of the output, laid out like it.
+/// @param result Receives the entries, sorted by table and row. It needs room for one for each index, or for each row
+///   of all tables if that is less. Its count is -1 if the plan has a fault.
+/// @param scratch Device memory of at least `scratch_bytes`.
+/// @param device The device to run on.
+/// @return An error if the plan was not filled, the gradient has the wrong shape, or the result or the scratch is too
+///   small.
 template <class emb_t, class Gradient, class Device>
 Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient,
                        const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
@@ -30,13 +39,23 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
                                    : device.run(tables.layout(), call);
 }
 
-/// The scratch of the operations below, for gradients whose capacities add up to `entries`.
+/// The bytes of scratch that `apply`, `merge`, `to_dense` and `clip_by_norm` need on this device, for gradients whose
+/// capacities add up to `entries`.
 template <class Device>
 std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device& device) {
   return detail::bytes_for<detail::MergeScratch>(layout, entries, device) + detail::ClipCall::scratch_bytes;
 }
 
-/// Adds the gradients, in order, and steps the optimizer once on the sum.
+/// Adds up sparse gradients in their order, steps the optimizer once on each row of the sum, and advances the count of
+/// updates.
+/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
+/// @param gradients A list on the host, of views of device memory.
+/// @param optimizer The rule and its settings.
+/// @param scratch Device memory of at least `merge_bytes`.
+/// @param device The device to run on.
+/// @return An error if the tables lack a step record or a state slot, a setting is out of range, a gradient's arrays do
+///   not fit the layout, or the scratch is too small. An entry or a count that is out of range is a fault, after which
+///   the step changes nothing.
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
@@ -48,7 +67,15 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   return device.run(tables.layout(), call);
 }
 
-/// Writes the sum of the gradients to `result`, which must not be one of them.
+/// Adds up sparse gradients into one, in which each row occurs once.
+/// @param tables A table set that `bind` has filled.
+/// @param gradients A list on the host, of views of device memory.
+/// @param result Receives the sum, sorted by table and row. It needs room for the capacities of all the gradients, or
+///   for each row of all tables if that is less.
+/// @param scratch Device memory of at least `merge_bytes`.
+/// @param device The device to run on.
+/// @return An error if `result` is one of the gradients or is too small, a gradient's arrays do not fit the layout, or
+///   the scratch is too small. An entry or a count that is out of range is a fault.
 template <class emb_t, class Device>
 Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
              Span<std::byte> scratch, const Device& device) {
@@ -61,7 +88,14 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   return device.run(tables.layout(), call);
 }
 
-/// Writes the sum of the gradients as all tables end to end, with zeros in the rows that have none.
+/// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient.
+/// @param tables A table set that `bind` has filled.
+/// @param gradients A list on the host, of views of device memory.
+/// @param dense Receives a float for each weight of all tables, laid end to end.
+/// @param scratch Device memory of at least `merge_bytes`.
+/// @param device The device to run on.
+/// @return An error if `dense` has the wrong size, a gradient's arrays do not fit the layout, or the scratch is too
+///   small. An entry or a count that is out of range is a fault.
 template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
@@ -78,7 +112,14 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
   return dense.empty() ? Status{} : device.run(tables.layout(), call);
 }
 
-/// Clips by the norm over all tables. Merge first what may name a row twice.
+/// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.
+/// @param layout The tables and the features that read them.
+/// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
+/// @param clip The limit, and optionally how to share it with the model's other gradients.
+/// @param scratch Device memory of at least `merge_bytes`.
+/// @param device The device to run on.
+/// @return An error if the limit is negative or not finite, the gradient's arrays do not fit the layout, or the scratch
+///   is too small.
 template <class Device>
 Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const NormClip& clip, Span<std::byte> scratch,
                     const Device& device) {

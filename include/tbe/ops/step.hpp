@@ -25,7 +25,14 @@ inline Status check_record(const StepRecord& record) {
 
 namespace ops {
 
-/// Sets one member of a StepRecord or a TableStep in device memory, as in `set(record, &StepRecord::lr, 0.1F, device)`.
+/// Sets one member of a record in device memory, in the order of the device's queue and without waiting, as in
+/// `set(record, &StepRecord::lr, 0.1F, device)`.
+/// @param record A StepRecord or a TableStep.
+/// @param member Which of its members.
+/// @param value The new value.
+/// @param device The device to run on.
+/// @return An error if the record is null, if a rate, scale or limit is negative or not finite, or if a step is
+///   negative or past 2^62.
 template <class Record, class T, class Device>
 Status set(Record* record, T Record::*member, std::decay_t<T> value, const Device& device) {
   if (record == nullptr) return detail::invalid("the record is a null pointer");
@@ -35,7 +42,12 @@ Status set(Record* record, T Record::*member, std::decay_t<T> value, const Devic
   return device.upload(&(record->*member), &value, sizeof(T));
 }
 
-/// Raises the step record's `skip` flag if any element of `gradient` is infinite or NaN. The host reads nothing.
+/// Raises the step record's `skip` flag if a gradient holds an infinity or a NaN, so that the next update changes
+/// nothing. The host reads nothing.
+/// @param tables A table set that has a step record.
+/// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
+/// @param device The device to run on.
+/// @return An error if there is no step record, or the gradient's shape or pointer is wrong.
 template <class emb_t, class Gradient, class Device>
 Status skip_if_not_finite(const TableSet<emb_t>& tables, const Gradient& gradient, const Device& device) {
   const auto values = detail::values_of<Device>(gradient);

@@ -18,12 +18,16 @@ TBE_HOST_DEVICE void step_by_trust(float lr, Row& weights, Row& direction) {
 
 }  // namespace detail
 
-/// Adam's direction and settings, with a step of `lr` times the length of the row.
+/// LAMB on each row: it steps along AdamW's direction, by `lr` times the Euclidean norm of the row. If the row or the
+/// direction is all zeros, the step is AdamW's. Its settings are those of AdamMoments.
 struct Lamb : AdamMoments {
+  /// Its name in checkpoints and for Instantiations.
   static constexpr const char* tag = "lamb";
 
+  /// Two slots, "first_moment" and "second_moment", each with a float for each weight.
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}}; }
 
+  /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, Row& second) const {
     for_each([&](auto w, auto& g, auto& m, auto& v)
@@ -33,12 +37,16 @@ struct Lamb : AdamMoments {
   }
 };
 
-/// LAMB with one second moment for each row.
+/// LAMB with one second moment for each row, which follows the mean square of the row's gradient. Its settings are
+/// those of AdamMoments.
 struct PartialRowwiseLamb : AdamMoments {
+  /// Its name in checkpoints and for Instantiations.
   static constexpr const char* tag = "partial_rowwise_lamb";
 
+  /// Two slots: "first_moment" for each weight, and "second_moment" for each row.
   auto state() const { return State{PerWeight{"first_moment"}, PerRow{"second_moment"}}; }
 
+  /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& first, float& second) const {
     const float factor = advance_second(second, sum_of_squares(gradient) / static_cast<float>(step.dim));

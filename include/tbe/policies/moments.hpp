@@ -1,4 +1,4 @@
-// What Adam and LAMB share: running means of the gradient and of its square, and the direction that they give.
+// What Adam and LAMB share.
 #pragma once
 
 #include <array>
@@ -10,20 +10,25 @@
 
 TBE_NAMESPACE_BEGIN
 
+/// The settings and the arithmetic that Adam, Lamb and their partial row-wise forms share: running means of the
+/// gradient and of its square, and the direction that they give. It is their base, and no optimizer by itself.
 class AdamMoments {
  public:
-  float lr = 0.01F;
-  float beta1 = 0.9F;
-  float beta2 = 0.999F;
-  float eps = 1e-8F;
-  float weight_decay = 0;  ///< Decoupled, as in AdamW.
+  float lr = 0.01F;        ///< The first learning rate.
+  float beta1 = 0.9F;      ///< The share of the first moment that a step keeps. It must be less than 1.
+  float beta2 = 0.999F;    ///< The share of the second moment that a step keeps. It must be less than 1.
+  float eps = 1e-8F;       ///< Keeps the divisor away from zero.
+  float weight_decay = 0;  ///< Decoupled from the gradient, as in AdamW.
 
+  /// The settings beside `lr`, which checkpoints keep and compare.
   auto settings() const {
     return std::array{Setting{"beta1", beta1, 1}, Setting{"beta2", beta2, 1}, Setting{"eps", eps},
                       Setting{"weight_decay", weight_decay}};
   }
+  /// Refuses, by its name, a setting that is negative, not finite or past its bound.
   Status check() const { return check_settings(settings()); }
 
+  /// Sets the bias correction for this step, once for all rows of a table.
   TBE_HOST_DEVICE void prepare(const Step& step) { correct_for(static_cast<float>(step.number)); }
 
   /// Sets the bias correction for moments that have seen this many gradients.

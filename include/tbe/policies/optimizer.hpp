@@ -39,24 +39,27 @@ TBE_NAMESPACE_BEGIN
 
 /// What an optimizer is told about the update of one table.
 struct Step {
-  std::int64_t number;  ///< 1 in the first update.
+  std::int64_t number;  ///< The number of this update, which is 1 in the first.
   float lr;             ///< The rate in force. The optimizer's own `lr` is only its first value.
-  int dim;
+  int dim;              ///< The width of the table.
 };
 
+/// One array of floats that an optimizer keeps for each table. Make it as a PerRow or a PerWeight.
 struct StateSlot {
-  const char* name = "";
-  float initial = 0;
-  bool per_weight = false;
+  const char* name = "";    ///< Names the slot in checkpoints and in error messages.
+  float initial = 0;        ///< The value that each float starts at.
+  bool per_weight = false;  ///< Whether it has a float for each weight, rather than for each row.
 };
 
-/// One float for each row.
+/// A state slot with one float for each row. The optimizer receives it as a `float&`.
 struct PerRow : StateSlot {
+  /// A slot with this name, whose floats start at `value`.
   constexpr explicit PerRow(const char* slot_name, float value = 0) : StateSlot{slot_name, value, false} {}
 };
 
-/// One float for each weight.
+/// A state slot with one float for each weight. The optimizer receives it as a `Row&`.
 struct PerWeight : StateSlot {
+  /// A slot with this name, whose floats start at `value`.
   constexpr explicit PerWeight(const char* slot_name, float value = 0) : StateSlot{slot_name, value, true} {}
 };
 
@@ -67,8 +70,10 @@ struct State {
                 "tbe: a state slot is tbe::PerRow or tbe::PerWeight");
   static_assert(sizeof...(Slots) <= limits::state_slots, "tbe: an optimizer has at most 4 state slots");
 
+  /// Takes up to four slots, in the order in which the optimizer's call operator receives them.
   constexpr explicit State(Slots... list) : slots{list...} {}
 
+  /// The slots, in that order, which is also the order of `TableMemory::state`.
   std::array<StateSlot, sizeof...(Slots)> slots;
 };
 
@@ -84,6 +89,7 @@ TBE_HOST_DEVICE float sum(Function function, Row& row, Rows&... rows) {
   return Row::sum(function, row, rows...);
 }
 
+/// The sum of the squares of a row's elements, which is the square of its Euclidean norm.
 template <class Row>
 TBE_HOST_DEVICE float sum_of_squares(Row& row) {
   return sum([](auto x) { return x * x; }, row);
@@ -92,12 +98,13 @@ TBE_HOST_DEVICE float sum_of_squares(Row& row) {
 /// A setting by its name, for `check_settings` and for checkpoints. It must be finite, at least 0 and less than
 /// `below`.
 struct Setting {
-  const char* name;
-  float value;
-  int below = 0;  ///< 0 means no upper bound.
+  const char* name;  ///< Names the setting in checkpoints and in error messages.
+  float value;       ///< Its value.
+  int below = 0;     ///< The value must be less than this. 0 means no upper bound.
 };
 
-/// Refuses the first setting that is out of range, by its name.
+/// Checks a braced list of settings, for an optimizer's `check()`.
+/// @return An error that names the first setting that is negative, not finite, or not less than its bound.
 TBE_DETAIL_OUT_OF_LINE constexpr Status check_settings(std::initializer_list<Setting> settings) {
   for (const Setting& setting : settings) {
     if (!(setting.value >= 0 && setting.value <= std::numeric_limits<float>::max())) {
@@ -110,7 +117,8 @@ TBE_DETAIL_OUT_OF_LINE constexpr Status check_settings(std::initializer_list<Set
   return {};
 }
 
-/// The same for what an optimizer's `settings()` returns.
+/// Checks the array that an optimizer's `settings()` returns, for its `check()`.
+/// @return An error that names the first setting that is negative, not finite, or not less than its bound.
 template <std::size_t count>
 constexpr Status check_settings(const std::array<Setting, count>& settings) {
   for (const Setting& setting : settings) TBE_DETAIL_TRY(check_settings({setting}));

@@ -14,24 +14,29 @@ enum class Decay {
   decoupled,  ///< Shrinks the row by `lr * weight_decay`.
 };
 
-/// Adagrad with one accumulator for each row: v += mean(g^2), w -= lr g / (sqrt(v) + eps).
+/// Adagrad with one accumulator for each row: `v += mean(g * g); w -= lr * g / (sqrt(v) + eps)`.
 struct RowwiseAdagrad {
+  /// Its name in checkpoints and for Instantiations.
   static constexpr const char* tag = "rowwise_adagrad";
 
-  float lr = 0.01F;
-  float eps = 1e-8F;
-  float weight_decay = 0;
-  Decay decay = Decay::l2;
-  float max_norm = 0;  ///< A longer row is scaled down to this after its update. 0 means no limit.
+  float lr = 0.01F;         ///< The first learning rate.
+  float eps = 1e-8F;        ///< Keeps the divisor away from zero.
+  float weight_decay = 0;   ///< How strongly the rows that occur are pulled towards zero.
+  Decay decay = Decay::l2;  ///< How `weight_decay` acts.
+  float max_norm = 0;       ///< A longer row is scaled down to this norm after its update. 0 means no limit.
 
+  /// One slot, "accumulator", with a float for each row.
   auto state() const { return State{PerRow{"accumulator"}}; }
 
+  /// The settings beside `lr`, which checkpoints keep and compare.
   auto settings() const {
     return std::array{Setting{"eps", eps}, Setting{"weight_decay", weight_decay},
                       Setting{"decay", decay == Decay::l2 ? 0.0F : 1.0F}, Setting{"max_norm", max_norm}};
   }
+  /// Refuses, by its name, a setting that is negative, not finite or past its bound.
   Status check() const { return check_settings(settings()); }
 
+  /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator) const {
     if (weight_decay != 0) {

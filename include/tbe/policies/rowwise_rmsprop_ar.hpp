@@ -10,25 +10,35 @@ TBE_NAMESPACE_BEGIN
 
 /// Row-wise RMSprop with adaptive regularisation: the longer a row was absent, the more it shrinks.
 struct RowwiseRmspropAr {
+  /// Its name in checkpoints and for Instantiations.
   static constexpr const char* tag = "rowwise_rmsprop_ar";
 
+  /// The first learning rate.
   float lr = 0.01F;
+  /// Keeps the divisor away from zero.
   float eps = 1e-8F;
+  /// The share of the running mean square that a step keeps. It must be less than 1.
   float ema_beta = 0.99F;
-  float ar_alpha = 0;          ///< A row shrinks by lr times this for each step since its last update,
-  float min_shrinkage = 0.1F;  ///< but keeps at least this share.
+  /// A row shrinks by `lr` times this for each step since its last update.
+  float ar_alpha = 0;
+  /// The least share of a row that shrinking keeps. It must be at most 1.
+  float min_shrinkage = 0.1F;
 
+  /// Two slots, "mean_square" and "last_step", each with a float for each row.
   auto state() const { return State{PerRow{"mean_square"}, PerRow{"last_step"}}; }
 
+  /// The settings beside `lr`, which checkpoints keep and compare.
   auto settings() const {
     return std::array{Setting{"eps", eps}, Setting{"ema_beta", ema_beta, 1}, Setting{"ar_alpha", ar_alpha},
                       Setting{"min_shrinkage", min_shrinkage}};
   }
+  /// Refuses, by its name, a setting that is negative, not finite or past its bound.
   Status check() const {
     if (min_shrinkage > 1) return {Code::invalid_argument, "min_shrinkage must be at most 1"};
     return check_settings(settings());
   }
 
+  /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& mean_square,
                                   float& last_step) const {

@@ -12,10 +12,16 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Makes of each bag one for each rank, with the ids of that rank's block counted from the block's first row, in the
-/// order of the input. `layout` has the whole tables. `no_row` goes to rank 0.
-///
-/// An id outside its table is a fault, and is routed as `no_row`. After bad lengths the output is unspecified.
+/// Splits every bag among the ranks that hold its rows. Each rank's part keeps the order of the input, and its ids are
+/// counted from the first row of that rank's block. `no_row` goes to rank 0.
+/// @param layout The whole tables, not their shards, and the features.
+/// @param blocks How each table is cut among the ranks.
+/// @param input The bags, in device memory.
+/// @param output Receives the bags of each rank in turn, and optionally where each id went.
+/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
+/// @param device The device to run on.
+/// @return An error if a size, a boundary or a pointer is wrong, or the workspace is too small. An id outside its table
+///   is a fault, and is routed as `no_row`. Bad lengths are a fault, after which the output is unspecified.
 template <class input_t, class index_t, class length_t, class Device>
 Status bucketize(const Layout& layout, const RowBlocks& blocks, const Jagged<input_t, length_t>& input,
                  const Buckets<index_t, length_t>& output, const RoutingWorkspace& workspace, const Device& device) {

@@ -17,7 +17,11 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// `[samples of the full batch, total dim]`. Only the widths of `layout`'s features matter, here and below.
+/// Works out the shape of `expand`'s output. It reads only sizes.
+/// @param layout The features, of which only the widths matter.
+/// @param bags The distinct bags, and which of them each sample has.
+/// @param shape Receives `[samples of the full batch, total dim]`.
+/// @return An error if the sizes do not fit the layout's features, or are past a limit.
 template <class index_t>
 Status expanded_shape(const Layout& layout, const DistinctBags<index_t>& bags, Shape& shape) {
   detail::Expansion expansion;
@@ -26,8 +30,18 @@ Status expanded_shape(const Layout& layout, const DistinctBags<index_t>& bags, S
   return {};
 }
 
-/// Gives each sample the row of its distinct bag. `input` is flat, with one block for each feature, as a variable
-/// batch's output is for one rank. `no_row` gives zeros, and so does a bad inverse index, which is a fault.
+/// Undoes a deduplication: it gives each sample the output of its distinct bag. An inverse index of `no_row` gives
+/// zeros.
+/// @param layout The features, of which only the widths matter.
+/// @param bags The distinct bags, and which of them each sample has.
+/// @param input The flat output of the distinct bags, with one block for each feature, as a variable batch of one rank
+///   gives it.
+/// @param output Receives the full batch's matrix, with the shape that `expanded_shape` gives and the input's element
+///   type.
+/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
+/// @param device The device to run on.
+/// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
+///   feature's bags is a fault, and gives zeros.
 template <class index_t, class Input, class Output, class Device>
 Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Input& input, Output&& output,
               const RoutingWorkspace& workspace, const Device& device) {
@@ -50,8 +64,16 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
   return device.run(call);
 }
 
-/// Gives each distinct bag the sum of its samples' gradients, or zeros. Sums are fp32, in the order of the samples, so
-/// all devices give the same bits. A bad inverse index is a fault, and adds nothing.
+/// Computes the gradient of `expand`'s input: each distinct bag gets the sum of its samples' gradients, or zeros. Sums
+/// are in fp32 and in the order of the samples, so all devices give the same bits.
+/// @param layout The features, of which only the widths matter.
+/// @param bags What `expand` was given.
+/// @param gradient The gradient of the full batch's matrix.
+/// @param output Receives the flat gradient of the distinct bags.
+/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
+/// @param device The device to run on.
+/// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
+///   feature's bags is a fault, and adds nothing.
 template <class index_t, class Gradient, class Output, class Device>
 Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, const Gradient& gradient,
                        Output&& output, const RoutingWorkspace& workspace, const Device& device) {

@@ -12,8 +12,13 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Lengths [2, 0, 3] give offsets [0, 2, 2, 5]. A negative length, or a sum that the offsets cannot hold, is a fault
-/// that leaves them unspecified.
+/// Turns the lengths of bags into offsets, so that `[2, 0, 3]` gives `[0, 2, 2, 5]`. Either side may be int32 or int64.
+/// @param lengths One for each bag, in device memory.
+/// @param offsets Receives one element more than there are lengths.
+/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
+/// @param device The device to run on.
+/// @return An error if a size or a pointer is wrong, or the workspace is too small. A negative length, or a sum that
+///   the offsets' type cannot hold, is a fault that leaves them unspecified.
 template <class Lengths, class Output, class Device>
 Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const RoutingWorkspace& workspace,
                           const Device& device) {
@@ -28,7 +33,14 @@ Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const Routin
       workspace.record});
 }
 
-/// The inverse. Offsets need not start at 0, but ones that are negative or fall are a fault. It uses no scratch.
+/// Turns offsets into the lengths of their bags, so that `[0, 2, 2, 5]` gives `[2, 0, 3]`. Either side may be int32 or
+/// int64.
+/// @param offsets One for each bag and a closing one, in device memory. They need not start at 0.
+/// @param lengths Receives one element fewer than there are offsets.
+/// @param workspace On CUDA, the record that keeps a fault. Its scratch is not used.
+/// @param device The device to run on.
+/// @return An error if a size or a pointer is wrong. Offsets that are negative or fall, or a length that its type
+///   cannot hold, are a fault.
 template <class Input, class Output, class Device>
 Status offsets_to_lengths(const Input& offsets, Output&& lengths, const RoutingWorkspace& workspace,
                           const Device& device) {

@@ -13,7 +13,12 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// The number of lengths that `permute_features` makes of `input_bags`.
+/// Counts the bags, and so the lengths, that `permute_features` writes.
+/// @param order Which features it takes.
+/// @param input_bags The bags of the input, over all features.
+/// @param output_bags Receives the result.
+/// @return An error if the order names a feature that the input lacks, or the sizes do not fit each other or are past a
+///   limit.
 inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, std::int64_t& output_bags) {
   const detail::FeatureBags bags{order.features, input_bags, order.batch_sizes};
   TBE_DETAIL_TRY(bags.check());
@@ -32,9 +37,15 @@ inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, 
   return {};
 }
 
-/// Copies each feature of `order`, with its lengths, indices and weights. The output may have spare indices; too few
-/// are a fault, which says how many it takes. So are lengths that are negative or reach past the input's indices.
-/// After a fault the output is unspecified.
+/// Reorders, repeats or drops the features of a fixed or variable batch, with their lengths, indices and weights.
+/// @param order Which features to take.
+/// @param input The bags, in device memory.
+/// @param output Receives them. It has as many lengths as `permuted_bags` says, and may have spare indices.
+/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
+/// @param device The device to run on.
+/// @return An error if the order, a size or a pointer is wrong, or the workspace is too small. Too few output indices
+///   are a fault that says how many it takes. Lengths that are negative or reach past the input's indices are also a
+///   fault. After a fault the output is unspecified.
 template <class input_t, class index_t, class length_t, class Device>
 Status permute_features(const FeatureOrder& order, const Jagged<input_t, length_t>& input,
                         const Jagged<index_t, length_t>& output, const RoutingWorkspace& workspace,

@@ -20,8 +20,9 @@ struct Jagged {
   static_assert(detail::is_index<index_t> && detail::is_index<length_t>,
                 "tbe: indices and lengths must be std::int32_t or std::int64_t");
 
-  /// Those after the last bag are spare, and neither read nor written.
+  /// The ids of all bags, back to back. Those after the last bag are spare, and neither read nor written.
   Span<index_t> indices = {};
+  /// The number of ids in each bag.
   Span<std::conditional_t<std::is_const_v<index_t>, const length_t, length_t>> lengths = {};
   /// Optional: one for each index.
   Span<std::conditional_t<std::is_const_v<index_t>, const float, float>> weights = {};
@@ -31,7 +32,7 @@ struct Jagged {
 struct FeatureOrder {
   /// Output feature i is input feature `sources[i]`. Features may be repeated or left out.
   Span<const std::int32_t> sources = {};
-  /// Of the input.
+  /// The number of features in the input.
   int features = 0;
   /// Optional, for a variable batch: the bags of each input feature.
   Span<const std::int32_t> batch_sizes = {};
@@ -39,6 +40,7 @@ struct FeatureOrder {
 
 /// How `ops::bucketize` cuts each table into one block of rows for each rank. In host memory on every device.
 struct RowBlocks {
+  /// The number of ranks, and so of blocks in each table.
   int ranks = 1;
   /// Optional, for a variable batch: the bags of each feature.
   Span<const std::int32_t> batch_sizes = {};
@@ -46,7 +48,8 @@ struct RowBlocks {
   /// `rows / ranks` rows, rounded up, so the last ranks have fewer or none.
   Span<const std::int64_t> boundaries = {};
 
-  /// With `rank` equal to `ranks` it is the table's number of rows.
+  /// The first row of a rank's block, which is the `Table::first_row` of its shard. With `rank` equal to `ranks` it is
+  /// the table's number of rows.
   std::int64_t first_row(const Layout& layout, int table, int rank) const {
     if (!boundaries.empty()) return boundaries[table * (std::int64_t{ranks} + 1) + rank];
     const std::int64_t rows = layout.table(table).rows;
@@ -76,26 +79,27 @@ struct DistinctBags {
 
 /// Upper bounds on the inputs and outputs of routing operations, for `ops::routing_bytes`.
 struct RoutingLimits {
+  /// The most features, in an input or an output.
   std::int64_t features = 0;
-  /// Lengths, of the input alone for `bucketize`; or distinct bags.
+  /// The most bags of an input. For `expand` these are the distinct bags.
   std::int64_t bags = 0;
-  /// Indices, or inverse indices.
+  /// The most indices, or inverse indices.
   std::int64_t indices = 0;
-  /// Of `bucketize`.
+  /// The most ranks of `bucketize`.
   int ranks = 1;
 };
 
-/// The record that routing operations write their faults to is the same kind as a table set has.
+/// Another name for FaultRecord, in which routing operations keep their faults as a table set does.
 using RoutingRecord = FaultRecord;
 
 /// Device memory that routing operations share, as long as they run in order.
 struct RoutingWorkspace {
-  /// At least `ops::routing_bytes`. Nothing in it outlives a call.
+  /// Device memory of at least `ops::routing_bytes`. Nothing in it outlives a call.
   Span<std::byte> scratch = {};
-  /// Only for a device that runs behind the host: where the first fault is kept. Give it `TableSet::fault_record()`,
-  /// and
-  /// a routing fault stops the next update of those tables, as a bad id does. Or give it a zeroed record of your own,
-  /// which only `ops::synchronize` reads. Routing operations that overlap on different streams need a record each.
+  /// Where the first fault is kept, on a device such as Cuda that runs behind the host. With
+  /// `TableSet::fault_record()`, a routing fault stops the next update of those tables, as a bad id does. A zeroed
+  /// record of your own stops nothing, and only `ops::synchronize` reads it. Routing operations that overlap on
+  /// different streams need a record each.
   FaultRecord* record = nullptr;
 };
 

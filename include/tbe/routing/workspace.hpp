@@ -14,7 +14,10 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Scratch that serves every routing operation within `largest`, on every device.
+/// Works out a size of scratch that serves every routing operation up to some limits, on every device.
+/// @param largest The limits.
+/// @param bytes Receives the result.
+/// @return An error if a limit is negative or too large, or there is no rank.
 inline Status routing_bytes(const RoutingLimits& largest, std::size_t& bytes) {
   TBE_DETAIL_TRY(detail::check_limits(largest));
   bytes =
@@ -23,7 +26,11 @@ inline Status routing_bytes(const RoutingLimits& largest, std::size_t& bytes) {
   return {};
 }
 
-/// Waits for the device, then returns the first fault that routing operations left in the record, and clears it.
+/// Waits for the device, then returns the first fault in the workspace's record and clears it. On the CPU there is
+/// none, since every operation returns its own.
+/// @param workspace The workspace that the routing operations were given.
+/// @param device The device to wait for.
+/// @return That fault, a failure of the device, or an error if the device needs a record and the workspace has none.
 template <class Device>
 Status synchronize(const RoutingWorkspace& workspace, const Device& device) {
   TBE_DETAIL_TRY(detail::check_record<Device>(workspace));
