@@ -1,0 +1,62 @@
+"""Fails if Doxygen's XML, in the given folder, has a public name with no comment or with `detail` in its signature."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+SIGNATURE = ("type", "argsstring", "templateparamlist", "basecompoundref")
+COMMENT = ("briefdescription", "detaileddescription")
+PRIVATE = re.compile(r"\bdetail\b|TBE_DETAIL")
+# A macro that Doxygen misreads can swallow a whole header without a warning, so some names must be there.
+EXPECTED = {
+    "tbe::Adam",
+    "tbe::BasicCpu",
+    "tbe::BasicCuda",
+    "tbe::EmbeddingBags::backward",
+    "tbe::EmbeddingBags::update_rows",
+    "tbe::QuantizedBags::forward",
+    "tbe::calls::Forward",
+    "tbe::load_delta",
+    "tbe::ops::bucketize",
+    "tbe::ops::forward",
+    "tbe::save",
+}
+
+
+def text_of(entity: Element, tags: tuple[str, ...]) -> str:
+    return " ".join("".join(part.itertext()) for tag in tags for part in entity.findall(tag)).strip()
+
+
+def public_names(folder: Path) -> Iterator[tuple[str, Element]]:
+    for page in sorted(folder.glob("*.xml")):
+        for compound in ElementTree.parse(page).iterfind("compounddef"):
+            if compound.get("kind") not in ("namespace", "class", "struct") or compound.get("prot") == "private":
+                continue
+            scope = compound.findtext("compoundname", "")
+            yield scope, compound
+            for member in compound.iterfind("sectiondef/memberdef[@prot='public']"):
+                yield f"{scope}::{member.findtext('name')}", member
+
+
+def complaints(name: str, entity: Element) -> Iterator[str]:
+    if name.split("::")[0] != "tbe" or PRIVATE.search(name):
+        yield f"{name} is in the reference, but is not public"
+    if PRIVATE.search(text_of(entity, SIGNATURE)):
+        yield f"{name} has a name from detail in its signature"
+    if not text_of(entity, COMMENT):
+        yield f"{name} has no comment"
+
+
+def main() -> None:
+    names = list(public_names(Path(sys.argv[1])))
+    found = [complaint for name, entity in names for complaint in complaints(name, entity)]
+    found += [f"The reference lacks {name}" for name in sorted(EXPECTED - {name for name, _ in names})]
+    if found:
+        sys.exit("\n".join(found))
+
+
+if __name__ == "__main__":
+    main()
