@@ -73,7 +73,7 @@ Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Context<Tun
     const std::int64_t* source = scratch.input_starts + scratch.sources[feature];
     scratch.output_starts[feature + 1] = scratch.output_starts[feature] + source[1] - source[0];
   }
-  TBE_DETAIL_TRY(call.fault_at(0).status());
+  if (const Fault fault = call.fault_at(0); fault.code != Code::ok) return Status(fault);
 
   const Span<const std::int32_t> sources(scratch.sources, call.output_features);
   const FeatureRuns bags{scratch.input_bag_starts, scratch.output_bag_starts, sources};
