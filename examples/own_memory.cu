@@ -5,6 +5,8 @@
 #include <tbe/cuda.cuh>
 #include <vector>
 
+#include "common/run_main.hpp"
+
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
@@ -89,15 +91,14 @@ void train(Framework& framework) {
   framework.print("items, new memory", moved);
 }
 
-int main() try {
+int main() {
   int gpus = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&gpus); error != cudaSuccess || gpus == 0) {
     std::fprintf(stderr, "tbe_own_memory: found no GPU: %s\n", cudaGetErrorString(error));
     return 77;
   }
-  Framework framework;
-  train(framework);
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "tbe_own_memory: %s\n", error.what());
-  return 1;
+  return example::run_main("tbe_own_memory", [] {
+    Framework framework;
+    train(framework);
+  });
 }

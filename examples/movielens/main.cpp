@@ -1,13 +1,12 @@
 // Factorises a matrix of ratings, and scores the result on a random fifth of them.
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
 
 #include "common/batches.hpp"
 #include "common/command_line.hpp"
 #include "common/progress.hpp"
 #include "common/random.hpp"
+#include "common/run_main.hpp"
 #include "movielens/movies.hpp"
 #include "movielens/rating_model.hpp"
 #include "movielens/ratings.hpp"
@@ -121,10 +120,5 @@ void run(const Settings& settings) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  try {
-    example::run(example::parse_settings(argc, argv));
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "tbe_movielens: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+  return example::run_main("tbe_movielens", [&] { example::run(example::parse_settings(argc, argv)); });
 }

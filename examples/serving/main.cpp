@@ -1,13 +1,12 @@
 // Trains the click model, serves it in every row format, trains further, and publishes only the rows that changed.
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
 #include <tbe/tbe.hpp>
 
 #include "common/batches.hpp"
 #include "common/command_line.hpp"
 #include "common/progress.hpp"
+#include "common/run_main.hpp"
 #include "criteo/click_log.hpp"
 #include "criteo/click_model.hpp"
 #include "criteo/generated_log.hpp"
@@ -147,10 +146,5 @@ void run(const Settings& settings) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  try {
-    example::run(example::parse_settings(argc, argv));
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "tbe_serving: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+  return example::run_main("tbe_serving", [&] { example::run(example::parse_settings(argc, argv)); });
 }

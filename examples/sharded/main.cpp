@@ -4,13 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
 #include <tbe/tbe.hpp>
 
 #include "common/batches.hpp"
 #include "common/command_line.hpp"
 #include "common/progress.hpp"
+#include "common/run_main.hpp"
 #include "criteo/click_log.hpp"
 #include "criteo/click_model.hpp"
 #include "criteo/embeddings.hpp"
@@ -203,11 +202,8 @@ void run(const Settings& settings, const World& world) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  try {
+  return example::run_main("tbe_sharded", [&] {
     const example::Settings settings = example::parse_settings(argc, argv);
     return example::World::run("tbe_sharded", [&](const example::World& world) { example::run(settings, world); });
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "tbe_sharded: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+  });
 }

@@ -1,10 +1,9 @@
 // Prints the shard plan of MLPerf's DLRM-DCNv2 at its full size. It allocates no table and needs no MPI.
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
 
 #include "common/command_line.hpp"
+#include "common/run_main.hpp"
 #include "sharded/shard_plan.hpp"
 
 namespace example {
@@ -51,10 +50,5 @@ void run(int argc, char** argv) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  try {
-    example::run(argc, argv);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "tbe_mlperf_plan: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+  return example::run_main("tbe_mlperf_plan", [&] { example::run(argc, argv); });
 }
