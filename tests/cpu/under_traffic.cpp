@@ -1,6 +1,7 @@
 // Updates beside lookups on other threads. `.ci/run` also runs this file under ThreadSanitizer.
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <numeric>
 #include <shared_mutex>
@@ -29,12 +30,18 @@ TEST_CASE("updates land under saturating lookups, with no torn row and nobody st
   tbe::FairSharedMutex mutex;
   std::atomic<int> torn{0};
   std::atomic<int> mixed_lookups{0};
+  // A starved thread would wait for ever, so the others stop in the end and let it in. Only then does this time matter.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(120);
+  const auto in_time = [&] { return std::chrono::steady_clock::now() < deadline; };
+  std::atomic<int> readers_that_gave_up{0};
+  int versions_seen_half_done = 0;
   const auto look_up = [&](bool variable) {
     const std::vector<std::int32_t> sizes{rows};
     tbe::Batch<std::int32_t> batch{ids, all};
     if (variable) batch.batch_sizes = tbe::BatchSizes{sizes};
     Floats output(rows * dim);
-    for (int oldest = 0; oldest < versions;) {
+    int oldest = 0;
+    while (oldest < versions && in_time()) {
       {
         const std::shared_lock<tbe::FairSharedMutex> lock(mutex);
         model.forward(batch, output);
@@ -46,6 +53,7 @@ TEST_CASE("updates land under saturating lookups, with no torn row and nobody st
       oldest = version_of(rows - 1);
       mixed_lookups += version_of(0) != oldest;
     }
+    readers_that_gave_up += oldest < versions;
   };
   std::vector<std::thread> readers;
   for (const bool variable : {false, false, true, true}) readers.emplace_back(look_up, variable);
@@ -62,11 +70,14 @@ TEST_CASE("updates land under saturating lookups, with no torn row and nobody st
       do {
         const std::lock_guard<tbe::FairSharedMutex> lock(mutex);
         served.commit(update, {first, 100});
-      } while (first == rows / 2 && mixed_lookups == seen);
+      } while (first == rows / 2 && mixed_lookups == seen && in_time());
     }
+    versions_seen_half_done += mixed_lookups != seen;
   }
   for (std::thread& reader : readers) reader.join();
-  REQUIRE(torn == 0);
+  CHECK(readers_that_gave_up == 0);
+  CHECK(versions_seen_half_done == versions);
+  CHECK(torn == 0);
 }
 
 TEST_CASE("a fair mutex admits many readers or one writer", "[threads]") {
