@@ -1,5 +1,16 @@
+# The programs take their kernels from tbe::precompiled. Code that only calls kernels or reads and writes checkpoints
+# gains nothing from more than this, and compiles in much less time.
+set(tbe_glue_options $<$<NOT:$<CONFIG:Debug>>:-O1>)
+find_package(nlohmann_json QUIET)
+
 add_executable(tbe_quickstart quickstart.cpp)
-target_link_libraries(tbe_quickstart PRIVATE tbe_program)
+target_link_libraries(tbe_quickstart PRIVATE tbe_program tbe::precompiled)
+
+if(nlohmann_json_FOUND)
+  add_executable(tbe_tutorial tutorial.cpp)
+  target_link_libraries(tbe_tutorial PRIVATE tbe_program tbe::precompiled nlohmann_json::nlohmann_json)
+  target_compile_options(tbe_tutorial PRIVATE -O0)
+endif()
 
 add_library(tbe_example_common STATIC common/command_line.cpp common/progress.cpp common/record_reader.cpp)
 target_include_directories(tbe_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -10,16 +21,16 @@ add_library(tbe_click_model STATIC criteo/click_log.cpp criteo/click_model.cpp c
 target_link_libraries(tbe_click_model PUBLIC tbe_example_common)
 
 add_executable(tbe_criteo criteo/main.cpp criteo/embeddings.cpp)
-target_link_libraries(tbe_criteo PRIVATE tbe_click_model)
-
-find_package(nlohmann_json QUIET)
+# Only the parts of tbe::precompiled that it needs, so that the demo does not wait for the others.
+target_link_libraries(tbe_criteo PRIVATE tbe_click_model tbe_precompiled_lookups tbe_precompiled_updates)
+set_source_files_properties(criteo/embeddings.cpp PROPERTIES COMPILE_OPTIONS ${tbe_glue_options})
 if(nlohmann_json_FOUND)
   target_link_libraries(tbe_criteo PRIVATE nlohmann_json::nlohmann_json)
   target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CHECKPOINTS)
 endif()
 
 add_executable(tbe_serving serving/main.cpp)
-target_link_libraries(tbe_serving PRIVATE tbe_click_model)
+target_link_libraries(tbe_serving PRIVATE tbe_click_model tbe::precompiled)
 
 add_library(tbe_compiled_once_caller OBJECT compiled_once/main.cpp)
 target_link_libraries(tbe_compiled_once_caller PUBLIC tbe_program)
@@ -28,10 +39,12 @@ target_link_libraries(tbe_compiled_once PRIVATE tbe_compiled_once_caller)
 
 add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/rating_model.cpp movielens/ratings.cpp
   movielens/recommend.cpp)
-target_link_libraries(tbe_movielens PRIVATE tbe_example_common)
+target_link_libraries(tbe_movielens PRIVATE tbe_example_common tbe::precompiled)
 
 if(TBE_BUILD_CUDA)
-  target_sources(tbe_criteo PRIVATE criteo/cuda_embeddings.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS criteo/*.cu)
+  target_sources(tbe_criteo PRIVATE ${cuda_sources})
+  set_source_files_properties(${cuda_sources} PROPERTIES COMPILE_OPTIONS -Xcompiler=-O1)
   target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CUDA)
 
   add_executable(tbe_own_memory own_memory.cu)

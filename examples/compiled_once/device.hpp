@@ -1,4 +1,4 @@
-// A device whose kernels are compiled in one file, kernels.cpp. Other files compile only the argument checks.
+// A device whose lookup and update kernels are compiled in one file, kernels.cpp.
 #pragma once
 
 #include <tbe/tbe.hpp>
@@ -6,9 +6,16 @@
 namespace example {
 
 struct CompiledCpu : tbe::Cpu {
-  /// Only declared here, so a call that kernels.cpp does not list is a link error.
-  template <class Call>
-  tbe::Status run(const tbe::Layout& layout, const Call& call) const;
+  using Forward = tbe::calls::Forward<int, float, float, tbe::Sum>;
+  using Plan = tbe::calls::Plan<int, tbe::Sum>;
+  using Backward = tbe::calls::Backward<float, float, tbe::Sgd>;
+
+  tbe::Status run(const tbe::Layout& layout, const Forward& call) const;
+  tbe::Status run(const tbe::Layout& layout, const Plan& call) const;
+  tbe::Status run(const tbe::Layout& layout, const Backward& call) const;
+
+  // Every other call is compiled in the file that makes it. Without this line, the three above would hide them.
+  using tbe::Cpu::run;
 };
 
 }  // namespace example

@@ -2,14 +2,14 @@
 
 namespace example {
 
-template <class Call>
-tbe::Status CompiledCpu::run(const tbe::Layout& layout, const Call& call) const {
+tbe::Status CompiledCpu::run(const tbe::Layout& layout, const Forward& call) const {
   return tbe::Cpu::run(layout, call);
 }
 
-template tbe::Status CompiledCpu::run(const tbe::Layout&,
-                                      const tbe::calls::Forward<int, float, float, tbe::Sum>&) const;
-template tbe::Status CompiledCpu::run(const tbe::Layout&, const tbe::calls::Plan<int, tbe::Sum>&) const;
-template tbe::Status CompiledCpu::run(const tbe::Layout&, const tbe::calls::Backward<float, float, tbe::Sgd>&) const;
+tbe::Status CompiledCpu::run(const tbe::Layout& layout, const Plan& call) const { return tbe::Cpu::run(layout, call); }
+
+tbe::Status CompiledCpu::run(const tbe::Layout& layout, const Backward& call) const {
+  return tbe::Cpu::run(layout, call);
+}
 
 }  // namespace example

@@ -6,6 +6,10 @@
 
 int main() {
   tbe::EmbeddingBags<int, float, tbe::Sgd, tbe::Sum, example::CompiledCpu> bags(tbe::Layout({{"item", 100, 8}}));
+  bags.initialize(tbe::Uniform{1.0F, 1.001F});
+  const std::vector<float> halves(8, 0.5F);
+  bags.write_rows(0, 7, halves);
+
   const std::vector<int> indices{3, 7};
   const std::vector<int> offsets{0, 2};
   const tbe::Batch<int> batch{indices, offsets};

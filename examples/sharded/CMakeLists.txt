@@ -16,13 +16,12 @@ add_library(tbe_exchange STATIC exchange.cpp world.cpp)
 target_link_libraries(tbe_exchange PUBLIC tbe_shard_plan PRIVATE MPI::MPI_CXX)
 
 add_executable(tbe_sharded main.cpp)
-target_link_libraries(tbe_sharded PRIVATE tbe_exchange tbe_click_model)
+target_link_libraries(tbe_sharded PRIVATE tbe_exchange tbe_click_model tbe::precompiled)
+target_compile_options(tbe_sharded PRIVATE ${tbe_glue_options})
 set_target_properties(tbe_sharded PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
 
-find_package(nlohmann_json QUIET)
 if(nlohmann_json_FOUND)
   target_sources(tbe_sharded PRIVATE checkpoints.cpp)
-  set_source_files_properties(checkpoints.cpp PROPERTIES COMPILE_OPTIONS -O1)  # It waits for the disk.
   target_link_libraries(tbe_sharded PRIVATE nlohmann_json::nlohmann_json)
   target_compile_definitions(tbe_sharded PRIVATE EXAMPLE_WITH_CHECKPOINTS)
 endif()

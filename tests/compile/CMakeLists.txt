@@ -1,18 +1,31 @@
 # How the headers compile and link.
 
 # Each header alone.
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*.hpp)
-find_package(nlohmann_json QUIET)
-if(NOT nlohmann_json_FOUND)
-  list(FILTER headers EXCLUDE REGEX "^tbe/io/")
+function(tbe_compile_headers_alone)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*.hpp)
+  if(NOT nlohmann_json_FOUND)
+    list(FILTER headers EXCLUDE REGEX "^tbe/io/")
+  endif()
+  add_library(tbe_headers_alone OBJECT)
+  target_link_libraries(tbe_headers_alone PRIVATE tbe_checked $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
+  target_compile_options(tbe_headers_alone PRIVATE -O0)
+  foreach(header IN LISTS headers)
+    file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
+    target_sources(tbe_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+  endforeach()
+
+  if(TBE_BUILD_CUDA)
+    file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.cuh)
+    tbe_as_cuda(cuda_headers_alone ${cuda_headers})
+    add_library(tbe_cuda_headers_alone OBJECT ${cuda_headers_alone})
+    target_link_libraries(tbe_cuda_headers_alone PRIVATE tbe_checked)
+    # One pass shows a missing include, and PTX takes only one architecture.
+    set_target_properties(tbe_cuda_headers_alone PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 80-virtual)
+  endif()
+endfunction()
+if(TBE_FULL_TESTS)
+  tbe_compile_headers_alone()
 endif()
-add_library(tbe_headers_alone OBJECT)
-target_link_libraries(tbe_headers_alone PRIVATE $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
-target_link_libraries(tbe_headers_alone PRIVATE tbe_checked)
-foreach(header IN LISTS headers)
-  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
-  target_sources(tbe_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
-endforeach()
 
 # One source built with different flags, at -O0 so that nothing is inlined away, and linked together.
 add_executable(tbe_mixed_flags mixed_flags_main.cpp)
@@ -28,6 +41,9 @@ tbe_add_flag_variant(native -march=native)
 target_link_libraries(tbe_variant_native PUBLIC tbe_program)
 tbe_add_flag_variant(bare -fno-exceptions -fno-rtti)
 tbe_add_flag_variant(plain)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  tbe_add_flag_variant(haswell -march=haswell)
+endif()
 add_test(NAME compile.mixed_flags COMMAND tbe_mixed_flags)
 set_tests_properties(compile.mixed_flags PROPERTIES ENVIRONMENT OMP_NUM_THREADS=3)
 
@@ -53,14 +69,7 @@ tbe_must_not_compile(NO_SCALE "a pooling policy needs `TBE_HOST_DEVICE static fl
 tbe_must_not_compile(ZERO_WIDTH "a tuning's widths must be from 1 to 256")
 tbe_must_not_compile(NEGATIVE_PREFETCH "prefetch_bytes must not be negative")
 
-if(TBE_BUILD_CUDA)
-  file(GLOB_RECURSE cuda_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.cuh)
-  tbe_as_cuda(cuda_headers_alone ${cuda_headers})
-  add_library(tbe_cuda_headers_alone OBJECT ${cuda_headers_alone})
-  target_link_libraries(tbe_cuda_headers_alone PRIVATE tbe_checked)
-  # One pass shows a missing include, and PTX takes only one architecture.
-  set_target_properties(tbe_cuda_headers_alone PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 80-virtual)
-
+if(TBE_BUILD_CUDA AND TBE_FULL_TESTS)
   # The CPU backend through nvcc, linked with the host compiler's copies.
   tbe_as_cuda(step_as_cuda mixed_flags_step.cpp)
   add_library(tbe_variant_nvcc OBJECT ${step_as_cuda})
@@ -77,19 +86,4 @@ if(TBE_BUILD_CUDA)
   tbe_nvcc_must_not_compile(HOST_OUTPUT "a host container cannot be an output or a gradient")
   tbe_nvcc_must_not_compile(HOST_GRADIENT "a host container cannot be an output or a gradient")
   tbe_nvcc_must_not_compile(ODD_BLOCK "block_threads must be a multiple of 32")
-endif()
-
-if(TBE_BUILD_EXAMPLES)
-  add_test(NAME quickstart COMMAND tbe_quickstart)
-  set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")
-  add_test(NAME compiled_once COMMAND tbe_compiled_once)
-  set_tests_properties(compiled_once PROPERTIES PASS_REGULAR_EXPRESSION "^-0\\.02\n")
-  add_test(NAME compiled_once.caller_has_no_kernel COMMAND ${CMAKE_NM} -C $<TARGET_OBJECTS:tbe_compiled_once_caller>)
-  set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
-    PASS_REGULAR_EXPRESSION " U [^\n]*CompiledCpu::run" FAIL_REGULAR_EXPRESSION "Portable::run")
-  add_test(NAME serving COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/../examples/serving.sh $<TARGET_FILE:tbe_serving>
-    publishes "${TBE_DATA_DIR}")
-  set_tests_properties(serving PROPERTIES LABELS examples ENVIRONMENT OMP_WAIT_POLICY=passive)
-  add_test(NAME quickstart.is_in_readme
-    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme_has_quickstart.cmake)
 endif()

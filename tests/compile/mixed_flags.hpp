@@ -11,4 +11,5 @@ struct Outcome {
 Outcome native();
 Outcome bare();
 Outcome plain();
+Outcome haswell();
 Outcome nvcc();

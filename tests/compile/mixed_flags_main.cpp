@@ -7,6 +7,9 @@
 int main() {
   int failures = 0;
   std::vector<Outcome> outcomes{native(), bare(), plain()};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) outcomes.push_back(haswell());
+#endif
 #ifdef TBE_TEST_HAS_NVCC
   outcomes.push_back(nvcc());
 #endif

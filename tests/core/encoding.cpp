@@ -14,20 +14,20 @@ using tbe::RowFormat;
 
 // An ordinary row, a constant that fp16 cannot hold, a narrow range far from zero, and subnormal halves. The bytes
 // below are those that fbgemm-gpu-cpu 1.9.0 gave for them.
-const Floats samples{0.1F,    -0.7F,    0.33F,    1.9F, -2.45F,  0,     0.6251F, 1.2F,     //
-                     3.3F,    3.3F,     3.3F,     3.3F, 3.3F,    3.3F,  3.3F,    3.3F,     //
-                     1000.5F, 1001.25F, 1000.75F, 1002, 1000.5F, 1001,  1003.5F, 1000.6F,  //
-                     1e-6F,   3e-6F,    -2e-6F,   0,    5e-7F,   2e-6F, 1e-6F,   -1e-6F};
+const Floats some_rows{0.1F,    -0.7F,    0.33F,    1.9F, -2.45F,  0,     0.6251F, 1.2F,     //
+                       3.3F,    3.3F,     3.3F,     3.3F, 3.3F,    3.3F,  3.3F,    3.3F,     //
+                       1000.5F, 1001.25F, 1000.75F, 1002, 1000.5F, 1001,  1003.5F, 1000.6F,  //
+                       1e-6F,   3e-6F,    -2e-6F,   0,    5e-7F,   2e-6F, 1e-6F,   -1e-6F};
 
 TEST_CASE("rows encode to FBGEMM's bytes") {
-  REQUIRE(encoded({RowFormat::int8, 8}, samples) ==
+  REQUIRE(encoded({RowFormat::int8, 8}, some_rows) ==
           from_hex("5e24e6c09567a3ff0090b4d600009a4200000000000000000622d16300401580002aff080000228099fe00667fcc9933"));
-  REQUIRE(encoded({RowFormat::int4, 8}, samples) ==
+  REQUIRE(encoded({RowFormat::int4, 8}, some_rows) ==
           from_hex("a434e6c069fa80db6a839a42ffffffff6632d1634081300f06002280e860b738"));
-  REQUIRE(encoded({RowFormat::int2, 8}, samples) == from_hex("cd3de6c0e6e8448c9a42ffff003cd16384301c0022804e6a"));
-  REQUIRE(encoded({RowFormat::fp8, 8}, samples) ==
+  REQUIRE(encoded({RowFormat::int2, 8}, some_rows) == from_hex("cd3de6c0e6e8448c9a42ffff003cd16384301c0022804e6a"));
+  REQUIRE(encoded({RowFormat::fp8, 8}, some_rows) ==
           from_hex("1db32b3fc200323a454545454545454577777777777777770000800000000080"));
-  REQUIRE(encoded({RowFormat::fp8, 8, 1, {5, 15}}, samples) ==
+  REQUIRE(encoded({RowFormat::fp8, 8, 1, {5, 15}}, some_rows) ==
           from_hex("2eba3540c100393d434343434343434364646464646464640000800000000080"));
   REQUIRE(encoded({RowFormat::int8, 4}, {-1, 0, 0.5F, 2}) == from_hex("062200bc005580ff"));
   REQUIRE(encoded({RowFormat::int4, 4, 8}, {-1, 0, 0.5F, 2}) == from_hex("663200bc50f80000"));
@@ -51,7 +51,7 @@ TEST_CASE("PyTorch's fused rows convert, both ways") {
     const Bytes fused = from_hex(digits);
     Bytes rows(64, 0xee);
     require_ok(tbe::from_fused_rows(form, fused, rows));
-    REQUIRE(rows == encoded(form, samples));
+    REQUIRE(rows == encoded(form, some_rows));
     Bytes back(fused.size());
     Bytes again(rows.size());
     require_ok(tbe::to_fused_rows(form, rows, back));

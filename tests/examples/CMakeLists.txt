@@ -17,6 +17,25 @@ function(add_gpu_test name program script case)
   set_tests_properties(cuda.${name} PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
 endfunction()
 
+add_test(NAME quickstart COMMAND tbe_quickstart)
+set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")
+add_test(NAME docs.show_examples COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/docs_show_examples.cmake)
+if(TARGET tbe_tutorial)
+  add_test(NAME tutorial COMMAND tbe_tutorial)
+endif()
+
+# The two rows start at about 1 and at 0.5, and one step at rate 0.01 takes 0.01 from each.
+add_test(NAME compiled_once COMMAND tbe_compiled_once)
+set_tests_properties(compiled_once PROPERTIES PASS_REGULAR_EXPRESSION "^1\\.48\n")
+set(kernel_symbol "detail::cpu::[^\n]*(Forward|Backward)")
+add_test(NAME compiled_once.program_has_kernels COMMAND ${CMAKE_NM} -C $<TARGET_FILE:tbe_compiled_once>)
+set_tests_properties(compiled_once.program_has_kernels PROPERTIES PASS_REGULAR_EXPRESSION ${kernel_symbol})
+add_test(NAME compiled_once.caller_has_no_kernel COMMAND ${CMAKE_NM} -C $<TARGET_OBJECTS:tbe_compiled_once_caller>)
+set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
+  PASS_REGULAR_EXPRESSION " U [^\n]*CompiledCpu::run" FAIL_REGULAR_EXPRESSION "${kernel_symbol}|Portable::run")
+
+add_example_tests(tbe_serving serving.sh publishes)
 add_example_tests(tbe_criteo criteo.sh
   saved_forms malformed_lines unusable_files command_line generated_log every_column last_fifth
   other_optimizers sixteen_bits missing_combinations)
@@ -32,7 +51,7 @@ if(TBE_BUILD_CUDA)
   add_example_tests(tbe_criteo criteo.sh missing_cuda_combination)
   add_gpu_test(criteo tbe_criteo criteo.sh cuda)
   add_gpu_test(own_memory tbe_own_memory own_memory.sh two_steps)
-  if(TBE_DATA_DIR)
+  if(TBE_DATA_DIR AND TBE_FULL_TESTS)
     add_gpu_test(criteo_real_data tbe_criteo criteo.sh cuda_real_data)
   endif()
 else()

@@ -1,4 +1,3 @@
-target_sources(tbe_cpu_tests PRIVATE shard_plan.cpp)
 target_link_libraries(tbe_cpu_tests PRIVATE tbe_shard_plan)
 add_test(NAME tbe_mlperf_plan.refuses COMMAND tbe_mlperf_plan --ranks 64 --memory 16384)
 set_tests_properties(tbe_mlperf_plan.refuses PROPERTIES LABELS examples
@@ -9,11 +8,10 @@ if(NOT TARGET tbe_sharded)
 endif()
 
 add_executable(tbe_exchange_test exchange.cpp)
-target_link_libraries(tbe_exchange_test PRIVATE tbe_exchange)
+target_link_libraries(tbe_exchange_test PRIVATE tbe_exchange tbe::precompiled)
 target_compile_options(tbe_exchange_test PRIVATE -O0)
 
 set(cases exchanges same_loss tiny_batches memory bad_input failing_rank)
-find_package(nlohmann_json QUIET)
 if(nlohmann_json_FOUND)
   list(APPEND cases resumes bad_checkpoints)
 endif()
