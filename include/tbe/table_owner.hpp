@@ -323,8 +323,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   };
 
   TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
-                             const Device& device)
-      : device_(device),
+                             Device device)
+      : device_(std::move(device)),
         allocator_(allocator ? *allocator : device_.allocator()),
         bounds_(bounds),
         store_(layout, trains),

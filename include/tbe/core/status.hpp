@@ -62,7 +62,7 @@ class [[nodiscard]] Status {
   constexpr int device_code() const { return code_ == Code::device_error ? static_cast<int>(values_[0]) : 0; }
 
   /// The cause in words, or "ok".
-  TBE_DETAIL_COLD std::string message() const {
+  TBE_DETAIL_OUT_OF_LINE std::string message() const {
     std::string text;
     std::size_t used = 0;
     for (const char* at = pattern_; *at != '\0'; ++at) {

@@ -103,26 +103,31 @@ struct Setting {
   int below = 0;     ///< The value must be less than this. 0 means no upper bound.
 };
 
-/// Checks a braced list of settings, for an optimizer's `check()`.
-/// @return An error that names the first setting that is negative, not finite, or not less than its bound.
-TBE_DETAIL_OUT_OF_LINE constexpr Status check_settings(std::initializer_list<Setting> settings) {
-  for (const Setting& setting : settings) {
-    if (!(setting.value >= 0 && setting.value <= std::numeric_limits<float>::max())) {
-      return detail::invalid("{name} must be finite and not negative").about(setting.name);
-    }
-    if (setting.below != 0 && setting.value >= static_cast<float>(setting.below)) {
-      return detail::invalid("{name} must be less than {}", setting.below).about(setting.name);
-    }
+namespace detail {
+
+TBE_DETAIL_OUT_OF_LINE constexpr Status first_bad_setting(const Setting* settings, std::size_t count) {
+  for (const Setting* setting = settings; setting != settings + count; ++setting) {
+    if (!(setting->value >= 0 && setting->value <= std::numeric_limits<float>::max()))
+      return invalid("{name} must be finite and not negative").about(setting->name);
+    if (setting->below != 0 && setting->value >= static_cast<float>(setting->below))
+      return invalid("{name} must be less than {}", setting->below).about(setting->name);
   }
   return {};
+}
+
+}  // namespace detail
+
+/// Checks a braced list of settings, for an optimizer's `check()`.
+/// @return An error that names the first setting that is negative, not finite, or not less than its bound.
+constexpr Status check_settings(std::initializer_list<Setting> settings) {
+  return detail::first_bad_setting(settings.begin(), settings.size());
 }
 
 /// Checks the array that an optimizer's `settings()` returns, for its `check()`.
 /// @return An error that names the first setting that is negative, not finite, or not less than its bound.
 template <std::size_t count>
 constexpr Status check_settings(const std::array<Setting, count>& settings) {
-  for (const Setting& setting : settings) TBE_DETAIL_TRY(check_settings({setting}));
-  return {};
+  return detail::first_bad_setting(settings.data(), count);
 }
 
 TBE_NAMESPACE_END
