@@ -40,7 +40,7 @@ struct CudaTuning : CudaLookupTuning {
   struct Plan {
     /// The threads of a block, or 0 for the tuning's `block_threads`.
     static constexpr int block_threads = 0;
-    /// The ids and bags, counted together, that one warp turns into keys.
+    /// The ids and bags, counted together, that one warp takes.
     static constexpr int items_per_warp = 256;
     /// A batch with at most this many ids, and at most this many bags, is planned in two launches, with one block
     /// for each table.
@@ -51,6 +51,8 @@ struct CudaTuning : CudaLookupTuning {
   struct Sort {
     /// The keys that a thread holds, from 8 to 32.
     static constexpr int keys_per_thread = 16;
+    /// The blocks that must fit on a multiprocessor, from 1 to 4. More of them leave each thread fewer registers.
+    static constexpr int min_blocks = 3;
   };
 
   /// The running sums of routing, of row updates and of sparse gradients.
@@ -77,7 +79,12 @@ struct CudaTuning : CudaLookupTuning {
     static constexpr int max_dim = 64;
     /// The gradient rows that a lane requests before it adds the first, from 1 to 8.
     static constexpr int terms_in_flight = 4;
-    /// In a batch too small to fill the GPU, the fewest rows that the same lanes take one after another.
+    /// The registers that a thread needs besides those for rows, at least 32. With fewer, more warps fit on a
+    /// multiprocessor, until ptxas has to spill.
+    static constexpr int spare_registers = 56;
+    /// A small batch is cut finer, until it gives each multiprocessor this many warps.
+    static constexpr int min_warps = 16;
+    /// It is not cut so fine that the same lanes take fewer rows than this, one after another.
     static constexpr int min_rows_per_group = 4;
   };
 
@@ -90,7 +97,12 @@ struct CudaTuning : CudaLookupTuning {
     static constexpr int columns_per_lane = 16;
     /// The gradient rows that a lane requests before it adds the first, from 1 to 8.
     static constexpr int terms_in_flight = 2;
-    /// In a batch too small to fill the GPU, the fewest rows that the same lanes take one after another.
+    /// The registers that a thread needs besides those for rows, at least 32. With fewer, more warps fit on a
+    /// multiprocessor, until ptxas has to spill.
+    static constexpr int spare_registers = 56;
+    /// A small batch is cut finer, until it gives each multiprocessor this many warps.
+    static constexpr int min_warps = 16;
+    /// It is not cut so fine that the same lanes take fewer rows than this, one after another.
     static constexpr int min_rows_per_group = 4;
   };
 
@@ -131,6 +143,10 @@ template <class... Kernels>
 constexpr void require_reductions() {
   static_assert((is_within(Kernels::terms_in_flight, 1, 8) && ...),
                 "tbe: terms_in_flight must be from 1 to 8 in a tuning's Reduce and WideReduce");
+  static_assert((is_within(Kernels::spare_registers, 32, 255) && ...),
+                "tbe: spare_registers must be from 32 to 255 in a tuning's Reduce and WideReduce");
+  static_assert(((Kernels::min_warps >= 0) && ...),
+                "tbe: min_warps must be at least 0 in a tuning's Reduce and WideReduce");
   static_assert((is_within(Kernels::min_rows_per_group, 1, 32) && ...),
                 "tbe: min_rows_per_group must be from 1 to 32 in a tuning's Reduce and WideReduce");
 }
@@ -154,10 +170,12 @@ constexpr void require_tuning() {
   static_assert(is_within(Tuning::Grid::resident_warps, 1, 64),
                 "tbe: a tuning's Grid::resident_warps must be from 1 to 64");
   static_assert(is_within(Tuning::Grid::waves, 1, 1024), "tbe: a tuning's Grid::waves must be from 1 to 1024");
-  static_assert(Tuning::Plan::items_per_warp >= 32, "tbe: a tuning's Plan::items_per_warp must be at least 32");
+  static_assert(is_within(Tuning::Plan::items_per_warp, 32, 65536),
+                "tbe: a tuning's Plan::items_per_warp must be from 32 to 65536");
   static_assert(Tuning::Plan::small_batch >= 0, "tbe: a tuning's Plan::small_batch must be at least 0");
   static_assert(is_within(Tuning::Sort::keys_per_thread, 8, 32),
                 "tbe: a tuning's Sort::keys_per_thread must be from 8 to 32");
+  static_assert(is_within(Tuning::Sort::min_blocks, 1, 4), "tbe: a tuning's Sort::min_blocks must be from 1 to 4");
   static_assert(is_within(Tuning::Scan::values_per_thread, 1, 16),
                 "tbe: a tuning's Scan::values_per_thread must be from 1 to 16");
   static_assert(is_within(Tuning::Pieces::terms_in_flight, 1, 16) && is_within(Tuning::Routing::terms_in_flight, 1, 16),

@@ -72,12 +72,12 @@ Arena arena_on(Span<std::byte> buffer) {
   return Arena(Device::has_data ? buffer : Span(nowhere(), buffer.size()));
 }
 
-/// CUB cannot size its scratch without a device, so these two are upper bounds, checked at each launch. A sort keeps a
-/// copy of the keys and values, and a count of each digit for each tile; a scan keeps a few words for each tile.
-inline std::size_t sort_scratch_bytes(std::int64_t count, std::int64_t key_bytes) {
-  return static_cast<std::size_t>(count * (key_bytes + 4 + 2) + (48 << 10));
+/// The counters of the CUDA sort: a few for the whole sort, and two for each digit of each pass of each tile.
+constexpr std::size_t sort_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(256 + 4 * count); }
+/// The CUDA scan keeps a total for each block, and launches no more blocks than it has room for.
+constexpr std::size_t scan_scratch_bytes(std::int64_t count) {
+  return sizeof(std::int64_t) * static_cast<std::size_t>(min<std::int64_t>(count / 32 + 1, 1024));
 }
-inline std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(count / 4 + (8 << 10)); }
 
 /// The bytes that `Arrays(arena, arguments...)` takes.
 template <class Arrays, class... Arguments>

@@ -70,6 +70,11 @@ struct Chunk {
 
   Word words[paired ? size / 2 : size];
 
+  TBE_DETAIL_DEVICE static bool is_whole(const T* address, int count) {
+    const auto low_bits = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(address));
+    return ((low_bits | (count < size ? 1U : 0U)) & static_cast<unsigned>(unit_bytes - 1)) == 0;
+  }
+
   /// For a whole chunk at an aligned address.
   TBE_DETAIL_DEVICE static Chunk load(const T* from) {
     Unit units[unit_count];
@@ -91,15 +96,18 @@ struct Chunk {
     return chunk;
   }
 
+  /// For a whole chunk at an aligned address.
+  TBE_DETAIL_DEVICE void store(T* to) const {
+    unrolled<unit_count>([&](int i) {
+      Unit unit;
+      for_each_word(unit, words + i * unit_words, [](Word& in_unit, Word in_chunk) { in_unit = in_chunk; });
+      __stwb(reinterpret_cast<Unit*>(to) + i, unit);
+    });
+  }
+
+  /// Any address. Only the first `count` elements are written.
   TBE_DETAIL_DEVICE void store(T* to, int count) const {
-    if (TBE_DETAIL_LIKELY(is_whole(to, count))) {
-      unrolled<unit_count>([&](int i) {
-        Unit unit;
-        for_each_word(unit, words + i * unit_words, [](Word& in_unit, Word in_chunk) { in_unit = in_chunk; });
-        __stwb(reinterpret_cast<Unit*>(to) + i, unit);
-      });
-      return;
-    }
+    if (TBE_DETAIL_LIKELY(is_whole(to, count))) return store(to);
     unrolled<size>([&](int i) {
       if (i < count) reinterpret_cast<Element*>(to)[i] = element(i);
     });
@@ -168,11 +176,6 @@ struct Chunk {
     if constexpr (unit_words == 1) copy(unit, words[0]);
     if constexpr (unit_words >= 2) copy(unit.x, words[0]), copy(unit.y, words[1]);
     if constexpr (unit_words == 4) copy(unit.z, words[2]), copy(unit.w, words[3]);
-  }
-
-  TBE_DETAIL_DEVICE static bool is_whole(const T* address, int count) {
-    const auto low_bits = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(address));
-    return ((low_bits | (count < size ? 1U : 0U)) & static_cast<unsigned>(unit_bytes - 1)) == 0;
   }
 
   TBE_DETAIL_DEVICE Element element(int i) const {

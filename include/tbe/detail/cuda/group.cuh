@@ -49,6 +49,29 @@ TBE_DETAIL_DEVICE int largest_of_lanes(int value, unsigned mask, [[maybe_unused]
 #endif
 }
 
+/// The bits that any lane of the warp has set.
+TBE_DETAIL_DEVICE unsigned bits_of_lanes(unsigned bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(all_lanes, bits);
+#else
+  for (int distance = warp_size / 2; distance > 0; distance /= 2) bits |= __shfl_xor_sync(all_lanes, bits, distance);
+  return bits;
+#endif
+}
+
+/// `first_where` by a whole warp, which tries 32 numbers at a time and so waits for far fewer loads.
+template <class Predicate>
+TBE_DETAIL_DEVICE unsigned warp_first_where(unsigned first, unsigned last, Predicate reached) {
+#pragma unroll 1
+  while (first < last) {
+    const unsigned step = divide_up<unsigned>(last - first, warp_size);
+    const unsigned tried = first + (threadIdx.x % warp_size + 1) * step - 1;
+    first += step * __popc(__ballot_sync(all_lanes, tried < last && !reached(tried)));
+    last = min(last, first + step - 1);
+  }
+  return first;
+}
+
 /// Keeps the compiler from working a value out again, from its parts, at each use.
 template <class T>
 TBE_DETAIL_DEVICE T computed_once(T value) {

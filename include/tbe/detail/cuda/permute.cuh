@@ -64,9 +64,10 @@ TBE_DETAIL_KERNEL void sum_blocks(const TBE_DETAIL_IN_PLACE BlockParcel<T> parce
 }
 
 template <class From, class To, class Tuning>
-Status run(const PermuteCall<From, To>& call, const Queue<Tuning>& queue) {
+Status run(const PermuteCall<From, To>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Permute{});
   using T = Stored<To>;
-  constexpr std::int64_t elements_per_thread = 4 * widest_chunk<T>;
+  constexpr std::int64_t elements_per_thread = std::int64_t{Tuning::Permute::chunks_per_thread} * widest_chunk<T>;
   const Span sums(call.blocks.sums);
   for (const BlockSum* sum = sums.begin(); sum != sums.end();) {
     BlockParcel<T> parcel{};

@@ -14,6 +14,7 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 inline constexpr unsigned all_lanes = 0xffffffffU;
+inline constexpr int most_block_threads = 256;
 
 inline Status checked(cudaError_t error) {
   if (error == cudaSuccess) return {};
@@ -75,6 +76,8 @@ template <class T, class Parameter>
 using Dependent = std::conditional_t<std::is_void_v<Parameter>, void, T>;
 
 TBE_DETAIL_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+TBE_DETAIL_DEVICE unsigned lanes_before() { return (1U << lane_index()) - 1; }
+TBE_DETAIL_DEVICE unsigned warp_in_block() { return threadIdx.x / warp_size; }
 /// Along x only.
 TBE_DETAIL_DEVICE unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 TBE_DETAIL_DEVICE unsigned thread_count() { return gridDim.x * blockDim.x; }

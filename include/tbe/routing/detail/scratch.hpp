@@ -33,7 +33,7 @@ struct PositionSort {
         positions(arena.take<std::uint32_t>(count)),
         sorted_keys(arena.take<std::uint32_t>(count)),
         sorted_positions(arena.take<std::uint32_t>(count)),
-        bytes(arena.take_bytes(sort_scratch_bytes(count, sizeof(std::uint32_t)))) {}
+        bytes(arena.take_bytes(sort_scratch_bytes(count))) {}
 };
 
 /// Arrays of starts have a closing entry.

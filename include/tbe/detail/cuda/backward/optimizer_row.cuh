@@ -4,43 +4,37 @@
 #include "../chunk.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
-#include "sum_runs.cuh"
+#include "lane_columns.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-/// A lane's place in a row that a group holds.
-struct RowLane {
-  Group group;
-  Share share;
-  int dim;
-};
-
-/// A chunk in the registers of each lane of a group.
-template <int chunk>
+/// A row in the registers of the lanes that hold it.
+template <class Form>
 class RegisterRow {
  public:
-  TBE_DETAIL_DEVICE RegisterRow(Floats<chunk>& values, const RowLane& lane) : values_(values), lane_(lane) {}
+  TBE_DETAIL_DEVICE RegisterRow(LaneFloats<Form>& values, const RowLane<Form>& lane) : values_(values), lane_(lane) {}
   RegisterRow(const RegisterRow&) = delete;
   RegisterRow& operator=(const RegisterRow&) = delete;
 
   template <class Function, class... Others>
   TBE_DETAIL_DEVICE static void for_each(Function& function, const RegisterRow& first, Others&... others) {
-    unrolled<chunk>([&](int i) { function(first.values_[i], others.values_[i]...); });
+    unrolled<Form::chunk * Form::chunks>([&](int i) { function(first.values_[i], others.values_[i]...); });
   }
 
   template <class Function, class... Others>
   TBE_DETAIL_DEVICE static float sum(Function& function, const RegisterRow& first, Others&... others) {
-    float total = 0;
-    unrolled<chunk>([&](int i) {
+    Floats<Form::chunks> totals{};
+    unrolled<Form::chunk * Form::chunks>([&](int i) {
+      const int chunk = i / Form::chunk;
       const float term = function(+first.values_[i], +others.values_[i]...);
-      if (i < first.lane_.share.count) total += term;
+      if (chunk * Form::spacing + i % Form::chunk < first.lane_.share.count) totals[chunk] += term;
     });
-    return first.lane_.group.sum(total);
+    return first.lane_.sum(totals);
   }
 
  private:
-  Floats<chunk>& values_;
-  const RowLane& lane_;
+  LaneFloats<Form>& values_;
+  const RowLane<Form>& lane_;
 };
 
 /// Floats in global memory, which a warp walks a chunk to a lane. A lane only ever touches its own columns.
@@ -52,8 +46,12 @@ class MemoryRow {
   MemoryRow(const MemoryRow&) = delete;
   MemoryRow& operator=(const MemoryRow&) = delete;
 
+  /// This lane's place in the warp that walks a row.
+  TBE_DETAIL_DEVICE static auto lane() { return RowLane<LaneForm<chunk, 1, 1>>(warp_size * chunk, false); }
+
   template <class Body>
   TBE_DETAIL_DEVICE static void for_each_share(int dim, Body body) {
+#pragma unroll 1
     for (int column = lane_index() * chunk; column < dim; column += warp_size * chunk)
       body(Share{column, dim - column});
   }
@@ -76,7 +74,7 @@ class MemoryRow {
       });
     };
     for_each_share(first.dim_, [&](Share share) { add(share.count, first.load(share), others.load(share)...); });
-    return Group(warp_size).sum(total);
+    return lane().sum({total});
   }
 
  private:

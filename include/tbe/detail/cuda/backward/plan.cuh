@@ -1,4 +1,7 @@
-// Builds a plan: write a key for each position, sort, and list the runs.
+// Plans a batch: write each id's row and its gradient's place, table by table; sort each table's; and list the runs.
+//
+// Ids and bags both count as *items* of work, and each warp takes the same number of items. So one very long bag and
+// many empty ones are shared out like any others, and a warp searches only once, for its first bag.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -8,159 +11,230 @@
 
 #include "../../../policies/pooling.hpp"
 #include "../../calls.hpp"
-#include "../cub.cuh"
 #include "../faults.cuh"
+#include "../group.cuh"
 #include "../runtime.cuh"
+#include "../scan.cuh"
+#include "../sort.cuh"
+#include "list_runs.cuh"
 #include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-/// What the kernels of a plan share.
-template <class Key>
-struct Planning {
-  TableList tables;
-  PlanArrays plan;
-  PlanScratch scratch;
-  std::int32_t entries;
-  Key no_row_key;
-  bool pooled;
-  bool scaled;
-  const float* weights;
-
-  /// Until the sort has read them, the keys and their positions borrow two of the plan's arrays.
-  TBE_HOST_DEVICE Pairs<Key> unsorted() const {
-    return {reinterpret_cast<Key*>(plan.places), reinterpret_cast<std::uint32_t*>(plan.scales)};
-  }
-  TBE_HOST_DEVICE Pairs<Key> sorted() const {
-    return {reinterpret_cast<Key*>(scratch.sorted_keys), scratch.sorted_positions};
-  }
-};
-
-template <class Key, class index_t>
-struct BatchPlanning : Planning<Key> {
+template <class index_t>
+struct BatchPlanning : Planning {
   Lookup<index_t> lookup;
+  std::size_t counters;  // Those of the sort that must be cleared.
+
+  /// Features are counted in the order of TableList::table_features.
+  TBE_DETAIL_DEVICE std::int64_t items_before(int feature) const {
+    const FeatureStart start = scratch.feature_starts[feature];
+    return start.entry + start.bag;
+  }
 };
 
-/// A thread for each bag checks it, and one for each position finds its bag: long and short bags cost the same.
-template <class Key, class index_t, class Pooling>
-TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<Key, index_t> job) {
+/// One block works out where each feature's entries go, so that a table's lie together whatever the features' order.
+template <class index_t>
+TBE_DETAIL_DEVICE void place_features(const BatchPlanning<index_t>& job) {
   const Lookup<index_t>& lookup = job.lookup;
-  Findings findings;
-  for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
-    const Range positions = findings.positions_of(lookup, bag);
-    if constexpr (pools<Pooling>) {
-      const int feature = lookup.bags.feature_of(bag);
-      Bags packed = lookup.bags;
-      packed.row_stride = Place::flat_stride;
-      job.scratch.bag_places[bag] = Place::of(packed.element_of(bag, feature, lookup.tables.features[feature].columns));
-      if (job.scaled)
-        job.scratch.bag_scales[bag] = bag_scale<Pooling>(lookup.tables.features[feature].ids, lookup.ids, positions);
+  const TableList& tables = job.tables;
+  std::uint64_t entries_so_far = 0;
+  unsigned bags_so_far = 0;
+  for (int round = 0; round <= tables.feature_count; round += static_cast<int>(blockDim.x)) {
+    const int feature = round + static_cast<int>(threadIdx.x);
+    const Range own = feature < tables.feature_count ? lookup.bags.of(tables.table_features[feature]) : Range{};
+    const Range positions = lookup.positions_of(own);
+    const auto entries = block_sum(static_cast<std::uint64_t>(lookup.holds(positions) ? positions.size() : 0));
+    const auto bags = block_sum(static_cast<unsigned>(own.size()));
+    // With bad offsets the features may overlap, and claim more entries than there are.
+    const auto entry = static_cast<unsigned>(min<std::uint64_t>(entries_so_far + entries.before, job.sort.count));
+    if (feature <= tables.feature_count) job.scratch.feature_starts[feature] = {entry, bags_so_far + bags.before};
+    entries_so_far += entries.total;
+    bags_so_far += bags.total;
+  }
+  __syncthreads();
+  for (int table = static_cast<int>(threadIdx.x); table < tables.table_count; table += static_cast<int>(blockDim.x)) {
+    const TableInfo& info = tables.tables[table];
+    job.scratch.segments[table] = {job.scratch.feature_starts[info.first_feature].entry,
+                                   passes_for(info.resolver.ids.rows)};
+  }
+  if (threadIdx.x != 0) return;
+  job.scratch.segments[tables.table_count] = {job.scratch.feature_starts[tables.feature_count].entry, 0};
+  *job.plan.summary = {};
+}
+
+template <class index_t, class Pooling>
+TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
+  const Lookup<index_t>& lookup = job.lookup;
+  if (blockIdx.x == 0) place_features(job);
+  for_each_thread(static_cast<std::int64_t>(job.counters), [&](std::int64_t i) { job.sort.counters[i] = 0; });
+  // Here rather than with the keys, since a padding row makes it a pass over the bag, and warps may share a bag.
+  if constexpr (scales<Pooling>) {
+    for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
+      const Range positions = lookup.positions_of({bag, bag + 1});
+      job.scratch.bag_scales[bag] = bag_scale<Pooling>(job.tables.features[lookup.bags.feature_of(bag)].ids, lookup.ids,
+                                                       lookup.holds(positions) ? positions : Range{});
+    });
+  }
+}
+
+/// A warp writes the unsorted entries of one feature. Its ids and bags are counted from its first, and id i of bag b is
+/// item i + b. Whatever the offsets are, it stays within the feature's ids and entries.
+template <class index_t, class Pooling>
+class KeyWriter {
+ public:
+  TBE_DETAIL_DEVICE KeyWriter(const BatchPlanning<index_t>& job, int grouped_feature, Findings& findings)
+      : job_(job),
+        findings_(findings),
+        feature_(job.tables.table_features[grouped_feature]),
+        info_(load_whole(job.tables.features + feature_)),
+        bags_(job.lookup.bags.of(feature_)),
+        first_position_(job.lookup.offsets[bags_.begin]),
+        first_entry_(job.scratch.feature_starts[grouped_feature].entry),
+        id_count_(job.scratch.feature_starts[grouped_feature + 1].entry - first_entry_),
+        arrays_(job.sort.side(passes_for(info_.ids.rows))) {}
+
+  TBE_DETAIL_DEVICE void write(Range items) {
+    if (id_count_ == 0) return;
+    const auto bag_count = static_cast<unsigned>(bags_.size());
+    unsigned first = warp_first_where(0, items.begin > 0 ? bag_count - 1 : 0, [&](unsigned bag) {
+      return id_at(job_.lookup.offsets[bags_.begin + bag + 1]) + bag > items.begin;
+    });
+    for (bool more = true; more && first < bag_count; first += warp_size) {
+      const unsigned bag = min(first + lane_index(), bag_count - 1);
+      const Range positions = job_.lookup.positions_of({bags_.begin + bag, bags_.begin + bag + 1});
+      const Range ids{max(id_at(positions.begin), items.begin - bag), min(id_at(positions.end), items.end - bag)};
+      write_bags(static_cast<std::int32_t>(bags_.begin + bag), bag == first + lane_index() ? ids : Range{});
+      more = __all_sync(all_lanes, ids.end + bag < items.end) != 0;
     }
-  });
+  }
 
-  for_each_thread(job.entries, [&](std::int32_t position) {
-    Key key = job.no_row_key;
-    if (lookup.in_bags(position)) {
-      const std::int32_t bag = lookup.bag_of(position);
-      const TableInfo& table = lookup.tables.table_of(lookup.bags.feature_of(bag));
-      const Resolved id = table.resolver.ids.resolve(lookup.ids[position]);
-      if (id.present) key = static_cast<Key>(table.rows_before + id.row);
-      findings.note(id, position);
-      job.scratch.bag_of[position] = bag;
+ private:
+  struct BagTerm {
+    std::int64_t place;
+    float scale;
+  };
+
+  TBE_DETAIL_DEVICE std::int64_t id_at(std::int64_t offset) const {
+    const std::uint64_t id = static_cast<std::uint64_t>(offset) - static_cast<std::uint64_t>(first_position_);
+    return static_cast<std::int64_t>(min<std::uint64_t>(id, id_count_));
+  }
+
+  TBE_DETAIL_DEVICE BagTerm term_of(std::int32_t bag) const {
+    Bags packed = job_.lookup.bags;
+    packed.row_stride = std::int64_t{1} << job_.format.column_bits;
+    return {packed.element_of(bag, feature_, info_.columns), scales<Pooling> ? job_.scratch.bag_scales[bag] : 1.0F};
+  }
+
+  /// Each lane brings a bag. The lanes then take the ids in turn, and count the bags that start at or before theirs.
+  TBE_DETAIL_DEVICE void write_bags(std::int32_t bag, Range ids) {
+    __shared__ BagTerm all_terms[most_block_threads];
+    BagTerm* terms = all_terms + warp_in_block() * warp_size;
+    const bool filled = ids.size() > 0;
+    const unsigned filled_lanes = __ballot_sync(all_lanes, filled);
+    if (filled_lanes == 0) return;
+    __syncwarp();
+    if (pools<Pooling> && filled) terms[__popc(filled_lanes & lanes_before())] = term_of(bag);
+    __syncwarp();
+
+    const auto own_begin = static_cast<unsigned>(ids.begin);
+    const unsigned end = __shfl_sync(all_lanes, static_cast<unsigned>(ids.end), 31 - __clz(filled_lanes));
+    int started = 0;
+#pragma unroll 1
+    for (unsigned round = __shfl_sync(all_lanes, own_begin, __ffs(filled_lanes) - 1); round < end; round += warp_size) {
+      const unsigned id = round + lane_index();
+      BagTerm term{first_position_ + id, 1.0F};
+      if constexpr (pools<Pooling>) {
+        const unsigned starts = bits_of_lanes(filled && own_begin - round < warp_size ? 1U << (own_begin - round) : 0);
+        term = terms[started + __popc(starts << (warp_size - 1 - lane_index())) - 1];
+        started += __popc(starts);
+      }
+      if (id < end) write_entry(id, term);
     }
-    job.unsorted().keys[position] = key;
-    job.unsorted().values[position] = static_cast<std::uint32_t>(position);
-  });
-  report(findings, lookup, &lookup.tables.faults->skipped.backward, &job.plan.summary->faults);
-}
+  }
 
-/// Most runs are short, so the search for the end first doubles its step.
-template <class Key>
-TBE_DETAIL_DEVICE std::int32_t run_length(const Key* keys, std::int32_t left) {
-  std::uint32_t step = 1;
-  while (step < static_cast<std::uint32_t>(left) && keys[step] == keys[0]) step *= 2;
-  const std::uint32_t last = min(step, static_cast<std::uint32_t>(left));
-  return static_cast<std::int32_t>(
-      first_where(step / 2 + 1, last, [&](std::uint32_t i) { return keys[i] != keys[0]; }));
-}
+  TBE_DETAIL_DEVICE void write_entry(unsigned id, const BagTerm& term) {
+    const Lookup<index_t>& lookup = job_.lookup;
+    const std::int64_t position = first_position_ + id;
+    const unsigned entry = first_entry_ + id;
+    const float weight = lookup.weights == nullptr ? 1.0F : lookup.weights[position];
+    const Resolved found = info_.ids.resolve(lookup.ids[position]);
+    findings_.note(found, position);
+    arrays_[0][entry] = found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows;
+    arrays_[1][entry] = static_cast<std::uint32_t>(term.place);
+    if (job_.format.wide) arrays_[2][entry] = static_cast<std::uint32_t>(term.place >> 32);
+    if (job_.scaled) arrays_[job_.sort.array_count - 1][entry] = __float_as_uint(term.scale * weight);
+  }
 
-template <class Key>
-TBE_DETAIL_KERNEL void list_runs(const TBE_DETAIL_IN_PLACE Planning<Key> job) {
-  const PlanArrays& plan = job.plan;
-  const Key* keys = job.sorted().keys;
-  for_each_thread(job.entries, [&](std::int32_t entry) {
-    const Key key = keys[entry];
-    const bool starts_run = key != job.no_row_key && (entry == 0 || keys[entry - 1] != key);
-    const std::int32_t length = starts_run ? run_length(keys + entry, job.entries - entry) : 0;
-    plan.lengths[entry] = length;
-    if (key == job.no_row_key) return;
-
-    const std::uint32_t position = job.sorted().values[entry];
-    const std::int32_t bag = job.scratch.bag_of[position];
-    plan.places[entry] = job.pooled ? job.scratch.bag_places[bag] : Place{0, position};
-    if (job.scaled)
-      plan.scales[entry] = job.scratch.bag_scales[bag] * (job.weights == nullptr ? 1.0F : job.weights[position]);
-    if (!starts_run) return;
-
-    const TableInfo* tables = job.tables.tables;
-    const int table = first_where(0, job.tables.table_count - 1,
-                                  [&](int t) { return static_cast<Key>(tables[t + 1].rows_before) > key; });
-    plan.tables[entry] = table;
-    plan.rows[entry] = static_cast<std::uint32_t>(key - static_cast<Key>(tables[table].rows_before));
-    const Pieces pieces(entry, length, Pieces::shortest(least_piece, tables[table].dim));
-    Piece* listed = plan.pieces + (pieces.count == 0 ? 0 : atomicAdd(&plan.summary->pieces, pieces.count));
-    for (std::int32_t i = 0; i < pieces.count; ++i) listed[i] = {pieces.begin(i), pieces.begin(i + 1), table};
-  });
-}
-
-/// The memory of a plan, and what it is to hold.
-struct PlanRequest {
-  TableList tables;
-  PlanHeader header;
-  Span<std::byte> storage;
-  Span<std::byte> scratch;
-  const float* weights;
+  const BatchPlanning<index_t>& job_;
+  Findings& findings_;
+  int feature_;
+  FeatureInfo info_;
+  Range bags_;
+  std::int64_t first_position_;
+  unsigned first_entry_;
+  unsigned id_count_;
+  std::uint32_t* const* arrays_;
 };
 
-/// `write(planning)` queues the kernels that fill in the unsorted keys.
-template <class Key, class Tuning, class Write>
-Status build_plan_with(const Layout& layout, const PlanRequest& request, const Queue<Tuning>& queue, Write write) {
-  Arena storage(request.storage);
-  Arena scratch(request.scratch);
-  const PlanHeader& header = request.header;
-  const Planning<Key> job{request.tables,
-                          {storage, layout, header.capacity},
-                          {scratch, layout, header.capacity},
-                          static_cast<std::int32_t>(header.capacity.indices),
-                          static_cast<Key>(total_rows(layout)),
-                          header.pooled,
-                          header.scaled,
-                          request.weights};
-  TBE_DETAIL_TRY(storage.check("plan's storage"));
-  TBE_DETAIL_TRY(scratch.check("scratch"));
-  TBE_DETAIL_TRY(checked(cudaMemsetAsync(job.plan.summary, 0, sizeof(PlanSummary), queue.stream)));
-  TBE_DETAIL_TRY(write(job));
-  if (job.entries == 0) return {};
-  const Sort<Key> sort{job.unsorted(), job.sorted(), job.entries, bit_width(std::uint64_t{job.no_row_key} | 1)};
-  TBE_DETAIL_TRY(sort.run(job.scratch.for_cub, queue.stream));
-  return queue.launch(list_runs<Key>, queue.blocks_for_threads(job.entries), job);
+/// A warp writes the entries of one of `parts` equal parts of these features' items. The grid checks all offsets.
+template <class Pooling, class index_t>
+TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range features, unsigned part, unsigned parts) {
+  const auto last = static_cast<int>(features.end);
+  const Range items =
+      Range{job.items_before(static_cast<int>(features.begin)), job.items_before(last)}.share(part, parts);
+  Findings findings;
+  auto feature = static_cast<int>(warp_first_where(static_cast<unsigned>(features.begin), last, [&](unsigned earlier) {
+    return job.items_before(static_cast<int>(earlier) + 1) > items.begin;
+  }));
+  for (; feature < last && items.size() > 0 && job.items_before(feature) < items.end; ++feature) {
+    const std::int64_t before = job.items_before(feature);
+    KeyWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
+  }
+  for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(job.lookup, bag); });
+  report(findings, job.lookup, &job.tables.faults->skipped.backward, &job.plan.summary->faults);
 }
 
-template <class Tuning, class Write>
-Status build_plan(const Layout& layout, const PlanRequest& request, const Queue<Tuning>& queue, Write write) {
-  if (needs_wide_keys(layout)) return build_plan_with<std::uint64_t>(layout, request, queue, write);
-  return build_plan_with<std::uint32_t>(layout, request, queue, write);
+template <class index_t, class Pooling>
+TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
+  write_part<Pooling>(job, {0, job.tables.feature_count}, warp_index(), warp_count());
+}
+
+/// The rest of a small batch's plan in one launch, with a block for each table.
+template <class index_t, class Pooling>
+TBE_DETAIL_KERNEL void __launch_bounds__(sort_threads, 1)
+    plan_tables(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
+  const auto table = static_cast<int>(blockIdx.x);
+  const TableInfo& info = job.tables.tables[table];
+  write_part<Pooling>(job, {info.first_feature, info.first_feature + info.feature_count}, warp_in_block(),
+                      sort_threads / warp_size);
+  clear_spare_entries(job);
+  __syncthreads();
+  sort_segment(job.sort, table);
+  list_tile(job, job.sort.first_tile(table, job.sort.count));
 }
 
 template <class index_t, class Pooling, class Tuning>
-Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Queue<Tuning>& queue) {
-  const Lookup<index_t>& lookup = call.lookup;
-  return build_plan(
-      layout, {lookup.tables, call.header, call.storage, call.scratch, lookup.weights}, queue, [&](const auto& job) {
-        using Key = decltype(job.no_row_key);
-        const unsigned blocks = queue.blocks_for_threads(max(job.entries, lookup.bags.count));
-        return queue.launch(write_keys<Key, index_t, Pooling>, blocks, BatchPlanning<Key, index_t>{job, lookup});
-      });
+Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Plan{});
+  const Capacity& sizes = call.header.capacity;
+  Arena storage(call.storage);
+  Arena scratch(call.scratch);
+  BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, storage, scratch}, call.lookup, 0};
+  TBE_DETAIL_TRY(storage.check("plan's storage"));
+  TBE_DETAIL_TRY(scratch.check("scratch"));
+
+  const bool is_small = max(sizes.indices, sizes.bags) <= Tuning::Plan::small_batch;
+  job.counters = used_counters(job.sort, is_small ? least_keys_per_thread : Tuning::Sort::keys_per_thread);
+  const std::int64_t threads = max(static_cast<std::int64_t>(job.counters), scales<Pooling> ? sizes.bags : 0);
+  TBE_DETAIL_TRY(queue.launch(start_plan<index_t, Pooling>, queue.blocks_for_threads(threads), job));
+  if (is_small)
+    return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job, sort_threads);
+
+  const auto warps = divide_up<std::int64_t>(sizes.indices + sizes.bags, Tuning::Plan::items_per_warp);
+  TBE_DETAIL_TRY(queue.launch(write_keys<index_t, Pooling>, queue.blocks_for_warps(warps), job));
+  TBE_DETAIL_TRY(run_cleared_sort(job.sort, queue));
+  return list_all_runs(job, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -1,8 +1,9 @@
 // Sums each row's gradient along a plan and hands it to a sink, with no floating-point atomics:
 //
 // 1. `sum_pieces` sums the pieces of long runs, spread over the whole device, and decides whether the step goes ahead.
-// 2. `reduce_narrow` gives each run a group of lanes, which holds the sum in registers.
-// 3. `reduce_wide` gives each run of a table too wide for that a warp, which holds the sum in scratch.
+// 2. `reduce_in_registers` gives each run a group of lanes, or a block if a warp cannot hold its row. It has one form
+//    for narrow tables and one for wide ones.
+// 3. `reduce_in_scratch` gives each run of a table too wide for that a warp.
 #pragma once
 
 #include <cstdint>
@@ -10,162 +11,274 @@
 #include "../../arena.hpp"
 #include "../../calls.hpp"
 #include "../chunk.cuh"
-#include "../cub.cuh"
 #include "../faults.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
+#include "lane_columns.cuh"
 #include "sum_runs.cuh"
 #include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-/// `Sinks` has `chunk`, the elements that a lane holds; `begin(plan_is_good)`, which one thread calls first and which
-/// may cancel the step; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.
-template <class grad_t, class Sinks>
-struct Reducing {
+/// The part of a reduction that one launch does.
+struct ReduceShare {
+  Range dims;           // The widths of its tables.
+  std::int32_t window;  // The entries that a warp takes at a time.
+  bool by_block;        // The warps of a block all take the same entries, and share each row.
+};
+
+/// What the kernels of a reduction share.
+template <class grad_t>
+struct Summing {
   TableList tables;
   PlanArrays plan;
   ReduceScratch scratch;
-  const grad_t* gradient;
-  std::uint32_t stride;
+  GradientTerms<grad_t> terms;  // Without their rule, which is on the device.
   std::int32_t entries;
-  std::int32_t window;  // The entries that a warp takes at a time.
-  bool scaled;
   bool raw;  // The step record's scale and limit do not apply.
-  Sinks sinks;
 
   TBE_DETAIL_DEVICE RunSums<grad_t> sums() const {
-    return {plan.places,        scaled ? plan.scales : nullptr,
-            gradient,           stride,
-            scratch.piece_sums, GradientRule::of(raw ? nullptr : tables.step)};
+    RunSums<grad_t> with_rule{terms, scratch.piece_sums};
+    with_rule.terms.rule = GradientRule::of(raw ? nullptr : tables.step);
+    return with_rule;
   }
 };
 
-template <class grad_t, class Sinks>
-TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
-  constexpr int chunk = widest_chunk<grad_t>;
-  const Fault& fault = job.plan.summary->faults.fault;
-  if (thread_index() == 0)
-    *job.scratch.going_ahead = job.sinks.begin(may_update(job.tables, job.plan.summary->faults)) ? 1 : 0;
-  if (fault.code != Code::ok) return;
+/// One thread calls `start(plan_is_good)` first, which may cancel the step. It is apart from the sinks so that all
+/// optimizers share this kernel.
+template <class grad_t, class Start>
+struct Starting : Summing<grad_t> {
+  Start start;
+};
 
-  const RunSums<grad_t> sums = job.sums();
-  for (auto number = static_cast<std::int32_t>(warp_index()); number < job.plan.summary->pieces;
-       number += static_cast<std::int32_t>(warp_count())) {
-    const Piece piece = job.plan.pieces[number];
-    const int dim = job.tables.tables[piece.table].dim;
-    for (int column = lane_index() * chunk; column < dim; column += warp_size * chunk) {
-      Floats<chunk> total{};
-      sums.add(piece.begin, piece.end, {column, dim - column}, total);
-      Chunk<float, chunk>::nearest(total).store(sums.piece_sums + Pieces::slot(piece.begin) + column, dim - column);
-    }
+/// `Sinks` has `chunk`, the elements that a lane moves at once; `rows_held`, the rows that it keeps in registers;
+/// `start()`; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.
+template <class grad_t, class Sinks>
+struct Reducing : Summing<grad_t> {
+  Sinks sinks;
+  ReduceShare share;
+};
+
+template <int terms_in_flight, class grad_t, class Start>
+TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Start> job) {
+  using Form = LaneForm<PieceTask::chunk, 1, terms_in_flight>;
+  const PlanSummary& summary = *job.plan.summary;
+  if (thread_index() == 0) *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
+  if (summary.faults.fault.code != Code::ok) return;
+
+  for (unsigned number = warp_index(); number < summary.piece_tasks; number += warp_count()) {
+    const GradientTerms<grad_t> terms = job.sums().terms;
+    const PieceTask task = job.plan.piece_tasks[number];
+    const int dim = job.tables.tables[task.table].dim;
+    const Pieces pieces(task.run_begin, task.run_length, Pieces::shortest(least_piece, dim));
+    const int chunks = divide_up(dim, Form::chunk);
+    const int piece = (task.first_chunk + lane_index()) / chunks;
+    if (piece >= pieces.count) continue;
+    const int column = (task.first_chunk + lane_index() - piece * chunks) * Form::chunk;
+    const std::int32_t begin = pieces.begin(piece);
+    LaneFloats<Form> total{};
+    add_terms(terms, terms.place(begin), begin, begin + pieces.length, {column, dim - column}, total);
+    total.store(job.scratch.piece_sums + Pieces::slot(begin), {column, dim - column});
   }
 }
 
 /// Calls `body(runs, count)` with the whole warp, for each list of one table's runs that start in one of its windows.
-template <class Tuning, class grad_t, class Sinks, class Body>
-TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, unsigned warps, Body body) {
-  __shared__ ListedRun<grad_t> all_runs[Tuning::block_threads];
-  ListedRun<grad_t>* runs = all_runs + (threadIdx.x - threadIdx.x % warp_size);
-  if (*job.scratch.going_ahead == 0 || warp_index() >= warps) return;
-  const auto window = static_cast<unsigned>(job.window);
+/// It is `taker` of `takers`, and the tables are those of the job's share.
+template <int threads, class grad_t, class Sinks, class Body>
+TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, unsigned taker, unsigned takers,
+                                         Body body) {
+  __shared__ ListedRun all_runs[threads];
+  ListedRun* runs = all_runs + warp_in_block() * warp_size;
+  if (*job.scratch.going_ahead == 0 || taker >= takers) return;
+  const auto window = static_cast<unsigned>(job.share.window);
   const auto last = static_cast<unsigned>(job.entries - 1);
-  for (unsigned first = warp_index() * window; first <= last; first += warps * window) {
+  for (unsigned first = taker * window; first <= last; first += takers * window) {
     // All of it is loaded at once, before it is known whether the entry starts a run and the values mean anything.
     const unsigned own = first + threadIdx.x % warp_size;
     const auto entry = static_cast<std::int32_t>(min(own, min(first + window - 1, last)));
-    const Term<grad_t> terms[] = {job.sums().term(entry), job.sums().term(min(entry + 1, job.entries - 1))};
-    const Run run{job.plan.tables[entry], job.plan.rows[entry], entry, job.plan.lengths[entry]};
+    const ListedRun run{{job.plan.tables[entry], job.plan.rows[entry], entry, job.plan.lengths[entry]},
+                        job.terms.place(entry)};
     const bool starts_run = run.length != 0 && static_cast<unsigned>(entry) == own;
     const unsigned starts = __ballot_sync(all_lanes, starts_run);
-    const std::int32_t table = starts_run ? run.table : -1;
+    const std::int32_t own_table = starts_run ? run.table : -1;
     __syncwarp();
-    if (starts_run)
-      runs[__popc(starts & ((1U << lane_index()) - 1))] = {
-          run, {terms[0].row, terms[1].row}, {terms[0].scale, terms[1].scale}};
+    if (starts_run) runs[__popc(starts & lanes_before())] = run;
     __syncwarp();
     for (int done = 0; done < __popc(starts);) {
-      const int count = __popc(__ballot_sync(all_lanes, table == runs[done].table));
-      if (job.sinks.wants(runs[done].table)) body(runs + done, count);
+      const std::int32_t table = runs[done].table;
+      const int count = __popc(__ballot_sync(all_lanes, own_table == table));
+      const int dim = job.tables.tables[table].dim;
+      if (dim >= job.share.dims.begin && dim < job.share.dims.end && job.sinks.wants(table)) body(runs + done, count);
       done += count;
     }
   }
 }
 
-template <class Tuning, class grad_t, class Sinks>
-TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
-    reduce_narrow(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
-  constexpr int chunk = Sinks::chunk;
+/// What a tuning makes of `reduce_in_registers`: its form for the tables from `least_dim` to `most_dim` wide.
+template <class SomeForm, int least, int most, int block_threads, int spare_registers, class FixedWidths>
+struct RegisterKernel {
+  using Form = SomeForm;
+  using widths = FixedWidths;
+  static constexpr int least_dim = least;
+  static constexpr int most_dim = most;
+  static constexpr int warp_columns = warp_size * Form::chunk * Form::chunks;
+  /// The block that holds one row, if some are too wide for a warp.
+  static constexpr int row_threads = most > warp_columns ? most / warp_columns* warp_size : 0;
+  static constexpr int threads = block_threads;
+  static constexpr int most_threads = max(threads, row_threads);
+
+  /// The blocks that ptxas is to fit on a multiprocessor, if each lane holds its part of this many rows.
+  static constexpr int blocks_for(int rows) {
+    constexpr int register_file = 65536;
+    constexpr int allocation_unit = 8;
+    const int registers = spare_registers + Form::chunk * Form::chunks * (rows + Form::terms_in_flight);
+    return max(register_file / (most_threads * round_up(registers, allocation_unit)), 1);
+  }
+};
+
+template <class Kernel, class grad_t, class Sinks>
+TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads, Kernel::blocks_for(Sinks::rows_held))
+    reduce_in_registers(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
+  using Form = typename Kernel::Form;
   const RunSums<grad_t> sums = job.sums();
-  for_each_run_list<Tuning>(job, warp_count(), [&](const ListedRun<grad_t>* runs, int count) {
+  const bool by_block = Kernel::row_threads != 0 && job.share.by_block;
+  const auto reduce_list = [&](const ListedRun* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
-    if (sink.dim() > warp_size * chunk) return;
-    with_dim(sink.dim(), typename Tuning::widths{}, [&](auto width) {
-      const int dim = width.value();
-      const Group group(divide_up<unsigned>(dim, chunk));
-      const Share share{group.lane * chunk, dim - group.lane * chunk};
-      for (int i = group.index; i < count; i += group.per_warp) {
-        const ListedRun<grad_t>& run = runs[i];
-        sink.narrow(Run(run), {group, share, dim}, [&] { return sums.template of_run<chunk>(run, dim, share); });
-      }
+    with_dim(sink.dim(), typename Kernel::widths{}, [&](auto width) {
+      // This leaves out the code for the fixed widths of the other form.
+      if (width.value() < Kernel::least_dim || width.value() > Kernel::most_dim) return;
+      const RowLane<Form> lane(width.value(), by_block);
+#pragma unroll 1
+      for (int i = lane.group.index; i < count; i += lane.group.per_warp)
+        sink.in_registers(Run(runs[i]), lane,
+                          [&] { return sums.template of_run<Form>(runs[i], lane.dim, lane.share); });
     });
-  });
+  };
+  for_each_run_list<Kernel::most_threads>(job, by_block ? blockIdx.x : warp_index(),
+                                          by_block ? gridDim.x : warp_count(), reduce_list);
 }
 
-template <class Tuning, class grad_t, class Sinks>
-TBE_DETAIL_KERNEL void __launch_bounds__(Tuning::block_threads, 1)
-    reduce_wide(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
-  constexpr int chunk = widest_chunk<float>;
+template <class Form, int threads, class grad_t, class Sinks>
+TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
+    reduce_in_scratch(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   const RunSums<grad_t> sums = job.sums();
-  const unsigned warps = min(warp_count(), static_cast<unsigned>(job.scratch.wide_warps));
-  for_each_run_list<Tuning>(job, warps, [&](const ListedRun<grad_t>* runs, int count) {
+  const unsigned warps = min(warp_count(), static_cast<unsigned>(job.scratch.warps));
+  for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
     const int dim = sink.dim();
-    if (dim <= warp_size * Sinks::chunk) return;
     float* sum = job.scratch.rows + 2 * warp_index() * job.scratch.row_floats;
+#pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      for (int column = lane_index() * chunk; column < dim; column += warp_size * chunk) {
-        Chunk<float, chunk>::nearest(sums.template of_run<chunk>(runs[i], dim, {column, dim - column}))
-            .store(sum + column, chunk);
-      }
-      sink.wide(runs[i], sum, sum + job.scratch.row_floats);
+#pragma unroll 1
+      for (int column = lane_index() * Form::chunk; column < dim; column += warp_size * Form::chunk)
+        sums.template of_run<Form>(runs[i], dim, {column, dim - column}).parts[0].store(sum + column);
+      sink.in_scratch(runs[i], sum, sum + job.scratch.row_floats);
     }
   });
 }
 
+/// Launches the kernels of one reduction.
+template <class Tuning, class grad_t, class Sinks>
+class Reducer {
+ public:
+  Reducer(const Layout& layout, const Reducing<grad_t, Sinks>& job, const Queue<Tuning>& queue)
+      : layout_(layout), job_(job), queue_(queue) {}
+
+  Status run() {
+    TBE_DETAIL_TRY(pieces(job_.sinks.start()));
+    if (job_.entries == 0) return {};
+
+    constexpr int first_wide = Narrow::max_dim + 1;
+    using NarrowKernel = Kernel<Narrow, Sinks::chunk, 1, Narrow::max_dim>;
+    using WideKernel = Kernel<Wide, Wide::columns_per_lane, first_wide, widest_in_registers>;
+    constexpr int first_by_block = WideKernel::warp_columns + 1;
+    TBE_DETAIL_TRY((in_registers<NarrowKernel, Narrow>({1, first_wide}, false)));
+    TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_wide, first_by_block}, false)));
+    TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_by_block, widest_in_registers + 1}, true)));
+    return layout_.max_dim() > widest_in_registers ? in_scratch() : Status{};
+  }
+
+ private:
+  using Narrow = typename Tuning::Reduce;
+  using Wide = typename Tuning::WideReduce;
+
+  template <class Settings, int columns, int least_dim, int most_dim>
+  using Kernel =
+      RegisterKernel<LaneForm<Sinks::chunk, columns / Sinks::chunk, Settings::terms_in_flight>, least_dim, most_dim,
+                     threads_of<Tuning, Settings>, Settings::spare_registers, typename Tuning::widths>;
+
+  template <class Start>
+  Status pieces(const Start& start) const {
+    const Queue<Tuning> queue = queue_.with(typename Tuning::Pieces{});
+    const auto tasks = min<std::int64_t>(job_.entries / least_piece, queue.resident_warps());
+    return queue.launch(sum_pieces<Tuning::Pieces::terms_in_flight, grad_t, Start>, queue.blocks_for_warps(tasks),
+                        Starting<grad_t, Start>{job_, start});
+  }
+
+  /// The least of the layout's widths among `dims`, or 0 if it has none.
+  int narrowest(Range dims) const {
+    if (layout_.max_dim() < dims.begin || layout_.min_dim() >= dims.end) return 0;
+    if (layout_.min_dim() >= dims.begin) return layout_.min_dim();
+    int least = layout_.max_dim();
+    for (const Table& table : layout_.tables()) least = table.dim >= dims.begin ? min(least, table.dim) : least;
+    return least < dims.end ? least : 0;
+  }
+
+  /// A warp's groups take its runs one after another, so a small batch gets short windows to keep the device full.
+  template <class Settings>
+  std::int32_t window_for(int groups) const {
+    const std::int64_t wanted = std::int64_t{queue_.multiprocessors} * Settings::min_warps;
+    std::int32_t window = warp_size;
+    while (window > Settings::min_rows_per_group * groups && job_.entries / window < wanted) window /= 2;
+    return window;
+  }
+
+  template <class SomeKernel, class Settings>
+  Status in_registers(Range dims, bool by_block) {
+    const int dim = narrowest(dims);
+    if (dim == 0) return {};
+    job_.share = {dims, window_for<Settings>(max(warp_size / SomeKernel::Form::lanes_for(dim), 1)), by_block};
+    const int threads = by_block ? SomeKernel::row_threads : SomeKernel::threads;
+    const auto warps = divide_up<std::int64_t>(job_.entries, job_.share.window) * (by_block ? threads / warp_size : 1);
+    return queue_.launch(reduce_in_registers<SomeKernel, grad_t, Sinks>, queue_.blocks_for_warps(warps, threads), job_,
+                         threads);
+  }
+
+  Status in_scratch() {
+    using Form = LaneForm<widest_chunk<float>, 1, Wide::terms_in_flight>;
+    constexpr int threads = threads_of<Tuning, Wide>;
+    job_.share = {{widest_in_registers + 1, limits::dim + 1}, window_for<Wide>(1), false};
+    const std::int64_t warps = min(divide_up<std::int64_t>(job_.entries, job_.share.window), job_.scratch.warps);
+    return queue_.launch(reduce_in_scratch<Form, threads, grad_t, Sinks>, queue_.blocks_for_warps(warps, threads), job_,
+                         threads);
+  }
+
+  const Layout& layout_;
+  Reducing<grad_t, Sinks> job_;
+  const Queue<Tuning>& queue_;
+};
+
 template <class grad_t, class Sinks, class Tuning>
 Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Queue<Tuning>& queue) {
+  const PlanHeader& header = call.plan;
   Arena storage(call.plan_storage);
-  Arena scratch(call.scratch);
-  const PlanHeader& plan = call.plan;
-  const auto stride =
-      plan.geometry.variable ? Place::flat_stride : static_cast<std::uint32_t>(plan.geometry.bags.row_stride);
-  const auto entries = static_cast<std::int32_t>(plan.capacity.indices);
-  Reducing<grad_t, Sinks> job{call.tables,
-                              {storage, layout, plan.capacity},
-                              {scratch, layout, plan.capacity},
-                              call.gradient,
-                              stride,
-                              entries,
-                              warp_size,
-                              plan.scaled,
-                              plan.merges,
-                              sinks};
-  TBE_DETAIL_TRY(scratch.check("scratch"));
-  TBE_DETAIL_TRY(queue.launch(sum_pieces<grad_t, Sinks>,
-                              queue.blocks_for_warps(min<std::int64_t>(entries / least_piece, queue.resident_warps())),
-                              job));
-  if (entries == 0) return {};
-
-  // A warp's groups take its runs one after another, so a small batch gets short windows to keep the device full.
-  const int groups = max(warp_size / divide_up(layout.min_dim(), Sinks::chunk), 1);
-  while (job.window > 4 * groups && entries / job.window < queue.resident_warps() / 2) job.window /= 2;
-  const std::int64_t windows = divide_up<std::int64_t>(entries, job.window);
-  if (layout.min_dim() <= warp_size * Sinks::chunk)
-    TBE_DETAIL_TRY(queue.launch(reduce_narrow<Tuning, grad_t, Sinks>, queue.blocks_for_warps(windows), job));
-  if (layout.max_dim() <= warp_size * Sinks::chunk) return {};
-  return queue.launch(reduce_wide<Tuning, grad_t, Sinks>, queue.blocks_for_warps(min(windows, job.scratch.wide_warps)),
-                      job);
+  Arena arena(call.scratch);
+  const PlanArrays plan(storage, layout, header.capacity);
+  const ReduceScratch scratch(arena, layout, header.capacity);
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  const PlaceFormat format(layout, header);
+  const auto stride = header.geometry.variable ? 1U << PlaceFormat::flat_bits
+                                               : static_cast<std::uint32_t>(header.geometry.bags.row_stride);
+  const GradientTerms<grad_t> terms{call.gradient,
+                                    stride,
+                                    format.column_bits,
+                                    plan.places,
+                                    format.wide ? plan.high_places : nullptr,
+                                    header.scaled ? plan.scales : nullptr,
+                                    {}};
+  const auto entries = static_cast<std::int32_t>(header.capacity.indices);
+  const Reducing<grad_t, Sinks> job{{call.tables, plan, scratch, terms, entries, header.merges}, sinks, {}};
+  return Reducer<Tuning, grad_t, Sinks>(layout, job, queue).run();
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -6,6 +6,7 @@
 #include "../../update/pieces.hpp"
 #include "../../update/step.hpp"
 #include "../chunk.cuh"
+#include "lane_columns.cuh"
 #include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -18,103 +19,115 @@ struct alignas(16) Run {
   std::int32_t length;
 };
 
-/// A lane's columns of a row.
-struct Share {
-  int column;
-  int count;  // The columns from there to the row's end, which may be more than a chunk, or none.
-};
-
-/// What an entry adds: a row of the gradient, times a factor.
-template <class grad_t>
-struct Term {
-  const grad_t* row;
-  float scale;
-};
-
-/// A run with its first two terms, which for most runs are all: their loads then wait for no other.
-template <class grad_t>
+/// A run with its first place, which for most runs is the only one: that row's load then waits for no other.
 struct ListedRun : Run {
-  const grad_t* first_rows[2];
-  float first_scales[2];
+  std::uint32_t first_place;
+};
+
+/// Calls `body(i)` for each i below both `most` and `count`, which is at least 1.
+template <int most, int i = 0, class Body>
+TBE_DETAIL_DEVICE void unrolled_up_to(int count, Body body) {
+  body(i);
+  if constexpr (i + 1 < most) {
+    if (i + 1 < count) unrolled_up_to<most, i + 1>(count, body);
+  }
+}
+
+/// Adds the terms from `begin` to `end` to `total`, in order. There must be one, and `first_place` is its place. A term
+/// is a row times a scale; see GradientTerms.
+template <class Form, class Terms>
+TBE_DETAIL_DEVICE void add_terms(const Terms& terms, std::uint32_t first_place, std::int32_t begin, std::int32_t end,
+                                 Share share, LaneFloats<Form>& total) {
+  using Loaded = LaneChunks<typename Terms::Element, Form>;
+  constexpr int in_flight = Form::terms_in_flight;
+  constexpr int columns = Form::chunk * Form::chunks;
+  // What is not loaded is still set, since ptxas would otherwise keep its registers for the whole kernel.
+  std::uint32_t places[in_flight] = {first_place};
+  int left = end - begin;
+  if (left > 1) unrolled<in_flight - 1>([&](int i) { places[i + 1] = terms.place(end - max(left - 1 - i, 1)); });
+#pragma unroll 1
+  do {
+    Loaded loaded[in_flight] = {};
+    float scales[in_flight] = {};
+    unrolled_up_to<in_flight>(left, [&](int i) {
+      loaded[i] = Loaded::load(terms.row(end - left + i, places[i]), share);
+      scales[i] = terms.scale(end - left + i);
+    });
+    // The next round's places arrive with this round's rows.
+    if (left > in_flight)
+      unrolled<in_flight>([&](int i) { places[i] = terms.place(end - max(left - in_flight - i, 1)); });
+    unrolled_up_to<in_flight>(left, [&](int i) {
+      LaneFloats<Form> values = loaded[i].widened();
+      if (TBE_DETAIL_UNLIKELY(terms.rule.changes_anything()))
+        unrolled<columns>([&](int k) { values[k] = terms.rule(values[k]); });
+      unrolled<columns>([&](int k) { total[k] = fmaf(scales[i], values[k], total[k]); });
+    });
+    left -= in_flight;
+  } while (left > 0);
+}
+
+/// The rows of the gradient that a plan's entries name.
+template <class grad_t>
+struct GradientTerms {
+  using Element = grad_t;
+
+  const grad_t* gradient;
+  std::uint32_t stride;
+  int column_bits;
+  const std::uint32_t* places;
+  const std::uint32_t* high_places;  // Null unless the places are wide.
+  const std::uint32_t* scales;       // Null unless the plan is scaled.
+  GradientRule rule;
+
+  TBE_DETAIL_DEVICE std::uint32_t place(std::int32_t entry) const { return __ldg(places + entry); }
+
+  TBE_DETAIL_DEVICE const grad_t* row(std::int32_t entry, std::uint32_t place) const {
+    const std::uint32_t high = high_places == nullptr ? 0 : __ldg(high_places + entry);
+    const std::uint32_t number = __funnelshift_r(place, high, column_bits);
+    return gradient + (std::uint64_t{number} * stride + (place & ((1U << column_bits) - 1)));
+  }
+
+  TBE_DETAIL_DEVICE float scale(std::int32_t entry) const {
+    return scales == nullptr ? 1.0F : __uint_as_float(__ldg(scales + entry));
+  }
+};
+
+/// The sums of a long run's pieces.
+struct PieceTerms {
+  using Element = float;
+
+  Pieces pieces;
+  const float* sums;
+  GradientRule rule;
+
+  TBE_DETAIL_DEVICE static std::uint32_t place(std::int32_t /*piece*/) { return 0; }
+  TBE_DETAIL_DEVICE const float* row(std::int32_t piece, std::uint32_t /*place*/) const {
+    return sums + Pieces::slot(pieces.begin(piece));
+  }
+  TBE_DETAIL_DEVICE static float scale(std::int32_t /*piece*/) { return 1; }
 };
 
 template <class grad_t>
 struct RunSums {
-  const Place* places;
-  const float* scales;  // Null unless the plan is scaled.
-  const grad_t* gradient;
-  std::uint32_t stride;
-  float* piece_sums;
-  GradientRule rule;
+  GradientTerms<grad_t> terms;
+  const float* piece_sums;
 
-  TBE_DETAIL_DEVICE Term<grad_t> term(std::int32_t entry) const {
-    const Place place = places[entry];
-    return {gradient + (std::uint64_t{place.row} * stride + place.column), scales == nullptr ? 1.0F : scales[entry]};
-  }
-
-  template <int chunk>
-  TBE_DETAIL_DEVICE Floats<chunk> of_run(const ListedRun<grad_t>& run, int dim, Share share) const {
-    Floats<chunk> total{};
+  template <class Form>
+  TBE_DETAIL_DEVICE LaneFloats<Form> of_run(const ListedRun& run, int dim, Share share) const {
+    LaneFloats<Form> total{};
+    const std::int32_t end = run.begin + run.length;
+    std::int32_t begin = run.begin;
+    std::uint32_t first_place = run.first_place;
     const std::int32_t shortest = Pieces::shortest(least_piece, dim);
-    std::int32_t summed = 2;
-    if (TBE_DETAIL_LIKELY(run.length < 2 * shortest)) {
-      const Loaded<chunk> first = load<chunk>({run.first_rows[0], run.first_scales[0]}, share);
-      Loaded<chunk> second;
-      if (run.length > 1) second = load<chunk>({run.first_rows[1], run.first_scales[1]}, share);
-      use(first, total);
-      if (run.length > 1) use(second, total);
-    } else {
+    if (TBE_DETAIL_UNLIKELY(run.length >= 2 * shortest)) {
       const Pieces pieces(run.begin, run.length, shortest);
-      const auto load_sum = [&](int piece) {
-        return Chunk<float, chunk>::load(piece_sums + Pieces::slot(pieces.begin(piece)) + share.column, share.count);
-      };
-      in_order<Chunk<float, chunk>>(0, pieces.count, load_sum, [&](const auto& sum) {
-        unrolled<chunk>([&](int k) { total[k] += sum.words[k]; });
-      });
-      summed = pieces.count * pieces.length;
+      add_terms(PieceTerms{pieces, piece_sums, {}}, 0, 0, pieces.count, share, total);
+      begin = pieces.end();
+      if (begin == end) return total;
+      first_place = terms.place(begin);
     }
-    if (summed < run.length) add(run.begin + summed, run.begin + run.length, share, total);
+    add_terms(terms, first_place, begin, end, share, total);
     return total;
-  }
-
-  template <int chunk>
-  TBE_DETAIL_DEVICE void add(std::int32_t begin, std::int32_t end, Share share, Floats<chunk>& total) const {
-    in_order<Chunk<grad_t, chunk>>(
-        begin, end, [&](std::int32_t entry) { return load<chunk>(term(entry), share); },
-        [&](const Loaded<chunk>& loaded) { use(loaded, total); });
-  }
-
- private:
-  template <int chunk>
-  struct Loaded {
-    Chunk<grad_t, chunk> values;
-    float scale;
-  };
-
-  template <int chunk>
-  TBE_DETAIL_DEVICE static Loaded<chunk> load(const Term<grad_t>& term, Share share) {
-    return {Chunk<grad_t, chunk>::load(term.row + share.column, share.count), term.scale};
-  }
-
-  template <int chunk>
-  TBE_DETAIL_DEVICE void use(const Loaded<chunk>& loaded, Floats<chunk>& total) const {
-    Floats<chunk> values = loaded.values.floats();
-    if (TBE_DETAIL_UNLIKELY(rule.changes_anything())) unrolled<chunk>([&](int k) { values[k] = rule(values[k]); });
-    unrolled<chunk>([&](int k) { total[k] = fmaf(loaded.scale, values[k], total[k]); });
-  }
-
-  /// Calls `use(load(i))` for each i in order, with 64 bytes of a lane's loads in flight while that many are left.
-  template <class Values, class Load, class Use>
-  TBE_DETAIL_DEVICE static void in_order(std::int32_t begin, std::int32_t end, Load load, Use use) {
-    constexpr int in_flight = sizeof(Values) > 16 ? 2 : 4;
-#pragma unroll 1
-    for (; end - begin >= in_flight; begin += in_flight) {
-      decltype(load(begin)) loaded[in_flight];
-      unrolled<in_flight>([&](int i) { loaded[i] = load(begin + i); });
-      unrolled<in_flight>([&](int i) { use(loaded[i]); });
-    }
-#pragma unroll 1
-    for (; begin < end; ++begin) use(load(begin));
   }
 };
 

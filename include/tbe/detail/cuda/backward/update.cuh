@@ -24,21 +24,25 @@ struct StepRows {
   TBE_DETAIL_DEVICE int dim() const { return table.dim; }
 
   /// The row and its state are requested before `sum_gradient` runs, so that all their loads are in flight together.
-  template <class SumGradient>
-  TBE_DETAIL_DEVICE void narrow(const Run& run, const RowLane& lane, SumGradient sum_gradient) const {
-    const auto stored = Chunk<emb_t, chunk>::load(weights_of(run) + lane.share.column, lane.share.count);
-    with_narrow_state<0>(run, lane, [&](auto&... state) {
-      Floats<chunk> gradient = sum_gradient();
-      Floats<chunk> weights = stored.floats();
+  template <class Form, class SumGradient>
+  TBE_DETAIL_DEVICE void in_registers(const Run& run, const RowLane<Form>& lane, SumGradient sum_gradient) const {
+    auto stored = LaneChunks<emb_t, Form>::load(weights_of(run), lane.share);
+    with_register_state<0>(run, lane, [&](auto&... state) {
+      LaneFloats<Form> gradient = sum_gradient();
+      LaneFloats<Form> weights = stored.widened();
       RegisterRow weights_row(weights, lane);
       RegisterRow gradient_row(gradient, lane);
       update.optimizer(Step{update.step.number, update.step.lr, lane.dim}, weights_row, gradient_row, state...);
-      store_weights(weights, run, lane.share);
+      with_rounding(run, [&](auto round) {
+        unrolled<Form::chunks>(
+            [&](int i) { stored.parts[i] = round(weights.parts[i].floats(), lane.share.column + i * Form::spacing); });
+      });
+      stored.store(weights_of(run), lane.share);
     });
   }
 
   /// fp32 rows are changed where they are. Others are widened into `spare` first, so that they are rounded once.
-  TBE_DETAIL_DEVICE void wide(const Run& run, float* gradient, float* spare) const {
+  TBE_DETAIL_DEVICE void in_scratch(const Run& run, float* gradient, float* spare) const {
     constexpr int size = MemoryRow::chunk;
     if constexpr (std::is_same_v<emb_t, float>) {
       spare = weights_of(run);
@@ -50,10 +54,13 @@ struct StepRows {
     }
     MemoryRow weights_row(spare, dim());
     MemoryRow gradient_row(gradient, dim());
-    with_wide_state<0>(run, weights_row, gradient_row);
+    with_memory_state<0>(run, weights_row, gradient_row);
     if constexpr (!std::is_same_v<emb_t, float>) {
-      MemoryRow::for_each_share(dim(), [&](Share share) {
-        store_weights(Chunk<float, size>::load(spare + share.column).floats(), run, share);
+      with_rounding<size>(run, [&](auto round) {
+        MemoryRow::for_each_share(dim(), [&](Share share) {
+          round(Chunk<float, size>::load(spare + share.column).floats(), share.column)
+              .store(weights_of(run) + share.column, share.count);
+        });
       });
     }
   }
@@ -61,68 +68,82 @@ struct StepRows {
  private:
   TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const { return table.row<emb_t>(run.row); }
 
-  template <int size>
-  TBE_DETAIL_DEVICE void store_weights(const Floats<size>& weights, const Run& run, Share share) const {
-    emb_t* to = weights_of(run) + share.column;
+  /// Calls `body(round)`, where `round(floats, first_column)` makes a chunk of the run's row.
+  template <int size = chunk, class Body>
+  TBE_DETAIL_DEVICE void with_rounding(const Run& run, Body body) const {
     if constexpr (!std::is_same_v<emb_t, float>) {
-      if (update.stochastic)
-        return Chunk<emb_t, size>::stochastic(weights, update.random.row(run.row), share.column).store(to, share.count);
+      if (update.stochastic) {
+        const RowRandom random = update.random.row(run.row);
+        return body([&](const Floats<size>& values, int column) {
+          return Chunk<emb_t, size>::stochastic(values, random, column);
+        });
+      }
     }
-    Chunk<emb_t, size>::nearest(weights).store(to, share.count);
+    body([](const Floats<size>& values, int /*column*/) { return Chunk<emb_t, size>::nearest(values); });
   }
 
-  /// Every lane of a group works on its own copy of a row's scalar, and one stores it when all have read it.
-  template <int slot, class Body>
-  TBE_DETAIL_DEVICE void with_scalar(const Run& run, const Group& group, Body body) const {
+  /// Every lane works on its own copy of a row's scalar, and one stores it when all have read it.
+  template <int slot, class Lane, class Body>
+  TBE_DETAIL_DEVICE void with_scalar(const Run& run, const Lane& lane, Body body) const {
     float* address = table.state[slot] + run.row;
     float state = *address;
     body(state);
-    __syncwarp(group.mask());
-    if (group.lane == 0) *address = state;
+    lane.synchronize();
+    if (lane.lane == 0) *address = state;
   }
 
   /// Loads the state from `slot` on, calls `body` with all of it, and stores it.
-  template <int slot, class Body, class... Loaded>
-  TBE_DETAIL_DEVICE void with_narrow_state(const Run& run, const RowLane& lane, Body body, Loaded&... loaded) const {
+  template <int slot, class Form, class Body, class... Loaded>
+  TBE_DETAIL_DEVICE void with_register_state(const Run& run, const RowLane<Form>& lane, Body body,
+                                             Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       body(loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
-      float* address = table.state[slot] + std::int64_t{run.row} * lane.dim + lane.share.column;
-      Floats<chunk> state = Chunk<float, chunk>::load(address, lane.share.count).floats();
+      float* address = table.state[slot] + std::int64_t{run.row} * lane.dim;
+      LaneFloats<Form> state = LaneFloats<Form>::load(address, lane.share);
       RegisterRow row(state, lane);
-      with_narrow_state<slot + 1>(run, lane, body, loaded..., row);
-      Chunk<float, chunk>::nearest(state).store(address, lane.share.count);
+      with_register_state<slot + 1>(run, lane, body, loaded..., row);
+      state.store(address, lane.share);
     } else {
-      with_scalar<slot>(run, lane.group,
-                        [&](float& state) { with_narrow_state<slot + 1>(run, lane, body, loaded..., state); });
+      with_scalar<slot>(run, lane,
+                        [&](float& state) { with_register_state<slot + 1>(run, lane, body, loaded..., state); });
     }
   }
 
   template <int slot, class... Loaded>
-  TBE_DETAIL_DEVICE void with_wide_state(const Run& run, Loaded&... loaded) const {
+  TBE_DETAIL_DEVICE void with_memory_state(const Run& run, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(update.step, loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
       MemoryRow row(table.state[slot] + std::int64_t{run.row} * dim(), dim());
-      with_wide_state<slot + 1>(run, loaded..., row);
+      with_memory_state<slot + 1>(run, loaded..., row);
     } else {
-      with_scalar<slot>(run, Group(warp_size), [&](float& state) { with_wide_state<slot + 1>(run, loaded..., state); });
+      with_scalar<slot>(run, MemoryRow::lane(),
+                        [&](float& state) { with_memory_state<slot + 1>(run, loaded..., state); });
     }
+  }
+};
+
+struct StartStep {
+  StepRecord* record;
+
+  TBE_DETAIL_DEVICE bool operator()(bool plan_is_good) const {
+    if (!plan_is_good || !takes_step(*record)) return false;
+    ++record->step;
+    return true;
   }
 };
 
 template <class emb_t, class Optimizer>
 struct StepTables {
   static constexpr int chunk = StepRows<emb_t, Optimizer>::chunk;
+  /// The weights, the gradient and the state.
+  static constexpr int rows_held = 2 + static_cast<int>(SlotKinds<StateOf<Optimizer>>::per_weight_count);
 
   TableList tables;
   Optimizer optimizer;
 
-  TBE_DETAIL_DEVICE bool begin(bool plan_is_good) const {
-    if (!plan_is_good || !takes_step(*tables.step)) return false;
-    ++tables.step->step;
-    return true;
-  }
+  StartStep start() const { return {tables.step}; }
 
   TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 

@@ -1,7 +1,7 @@
 // What a plan and its scratch are on CUDA. They are plain C++, outside the backend, so that Meta can size them.
 //
-// Every position of the indices is an *entry*, spare capacity included. Entries are sorted by table and row, those that
-// name no row last; equal rows make a *run*. So no size of a launch depends on data that is on the device.
+// Each id in a bag is an *entry*. Entries are sorted by table and row, with those that name no row last in their table;
+// equal rows make a *run*. The arrays have room for all indices, so no size of a launch depends on data on the device.
 #pragma once
 
 #include <cstddef>
@@ -18,98 +18,123 @@ namespace detail::gpu {
 
 inline constexpr int warp_size = 32;
 
+// These three fix the order of sums, so they are not part of the tuning.
+
+/// The fewest entries in a piece of a long run.
 inline constexpr std::int32_t least_piece = 64;
+/// A sum over a row's columns first adds up each slab of this many.
+inline constexpr int slab_columns = 128;
+/// Wider rows are summed in scratch.
+inline constexpr int widest_in_registers = 1024;
 
-/// Where a gradient's row starts: at element `row * stride + column`. The stride is not known when planning. A flat
-/// gradient is taken for a matrix with the widest stride.
-struct alignas(8) Place {
-  std::uint32_t column;
-  std::uint32_t row;
+/// An entry's *place* says where its row of the gradient starts: at element `row * stride + column`, where `column` is
+/// the place's low bits and `row` the others. The stride is not known when planning. A flat gradient is taken for a
+/// matrix with the widest stride.
+struct PlaceFormat {
+  static constexpr int flat_bits = 31;
 
-  static constexpr std::uint32_t flat_stride = 1U << 31;
+  int column_bits = flat_bits;
+  bool wide = true;  // Places need a second word.
 
-  TBE_HOST_DEVICE static Place of(std::int64_t element) {
-    return {static_cast<std::uint32_t>(element) % flat_stride, static_cast<std::uint32_t>(element >> 31)};
+  PlaceFormat(const Layout& layout, const PlanHeader& plan) {
+    const Geometry& geometry = plan.geometry;
+    if (!geometry.variable) column_bits = plan.pooled ? bit_width(static_cast<std::uint64_t>(layout.total_dim())) : 0;
+    const std::int64_t places = geometry.variable ? geometry.output.cols : geometry.output.rows << column_bits;
+    wide = plan.merges || places > std::int64_t{1} << 32;
   }
 };
 
-/// A part of a long run.
-struct Piece {
-  std::int32_t begin;
-  std::int32_t end;
+/// What one warp sums of the pieces of a long run. All their chunks of 4 columns are numbered, and a lane takes one.
+struct alignas(16) PieceTask {
+  static constexpr int chunk = 4;
+
   std::int32_t table;
+  std::int32_t run_begin;
+  std::int32_t run_length;
+  std::int32_t first_chunk;
 };
 
 /// Cleared to zeros when a plan starts.
 struct PlanSummary {
   FaultRecord faults;
-  std::int32_t pieces;
+  std::uint32_t piece_tasks;
 };
 
 struct PlanArrays {
   PlanSummary* summary;
-  Place* places;
-  float* scales;          // Only in a scaled plan.
-  std::int32_t* lengths;  // Of the run that starts at this entry; otherwise 0.
-  std::int32_t* tables;   // Only where a run starts.
-  std::uint32_t* rows;    // Likewise.
-  Piece* pieces;          // In no order.
+  std::uint32_t* rows;  // The table's number of rows stands for no row.
+  std::uint32_t* places;
+  std::uint32_t* high_places;  // Only if the places are wide.
+  std::uint32_t* scales;       // The bits of floats. Only in a scaled plan.
+  std::int32_t* lengths;       // Of the run that starts at this entry; otherwise 0, as in the spare capacity.
+  std::int32_t* tables;
+  PieceTask* piece_tasks;  // In no order.
 
   PlanArrays(Arena& arena, const Layout& /*layout*/, const Capacity& capacity)
       : summary(arena.take<PlanSummary>(1)),
-        places(arena.take<Place>(capacity.indices)),
-        scales(arena.take<float>(capacity.indices)),
+        rows(arena.take<std::uint32_t>(capacity.indices)),
+        places(arena.take<std::uint32_t>(capacity.indices)),
+        high_places(arena.take<std::uint32_t>(capacity.indices)),
+        scales(arena.take<std::uint32_t>(capacity.indices)),
         lengths(arena.take<std::int32_t>(capacity.indices)),
         tables(arena.take<std::int32_t>(capacity.indices)),
-        rows(arena.take<std::uint32_t>(capacity.indices)),
-        pieces(arena.take<Piece>(capacity.indices / least_piece)) {}
+        piece_tasks(arena.take<PieceTask>(capacity.indices / least_piece)) {}
 };
 
-/// A key is a row's number among the rows of all tables, and the number of those rows is the key of no row.
-inline std::int64_t total_rows(const Layout& layout) { return layout.rows_before(layout.table_count()); }
-inline bool needs_wide_keys(const Layout& layout) { return total_rows(layout) > 0xffffffff; }
+/// Keys that are sorted among themselves. In a plan they are one table's.
+struct alignas(8) Segment {
+  std::uint32_t begin;
+  std::int32_t passes;
+};
+
+/// The entries and the bags before a feature, when the features are grouped by table.
+struct alignas(8) FeatureStart {
+  std::uint32_t entry;
+  std::uint32_t bag;
+};
 
 struct PlanScratch {
-  std::int64_t key_bytes;
-  std::byte* sorted_keys;
-  std::uint32_t* sorted_positions;
-  std::int32_t* bag_of;  // For each position.
-  Place* bag_places;
+  std::uint32_t* spare_rows;  // The sort's second side is these two, and the plan's lengths and tables.
+  std::uint32_t* spare_places;
+  Segment* segments;  // Both lists have a closing entry.
+  FeatureStart* feature_starts;
   float* bag_scales;
-  Span<std::byte> for_cub;
+  Span<std::byte> for_sort;
 
   PlanScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
-      : key_bytes(needs_wide_keys(layout) ? 8 : 4),
-        sorted_keys(arena.take<std::byte>(capacity.indices * key_bytes)),
-        sorted_positions(arena.take<std::uint32_t>(capacity.indices)),
-        bag_of(arena.take<std::int32_t>(capacity.indices)),
-        bag_places(arena.take<Place>(capacity.bags)),
+      : spare_rows(arena.take<std::uint32_t>(capacity.indices)),
+        spare_places(arena.take<std::uint32_t>(capacity.indices)),
+        segments(arena.take<Segment>(layout.table_count() + 1)),
+        feature_starts(arena.take<FeatureStart>(layout.feature_count() + 1)),
         bag_scales(arena.take<float>(capacity.bags)),
-        for_cub(arena.take_bytes(sort_scratch_bytes(capacity.indices, key_bytes))) {}
+        for_sort(arena.take_bytes(sort_scratch_bytes(capacity.indices))) {}
 };
 
-/// Up to this width the rows of every table type fit a warp's registers.
-inline constexpr int always_narrow = warp_size * 4;
-
 struct ReduceScratch {
+  // A warp that sums in scratch has two rows there. These bound the number of such warps.
+  static constexpr std::int64_t most_row_bytes = 64 << 20;
+  static constexpr std::int64_t least_entries_per_warp = 4;
+  static constexpr std::int64_t most_warps = 4096;
+
   std::int32_t* going_ahead;
   float* piece_sums;
   std::int64_t row_floats;
-  std::int64_t wide_warps;  // As many as 64 MiB has two rows for, within what fills a large device.
+  std::int64_t warps;
   float* rows;
   std::int32_t* run_numbers;  // These two only for a sparse gradient.
-  Span<std::byte> for_cub;
+  Span<std::byte> for_scan;
 
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
         piece_sums(arena.take<float>(capacity.indices)),
-        row_floats(round_up(max(layout.max_dim(), 1), 32)),
-        wide_warps(layout.max_dim() <= always_narrow ? 0
-                                                     : min(divide_up<std::int64_t>(capacity.indices, 4),
-                                                           min<std::int64_t>((8 << 20) / row_floats, 4096))),
-        rows(arena.take<float>(2 * wide_warps * row_floats)),
+        row_floats(round_up(max(layout.max_dim(), 1), warp_size)),
+        warps(layout.max_dim() <= widest_in_registers
+                  ? 0
+                  : min(divide_up(capacity.indices, least_entries_per_warp),
+                        min(most_row_bytes / (2 * row_floats * std::int64_t{sizeof(float)}), most_warps))),
+        rows(arena.take<float>(2 * warps * row_floats)),
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
-        for_cub(arena.take_bytes(scan_scratch_bytes(capacity.indices))) {}
+        for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {

@@ -11,10 +11,10 @@
 
 #include "../../rows/calls.hpp"
 #include "../../rows/entries.hpp"
-#include "../cub.cuh"
 #include "../faults.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
+#include "../scan.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -112,7 +112,8 @@ TBE_DETAIL_KERNEL void stage_entries(const TBE_DETAIL_IN_PLACE Call call) {
 }
 
 template <class Tuning>
-Status run(const PrepareCall& call, const Queue<Tuning>& queue) {
+Status run(const PrepareCall& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   const UpdateArrays& arrays = call.arrays;
   TBE_DETAIL_TRY(locate_all({call.rows, arrays}, queue));
   const auto bucket_bytes = static_cast<std::size_t>(arrays.bucket_count) * sizeof(std::int32_t);
@@ -131,7 +132,8 @@ TBE_DETAIL_KERNEL void commit_entries(const TBE_DETAIL_IN_PLACE Call call) {
 }
 
 template <class Tuning>
-Status run(const CommitCall& call, const Queue<Tuning>& queue) {
+Status run(const CommitCall& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   return queue.launch(commit_entries<Dependent<CommitCall, Tuning>>, queue.blocks_for_warps(call.entries.size()), call);
 }
 
@@ -143,7 +145,8 @@ TBE_DETAIL_KERNEL void gather_entries(const TBE_DETAIL_IN_PLACE Call call) {
 }
 
 template <class Tuning>
-Status run(const GatherCall& call, const Queue<Tuning>& queue) {
+Status run(const GatherCall& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   TBE_DETAIL_TRY(locate_all(call, queue));
   return queue.launch(gather_entries<Dependent<GatherCall, Tuning>>, queue.blocks_for_warps(call.arrays.count), call);
 }
@@ -167,7 +170,8 @@ TBE_DETAIL_KERNEL void quantize_rows(const TBE_DETAIL_IN_PLACE QuantizeCall<T> c
 }
 
 template <class T, class Tuning>
-Status run(const QuantizeCall<T>& call, const Queue<Tuning>& queue) {
+Status run(const QuantizeCall<T>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.own_faults, 0, sizeof(FaultRecord), queue.stream)));
   TBE_DETAIL_TRY(queue.launch(quantize_rows<T, false>, queue.blocks_for_warps(call.values.rows), call));
   return queue.launch(quantize_rows<T, true>, queue.blocks_for_warps(call.values.rows), call);
@@ -182,7 +186,8 @@ TBE_DETAIL_KERNEL void dequantize_rows(const TBE_DETAIL_IN_PLACE Call call) {
 }
 
 template <class Tuning>
-Status run(const DequantizeCall& call, const Queue<Tuning>& queue) {
+Status run(const DequantizeCall& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   return queue.launch(dequantize_rows<Dependent<DequantizeCall, Tuning>>, queue.blocks_for_warps(call.values.rows),
                       call);
 }
@@ -193,7 +198,8 @@ TBE_DETAIL_KERNEL void mark_words(const Call call) {
 }
 
 template <class Tuning>
-Status run(const MarkCall& call, const Queue<Tuning>& queue) {
+Status run(const MarkCall& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   return queue.launch(mark_words<Dependent<MarkCall, Tuning>>, queue.blocks_for_threads(call.words().size()), call);
 }
 

@@ -46,7 +46,8 @@ TBE_DETAIL_KERNEL void fill_buckets(const BucketizeCall<index_t, length_t> call)
 }
 
 template <class index_t, class length_t, class Tuning>
-Status run(const BucketizeCall<index_t, length_t>& call, const Queue<Tuning>& queue) {
+Status run(BucketizeCall<index_t, length_t> call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   if (call.bags() == 0) return {};
   const Span<length_t> lengths = call.output.bags.lengths;
   const std::int64_t capacity = size_of(call.input.indices);

@@ -14,7 +14,8 @@ TBE_CUDA_NAMESPACE_BEGIN
 
 template <class Tuning>
 dim3 feature_grid(int features, std::int64_t threads, const Queue<Tuning>& queue) {
-  const auto rows = static_cast<unsigned>(min(max(features, 1), 65535));
+  constexpr int most_along_y = 65535;
+  const auto rows = static_cast<unsigned>(min(max(features, 1), most_along_y));
   return {divide_up(queue.blocks_for_threads(threads), rows), rows};
 }
 
@@ -63,7 +64,8 @@ TBE_DETAIL_KERNEL void expand_rows(const ExpandCall<index_t, value_t> call) {
 }
 
 template <class index_t, class value_t, class Tuning>
-Status run(const ExpandCall<index_t, value_t>& call, const Queue<Tuning>& queue) {
+Status run(const ExpandCall<index_t, value_t>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   const std::int64_t units = call.full.rows * call.full.cols / std::int64_t{sizeof(uint4) / sizeof(value_t)};
   TBE_DETAIL_TRY(
       queue.launch(expand_rows<index_t, value_t>, feature_grid(call.inverse.features, units + 1, queue), call));
@@ -92,7 +94,7 @@ TBE_DETAIL_KERNEL void find_run_ends(const Call call) {
   });
 }
 
-template <class index_t, class grad_t, class out_t>
+template <int terms_in_flight, class index_t, class grad_t, class out_t>
 TBE_DETAIL_KERNEL void sum_samples(const ExpandBackwardCall<index_t, grad_t, out_t> call) {
   const std::uint32_t* ends = call.scratch.run_ends;
   for (unsigned feature = blockIdx.y; feature < call.inverse.features; feature += gridDim.y) {
@@ -101,7 +103,7 @@ TBE_DETAIL_KERNEL void sum_samples(const ExpandBackwardCall<index_t, grad_t, out
       const std::int64_t bag = block.first_bag + row;
       const std::uint32_t end = ends[bag];
       float sum = 0;
-#pragma unroll 8
+#pragma unroll terms_in_flight
       for (std::uint32_t entry = bag == 0 ? 0 : ends[bag - 1]; entry < end; ++entry)
         sum += call.full.row(call.scratch.sort.sorted_positions[entry])[block.column + column];
       call.distinct[block.first_element + row * block.dim + column] = out_t(sum);
@@ -110,14 +112,15 @@ TBE_DETAIL_KERNEL void sum_samples(const ExpandBackwardCall<index_t, grad_t, out
 }
 
 template <class index_t, class grad_t, class out_t, class Tuning>
-Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Queue<Tuning>& queue) {
+Status run(ExpandBackwardCall<index_t, grad_t, out_t> call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   using Call = ExpandBackwardCall<index_t, grad_t, out_t>;
   const std::int64_t entries = call.inverse.places();
   TBE_DETAIL_TRY(queue.launch(key_samples<Call>, queue.blocks_for_threads(entries), call));
   TBE_DETAIL_TRY(describe(call.inverse, call.record, queue));
   TBE_DETAIL_TRY(sort_positions(call.scratch.sort, entries, static_cast<std::uint32_t>(call.distinct_bags), queue));
   TBE_DETAIL_TRY(queue.launch(find_run_ends<Call>, queue.blocks_for_threads(call.distinct_bags), call));
-  return queue.launch(sum_samples<index_t, grad_t, out_t>,
+  return queue.launch(sum_samples<Tuning::Routing::terms_in_flight, index_t, grad_t, out_t>,
                       feature_grid(call.inverse.features, size_of(call.distinct), queue), call);
 }
 

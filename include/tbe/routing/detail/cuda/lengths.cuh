@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../../detail/cuda/cub.cuh"
 #include "../../../detail/cuda/runtime.cuh"
+#include "../../../detail/cuda/scan.cuh"
 #include "../calls.hpp"
 #include "faults.cuh"
 
@@ -26,7 +26,8 @@ TBE_DETAIL_KERNEL void stage_lengths(const LengthSum<length_t, offset_t> sum) {
 }
 
 template <class length_t, class offset_t, class Tuning>
-Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Queue<Tuning>& queue) {
+Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   TBE_DETAIL_TRY(
       queue.launch(stage_lengths<length_t, offset_t>, queue.blocks_for_threads(call.sum.places()), call.sum));
   TBE_DETAIL_TRY(sizes_to_ends(call.sum.offsets, call.sum.places(), call.scratch, queue));
@@ -52,7 +53,8 @@ TBE_DETAIL_KERNEL void subtract_offsets(const Call call) {
 }
 
 template <class offset_t, class length_t, class Tuning>
-Status run(const OffsetsToLengthsCall<offset_t, length_t>& call, const Queue<Tuning>& queue) {
+Status run(const OffsetsToLengthsCall<offset_t, length_t>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   TBE_DETAIL_TRY(queue.launch(subtract_offsets<OffsetsToLengthsCall<offset_t, length_t>>,
                               queue.blocks_for_threads(call.places()), call));
   return describe(call, call.record, queue);

@@ -45,7 +45,8 @@ TBE_DETAIL_KERNEL void copy_features(const Call call) {
 }
 
 template <class index_t, class length_t, class Tuning>
-Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Queue<Tuning>& queue) {
+Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   using Call = PermuteFeaturesCall<index_t, length_t>;
   TBE_DETAIL_TRY(sum_input_lengths(call, queue));
   TBE_DETAIL_TRY(queue.launch(measure_features<Call>,
