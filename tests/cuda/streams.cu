@@ -202,6 +202,67 @@ TEST_CASE("planning the next batch on a second stream gives the serial run's bit
   require_same_bits(result, contents(serial));
 }
 
+TEST_CASE("a plan made beside the lookup gives the serial run's bits, also in a graph") {
+  const bool in_graph = GENERATE(false, true);
+  const tbe::Layout layout = layout_of({4, 32, 7}, 40);
+  constexpr int batch_size = 20;
+  const Stream training;
+  const Stream side;
+  Bags overlapped = initialized(layout, tbe::Cuda(training.handle).with_side_stream(side.handle));
+  Bags serial = initialized(layout);
+  tbe::PlanBuffer plan;
+  overlapped.reserve({400, batch_size});
+  overlapped.reserve({400, batch_size}, plan);
+
+  // The ids are copied in on the main stream just before the call, and overwritten just after it, so a plan that
+  // started too early or ended too late would meet bad ones.
+  Mirror<std::int32_t> next_indices(400);
+  const Mirror<std::int32_t> indices(Ints(400, -99));
+  Mirror<std::int32_t> offsets(3 * batch_size + 1);
+  const Mirror<float> values(batch_size * 43);
+  const auto train = [&] {
+    constexpr std::size_t bytes = 400 * sizeof(std::int32_t);
+    require_success(
+        cudaMemcpyAsync(indices.span().data(), next_indices.span().data(), bytes, cudaMemcpyDefault, training.handle));
+    overlapped.forward({indices.span(), offsets.span()}, values.span(), plan);
+    require_success(cudaMemsetAsync(indices.span().data(), 0x7f, bytes, training.handle));
+    overlapped.backward(plan, values.span());
+  };
+  std::optional<Graph> graph;
+  if (in_graph) graph.emplace(training, train);
+
+  Random random;
+  for (int n = 0; n < 3; ++n) {
+    Input input = random.batch(layout, {batch_size, 6});
+    input.indices.resize(400, -99);
+    next_indices.set(input.indices);
+    offsets.set(input.offsets);
+    in_graph ? graph->replay() : train();
+    overlapped.synchronize();
+    step(serial, {next_indices.span(), offsets.span()}, values.span());
+    serial.synchronize();
+  }
+  require_same_bits(contents(overlapped), contents(serial));
+}
+
+TEST_CASE("a batch whose gradients cannot be placed in 32 bits trains the right rows", "[large]") {
+  // A place takes 21 bits for the column and 12 for the sample. Only the last sample has ids.
+  constexpr int batch_size = 2049;
+  constexpr int dim = 1 << 20;
+  const tbe::Layout layout({{"wide", 1, dim}, {"narrow", 3, 2}});
+  Bags bags(layout, tbe::RowwiseAdagrad{1, 0});
+  Input input({2, 1}, Ints(2 * batch_size + 1), {1, -1});
+  input.offsets.back() = 2;
+  const Mirror<float> gradient(std::size_t{batch_size} * (dim + 2));
+  const Floats last{3, -3};
+  require_ok(bags.device().copy(gradient.span().end() - 2, last.data(), sizeof(float) * 2));
+  const DeviceBatch mirrored(input);
+  bags.backward(mirrored.batch, gradient.span());
+  Floats rows(6);
+  bags.read_rows(1, 0, rows);
+  require_close(rows, {0, 0, 1, -1, -1, 1});
+}
+
 __global__ void read_fault_code(const tbe::FaultRecord* record, float* code) {
   *code = static_cast<float>(static_cast<int>(record->fault.code));
 }
