@@ -39,10 +39,15 @@
 
 /// The outer layers of a kernel, which must end up inside its instruction set's `run`. GCC's `flatten` sees to that in
 /// one pass, where forced inlining would optimise the whole body again at each layer. Clang's goes only one call deep.
+///
+/// Whatever calls such a part must be one too. GCC may reach a function that only forced ones call too late to flatten
+/// it, and vector operations then stay calls. `.ci/run` checks for those.
 #ifdef __clang__
 #define TBE_DETAIL_KERNEL_PART TBE_DETAIL_INLINE
+#define TBE_DETAIL_KERNEL_LAMBDA TBE_DETAIL_INLINE_LAMBDA
 #else
 #define TBE_DETAIL_KERNEL_PART inline
+#define TBE_DETAIL_KERNEL_LAMBDA
 #endif
 
 /// Neither inlined nor copied for its callers' constants.

@@ -49,7 +49,9 @@ template <class Set, int widest, class Kernel, bool in_registers>
 auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
   constexpr int lanes = Set::lanes;
   constexpr int most = in_registers ? Set::register_vectors : 1;
-  if (dim <= lanes) return run_as<Width<Set, 1>>(kernel, dim);
+  // A set without masks is given no row of less than one vector.
+  constexpr int narrowest = std::is_same_v<typename Set::Tail, Whole> ? lanes : 0;
+  if (dim <= lanes) return run_as<Width<Set, 1, narrowest>>(kernel, dim);
   if constexpr (in_registers && widest <= 2 * lanes) {
     return run_as<Width<Set, 2>>(kernel, dim);
   } else {

@@ -110,7 +110,7 @@ struct SumBlocks {
   }
 
   template <class Set>
-  TBE_DETAIL_INLINE void add(const BlockSum& sum, std::int64_t row, std::int64_t next_row) const {
+  TBE_DETAIL_KERNEL_PART void add(const BlockSum& sum, std::int64_t row, std::int64_t next_row) const {
     T* to = call.target(sum.target, row);
     if (sum.term_count == 0) return static_cast<void>(std::fill_n(to, sum.width, T{}));
     const Span own(terms + sum.first_term, sum.term_count);

@@ -67,7 +67,7 @@ class Runs {
   }
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void add(Range entries, Row<RowWidth>& total) const {
+  TBE_DETAIL_KERNEL_PART void add(Range entries, Row<RowWidth>& total) const {
     if (terms_ == nullptr) {
       for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
         total.add(gradient_ + order_[entry] * dim_, Unscaled{});

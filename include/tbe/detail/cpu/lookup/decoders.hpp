@@ -17,7 +17,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 /// Prefetches as `add` does, where there is no row to add.
 template <class Format, class Next, class RowWidth>
-TBE_DETAIL_INLINE void request(const Next& next, const RowWidth& width) {
+TBE_DETAIL_KERNEL_PART void request(const Next& next, const RowWidth& width) {
   if constexpr (Format::bits > 8) {
     width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { next.prefetch(width, slice); });
   } else {
@@ -39,10 +39,10 @@ struct Decoder<FloatRows<T>, RowWidth> {
   TBE_DETAIL_INLINE explicit Decoder(const Panel& /*panel*/) {}
 
   template <class Factor, class Next>
-  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const T* row, Factor factor, const Next& next) {
+  TBE_DETAIL_KERNEL_PART void add(Row<RowWidth>& total, const T* row, Factor factor, const Next& next) {
     total.add(row, factor, next);
   }
-  TBE_DETAIL_INLINE void finish(Row<RowWidth>& /*total*/) {}
+  TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& /*total*/) {}
 };
 
 /// The bytes of one vector's codes, from a row that may be narrower than a vector.
@@ -72,14 +72,14 @@ struct Decoder<Fp8Rows, RowWidth> {
   TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : format(panel.encoding) {}
 
   template <class Factor>
-  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
-                             const Prefetch<std::byte>& next) {
+  TBE_DETAIL_KERNEL_PART void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
+                                  const Prefetch<std::byte>& next) {
     request<Fp8Rows>(next, total.width());
     total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), format.shift));
     });
   }
-  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.scale(format.factor); }
+  TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& total) { total.scale(format.factor); }
 };
 
 /// The biases are summed apart, and added once for the whole bag.
@@ -93,8 +93,8 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   TBE_DETAIL_INLINE explicit Decoder(const Panel& panel) : skipped_bytes(panel.skipped_bytes) {}
 
   template <class Factor>
-  TBE_DETAIL_INLINE void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
-                             const Prefetch<std::byte>& next) {
+  TBE_DETAIL_KERNEL_PART void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
+                                  const Prefetch<std::byte>& next) {
     const int dim = total.width().dim();
     request<IntegerRows<bits>>(next, total.width());
     Floats<Set> header = Set::two_halves(row - skipped_bytes);
@@ -105,7 +105,7 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
     });
   }
 
-  TBE_DETAIL_INLINE void finish(Row<RowWidth>& total) { total.shift(headers.native[1]); }
+  TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& total) { total.shift(headers.native[1]); }
 
  private:
   /// The codes that one 32-bit word gives to its lanes.

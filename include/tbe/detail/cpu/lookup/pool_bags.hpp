@@ -22,7 +22,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
-    if constexpr (!quantized && RowWidth::constant_dim != 0 &&
+    if constexpr (!quantized && RowWidth::constant_dim != 0 && RowWidth::in_registers != 1 &&
                   RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
       if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
         return operator()<RowWidth, LinePrefetch<emb_t>>(width);
@@ -34,7 +34,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
       Row<RowWidth> total(width, this->scratch);
       total.clear();
       Decoder<Format, RowWidth> decoder = fresh;
-      const auto add_rows = [&](const auto& rows, auto weight_of) TBE_DETAIL_INLINE_LAMBDA {
+      const auto add_rows = [&](const auto& rows, auto weight_of) TBE_DETAIL_KERNEL_LAMBDA {
         for (const index_t* at = segment.ids + positions.begin; at != segment.ids + positions.end; ++at) {
           if constexpr (RowWidth::in_registers == 0 && Format::bits > 8) {
             at = add_in_groups(total, rows, weight_of, {at - segment.ids, positions.end});
@@ -108,7 +108,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
 
   /// A feature's outputs are too far apart for the processor to foresee, and a store that misses holds up later ones.
   template <class RowWidth>
-  TBE_DETAIL_INLINE void write(Row<RowWidth>& total, out_t* to) const {
+  TBE_DETAIL_KERNEL_PART void write(Row<RowWidth>& total, out_t* to) const {
     if constexpr (std::is_same_v<out_t, float>) {
       if (streaming) return total.stream(to);
     }

@@ -69,12 +69,12 @@ class Row {
   TBE_DETAIL_INLINE const RowWidth& width() const { return width_; }
   TBE_DETAIL_INLINE F& operator[](std::ptrdiff_t vector) { return vectors_[vector]; }
 
-  TBE_DETAIL_INLINE void clear() {
+  TBE_DETAIL_KERNEL_PART void clear() {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] = 0.0F; });
   }
 
   template <class T, class Next = NoPrefetch>
-  TBE_DETAIL_INLINE void read(const T* from, const Next& next = {}) {
+  TBE_DETAIL_KERNEL_PART void read(const T* from, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
       vectors_[slice.slot] = load<Set>(from + slice.column, slice.lanes);
@@ -91,30 +91,30 @@ class Row {
 
   /// The same for a stored row.
   template <class T, class Factor, class Next = NoPrefetch>
-  TBE_DETAIL_INLINE void add(const T* from, Factor factor, const Next& next = {}) {
+  TBE_DETAIL_KERNEL_PART void add(const T* from, Factor factor, const Next& next = {}) {
     add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
       return load<Set>(from + slice.column, slice.lanes);
     });
   }
 
-  TBE_DETAIL_INLINE void shift(float term) {
+  TBE_DETAIL_KERNEL_PART void shift(float term) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] += term; });
   }
 
-  TBE_DETAIL_INLINE void scale(float factor) {
+  TBE_DETAIL_KERNEL_PART void scale(float factor) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] *= factor; });
   }
 
   template <class T>
-  TBE_DETAIL_INLINE void write(T* to) {
+  TBE_DETAIL_KERNEL_PART void write(T* to) {
     width_.each([&](const auto& slice)
                     TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, vectors_[slice.slot], slice.lanes); });
   }
 
   /// Writes 16-bit elements, rounded stochastically.
   template <class T>
-  TBE_DETAIL_INLINE void write_stochastic(T* to, const RowRandom& random) {
+  TBE_DETAIL_KERNEL_PART void write_stochastic(T* to, const RowRandom& random) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
       if constexpr (std::is_same_v<T, Half>) {
@@ -128,7 +128,7 @@ class Row {
   }
 
   /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
-  TBE_DETAIL_INLINE void stream(float* to) {
+  TBE_DETAIL_KERNEL_PART void stream(float* to) {
     width_.each([&](const auto& slice)
                     TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.slot]); });
   }

@@ -50,7 +50,9 @@ class Width {
         if (vector >= fewest - 1 && vector >= unforeseen(last)) break;
         body(inner(vector));
       }
-    } else if constexpr (Set::lanes != 8) {
+    } else if constexpr (Set::lanes == 4) {
+      for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(inner(vector));
+    } else if constexpr (Set::lanes == 16) {
       TBE_DETAIL_UNROLL(2)
       for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(inner(vector));
     } else {

@@ -92,7 +92,7 @@ struct SumSamples {
   MatrixView<out_t> sums;
 
   template <class RowWidth>
-  TBE_DETAIL_INLINE void operator()(const RowWidth& width) const {
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& width) const {
     constexpr std::uint32_t rows_ahead = 12;
     alignas(cache_line) float scratch[most_columns];
     Row<RowWidth> sum(width, scratch);
