@@ -44,40 +44,57 @@ using AnyWidth = Forms<false>;
 template <bool in_registers, int... more, int... dims>
 Forms<in_registers, dims..., more...> forms_of(Widths<dims...>);
 
-/// `widest` bounds `dim`.
-template <class Set, int widest, class Kernel, bool in_registers>
-auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
-  constexpr int lanes = Set::lanes;
-  constexpr int most = in_registers ? Set::register_vectors : 1;
-  // A set without masks is given no row of less than one vector.
-  constexpr int narrowest = std::is_same_v<typename Set::Tail, Whole> ? lanes : 0;
-  if (dim <= lanes) return run_as<Width<Set, 1, narrowest>>(kernel, dim);
-  if constexpr (in_registers && widest <= 2 * lanes) {
-    return run_as<Width<Set, 2>>(kernel, dim);
-  } else {
-    if constexpr (most == 8) {
-      if (dim <= 2 * lanes) return run_as<Width<Set, 2>>(kernel, dim);
-      if (dim <= 4 * lanes) return run_as<Width<Set, 4, 0, 3>>(kernel, dim);
-      if (dim <= most * lanes) return run_as<Width<Set, most, 0, 5>>(kernel, dim);
-    }
+/// An instruction set, and the widths that are ever sent to it.
+template <class InstructionSet, int least = 1, int most = limits::dim>
+struct Duty {
+  using Set = InstructionSet;
+  static constexpr bool has_any(int from, int to) { return max(from, least) <= min(to, most); }
+};
+
+/// The general forms, from that of `registers` vectors on. Each takes twice the vectors of the one before.
+template <class SetDuty, int most_registers, int registers = 1, class Kernel>
+auto run_general(const Kernel& kernel, int dim) {
+  using Set = typename SetDuty::Set;
+  constexpr int fewest = registers / 2 + 1;
+  constexpr int widest = registers * Set::lanes;
+  if constexpr (registers > most_registers) {
     // The commonest widths are too wide for the general register forms of NEON and of AVX2.
-    if constexpr (constexpr int common = 2 * most * lanes; common == 64 || common == 128) {
-      if (dim == common) return run_as<Width<Set, 2 * most, common>>(kernel, dim);
+    if constexpr (widest == 64 || widest == 128) {
+      if (dim == widest) return run_as<Width<Set, registers, widest>>(kernel, dim);
     }
     return run_as<Width<Set, 0>>(kernel, dim);
+  } else if constexpr (!SetDuty::has_any(1, widest)) {
+    return run_general<SetDuty, most_registers, 2 * registers>(kernel, dim);
+  } else if constexpr (!SetDuty::has_any(widest + 1, limits::dim)) {
+    return run_as<Width<Set, registers, 0, fewest>>(kernel, dim);
+  } else {
+    if (dim <= widest) return run_as<Width<Set, registers, 0, fewest>>(kernel, dim);
+    return run_general<SetDuty, most_registers, 2 * registers>(kernel, dim);
   }
 }
 
-template <class Set, int widest, class Kernel, bool in_registers, int first, int... others>
+template <class SetDuty, class Kernel, bool in_registers>
+auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
+  return run_general < SetDuty, in_registers ? SetDuty::Set::register_vectors : 1 > (kernel, dim);
+}
+
+template <class SetDuty, class Kernel, bool in_registers, int first, int... others>
 auto run_on(const Kernel& kernel, int dim, Forms<in_registers, first, others...> /*forms*/) {
+  using Set = typename SetDuty::Set;
   constexpr int vectors = divide_up(first, Set::lanes);
   constexpr int registers = vectors <= 2 * Set::register_vectors ? vectors : 0;
-  constexpr bool ever_runs = first <= widest && (first >= Set::lanes || !std::is_same_v<typename Set::Tail, Whole>);
-  if constexpr (ever_runs && (registers != 0 || in_registers)) {
+  if constexpr (SetDuty::has_any(first, first) && (registers != 0 || in_registers)) {
     if (dim == first) return run_as<Width<Set, registers, first>>(kernel, dim);
   }
-  return run_on<Set, widest>(kernel, dim, Forms<in_registers, others...>{});
+  return run_on<SetDuty>(kernel, dim, Forms<in_registers, others...>{});
 }
+
+/// The narrowest row that a kernel takes to AVX-512. Narrower vectors reach less far past the end of a narrow row. A
+/// kernel whose bits are the same on AVX2 may name a higher `avx512_from`, and so go without forms that gain nothing.
+template <class Kernel, class = void>
+inline constexpr int avx512_from = 16;
+template <class Kernel>
+inline constexpr int avx512_from<Kernel, std::void_t<decltype(Kernel::avx512_from)>> = Kernel::avx512_from;
 
 /// The means of one call.
 template <class Tuning>
@@ -90,20 +107,18 @@ struct Context {
   /// Calls `kernel(width)`, compiled for this instruction set and for a Width that suits `dim`.
   template <class KernelForms = TunedForms, class Kernel>
   auto run(const Kernel& kernel, int dim) const {
-    constexpr int any = limits::dim;
-
     if constexpr (compiled(Isa::portable)) {
-      if (isa == Isa::portable) return run_on<Portable, any>(kernel, dim, KernelForms{});
+      if (isa == Isa::portable) return run_on<Duty<Portable>>(kernel, dim, KernelForms{});
     }
 #if TBE_DETAIL_X86
+    constexpr int from = avx512_from<Kernel>;
     if constexpr (compiled(Isa::avx512)) {
-      // Narrower vectors reach less far past the end of a narrow row.
-      if (isa == Isa::avx512 && dim >= Avx512::lanes) return run_on<Avx512, any>(kernel, dim, KernelForms{});
+      if (isa == Isa::avx512 && dim >= from) return run_on<Duty<Avx512, from>>(kernel, dim, KernelForms{});
     }
     if constexpr (compiled(Isa::avx2) || compiled(Isa::avx512))
-      return run_on<Avx2, (compiled(Isa::avx2) ? any : Avx512::lanes - 1)>(kernel, dim, KernelForms{});
+      return run_on<Duty<Avx2, 1, compiled(Isa::avx2) ? limits::dim : from - 1>>(kernel, dim, KernelForms{});
 #elif TBE_DETAIL_NEON
-    if constexpr (compiled(Isa::neon)) return run_on<Neon, any>(kernel, dim, KernelForms{});
+    if constexpr (compiled(Isa::neon)) return run_on<Duty<Neon>>(kernel, dim, KernelForms{});
 #endif
     __builtin_unreachable();
   }

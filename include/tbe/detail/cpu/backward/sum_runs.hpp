@@ -56,15 +56,7 @@ class Runs {
   }
 
   /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
-  Range balanced_share(const TablePart& part) const {
-    if (part.alone()) return {0, count_};
-    const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
-    const auto run_at = [&](std::int64_t at) {
-      return first_where<std::int64_t>(0, count_, [&](std::int64_t run) { return cost(run) >= at; });
-    };
-    const Range share = part.of({0, cost(count_)});
-    return {run_at(share.begin), run_at(share.end)};
-  }
+  Range balanced_share(const TablePart& part) const { return part.alone() ? Range{0, count_} : share_of_several(part); }
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void add(Range entries, Row<RowWidth>& total) const {
@@ -80,6 +72,15 @@ class Runs {
   }
 
  private:
+  TBE_DETAIL_COLD Range share_of_several(const TablePart& part) const {
+    const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
+    const auto run_at = [&](std::int64_t at) {
+      return first_where<std::int64_t>(0, count_, [&](std::int64_t run) { return cost(run) >= at; });
+    };
+    const Range share = part.of({0, cost(count_)});
+    return {run_at(share.begin), run_at(share.end)};
+  }
+
   const std::uint64_t* runs_;
   const std::uint32_t* order_;
   const Term* terms_;
@@ -91,6 +92,8 @@ class Runs {
 };
 
 struct SumPiece {
+  static constexpr int avx512_from = 17;
+
   Runs runs;
   Range entries;
   float* scratch;

@@ -18,11 +18,13 @@ template <class index_t, class Format, class out_t, class Pooling, bool quantize
 struct PoolBags : PanelLookup<index_t, out_t> {
   using emb_t = typename Format::Element;
   using PoolBags::PanelLookup::segment;
+  static constexpr int avx512_from = quantized ? 16 : 33;
+
   bool streaming;
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
-    if constexpr (!quantized && RowWidth::constant_dim != 0 && RowWidth::in_registers != 1 &&
+    if constexpr (!quantized && RowWidth::constant_dim != 0 &&
                   RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
       if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
         return operator()<RowWidth, LinePrefetch<emb_t>>(width);
@@ -54,7 +56,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
       const auto weight_or_one = [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA {
         return segment.weights == nullptr ? 1.0F : segment.weights[position];
       };
-      if constexpr (!quantized && RowWidth::in_registers == 0) {
+      if constexpr (!quantized && (RowWidth::in_registers == 0 || RowWidth::least_dim > 64)) {
         // One form serves both cases, since a factor of 1 changes no bit and costs a wide row nothing.
         add_rows(segment, weight_or_one);
       } else if (segment.weights == nullptr && (!quantized || this->resolver.remapping.empty())) {
