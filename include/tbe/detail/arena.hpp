@@ -49,7 +49,7 @@ class Arena {
 
  private:
   /// Not inlined: every layout has several arrays, and each is laid out in several places.
-  __attribute__((noinline)) void* take_next(std::size_t size) {
+  TBE_DETAIL_OUT_OF_LINE void* take_next(std::size_t size) {
     const std::size_t start = round_up(used_, alignment);
     used_ = start + size;
     if (buffer_.data() == nullptr || bytes() > buffer_.size()) return nullptr;

@@ -50,13 +50,6 @@
 #define TBE_DETAIL_KERNEL_LAMBDA
 #endif
 
-/// Neither inlined nor copied for its callers' constants.
-#ifdef __clang__
-#define TBE_DETAIL_OPAQUE __attribute__((noinline))
-#else
-#define TBE_DETAIL_OPAQUE __attribute__((noinline, noclone))
-#endif
-
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
 #define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
 

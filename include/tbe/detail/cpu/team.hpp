@@ -70,7 +70,7 @@ struct Team {
   }
 
   /// Not inlined, which would compile each body a second time for the calling thread.
-  TBE_DETAIL_OPAQUE void start(int workers, Task work) const {
+  TBE_DETAIL_OUT_OF_LINE void start(int workers, Task work) const {
     if (workers <= 1) return work(0);
     if (parallel_for != nullptr) return (*parallel_for)(workers, work);
 #ifdef _OPENMP

@@ -29,7 +29,7 @@ class RadixSort {
   /// 0 for so few keys that `insertion_sort` is quicker.
   int passes() const { return passes_; }
 
-  TBE_DETAIL_OPAQUE void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts) const {
+  TBE_DETAIL_OUT_OF_LINE void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts) const {
     const Digit digit = digit_of(pass);
     std::fill_n(counts, digit.mask + 1, 0U);
     for (const std::uint64_t key : keys) ++counts[digit(key)];
@@ -65,8 +65,8 @@ class RadixSort {
     scatter(pass, keys, starts, sorted);
   }
 
-  TBE_DETAIL_OPAQUE void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts,
-                                 std::uint64_t* sorted) const {
+  TBE_DETAIL_OUT_OF_LINE void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts,
+                                      std::uint64_t* sorted) const {
     const Digit digit = digit_of(pass);
     for (const std::uint64_t key : keys) sorted[starts[digit(key)]++] = key;
   }

@@ -76,7 +76,7 @@ class TableSort {
   }
 
  private:
-  TBE_DETAIL_OPAQUE std::int64_t first_with_row_from(std::int64_t row) const {
+  TBE_DETAIL_OUT_OF_LINE std::int64_t first_with_row_from(std::int64_t row) const {
     return first_where<std::int64_t>(0, table_.entries,
                                      [&](std::int64_t entry) { return row_in(sorted_[entry]) >= row; });
   }
@@ -95,7 +95,7 @@ class TableSort {
   }
 
   /// Returns the number of runs so far. Every entry rewrites its run, which costs less than a branch.
-  TBE_DETAIL_OPAQUE std::int32_t write_runs(Range entries, std::int64_t earlier) const {
+  TBE_DETAIL_OUT_OF_LINE std::int32_t write_runs(Range entries, std::int64_t earlier) const {
     const std::uint64_t* sorted = sorted_;
     std::uint64_t* runs = runs_;
     std::uint32_t* order = order_;

@@ -111,19 +111,19 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   /// The codes that one 32-bit word gives to its lanes.
   static constexpr int group = min(Set::lanes, 8);
 
-  template <class Lanes, bool last>
+  template <class Lanes>
   TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, [[maybe_unused]] int dim,
-                                           const Slice<Lanes, last>& slice) {
+                                           const Slice<Lanes>& slice) {
     if constexpr (bits == 8) {
       return Set::widen(load_bytes<Set>(first + slice.column, slice.lanes));
     } else {
       const Bits<Set> places = (Set::lane_numbers() & (group - 1U)) * std::uint32_t{bits} + (32U - group * bits);
       Bits<Set> words;
       if constexpr (std::is_same_v<Lanes, Whole>) {
-        words = Set::two_words(word_before<last>(first, slice.column + group),
-                               word_before<last>(first, slice.column + Set::lanes));
+        words = Set::two_words(word_before(first, slice.column + group, slice.last),
+                               word_before(first, slice.column + Set::lanes, slice.last));
       } else {
-        words = word_before<false>(first, dim) << (-dim * bits & 7) >> (group - dim) * bits;
+        words = word_before(first, dim, false) << (-dim * bits & 7) >> (group - dim) * bits;
       }
       return words >> places & ((1U << bits) - 1);
     }
@@ -131,15 +131,12 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
 
   /// A word whose top bits are the codes before `column`. It is read backwards, so it may take in the header but never
   /// passes the row's end. Only a row's last vector can end within a byte.
-  template <bool anywhere>
-  TBE_DETAIL_INLINE static std::uint32_t word_before(const std::byte* first, std::ptrdiff_t column) {
+  TBE_DETAIL_INLINE static std::uint32_t word_before(const std::byte* first, std::ptrdiff_t column, bool anywhere) {
     const std::byte* end = first + ((column * bits + 7) >> 3);
     const auto spare = static_cast<int>(anywhere ? -column * bits & 7 : 0);
-    if constexpr (anywhere && group * bits == 32) {
+    if (anywhere && group * bits == 32)
       return static_cast<std::uint32_t>(load_unaligned<std::uint64_t>(end - 8) << spare >> 32);
-    } else {
-      return load_unaligned<std::uint32_t>(end - 4) << spare;
-    }
+    return load_unaligned<std::uint32_t>(end - 4) << spare;
   }
 };
 

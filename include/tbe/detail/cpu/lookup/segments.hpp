@@ -148,7 +148,7 @@ class BatchCost {
   }
 
  private:
-  TBE_DETAIL_OPAQUE std::int64_t cost(int feature, Range bags) const {
+  TBE_DETAIL_OUT_OF_LINE std::int64_t cost(int feature, Range bags) const {
     const Range positions = lookup_.positions_of(bags);
     const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
     // Capped so that the sum over features cannot overflow, whatever the offsets.

@@ -12,12 +12,12 @@
 TBE_CPU_NAMESPACE_BEGIN
 
 /// One vector of a row.
-template <class Lanes, bool is_last>
+template <class Lanes>
 struct Slice {
-  static constexpr bool last = is_last;
   std::ptrdiff_t slot;  // Where a Row keeps it.
   std::ptrdiff_t vector;
   std::ptrdiff_t column;
+  bool last;  // A constant, once the loop over a row has been unrolled.
   Lanes lanes;
 };
 
@@ -40,40 +40,40 @@ class Width {
   TBE_DETAIL_INLINE int dim() const { return fixed_dim != 0 ? fixed_dim : dim_; }
   TBE_DETAIL_INLINE int vectors() const { return registers != 0 && !varies ? registers : divide_up(dim(), Set::lanes); }
 
-  /// Calls `body(Slice)` for each vector in order.
+  /// Calls `body(Slice)` for each vector in order. It is called from as few places as can be, and the loops are
+  /// unrolled
+  /// later: the compiler pays for every call at every level of inlining.
   template <class Body>
   TBE_DETAIL_INLINE void each(Body body) const {
     const std::ptrdiff_t last = vectors() - 1;
-    if constexpr (registers != 0) {
-      TBE_DETAIL_UNROLL(16)
-      for (std::ptrdiff_t vector = 0; vector < registers - 1; ++vector) {
-        if (vector >= fewest - 1 && vector >= unforeseen(last)) break;
-        body(inner(vector));
-      }
-    } else if constexpr (Set::lanes == 4) {
-      for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(inner(vector));
-    } else if constexpr (Set::lanes == 16) {
-      TBE_DETAIL_UNROLL(2)
-      for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(inner(vector));
-    } else {
-      // In pairs, which are cache lines.
-      for (std::ptrdiff_t pair = 0; pair < last / 2; ++pair) {
-        body(inner(2 * pair));
-        body(inner(2 * pair + 1));
-      }
-      if (last % 2 != 0) body(inner(last - 1));
-    }
     if constexpr (masked) {
-      body(Slice<typename Set::Tail, true>{0, 0, 0, tail_});
+      body(Slice<typename Set::Tail>{0, 0, 0, true, tail_});
+    } else if constexpr (registers != 0) {
+      bool past_inner = false;
+      TBE_DETAIL_UNROLL(16)
+      for (std::ptrdiff_t slot = 0; slot < registers; ++slot) {
+        const bool is_last = slot == registers - 1;
+        if constexpr (varies) past_inner = !is_last && slot >= fewest - 1 && (past_inner || slot >= unforeseen(last));
+        if (!past_inner) body(whole(slot, is_last ? last : slot, is_last));
+      }
     } else {
-      body(Slice<Whole, true>{registers != 0 ? registers - 1 : last, last, dim() - Set::lanes, {}});
+      // In pairs, which on AVX2 are cache lines; then the odd one, if there is one, and the last.
+      constexpr int step = Set::lanes >= 8 ? 2 : 1;
+      for (std::ptrdiff_t pair = 0; pair < last / step; ++pair) {
+        TBE_DETAIL_UNROLL(2)
+        for (int i = 0; i < step; ++i) body(whole(step * pair + i, step * pair + i, false));
+      }
+      TBE_DETAIL_UNROLL(2)
+      for (int before = step - 1; before >= 0; --before) {
+        if (before == 0 || last % step != 0) body(whole(last - before, last - before, before == 0));
+      }
     }
   }
 
   /// Zeroes the lanes that are past the row's end or repeat a column, so that a sum counts each column once.
-  template <class Lanes, bool last>
-  TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes, last>& /*slice*/) const {
-    if constexpr (!last) return values;
+  template <class Lanes>
+  TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes>& slice) const {
+    if (!slice.last) return values;
     const auto bound = static_cast<std::uint32_t>(masked ? dim() : vectors() * Set::lanes - dim());
     const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
     return from_bits(to_bits(values) & (masked ? 0U - below : below - 1U));
@@ -91,8 +91,8 @@ class Width {
     }
   }
 
-  TBE_DETAIL_INLINE static Slice<Whole, false> inner(std::ptrdiff_t vector) {
-    return {vector, vector, vector * Set::lanes, {}};
+  TBE_DETAIL_INLINE Slice<Whole> whole(std::ptrdiff_t slot, std::ptrdiff_t vector, bool last) const {
+    return {slot, vector, last ? dim() - Set::lanes : vector * Set::lanes, last, {}};
   }
 
   /// Keeps the compiler from making a copy of the kernel for each outcome of a test. The processor predicts it anyway.
