@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 STANDARD = r"[a-z_]+"
-SYSTEM = r"(immintrin|arm_neon|omp|fcntl|unistd|dirent|sys/\w+)\.h"
+SYSTEM = r"(\w+intrin|arm_neon|omp|fcntl|unistd|dirent|sys/\w+)\.h"
 CUDA = r"cuda_\w+\.h|(cub|cuda|thrust)/.+"
 JSON = r"nlohmann/json(_fwd)?\.hpp"
 

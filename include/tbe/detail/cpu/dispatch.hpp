@@ -75,7 +75,10 @@ auto run_general(const Kernel& kernel, int dim) {
 
 template <class SetDuty, class Kernel, bool in_registers>
 auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
-  return run_general < SetDuty, in_registers ? SetDuty::Set::register_vectors : 1 > (kernel, dim);
+  using Set = typename SetDuty::Set;
+  // The portable set has too few registers for that to repay another form.
+  constexpr int most_registers = (in_registers && !std::is_same_v<Set, Portable>) ? Set::register_vectors : 1;
+  return run_general<SetDuty, most_registers>(kernel, dim);
 }
 
 template <class SetDuty, class Kernel, bool in_registers, int first, int... others>

@@ -4,13 +4,12 @@
 #include "../abi.hpp"
 
 #if TBE_DETAIL_X86
-#include <immintrin.h>
-
 #include <cstdint>
 #include <cstring>
 
 #include "../../../core/float16.hpp"
 #include "vector.hpp"
+#include "x86_intrinsics.hpp"
 
 #define TBE_DETAIL_TARGET __attribute__((target("avx2,fma,f16c")))
 

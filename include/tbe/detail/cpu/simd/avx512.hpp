@@ -4,13 +4,12 @@
 #include "../abi.hpp"
 
 #if TBE_DETAIL_X86
-#include <immintrin.h>
-
 #include <cstdint>
 #include <cstring>
 
 #include "../../../core/float16.hpp"
 #include "vector.hpp"
+#include "x86_intrinsics.hpp"
 
 #define TBE_DETAIL_TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx2,fma,f16c")))
 
@@ -47,10 +46,10 @@ struct Avx512 {
 
   using Shorts = Vector<Avx512, std::uint16_t>;
   TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, Whole /*all*/) {
-    return shorts(_mm256_loadu_epi16(from));
+    return shorts(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
   }
   TBE_DETAIL_TARGET static void store_shorts(void* to, const Shorts& values, Whole /*all*/) {
-    _mm256_storeu_epi16(to, reinterpret_cast<__m256i>(values.native));
+    _mm256_storeu_si256(static_cast<__m256i*>(to), reinterpret_cast<__m256i>(values.native));
   }
   TBE_DETAIL_TARGET static U widen(const Shorts& values) {
     return bits(_mm512_maskz_cvtepu16_epi32(all, reinterpret_cast<__m256i>(values.native)));
@@ -102,8 +101,8 @@ struct Avx512 {
                                   no.native, yes.native));
   }
   TBE_DETAIL_TARGET static float sum(const F& x) {
-    const __m256 eight =
-        _mm512_maskz_extractf32x8_ps(0xff, x.native, 0) + _mm512_maskz_extractf32x8_ps(0xff, x.native, 1);
+    const __m256 eight = _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 0)) +
+                         _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 1));
     const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
     const __m128 two = four + _mm_movehl_ps(four, four);
     return two[0] + two[1];
