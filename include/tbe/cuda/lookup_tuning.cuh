@@ -18,28 +18,35 @@ TBE_NAMESPACE_BEGIN
 struct CudaLookupTuning {
   /// The pooled lookup in tables for training.
   struct Lookup {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
     static constexpr int block_threads = 0;
     /// The threads that must fit on a multiprocessor at once. 1,024 leave each of them 64 registers.
     static constexpr int resident_threads = 1024;
-    /// The most lanes that share a bag. A row wider than they can hold takes several passes.
+    /// The most lanes that share a bag, or 0 for the tuning's `lanes_per_bag`. A wider row takes several passes.
     static constexpr int lanes_per_bag = 0;
-    /// The rows that a lane requests before it uses the first.
+    /// The rows that a lane requests before it uses the first, or 0 for the tuning's `rows_in_flight`.
     static constexpr int rows_in_flight = 0;
-    /// Where weights or wide 16-bit rows take registers too, a `rows_in_flight` above this is cut to 4 or 2.
+    /// Where weights or wide 16-bit rows take registers too, a `rows_in_flight` above this is cut to 4 (from 8) or
+    /// to 2.
     static constexpr int weighted_rows_in_flight = 4;
     /// The ids that a lane requests before it checks the first. It is halved for weights, means and wide rows.
     static constexpr int ids_in_flight = 4;
   };
 
-  /// The pooled lookup in quantized tables. The members that `Lookup` has too mean the same.
+  /// The pooled lookup in quantized tables.
   struct QuantizedLookup {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
     static constexpr int block_threads = 0;
+    /// The threads that must fit on a multiprocessor at once. 1,024 leave each of them 64 registers.
     static constexpr int resident_threads = 1024;
+    /// The most lanes that share a bag, or 0 for the tuning's `lanes_per_bag`.
     static constexpr int lanes_per_bag = 0;
+    /// The rows that a lane requests before it uses the first, or 0 for the tuning's `rows_in_flight`.
     static constexpr int rows_in_flight = 0;
-    /// It holds for fp32, fp16 and bf16 rows.
+    /// For fp32, fp16 and bf16 rows, a `rows_in_flight` above this is cut to 4 (from 8) or to 2.
     static constexpr int weighted_rows_in_flight = 4;
-    static constexpr int ids_in_flight = 2;
+    /// The ids that a lane requests before it checks the first.
+    static constexpr int ids_in_flight = 1;
     /// The most fp8, int8, int4 or int2 codes of a row that one lane sums: 4 or 8.
     static constexpr int codes_per_lane = 8;
   };
@@ -48,6 +55,8 @@ struct CudaLookupTuning {
   struct ShortBags {
     /// The bags that a lane sums at once.
     static constexpr int bags_in_flight = 4;
+    /// The bags that a lane sums at once where weights, or the scales of quantized rows, take registers too.
+    static constexpr int weighted_bags_in_flight = 3;
     /// A feature's bags are short if their mean length in the batch is at most this. 0 leaves the code out.
     static constexpr int max_mean_length = 3;
     /// A warp that meets a bag longer than this goes back to one bag at a time.
@@ -56,15 +65,17 @@ struct CudaLookupTuning {
 
   /// The lookup without pooling.
   struct SequenceLookup {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
     static constexpr int block_threads = 0;
     /// The pieces of rows, of up to 16 bytes each, that a lane requests before it stores the first.
     static constexpr int chunks_in_flight = 4;
-    /// The same for quantized tables.
+    /// The pieces of quantized rows, of four columns each, that a lane requests before it stores the first.
     static constexpr int quantized_chunks_in_flight = 2;
   };
 
   /// The gradient of the per-sample weights.
   struct WeightGradient {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
     static constexpr int block_threads = 0;
     /// The rows that a lane requests before it uses the first.
     static constexpr int rows_in_flight = 4;
@@ -103,6 +114,8 @@ constexpr void require_lookup_tuning() {
                 "tbe: QuantizedLookup::codes_per_lane must be 4 or 8");
   static_assert(Short::bags_in_flight >= 1 && Short::bags_in_flight <= 8,
                 "tbe: ShortBags::bags_in_flight must be from 1 to 8");
+  static_assert(Short::weighted_bags_in_flight >= 1 && Short::weighted_bags_in_flight <= 8,
+                "tbe: ShortBags::weighted_bags_in_flight must be from 1 to 8");
   static_assert(Short::max_mean_length >= 0 && Short::max_length >= 1,
                 "tbe: ShortBags::max_length must be positive; set max_mean_length to 0 to turn short bags off");
   static_assert(Unpooled::chunks_in_flight >= 1 && Unpooled::quantized_chunks_in_flight >= 1,

@@ -38,11 +38,11 @@ TBE_DETAIL_DEVICE FoundRow row_at(const Lookup<index_t>& lookup, std::int64_t po
 
 /// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that
 /// every lane is busy whatever the width.
-template <class index_t, class emb_t, class out_t>
+template <int in_flight, class index_t, class emb_t, class out_t>
 TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t, emb_t, out_t> call) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
-  constexpr int chunk = usual_chunk<emb_t>;
-  constexpr int in_flight = quantized ? 2 : 4;
+  using Loaded = std::conditional_t<quantized, float, emb_t>;
+  constexpr int chunk = widest_chunk<Loaded>;
   const Lookup<index_t>& lookup = call.lookup;
   Findings findings;
   for_each_thread(lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(lookup, bag); });
@@ -52,7 +52,7 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
     const FoundRow own = row_at(lookup, first + lane_index(), findings);
     const int chunks = static_cast<int>(min<std::int64_t>(warp_size, lookup.id_count - first)) * per_row;
     for (int done = 0; done < chunks; done += in_flight * warp_size) {
-      Chunk<std::conditional_t<quantized, float, emb_t>, chunk> values[in_flight]{};
+      Chunk<Loaded, chunk> values[in_flight]{};
       const auto for_each_chunk = [&](auto body) {
         unrolled<in_flight>([&](int i) {
           const int number = done + i * warp_size + lane_index();

@@ -15,10 +15,9 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 /// The dot products of one feature, a few positions of a bag at a time.
-template <class emb_t, class grad_t>
+template <int in_flight, class emb_t, class grad_t>
 struct RowDots {
   static constexpr int chunk = widest_chunk<emb_t>;
-  static constexpr int in_flight = 4;
 
   const TableInfo& table;
   GradientRule rule;
@@ -44,9 +43,9 @@ struct RowDots {
   }
 };
 
-template <class index_t, class emb_t, class grad_t, class Pooling>
+template <int in_flight, class index_t, class emb_t, class grad_t, class Pooling>
 TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<index_t, emb_t, grad_t, Pooling> call) {
-  using Dots = RowDots<emb_t, grad_t>;
+  using Dots = RowDots<in_flight, emb_t, grad_t>;
   const Lookup<index_t>& lookup = call.lookup;
   Findings findings;
   const int feature = grid_feature();
@@ -68,16 +67,16 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
       const float scale = bag_scale<Pooling>(table.resolver.ids, lookup.ids, positions);
       const grad_t* gradient = call.gradient + lookup.bags.element_of(static_cast<std::int32_t>(bag), feature,
                                                                       lookup.tables.features[feature].columns);
-      for (std::int64_t first = positions.begin; first < positions.end; first += Dots::in_flight) {
-        const emb_t* rows[Dots::in_flight];
-        unrolled<Dots::in_flight>([&](int i) {
+      for (std::int64_t first = positions.begin; first < positions.end; first += in_flight) {
+        const emb_t* rows[in_flight];
+        unrolled<in_flight>([&](int i) {
           const Resolved id =
               table.resolver.ids.resolve(first + i < positions.end ? lookup.ids[first + i] : index_t{no_row});
           findings.note(id, first + i);
           rows[i] = wanted && id.present ? table.row<const emb_t>(id.row) : nullptr;
         });
         const auto dots = dots_of(rows, gradient);
-        unrolled<Dots::in_flight>([&](int i) {
+        unrolled<in_flight>([&](int i) {
           if (group.lane == 0 && first + i < positions.end) call.output[first + i] = scale * dots[i];
         });
       }
@@ -89,8 +88,10 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
 template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
            const Queue<Tuning>& queue) {
-  const dim3 grid = bag_grid(layout, call.lookup.bags, call.gradient_elements, widest_chunk<emb_t>, queue);
-  return queue.launch(dot_rows<index_t, emb_t, grad_t, Pooling>, grid, call);
+  using Own = typename Tuning::WeightGradient;
+  const Queue<Tuning> own = queue.with(Own{});
+  const dim3 grid = bag_grid(layout, call.lookup.bags, call.gradient_elements, {widest_chunk<emb_t>}, own);
+  return own.launch(dot_rows<Own::rows_in_flight, index_t, emb_t, grad_t, Pooling>, grid, call);
 }
 
 TBE_CUDA_NAMESPACE_END
