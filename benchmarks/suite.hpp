@@ -65,7 +65,7 @@ class Suite {
 
   void time(benchmark::State& state, Pass pass) {
     while (state.KeepRunningBatch(batch_count)) run_all_batches(pass);
-    const auto rows = static_cast<double>(update_size);
+    const auto rows = static_cast<double>(trainer_->workload.update_size);
     const double bytes = pass == Pass::update ? 2 * rows * static_cast<double>(trainer_->table_bytes(0).row_bytes)
                                               : (pass != Pass::backward ? traffic_->forward_bytes() : 0) +
                                                     (pass != Pass::forward ? traffic_->backward_bytes() : 0);

@@ -15,13 +15,14 @@ struct Setup {
   std::string workload = "default";
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
   /// "adam", "fp16" (tables), and "mixed" (fp16 tables, bf16 output, int32 ids). "int8", "int4", "int2" and
-  /// "fp8" are served tables.
+  /// "fp8" are served tables. "managed" puts the tables in managed memory, and "sequence", on a GPU, does not pool.
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
   tbe::ParallelFor parallel_for{};
 
   bool served() const { return variant == "fp8" || variant.rfind("int", 0) == 0; }
+  tbe::Placement placement() const { return variant == "managed" ? tbe::Placement::managed : tbe::Placement::device; }
 };
 
 /// A table's memory.
@@ -36,7 +37,7 @@ class Trainer {
   virtual ~Trainer() = default;
 
   /// These two only queue work on a device that runs behind the host. For served tables, `backward` is an in-place
-  /// update of `update_size` encoded rows: those of `make_update` with the batch as its seed.
+  /// update of encoded rows: those of `make_update` with the batch as its seed.
   virtual void forward(int batch) = 0;
   virtual void backward(int batch) = 0;
   virtual void synchronize() = 0;
@@ -45,6 +46,8 @@ class Trainer {
   virtual std::size_t output_bytes() const = 0;
   virtual void read_table(int table, float* values) = 0;
   virtual TableBytes table_bytes(int table) = 0;
+  /// Copies a table as it is stored, to the memory of the host or of the device. Returns when done.
+  virtual void copy_table(int table, void* target) = 0;
 
   /// The gradient's values.
   static float gradient_at(std::size_t element) {

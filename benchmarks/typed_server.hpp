@@ -11,12 +11,13 @@
 
 namespace bench {
 
-template <class Device>
+/// Rows are padded to a multiple of `row_alignment` bytes, in the tables and in updates.
+template <class Device, class index_t = std::int64_t, int row_alignment = 1>
 class TypedServer final : public Trainer {
  public:
   TypedServer(const Setup& setup, const Device& device)
       : Trainer(setup),
-        bags_(workload.layout(), std::vector(workload.features.size(), format_of(setup)), device),
+        bags_(workload.layout(), std::vector(workload.features.size(), format_of(setup)), table_options(), device),
         output_(workload.output_size(), [](std::size_t /*element*/) { return 0.0F; }),
         views_(workload, batches) {
     for (int table = 0; table < bags_.layout().table_count(); ++table) {
@@ -33,9 +34,11 @@ class TypedServer final : public Trainer {
 
   void backward(int batch) override {
     while (updates_.size() < batch_count)
-      updates_.emplace_back(make_update(workload, update_size, updates_.size()), *this);
+      updates_.emplace_back(make_update(workload, workload.update_size, updates_.size()), *this);
     const Update& update = updates_[static_cast<std::size_t>(batch % batch_count)];
-    bags_.update_rows(tbe::RowIds<std::int64_t>{update.tables.span, update.rows.span}, update.bytes.span);
+    tbe::UpdateOptions options;
+    options.row_alignment = row_alignment;
+    bags_.update_rows(tbe::RowIds<std::int64_t>{update.tables.span, update.rows.span}, update.bytes.span, options);
   }
 
   void synchronize() override { bags_.synchronize(); }
@@ -58,6 +61,11 @@ class TypedServer final : public Trainer {
     return {rows.data, static_cast<std::size_t>(rows.stride)};
   }
 
+  void copy_table(int table, void* target) override {
+    const tbe::MatrixView<std::byte> rows = bags_.memory(table).rows;
+    tbe::check(bags_.device().copy(target, rows.data, static_cast<std::size_t>(rows.rows * rows.stride)));
+  }
+
  private:
   struct Update {
     DeviceArray<std::int32_t, Device> tables;
@@ -66,10 +74,16 @@ class TypedServer final : public Trainer {
 
     /// Its bytes are small enough to be finite as any part of a half.
     Update(const HostUpdate& host, TypedServer& server)
-        : tables(update_size, [&](std::size_t i) { return host.tables[i]; }),
-          rows(update_size, [&](std::size_t i) { return host.rows[i]; }),
+        : tables(host.rows.size(), [&](std::size_t i) { return host.tables[i]; }),
+          rows(host.rows.size(), [&](std::size_t i) { return host.rows[i]; }),
           bytes(server.bytes_of(host), [&](std::size_t i) { return (i + server.updates_.size()) % 59; }) {}
   };
+
+  static tbe::QuantizedOptions table_options() {
+    tbe::QuantizedOptions options;
+    options.row_alignment = row_alignment;
+    return options;
+  }
 
   static tbe::RowFormat format_of(const Setup& setup) {
     if (const auto format = tbe::row_format_named(setup.variant)) return *format;
@@ -82,9 +96,9 @@ class TypedServer final : public Trainer {
     return bytes;
   }
 
-  tbe::QuantizedBags<std::int64_t, tbe::Sum, Device> bags_;
+  tbe::QuantizedBags<index_t, tbe::Sum, Device> bags_;
   DeviceArray<float, Device> output_;
-  DeviceBatches<std::int64_t, Device> views_;
+  DeviceBatches<index_t, Device> views_;
   std::deque<Update> updates_;
 };
 

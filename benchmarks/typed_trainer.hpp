@@ -1,28 +1,30 @@
 // The Trainer of one EmbeddingBags type, and the choice among them.
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <tbe/tbe.hpp>
+#include <type_traits>
 
 #include "device_array.hpp"
 #include "trainer.hpp"
 
 namespace bench {
 
-template <class index_t, class emb_t, class value_t, class Optimizer, class Device>
+template <class index_t, class emb_t, class value_t, class Optimizer, class Device, class Pooling = tbe::Sum>
 class TypedTrainer final : public Trainer {
  public:
   TypedTrainer(const Setup& setup, const Device& device)
       : Trainer(setup),
-        bags_(workload.layout(), {}, device),
-        output_(workload.output_size(), [](std::size_t /*element*/) { return 0.0F; }),
-        gradient_(workload.output_size(), gradient_at),
+        bags_(workload.layout(setup.placement()), {}, device),
+        output_(largest_output(), [](std::size_t /*element*/) { return 0.0F; }),
+        gradient_(largest_output(), gradient_at),
         views_(workload, batches) {
     bags_.initialize({-0.5F, 0.5F});
   }
 
-  void forward(int batch) override { bags_.forward(views_[batch], output_.span); }
-  void backward(int batch) override { bags_.backward(views_[batch], gradient_.span); }
+  void forward(int batch) override { bags_.forward(views_[batch], part_for(batch, output_)); }
+  void backward(int batch) override { bags_.backward(views_[batch], part_for(batch, gradient_)); }
   void synchronize() override { bags_.synchronize(); }
 
   std::vector<float> output() override {
@@ -42,8 +44,28 @@ class TypedTrainer final : public Trainer {
     return {reinterpret_cast<std::byte*>(weights.data), static_cast<std::size_t>(weights.cols) * sizeof(emb_t)};
   }
 
+  void copy_table(int table, void* target) override {
+    const tbe::MatrixView<emb_t> weights = bags_.memory(table).weights;
+    tbe::check(bags_.device().copy(target, weights.data, weights.shape().size() * sizeof(emb_t)));
+  }
+
  private:
-  tbe::EmbeddingBags<index_t, emb_t, Optimizer, tbe::Sum, Device> bags_;
+  static constexpr bool pools = !std::is_same_v<Pooling, tbe::Sequence>;
+
+  std::size_t sequence_size(std::size_t ids) const { return ids * static_cast<std::size_t>(workload.features[0].dim); }
+
+  std::size_t largest_output() const {
+    std::size_t ids = 0;
+    for (const HostBatch& batch : batches) ids = std::max(ids, batch.indices.size());
+    return pools ? workload.output_size() : sequence_size(ids);
+  }
+
+  /// Without pooling, each batch has an output of its own size.
+  tbe::Span<value_t> part_for(int batch, const DeviceArray<value_t, Device>& values) const {
+    return {values.span.data(), pools ? values.span.size() : sequence_size(views_[batch].indices.size())};
+  }
+
+  tbe::EmbeddingBags<index_t, emb_t, Optimizer, Pooling, Device> bags_;
   DeviceArray<value_t, Device> output_;
   DeviceArray<value_t, Device> gradient_;
   DeviceBatches<index_t, Device> views_;
@@ -63,7 +85,7 @@ template <class Device>
 std::unique_ptr<Trainer> make_trainer_on(const Setup& setup, const Device& device) {
   using std::int64_t;
   if (setup.served()) return make_server(setup);
-  if (setup.variant == "adagrad")
+  if (setup.variant == "adagrad" || setup.variant == "managed")
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::RowwiseAdagrad, Device>>(setup, device);
   if (setup.variant == "sgd")
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::Sgd, Device>>(setup, device);

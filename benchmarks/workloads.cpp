@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
+#include <map>
 #include <numeric>
 #include <random>
 #include <stdexcept>
@@ -11,20 +12,50 @@
 namespace bench {
 namespace {
 
-Workload alike(std::size_t tables, Feature feature, double zipf = 0) {
-  return {std::vector<Feature>(tables, feature), zipf};
+Workload alike(std::size_t tables, Feature feature, double zipf = 0, Lengths lengths = Lengths::fixed) {
+  return {std::vector<Feature>(tables, feature), zipf, lengths};
 }
 
-/// MLPerf's DLRM-DCNv2, with its tables capped at a million rows.
-Workload mlperf() {
+/// 32 features, of which four have a batch 32 times as large as `feature` has.
+Workload variable_batch(Feature feature) {
+  Workload workload = alike(32, feature, 1.05);
+  for (std::size_t large = 0; large < 4; ++large) workload.features[large].batch_size *= 32;
+  return workload;
+}
+
+/// MLPerf's DLRM-DCNv2, with its tables capped.
+Workload mlperf(std::int64_t most_rows, int batch_size) {
   const std::int64_t rows[] = {40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
                                40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
                                14,       40000000, 40000000, 40000000, 590152, 12973, 108,  36};
   const int lengths[] = {3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
   Workload workload{{}, 1.05};
   for (std::size_t t = 0; t < std::size(rows); ++t)
-    workload.features.push_back({std::min<std::int64_t>(rows[t], 1000000), 128, 2048, lengths[t]});
+    workload.features.push_back({std::min(rows[t], most_rows), 128, batch_size, lengths[t]});
   return workload;
+}
+
+/// Most of these are large enough to fill a GPU, which the others are not.
+std::map<std::string, Workload> gpu_workloads() {
+  constexpr int million = 1000000;
+  const std::vector<Feature> widths{
+      {million, 16, 16384, 20}, {300, 36, 16384, 1}, {200000, 256, 16384, 8}, {20000, 100, 16384, 3}};
+  std::map<std::string, Workload> workloads{
+      {"gpu-uniform", alike(32, {million, 128, 4096, 20})},
+      {"gpu-skewed", alike(32, {million, 128, 4096, 20}, 1.15)},
+      {"gpu-mlperf", mlperf(4 * million, 8192)},
+      {"gpu-narrow", alike(26, {million, 16, 65536, 1}, 1.05)},
+      {"gpu-onehot", alike(26, {million, 128, 16384, 1}, 1.05)},
+      {"gpu-wide", alike(8, {million, 512, 4096, 16}, 1.05, Lengths::poisson)},
+      {"gpu-d256", alike(16, {million, 256, 4096, 20})},
+      {"gpu-vbe", variable_batch({million, 64, 512, 10})},
+      {"gpu-long", alike(4, {2 * million, 128, 1024, 200}, 1.05, Lengths::poisson)},
+      {"gpu-hot", alike(1, {3, 16, 10000, 100})},
+      {"gpu-small", alike(8, {100000, 64, 32, 10})},
+      {"gpu-host", alike(8, {million, 128, 4096, 20}, 1.05)},
+      {"gpu-widths", {widths, 1.05, Lengths::poisson}}};
+  for (auto& named : workloads) named.second.update_size = million;
+  return workloads;
 }
 
 /// Draws rank k with probability proportional to k^-exponent. The ranks are shuffled over the rows.
@@ -50,38 +81,27 @@ class ZipfRows {
   std::vector<std::int64_t> row_of_rank_;
 };
 
-}  // namespace
-
-tbe::Layout Workload::layout() const {
-  std::vector<tbe::Table> tables;
-  for (const Feature& feature : features)
-    tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim);
-  return tbe::Layout(tables);
+int draw_length(Lengths lengths, int mean, std::mt19937_64& engine) {
+  if (lengths == Lengths::uniform) return std::uniform_int_distribution<int>(0, 2 * mean)(engine);
+  return lengths == Lengths::poisson ? std::poisson_distribution<int>(mean)(engine) : mean;
 }
 
-bool Workload::variable() const {
-  return std::any_of(features.begin(), features.end(),
-                     [&](const Feature& feature) { return feature.batch_size != features[0].batch_size; });
-}
-
-Workload workload_named(const std::string& name) {
+Workload whole_workload(const std::string& name) {
+  if (const auto large = gpu_workloads(); large.count(name) != 0) return large.at(name);
   if (name == "default") return alike(32, {100000, 128, 512, 20});
   if (name == "skewed") return alike(32, {100000, 128, 512, 20}, 1.15);
   if (name == "dlrm") return alike(8, {1000000, 64, 2048, 100});
-  if (name == "mlperf") return mlperf();
+  if (name == "mlperf") return mlperf(1000000, 2048);
   if (name == "narrow") return alike(26, {1000000, 16, 16384, 1}, 1.05);
-  if (name == "vbe") {
-    Workload workload = alike(32, {100000, 64, 128, 10}, 1.05);
-    for (std::size_t feature = 0; feature < 4; ++feature) workload.features[feature].batch_size = 4096;
-    return workload;
-  }
+  if (name == "vbe") return variable_batch({100000, 64, 128, 10});
   if (name == "widths") {
-    Workload mixed{{}, 0, true};
+    Workload mixed{{}, 0, Lengths::uniform};
     for (const int dim : {4, 8, 12, 16, 24, 36, 64, 100, 128, 200, 256, 512})
       mixed.features.push_back({50000, dim, 512, 10});
     return mixed;
   }
-  if (name == "tiny") return alike(8, {1000, 64, 1, 10});
+  if (name == "tiny") return {std::vector<Feature>(8, {1000, 64, 1, 10}), 0, Lengths::fixed, 200};
+  if (name == "tiny-vbe") return {{{100, 16, 8, 3}, {100, 32, 2, 3}}, 1.05, Lengths::poisson};
 
   std::size_t tables = 0;
   Feature feature{};
@@ -93,9 +113,36 @@ Workload workload_named(const std::string& name) {
     throw std::invalid_argument("'" + name +
                                 "' is neither a workload's name nor TxExDxBxL with at most 100 million ids");
   }
-  Workload workload = alike(tables, feature);
-  workload.ragged = true;
+  return alike(tables, feature, 0, Lengths::uniform);
+}
+
+Workload with_fewer_rows(Workload workload, const std::string& divisor_text) {
+  int divisor = 0;
+  char rest = 0;
+  if (std::sscanf(divisor_text.c_str(), "%9d%c", &divisor, &rest) != 1 || divisor < 1)
+    throw std::invalid_argument("a workload's rows are divided by a whole number, not by '" + divisor_text + "'");
+  for (Feature& feature : workload.features) feature.rows = (feature.rows + divisor - 1) / divisor;
   return workload;
+}
+
+}  // namespace
+
+tbe::Layout Workload::layout(tbe::Placement placement) const {
+  std::vector<tbe::Table> tables;
+  for (const Feature& feature : features)
+    tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim).placement = placement;
+  return tbe::Layout(tables);
+}
+
+bool Workload::variable() const {
+  return std::any_of(features.begin(), features.end(),
+                     [&](const Feature& feature) { return feature.batch_size != features[0].batch_size; });
+}
+
+Workload workload_named(const std::string& name) {
+  const std::size_t slash = name.find('/');
+  const Workload whole = whole_workload(name.substr(0, slash));
+  return slash == std::string::npos ? whole : with_fewer_rows(whole, name.substr(slash + 1));
 }
 
 std::vector<HostBatch> make_batches(const Workload& workload) {
@@ -104,10 +151,9 @@ std::vector<HostBatch> make_batches(const Workload& workload) {
   for (const Feature& feature : workload.features) {
     const ZipfRows skewed(workload.zipf > 0 ? feature.rows : 0, workload.zipf, engine);
     std::uniform_int_distribution<std::int64_t> uniform(0, feature.rows - 1);
-    std::uniform_int_distribution<int> ragged(0, 2 * feature.bag_length);
     for (HostBatch& batch : batches) {
       for (int sample = 0; sample < feature.batch_size; ++sample) {
-        for (int left = workload.ragged ? ragged(engine) : feature.bag_length; left > 0; --left) {
+        for (int left = draw_length(workload.lengths, feature.bag_length, engine); left > 0; --left) {
           batch.indices.push_back(workload.zipf > 0 ? skewed(engine) : uniform(engine));
         }
         batch.offsets.push_back(static_cast<std::int64_t>(batch.indices.size()));

@@ -16,12 +16,16 @@ struct Feature {
   int bag_length;
 };
 
+/// How the lengths of a feature's bags lie around its `bag_length`.
+enum class Lengths { fixed, uniform, poisson };
+
 struct Workload {
   std::vector<Feature> features;
-  double zipf = 0;      // The exponent; 0 for uniform ids.
-  bool ragged = false;  // Bag lengths are uniform from 0 to twice `bag_length`.
+  double zipf = 0;  // The exponent; 0 for uniform ids.
+  Lengths lengths = Lengths::fixed;
+  std::size_t update_size = 200'000;  // The rows of an in-place update.
 
-  tbe::Layout layout() const;
+  tbe::Layout layout(tbe::Placement placement = tbe::Placement::device) const;
   bool variable() const;
   std::size_t output_size() const;
 };
@@ -37,7 +41,7 @@ inline constexpr int batch_count = 8;
 inline const std::vector<std::string> standard_workloads{"default", "skewed", "dlrm", "mlperf", "narrow", "vbe"};
 
 /// A standard name; or "TxExDxBxL", such as "8x100000x36x512x20", for uniform ids in ragged bags.
-/// Throws std::invalid_argument.
+/// Either may end in "/N", which divides every table's rows by N. Throws std::invalid_argument.
 Workload workload_named(const std::string& name);
 
 std::vector<HostBatch> make_batches(const Workload& workload);
@@ -47,8 +51,6 @@ struct HostUpdate {
   std::vector<std::int32_t> tables;
   std::vector<std::int64_t> rows;
 };
-
-inline constexpr std::size_t update_size = 200'000;
 
 HostUpdate make_update(const Workload& workload, std::size_t size, std::uint64_t seed);
 

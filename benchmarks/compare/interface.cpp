@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdio>
 #include <exception>
+#include <optional>
 #include <tbe/encoding.hpp>
 
 #include "../traffic.hpp"
@@ -10,7 +11,7 @@
 
 struct Session {
   std::unique_ptr<bench::Trainer> trainer;
-  bench::Traffic traffic{*trainer};
+  std::optional<bench::Traffic> traffic{};  // It takes seconds to make, and only the CPU's limits need it.
 };
 
 extern "C" {
@@ -23,6 +24,18 @@ Session* tbe_open(const char* workload, const char* variant, int threads, const 
     std::fprintf(stderr, "%s\n", error.what());
     return nullptr;
   }
+}
+
+/// The elements of all the workload's tables. Prints the cause and returns 0 on failure.
+double tbe_weight_count(const char* workload) {
+  double count = 0;
+  try {
+    for (const bench::Feature& feature : bench::workload_named(workload).features)
+      count += static_cast<double>(feature.rows) * feature.dim;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
+  return count;
 }
 
 void tbe_close(Session* session) { delete session; }
@@ -50,21 +63,27 @@ void tbe_read_gradient(float* values, std::size_t count) {
   for (std::size_t element = 0; element < count; ++element) values[element] = bench::Trainer::gradient_at(element);
 }
 
-/// Of the CPU only.
+void tbe_copy_table(const Session* session, int table, void* target) { session->trainer->copy_table(table, target); }
+
+/// On a GPU, the host cannot read what this points to.
 const std::byte* tbe_table_bytes(const Session* session, int table, std::size_t* row_bytes) {
   const bench::TableBytes bytes = session->trainer->table_bytes(table);
   *row_bytes = bytes.row_bytes;
   return bytes.data;
 }
 
+int tbe_update_size(const Session* session) { return static_cast<int>(session->trainer->workload.update_size); }
+
 void tbe_read_update(const Session* session, int batch, std::int32_t* tables, std::int64_t* rows) {
-  const auto update =
-      bench::make_update(session->trainer->workload, bench::update_size, static_cast<std::uint64_t>(batch));
+  const bench::Workload& workload = session->trainer->workload;
+  const auto update = bench::make_update(workload, workload.update_size, static_cast<std::uint64_t>(batch));
   std::copy(update.tables.begin(), update.tables.end(), tables);
   std::copy(update.rows.begin(), update.rows.end(), rows);
 }
 
-void tbe_run_update(const Session* session, int batch) { session->trainer->backward(batch); }
+/// These two do not wait for a GPU. The backward of served tables is an in-place update.
+void tbe_forward(const Session* session, int batch) { session->trainer->forward(batch); }
+void tbe_backward(const Session* session, int batch) { session->trainer->backward(batch); }
 
 int tbe_encode(const char* format, int dim, const float* values, std::size_t rows, std::byte* encoded) {
   const tbe::RowEncoding encoding{*tbe::row_format_named(format), dim};
@@ -98,12 +117,13 @@ double tbe_serial_share(const char* workload) {
   return 1 - std::chrono::duration<double>(in_parallel) / (Clock::now() - start);
 }
 
-void tbe_run_limit(const Session* session, int batch, int rewrite, int rows_ahead, int in_bursts) {
+void tbe_run_limit(Session* session, int batch, int rewrite, int rows_ahead, int in_bursts) {
   const bench::Prefetch prefetch{static_cast<std::size_t>(rows_ahead), in_bursts != 0};
+  if (!session->traffic) session->traffic.emplace(*session->trainer);
   if (rewrite != 0) {
-    session->traffic.rewrite(batch, prefetch);
+    session->traffic->rewrite(batch, prefetch);
   } else {
-    session->traffic.gather(batch, prefetch);
+    session->traffic->gather(batch, prefetch);
   }
 }
 }

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 BATCH_COUNT = 8
-UPDATE_SIZE = 200_000
 
 
 class Feature(ctypes.Structure):
@@ -38,6 +37,14 @@ def serial_share(library: Path, workload: str) -> float:
     return float(measure(workload.encode()))
 
 
+def weight_count(library: Path, workload: str) -> float:
+    count = ctypes.CDLL(str(library)).tbe_weight_count
+    count.restype = ctypes.c_double
+    if weights := float(count(workload.encode())):
+        return weights
+    raise SystemExit(1)
+
+
 class Ours:
     def __init__(self, library: Path, setup: Setup) -> None:
         self._c = ctypes.CDLL(str(library))
@@ -54,7 +61,9 @@ class Ours:
         features = self._c.tbe_features(self._session, ctypes.byref(count))
         self.setup = setup
         self.features: list[Feature] = features[: count.value]
-        self.output_size: int = sum(feature.batch_size * feature.dim for feature in self.features)
+        self.pools = setup.variant != "sequence"
+        self.output_size = max(self.output_size_of(number) for number in range(BATCH_COUNT))
+        self.update_size: int = self._c.tbe_update_size(self._session)
 
     def close(self) -> None:
         self._c.tbe_close(self._session)
@@ -68,10 +77,26 @@ class Ours:
             arrays.append(np.ctypeslib.as_array(values, (count.value,)) if count.value else np.empty(0, np.int64))
         return arrays
 
+    def output_size_of(self, batch: int) -> int:
+        if self.pools:
+            return int(sum(feature.batch_size * feature.dim for feature in self.features))
+        return int(len(self.batch(batch)[0]) * self.features[0].dim)
+
     def table(self, number: int) -> NDArray[np.float32]:
         values = np.empty((self.features[number].rows, self.features[number].dim), np.float32)
         self._c.tbe_read_table(self._session, number, pointer_to(values))
         return values
+
+    def row_bytes(self, number: int) -> int:
+        row_bytes = ctypes.c_size_t()
+        self._c.tbe_table_bytes(self._session, number, ctypes.byref(row_bytes))
+        return row_bytes.value
+
+    def copy_table(self, number: int, address: int, size: int) -> None:
+        """Copies a table as it is stored into `size` bytes of the host's or the device's memory."""
+        if size != (stored := self.features[number].rows * self.row_bytes(number)):
+            raise ValueError(f"table {number} takes {stored} bytes, not {size}")
+        self._c.tbe_copy_table(self._session, number, ctypes.c_void_p(address))
 
     def encoded_table(self, number: int) -> NDArray[np.uint8]:
         row_bytes = ctypes.c_size_t()
@@ -88,12 +113,17 @@ class Ours:
 
     def update(self, number: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The tables and the rows."""
-        tables, rows = np.empty(UPDATE_SIZE, np.int32), np.empty(UPDATE_SIZE, np.int64)
+        tables, rows = np.empty(self.update_size, np.int32), np.empty(self.update_size, np.int64)
         self._c.tbe_read_update(self._session, number, pointer_to(tables), pointer_to(rows))
         return tables, rows
 
-    def run_update(self, batch: int) -> None:
-        self._c.tbe_run_update(self._session, batch)
+    def forward(self, batch: int) -> None:
+        """Unlike `run`, it does not wait for a GPU. Nor does `backward`."""
+        self._c.tbe_forward(self._session, batch)
+
+    def backward(self, batch: int) -> None:
+        """Of served tables, an in-place update."""
+        self._c.tbe_backward(self._session, batch)
 
     def output(self) -> NDArray[np.float32]:
         values = np.empty(self.output_size, np.float32)

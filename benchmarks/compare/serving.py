@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
-from ours import BATCH_COUNT, UPDATE_SIZE, Ours, Setup
+from ours import Ours, Setup
 from peers import FbgemmServed
 from timing import PREFETCHES, Options, median_ms
 
@@ -27,11 +27,8 @@ def check_agreement(ours: Ours, peer: FbgemmServed) -> None:
 
 
 def compare_update(ours: Ours, peer: FbgemmServed, options: Options) -> None:
-    row_bytes = ours.encoded_table(0).shape[1]
-    for batch in range(BATCH_COUNT):
-        encoded = (np.arange(UPDATE_SIZE * row_bytes) + batch) % 59
-        peer.add_update(*ours.update(batch), encoded.astype(np.uint8).reshape(UPDATE_SIZE, row_bytes))
-    our_ms, peer_ms = median_ms([ours.run_update, peer.run_update], options.rounds)
+    peer.load_updates(ours)
+    our_ms, peer_ms = median_ms([ours.backward, peer.run_update], options.rounds)
     for number in range(len(ours.features)):
         np.testing.assert_array_equal(ours.encoded_table(number), peer.encoded_table(number))
     print(f"{'  in-place update':24}{our_ms:9.2f}{peer_ms:9.2f}{peer_ms / our_ms:9.2f}")

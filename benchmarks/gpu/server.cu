@@ -3,5 +3,6 @@
 #include "../typed_server.hpp"
 
 std::unique_ptr<bench::Trainer> bench::make_server(const Setup& setup) {
-  return std::make_unique<TypedServer<tbe::Cuda>>(setup, tbe::Cuda());
+  // The ids and the rows' padding are what FBGEMM has on a GPU.
+  return std::make_unique<TypedServer<tbe::Cuda, std::int32_t, 16>>(setup, tbe::Cuda());
 }
