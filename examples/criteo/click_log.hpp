@@ -1,7 +1,6 @@
 // Click logs in Criteo's format, with each value turned into a row of its column's table.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -16,8 +15,8 @@ inline constexpr std::size_t click_columns = count_columns + category_columns;
 
 /// One showing of an advertisement.
 struct Impression {
-  /// The counts, then the categories. Row 0 stands for a missing value.
-  std::array<std::int32_t, click_columns> rows{};
+  /// The counts, then the categories. Row 0 stands for a missing value. Kernels cannot index a std::array.
+  std::int32_t rows[click_columns]{};
   bool clicked = false;
 };
 

@@ -15,15 +15,9 @@ float log_odds(Impressions samples) {
   return static_cast<float>(std::log((clicks + 1) / (static_cast<double>(samples.size()) - clicks + 1)));
 }
 
-double log_loss(double logit, bool clicked) {
-  const double against = clicked ? -logit : logit;
-  return std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against)));
-}
-
 }  // namespace
 
-ClickModel::ClickModel(int dim, Impressions training)
-    : dim_(static_cast<std::size_t>(dim)), bias_(log_odds(training)) {}
+ClickModel::ClickModel(int dim, Impressions training) : machine_{static_cast<std::size_t>(dim), log_odds(training)} {}
 
 tbe::Layout ClickModel::layout() const {
   std::vector<tbe::Table> tables;
@@ -32,7 +26,7 @@ tbe::Layout ClickModel::layout() const {
       tables.emplace_back(name + std::to_string(column), column < count_columns ? count_rows : category_rows, dim);
     }
   };
-  add_tables("factors_", dim_);
+  add_tables("factors_", machine_.dim);
   add_tables("weights_", 1);
   return tbe::Layout(tables);
 }
@@ -53,36 +47,20 @@ void ClickModel::fill_bags(Impressions batch, Bags& bags) {
 
 double ClickModel::loss_and_gradient(Impressions batch, const std::vector<float>& pooled,
                                      std::vector<float>& gradient) const {
-  const std::size_t first_weight = click_columns * dim_;
-  const std::size_t width = first_weight + click_columns;
   gradient.resize(pooled.size());
-  std::vector<float> sum(dim_);
+  std::vector<float> sum(machine_.dim);
   double loss = 0;
   for (std::size_t sample = 0; sample < batch.size(); ++sample) {
-    const float* const values = &pooled[sample * width];
-    float* const slopes = &gradient[sample * width];
-
-    // Each factor meets the sum of those before it, which covers every pair once.
-    float logit = std::accumulate(values + first_weight, values + width, bias_);
-    std::fill(sum.begin(), sum.end(), 0.0F);
-    for (std::size_t factor = 0; factor < first_weight; factor += dim_) {
-      logit += std::inner_product(sum.begin(), sum.end(), values + factor, 0.0F);
-      for (std::size_t d = 0; d < dim_; ++d) sum[d] += values[factor + d];
-    }
-    loss += log_loss(logit, batch[sample].clicked);
-
-    const float error = 1 / (1 + std::exp(-logit)) - (batch[sample].clicked ? 1.0F : 0.0F);
-    for (std::size_t factor = 0; factor < first_weight; factor += dim_) {
-      for (std::size_t d = 0; d < dim_; ++d) slopes[factor + d] = error * (sum[d] - values[factor + d]);
-    }
-    std::fill(slopes + first_weight, slopes + width, error);
+    const std::size_t start = sample * machine_.width();
+    loss +=
+        machine_.loss_and_gradient(batch[sample].clicked, {&pooled[start], &gradient[start], sum.data()}, OneLane{});
   }
   return loss;
 }
 
 double ClickModel::constant_loss(Impressions samples) const {
   double loss = 0;
-  for (const Impression& sample : samples) loss += log_loss(bias_, sample.clicked);
+  for (const Impression& sample : samples) loss += log_loss(machine_.bias, sample.clicked);
   return loss / static_cast<double>(samples.size());
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "criteo/click_log.hpp"
+#include "criteo/sample_loss.hpp"
 
 namespace example {
 
@@ -25,6 +26,7 @@ class ClickModel {
   ClickModel(int dim, Impressions training);
 
   tbe::Layout layout() const;
+  const FactorisationMachine& machine() const { return machine_; }
 
   static void fill_bags(Impressions batch, Bags& bags);
 
@@ -35,8 +37,7 @@ class ClickModel {
   double constant_loss(Impressions samples) const;
 
  private:
-  std::size_t dim_;
-  float bias_;
+  FactorisationMachine machine_;
 };
 
 }  // namespace example

@@ -6,6 +6,7 @@
 #include <tbe/tbe.hpp>
 #include <vector>
 
+#include "common/batches.hpp"
 #include "criteo/checkpoints.hpp"
 #include "criteo/embeddings.hpp"
 
@@ -19,14 +20,21 @@ class CpuEmbeddings final : public Embeddings {
     start_tables(tables_, settings);
   }
 
-  void forward(const Bags& bags, std::vector<float>& pooled) override {
-    const tbe::Batch<std::int32_t> batch{bags.indices, bags.offsets};
-    pooled.resize(tables_.output_shape(batch).size());
-    tables_.forward(batch, pooled);
-  }
-
-  void backward(const Bags& bags, const std::vector<float>& gradient) override {
-    tables_.backward(tbe::Batch<std::int32_t>{bags.indices, bags.offsets}, gradient);
+  double run(const Pass& pass) override {
+    Bags bags;
+    std::vector<float> pooled;
+    std::vector<float> gradient;
+    double loss = 0;
+    for_each_batch(pass.samples, pass.batch_size, [&](Impressions samples) {
+      ClickModel::fill_bags(samples, bags);
+      const tbe::Batch<std::int32_t> batch{bags.indices, bags.offsets};
+      pooled.resize(tables_.output_shape(batch).size());
+      tables_.forward(batch, pooled);
+      loss += finite_loss(pass.model.loss_and_gradient(samples, pooled, gradient));
+      if (pass.trains) tables_.backward(batch, gradient);
+      pass.on_batch(samples.size());
+    });
+    return loss;
   }
 
   void save(const std::string& path) const override { save_tables(tables_, path); }

@@ -1,26 +1,44 @@
 // What training asks of the tables, whatever their type and device.
 #pragma once
 
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <tbe/core/layout.hpp>
-#include <vector>
 
 #include "criteo/click_model.hpp"
 
 namespace example {
 
-/// All arguments are in host memory.
+/// One pass over some samples, a batch at a time.
+struct Pass {
+  const ClickModel& model;
+  /// At least one, in host memory.
+  Impressions samples;
+  std::size_t batch_size;
+  /// Whether each batch also takes an optimizer step.
+  bool trains = false;
+  /// Is told the size of each batch once it has been run or, on a GPU, queued.
+  std::function<void(std::size_t)> on_batch = [](std::size_t /*samples*/) {};
+};
+
+inline double finite_loss(double loss) {
+  if (!std::isfinite(loss)) throw std::runtime_error("training diverged; try a lower --lr");
+  return loss;
+}
+
+/// The tables, with the loop that suits their device.
 class Embeddings {
  public:
   virtual ~Embeddings() = default;
 
-  /// Resizes `pooled` to one row of the layout's total width for each sample, and fills it.
-  virtual void forward(const Bags& bags, std::vector<float>& pooled) = 0;
-  /// One optimizer step. `gradient` is laid out like `pooled`.
-  virtual void backward(const Bags& bags, const std::vector<float>& gradient) = 0;
+  /// Returns the sum of the samples' log losses, each from before its step. Throws if that is not finite.
+  virtual double run(const Pass& pass) = 0;
   /// Replaces the file with a checkpoint.
   virtual void save(const std::string& path) const = 0;
 };

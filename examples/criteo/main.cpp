@@ -1,10 +1,8 @@
 // Trains a click model on a log in Criteo's format, and scores it on the log's last fifth.
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
 
-#include "common/batches.hpp"
 #include "common/command_line.hpp"
 #include "common/progress.hpp"
 #include "criteo/click_log.hpp"
@@ -57,35 +55,6 @@ Settings parse_settings(int argc, char** argv) {
   return settings;
 }
 
-/// Joins the model's maths to its tables.
-class Trainer {
- public:
-  Trainer(const ClickModel& model, const EmbeddingSettings& settings)
-      : model_(model), tables_(make_embeddings(model.layout(), settings)) {}
-
-  double loss(Impressions batch) {
-    ClickModel::fill_bags(batch, bags_);
-    tables_->forward(bags_, pooled_);
-    const double sum = model_.loss_and_gradient(batch, pooled_, gradient_);
-    if (!std::isfinite(sum)) throw std::runtime_error("training diverged; try a lower --lr");
-    return sum;
-  }
-
-  void step(Impressions batch) {
-    loss(batch);
-    tables_->backward(bags_, gradient_);
-  }
-
-  void save(const std::string& path) const { tables_->save(path); }
-
- private:
-  ClickModel model_;
-  std::unique_ptr<Embeddings> tables_;
-  Bags bags_;
-  std::vector<float> pooled_;
-  std::vector<float> gradient_;
-};
-
 void run(const Settings& settings) {
   const std::vector<Impression> log =
       settings.path ? read_click_log(*settings.path) : generate_click_log(generated_size, settings.tables.seed);
@@ -95,19 +64,15 @@ void run(const Settings& settings) {
               training.size(), held_out.size());
 
   const ClickModel model(settings.dim, training);
-  Trainer trainer(model, settings.tables);
+  const std::unique_ptr<Embeddings> tables = make_embeddings(model.layout(), settings.tables);
   Progress progress(settings.epochs * training.size());
   for (std::size_t epoch = 0; epoch < settings.epochs; ++epoch) {
-    for_each_batch(training, settings.batch_size, [&](Impressions batch) {
-      trainer.step(batch);
-      progress.advance(batch.size());
-    });
-    if (settings.save) trainer.save(*settings.save);
+    tables->run({model, training, settings.batch_size, true, [&](std::size_t samples) { progress.advance(samples); }});
+    if (settings.save) tables->save(*settings.save);
   }
   progress.finish();
 
-  double loss = 0;
-  for_each_batch(held_out, settings.batch_size, [&](Impressions batch) { loss += trainer.loss(batch); });
+  const double loss = tables->run({model, held_out, settings.batch_size});
   std::printf("log loss of a constant: %.4f\n", model.constant_loss(held_out));
   std::printf("held-out log loss: %.4f\n", loss / static_cast<double>(held_out.size()));
 }

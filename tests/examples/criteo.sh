@@ -167,12 +167,27 @@ cuda_matches_cpu() {
   run "$@"
   local cpu=$figure
   run --device cuda "$@"
-  close_to "$cpu" 0.001
-  # Ten times that tolerance, so that tables which never changed cannot pass.
+  close_to "$cpu" 0.0005 # The same to three decimals.
+  # Far more than that tolerance, so that tables which never changed cannot pass.
   holds "$figure < $constant - 0.01"
 }
 
-cuda() { cuda_matches_cpu log --dim 2 --lr 0.2 --batch-size 48; }
+# host_waits ARGUMENTS...: how often the host waited, allocated or freed. Only the interpreter counts them.
+host_waits() {
+  rm -f counts
+  PTXSIM_STATS=counts run --device cuda "$@"
+  [[ ! -e counts ]] || grep -oE '"(syncs|allocations|frees)":[0-9]+' counts
+}
+
+cuda() {
+  # A factor of 9 is one more than a sample has lanes, and the last batch of each pass is short.
+  cuda_matches_cpu log --dim 9 --lr 0.2 --batch-size 48
+  head -n 20 log >short
+  local two_steps eight_steps
+  two_steps=$(host_waits short --dim 1 --batch-size 8)
+  eight_steps=$(host_waits short --dim 1 --batch-size 2)
+  [[ $two_steps == "$eight_steps" ]] || fail "a step waits or allocates: $two_steps became $eight_steps"
+}
 
 cuda_real_data() { cuda_matches_cpu "$data/criteo/kaggle_head_10000.tsv"; }
 
