@@ -1,7 +1,6 @@
 // The Trainer of one EmbeddingBags type, and the choice among them.
 #pragma once
 
-#include <algorithm>
 #include <stdexcept>
 #include <tbe/tbe.hpp>
 #include <type_traits>
@@ -52,17 +51,11 @@ class TypedTrainer final : public Trainer {
  private:
   static constexpr bool pools = !std::is_same_v<Pooling, tbe::Sequence>;
 
-  std::size_t sequence_size(std::size_t ids) const { return ids * static_cast<std::size_t>(workload.features[0].dim); }
-
-  std::size_t largest_output() const {
-    std::size_t ids = 0;
-    for (const HostBatch& batch : batches) ids = std::max(ids, batch.indices.size());
-    return pools ? workload.output_size() : sequence_size(ids);
-  }
+  std::size_t largest_output() const { return pools ? workload.output_size() : largest_sequence(workload, batches); }
 
   /// Without pooling, each batch has an output of its own size.
   tbe::Span<value_t> part_for(int batch, const DeviceArray<value_t, Device>& values) const {
-    return {values.span.data(), pools ? values.span.size() : sequence_size(views_[batch].indices.size())};
+    return {values.span.data(), pools ? values.span.size() : bags_.output_shape(views_[batch]).size()};
   }
 
   tbe::EmbeddingBags<index_t, emb_t, Optimizer, Pooling, Device> bags_;

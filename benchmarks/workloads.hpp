@@ -46,6 +46,9 @@ Workload workload_named(const std::string& name);
 
 std::vector<HostBatch> make_batches(const Workload& workload);
 
+/// The most values that a lookup without pooling gives for one of the batches.
+std::size_t largest_sequence(const Workload& workload, const std::vector<HostBatch>& batches);
+
 /// Rows at random in tables at random.
 struct HostUpdate {
   std::vector<std::int32_t> tables;

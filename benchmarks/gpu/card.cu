@@ -59,7 +59,7 @@ class Stopwatch {
     gate->open = host_waited_;
     gate->timed_out = 0;
     wait_at<<<1, 1>>>(gate);
-    check(cudaGetLastError());
+    check_launch();
     check(cudaEventRecord(start_));
     queue();
     check(cudaEventRecord(stop_));
@@ -81,6 +81,8 @@ class Stopwatch {
 };
 
 }  // namespace
+
+void check_launch() { check(cudaGetLastError()); }
 
 std::string card_name() { return properties().name; }
 

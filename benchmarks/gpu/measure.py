@@ -16,7 +16,7 @@ from ours import Ours, Setup, weight_count
 from stages import RESULT
 
 Queue = Callable[[int], None]
-ROW_ALIGNMENT = 16  # As in server.cu.
+ROW_ALIGNMENT = 16  # As in card.hpp.
 
 
 @dataclass(frozen=True)

@@ -77,11 +77,14 @@ class Process:
         )
 
 
-def run_together(stages: Sequence[Stage], logs: Path) -> list[Outcome]:
-    print("==", ", ".join(stage.name for stage in stages), flush=True)
-    processes = [Process(stage, logs) for stage in stages]
+def run_together(stages: Sequence[Stage], logs: Path, at_once: int | None = None) -> list[Outcome]:
+    waiting = list(stages)
+    processes: list[Process] = []
     try:
-        while not all(process.outcome for process in processes):
+        while (running := sum(not process.outcome for process in processes)) or waiting:
+            if waiting and running < (at_once or len(stages)):
+                print("==", waiting[0].name, flush=True)
+                processes.append(Process(waiting.pop(0), logs))
             time.sleep(0.02)
             for process in processes:
                 process.poll()
