@@ -1,10 +1,10 @@
 // Trains a click model on a log in Criteo's format, and scores it on the log's last fifth.
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
+#include <memory>
 
 #include "common/command_line.hpp"
 #include "common/progress.hpp"
+#include "common/run_main.hpp"
 #include "criteo/click_log.hpp"
 #include "criteo/click_model.hpp"
 #include "criteo/embeddings.hpp"
@@ -81,10 +81,5 @@ void run(const Settings& settings) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  try {
-    example::run(example::parse_settings(argc, argv));
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "tbe_criteo: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+  return example::run_main("tbe_criteo", [&] { example::run(example::parse_settings(argc, argv)); });
 }
