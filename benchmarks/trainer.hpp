@@ -14,8 +14,9 @@ namespace bench {
 struct Setup {
   std::string workload = "default";
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
-  /// "adam", "fp16" (tables), and "mixed" (fp16 tables, bf16 output, int32 ids). "int8", "int4", "int2" and
-  /// "fp8" are served tables. "managed" puts the tables in managed memory, and "sequence", on a GPU, does not pool.
+  /// "adam", "fp16" (tables), "mixed" (fp16 tables, bf16 output, int32 ids) and "managed" (the tables' placement).
+  /// "int8", "int4", "int2" and "fp8" are served tables. On a GPU there are also "sequence", which does not pool, and
+  /// "overlap", which plans beside forward.
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";

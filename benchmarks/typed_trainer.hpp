@@ -11,7 +11,7 @@
 namespace bench {
 
 template <class index_t, class emb_t, class value_t, class Optimizer, class Device, class Pooling = tbe::Sum>
-class TypedTrainer final : public Trainer {
+class TypedTrainer : public Trainer {
  public:
   TypedTrainer(const Setup& setup, const Device& device)
       : Trainer(setup),
@@ -48,7 +48,7 @@ class TypedTrainer final : public Trainer {
     tbe::check(bags_.device().copy(target, weights.data, weights.shape().size() * sizeof(emb_t)));
   }
 
- private:
+ protected:
   static constexpr bool pools = !std::is_same_v<Pooling, tbe::Sequence>;
 
   std::size_t largest_output() const { return pools ? workload.output_size() : largest_sequence(workload, batches); }

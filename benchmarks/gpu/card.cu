@@ -59,7 +59,7 @@ class Stopwatch {
     gate->open = host_waited_;
     gate->timed_out = 0;
     wait_at<<<1, 1>>>(gate);
-    check_launch();
+    check_last_call();
     check(cudaEventRecord(start_));
     queue();
     check(cudaEventRecord(stop_));
@@ -82,7 +82,7 @@ class Stopwatch {
 
 }  // namespace
 
-void check_launch() { check(cudaGetLastError()); }
+void check_last_call() { check(cudaGetLastError()); }
 
 std::string card_name() { return properties().name; }
 

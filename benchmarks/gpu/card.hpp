@@ -10,8 +10,8 @@ namespace bench {
 /// FBGEMM pads quantized rows to a multiple of this many bytes on a GPU, so the benchmarks do too.
 inline constexpr int gpu_row_alignment = 16;
 
-/// Throws if the last kernel could not be launched.
-void check_launch();
+/// Throws if the last launch or other CUDA call failed.
+void check_last_call();
 
 std::string card_name();
 std::size_t free_bytes();

@@ -33,12 +33,18 @@ QUANTIZED = [
 ]
 # The training cases whose ids are uniform and whose rows come from memory, not from the card's cache.
 UNIFORM = [case for case in TRAINING if case.partition(":")[0] in ("default", "gpu-uniform", "dlrm", "gpu-d256")]
-# No target rests on the last two.
-STANDARD = [*TRAINING, *QUANTIZED, "gpu-uniform:int4:update", "gpu-host:managed"]
+# No target rests on these.
+OTHERS = ["gpu-uniform:int4:update", "gpu-uniform:overlap", "gpu-mlperf:overlap", "gpu-host:managed"]
+STANDARD = TRAINING + QUANTIZED + OTHERS
 
 FORMATS = ["int8", "int4", "int2", "fp8"]
 # The bytes that a weight and its optimizer state take, in each variant. The formats' are upper bounds.
-WEIGHT_BYTES = {"adagrad": 4, "sgd": 4, "adam": 12, "fp16": 2, "sequence": 4, "managed": 4} | dict.fromkeys(FORMATS, 1)
+WEIGHT_BYTES = {
+    **dict.fromkeys(["adagrad", "sgd", "sequence", "managed", "overlap"], 4),
+    "adam": 12,
+    "fp16": 2,
+    **dict.fromkeys(FORMATS, 1),
+}
 
 
 class Times(TypedDict):

@@ -72,6 +72,8 @@ def our_passes(ours: Ours, updates: bool) -> dict[str, tuple[Queue, float]]:
         ours.backward(batch)
 
     forward, backward = rows + streams, 2 * rows * (3 if ours.setup.variant == "adam" else 1) + streams
+    if ours.setup.variant == "overlap":  # Its forward does some of backward's work, so only their sum compares.
+        return {"step": (step, forward + backward)}
     return {
         "forward": (ours.forward, forward),
         "backward": (ours.backward, backward),

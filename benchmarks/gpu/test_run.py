@@ -119,7 +119,7 @@ class CommandTest(InFolder):
     def test_tiny_cases_are_measured(self) -> None:
         (self.folder / "bundle").mkdir()
         (self.folder / "bundle/libtbe_compare_cuda.so").symlink_to(Path(os.environ["TBE_COMPARE_LIBRARY"]).resolve())
-        variants = ["", ":sgd", ":fp16", ":managed", ":sequence", ":int8", ":int4", ":int2", ":int4:update"]
+        variants = ["", ":sgd", ":fp16", ":managed", ":overlap", ":sequence", ":int8", ":int4", ":int2", ":int4:update"]
         cases = [*(f"tiny/10{variant}" for variant in variants), "tiny-vbe", "2x50x6x4x3"]
         options = ["--no-tests", "--rounds=1", "--peer-device=cpu"]
         python = os.getenv("TBE_PYTHON", sys.executable)

@@ -71,7 +71,7 @@ std::uint64_t checksum(const void* data, std::size_t bytes) {
   const DeviceArray<unsigned long long, tbe::Cuda> total(1, [](std::size_t /*element*/) { return 0; });
   add_up<<<blocks_for(bytes / 2), block_threads>>>({static_cast<const std::uint16_t*>(data), bytes / 2},
                                                    total.span.data());
-  check_launch();
+  check_last_call();
   std::uint64_t result = 0;
   tbe::check(tbe::Cuda().copy(&result, total.span.data(), sizeof result));
   return result;
@@ -79,7 +79,7 @@ std::uint64_t checksum(const void* data, std::size_t bytes) {
 
 void fill_with_codes(tbe::Span<std::byte> bytes) {
   write_codes<<<blocks_for(bytes.size()), block_threads>>>(bytes);
-  check_launch();
+  check_last_call();
 }
 
 }  // namespace bench
