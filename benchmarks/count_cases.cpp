@@ -1,16 +1,22 @@
-// One lookup and one SGD step of a named case, for a tool that counts instructions. It builds for either device.
+// One lookup, one plan and one update of a named model, for a tool that counts instructions. It builds for either
+// device.
+#include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <map>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "../examples/extension.hpp"
-#include "typed_trainer.hpp"
+#include "device_array.hpp"
 
 #ifdef __CUDACC__
 #include <tbe/cuda.cuh>
 using Plain = tbe::Cuda;
 using Tuned = tbe::BasicCuda<example::Width16<tbe::CudaTuning>>;
+
+__global__ void end_of_phase() {}
 #else
 using Plain = tbe::Cpu;
 using Tuned = tbe::BasicCpu<example::Width16<tbe::CpuTuning>>;
@@ -18,84 +24,97 @@ using Tuned = tbe::BasicCpu<example::Width16<tbe::CpuTuning>>;
 
 namespace {
 
-constexpr int rows = 100000;
-constexpr int batch_size = 2048;
-
+/// Each table has this many rows, and this many bags of uniform ids.
 struct Shape {
-  std::size_t bag_length = 20;
-  std::size_t ids = rows;
+  std::size_t rows;
+  std::size_t batch_size;
+  std::size_t bag_length;
+  std::vector<int> dims;
+  tbe::Rounding rounding = tbe::Rounding::nearest;
+
+  tbe::Layout layout() const {
+    std::vector<tbe::Table> tables;
+    tables.reserve(dims.size());
+    for (const int dim : dims) tables.emplace_back("table", rows, dim);
+    return tbe::Layout(tables);
+  }
 };
 
-tbe::Layout layout_of(const std::vector<int>& dims) {
-  std::vector<tbe::Table> tables;
-  tables.reserve(dims.size());
-  for (const int dim : dims) tables.emplace_back("table", rows, dim);
-  return tbe::Layout(tables);
+/// The tool finds a phase by this function's name or by the launch at its end, and so needs no name of the library's.
+template <int number, class Work>
+[[gnu::noinline]] void phase(Work work) {
+  work();
+#ifdef __CUDACC__
+  end_of_phase<<<1, 1>>>();
+#endif
 }
 
-/// Calls `run(batch, values)` with a batch for the owner, and room for its output.
-template <class value_t, class Device, class Owner, class Run>
-void on_batch(const Owner& bags, Shape shape, Run run) {
+/// Looks up a batch, and then calls `rest(batch, output)`.
+template <class index_t, class value_t, class Device, class Owner, class Rest>
+void look_up(const Owner& bags, const Shape& shape, Rest rest) {
   std::mt19937 engine(1);
-  const std::size_t bag_count = bags.layout().tables().size() * batch_size;
-  const bench::DeviceArray<int, Device> indices(bag_count * shape.bag_length,
-                                                [&](std::size_t) { return engine() % shape.ids; });
-  const bench::DeviceArray<int, Device> offsets(bag_count + 1, [&](std::size_t bag) { return bag * shape.bag_length; });
-  const tbe::Batch<int> batch{indices.span, offsets.span};
+  const std::size_t bag_count = shape.dims.size() * shape.batch_size;
+  const bench::DeviceArray<index_t, Device> indices(bag_count * shape.bag_length,
+                                                    [&](std::size_t) { return engine() % shape.rows; });
+  const bench::DeviceArray<index_t, Device> offsets(bag_count + 1,
+                                                    [&](std::size_t bag) { return bag * shape.bag_length; });
+  const tbe::Batch<index_t> batch{indices.span, offsets.span};
   const bench::DeviceArray<value_t, Device> values(bags.output_shape(batch).size(), [](std::size_t) { return 0.0F; });
-  run(batch, values.span);
+  phase<0>([&] { bags.synchronize(); });
+  phase<1>([&] { bags.forward(batch, values.span); });
+  rest(batch, values.span);
   bags.synchronize();
 }
 
-template <class emb_t, class Device = Plain, class Optimizer = tbe::Sgd>
-void step(const std::vector<int>& dims, tbe::Rounding rounding = tbe::Rounding::nearest, Shape shape = {}) {
-  tbe::EmbeddingBags<int, emb_t, Optimizer, tbe::Sum, Device> bags(layout_of(dims));
-  bags.set_rounding(rounding);
-  on_batch<emb_t, Device>(bags, shape, [&](const tbe::Batch<int>& batch, tbe::Span<emb_t> values) {
-    bags.forward(batch, values);
-    bags.backward(batch, values);
+template <class index_t, class emb_t, class Optimizer, class Device>
+void train(const Shape& shape) {
+  tbe::EmbeddingBags<index_t, emb_t, Optimizer, tbe::Sum, Device> bags(shape.layout());
+  bags.set_rounding(shape.rounding);
+  look_up<index_t, emb_t, Device>(bags, shape, [&](const tbe::Batch<index_t>& batch, tbe::Span<emb_t> values) {
+    tbe::PlanBuffer plan;
+    phase<2>([&] { bags.plan(batch, plan); });
+    phase<3>([&] { bags.backward(plan, values); });
+    bags.synchronize();
   });
 }
 
 #ifdef __CUDACC__
 /// Rows lie far apart, so that a load outside its row would show as one more sector read.
-void serve(const std::vector<int>& dims, tbe::RowFormat format) {
+void serve(const Shape& shape, tbe::RowFormat format) {
   tbe::QuantizedOptions options;
   options.row_alignment = 512;
-  const tbe::QuantizedBags<int, tbe::Sum, Plain> bags(layout_of(dims), std::vector(dims.size(), format), options);
-  on_batch<float, Plain>(bags, {},
-                         [&](const tbe::Batch<int>& batch, tbe::Span<float> values) { bags.forward(batch, values); });
+  const tbe::QuantizedBags<int, tbe::Sum, Plain> bags(shape.layout(), std::vector(shape.dims.size(), format), options);
+  look_up<int, float, Plain>(bags, shape, [](const auto&...) {});
 }
 #endif
+
+std::map<std::string, std::function<void(const Shape&)>> models() {
+  std::map<std::string, std::function<void(const Shape&)>> all{{"sgd", train<int, float, tbe::Sgd, Plain>},
+                                                               {"sgd-width16", train<int, float, tbe::Sgd, Tuned>}};
+#ifdef __CUDACC__
+  all["sgd-fp16"] = train<int, tbe::Half, tbe::Sgd, Plain>;
+  all["sgd-fp16-stochastic"] = [](Shape shape) {
+    shape.rounding = tbe::Rounding::stochastic;
+    train<int, tbe::Half, tbe::Sgd, Plain>(shape);
+  };
+  all["adam"] = train<int, float, tbe::Adam, Plain>;
+  all["rowwise-adagrad"] = train<std::int64_t, float, tbe::RowwiseAdagrad, Plain>;
+  for (const std::string format : {"fp32", "fp16", "fp8", "int8", "int4", "int2"})
+    all["quantized-" + format] = [=](const Shape& shape) { serve(shape, tbe::row_format_named(format).value()); };
+#endif
+  return all;
+}
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string variant = argc > 2 ? argv[1] : "";
-  std::vector<int> dims;
-  for (int i = 2; i < argc; ++i) dims.push_back(std::stoi(argv[i]));
-  if (variant == "fp32") {
-    step<float>(dims);
-  } else if (variant == "fp32-one-hot") {
-    step<float>(dims, tbe::Rounding::nearest, {1, rows});
-  } else if (variant == "fp32-hot-rows") {
-    step<float>(dims, tbe::Rounding::nearest, {20, 3});
-  } else if (variant == "fp32-width16") {
-    step<float, Tuned>(dims);
-  } else if (variant == "fp16" || variant == "fp16-nearest") {
-    step<tbe::Half>(dims, variant == "fp16" ? tbe::Rounding::stochastic : tbe::Rounding::nearest);
-#ifdef __CUDACC__
-  } else if (variant == "rowwise_adagrad") {
-    step<float, Plain, tbe::RowwiseAdagrad>(dims);
-  } else if (variant == "adam") {
-    step<float, Plain, tbe::Adam>(dims);
-  } else if (const auto format = tbe::row_format_named(variant.substr(variant.find(':') + 1)); format) {
-    serve(dims, *format);
-#endif
-  } else {
-    std::fprintf(stderr,
-                 "usage: tbe_counts_DEVICE CASE DIM...\nThe cases are fp32, fp32-width16, fp32-one-hot, fp32-hot-rows, "
-                 "fp16 and fp16-nearest,\nand on CUDA rowwise_adagrad, adam and served:FORMAT.\n");
+  const auto all = models();
+  if (argc < 6 || all.count(argv[1]) == 0) {
+    std::fprintf(stderr, "usage: tbe_counts_DEVICE MODEL ROWS BATCH_SIZE BAG_LENGTH DIM...\nThe models are:\n");
+    for (const auto& model : all) std::fprintf(stderr, "  %s\n", model.first.c_str());
     return 1;
   }
+  Shape shape{std::stoul(argv[2]), std::stoul(argv[3]), std::stoul(argv[4]), {}};
+  for (int i = 5; i < argc; ++i) shape.dims.push_back(std::stoi(argv[i]));
+  all.at(argv[1])(shape);
 }
