@@ -1,7 +1,7 @@
 # The stages of .ci/run, and what each waits for. A stage is the script of that name in this folder.
 # They start in this order, so the longest come first.
 stages := install-debian install-python install-ptxsim tests install-torch cuda pytorch sanitizers counts neon tidy \
-  released packages clang reference public-names vector-calls format lint-python
+  released packages gpu-tools clang reference public-names vector-calls format lint-python
 ifeq ($(TBE_FULL),ON)
   stages := $(stages:install-torch=install-torch cuda-12 catch2-v3)
 endif
@@ -20,4 +20,5 @@ cuda cuda-12 pytorch sanitizers released packages clang vector-calls: tests
 vector-calls: counts
 ifeq ($(TBE_FULL),ON)
   counts: tests
+  gpu-tools: counts install-python
 endif

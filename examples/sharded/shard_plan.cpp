@@ -5,8 +5,8 @@
 #include <iterator>
 #include <numeric>
 #include <stdexcept>
-#include <tbe/routing/views.hpp>
 #include <tbe/error.hpp>
+#include <tbe/routing/views.hpp>
 #include <utility>
 
 namespace example {

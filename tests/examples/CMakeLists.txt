@@ -19,6 +19,11 @@ endfunction()
 
 add_test(NAME quickstart COMMAND tbe_quickstart)
 set_tests_properties(quickstart PROPERTIES PASS_REGULAR_EXPRESSION "out\\[0\\] = 0\\.(49|50)")
+# GCC optimises for size whatever follows a call to a cold function, so a cold constructor would slow the user's loops.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME quickstart.loop_is_vectorised COMMAND ${CMAKE_OBJDUMP} --disassemble=main $<TARGET_FILE:tbe_quickstart>)
+  set_tests_properties(quickstart.loop_is_vectorised PROPERTIES PASS_REGULAR_EXPRESSION "(sub|add)ps")
+endif()
 add_test(NAME docs.show_examples COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/docs_show_examples.cmake)
 if(TARGET tbe_tutorial)
