@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -69,8 +70,12 @@ struct BlockSums {
     for (const BlockSum& sum : sums) {
       if (sum.term_count == 1) reads.push_back(sum);
     }
-    std::sort(reads.begin(), reads.end(), [](const BlockSum& a, const BlockSum& b) {
-      return std::pair(a.ahead.matrix, a.ahead.column) < std::pair(b.ahead.matrix, b.ahead.column);
+    if (reads.empty()) return;
+    // Not std::sort, which every file that includes the library would instantiate.
+    std::qsort(reads.data(), reads.size(), sizeof(BlockSum), [](const void* first, const void* second) {
+      const BlockPlace a = static_cast<const BlockSum*>(first)->ahead;
+      const BlockPlace b = static_cast<const BlockSum*>(second)->ahead;
+      return a.matrix != b.matrix ? a.matrix - b.matrix : a.column - b.column;
     });
     const BlockSum* read = reads.data();
     std::int64_t columns = 0;  // From the start of `read`.

@@ -56,11 +56,26 @@ class Meta {
                        cuda_ ? detail::gpu::scratch_bytes(layout, capacity) : 0);
   }
 
-  /// Takes a checked call and runs nothing. It refuses a plan's storage, or a scratch, that those devices would find
-  /// too small.
+  /// Takes a checked call and runs nothing.
   template <class... Arguments>
-  Status run(const Arguments&... arguments) const {
-    return check_buffers(arguments...);
+  static Status run(const Arguments&... /*arguments*/) {
+    return {};
+  }
+
+  /// Runs nothing, but refuses a plan's storage, or a scratch, that those devices would find too small.
+  template <class index_t, class Pooling>
+  Status run(const Layout& layout, const calls::Plan<index_t, Pooling>& call) const {
+    TBE_DETAIL_TRY(
+        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
+    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
+                                                                             call.header.capacity);
+  }
+
+  /// Runs nothing, but refuses a scratch that those devices would find too small to sum a gradient in.
+  template <template <class...> class Call, class... Types, class = decltype(Call<Types...>::reduction)>
+  Status run(const Layout& layout, const Call<Types...>& call) const {
+    return check_scratch<detail::cpu::ReduceScratch, detail::gpu::ReduceScratch>(call.reduction.scratch, layout,
+                                                                                 call.reduction.plan.capacity);
   }
 
  private:
@@ -69,39 +84,11 @@ class Meta {
   static void* allocate(void* /*context*/, std::size_t /*bytes*/, Placement /*placement*/) { return detail::nowhere(); }
   static void deallocate(void* /*context*/, void* /*memory*/, std::size_t /*bytes*/) {}
 
-  template <class... Arguments>
-  static Status check_buffers(const Arguments&... /*arguments*/) {
-    return {};
-  }
-
-  /// The real devices check these buffers as they lay them out.
-  template <class index_t, class Pooling>
-  Status check_buffers(const Layout& layout, const detail::PlanCall<index_t, Pooling>& call) const {
-    TBE_DETAIL_TRY(
-        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
-    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
-                                                                             call.header.capacity);
-  }
-  template <class emb_t, class grad_t, class Optimizer>
-  Status check_buffers(const Layout& layout, const detail::BackwardCall<emb_t, grad_t, Optimizer>& call) const {
-    return check_reduction(layout, call.reduction);
-  }
-  template <class grad_t>
-  Status check_buffers(const Layout& layout, const detail::StoreCall<grad_t>& call) const {
-    return check_reduction(layout, call.reduction);
-  }
-
   template <class OnCpu, class OnCuda>
   Status check_scratch(Span<std::byte> scratch, const Layout& layout, const Capacity& capacity) const {
     const std::size_t needed = detail::max(cpu_threads_ != 0 ? detail::bytes_for<OnCpu>(layout, capacity) : 0,
                                            cuda_ ? detail::bytes_for<OnCuda>(layout, capacity) : 0);
     return detail::check_bytes("scratch", scratch.size(), needed);
-  }
-
-  template <class grad_t>
-  Status check_reduction(const Layout& layout, const detail::Reduction<grad_t>& reduction) const {
-    return check_scratch<detail::cpu::ReduceScratch, detail::gpu::ReduceScratch>(reduction.scratch, layout,
-                                                                                 reduction.plan.capacity);
   }
 
   int cpu_threads_ = 1;  // 0 leaves the CPU out.

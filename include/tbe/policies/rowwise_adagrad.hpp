@@ -40,11 +40,15 @@ struct RowwiseAdagrad {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator) const {
     if (weight_decay != 0) {
-      if (decay == Decay::l2) {
-        for_each([&](auto w, auto& g) TBE_INLINE_LAMBDA { g += weight_decay * w; }, weights, gradient);
-      } else {
-        for_each([&](auto& w) TBE_INLINE_LAMBDA { w *= 1.0F - step.lr * weight_decay; }, weights);
-      }
+      // One pass for both kinds, since each pass is compiled for every width.
+      const float added = decay == Decay::l2 ? weight_decay : 0;
+      const float kept = decay == Decay::l2 ? 1 : 1.0F - step.lr * weight_decay;
+      for_each(
+          [&](auto& w, auto& g) TBE_INLINE_LAMBDA {
+            g += added * w;
+            w *= kept;
+          },
+          weights, gradient);
     }
     // The reciprocal is the same for every row, which takes a division out of the chain that each row waits for.
     accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));

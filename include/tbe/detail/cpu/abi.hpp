@@ -50,6 +50,19 @@
 #define TBE_DETAIL_KERNEL_LAMBDA
 #endif
 
+/// The entry of a kernel that is vectorised and scheduled by hand, on which these passes of GCC only cost time. Before
+/// version 12, the attribute would also have reset the options of the command line.
+#if defined(__clang__) || defined(__NVCC__) || __GNUC__ < 12
+#define TBE_DETAIL_KERNEL_ENTRY __attribute__((noinline, flatten))
+#else
+#define TBE_DETAIL_KERNEL_ENTRY                                                                                   \
+  __attribute__((                                                                                                 \
+      noinline, flatten,                                                                                          \
+      optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", "no-split-paths", \
+               "no-predictive-commoning", "no-tree-partial-pre", "no-gcse", "no-gcse-after-reload",               \
+               "no-schedule-insns2", "no-tree-vrp", "no-tree-pta", "no-tree-pre", "no-code-hoisting")))
+#endif
+
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)
 #define TBE_DETAIL_UNROLL(most) TBE_DETAIL_PRAGMA(GCC unroll most)
 

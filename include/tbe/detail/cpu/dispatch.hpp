@@ -51,34 +51,42 @@ struct Duty {
   static constexpr bool has_any(int from, int to) { return max(from, least) <= min(to, most); }
 };
 
-/// The general forms, from that of `registers` vectors on. Each takes twice the vectors of the one before.
-template <class SetDuty, int most_registers, int registers = 1, class Kernel>
-auto run_general(const Kernel& kernel, int dim) {
+/// The general forms that hold more than `fewer` vectors: those of the list, and then the one in scratch.
+template <class SetDuty, int fewer, class Kernel>
+auto run_general(const Kernel& kernel, int dim, RegisterForms<> /*forms*/) {
   using Set = typename SetDuty::Set;
-  constexpr int fewest = registers / 2 + 1;
+  // The commonest widths are too wide for the general register forms of NEON and of AVX2.
+  if constexpr (constexpr int common = 2 * fewer * Set::lanes; common == 64 || common == 128) {
+    if (dim == common) return run_as<Width<Set, 2 * fewer, common>>(kernel, dim);
+  }
+  constexpr bool may_be_partial = fewer == 0 && SetDuty::has_any(1, Set::lanes - 1);
+  return run_as<Width<Set, 0, 0, may_be_partial ? 1 : 0>>(kernel, dim);
+}
+
+template <class SetDuty, int fewer, class Kernel, int registers, int... others>
+auto run_general(const Kernel& kernel, int dim, RegisterForms<registers, others...> /*forms*/) {
+  using Set = typename SetDuty::Set;
+  // A row of one vector takes a form for two as it is: its last vector repeats all of its first.
+  using RowWidth = Width<Set, registers, 0, registers == 2 ? 2 : fewer + 1>;
   constexpr int widest = registers * Set::lanes;
-  if constexpr (registers > most_registers) {
-    // The commonest widths are too wide for the general register forms of NEON and of AVX2.
-    if constexpr (widest == 64 || widest == 128) {
-      if (dim == widest) return run_as<Width<Set, registers, widest>>(kernel, dim);
-    }
-    return run_as<Width<Set, 0>>(kernel, dim);
-  } else if constexpr (!SetDuty::has_any(1, widest)) {
-    return run_general<SetDuty, most_registers, 2 * registers>(kernel, dim);
-  } else if constexpr (!SetDuty::has_any(widest + 1, limits::dim)) {
-    return run_as<Width<Set, registers, 0, fewest>>(kernel, dim);
+  if constexpr (!SetDuty::has_any(widest + 1, limits::dim)) {
+    return run_as<RowWidth>(kernel, dim);
   } else {
-    if (dim <= widest) return run_as<Width<Set, registers, 0, fewest>>(kernel, dim);
-    return run_general<SetDuty, most_registers, 2 * registers>(kernel, dim);
+    if constexpr (SetDuty::has_any(1, widest)) {
+      if (dim <= widest) return run_as<RowWidth>(kernel, dim);
+    }
+    return run_general<SetDuty, registers>(kernel, dim, RegisterForms<others...>{});
   }
 }
 
 template <class SetDuty, class Kernel, bool in_registers>
 auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
   using Set = typename SetDuty::Set;
-  // The portable set has too few registers for that to repay another form.
-  constexpr int most_registers = (in_registers && !std::is_same_v<Set, Portable>) ? Set::register_vectors : 1;
-  return run_general<SetDuty, most_registers>(kernel, dim);
+  // A kernel in scratch keeps the form for one vector, so that wider rows are spared its masks.
+  using OneVector = std::conditional_t<std::is_same_v<Set, Portable> || std::is_same_v<typename Set::Tail, Whole>,
+                                       RegisterForms<>, RegisterForms<1>>;
+  return run_general<SetDuty, 0>(kernel, dim,
+                                 std::conditional_t<in_registers, typename Set::general_forms, OneVector>{});
 }
 
 template <class SetDuty, class Kernel, bool in_registers, int first, int... others>

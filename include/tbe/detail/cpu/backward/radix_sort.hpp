@@ -53,16 +53,28 @@ class RadixSort {
     }
   }
 
-  /// A whole pass on one thread.
-  void pass_alone(int pass, Span<const std::uint64_t> keys, std::uint64_t* sorted) const {
+  /// Every pass, on one thread, back and forth between `keys` and `spare`. A pass counts the next one's digits as it
+  /// goes.
+  void sort_alone(Span<std::uint64_t> keys, std::uint64_t* spare) const {
+    std::uint32_t counts[most_digits];
     std::uint32_t starts[most_digits];
-    count(pass, keys, starts);
-    std::uint32_t total = 0;
-    for (std::uint32_t& start : Span(starts + 0, 1 << digit_bits_)) {
-      const std::uint32_t keys_of_digit = std::exchange(start, total);
-      total += keys_of_digit;
+    const std::size_t digits = std::size_t{1} << digit_bits_;
+    count(0, keys, counts);
+    for (int pass = 0;; ++pass) {
+      std::uint32_t total = 0;
+      for (std::size_t digit = 0; digit < digits; ++digit) {
+        starts[digit] = total;
+        total += std::exchange(counts[digit], 0U);
+      }
+      if (pass == passes_ - 1) return scatter(pass, keys, starts, spare);
+      const Digit digit = digit_of(pass);
+      const Digit next = digit_of(pass + 1);
+      for (const std::uint64_t key : keys) {
+        spare[starts[digit(key)]++] = key;
+        ++counts[next(key)];
+      }
+      keys = {std::exchange(spare, keys.data()), keys.size()};
     }
-    scatter(pass, keys, starts, sorted);
   }
 
   TBE_DETAIL_OUT_OF_LINE void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts,

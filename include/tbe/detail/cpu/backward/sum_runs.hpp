@@ -92,8 +92,6 @@ class Runs {
 };
 
 struct SumPiece {
-  static constexpr int avx512_from = 17;
-
   Runs runs;
   Range entries;
   float* scratch;

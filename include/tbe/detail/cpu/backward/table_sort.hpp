@@ -37,9 +37,11 @@ class TableSort {
 
   void run_alone() const {
     const Range all{0, table_.entries};
-    if (sort_.passes() == 0) RadixSort::insertion_sort({sorted_, all.size()});
-    for (int pass = 0; pass < sort_.passes(); ++pass)
-      sort_.pass_alone(pass, {keys_before(pass), all.size()}, keys_before(pass + 1));
+    if (sort_.passes() == 0) {
+      RadixSort::insertion_sort({sorted_, all.size()});
+    } else {
+      sort_.sort_alone({keys_before(0), all.size()}, keys_before(1));
+    }
     table_.runs = write_runs({0, entries_with_rows()}, 0);
   }
 

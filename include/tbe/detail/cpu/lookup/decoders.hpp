@@ -95,13 +95,12 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   template <class Factor>
   TBE_DETAIL_KERNEL_PART void add(Row<RowWidth>& total, const std::byte* row, [[maybe_unused]] Factor factor,
                                   const Prefetch<std::byte>& next) {
-    const int dim = total.width().dim();
     request<IntegerRows<bits>>(next, total.width());
     Floats<Set> header = Set::two_halves(row - skipped_bytes);
     if constexpr (!std::is_same_v<Factor, Unscaled>) header *= factor;
     headers += header;
     total.add_each(header.native[0], [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      return Set::to_floats(codes(row + integer_header_bytes, dim, slice));
+      return Set::to_floats(codes(row + integer_header_bytes, slice));
     });
   }
 
@@ -112,8 +111,7 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   static constexpr int group = min(Set::lanes, 8);
 
   template <class Lanes>
-  TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, [[maybe_unused]] int dim,
-                                           const Slice<Lanes>& slice) {
+  TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, const Slice<Lanes>& slice) {
     if constexpr (bits == 8) {
       return Set::widen(load_bytes<Set>(first + slice.column, slice.lanes));
     } else {
@@ -123,7 +121,8 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
         words = Set::two_words(word_before(first, slice.column + group, slice.last),
                                word_before(first, slice.column + Set::lanes, slice.last));
       } else {
-        words = word_before(first, dim, false) << (-dim * bits & 7) >> (group - dim) * bits;
+        const std::ptrdiff_t end = slice.column + slice.lanes.count;
+        words = word_before(first, end, false) << (-end * bits & 7) >> (group - slice.lanes.count) * bits;
       }
       return words >> places & ((1U << bits) - 1);
     }

@@ -1,6 +1,7 @@
 // Random initial values.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "../../calls.hpp"
@@ -20,9 +21,8 @@ Status run(const Layout& /*layout*/, const UniformCall<emb_t>& call, const Conte
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       const RowRandom bits = random.row(row);
       auto* weights = table.row<emb_t>(row);
-      for (int column = 0; column < table.dim; ++column) {
-        weights[column] = table.resolver.ids.is_padding(row) ? emb_t{} : initial_value(call, bits, column);
-      }
+      for (int column = 0; column < table.dim; ++column) weights[column] = initial_value(call, bits, column);
+      if (table.resolver.ids.is_padding(row)) std::fill_n(weights, table.dim, emb_t{});
     }
   });
   return {};

@@ -18,11 +18,12 @@ TBE_CPU_NAMESPACE_BEGIN
 struct Avx2 {
   static constexpr int lanes = 8;
   static constexpr int register_vectors = 8;
+  using general_forms = RegisterForms<1, 2, 4, 8>;
   using F = Floats<Avx2>;
   using U = Bits<Avx2>;
 
   template <class Kernel>
-  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+  TBE_DETAIL_TARGET TBE_DETAIL_KERNEL_ENTRY static auto run(const Kernel& kernel) {
     return kernel();
   }
 

@@ -20,11 +20,12 @@ TBE_CPU_NAMESPACE_BEGIN
 struct Avx512 {
   static constexpr int lanes = 16;
   static constexpr int register_vectors = 8;
+  using general_forms = RegisterForms<2, 8>;
   using F = Floats<Avx512>;
   using U = Bits<Avx512>;
 
   template <class Kernel>
-  TBE_DETAIL_TARGET __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+  TBE_DETAIL_TARGET TBE_DETAIL_KERNEL_ENTRY static auto run(const Kernel& kernel) {
     return kernel();
   }
 

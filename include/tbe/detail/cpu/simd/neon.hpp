@@ -15,6 +15,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 struct Neon : FourLanes<Neon> {
   static constexpr int register_vectors = 8;
+  using general_forms = RegisterForms<1, 2, 4, 8>;
 
   static U widen(const Shorts& values) { return U(vmovl_u16(vld1_u16(values.bits))); }
   static U widen(const Bytes& bytes) {

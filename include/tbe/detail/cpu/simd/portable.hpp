@@ -15,6 +15,8 @@ struct FourLanes {
   static constexpr int lanes = 4;
   /// The most vectors of a row that a kernel keeps in registers.
   static constexpr int register_vectors = 2;
+  /// So few would not repay the compile time of a general kernel.
+  using general_forms = RegisterForms<>;
   using F = Floats<Set>;
   using U = Bits<Set>;
 

@@ -92,9 +92,9 @@ class Row {
   /// The same for a stored row.
   template <class T, class Factor, class Next = NoPrefetch>
   TBE_DETAIL_KERNEL_PART void add(const T* from, Factor factor, const Next& next = {}) {
-    add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
-      return load<Set>(from + slice.column, slice.lanes);
+      vectors_[slice.slot] = plus_scaled(vectors_[slice.slot], factor, load<Set>(from + slice.column, slice.lanes));
     });
   }
 

@@ -21,6 +21,11 @@ struct NativeVector {
 /// Selects every lane of a vector, where a `Set::Tail` selects the first few.
 struct Whole {};
 
+/// The numbers of registers that an instruction set has general kernels for, in rising order. Each takes every row that
+/// fits it and not the one before.
+template <int... registers>
+struct RegisterForms {};
+
 /// A comparison of vectors, which `select` carries out.
 template <class Values, bool or_equal>
 struct Less {

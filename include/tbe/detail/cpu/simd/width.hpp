@@ -22,7 +22,8 @@ struct Slice {
 };
 
 /// How a row divides into vectors. There are from `fewest` to `registers` of them; or any number, in scratch, if
-/// `registers` is 0. `fixed_dim` is the width, or 0 if that is known only at run time.
+/// `registers` is 0. In scratch, `fewest` is 1 if the row may be narrower than a vector.
+/// `fixed_dim` is the width, or 0 if that is known only at run time.
 ///
 /// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
 /// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
@@ -46,8 +47,11 @@ class Width {
   template <class Body>
   TBE_DETAIL_INLINE void each(Body body) const {
     const std::ptrdiff_t last = vectors() - 1;
-    if constexpr (masked) {
+    if constexpr (masked && registers == 1) {
       body(Slice<typename Set::Tail>{0, 0, 0, true, tail_});
+    } else if constexpr (masked) {
+      for (std::ptrdiff_t vector = 0; vector < last; ++vector) body(whole(vector, vector, false));
+      body(Slice<typename Set::Tail>{last, last, max(dim() - Set::lanes, 0), true, tail_});
     } else if constexpr (registers != 0) {
       bool past_inner = false;
       TBE_DETAIL_UNROLL(16)
@@ -74,18 +78,19 @@ class Width {
   template <class Lanes>
   TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes>& slice) const {
     if (!slice.last) return values;
-    const auto bound = static_cast<std::uint32_t>(masked ? dim() : vectors() * Set::lanes - dim());
+    const bool partial = masked && (registers == 1 || dim() < Set::lanes);
+    const auto bound = static_cast<std::uint32_t>(partial ? dim() : vectors() * Set::lanes - dim());
     const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
-    return from_bits(to_bits(values) & (masked ? 0U - below : below - 1U));
+    return from_bits(to_bits(values) & (partial ? 0U - below : below - 1U));
   }
 
  private:
   static constexpr bool masked =
-      registers == 1 && fixed_dim != Set::lanes && !std::is_same_v<typename Set::Tail, Whole>;
+      (registers == 1 || fewest == 1) && fixed_dim != Set::lanes && !std::is_same_v<typename Set::Tail, Whole>;
 
   TBE_DETAIL_INLINE auto tail() const {
     if constexpr (masked) {
-      return Set::tail(dim());
+      return Set::tail(min(dim(), Set::lanes));
     } else {
       return Whole{};
     }
