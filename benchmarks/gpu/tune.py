@@ -72,7 +72,7 @@ def choose(workshop: Workshop, timings: Timings) -> tuple[Candidate, str]:
     together = winners(timings)
     if not together:
         return DEFAULT, "No candidate was clearly faster: keep tbe::Cuda."
-    best = max(((setting,) for setting in together), key=lambda own: total_gain(timings, own))
+    best: Candidate = max(((setting,) for setting in together), key=lambda own: total_gain(timings, own))
     gain = total_gain(timings, best)
     if len(together) > 1:
         if not workshop.build("together", [together], from_scratch=False):
