@@ -28,7 +28,8 @@ inline Status checked(cudaError_t error) {
 template <class Tuning, class Kernel>
 inline constexpr int threads_of = Kernel::block_threads != 0 ? Kernel::block_threads : Tuning::block_threads;
 
-/// Queues kernels on one stream. Every kernel strides over its work, so any grid gives the same result.
+/// Queues kernels on one stream. A kernel whose grid is sized here strides over its work, so any grid gives the same
+/// result.
 template <class Tuning>
 struct Queue {
   cudaStream_t stream = nullptr;
