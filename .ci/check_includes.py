@@ -6,7 +6,7 @@ from pathlib import Path
 
 STANDARD = r"[a-z_]+"
 SYSTEM = r"(\w+intrin|arm_neon|omp|fcntl|unistd|dirent|sys/\w+)\.h"
-CUDA = r"cuda_\w+\.h|(cub|cuda|thrust)/.+"
+CUDA = r"cuda_\w+\.h"
 JSON = r"nlohmann/json(_fwd)?\.hpp"
 
 
