@@ -22,12 +22,18 @@ class Arena {
 
   /// With no buffer it only measures.
   Arena() = default;
-  explicit Arena(Span<std::byte> buffer) : buffer_(buffer) {}
+  explicit Arena(Span<std::byte> buffer) {
+    if (buffer.data() == nullptr) return;
+    room_ = buffer.size();
+    first_ = buffer.data() + min(room_, -reinterpret_cast<std::uintptr_t>(buffer.data()) % alignment);
+  }
 
   /// Null if the array does not fit.
   template <class T>
   T* take(std::int64_t count) {
-    return static_cast<T*>(take_next(static_cast<std::size_t>(count) * sizeof(T)));
+    const std::size_t start = round_up(used_, alignment);
+    used_ = start + static_cast<std::size_t>(count) * sizeof(T);
+    return bytes() > room_ ? nullptr : reinterpret_cast<T*>(first_ + start);
   }
 
   Span<std::byte> take_bytes(std::size_t count) { return {take<std::byte>(static_cast<std::int64_t>(count)), count}; }
@@ -38,26 +44,16 @@ class Arena {
   /// How many of `wanted` groups of `count` elements the next array has room for. All of them when only measuring.
   template <class T>
   std::int64_t fitting(std::int64_t count, std::int64_t wanted) const {
-    if (buffer_.data() == nullptr) return wanted;
-    const std::size_t left = buffer_.size() - min(buffer_.size(), round_up(used_, alignment) + alignment - 1);
+    if (first_ == nullptr) return wanted;
+    const std::size_t left = room_ - min(room_, round_up(used_, alignment) + alignment - 1);
     return min(wanted, static_cast<std::int64_t>(left / sizeof(T)) / count);
   }
 
-  Status check(const char* name) const {
-    return check_bytes(name, buffer_.data() == nullptr ? 0 : buffer_.size(), bytes());
-  }
+  Status check(const char* name) const { return check_bytes(name, room_, bytes()); }
 
  private:
-  /// Not inlined: every layout has several arrays, and each is laid out in several places.
-  TBE_DETAIL_OUT_OF_LINE void* take_next(std::size_t size) {
-    const std::size_t start = round_up(used_, alignment);
-    used_ = start + size;
-    if (buffer_.data() == nullptr || bytes() > buffer_.size()) return nullptr;
-    const auto address = reinterpret_cast<std::uintptr_t>(buffer_.data());
-    return buffer_.data() + (round_up<std::uintptr_t>(address, alignment) - address) + start;
-  }
-
-  Span<std::byte> buffer_;
+  std::byte* first_ = nullptr;  // The buffer's first aligned byte.
+  std::size_t room_ = 0;        // All of its bytes; 0 when only measuring.
   std::size_t used_ = 0;
 };
 

@@ -54,7 +54,7 @@ TBE_HOST_DEVICE constexpr int bit_width(std::uint64_t value) {
 }
 
 /// The first number in [first, last) that satisfies `reached`, which must go from false to true once; else `last`.
-#ifdef __NVCC__
+#if defined(__NVCC__) && defined(__CUDACC__)
 #pragma nv_exec_check_disable  // Host code passes host lambdas.
 #endif
 template <class T, class Predicate>

@@ -16,14 +16,7 @@ struct Math;
 
 template <>
 struct Math<float> {
-  TBE_HOST_DEVICE static float sqrt(float x) {
-#ifdef __CUDA_ARCH__
-    return ::sqrtf(x);
-#else
-    // The root of a negative number would be a call, to set errno, and a kernel would save its registers around it.
-    return TBE_DETAIL_LIKELY(x > 0) ? ::sqrtf(::fabsf(x)) : (x == 0 ? x : __builtin_nanf(""));
-#endif
-  }
+  TBE_HOST_DEVICE static float sqrt(float x) { return ::sqrtf(x); }
   TBE_HOST_DEVICE static float abs(float x) { return ::fabsf(x); }
   TBE_HOST_DEVICE static float copysign(float magnitude, float sign) { return ::copysignf(magnitude, sign); }
   /// Neither may be NaN.

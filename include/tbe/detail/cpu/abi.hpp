@@ -60,7 +60,7 @@
       noinline, flatten,                                                                                          \
       optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", "no-split-paths", \
                "no-predictive-commoning", "no-tree-partial-pre", "no-gcse", "no-gcse-after-reload",               \
-               "no-schedule-insns2", "no-tree-vrp", "no-tree-pta", "no-tree-pre", "no-code-hoisting")))
+               "no-schedule-insns2", "no-tree-pta")))
 #endif
 
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)

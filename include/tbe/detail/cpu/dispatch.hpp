@@ -100,6 +100,9 @@ auto run_on(const Kernel& kernel, int dim, Forms<in_registers, first, others...>
   return run_on<SetDuty>(kernel, dim, Forms<in_registers, others...>{});
 }
 
+/// Wider than any row.
+inline constexpr int never = limits::dim + 1;
+
 /// The narrowest row that a kernel takes to AVX-512. Narrower vectors reach less far past the end of a narrow row. A
 /// kernel whose bits are the same on AVX2 may name a higher `avx512_from`, and so go without forms that gain nothing.
 template <class Kernel, class = void>
@@ -123,7 +126,7 @@ struct Context {
     }
 #if TBE_DETAIL_X86
     constexpr int from = avx512_from<Kernel>;
-    if constexpr (compiled(Isa::avx512)) {
+    if constexpr (compiled(Isa::avx512) && from != never) {
       if (isa == Isa::avx512 && dim >= from) return run_on<Duty<Avx512, from>>(kernel, dim, KernelForms{});
     }
     if constexpr (compiled(Isa::avx2) || compiled(Isa::avx512))

@@ -27,7 +27,7 @@ TBE_CPU_NAMESPACE_BEGIN
 /// Copies evenly spaced rows of the gradient to dense fp32.
 template <class grad_t>
 struct PackRows {
-  static constexpr int avx512_from = 33;
+  static constexpr int avx512_from = never;
 
   const grad_t* from;
   std::int64_t stride;

@@ -8,6 +8,7 @@
 #include "../../integers.hpp"
 #include "../../update/pieces.hpp"
 #include "../abi.hpp"
+#include "../dispatch.hpp"
 #include "../simd/row.hpp"
 #include "phases.hpp"
 #include "workspace.hpp"
@@ -43,7 +44,7 @@ class Runs {
 
   /// Calls `body(entries)` for each piece that starts within `share`.
   template <class Body>
-  void each_piece(Range share, Body body) const {
+  TBE_DETAIL_COLD void each_piece(Range share, Body body) const {
     // A long run cannot hide between two probes.
     for (std::int64_t probe = share.begin; probe < share.end;) {
       const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > probe; });
@@ -92,6 +93,8 @@ class Runs {
 };
 
 struct SumPiece {
+  static constexpr int avx512_from = never;
+
   Runs runs;
   Range entries;
   float* scratch;
