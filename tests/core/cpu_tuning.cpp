@@ -34,7 +34,8 @@ TEST_CASE("a tuning that names one instruction set runs on it, or says that the 
   const tbe::Isa best = tbe::Cpu().isa();
 #ifdef __x86_64__
   if (best != tbe::Isa::avx512) {
-    REQUIRE_THROWS_WITH(require_a_step(device), "tbe: this processor has none of the instruction sets that the tuning names");
+    REQUIRE_THROWS_WITH(require_a_step(device),
+                        "tbe: this processor has none of the instruction sets that the tuning names");
     return;
   }
   REQUIRE(device.limited_to(tbe::Isa::portable).isa() == best);

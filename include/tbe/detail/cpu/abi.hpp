@@ -55,12 +55,11 @@
 #if defined(__clang__) || defined(__NVCC__) || __GNUC__ < 12
 #define TBE_DETAIL_KERNEL_ENTRY __attribute__((noinline, flatten))
 #else
-#define TBE_DETAIL_KERNEL_ENTRY                                                                                   \
-  __attribute__((                                                                                                 \
-      noinline, flatten,                                                                                          \
-      optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", "no-split-paths", \
-               "no-predictive-commoning", "no-tree-partial-pre", "no-gcse", "no-gcse-after-reload",               \
-               "no-schedule-insns2", "no-tree-pta")))
+#define TBE_DETAIL_KERNEL_ENTRY                                                                            \
+  __attribute__((noinline, flatten,                                                                        \
+                 optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", \
+                          "no-split-paths", "no-predictive-commoning", "no-tree-partial-pre", "no-gcse",   \
+                          "no-gcse-after-reload", "no-schedule-insns2", "no-tree-pta")))
 #endif
 
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)

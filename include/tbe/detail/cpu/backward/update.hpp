@@ -1,6 +1,8 @@
 // The fused update: the sink of a reduction that steps an optimizer.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -20,7 +22,19 @@ struct StepRows {
   /// Clearing, adding, reading, stepping and writing; and one for any state.
   static constexpr int passes = Slots::count == 0 ? 5 : 6;
 
-  TableInfo table;
+  /// The few members of a TableInfo that the kernel needs, since it starts by copying them.
+  struct Table {
+    std::byte* data;
+    std::int64_t stride;
+    int dim;
+    std::array<float*, Slots::count> state;
+
+    explicit Table(const TableInfo& info) : data(info.data), stride(info.stride), dim(info.dim) {
+      for (std::size_t slot = 0; slot != state.size(); ++slot) state[slot] = info.state[slot];
+    }
+  };
+
+  Table table;
   TableUpdate<Optimizer> update;
   float* scratch;
 
@@ -32,7 +46,7 @@ struct StepRows {
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
-    auto* stored = table.row<emb_t>(at.row);
+    auto* stored = reinterpret_cast<emb_t*>(table.data + at.row * table.stride);
     Row<RowWidth> weights(gradient.width(), scratch);
     if constexpr (RowWidth::in_registers == 0) {
       weights.read(stored);  // See SpreadingWidth.
@@ -84,7 +98,7 @@ struct StepTables {
   bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
   StepRows<emb_t, Optimizer> open(int table, const TablePlan& /*plan*/, float* scratch) const {
-    return {tables.tables[table], {optimizer, tables, table}, scratch};
+    return {typename StepRows<emb_t, Optimizer>::Table(tables.tables[table]), {optimizer, tables, table}, scratch};
   }
 };
 
