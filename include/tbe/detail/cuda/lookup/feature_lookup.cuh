@@ -115,7 +115,8 @@ struct FeatureLookup {
 
   TBE_DETAIL_DEVICE static const std::byte* zeros() {
     constexpr std::uint32_t signs = std::is_same_v<typename Config::emb_t, float> ? 0x80000000 : 0x80008000;
-    return computed_once(reinterpret_cast<const std::byte*>(&zero_row < Config::weighted ? 0 : signs >));
+    constexpr std::uint32_t word = Config::weighted ? 0 : signs;
+    return computed_once(reinterpret_cast<const std::byte*>(&zero_row<word>));
   }
 
   TBE_DETAIL_DEVICE float scale_of(Range positions) const {

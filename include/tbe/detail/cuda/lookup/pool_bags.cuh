@@ -61,7 +61,12 @@ struct BagPooler {
       do {
         pool_tile(bag, share.end, tile);
       } while (Cut::tiled && (tile += lanes.count) < cut.chunks);
-    } while (__any_sync(mask, (bag += share.warps * lanes.groups) < share.end));
+    } while (__any_sync(mask, (bag += share.warps * groups_again()) < share.end));
+  }
+
+  /// Eight rows and eight sums leave no register for it, so it is worked out anew.
+  TBE_DETAIL_DEVICE unsigned groups_again() const {
+    return !Cut::tiled && Cut::largest == 8 ? small_quotient(warp_size, computed_once(lanes.count)) : lanes.groups;
   }
 
   /// `tile` is the first of the chunks that the group sums.
