@@ -18,7 +18,7 @@ inline constexpr int most_block_threads = 256;
 
 inline Status checked(cudaError_t error) {
   if (error == cudaSuccess) return {};
-  // It is reported here; left behind, it would fail the next call that looks, CUB's included.
+  // It is reported here; left behind, it would fail the caller's next call that looks.
   static_cast<void>(cudaGetLastError());
   if (error == cudaErrorMemoryAllocation) return {Code::out_of_memory, "out of memory: CUDA cannot allocate"};
   return Status(Code::device_error, "CUDA error {}: {name}", static_cast<int>(error)).about(cudaGetErrorString(error));

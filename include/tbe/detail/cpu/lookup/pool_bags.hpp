@@ -18,7 +18,7 @@ template <class index_t, class Format, class out_t, class Pooling, bool quantize
 struct PoolBags : PanelLookup<index_t, out_t> {
   using emb_t = typename Format::Element;
   using PoolBags::PanelLookup::segment;
-  static constexpr int avx512_from = quantized ? 16 : 65;
+  static constexpr int avx512_from = quantized ? 16 : 33;
 
   bool streaming;
 
