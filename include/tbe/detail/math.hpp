@@ -16,7 +16,15 @@ struct Math;
 
 template <>
 struct Math<float> {
-  TBE_HOST_DEVICE static float sqrt(float x) { return ::sqrtf(x); }
+  TBE_HOST_DEVICE static float sqrt(float x) {
+#if defined(__SSE__) && !defined(__clang__) && !defined(__NVCC__)
+    // For a negative number sqrtf makes a call, to set errno, and every kernel would have code to save its registers.
+    using Four = float __attribute__((vector_size(16)));
+    return __builtin_ia32_sqrtss(Four{x, x, x, x})[0];
+#else
+    return ::sqrtf(x);
+#endif
+  }
   TBE_HOST_DEVICE static float abs(float x) { return ::fabsf(x); }
   TBE_HOST_DEVICE static float copysign(float magnitude, float sign) { return ::copysignf(magnitude, sign); }
   /// Neither may be NaN.

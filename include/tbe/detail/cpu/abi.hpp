@@ -50,16 +50,15 @@
 #define TBE_DETAIL_KERNEL_LAMBDA
 #endif
 
-/// The entry of a kernel that is vectorised and scheduled by hand, on which these passes of GCC only cost time. Before
+/// For code that is vectorised by hand, or that only picks kernels, on which these passes of GCC just cost time. Before
 /// version 12, the attribute would also have reset the options of the command line.
 #if defined(__clang__) || defined(__NVCC__) || __GNUC__ < 12
-#define TBE_DETAIL_KERNEL_ENTRY __attribute__((noinline, flatten))
+#define TBE_DETAIL_FEWER_PASSES
 #else
-#define TBE_DETAIL_KERNEL_ENTRY                                                                            \
-  __attribute__((noinline, flatten,                                                                        \
-                 optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", \
+#define TBE_DETAIL_FEWER_PASSES                                                                            \
+  __attribute__((optimize("no-tree-slp-vectorize", "no-unswitch-loops", "no-peel-loops", "no-split-loops", \
                           "no-split-paths", "no-predictive-commoning", "no-tree-partial-pre", "no-gcse",   \
-                          "no-gcse-after-reload", "no-schedule-insns2", "no-tree-pta")))
+                          "no-gcse-after-reload", "no-schedule-insns2", "no-tree-pta", "no-tree-vrp")))
 #endif
 
 #define TBE_DETAIL_PRAGMA(text) _Pragma(#text)

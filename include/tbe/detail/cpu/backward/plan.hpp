@@ -21,7 +21,7 @@ struct BatchKeys {
   const PlanCall<index_t, Pooling>& call;
   PlanArrays plan;
 
-  void lay_out_tables() const {
+  TBE_DETAIL_FEWER_PASSES void lay_out_tables() const {
     const Lookup<index_t>& lookup = call.lookup;
     for (int feature = 0; feature <= lookup.bags.features; ++feature) {
       plan.features[feature].first_position = static_cast<std::int32_t>(lookup.offsets[lookup.bags.first_of(feature)]);

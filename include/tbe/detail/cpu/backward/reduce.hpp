@@ -84,7 +84,7 @@ struct ReduceJob {
     }
   }
 
-  bool run(const TablePart& part, int phase, Worker& worker) const {
+  TBE_DETAIL_FEWER_PASSES bool run(const TablePart& part, int phase, Worker& worker) const {
     const TableInfo& table = call.tables.tables[part.table];
     const TablePlan& own = plan.tables[part.table];
     if (own.runs == 0 || !sinks.wants(part.table)) return false;

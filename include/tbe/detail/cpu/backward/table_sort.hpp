@@ -46,7 +46,7 @@ class TableSort {
   }
 
   /// Each pass, and the listing of runs after them, is two phases: every part counts, then every part writes.
-  bool run_phase(int phase) const {
+  TBE_DETAIL_FEWER_PASSES bool run_phase(int phase) const {
     const int pass = phase / 2;
     const bool counting = phase % 2 == 0;
     std::uint32_t* own_counts = &counts_[part_.index * RadixSort::most_digits];

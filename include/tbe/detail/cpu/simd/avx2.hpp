@@ -23,7 +23,7 @@ struct Avx2 {
   using U = Bits<Avx2>;
 
   template <class Kernel>
-  TBE_DETAIL_TARGET TBE_DETAIL_KERNEL_ENTRY static auto run(const Kernel& kernel) {
+  TBE_DETAIL_TARGET TBE_DETAIL_FEWER_PASSES __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
     return kernel();
   }
 
