@@ -51,13 +51,18 @@ struct Duty {
   static constexpr bool has_any(int from, int to) { return max(from, least) <= min(to, most); }
 };
 
+/// 64 and 128 are the commonest widths. One that is twice what `fewer` vectors hold gets a form of its own, unless the
+/// next general form, of `registers`, fits it exactly.
+template <class Set, int fewer, int registers = 0>
+inline constexpr bool has_common_form = registers != 2 * fewer &&
+                                        (fewer * Set::lanes == 32 || fewer * Set::lanes == 64);
+
 /// The general forms that hold more than `fewer` vectors: those of the list, and then the one in scratch.
 template <class SetDuty, int fewer, class Kernel>
 auto run_general(const Kernel& kernel, int dim, RegisterForms<> /*forms*/) {
   using Set = typename SetDuty::Set;
-  // The commonest widths are too wide for the general register forms of NEON and of AVX2.
-  if constexpr (constexpr int common = 2 * fewer * Set::lanes; common == 64 || common == 128) {
-    if (dim == common) return run_as<Width<Set, 2 * fewer, common>>(kernel, dim);
+  if constexpr (has_common_form<Set, fewer>) {
+    if (dim == 2 * fewer * Set::lanes) return run_as<Width<Set, 2 * fewer, 2 * fewer * Set::lanes>>(kernel, dim);
   }
   constexpr bool may_be_partial = fewer == 0 && SetDuty::has_any(1, Set::lanes - 1);
   return run_as<Width<Set, 0, 0, may_be_partial ? 1 : 0>>(kernel, dim);
@@ -69,6 +74,9 @@ auto run_general(const Kernel& kernel, int dim, RegisterForms<registers, others.
   // A row of one vector takes a form for two as it is: its last vector repeats all of its first.
   using RowWidth = Width<Set, registers, 0, registers == 2 ? 2 : fewer + 1>;
   constexpr int widest = registers * Set::lanes;
+  if constexpr (has_common_form<Set, fewer, registers>) {
+    if (dim == 2 * fewer * Set::lanes) return run_as<Width<Set, 2 * fewer, 2 * fewer * Set::lanes>>(kernel, dim);
+  }
   if constexpr (!SetDuty::has_any(widest + 1, limits::dim)) {
     return run_as<RowWidth>(kernel, dim);
   } else {
@@ -95,7 +103,7 @@ auto run_on(const Kernel& kernel, int dim, Forms<in_registers, first, others...>
   constexpr int vectors = divide_up(first, Set::lanes);
   constexpr int registers = vectors <= 2 * Set::register_vectors ? vectors : 0;
   if constexpr (SetDuty::has_any(first, first) && (registers != 0 || in_registers)) {
-    if (dim == first) return run_as<Width<Set, registers, first>>(kernel, dim);
+    if (dim == first) return run_as<Width<Set, registers, first, registers, true>>(kernel, dim);
   }
   return run_on<SetDuty>(kernel, dim, Forms<in_registers, others...>{});
 }

@@ -24,8 +24,9 @@ struct PoolBags : PanelLookup<index_t, out_t> {
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
-    if constexpr (!quantized && RowWidth::constant_dim != 0 &&
-                  RowWidth::in_registers <= RowWidth::Set::register_vectors && std::is_same_v<Next, Prefetch<emb_t>>) {
+    // Only where a tuning has asked for the width, since it doubles the kernel.
+    if constexpr (!quantized && RowWidth::named && RowWidth::in_registers <= RowWidth::Set::register_vectors &&
+                  std::is_same_v<Next, Prefetch<emb_t>>) {
       if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
         return operator()<RowWidth, LinePrefetch<emb_t>>(width);
     }

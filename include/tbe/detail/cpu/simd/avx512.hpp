@@ -20,7 +20,7 @@ TBE_CPU_NAMESPACE_BEGIN
 struct Avx512 {
   static constexpr int lanes = 16;
   static constexpr int register_vectors = 8;
-  using general_forms = RegisterForms<2, 4, 8>;
+  using general_forms = RegisterForms<2, 8>;
   using F = Floats<Avx512>;
   using U = Bits<Avx512>;
 

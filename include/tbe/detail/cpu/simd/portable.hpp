@@ -23,7 +23,7 @@ struct FourLanes {
   /// Runs `kernel` as one function of this instruction set. GCC optimises the body again at each level of inlining, so
   /// keep kernels shallow.
   template <class Kernel>
-  __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
+  TBE_DETAIL_FEWER_PASSES __attribute__((noinline, flatten)) static auto run(const Kernel& kernel) {
     return kernel();
   }
 

@@ -27,13 +27,13 @@ struct Slice {
 ///
 /// The last vector ends where the row ends, and so may repeat columns of the one before. A masked access past the end
 /// would wait for a cache line that the row does not need; only a row of less than one vector takes one.
-template <class InstructionSet, int registers, int fixed_dim = 0, int fewest = registers>
+template <class InstructionSet, int registers, int fixed_dim = 0, int fewest = registers, bool by_name = false>
 class Width {
  public:
   using Set = InstructionSet;
   static constexpr int in_registers = registers;
   static constexpr bool varies = fewest != registers;
-  static constexpr int constant_dim = fixed_dim;
+  static constexpr bool named = by_name;  // A tuning has asked for this width.
   static constexpr int least_dim = fixed_dim != 0 ? fixed_dim : (fewest - 1) * Set::lanes + 1;
 
   TBE_DETAIL_INLINE explicit Width(int dim) : dim_(dim), tail_(tail()) {}
@@ -79,7 +79,11 @@ class Width {
   TBE_DETAIL_INLINE Floats<Set> distinct(const Floats<Set>& values, const Slice<Lanes>& slice) const {
     if (!slice.last) return values;
     const bool partial = masked && (registers == 1 || dim() < Set::lanes);
-    const auto bound = static_cast<std::uint32_t>(partial ? dim() : vectors() * Set::lanes - dim());
+    // A constant mask would vanish, and the last product would be fused into the sum. Where a general form could hold
+    // the
+    // row, that would give other bits than it does.
+    const int width = named || registers > Set::register_vectors ? dim() : dim_;
+    const auto bound = static_cast<std::uint32_t>(partial ? width : vectors() * Set::lanes - width);
     const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
     return from_bits(to_bits(values) & (partial ? 0U - below : below - 1U));
   }
