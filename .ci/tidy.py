@@ -18,8 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LIBRARY = ROOT / "include"
 # Between them these instantiate every kind of CPU kernel. The other sources go without, which halves their time.
-WITH_KERNELS = ("src/variants.cpp", "src/serving.cpp", "joined/operations.cpp")
-WITH_EVERY_KERNEL = (*WITH_KERNELS, "src/lookups.cpp", "src/updates.cpp", "joined/training.cpp")
+WITH_KERNELS = ("precompiled/variants.cpp", "precompiled/serving.cpp", "joined/operations.cpp")
+WITH_EVERY_KERNEL = (*WITH_KERNELS, "precompiled/lookups.cpp", "precompiled/updates.cpp", "joined/training.cpp")
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(tbe_program INTERFACE OpenMP::OpenMP_CXX)
 endif()
 
-include(${PROJECT_SOURCE_DIR}/src/precompiled.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/precompiled/target.cmake)
 target_link_libraries(tbe_precompiled_settings INTERFACE tbe_checked)
 
 if(TBE_BUILD_CUDA)

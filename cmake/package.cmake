@@ -8,7 +8,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tbe)
 install(TARGETS tbe EXPORT tbe INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT tbe NAMESPACE tbe:: FILE tbeTargets.cmake DESTINATION ${tbe_package_dir})
 # tbe::precompiled is installed as sources, and its consumer builds it with its own compiler.
-install(DIRECTORY src DESTINATION ${tbe_package_dir})
+install(DIRECTORY cmake/precompiled DESTINATION ${tbe_package_dir})
 install(FILES cmake/tbeConfig.cmake DESTINATION ${tbe_package_dir})
 write_basic_package_version_file(tbeConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
 install(FILES ${PROJECT_BINARY_DIR}/tbeConfigVersion.cmake DESTINATION ${tbe_package_dir})

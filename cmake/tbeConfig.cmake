@@ -3,7 +3,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/tbeTargets.cmake)
 
 foreach(tbe_component IN LISTS tbe_FIND_COMPONENTS)
   if(tbe_component STREQUAL "precompiled")
-    include(${CMAKE_CURRENT_LIST_DIR}/src/precompiled.cmake)
+    include(${CMAKE_CURRENT_LIST_DIR}/precompiled/target.cmake)
     set(tbe_precompiled_FOUND TRUE)
   elseif(tbe_FIND_REQUIRED_${tbe_component})
     set(tbe_FOUND FALSE)

@@ -1,4 +1,4 @@
-// The calls whose CPU kernels the CMake target tbe::precompiled holds. Its sources, in src/, compile one list each.
+// The calls whose CPU kernels the CMake target tbe::precompiled holds. Each source in cmake/precompiled has one list.
 //
 // Nothing here depends on OpenMP or on -m flags, so one build of that library serves files with any of them.
 #pragma once
