@@ -43,7 +43,7 @@ def sources_of(build: Path) -> list[Source]:
     return list(sources.values())
 
 
-def cover(files: set[Path], sources: list[Source], other_flags: tuple[str, ...]) -> list[Source]:
+def cover(files: set[Path], sources: list[Source], other_flags: tuple[str, ...], rest: Path) -> list[Source]:
     """Greedily, the source that includes most of what is left. One that CMake does not build gets `other_flags`."""
     includes = {source: source.includes() for source in sources}
     built: set[Path] = set().union(*includes.values())
@@ -56,8 +56,10 @@ def cover(files: set[Path], sources: list[Source], other_flags: tuple[str, ...])
     while best := max((s for s in includes if includes[s] & left), key=lambda s: len(includes[s] & left), default=None):
         chosen.append(best)
         left -= includes[best]
-    # What no source includes is a header that only forwards, or one that only nvcc compiles.
-    return chosen + [Source(path, (*other_flags, "-xc++-header")) for path in left if path.is_relative_to(LIBRARY)]
+    # What no source includes is a header that only forwards, or one that only nvcc compiles. They go in `rest`.
+    headers = sorted(path for path in left if path.is_relative_to(LIBRARY))
+    rest.write_text("".join(f'#include "{header}"\n' for header in headers))
+    return [*chosen, Source(rest, other_flags)] if headers else chosen
 
 
 def passes(source: Source, with_kernels: bool, thorough: bool) -> bool:
@@ -87,7 +89,8 @@ def main() -> None:
     if any(path.is_relative_to(LIBRARY) for path in files):
         kernels = [s for s in sources if s.is_one_of(WITH_EVERY_KERNEL if arguments.thorough else WITH_KERNELS)]
     files = files.difference(*(source.includes() for source in kernels))
-    chosen = kernels + cover(files, sources, tuple(shlex.split(arguments.other_flags)))
+    other_flags = tuple(shlex.split(arguments.other_flags))
+    chosen = kernels + cover(files, sources, other_flags, arguments.build / "other_headers.cpp")
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda source: passes(source, source in kernels, arguments.thorough), chosen))
     print(f"{sum(results)} passed, {results.count(False)} failed")
