@@ -17,21 +17,25 @@ TBE_CPU_NAMESPACE_BEGIN
 /// How many rows ahead these kernels prefetch.
 inline constexpr int entries_ahead = 24;
 
-/// Calls `body(i)` for each i below `count` until one returns true, and returns the lowest such i, or `count`.
-/// The body is compiled for the context's instruction set, so that the codec's loops are vectorised.
+/// Calls `body(share)` for shares of the numbers below `count`, on as many threads as `bytes` of work can use. The body
+/// is compiled for the context's instruction set, so that the codec's loops are vectorised.
 template <class Tuning, class Body>
-std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Body body) {
+void in_shares(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Body body) {
   const std::int64_t tasks = context.team.tasks_for(bytes);
-  std::atomic<std::int64_t> first{count};
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
     const Range share = Range{0, count}.share(task, tasks);
-    const std::int64_t found = context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
-      for (std::int64_t i = share.begin; i < share.end; ++i) {
-        if (body(i)) return i;
-      }
-      return count;
-    });
-    for (std::int64_t lowest = first; found < lowest && !first.compare_exchange_weak(lowest, found);) {
+    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { body(share); });
+  });
+}
+
+/// The lowest i below `count` for which `refuses(i)`, or `count`. A share stops at its first.
+template <class Tuning, class Refuses>
+std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Refuses refuses) {
+  std::atomic<std::int64_t> first{count};
+  in_shares(count, bytes, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+    while (share.size() > 0 && !refuses(share.begin)) ++share.begin;
+    if (share.size() == 0) return;
+    for (std::int64_t lowest = first; share.begin < lowest && !first.compare_exchange_weak(lowest, share.begin);) {
     }
   });
   return first;
@@ -128,10 +132,11 @@ template <class Tuning>
 Status run(const GatherCall& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(locate_all(call.rows, call.arrays, false));
   const std::int64_t count = call.arrays.count;
-  first_refused(count, call.rows.values.size * 4, context, [&](std::int64_t entry) {
-    prefetch_entry(call.rows.tables, call.arrays.entries[min(entry + entries_ahead, count - 1)]);
-    gather(call, static_cast<std::int32_t>(entry), OneLane{});
-    return false;
+  in_shares(count, call.rows.values.size * 4, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+    for (std::int64_t entry = share.begin; entry < share.end; ++entry) {
+      prefetch_entry(call.rows.tables, call.arrays.entries[min(entry + entries_ahead, count - 1)]);
+      gather(call, static_cast<std::int32_t>(entry), OneLane{});
+    }
   });
   return {};
 }
@@ -154,10 +159,11 @@ Status run(const QuantizeCall<T>& call, const Context<Tuning>& context) {
 template <class Tuning>
 Status run(const DequantizeCall& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(Status(call.range_fault()));
-  first_refused(call.values.rows, call.values.rows * call.values.cols * 4, context, [&](std::int64_t row) {
-    decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row));
-    return false;
-  });
+  in_shares(call.values.rows, call.values.rows * call.values.cols * 4, context,
+            [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+              for (std::int64_t row = share.begin; row < share.end; ++row)
+                decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row));
+            });
   return {};
 }
 
