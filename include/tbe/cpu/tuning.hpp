@@ -23,8 +23,8 @@ struct CpuTuning {
   /// Leaves out the general kernels that keep a row in registers. Widths that are not named still work, more slowly.
   static constexpr bool only_named_widths = false;
   /// The instruction sets that get kernels, such as `Isas<Isa::avx2>`. The empty list means the best one of the
-  /// processor that
-  /// `-march` names, or else all of them. On a processor that has none of the list, every operation returns an error.
+  /// processor that `-march` names, or else all of them. On a processor that has none of the list, every operation
+  /// returns an error.
   using isas = Isas<>;
 };
 

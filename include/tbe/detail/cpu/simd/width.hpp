@@ -42,8 +42,7 @@ class Width {
   TBE_DETAIL_INLINE int vectors() const { return registers != 0 && !varies ? registers : divide_up(dim(), Set::lanes); }
 
   /// Calls `body(Slice)` for each vector in order. It is called from as few places as can be, and the loops are
-  /// unrolled
-  /// later: the compiler pays for every call at every level of inlining.
+  /// unrolled later: the compiler pays for every call at every level of inlining.
   template <class Body>
   TBE_DETAIL_INLINE void each(Body body) const {
     const std::ptrdiff_t last = vectors() - 1;
@@ -80,8 +79,7 @@ class Width {
     if (!slice.last) return values;
     const bool partial = masked && (registers == 1 || dim() < Set::lanes);
     // A constant mask would vanish, and the last product would be fused into the sum. Where a general form could hold
-    // the
-    // row, that would give other bits than it does.
+    // the row, that would give other bits than it does.
     const int width = named || registers > Set::register_vectors ? dim() : dim_;
     const auto bound = static_cast<std::uint32_t>(partial ? width : vectors() * Set::lanes - width);
     const Bits<Set> below = (Set::lane_numbers() - bound) >> 31;
