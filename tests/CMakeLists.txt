@@ -11,7 +11,8 @@ find_package(Threads REQUIRED)
 
 add_library(tbe_test_settings INTERFACE)
 target_link_libraries(tbe_test_settings INTERFACE tbe_checked Catch2::Catch2 Threads::Threads)
-target_compile_definitions(tbe_test_settings INTERFACE TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR})
+target_compile_definitions(tbe_test_settings INTERFACE TBE_TEST_CATCH_VERSION=${Catch2_VERSION_MAJOR}
+  TBE_FULL_TESTS=$<BOOL:${TBE_FULL_TESTS}>)
 
 # Parsing Catch2 and the library takes longer than most files of tests do, so the files of a folder compile as one.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
