@@ -55,10 +55,7 @@ class Model {
 using ModelFactory = std::function<std::unique_ptr<Model>(const tbe::Layout&, const Spec&)>;
 
 /// By `Spec::name`.
-inline std::map<std::string, ModelFactory>& compiled_models() {
-  static std::map<std::string, ModelFactory> models;
-  return models;
-}
+std::map<std::string, ModelFactory>& compiled_models();
 
 /// Throws tbe::Error as the owner's constructor does.
 inline std::unique_ptr<Model> make_model(const tbe::Layout& layout, const Spec& spec = {}) {

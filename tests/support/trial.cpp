@@ -7,6 +7,13 @@
 #include <tbe/error.hpp>
 
 namespace test {
+
+// Not inline: GCC and Clang name the static differently, and a program may have parts from both.
+std::map<std::string, ModelFactory>& compiled_models() {
+  static std::map<std::string, ModelFactory> models;
+  return models;
+}
+
 namespace {
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
