@@ -1,12 +1,12 @@
 #include "common/record_reader.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include "common/numbers.hpp"
@@ -25,15 +25,50 @@ std::string_view trimmed(std::string_view text) {
 
 bool is_number(std::string_view text) { return parse_number<double>(text).has_value(); }
 
+/// A name's letters and digits in lower case, without a type such as the ":token" of "user_id:token".
+std::string plain_name(std::string_view name) {
+  std::string plain;
+  for (const char letter : name.substr(0, name.find(':'))) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (std::isalnum(code) != 0) plain.push_back(static_cast<char>(std::tolower(code)));
+  }
+  return plain;
+}
+
+/// Whether these count up from `first`, after some prefix: "0, 1, 2" from pandas, "V1, V2, V3" from R.
+bool counts_from(char first, const std::vector<std::string_view>& names) {
+  if (names[0].empty() || names[0].back() != first) return false;
+  const std::string prefix(names[0].substr(0, names[0].size() - 1));
+  int number = first - '0';
+  return !is_number(prefix) && std::all_of(names.begin(), names.end(), [&](std::string_view name) {
+    return name == prefix + std::to_string(number++);
+  });
+}
+
 }  // namespace
 
 RecordReader::RecordReader(std::string path)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rb"), std::fclose) {
   if (!file_) throw std::runtime_error(path_ + ": cannot open: " + std::strerror(errno));
   if (!read_fields()) throw std::runtime_error(path_ + ": the file is empty");
-  if (std::any_of(fields_.begin(), fields_.end(), is_number)) return;
-  if (fields_.size() == 1) fail("no tab, comma or semicolon: the file must start with its header or first record");
-  header_.assign(fields_.begin(), fields_.end());
+  read_header();
+}
+
+void RecordReader::read_header() {
+  const bool has_number = std::any_of(fields_.begin(), fields_.end(), is_number);
+  if (!has_number && fields_.size() == 1)
+    fail("no tab, comma or semicolon: the file must start with its header or first record");
+  const bool unnamed_first = fields_[0].empty() || fields_[0] == "Unnamed: 0";
+  std::vector<std::string_view> labels(fields_.begin() + (unnamed_first ? 1 : 0), fields_.end());
+  while (labels.back().empty() && labels.size() > 1) labels.pop_back();
+  // A short record may well be "1, 2, 3".
+  const bool numbered = counts_from('0', labels) || (counts_from('1', labels) && (!has_number || labels.size() > 4));
+  if (has_number && !numbered) return;
+  if (has_number && !unnamed_first && labels.size() < 4)
+    fail("this line could be a record, or the numbers of the columns: remove it, or put a header above it");
+  if (!numbered) header_.assign(labels.begin(), labels.end());
+  numbers_rows_ = unnamed_first;
+  if (numbers_rows_) fields_.erase(fields_.begin());
   if (!next()) throw std::runtime_error(path_ + ": the file has a header but no records");
 }
 
@@ -44,28 +79,64 @@ bool RecordReader::next() {
     fail("expected " + std::to_string(expected) + " fields, as on the first line, but found " +
          std::to_string(fields_.size()));
   }
+  if (used_fields_ < expected && !has_fields(used_fields_))
+    fail("expected nothing after field " + std::to_string(used_fields_) + ", as in the first record");
   return true;
 }
 
-bool RecordReader::locate(std::vector<Column>& columns) const {
-  std::vector<Column> located = columns;
-  std::string missing;
-  bool moved = false;
-  for (Column& column : located) {
-    const auto named = std::find_if(header_.begin(), header_.end(), [&](const std::string& name) {
-      return strcasecmp(name.c_str(), column.name.c_str()) == 0;
-    });
-    if (named == header_.end()) {
-      missing = column.name;
-      continue;
-    }
-    const auto index = static_cast<std::size_t>(named - header_.begin());
-    moved = moved || index != column.index;
-    column.index = index;
+bool RecordReader::has_fields(std::size_t count) {
+  std::size_t filled = fields_.size();
+  while (filled > count && fields_[filled - 1].empty()) --filled;
+  if (filled == count) used_fields_ = count;
+  return filled == count;
+}
+
+std::vector<std::string> RecordReader::peek(std::size_t count) {
+  std::vector<std::string> fields;
+  while (fields.size() < count && (fields.size() < ahead_.size() || read_ahead())) {
+    const std::string& line = ahead_[fields.size()].second;
+    std::string field = line.substr(0, line.find(separator_));
+    field.erase(std::remove(field.begin(), field.end(), '"'), field.end());
+    fields.emplace_back(trimmed(field));
   }
-  if (moved && !missing.empty()) throw std::runtime_error(path_ + ": the header has no column " + missing);
-  columns = located;
-  return missing.empty();
+  return fields;
+}
+
+std::optional<std::size_t> RecordReader::find(const Column& column) const {
+  std::vector<std::string> wanted{column.name};
+  wanted.insert(wanted.end(), column.other_names.begin(), column.other_names.end());
+  for (const std::string& name : wanted) {
+    const auto matches = [&](const std::string& own) { return plain_name(own) == plain_name(name); };
+    const auto named = std::find_if(header_.begin(), header_.end(), matches);
+    if (named == header_.end()) continue;
+    if (std::any_of(named + 1, header_.end(), matches))
+      throw std::runtime_error(path_ + ": the header has more than one column " + *named);
+    return named - header_.begin();
+  }
+  return std::nullopt;
+}
+
+void RecordReader::fail_without(const Column& column) const {
+  std::string wanted = column.name;
+  for (const std::string& name : column.other_names) wanted += " or " + name;
+  throw std::runtime_error(path_ + ": the header has no column " + wanted);
+}
+
+bool RecordReader::locate(std::vector<Column>& columns) const {
+  const auto is_named = [&](const Column& column) { return names(column); };
+  const auto stays = [&](const Column& column) { return find(column).value_or(column.index) == column.index; };
+  if (!std::all_of(columns.begin(), columns.end(), is_named) && std::all_of(columns.begin(), columns.end(), stays))
+    return false;
+  require(columns);
+  return true;
+}
+
+void RecordReader::require(std::vector<Column>& columns) const {
+  for (Column& column : columns) {
+    const std::optional<std::size_t> index = find(column);
+    if (!index) fail_without(column);
+    column.index = *index;
+  }
 }
 
 double RecordReader::number(const Column& column) const {
@@ -96,37 +167,51 @@ void RecordReader::fail(const std::string& cause) const {
 
 void RecordReader::reject(const Column& column, const std::string& expected) const {
   constexpr std::size_t longest_quote = 40;
-  fail(column.name + " (field " + std::to_string(column.index + 1) + ") is '" +
+  fail(column.name + " (field " + std::to_string(column.index + (numbers_rows_ ? 2 : 1)) + ") is '" +
        std::string(text(column).substr(0, longest_quote)) + "', but must be " + expected);
 }
 
 /// A line ends in LF, CRLF or CR.
-bool RecordReader::read_line() {
+bool RecordReader::read_line(std::string& line) {
   std::FILE* const file = file_.get();
-  line_.clear();
-  ++line_number_;
+  const auto refuse = [&](const std::string& cause) {
+    line_number_ = lines_read_;
+    fail(cause);
+  };
+  line.clear();
+  ++lines_read_;
   int byte = 0;
   while ((byte = getc_unlocked(file)) != EOF && byte != '\n' && byte != '\r') {
-    if (byte == 0) fail("a NUL byte: the file is UTF-16, compressed or binary; save it as UTF-8");
-    if (line_.size() == longest_line) fail("the line is longer than " + std::to_string(longest_line) + " bytes");
-    line_.push_back(static_cast<char>(byte));
+    if (byte == 0) refuse("a NUL byte: the file is UTF-16, compressed or binary; save it as UTF-8");
+    if (line.size() == longest_line) refuse("the line is longer than " + std::to_string(longest_line) + " bytes");
+    line.push_back(static_cast<char>(byte));
   }
   if (byte == '\r' && (byte = getc_unlocked(file)) != '\n') std::ungetc(byte, file);
   if (std::ferror(file) != 0) throw std::runtime_error(path_ + ": cannot read: " + std::strerror(errno));
-  if (line_.compare(0, byte_order_mark.size(), byte_order_mark) == 0) line_.erase(0, byte_order_mark.size());
-  return byte != EOF || !line_.empty();
+  if (line.compare(0, byte_order_mark.size(), byte_order_mark) == 0) line.erase(0, byte_order_mark.size());
+  return byte != EOF || !line.empty();
+}
+
+bool RecordReader::read_ahead() {
+  std::string line;
+  // A line of separators alone counts as blank: that is how a spreadsheet saves an empty row.
+  do {
+    if (!read_line(line)) return false;
+  } while (line.find_first_not_of(" \t,;|\"") == std::string::npos);
+  ahead_.emplace_back(lines_read_, std::move(line));
+  return true;
 }
 
 bool RecordReader::read_fields() {
-  // A line of separators alone counts as blank: that is how a spreadsheet saves an empty row.
-  do {
-    if (!read_line()) return false;
-  } while (line_.find_first_not_of(" \t,;|\"") == std::string::npos);
+  if (ahead_.empty() && !read_ahead()) return false;
+  std::tie(line_number_, line_) = std::move(ahead_.front());
+  ahead_.pop_front();
   if (separator_ == 0) {
     const std::size_t first = line_.find_first_of("\t,;|");
     separator_ = first == std::string::npos ? '\t' : line_[first];
   }
   split(line_.data(), line_.data() + line_.size());
+  if (numbers_rows_) fields_.erase(fields_.begin());
   return true;
 }
 

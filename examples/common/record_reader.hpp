@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace example {
@@ -15,10 +18,13 @@ namespace example {
 struct Column {
   std::size_t index;
   std::string name;
+  /// What else a header may call it.
+  std::vector<std::string> other_names{};
 };
 
-/// The separator is the first tab, comma, semicolon or vertical bar of the first line, and that line is a header if it
-/// holds no number. A byte-order mark, CR, blank lines, and quotes and spaces around a field are skipped.
+/// The separator is the first tab, comma, semicolon or vertical bar of the first line. That line is a header if it
+/// holds no number, or only numbers the columns. A byte-order mark, CR, blank lines, quotes and spaces around a field,
+/// and the unnamed column in which a data frame numbers its rows are skipped.
 ///
 /// Every error is a std::runtime_error that names the file, the line and the cause.
 class RecordReader {
@@ -30,9 +36,19 @@ class RecordReader {
   bool next();
 
   std::size_t field_count() const { return fields_.size(); }
+  /// Whether records have `count` fields, apart from empty ones at the end. Later records are then held to that.
+  bool has_fields(std::size_t count);
+  /// The first fields of the records that follow, up to `count` of them.
+  std::vector<std::string> peek(std::size_t count);
+
+  /// Whether there is a header that names the columns, rather than numbering them.
+  bool has_names() const { return !header_.empty(); }
+  bool names(const Column& column) const { return find(column).has_value(); }
   /// If the header names all of `columns`, moves them to where it has them and returns true. If not they stay, and it
-  /// is an error for the header to have one of them in another place.
+  /// is an error for the header to have one of them in another place. Case and punctuation do not count.
   bool locate(std::vector<Column>& columns) const;
+  /// The same, but it is an error for the header to lack any of them.
+  void require(std::vector<Column>& columns) const;
 
   std::string_view text(const Column& column) const { return fields_[column.index]; }
   /// Finite. The decimal mark is a point or a comma.
@@ -47,7 +63,11 @@ class RecordReader {
   [[noreturn]] void reject(const Column& column, const std::string& expected) const;
 
  private:
-  bool read_line();
+  void read_header();
+  std::optional<std::size_t> find(const Column& column) const;
+  [[noreturn]] void fail_without(const Column& column) const;
+  bool read_line(std::string& line);
+  bool read_ahead();
   bool read_fields();
   void split(char* at, const char* end);
 
@@ -55,6 +75,10 @@ class RecordReader {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   std::string line_;
   std::size_t line_number_ = 0;
+  std::deque<std::pair<std::size_t, std::string>> ahead_;  // Lines that have been read but not split, by number.
+  std::size_t lines_read_ = 0;
+  bool numbers_rows_ = false;
+  std::size_t used_fields_ = SIZE_MAX;
   char separator_ = 0;
   std::vector<std::string_view> fields_;  // Views of `line_`.
   std::vector<std::string> header_;

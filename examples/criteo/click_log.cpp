@@ -11,17 +11,27 @@
 namespace example {
 namespace {
 
+/// An empty 41st field is either a missing C26 after an id, or what a separator at the end of the line leaves.
+bool starts_with_id(RecordReader& reader) {
+  if (reader.field_count() <= 1 + click_columns) return false;
+  if (!reader.text({1 + click_columns, ""}).empty()) return true;
+  const auto is_label = [](std::string_view text) {
+    const double value = parse_number<double>(text).value_or(-1);
+    return value == 0 || value == 1;
+  };
+  const std::vector<std::string> later = reader.peek(2);  // Three ids cannot all be 0 or 1.
+  return !is_label(reader.text({0, ""})) || !std::all_of(later.begin(), later.end(), is_label);
+}
+
 /// The label, I1 to I13 and C1 to C26.
-std::vector<Column> find_columns(const RecordReader& reader) {
-  const std::size_t fields = reader.field_count();
-  const bool has_id = fields == 2 + click_columns;
-  std::size_t index = has_id ? 1 : 0;
-  std::vector<Column> columns{{index++, "label"}};
+std::vector<Column> find_columns(RecordReader& reader) {
+  std::size_t index = starts_with_id(reader) ? 1 : 0;
+  std::vector<Column> columns{{index++, "label", {"click", "clicked", "target"}}};
   for (std::size_t n = 1; n <= count_columns; ++n) columns.push_back({index++, "I" + std::to_string(n)});
   for (std::size_t n = 1; n <= category_columns; ++n) columns.push_back({index++, "C" + std::to_string(n)});
-  if (!reader.locate(columns) && fields != index) {
+  if (!reader.locate(columns) && !reader.has_fields(index)) {
     reader.fail("expected 40 fields (a label, 13 counts and 26 categories) or 41 with an id in front, but found " +
-                std::to_string(fields));
+                std::to_string(reader.field_count()));
   }
   return columns;
 }

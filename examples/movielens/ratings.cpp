@@ -20,8 +20,12 @@ std::optional<std::int32_t> Numbering::find(std::int64_t id) const {
 
 Ratings read_ratings(const std::string& path) {
   RecordReader reader(path);
-  std::vector<Column> columns{{0, "userId"}, {1, "movieId"}, {2, "rating"}};
-  if (!reader.locate(columns) && reader.field_count() != 3 && reader.field_count() != 4) {
+  std::vector<Column> columns{{0, "userId", {"user", "uid"}},
+                              {1, "movieId", {"movie", "itemId", "item", "iid"}},
+                              {2, "rating", {"ratings", "stars", "score"}}};
+  if (reader.has_names()) {
+    reader.require(columns);
+  } else if (!reader.has_fields(4) && !reader.has_fields(3)) {
     reader.fail("expected 3 or 4 fields (user, movie, rating and perhaps a time), but found " +
                 std::to_string(reader.field_count()));
   }

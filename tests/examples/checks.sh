@@ -69,6 +69,12 @@ write_saved_forms() {
   printf '%s' "$(cat "$1")" >forms/no_last_newline
   tr '\n' '\r' <"$1" >forms/bare_cr
   awk -F '\t' '{ for (f = NF; f > 0; --f) printf "%s\t", $f; print "note\t" }' forms/header >forms/named_columns
+  sed 's/$/\t/' "$1" >forms/trailing_separator
+  sed 's/$/\t\t/' forms/header >forms/empty_columns
+  awk -F '\t' 'NR == 1 { for (f = 0; f < NF; ++f) printf "%d%s", f, f < NF - 1 ? "\t" : "\n" } 1' "$1" >forms/numbered
+  sed '1s/[0-9][0-9]*/_c&/g' forms/numbered >forms/numbered_after_prefix
+  awk '{ print (NR == 1 ? "" : NR - 2) "\t" $0 }' forms/numbered >forms/numbered_rows
+  awk '{ print (NR == 1 ? "" : NR - 2) "\t" $0 }' forms/header >forms/numbered_rows_and_names
   tr '\t' ',' <"$1" >forms/commas
   tr '\t' ';' <"$1" >forms/semicolons
   sed 's/,/, /g' forms/commas >forms/spaces

@@ -21,7 +21,12 @@ saved_forms() {
   write_saved_forms log "Label$(printf '\\tI%d' {1..13})$(printf '\\tC%d' {1..26})"
   awk '{ print (NR == 1 ? "Id" : 1000 + NR) "\t" $0 }' forms/header >forms/leading_id
   awk -F '\t' -v OFS='\t' '$2 != "" { $2 = $2 ".0" } 1' log >forms/counts_as_floats
+  awk '{ print NR - 1 "\t" $0 }' log >forms/ids_from_zero
   same_figure log forms/*
+  # With no C26 and ids from 0, the first two lines look as if they ended in a separator.
+  awk -F '\t' -v OFS='\t' '{ $40 = "" } 1' log >no_c26
+  awk '{ print NR - 1 "\t" $0 }' no_c26 >no_c26_with_ids
+  same_figure no_c26 no_c26_with_ids
 }
 
 malformed_lines() {
@@ -32,6 +37,7 @@ malformed_lines() {
   with_field log 500 40 xyz >bad; refuses "bad:500: C26 (field 40) is 'xyz'" bad
   with_field log 11 41 0 >bad; refuses "bad:11: expected 40 fields" bad
   with_field log 12 5 '"3' >bad; refuses "bad:12: field 5 opens a quote" bad
+  sed 's/$/\t/; 9s/$/5/' log >bad; refuses "bad:9: expected nothing after field 40" bad
   cut -f 1-39 log >bad; refuses "bad:1: expected 40 fields" bad
   { echo && echo && with_field log 7 1 2; } | awk '{ printf "%s\r\n", $0 }' >bad; refuses "bad:9: label" bad
 }

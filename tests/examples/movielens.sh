@@ -27,6 +27,7 @@ saved_forms() {
   write_saved_forms ratings 'userId\tmovieId\trating\ttimestamp'
   tr '.' ',' <forms/semicolons >forms/decimal_commas
   cut -f 1-3 ratings >forms/no_times
+  awk -v OFS=, 'BEGIN { print "Item_ID:token,user id,Stars" } { print $2, $1, $3 }' ratings >forms/other_names
   same_figure ratings forms/*
 }
 
@@ -39,6 +40,9 @@ malformed_lines() {
   with_field ratings 11 5 0 >bad; refuses "bad:11: expected 4 fields" bad
   cut -f 1-2 ratings >bad; refuses "bad:1: expected 3 or 4 fields" bad
   { printf 'movieId\tperson\trating\ttimestamp\n' && cat ratings; } >bad; refuses "no column userId" bad
+  { printf 'film\tviewer\trating\ttimestamp\n' && cat ratings; } >bad; refuses "no column userId" bad
+  { printf 'userId\tmovieId\trating\tRating\n' && cat ratings; } >bad; refuses "more than one column rating" bad
+  { printf '0\t1\t2\n' && cut -f 1-3 ratings; } >bad; refuses "bad:1: this line could be a record" bad
 }
 
 unusable_files() { refuses_unusable_files ratings; }
@@ -68,8 +72,14 @@ recommendations() {
     if grep -qF "($movie)" out; then fail "user 2 has rated movie $movie"; fi
   done
   tail -n +3 out >from_csv
-  run ratings --movies u.item --user 2
-  tail -n +3 out | diff from_csv -
+  iconv -f ISO-8859-1 -t UTF-8 u.item >utf8.item
+  { printf 'movie id|movie title|release|video|url|unknown|Action|Adventure|Animation|Childrens|Comedy|Crime|' &&
+    echo 'Documentary|Drama|Fantasy|Film_Noir|Horror|Musical|Mystery|Romance|Sci_Fi|Thriller|War|Western' &&
+    cat u.item; } | awk -F '|' -v OFS='|' '{ last = $24; $24 = $7; $7 = last } 1' >named.item
+  for movies in u.item utf8.item named.item; do
+    run ratings --movies $movies --user 2
+    tail -n +3 out | diff from_csv -
+  done
   run ratings --movies u.item
   holds "$(grep -c '"Odd"' out) == 10"
 }
@@ -88,6 +98,10 @@ bad_movies() {
   write_movies 100
   refuses "user 101 is not in ratings" ratings --movies movies.csv --user 101
   refuses "expected 3 fields, as in movies.csv" ratings --movies ratings
+  iconv -f UTF-8 -t CP1252 movies.csv >bad; refuses "bad:2: title is not UTF-8" ratings --movies bad
+  iconv -f ISO-8859-1 -t CP850 u.item >bad; refuses "bad:1: title is neither UTF-8 nor Latin-1" ratings --movies bad
+  printf 'movieId,imdbId,tmdbId\n1,0114709,862\n' >links; refuses "no column title" ratings --movies links
+  sed 1d links >bad; refuses "bad:1: genres (field 3) is '862'" ratings --movies bad
   sed 6d movies.csv >bad; refuses "movie 5 has ratings but is not listed" ratings --movies bad
   sed 6p movies.csv >bad; refuses "bad:7: movie 5 is listed twice" ratings --movies bad
   sed '4s/0$/2/' u.item >bad; refuses "bad:4: Western (field 24) is '2'" ratings --movies bad
