@@ -1,6 +1,10 @@
 #include "sharded/checkpoints.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <stdexcept>
 #include <system_error>
@@ -11,6 +15,18 @@ namespace example {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// Without this, a power cut may keep a later change to the folder and lose an earlier one.
+void sync_folder(const fs::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY);
+  const int error = descriptor != -1 && fsync(descriptor) == 0 ? 0 : errno;
+  if (descriptor != -1) close(descriptor);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot sync " + folder.string());
+}
+
+}  // namespace
+
 void save_shards(const ShardTables& shard, const tbe::Layout& model, const std::string& folder, const World& world) {
   // Saves alternate between two subfolders.
   const fs::path root = folder;
@@ -20,7 +36,8 @@ void save_shards(const ShardTables& shard, const tbe::Layout& model, const std::
   const fs::path stale = in_first ? "shards-0" : "shards-1";
   world.together([&] {
     if (world.rank() != 0) return;
-    fs::create_directories(root);
+    if (fs::create_directories(root)) sync_folder(root / "..");
+    sync_folder(root);  // A save that was cut short may have moved `latest` away from what is removed next.
     fs::remove_all(root / fresh);
     fs::create_directory(root / fresh);
   });
@@ -34,7 +51,9 @@ void save_shards(const ShardTables& shard, const tbe::Layout& model, const std::
     if (world.rank() != 0) return;
     fs::remove(root / "latest.partial");
     fs::create_directory_symlink(fresh, root / "latest.partial");
+    sync_folder(root);
     fs::rename(root / "latest.partial", root / "latest");
+    sync_folder(root);
     fs::remove_all(root / stale);
   });
 }

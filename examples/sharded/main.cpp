@@ -159,6 +159,8 @@ void print_memory(const ShardPlan& plan, const World& world) {
 void run(const Settings& settings, const World& world) {
   std::vector<Impression> log;
   world.together([&] {
+    if (settings.threads > 1 && !world.allows_threads())
+      throw std::runtime_error("--threads needs an MPI that grants MPI_THREAD_FUNNELED, and this one does not");
     log = settings.path ? read_click_log(*settings.path) : generate_click_log(generated_size, settings.tables.seed);
   });
   require_agreement(settings, log.size(), world);

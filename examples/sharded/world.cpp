@@ -49,6 +49,7 @@ void exchange(MPI_Datatype type, const Counts& counts, tbe::Span<const T> sent, 
 World::World() {
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted);
+  allows_threads_ = granted >= MPI_THREAD_FUNNELED;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
 }

@@ -19,6 +19,8 @@ class World {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  /// Whether MPI lets a rank run other threads beside the one that calls it.
+  bool allows_threads() const { return allows_threads_; }
 
   /// For work that makes no call of this class, and may well fail on all ranks alike: only the first of them reports.
   /// Returns when all have succeeded.
@@ -43,6 +45,7 @@ class World {
 
   int rank_ = 0;
   int size_ = 1;
+  bool allows_threads_ = false;
 };
 
 }  // namespace example
