@@ -28,7 +28,7 @@ TBE_NAMESPACE_BEGIN
 ///
 /// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
 /// @tparam emb_t The type of the weights: `float`, Half, BFloat16, or a type that StoredAs admits.
-/// @tparam Optimizer One of the library's, such as RowwiseAdagrad, or your own.
+/// @tparam Optimizer One of the library's, such as RowwiseAdagrad, your own, or a PerTable list of them.
 /// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
 /// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
@@ -48,7 +48,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   TBE_DETAIL_OUT_OF_LINE EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
                                        const Device& device = {})
       : EmbeddingBags(options, layout, optimizer, device) {
-    check(create(layout));
+    report(create(layout));
   }
 
   /// Allocates the tables and their optimizer state with the default TrainingOptions, and returns when they are ready.
@@ -312,7 +312,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Sets one table's learning rate, as a multiple of the rate of all tables.
   /// @param table The table's place in the layout.
-  /// @param value The factor, which starts at 1.
+  /// @param value The factor, which starts at 1, or at what a PerTable list makes of the table's `lr`.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the value is negative or not finite.
   void set_rate_factor(int table, float value, OptionalDevice<Device> on = {}) {
@@ -509,21 +509,23 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
         tracks_changes_(options.track_changes) {}
 
   TBE_DETAIL_COLD Status create(const Layout& layout) {
-    detail::require_optimizer<Optimizer>();
-    TBE_DETAIL_TRY(detail::check_optimizer(optimizer_));
     TBE_DETAIL_TRY(this->open(layout));
+    TBE_DETAIL_TRY(detail::check_optimizers(optimizer_, layout.table_count()));
     for (int index = 0; index < layout.table_count(); ++index) {
       const Table& table = layout.table(index);
       store_.tables()[index].set_shape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
+      store_.tables()[index].slots = detail::slots_of(optimizer_, index);
     }
-    const auto state = detail::state_of(optimizer_);
-    TBE_DETAIL_TRY(this->allocate(layout, {state.slots, tracks_changes_}));
+
+    TBE_DETAIL_TRY(this->allocate(layout, {tracks_changes_}));
     StepRecord record;
     record.seed = seed_;
     record.tables = store_.records().table_steps;
-    record.lr = static_cast<float>(optimizer_.lr);
-    TBE_DETAIL_TRY(detail::upload_each(
-        record.tables, layout.table_count(), [](std::int64_t /*table*/) { return TableStep{}; }, device_));
+    record.lr = detail::first_rate(optimizer_);
+    const auto first_step = [&](std::int64_t table) {
+      return TableStep{detail::first_rate_factor(optimizer_, static_cast<int>(table))};
+    };
+    TBE_DETAIL_TRY(detail::upload_each(record.tables, layout.table_count(), first_step, device_));
     // A copy waits, so the owner is ready for any stream.
     return device_.copy(tables_.step_record(), &record, sizeof record);
   }

@@ -44,13 +44,16 @@ namespace detail {
 #endif
 }
 
-/// Adds the table's name to a fault of a batch.
+/// Adds the table's name to a fault of a batch, or to an error about one table.
 [[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error_in(const Layout& layout,
                                                                              const Status& status) {
   const Fault fault = status.fault();
-  std::string note;
+  int table = status.table();
   if ((fault.code == Code::bad_id || fault.code == Code::bad_offsets) && fault.routing == 0)
-    note.append(" (table \"").append(layout.table(layout.table_of(static_cast<int>(fault.feature))).name).append("\")");
+    table = layout.table_of(static_cast<int>(fault.feature));
+  std::string note;
+  if (table >= 0 && table < layout.table_count())
+    note.append(" (table \"").append(layout.table(table).name).append("\")");
   raise_error(Error(status, note));
 }
 

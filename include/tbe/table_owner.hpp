@@ -343,7 +343,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const detail::BesideWeights& beside) {
     TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
     for (int table = 0; table < layout.table_count(); ++table)
-      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>(beside);
+      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
     tables_ = TableSet<emb_t>(layout, store_.records().metadata, store_.records().step);
     return detail::bind<emb_t>(tables_, memory_, device_);
   }

@@ -26,6 +26,7 @@
 #include "policies/ftrl.hpp"
 #include "policies/lamb.hpp"
 #include "policies/lars_sgd.hpp"
+#include "policies/per_table.hpp"
 #include "policies/pooling.hpp"
 #include "policies/rowwise_adagrad.hpp"
 #include "policies/rowwise_rmsprop_ar.hpp"

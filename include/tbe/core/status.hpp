@@ -45,6 +45,16 @@ class [[nodiscard]] Status {
     return named;
   }
 
+  /// Returns a copy whose message starts by saying which table it is about. An owner's Error adds that table's name.
+  TBE_DETAIL_OUT_OF_LINE constexpr Status in_table(int place) const {
+    Status placed = *this;
+    placed.about_table_ = ok() ? -1 : place;
+    return placed;
+  }
+
+  /// The table that `in_table` was given, or -1.
+  constexpr int table() const { return about_table_; }
+
   /// Whether the call succeeded.
   constexpr bool ok() const { return code_ == Code::ok; }
   /// The kind of error, or Code::ok.
@@ -64,6 +74,7 @@ class [[nodiscard]] Status {
   /// The cause in words, or "ok".
   TBE_DETAIL_OUT_OF_LINE std::string message() const {
     std::string text;
+    if (about_table_ >= 0) text = Status(code_, "table {}: ", about_table_).message();
     std::size_t used = 0;
     for (const char* at = pattern_; *at != '\0'; ++at) {
       if (std::strncmp(at, "{}", 2) == 0 && used < values_.size()) {
@@ -84,7 +95,8 @@ class [[nodiscard]] Status {
  private:
   Code code_ = Code::ok;
   std::int32_t routing_ = 0;
-  std::int32_t table_ = -1;
+  std::int32_t table_ = -1;  // Of a fault.
+  std::int32_t about_table_ = -1;
   const char* pattern_ = "ok";
   const char* name_ = "";
   detail::MessageNumbers values_{};

@@ -68,14 +68,17 @@ Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& c
 }
 
 /// The bytes that a layout's tables of `emb_t` and the state of `optimizer` take, with no padding between rows or
-/// arrays.
+/// arrays. A table for which a PerTable list has no entry counts no state.
 template <class emb_t, class Optimizer>
 std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
-  const auto rows = static_cast<std::size_t>(layout.rows_before(layout.table_count()));
-  const auto weights = static_cast<std::size_t>(layout.weights_before(layout.table_count()));
-  std::size_t bytes = weights * sizeof(emb_t);
-  for (const StateSlot& slot : detail::state_of(optimizer).slots)
-    bytes += (slot.per_weight ? weights : rows) * sizeof(float);
+  std::size_t bytes = static_cast<std::size_t>(layout.weights_before(layout.table_count())) * sizeof(emb_t);
+  int with_state = layout.table_count();
+  if constexpr (detail::is_per_table<Optimizer>) with_state = detail::min(with_state, optimizer.size());
+  for (int index = 0; index < with_state; ++index) {
+    const Table& table = layout.table(index);
+    for (const StateSlot& slot : detail::slots_of(optimizer, index))
+      bytes += static_cast<std::size_t>(slot.per_weight ? table.rows * table.dim : table.rows) * sizeof(float);
+  }
   return bytes;
 }
 

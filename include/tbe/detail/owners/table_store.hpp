@@ -10,17 +10,16 @@
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
 #include "../../ops/bind.hpp"
-#include "../../policies/optimizer.hpp"
 #include "../arena.hpp"
+#include "../update/optimizer_traits.hpp"
 #include "buffer.hpp"
 #include "staging.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-/// What each training table keeps beside its weights.
+/// What every training table keeps beside its weights and its own state.
 struct BesideWeights {
-  Span<const StateSlot> slots;
   bool changed_bits = false;
 };
 
@@ -28,6 +27,7 @@ struct BesideWeights {
 struct StoredTable {
   RowEncoding encoding;
   ByteRows rows;
+  SlotList slots;
   std::array<Span<float>, limits::state_slots> state{};
   Span<std::uint32_t> changed;
   IntegerSpan remapping;
@@ -45,8 +45,8 @@ struct StoredTable {
 
   TBE_DETAIL_COLD void take_arrays(Arena& arena, const BesideWeights& beside) {
     rows.data = reinterpret_cast<std::byte*>(arena.take<float>(size_of(words())));
-    for (std::size_t slot = 0; slot < beside.slots.size(); ++slot) {
-      const std::int64_t count = beside.slots[slot].per_weight ? rows.rows * encoding.dim : rows.rows;
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      const std::int64_t count = slots[slot].per_weight ? rows.rows * encoding.dim : rows.rows;
       state[slot] = {arena.take<float>(count), count};
     }
     const auto bit_words = divide_up<std::int64_t>(rows.rows, 32);
@@ -55,13 +55,12 @@ struct StoredTable {
 
   /// The same memory, as `ops::bind` takes it.
   template <class emb_t>
-  TableMemory<emb_t> memory([[maybe_unused]] const BesideWeights& beside) const {
+  TableMemory<emb_t> memory() const {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
       return {encoding.format, rows, remapping, encoding.fp8};
     } else {
       TableMemory<emb_t> typed{{reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed};
-      for (std::size_t slot = 0; slot < beside.slots.size(); ++slot)
-        typed.initial_state[slot] = beside.slots[slot].initial;
+      for (std::size_t slot = 0; slot < slots.size(); ++slot) typed.initial_state[slot] = slots[slot].initial;
       return typed;
     }
   }
@@ -80,7 +79,7 @@ struct StoredRecords {
         metadata(arena.take_bytes(ops::metadata_bytes(layout))) {}
 };
 
-/// An owner first gives each table its shape, and then calls `allocate`.
+/// An owner first gives each table its shape and its state slots, and then calls `allocate`.
 class TableStore {
  public:
   TableStore(const Layout& layout, bool trains) : tables_(layout.tables().size()), trains_(trains) {}
@@ -104,9 +103,9 @@ class TableStore {
     if (!allocator.zeroes && trains_) TBE_DETAIL_TRY(clear_changes(device));
     for (const StoredTable& table : tables_) {
       if (!allocator.zeroes) TBE_DETAIL_TRY(device.fill(table.words(), 0));
-      for (std::size_t slot = 0; slot < beside.slots.size(); ++slot) {
-        if (!allocator.zeroes || beside.slots[slot].initial != 0)
-          TBE_DETAIL_TRY(device.fill(table.state[slot], beside.slots[slot].initial));
+      for (std::size_t slot = 0; slot < table.slots.size(); ++slot) {
+        if (!allocator.zeroes || table.slots[slot].initial != 0)
+          TBE_DETAIL_TRY(device.fill(table.state[slot], table.slots[slot].initial));
       }
     }
     TBE_DETAIL_TRY(

@@ -1,12 +1,15 @@
 // How the library reads an optimizer: its optional parts, and a sentence for each part that it must have.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
 #include "../../core/config.hpp"
+#include "../../core/limits.hpp"
 #include "../../core/status.hpp"
 #include "../../policies/optimizer.hpp"
 
@@ -97,6 +100,112 @@ constexpr Status check_optimizer(const Optimizer& optimizer) {
     return optimizer.check();
   } else {
     return {};
+  }
+}
+
+template <class T>
+struct TypeTag {
+  using type = T;
+};
+
+/// One optimizer, seen as a list in which every table has it. PerTable specialises this.
+template <class Optimizer>
+struct OptimizerList {
+  static constexpr bool per_table = false;
+
+  template <class Body>
+  static void each_type(Body body) {
+    body(TypeTag<Optimizer>{});
+  }
+
+  template <class Body>
+  TBE_DETAIL_INLINE static auto visit(const Optimizer& optimizer, int /*table*/, const Body& body) {
+    return body(optimizer);
+  }
+};
+
+template <class Optimizer>
+inline constexpr bool is_per_table = OptimizerList<Optimizer>::per_table;
+
+/// Returns `body(own)`, where `own` is the optimizer of one table.
+template <class Optimizer, class Body>
+TBE_DETAIL_INLINE auto with_optimizer(const Optimizer& optimizer, int table, const Body& body) {
+  return OptimizerList<Optimizer>::visit(optimizer, table, body);
+}
+
+/// The state slots of one table.
+class SlotList {
+ public:
+  SlotList() = default;
+  template <class... Slots>
+  explicit SlotList(const State<Slots...>& state) {
+    for (const StateSlot& slot : state.slots) slots_[size_++] = slot;
+  }
+
+  std::size_t size() const { return size_; }
+  const StateSlot& operator[](std::size_t slot) const { return slots_[slot]; }
+  const StateSlot* begin() const { return slots_.data(); }
+  const StateSlot* end() const { return slots_.data() + size_; }
+
+ private:
+  std::array<StateSlot, limits::state_slots> slots_{};
+  std::size_t size_ = 0;
+};
+
+template <class Optimizer>
+SlotList slots_of(const Optimizer& optimizer, int table) {
+  return with_optimizer(optimizer, table, [](const auto& own) { return SlotList(state_of(own)); });
+}
+
+template <class Optimizer>
+float own_rate(const Optimizer& optimizer, int table) {
+  return with_optimizer(optimizer, table, [](const auto& own) { return static_cast<float>(own.lr); });
+}
+
+/// Rates that are all 0 count as equal, so that a schedule can raise them.
+TBE_HOST_DEVICE float rate_ratio(float own, float common) { return common == 0 ? 1 : own / common; }
+
+/// The rate that a step record starts with.
+template <class Optimizer>
+float first_rate(const Optimizer& optimizer) {
+  if constexpr (is_per_table<Optimizer>) {
+    return optimizer.lr();
+  } else {
+    return static_cast<float>(optimizer.lr);
+  }
+}
+
+template <class Optimizer>
+float first_rate_factor([[maybe_unused]] const Optimizer& optimizer, [[maybe_unused]] int table) {
+  if constexpr (is_per_table<Optimizer>) {
+    return optimizer.rate_factor(table);
+  } else {
+    return 1;
+  }
+}
+
+/// Checks one optimizer, or a list of them, for a layout of this many tables.
+template <class Optimizer>
+Status check_optimizers(const Optimizer& optimizer, [[maybe_unused]] int tables) {
+  const auto check = [](const auto& own) {
+    require_optimizer<std::decay_t<decltype(own)>>();
+    return check_optimizer(own);
+  };
+  if constexpr (is_per_table<Optimizer>) {
+    if (optimizer.size() < tables) {
+      return invalid("the layout has {} tables, but the list has only {} optimizers", tables, optimizer.size())
+          .in_table(optimizer.size());
+    }
+    if (optimizer.size() > tables)
+      return invalid("the layout has {} tables, but the list has {} optimizers", tables, optimizer.size());
+    for (int table = 0; table < tables; ++table) {
+      if (const Status status = with_optimizer(optimizer, table, check); !status.ok()) return status.in_table(table);
+      if (own_rate(optimizer, table) != 0 && !std::isnormal(optimizer.rate_factor(table)))
+        return invalid("its lr is too far from the first table's for a float to hold their ratio").in_table(table);
+    }
+    return {};
+  } else {
+    return check(optimizer);
   }
 }
 

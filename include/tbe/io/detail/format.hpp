@@ -140,6 +140,10 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
   for (const SavedTable& table : manifest.tables) json["tables"].push_back(json_of(table, manifest.kind));
   if (manifest.kind == FileKind::training) {
     json["optimizer"] = json_of(manifest.optimizer);
+    for (std::size_t table = 0; table < manifest.tables.size(); ++table) {
+      const SavedOptimizer& own = manifest.tables[table].optimizer;
+      if (!(own == manifest.optimizer)) json["tables"][table]["optimizer"] = json_of(own);
+    }
     json["step_record"] = json_of(manifest.record);
     json["tracks_changes"] = manifest.tracks_changes;
   } else {
@@ -155,12 +159,14 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   manifest.kind = static_cast<FileKind>(field["kind"].choice(kind_names));
   manifest.version = parse_hex(field["version"]);
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
+  if (manifest.kind == FileKind::training) manifest.optimizer = parse_optimizer(field["optimizer"]);
   for (const Field& table : field["tables"].elements()) {
     if (!table["name"].expect(table["name"].exists())) break;
     manifest.tables.push_back(parse_table(table, manifest.kind));
+    const bool has_own = manifest.kind == FileKind::training && table["optimizer"].exists();
+    manifest.tables.back().optimizer = has_own ? parse_optimizer(table["optimizer"]) : manifest.optimizer;
   }
   if (manifest.kind == FileKind::training) {
-    manifest.optimizer = parse_optimizer(field["optimizer"]);
     manifest.record = parse_record(field["step_record"]);
     manifest.tracks_changes = field["tracks_changes"].boolean();
   } else {
@@ -175,10 +181,10 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
 TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
   TBE_DETAIL_TRY(manifest.layout().status());
   TBE_DETAIL_TRY(check_record(manifest.record));
-  for (const auto& [name, value] : manifest.optimizer.settings) {
-    if (!std::isfinite(value)) return invalid("a setting of the optimizer is not finite");
-  }
   for (const SavedTable& table : manifest.tables) {
+    for (const auto& [name, value] : table.optimizer.settings) {
+      if (!std::isfinite(value)) return invalid("a setting of the optimizer is not finite");
+    }
     TBE_DETAIL_TRY(check_record(table.step));
     TBE_DETAIL_TRY(check_encoding(manifest.encoding(table)));
   }

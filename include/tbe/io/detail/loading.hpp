@@ -24,20 +24,22 @@ inline std::string state_text(const SavedOptimizer& optimizer) {
 }
 
 /// A tag or a setting that only one side has is not compared, so that an optimizer can gain them.
-TBE_DETAIL_COLD inline FileStatus check_optimizer_matches(const SavedOptimizer& ours, const SavedFile& file,
+TBE_DETAIL_COLD inline FileStatus check_optimizer_matches(const LiveTable& table, const Shard& shard,
                                                           const LoadOptions& options) {
-  const SavedOptimizer& saved = file.manifest.optimizer;
+  const SavedOptimizer& ours = table.optimizer;
+  const SavedOptimizer& saved = shard.table->optimizer;
+  const auto differs = [&](const std::string& what, const auto& now, const auto& then) {
+    return bad_file(shard.file->path(), "in ", table.label(), ", ", what, " is ", now, ", but it was saved with ",
+                    then);
+  };
   if (!ours.tag.empty() && !saved.tag.empty() && ours.tag != saved.tag)
-    return bad_file(file.path(), "the optimizer is ", ours.tag, ", but it was saved with ", saved.tag);
-  if (ours.slots != saved.slots) {
-    return bad_file(file.path(), "the optimizer's state is ", state_text(ours), ", but it was saved with ",
-                    state_text(saved));
-  }
+    return differs("the optimizer", ours.tag, saved.tag);
+  if (ours.slots != saved.slots) return differs("the optimizer's state", state_text(ours), state_text(saved));
   if (options.allow_other_settings) return {};
   for (const auto& [name, value] : ours.settings) {
     const auto found = saved.settings.find(name);
     if (found == saved.settings.end() || found->second == value) continue;
-    return bad_file(file.path(), "the optimizer's ", name, " is ", value, ", but it was saved with ", found->second);
+    return differs("the optimizer's " + name, value, found->second);
   }
   return {};
 }
@@ -111,9 +113,12 @@ class Loader {
 
   FileStatus take_step_record() {
     const SavedFile& first = **used_.begin();
+    for (std::size_t table = 0; table < tables_.size(); ++table) {
+      for (const Shard& shard : tables_[table].shards())
+        TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options_));
+    }
     const Json record = json_of(first.manifest.record);
     for (const SavedFile* file : used_) {
-      TBE_DETAIL_TRY(check_optimizer_matches(owner_.manifest.optimizer, *file, options_));
       const Json other = json_of(file->manifest.record);
       for (auto member = record.begin(); member != record.end(); ++member) {
         if (dump_json(other[member.key()]) != dump_json(*member))

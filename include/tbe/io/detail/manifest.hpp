@@ -31,6 +31,10 @@ struct SavedOptimizer {
   std::string tag;  // Empty for an optimizer that has none.
   std::vector<SavedSlot> slots;
   std::map<std::string, float> settings;
+
+  bool operator==(const SavedOptimizer& other) const {
+    return tag == other.tag && slots == other.slots && settings == other.settings;
+  }
 };
 
 /// Its `id` is never -1.
@@ -42,6 +46,7 @@ struct SavedTable : Table {
   std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned table and in a delta.
   int remapping_bits = 0;        // 0 unless it is pruned.
   TableStep step;
+  SavedOptimizer optimizer;  // Of a training table.
 
   /// Among the rows of the whole table.
   Range range() const { return {first_row, first_row + rows}; }
@@ -71,7 +76,7 @@ struct Manifest {
   Fp8Format fp8;
 
   // Of training tables.
-  SavedOptimizer optimizer;
+  SavedOptimizer optimizer;  // That of table 0. A file lists only the others that differ from it.
   StepRecord record;
   bool tracks_changes = false;
 
@@ -85,7 +90,7 @@ struct Manifest {
     std::vector<Tensor> all;
     for (const SavedTable& table : tables) {
       all.push_back(table.weights());
-      for (const SavedSlot& slot : optimizer.slots) all.push_back(table.state(slot));
+      for (const SavedSlot& slot : table.optimizer.slots) all.push_back(table.state(slot));
       if (tracks_changes) all.push_back(table.changed());
       if (table.is_pruned()) all.push_back(table.remapping());
       if (kind == FileKind::delta) all.push_back(table.ids());

@@ -78,8 +78,8 @@ template <class emb_t>
 void describe_memory(const TableMemory<emb_t>& memory, LiveTable& table, Manifest& manifest) {
   table.format = format_of<Stored<emb_t>>;
   table.weight_rows = stored_rows(memory);
-  for (std::size_t slot = 0; slot < manifest.optimizer.slots.size(); ++slot) {
-    const int floats = manifest.optimizer.slots[slot].per_weight ? table.dim : 1;
+  for (std::size_t slot = 0; slot < table.optimizer.slots.size(); ++slot) {
+    const int floats = table.optimizer.slots[slot].per_weight ? table.dim : 1;
     table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
   }
   if (manifest.tracks_changes) table.changed_bytes = byte_rows(memory.changed.data(), table.changed().shape[0], 1);
@@ -108,7 +108,12 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     view.manifest.kind = FileKind::quantized;
     if (!view.tables.empty()) view.manifest.row_alignment = bags.encoding(0).alignment;
   } else {
-    view.manifest.optimizer = describe_optimizer(bags.optimizer());
+    const auto optimizer_of = [&](int table) {
+      return with_optimizer(bags.optimizer(), table, [](const auto& own) { return describe_optimizer(own); });
+    };
+    if (!is_per_table<std::decay_t<decltype(bags.optimizer())>> || !view.tables.empty())
+      view.manifest.optimizer = optimizer_of(0);
+    for (int table = 0; table < size_of(view.tables); ++table) Span(view.tables)[table].optimizer = optimizer_of(table);
     view.manifest.tracks_changes = bags.tracks_changes();
   }
   int place = 0;

@@ -69,8 +69,8 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
   manifest.tables.assign(owner.tables.begin(), owner.tables.end());
   TensorWriter file;
   TBE_DETAIL_TRY(start_file(file, path, manifest, total_rows));
-  const std::vector<SavedSlot>& slots = manifest.optimizer.slots;
   for (const LiveTable& table : owner.tables) {
+    const std::vector<SavedSlot>& slots = table.optimizer.slots;
     TBE_DETAIL_TRY(write_array(owner, table.weight_rows, file, table.weights()));
     for (std::size_t slot = 0; slot < slots.size(); ++slot)
       TBE_DETAIL_TRY(write_array(owner, table.state_rows[slot], file, table.state(slots[slot])));

@@ -69,7 +69,7 @@ class TableLoader {
   }
 
   FileStatus load_bits() const {
-    const std::vector<SavedSlot>& slots = owner_.manifest.optimizer.slots;
+    const std::vector<SavedSlot>& slots = table_.optimizer.slots;
     for (const RowCopy& copy : copies_) {
       TBE_DETAIL_TRY(load_array(copy, weights_in(*copy.shard), table_.weight_rows));
       for (std::size_t slot = 0; slot < slots.size(); ++slot)
