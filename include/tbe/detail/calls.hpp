@@ -206,14 +206,5 @@ struct FiniteCall {
   StepRecord* step;
 };
 
-template <class emb_t>
-struct UniformCall {
-  TableList tables;
-  int table;
-  float low;
-  float high;
-  std::uint64_t seed;
-};
-
 }  // namespace detail
 TBE_NAMESPACE_END

@@ -21,6 +21,15 @@ TBE_HOST_DEVICE float from_bits(std::uint32_t bits) {
   return value;
 }
 
+/// Correctly rounded even under nvcc's fast maths, since the codes depend on the last bit.
+TBE_HOST_DEVICE float exact_quotient(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fdiv_rn(a, b);
+#else
+  return a / b;
+#endif
+}
+
 enum class Round { nearest, toward_zero };
 
 template <Round mode>

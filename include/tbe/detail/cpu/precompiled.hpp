@@ -42,6 +42,7 @@ TBE_NAMESPACE_END
 #include "../../policies/sgd.hpp"
 #include "../calls.hpp"
 #include "../rows/calls.hpp"
+#include "../rows/initial_values.hpp"
 
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
 
@@ -50,9 +51,9 @@ TBE_NAMESPACE_END
   ENTRY(Layout, ForwardCall<std::int32_t, Half, float, Sum>)     \
   ENTRY(Layout, ForwardCall<std::int32_t, BFloat16, float, Sum>) \
   ENTRY(Layout, PlanCall<std::int32_t, Sum>)                     \
-  ENTRY(Layout, UniformCall<float>)                              \
-  ENTRY(Layout, UniformCall<Half>)                               \
-  ENTRY(Layout, UniformCall<BFloat16>)
+  ENTRY(Layout, InitializeCall<float>)                           \
+  ENTRY(Layout, InitializeCall<Half>)                            \
+  ENTRY(Layout, InitializeCall<BFloat16>)
 
 #define TBE_DETAIL_PRECOMPILED_UPDATES(ENTRY)               \
   ENTRY(Layout, BackwardCall<float, float, Sgd>)            \

@@ -9,7 +9,7 @@
 
 #include "../../core/allocator.hpp"
 #include "../calls.hpp"
-#include "../update/random.hpp"
+#include "../rows/initial_values.hpp"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -81,21 +81,21 @@ TBE_DETAIL_KERNEL void fill_values(const Fill<T> fill) {
 }
 
 template <class emb_t>
-TBE_DETAIL_KERNEL void fill_uniform(const UniformCall<emb_t> call) {
+TBE_DETAIL_KERNEL void fill_initial_values(const InitializeCall<emb_t> call) {
   const TableInfo& table = call.tables.tables[call.table];
   const TableRandom random(call.seed, 0, table);
   for_each_thread(table.rows() * table.dim, [&](std::int64_t i) {
     const std::int64_t row = i / table.dim;
     const auto column = static_cast<int>(i - row * table.dim);
     table.row<emb_t>(row)[column] =
-        table.resolver.ids.is_padding(row) ? emb_t{} : initial_value(call, random.row(row), column);
+        table.resolver.ids.is_padding(row) ? emb_t{} : initial_value<emb_t>(call.sampler, random.row(row), column);
   });
 }
 
 template <class emb_t, class Tuning>
-Status run(const Layout& layout, const UniformCall<emb_t>& call, const Queue<Tuning>& queue) {
+Status run(const Layout& layout, const InitializeCall<emb_t>& call, const Queue<Tuning>& queue) {
   const Table& table = layout.table(call.table);
-  return queue.launch(fill_uniform<emb_t>, queue.blocks_for_threads(table.rows * table.dim), call);
+  return queue.launch(fill_initial_values<emb_t>, queue.blocks_for_threads(table.rows * table.dim), call);
 }
 
 TBE_CUDA_NAMESPACE_END

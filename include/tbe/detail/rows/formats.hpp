@@ -31,15 +31,6 @@ TBE_HOST_DEVICE void store_unaligned(std::byte* to, T value) {
 
 TBE_HOST_DEVICE float power_of_two(int exponent) { return from_bits(static_cast<std::uint32_t>(exponent + 127) << 23); }
 
-/// Correctly rounded even under nvcc's fast maths, since the codes depend on the last bit.
-TBE_HOST_DEVICE float exact_quotient(float a, float b) {
-#ifdef __CUDA_ARCH__
-  return __fdiv_rn(a, b);
-#else
-  return a / b;
-#endif
-}
-
 /// A row's least and greatest value, both finite.
 struct Extremes {
   float low;

@@ -6,7 +6,6 @@
 
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
-#include "../calls.hpp"
 #include "../integers.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -48,18 +47,6 @@ class TableRandom {
  private:
   std::uint64_t key_;
 };
-
-/// Maps random bits to [low, high], with the same result whether or not the compiler fuses the arithmetic.
-TBE_HOST_DEVICE float uniform(std::uint32_t bits, float low, float high) {
-  // Two 24-bit factors multiply exactly in double.
-  const double unit = static_cast<double>(bits >> 8) * 0x1p-24;
-  return static_cast<float>(static_cast<double>(low) + unit * static_cast<double>(high - low));
-}
-
-template <class emb_t>
-TBE_HOST_DEVICE emb_t initial_value(const UniformCall<emb_t>& call, const RowRandom& random, int column) {
-  return static_cast<emb_t>(uniform(random(static_cast<std::uint32_t>(column)), call.low, call.high));
-}
 
 }  // namespace detail
 TBE_NAMESPACE_END
