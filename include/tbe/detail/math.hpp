@@ -27,8 +27,8 @@ struct Math<float> {
   }
   TBE_HOST_DEVICE static float abs(float x) { return ::fabsf(x); }
   TBE_HOST_DEVICE static float copysign(float magnitude, float sign) { return ::copysignf(magnitude, sign); }
-  /// Neither may be NaN.
-  TBE_HOST_DEVICE static float larger_number(float a, float b) { return ::fmaxf(a, b); }
+  /// None may be NaN.
+  TBE_HOST_DEVICE static float clamp_number(float x, float low, float high) { return ::fminf(::fmaxf(x, low), high); }
   TBE_HOST_DEVICE static float select(bool condition, float yes, float no) { return condition ? yes : no; }
 };
 

@@ -61,6 +61,16 @@ TBE_DETAIL_DEVICE Record load_whole(const Record* from) {
   return record;
 }
 
+TBE_DETAIL_DEVICE std::uint32_t halves_toward_zero(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  std::uint32_t pair = 0;
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return __half_as_ushort(__float2half_rz(low)) | std::uint32_t{__half_as_ushort(__float2half_rz(high))} << 16;
+#endif
+}
+
 /// Elements as they are stored. Loading one does not use it, so several can be in flight.
 template <class T, int size>
 struct Chunk {
@@ -147,16 +157,32 @@ struct Chunk {
     return chunk;
   }
 
-  TBE_DETAIL_DEVICE static Chunk stochastic(const Floats<size>& values, const RowRandom& random, int first_column) {
-    Chunk chunk{};
-    unrolled<size>([&](int i) {
-      const std::uint32_t bits = random.for_rounding(static_cast<std::uint32_t>(first_column + i));
-      if constexpr (std::is_same_v<T, BFloat16>) {
-        chunk.set(i, static_cast<Element>(stochastic_bfloat16(values[i], bits)));
-      } else {
-        chunk.set(i, __half_as_ushort(__float2half_rz(dithered_for_half(values[i], bits))));
+  /// As `nearest`, but no finite value becomes an infinity. One test of the result serves all elements.
+  TBE_DETAIL_DEVICE static Chunk nearest_saturated(Floats<size> values) {
+    Chunk chunk = nearest(values);
+    if constexpr (paired) {
+      constexpr std::uint32_t exponents = std::is_same_v<T, Half> ? 0x7c007c00U : 0x7f807f80U;
+      std::uint32_t carries = 0;  // Only an exponent of all ones carries into the place of its sign.
+      unrolled<size / 2>([&](int i) { carries |= (chunk.words[i] & exponents) + (0x80008000U - exponents); });
+      if (TBE_DETAIL_UNLIKELY((carries & 0x80008000U) != 0)) {
+        unrolled<size>([&](int i) { values[i] = saturated<T>(values[i]); });
+        chunk = nearest(values);
       }
-    });
+    }
+    return chunk;
+  }
+
+  TBE_DETAIL_DEVICE static Chunk stochastic(const Floats<size>& values, const RowRandom& random, int first_column) {
+    const auto bits = [&](int i) { return random.for_rounding(static_cast<std::uint32_t>(first_column + i)); };
+    Chunk chunk{};
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      unrolled<size>([&](int i) { chunk.set(i, static_cast<Element>(stochastic_bfloat16(values[i], bits(i)))); });
+    } else {
+      unrolled<size / 2>([&](int i) {
+        chunk.words[i] = halves_toward_zero(dithered_for_half(values[2 * i], bits(2 * i)),
+                                            dithered_for_half(values[2 * i + 1], bits(2 * i + 1)));
+      });
+    }
     return chunk;
   }
 

@@ -53,7 +53,8 @@ TBE_DETAIL_DEVICE void record_routing_fault(FaultRecord* record, const Fault& fa
 }
 
 /// Whether an update may go ahead: not if its plan has a fault, nor if a routing operation before it had. Either is
-/// recorded again, in case it has been read already. One thread calls this, once for each update.
+/// recorded again, in case it has been read already. One thread calls this, once for each update. The skip flag
+/// was meant for this step, so a failure clears it.
 TBE_DETAIL_DEVICE bool may_update(const TableList& tables, const FaultRecord& plan_faults) {
   FaultRecord* record = tables.faults;
   const bool routed = record->stops_update.code == Code::ok;
@@ -61,8 +62,10 @@ TBE_DETAIL_DEVICE bool may_update(const TableList& tables, const FaultRecord& pl
     record_routing_fault(record, record->stops_update);
     with_lock(record, [&] { record->stops_update.code = Code::ok; });
   }
-  if (TBE_DETAIL_LIKELY(plan_faults.fault.code == Code::ok)) return routed;
-  record_fault(record, plan_faults.fault, tables.step);
+  const bool planned = plan_faults.fault.code == Code::ok;
+  if (TBE_DETAIL_LIKELY(planned && routed)) return true;
+  if (!planned) record_fault(record, plan_faults.fault, tables.step);
+  if (tables.step != nullptr) tables.step->skip = 0;
   return false;
 }
 

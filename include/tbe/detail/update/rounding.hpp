@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../../core/config.hpp"
 #include "../../core/float16.hpp"
@@ -9,6 +10,19 @@
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
+
+template <class T>
+TBE_HOST_DEVICE constexpr float largest_finite() {
+  if (std::is_same_v<T, Half>) return 65504;
+  return std::is_same_v<T, BFloat16> ? 0x1.fep127F : 0x1.fffffep127F;
+}
+
+/// `x`, or the largest finite `T` if `x` is past that but finite.
+template <class T, class Floats>
+TBE_HOST_DEVICE Floats saturated(const Floats& x) {
+  const Floats magnitude = abs(x);
+  return select(magnitude <= largest_finite<float>(), copysign(minimum(magnitude, largest_finite<T>()), x), x);
+}
 
 /// The bits of `x`, with any NaN replaced by one that adding to the low half cannot turn into a number.
 template <class Floats>
@@ -23,18 +37,20 @@ TBE_HOST_DEVICE auto nearest_bfloat16(const Floats& x) {
   return (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
 }
 
-/// The bfloat16 just above or below `x`, given random bits.
+/// The bfloat16 just above or below `x`, given random bits. A finite value past the largest bfloat16 saturates.
 template <class Floats, class Bits>
 TBE_HOST_DEVICE Bits stochastic_bfloat16(const Floats& x, const Bits& random) {
-  return (bits_for_bfloat16(x) + (random >> 16)) >> 16;
+  // Arithmetic gives only NaNs whose upper half is a NaN too.
+  return to_bits(select(abs(x) <= largest_finite<BFloat16>(), from_bits(to_bits(x) + (random >> 16)), x)) >> 16;
 }
 
 /// `x` moved away from zero by a random part of the gap between the halves around it, given random bits. Rounding
 /// that toward zero is unbiased. A finite value past the largest half saturates.
 template <class Floats, class Bits>
 TBE_HOST_DEVICE Floats dithered_for_half(const Floats& x, const Bits& random) {
-  // The gap is 2^-10 of the power of two below x, and no less among the subnormals than at 2^-14.
-  const Floats power = Math<Floats>::larger_number(from_bits(to_bits(x) & 0x7f800000U), 0x1p-14F);
+  // The gap is 2^-10 of the power of two below x, and no less among the subnormals than at 2^-14. Its upper
+  // bound keeps the largest floats finite.
+  const Floats power = Math<Floats>::clamp_number(from_bits(to_bits(x) & 0x7f800000U), 0x1p-14F, 0x1p15F);
   // One of 2^13 steps, as many as x has between two normal halves, plus a quarter step so that it is never 0 x inf.
   const Floats fraction = from_bits((random & 0x7ffc00U) | 0x3a800100U) - 0x1p-10F;
   return x + copysign(power, x) * fraction;

@@ -9,6 +9,7 @@
 #include "../../core/table_set.hpp"
 #include "../../policies/math.hpp"
 #include "../../policies/optimizer.hpp"
+#include "guard.hpp"
 #include "optimizer_traits.hpp"
 #include "random.hpp"
 
@@ -33,8 +34,11 @@ struct GradientRule {
   }
 };
 
-/// Whether an update may go ahead. If the record says to skip it, this counts it as skipped.
+/// Whether an update may go ahead. If the record says to skip it, this counts it as skipped. Either way it uses
+/// up the guard.
 TBE_HOST_DEVICE bool takes_step(StepRecord& record) {
+  record.guarded = record.guard;
+  record.guard = 0;
   if (record.skip == 0) return true;
   record.skip = 0;
   ++record.skipped_steps;
@@ -52,13 +56,15 @@ struct TableUpdate {
   Step step;
   TableRandom random;
   bool stochastic;
+  RowGuard guard;
 
   TBE_HOST_DEVICE TableUpdate(const Optimizer& settings, const TableList& tables, int table)
       : optimizer(settings),
         step{tables.step->step, tables.step->lr * table_step(*tables.step, table).rate_factor,
              tables.tables[table].dim},
         random(tables.step->seed, step.number, tables.tables[table]),
-        stochastic(tables.step->rounding == Rounding::stochastic) {
+        stochastic(tables.step->rounding == Rounding::stochastic),
+        guard(tables.step) {
     if constexpr (has<PrepareMember, Optimizer>) optimizer.prepare(step);
   }
 };

@@ -15,6 +15,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class grad_t, class Tuning>
 Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Context<Tuning>& context) {
+  call.step->guard = 1;
   const MatrixView<const grad_t> gradient = call.gradient;
   const Range all{0, gradient.rows * gradient.cols};
   const std::int64_t tasks = context.team.tasks_for(all.size() * std::int64_t{sizeof(grad_t)});

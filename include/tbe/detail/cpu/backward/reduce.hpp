@@ -18,6 +18,7 @@
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
+#include "guard.hpp"
 #include "phases.hpp"
 #include "sum_runs.hpp"
 #include "workspace.hpp"
@@ -147,6 +148,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   const ReduceJob<grad_t, Sinks, Tuning> job{
       call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
   TBE_DETAIL_TRY(scratch.check("scratch"));
+  if (guard_is_on(call.tables.step)) skip_if_terms_not_finite(call.tables, call.plan, job.plan, team);
   if (!sinks.begin(job.plan.tables)) return {};
   team.size = job.scratch.workers;
   job.lay_out_gradient();

@@ -10,6 +10,7 @@
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
+#include "../subnormals.hpp"
 #include "phases.hpp"
 #include "workspace.hpp"
 
@@ -125,6 +126,7 @@ struct SumRuns {
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& plain) const {
+    [[maybe_unused]] const typename FloatMode<Sink>::type mode;
     constexpr bool spreads = RowWidth::in_registers == 0;
     std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
     Range entries{0, runs.begin(share.begin)};

@@ -6,12 +6,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../../policies/sgd.hpp"
 #include "../../calls.hpp"
 #include "../../update/optimizer_traits.hpp"
 #include "../../update/step.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
+#include "../subnormals.hpp"
 #include "reduce.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -55,32 +57,43 @@ struct StepRows {
     }
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
-    with_state<0>(gradient.width(), at, weights_handle, gradient_handle);
-    if constexpr (!std::is_same_v<emb_t, float>) {
-      if (update.stochastic) return weights.write_stochastic(stored, update.random.row(at.row));
+    if (!with_state<0>(gradient.width(), at, weights_handle, gradient_handle)) return update.guard.count_row();
+    if constexpr (std::is_same_v<emb_t, float>) {
+      weights.write(stored);
+    } else if (update.stochastic) {
+      weights.write_stochastic(stored, update.random.row(at.row));
+    } else {
+      weights.write_saturated(stored);
     }
-    weights.write(stored);
   }
 
-  /// Loads the state from `slot` on, calls the optimizer, and stores the state.
+  /// Loads the state from `slot` on, calls the optimizer, and stores the state. False if the guard refuses the row.
   template <int slot, class RowWidth, class... Loaded>
-  TBE_DETAIL_KERNEL_PART void with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
+  TBE_DETAIL_KERNEL_PART bool with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(Step{update.step.number, update.step.lr, width.dim()}, loaded...);
+      if (TBE_DETAIL_UNLIKELY(update.guard.on) && RowGuard::refuses<emb_t>(loaded...)) return false;
     } else if constexpr (Slots::template per_weight<slot>) {
       float* data = table.state[slot];
       Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
       state.read(data + at.row * width.dim(), Prefetch<float>(data, at.row_ahead, width.dim()));
       RowHandle handle(state);
-      with_state<slot + 1>(width, at, loaded..., handle);
+      if (!with_state<slot + 1>(width, at, loaded..., handle)) return false;
       state.write(data + at.row * width.dim());
     } else {
       __builtin_prefetch(table.state[slot] + at.row_ahead);
       float state = table.state[slot][at.row];
-      with_state<slot + 1>(width, at, loaded..., state);
+      if (!with_state<slot + 1>(width, at, loaded..., state)) return false;
       table.state[slot][at.row] = state;
     }
+    return true;
   }
+};
+
+/// State that decays would otherwise end among the subnormal numbers, and stay there. Nothing decays under Sgd.
+template <class emb_t, class Optimizer>
+struct FloatMode<StepRows<emb_t, Optimizer>> {
+  using type = std::conditional_t<std::is_same_v<Optimizer, Sgd>, KeepSubnormals, FlushSubnormals>;
 };
 
 template <class emb_t, class Optimizer>

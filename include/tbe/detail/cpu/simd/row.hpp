@@ -112,6 +112,14 @@ class Row {
                     TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, vectors_[slice.slot], slice.lanes); });
   }
 
+  /// As `write`, but no finite value becomes an infinity.
+  template <class T>
+  TBE_DETAIL_KERNEL_PART void write_saturated(T* to) {
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      store(to + slice.column, saturated<T>(vectors_[slice.slot]), slice.lanes);
+    });
+  }
+
   /// Writes 16-bit elements, rounded stochastically.
   template <class T>
   TBE_DETAIL_KERNEL_PART void write_stochastic(T* to, const RowRandom& random) {

@@ -108,7 +108,9 @@ struct Math<cpu::Floats<Set>> {
   TBE_DETAIL_INLINE static Floats copysign(const Floats& magnitude, const Floats& sign) {
     return cpu::from_bits(cpu::to_bits(abs(magnitude)) | (cpu::to_bits(sign) & 0x80000000U));
   }
-  TBE_DETAIL_INLINE static Floats larger_number(const Floats& a, const Floats& b) { return Set::select(a < b, b, a); }
+  TBE_DETAIL_INLINE static Floats clamp_number(const Floats& x, const Floats& low, const Floats& high) {
+    return Set::select(x < low, low, Set::select(x < high, x, high));
+  }
   TBE_DETAIL_INLINE static Floats select(bool condition, const Floats& yes, const Floats& no) {
     return condition ? yes : no;
   }

@@ -17,6 +17,7 @@ TBE_DETAIL_KERNEL void find_not_finite(const FiniteCall<grad_t> call) {
   for_each_thread(gradient.rows * gradient.cols, [&](std::int64_t i) {
     finite &= is_finite(dense ? gradient.data[i] : gradient.row(i / gradient.cols)[i % gradient.cols]);
   });
+  if (thread_index() == 0) call.step->guard = 1;
   if (!finite) call.step->skip = 1;
 }
 

@@ -56,6 +56,15 @@ class MemoryRow {
       body(Share{column, dim - column});
   }
 
+  /// Copies a row, and widens its elements.
+  template <class T>
+  TBE_DETAIL_DEVICE static void copy(float* to, const T* from, int dim) {
+    for_each_share(dim, [&](Share share) {
+      Chunk<float, chunk>::nearest(Chunk<T, chunk>::load(from + share.column, share.count).floats())
+          .store(to + share.column, share.count);
+    });
+  }
+
   template <class Function, class... Others>
   TBE_DETAIL_DEVICE static void for_each(Function& function, const MemoryRow& first, Others&... others) {
     const auto change = [&](auto&&... loaded) {

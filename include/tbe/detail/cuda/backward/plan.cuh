@@ -163,7 +163,9 @@ class KeyWriter {
     arrays_[0][entry] = found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows;
     arrays_[1][entry] = static_cast<std::uint32_t>(term.place);
     if (job_.format.wide) arrays_[2][entry] = static_cast<std::uint32_t>(term.place >> 32);
-    if (job_.scaled) arrays_[job_.sort.array_count - 1][entry] = __float_as_uint(term.scale * weight);
+    if (!job_.scaled) return;
+    arrays_[job_.sort.array_count - 1][entry] = __float_as_uint(term.scale * weight);
+    if (TBE_DETAIL_UNLIKELY(!is_finite(term.scale * weight) && found.present)) job_.plan.summary->bad_weights = 1;
   }
 
   const BatchPlanning<index_t>& job_;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../../arena.hpp"
 #include "../../calls.hpp"
@@ -14,6 +15,7 @@
 #include "../faults.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
+#include "guard.cuh"
 #include "lane_columns.cuh"
 #include "sum_runs.cuh"
 #include "workspace.hpp"
@@ -63,7 +65,12 @@ template <int terms_in_flight, class grad_t, class Start>
 TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Start> job) {
   using Form = LaneForm<PieceTask::chunk, 1, terms_in_flight>;
   const PlanSummary& summary = *job.plan.summary;
-  if (thread_index() == 0) *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
+  if (thread_index() == 0) {
+    const bool guarded = guard_is_on(job.tables.step);
+    if (guarded && summary.bad_weights != 0) job.tables.step->skip = 1;
+    *job.scratch.warp_rows = guarded ? ReduceScratch::guarded_rows : 2;
+    *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
+  }
   if (summary.faults.fault.code != Code::ok) return;
 
   for (unsigned number = warp_index(); number < summary.piece_tasks; number += warp_count()) {
@@ -162,11 +169,12 @@ template <class Form, int threads, class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
     reduce_in_scratch(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   const RunSums<grad_t> sums = job.sums();
-  const unsigned warps = min(warp_count(), static_cast<unsigned>(job.scratch.warps));
+  const auto warp_rows = static_cast<unsigned>(*job.scratch.warp_rows);
+  const unsigned warps = min(warp_count(), 2 * static_cast<unsigned>(job.scratch.warps) / warp_rows);
   for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
     const int dim = sink.dim();
-    float* sum = job.scratch.rows + 2 * warp_index() * job.scratch.row_floats;
+    float* sum = job.scratch.rows + warp_rows * warp_index() * job.scratch.row_floats;
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
 #pragma unroll 1
@@ -277,6 +285,11 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
                                     header.scaled ? plan.scales : nullptr,
                                     {}};
   const auto entries = static_cast<std::int32_t>(header.capacity.indices);
+  if constexpr (std::is_same_v<grad_t, float>) {
+    const Summing<float> merge{call.tables, plan, scratch, terms, entries, true};
+    if (header.merges)
+      TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), merge));
+  }
   const Reducing<grad_t, Sinks> job{{call.tables, plan, scratch, terms, entries, header.merges}, sinks, {}};
   return Reducer<Tuning, grad_t, Sinks>(layout, job, queue).run();
 }

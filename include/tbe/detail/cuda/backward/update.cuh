@@ -33,39 +33,41 @@ struct StepRows {
       RegisterRow weights_row(weights, lane);
       RegisterRow gradient_row(gradient, lane);
       update.optimizer(Step{update.step.number, update.step.lr, lane.dim}, weights_row, gradient_row, state...);
+      if (refuses(lane, weights_row, gradient_row, state...)) return false;
       with_rounding(run, [&](auto round) {
         unrolled<Form::chunks>(
             [&](int i) { stored.parts[i] = round(weights.parts[i].floats(), lane.share.column + i * Form::spacing); });
       });
       stored.store(weights_of(run), lane.share);
+      return true;
     });
   }
 
-  /// fp32 rows are changed where they are. Others are widened into `spare` first, so that they are rounded once.
+  /// fp32 rows are changed where they are. Others are widened into `spare` first, so that they are rounded once. Under
+  /// the guard all rows are copied there, each slot of their state too.
   TBE_DETAIL_DEVICE void in_scratch(const Run& run, float* gradient, float* spare) const {
-    constexpr int size = MemoryRow::chunk;
-    if constexpr (std::is_same_v<emb_t, float>) {
-      spare = weights_of(run);
-    } else {
-      MemoryRow::for_each_share(dim(), [&](Share share) {
-        Chunk<float, size>::nearest(Chunk<emb_t, size>::load(weights_of(run) + share.column, share.count).floats())
-            .store(spare + share.column, size);
-      });
-    }
-    MemoryRow weights_row(spare, dim());
+    const bool copied = !std::is_same_v<emb_t, float> || update.guard.on;
+    if (copied) MemoryRow::copy(spare, weights_of(run), dim());
+    MemoryRow weights_row(copied ? spare : reinterpret_cast<float*>(weights_of(run)), dim());
     MemoryRow gradient_row(gradient, dim());
-    with_memory_state<0>(run, weights_row, gradient_row);
-    if constexpr (!std::is_same_v<emb_t, float>) {
-      with_rounding<size>(run, [&](auto round) {
-        MemoryRow::for_each_share(dim(), [&](Share share) {
-          round(Chunk<float, size>::load(spare + share.column).floats(), share.column)
-              .store(weights_of(run) + share.column, share.count);
-        });
+    if (!with_memory_state<0>(run, spare, weights_row, gradient_row) || !copied) return;
+    with_rounding<MemoryRow::chunk>(run, [&](auto round) {
+      MemoryRow::for_each_share(dim(), [&](Share share) {
+        round(Chunk<float, MemoryRow::chunk>::load(spare + share.column).floats(), share.column)
+            .store(weights_of(run) + share.column, share.count);
       });
-    }
+    });
   }
 
  private:
+  /// Whether the guard refuses a row that has been stepped, which it then counts.
+  template <class Lane, class... Stepped>
+  TBE_DETAIL_DEVICE bool refuses(const Lane& lane, Stepped&... stepped) const {
+    if (TBE_DETAIL_LIKELY(!update.guard.on) || !RowGuard::refuses<emb_t>(stepped...)) return false;
+    if (lane.lane == 0) update.guard.count_row();
+    return true;
+  }
+
   TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const { return table.row<emb_t>(run.row); }
 
   /// Calls `body(round)`, where `round(floats, first_column)` makes a chunk of the run's row.
@@ -79,47 +81,55 @@ struct StepRows {
         });
       }
     }
-    body([](const Floats<size>& values, int /*column*/) { return Chunk<emb_t, size>::nearest(values); });
+    body([](const Floats<size>& values, int /*column*/) { return Chunk<emb_t, size>::nearest_saturated(values); });
   }
 
   /// Every lane works on its own copy of a row's scalar, and one stores it when all have read it.
   template <int slot, class Lane, class Body>
-  TBE_DETAIL_DEVICE void with_scalar(const Run& run, const Lane& lane, Body body) const {
+  TBE_DETAIL_DEVICE bool with_scalar(const Run& run, const Lane& lane, Body body) const {
     float* address = table.state[slot] + run.row;
     float state = *address;
-    body(state);
+    if (!body(state)) return false;
     lane.synchronize();
     if (lane.lane == 0) *address = state;
+    return true;
   }
 
-  /// Loads the state from `slot` on, calls `body` with all of it, and stores it.
+  /// Loads the state from `slot` on, calls `body` with all of it, and stores it unless that returns false.
   template <int slot, class Form, class Body, class... Loaded>
-  TBE_DETAIL_DEVICE void with_register_state(const Run& run, const RowLane<Form>& lane, Body body,
+  TBE_DETAIL_DEVICE bool with_register_state(const Run& run, const RowLane<Form>& lane, Body body,
                                              Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
-      body(loaded...);
+      return body(loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
       float* address = table.state[slot] + std::int64_t{run.row} * lane.dim;
       LaneFloats<Form> state = LaneFloats<Form>::load(address, lane.share);
       RegisterRow row(state, lane);
-      with_register_state<slot + 1>(run, lane, body, loaded..., row);
+      if (!with_register_state<slot + 1>(run, lane, body, loaded..., row)) return false;
       state.store(address, lane.share);
+      return true;
     } else {
-      with_scalar<slot>(run, lane,
-                        [&](float& state) { with_register_state<slot + 1>(run, lane, body, loaded..., state); });
+      return with_scalar<slot>(
+          run, lane, [&](float& state) { return with_register_state<slot + 1>(run, lane, body, loaded..., state); });
     }
   }
 
   template <int slot, class... Loaded>
-  TBE_DETAIL_DEVICE void with_memory_state(const Run& run, Loaded&... loaded) const {
+  TBE_DETAIL_DEVICE bool with_memory_state(const Run& run, float* spare, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(update.step, loaded...);
+      return !refuses(MemoryRow::lane(), loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
-      MemoryRow row(table.state[slot] + std::int64_t{run.row} * dim(), dim());
-      with_memory_state<slot + 1>(run, loaded..., row);
+      float* address = table.state[slot] + std::int64_t{run.row} * dim();
+      float* copy = spare + (1 + slot) * round_up(dim(), warp_size);
+      if (update.guard.on) MemoryRow::copy(copy, address, dim());
+      MemoryRow row(update.guard.on ? copy : address, dim());
+      if (!with_memory_state<slot + 1>(run, spare, loaded..., row)) return false;
+      if (update.guard.on) MemoryRow::copy(address, copy, dim());
+      return true;
     } else {
-      with_scalar<slot>(run, MemoryRow::lane(),
-                        [&](float& state) { with_memory_state<slot + 1>(run, loaded..., state); });
+      return with_scalar<slot>(run, MemoryRow::lane(),
+                               [&](float& state) { return with_memory_state<slot + 1>(run, spare, loaded..., state); });
     }
   }
 };
