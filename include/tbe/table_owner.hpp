@@ -13,9 +13,11 @@
 #include "buffers.hpp"
 #include "core/arguments.hpp"
 #include "core/config.hpp"
+#include "core/with_pooling.hpp"
 #include "detail/owners/overlap.hpp"
 #include "detail/owners/row_transfers.hpp"
 #include "detail/owners/table_store.hpp"
+#include "detail/pooling/table_sets.hpp"
 #include "error.hpp"
 #include "ops/faults.hpp"
 #include "ops/forward.hpp"
@@ -33,7 +35,7 @@ TBE_NAMESPACE_BEGIN
 ///
 /// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
 /// @tparam emb_t The type of the tables' elements, or Quantized.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class emb_t, class Pooling, class Device>
 class TBE_DETAIL_ERROR_ABI TableOwner {
@@ -72,6 +74,24 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @name Lookups
   /// @{
+
+  /// Chooses how one feature is pooled, in an owner whose `Pooling` is a PerFeature. `layout()` then has the choice,
+  /// and a Sequence moves the columns of the features after it. Plans and maps of the layout before are refused, and a
+  /// graph must be captured again. No other call may run beside this one.
+  /// @param feature The feature's place in the layout.
+  /// @param policy A value of one of the PerFeature's types, such as `Mean{}` or `Sequence{50}`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such feature, or a Sequence's `max_length` is less than 1 or too great.
+  template <class Policy>
+  void set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
+    report(try_set_pooling(feature, policy, on));
+  }
+  /// The form of `set_pooling` that returns its error instead of throwing it.
+  template <class Policy>
+  TBE_DETAIL_OUT_OF_LINE Status try_set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
+    return detail::change_pooling(tables_, with_pooling<Pooling>(layout(), feature, policy), feature,
+                                  on.or_else(device_));
+  }
 
   /// The shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
   /// @param batch The batch.
@@ -344,7 +364,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
     for (int table = 0; table < layout.table_count(); ++table)
       Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
-    tables_ = TableSet<emb_t>(layout, store_.records().metadata, store_.records().step);
+    tables_ = TableSet<emb_t>(detail::owned_layout<Pooling>(layout), store_.records().metadata, store_.records().step);
     return detail::bind<emb_t>(tables_, memory_, device_);
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calls.hpp"
+#include "core/with_pooling.hpp"
 #include "cpu/device.hpp"
 #include "dispatch.hpp"
 #include "embedding_bags.hpp"

@@ -8,8 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "../detail/access.hpp"
 #include "../detail/integers.hpp"
 #include "../detail/layout_data.hpp"
+#include "../detail/pooling/features.hpp"
 #include "config.hpp"
 #include "limits.hpp"
 #include "span.hpp"
@@ -48,8 +50,9 @@ class Layout {
   /// Shares the other layout's data.
   Layout& operator=(const Layout&) = default;
 
-  /// Ok, or what is wrong: a table's size, padding row or first row, a feature's table, or a size past `tbe::limits`.
-  const Status& status() const { return data_->status; }
+  /// Ok, or what is wrong: a table's size, padding row or first row, a feature's table or pooling, or a size past
+  /// `tbe::limits`.
+  const Status& status() const { return contents_ ? contents_->status : data_->status; }
   /// All tables, in the order that they were given.
   const std::vector<Table>& tables() const { return data_->tables; }
   /// The number of tables.
@@ -60,13 +63,16 @@ class Layout {
   const Table& table(int index) const { return Span(data_->tables)[index]; }
   /// The place of the table that a feature reads.
   int table_of(int feature) const { return Span(data_->feature_tables)[feature]; }
-  /// The width of the table that a feature reads, which is also that of its output.
+  /// The width of the table that a feature reads.
   int dim_of(int feature) const { return table(table_of(feature)).dim; }
   /// The first column of a feature in the output of a fixed batch. Features lie side by side in their own order, so the
-  /// feature takes `dim_of(feature)` columns from there.
-  std::int64_t column_of(int feature) const { return Span(data_->columns)[feature]; }
-  /// The widths of all features added up, which is the number of columns in the output of a fixed batch.
-  std::int64_t total_dim() const { return data_->columns.back(); }
+  /// feature takes `columns_of(feature)` columns from there.
+  std::int64_t column_of(int feature) const { return Span(columns())[feature]; }
+  /// The columns of output that one bag of a feature takes. They are `dim_of(feature)`, times the `max_length` of a
+  /// Sequence within a PerFeature.
+  std::int64_t columns_of(int feature) const { return column_of(feature + 1) - column_of(feature); }
+  /// The columns of all features added up, which is the number of columns in the output of a fixed batch.
+  std::int64_t total_dim() const { return columns().back(); }
   /// The width of the narrowest table.
   int min_dim() const { return data_->min_dim; }
   /// The width of the widest table.
@@ -81,10 +87,14 @@ class Layout {
     const Span starts(data_->feature_starts);
     return {data_->table_features.data() + starts[table], starts[table + 1] - starts[table]};
   }
-  /// Equal for layouts with the same sizes, padding rows and features. It may change between releases.
-  std::uint64_t fingerprint() const { return data_->fingerprint; }
+  /// Equal for layouts with the same sizes, padding rows, features and poolings. It may change between releases.
+  std::uint64_t fingerprint() const { return contents_ ? contents_->fingerprint : data_->fingerprint; }
 
  private:
+  friend detail::Access;
+
+  const std::vector<std::int64_t>& columns() const { return contents_ ? contents_->columns : data_->columns; }
+
   template <class Integer>
   static std::vector<int> to_ints(const std::vector<Integer>& values) {
     std::vector<int> ints(values.size());
@@ -93,6 +103,7 @@ class Layout {
   }
 
   std::shared_ptr<const detail::LayoutData> data_;
+  std::shared_ptr<const detail::FeaturePoolings> contents_;  // Null unless the features have poolings of their own.
 };
 
 namespace detail {

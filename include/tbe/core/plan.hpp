@@ -35,9 +35,19 @@ struct Capacity {
   std::int64_t indices = 0;          ///< The ids, including any outside the bags.
   std::int64_t bags = 0;             ///< The bags of all features.
   std::int64_t output_elements = 0;  ///< The elements of the output that the batch writes.
+  int max_pooled_dim{};              ///< The width of the widest table that Max pools, or 0.
 };
 
 namespace detail {
+
+/// How the device finds the maxima of a plan that has Max; see pooling/calls.hpp. The function is chosen when planning,
+/// so that `backward` need not know the pooling, and only a program that has Max compiles it.
+struct Spread {
+  void (*function)() = nullptr;  // Its true type is the device's own affair, as is the meaning of `variant`.
+  int variant = 0;
+  const std::int64_t* ids = nullptr;  // The plan's copy of the batch.
+  const std::int64_t* offsets = nullptr;
+};
 
 /// What the host knows of a plan. The rest, in the plan's storage, is the device's own affair.
 struct PlanHeader {
@@ -47,6 +57,7 @@ struct PlanHeader {
   bool scaled = false;       // Each term has a factor, from the pooling or the weights.
   bool merges = false;       // Its entries are those of sparse gradients, to which the step record has been applied.
   std::uint64_t layout = 0;  // Its fingerprint; 0 until filled.
+  Spread spread;
 };
 
 }  // namespace detail

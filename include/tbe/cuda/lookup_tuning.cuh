@@ -73,6 +73,16 @@ struct CudaLookupTuning {
     static constexpr int quantized_chunks_in_flight = 2;
   };
 
+  /// The lookup under Max, and the search for the maxima in its backward pass.
+  struct MaxLookup {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
+    static constexpr int block_threads = 0;
+    /// The rows that a lane requests before it uses the first.
+    static constexpr int rows_in_flight = 4;
+    /// The same for quantized rows.
+    static constexpr int quantized_rows_in_flight = 2;
+  };
+
   /// The gradient of the per-sample weights.
   struct WeightGradient {
     /// The threads of a block, or 0 for the tuning's `block_threads`.

@@ -43,6 +43,8 @@ constexpr const char* pattern_of(const Fault& fault) {
       break;
   }
   switch (fault.code) {
+    case Code::invalid_argument:
+      return "a sequence is too long in feature {}, bag {}: from position {} it has {} ids, but its max_length is {}";
     case Code::bad_id:
       return "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows";
     case Code::bad_offsets:

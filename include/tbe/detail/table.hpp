@@ -77,6 +77,7 @@ struct TableList {
   StepRecord* step = nullptr;
   std::int32_t table_count = 0;
   std::int32_t feature_count = 0;
+  const std::uint32_t* poolings = nullptr;  // Each feature's PoolingKind.
 
   TBE_HOST_DEVICE const TableInfo& table_of(int feature) const { return tables[features[feature].table]; }
   TBE_HOST_DEVICE Span<const std::int32_t> features_of(const TableInfo& table) const {

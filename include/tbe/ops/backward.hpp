@@ -8,6 +8,7 @@
 #include "../detail/calls.hpp"
 #include "../detail/ops/arguments.hpp"
 #include "../detail/ops/backward.hpp"
+#include "../detail/pooling/plans.hpp"
 #include "../detail/update/optimizer_traits.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -30,13 +31,18 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
   detail::PlanHeader header;
   TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, header.geometry));
   const auto lookup = detail::lookup_of<Pooling>(tables, batch, header.geometry);
-  header.capacity = {lookup.id_count, lookup.bags.count, header.geometry.own_elements};
+  header.capacity = {lookup.id_count, lookup.bags.count, header.geometry.own_elements,
+                     detail::max_pooled_dim<Pooling>(tables.layout())};
   header.pooled = detail::pools<Pooling>;
   header.scaled = detail::scales<Pooling> || lookup.weights != nullptr;
   header.layout = tables.layout().fingerprint();
   if (lookup.bags.count > 0) {
-    using Call = detail::PlanCall<index_t, Pooling>;
-    TBE_DETAIL_TRY(device.run(tables.layout(), Call{lookup, header, detail::Access::storage(result), scratch}));
+    const detail::PlanCall<index_t, Pooling> call{lookup, header, detail::Access::storage(result), scratch};
+    if constexpr (detail::has_max<Pooling>) {
+      TBE_DETAIL_TRY(detail::plan_and_keep<detail::TableType<emb_t>>(tables.layout(), call, header, device));
+    } else {
+      TBE_DETAIL_TRY(device.run(tables.layout(), call));
+    }
   }
   detail::Access::contents(result) = header;
   return {};

@@ -13,7 +13,7 @@ namespace ops {
 
 /// Looks up the rows of each bag and pools them. It writes every element of the output that belongs to the batch, and
 /// an empty bag gives zeros.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param tables A bound set of training or quantized tables.
 /// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
 /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
@@ -52,6 +52,7 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   detail::Geometry geometry;
   TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
   TBE_DETAIL_TRY(values.fit(geometry, "gradient"));
+  if constexpr (detail::has_max<Pooling>) TBE_DETAIL_TRY(detail::check_takes_weights<Pooling>(tables.layout()));
   if (result.size() != batch.indices.size()) {
     return detail::invalid("the weights' gradient has {} elements, but there are {} indices", result.size(),
                            batch.indices.size());

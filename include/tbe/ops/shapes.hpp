@@ -11,6 +11,7 @@
 #include "../core/limits.hpp"
 #include "../core/plan.hpp"
 #include "../detail/ops/measure.hpp"
+#include "../detail/pooling/plans.hpp"
 #include "../detail/update/optimizer_traits.hpp"
 #include "../policies/pooling.hpp"
 #include "map_bags.hpp"
@@ -19,7 +20,7 @@ TBE_NAMESPACE_BEGIN
 namespace ops {
 
 /// Works out the shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param layout The tables and the features that read them.
 /// @param batch The batch. A variable one may have either its `batch_sizes` or its `map`.
 /// @param shape Receives `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices,
@@ -34,7 +35,7 @@ Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& sh
 }
 
 /// Works out the least capacity that serves one batch, for `plan_bytes` and `scratch_bytes`.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param layout The tables and the features that read them.
 /// @param batch The batch, of which only the sizes are read.
 /// @param capacity Receives the result.
@@ -43,12 +44,13 @@ template <class Pooling, class index_t>
 Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& capacity) {
   detail::Geometry geometry;
   TBE_DETAIL_TRY(detail::measure<Pooling>(layout, batch, geometry));
-  capacity = {detail::size_of(batch.indices), geometry.bags.count, geometry.own_elements};
+  capacity = {detail::size_of(batch.indices), geometry.bags.count, geometry.own_elements,
+              detail::max_pooled_dim<Pooling>(layout)};
   return {};
 }
 
 /// Works out a capacity that serves every batch up to a size, for `plan_bytes` and `scratch_bytes`.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param layout The tables and the features that read them.
 /// @param largest The most indices, samples and ranks of any batch.
 /// @param capacity Receives the result.
@@ -62,8 +64,10 @@ Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& c
                                      std::int64_t{layout.feature_count()} * largest.ranks, limits::blocks));
   const std::int64_t bags = largest.batch_size * layout.feature_count();
   TBE_DETAIL_TRY(detail::check_count("bags", bags, limits::bags));
+  if constexpr (detail::selects<Pooling>) TBE_DETAIL_TRY(detail::check_selections<Pooling>(layout, largest));
   capacity = {largest.indices, bags,
-              detail::pools<Pooling> ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim()};
+              detail::pools<Pooling> ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim(),
+              detail::max_pooled_dim<Pooling>(layout)};
   return {};
 }
 
@@ -85,7 +89,7 @@ std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
 /// The bytes of storage that one Plan needs on this device, for any batch within `capacity`.
 template <class Device>
 std::size_t plan_bytes(const Layout& layout, const Capacity& capacity, const Device& device) {
-  return device.plan_bytes(layout, capacity);
+  return device.plan_bytes(layout, capacity) + detail::kept_bytes(capacity);
 }
 
 /// The bytes of scratch that `plan`, `backward` and `sparse_backward` need on this device, for any batch within

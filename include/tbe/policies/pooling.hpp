@@ -1,6 +1,7 @@
 // How the rows of a bag become an output.
 //
-// A pooling policy is a factor that depends on the bag's length, which is at least 1 and leaves out padding rows.
+// A policy of your own is a factor for a bag's sum. It depends on the bag's length, which is at least 1 and leaves out
+// padding rows.
 #pragma once
 
 #include "../core/config.hpp"
@@ -24,11 +25,33 @@ struct Mean {
   TBE_HOST_DEVICE static float scale(int length) { return 1.0F / static_cast<float>(length); }
 };
 
-/// No pooling: the output has one row for each index, and per-sample weights are not used. All tables must have one
-/// width.
+/// Pools a bag into the maximum of its rows, column by column. A bag that has no row gives zeros. Each column of the
+/// gradient goes to the first id that holds the maximum, as the tables are when `backward` starts.
+struct Max {
+  /// Its name at run time, for Instantiations.
+  static constexpr const char* tag = "max";
+  /// A batch with per-sample weights is refused, since a maximum has no use for them. Set this within a PerFeature
+  /// whose other features need weights: those of this feature are then ignored.
+  bool ignore_weights = false;
+};
+
+/// No pooling, and no use of per-sample weights. On its own it gives one row of output for each index, and all tables
+/// must have one width.
+///
+/// Within a PerFeature it gives each bag `max_length` rows, side by side in the output that the other features share:
+/// those of its ids in order, and then zeros. Such features may have any widths.
 struct Sequence {
   /// Its name at run time, for Instantiations.
   static constexpr const char* tag = "sequence";
+  /// Within a PerFeature: the most ids in a bag. A longer bag is a fault.
+  int max_length = 0;
+};
+
+/// Lets each feature have its own pooling, which an owner's `set_pooling`, or `with_pooling`, chooses among these.
+/// @tparam Policies Any of Sum, Mean, Max, Sequence and policies of your own. The first is every feature's default.
+template <class... Policies>
+struct PerFeature {
+  static_assert(sizeof...(Policies) > 0, "tbe: a PerFeature needs at least one pooling policy");
 };
 
 TBE_NAMESPACE_END

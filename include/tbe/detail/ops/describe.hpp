@@ -9,6 +9,7 @@
 #include "../../core/layout.hpp"
 #include "../../core/table_set.hpp"
 #include "../arena.hpp"
+#include "../pooling/layouts.hpp"
 #include "upload.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -19,12 +20,14 @@ struct MetadataArrays {
   TableInfo* tables;
   FeatureInfo* features;
   std::int32_t* table_features;
+  PoolingKind* poolings;
 
   MetadataArrays(Arena& arena, const Layout& layout)
       : faults(arena.take<FaultRecord>(2)),
         tables(arena.take<TableInfo>(layout.table_count())),
         features(arena.take<FeatureInfo>(layout.feature_count())),
-        table_features(arena.take<std::int32_t>(layout.feature_count())) {}
+        table_features(arena.take<std::int32_t>(layout.feature_count())),
+        poolings(arena.take<PoolingKind>(layout.feature_count())) {}
 };
 
 template <class emb_t>
@@ -140,14 +143,14 @@ inline TableInfo describe(const Layout& layout, int index, const TableMemory<Qua
   return info;
 }
 
+inline Columns columns_in(const Layout& layout, int feature) {
+  return {static_cast<std::int32_t>(layout.column_of(feature)), static_cast<std::int32_t>(layout.columns_of(feature))};
+}
+
 inline FeatureInfo describe_feature(const Layout& layout, int feature, const MatrixView<std::byte>& rows) {
   const int number = layout.table_of(feature);
   const Table& table = layout.table(number);
-  return {rows.data,
-          static_cast<std::uint32_t>(rows.stride),
-          resolver_of(table),
-          number,
-          {static_cast<std::int32_t>(layout.column_of(feature)), table.dim}};
+  return {rows.data, static_cast<std::uint32_t>(rows.stride), resolver_of(table), number, columns_in(layout, feature)};
 }
 
 inline void note_encoding(Encodings& encodings, const TableInfo& table) {
@@ -183,16 +186,19 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
     return describe_feature(layout, feature, stored_rows(memory[layout.table_of(feature)]));
   };
   const auto table_feature = [&](std::int64_t index) { return layout.features_of(0).data()[index]; };
+  const auto pooling = [&](std::int64_t feature) { return kind_in(layout, static_cast<int>(feature)); };
   const FaultRecord no_faults{};
   TBE_DETAIL_TRY(device.upload(arrays.faults, &no_faults, sizeof no_faults));
   TBE_DETAIL_TRY(upload_each(arrays.tables, layout.table_count(), table_info, device));
   TBE_DETAIL_TRY(upload_each(arrays.features, layout.feature_count(), feature_info, device));
   TBE_DETAIL_TRY(upload_each(arrays.table_features, layout.feature_count(), table_feature, device));
+  TBE_DETAIL_TRY(upload_each(arrays.poolings, layout.feature_count(), pooling, device));
   Access::contents(tables) = {{arrays.tables, arrays.features, arrays.table_features, arrays.faults,
                                tables.step_record(), layout.table_count(), layout.feature_count()},
                               room,
                               encodings,
                               arrays.faults + 1};
+  Access::contents(tables).list.poolings = arrays.poolings;
   return {};
 }
 

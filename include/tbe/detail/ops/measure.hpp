@@ -8,7 +8,7 @@
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
 #include "../../core/limits.hpp"
-#include "../pooling.hpp"
+#include "../pooling/layouts.hpp"
 #include "variable_batch.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -18,6 +18,7 @@ template <class Pooling>
 Status check_layout(const Layout& layout) {
   require_pooling<Pooling>();
   TBE_DETAIL_TRY(layout.status());
+  TBE_DETAIL_TRY(check_kinds(layout, Listed<Pooling>{}, pools<Pooling>));
   if (pools<Pooling> || layout.min_dim() == layout.max_dim()) return {};
   return invalid("Sequence needs one dim for all tables, but they have from {} to {}", layout.min_dim(),
                  layout.max_dim());
@@ -64,7 +65,10 @@ Status measure(const Layout& layout, const Batch<index_t>& batch, Geometry& geom
   if (geometry.bags.count != bags)
     return invalid("the batch sizes add up to {} bags, but the offsets make {}", geometry.bags.count, bags);
 
-  if constexpr (!pools<Pooling>) {
+  if constexpr (selects<Pooling>) {
+    TBE_DETAIL_TRY(check_selections<Pooling>(layout, {indices, geometry.bags.batch_size}));
+    if (!batch.weights.empty()) TBE_DETAIL_TRY(check_takes_weights<Pooling>(layout));
+  } else if constexpr (!pools<Pooling>) {
     if (geometry.shared) return invalid("Sequence has a row for each index, so it takes no block offsets");
     geometry.output = {indices, layout.max_dim()};
     geometry.own_elements = indices * layout.max_dim();

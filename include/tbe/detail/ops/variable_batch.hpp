@@ -30,7 +30,7 @@ struct OutputBlocks {
   int rank(std::int64_t block) const { return static_cast<int>(block) / layout.feature_count(); }
   int feature(std::int64_t block) const { return static_cast<int>(block) % layout.feature_count(); }
   std::int64_t elements(std::int64_t block) const {
-    return std::int64_t{batch.sizes[feature(block) * batch.ranks + rank(block)]} * layout.dim_of(feature(block));
+    return std::int64_t{batch.sizes[feature(block) * batch.ranks + rank(block)]} * layout.columns_of(feature(block));
   }
   Range place(std::int64_t block) const {
     return {batch.block_offsets[block], batch.block_offsets[block] + elements(block)};
@@ -89,7 +89,7 @@ TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, cons
     bags += samples;
     TBE_DETAIL_TRY(check_count("bags", bags, limits::bags));
     largest = max(largest, samples);
-    elements += samples * layout.dim_of(feature);
+    elements += samples * layout.columns_of(feature);
   }
   geometry = {};
   geometry.bags.features = layout.feature_count();

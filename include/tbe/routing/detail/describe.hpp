@@ -71,7 +71,7 @@ struct Expansion {
       return invalid("there are {} inverse indices, which {} features cannot share equally", sizes.indices, features);
     distinct = {1, 0};
     for (int feature = 0; feature < features; ++feature)
-      distinct.cols += std::int64_t{bags.batch_sizes[feature]} * layout.dim_of(feature);
+      distinct.cols += std::int64_t{bags.batch_sizes[feature]} * layout.columns_of(feature);
     return {};
   }
 
@@ -103,7 +103,8 @@ Status upload_inverse(const Layout& layout, const DistinctBags<index_t>& bags, c
   DistinctBlock block{};
   const auto next = [&](std::int64_t feature) {
     return block = {block.first_element + std::int64_t{block.bags} * block.dim, block.first_bag + block.bags,
-                    bags.batch_sizes[feature], block.column + block.dim, layout.dim_of(static_cast<int>(feature))};
+                    bags.batch_sizes[feature], block.column + block.dim,
+                    static_cast<std::int32_t>(layout.columns_of(static_cast<int>(feature)))};
   };
   return upload_each(scratch.features, features, next, device);
 }

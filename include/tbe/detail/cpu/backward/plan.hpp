@@ -10,6 +10,7 @@
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
+#include "../lookup/select_rows.hpp"
 #include "phases.hpp"
 #include "table_sort.hpp"
 #include "workspace.hpp"
@@ -20,6 +21,10 @@ template <class index_t, class Pooling>
 struct BatchKeys {
   const PlanCall<index_t, Pooling>& call;
   PlanArrays plan;
+
+  TBE_DETAIL_INLINE std::int32_t sources_per_bag(int feature) const {
+    return pads<Pooling> ? max_length_of(call.lookup.tables, feature) : 1;
+  }
 
   TBE_DETAIL_FEWER_PASSES void lay_out_tables() const {
     const Lookup<index_t>& lookup = call.lookup;
@@ -35,7 +40,9 @@ struct BatchKeys {
         plan.features[feature].first_entry = own.entries;
         plan.features[feature].first_source = own.sources;
         own.entries += positions;
-        own.sources += pools<Pooling> ? static_cast<std::int32_t>(lookup.bags.of(feature).size()) : positions;
+        const auto bags = static_cast<std::int32_t>(lookup.bags.of(feature).size());
+        own.sources += pools<Pooling> ? bags * sources_per_bag(feature) : positions;
+        if (FeaturePolicy<Pooling>(lookup.tables, feature).is_max()) own.sources += positions;
       }
       plan.tables[table] = own;
       first_entry += own.entries;
@@ -50,17 +57,25 @@ struct BatchKeys {
     const FeaturePlan own = plan.features[feature];
     const std::int32_t first_entry = plan.tables[lookup.tables.features[feature].table].first_entry;
     Term* terms = plan.terms + first_entry;
-    const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature);
+    const FeaturePolicy<Pooling> policy(lookup.tables, feature);
+    const std::int64_t per_bag = sources_per_bag(feature);
+    const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature) * per_bag;
+    const std::int64_t position_to_spread = own.first_source + lookup.bags.of(feature).size() - own.first_position;
+    const float* weights = policy.selects() ? nullptr : lookup.weights;
     const std::int64_t position_to_entry = own.first_entry - own.first_position;
 
     Findings findings;
     std::int64_t position = lookup.offsets[bags.begin];
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
       const std::int64_t end = lookup.offsets[bag + 1];
-      [[maybe_unused]] const float scale = bag_scale<Pooling>(resolver, lookup.ids, {position, end});
+      [[maybe_unused]] const float scale = bag_scale(policy, resolver, lookup.ids, {position, end});
+      const std::int64_t bag_source = bag * per_bag + bag_to_source;
+      const std::int64_t position_to_source = policy.is_max() ? position_to_spread : bag_source - position;
       for (; position < end; ++position) {
         const std::int64_t entry = position + position_to_entry;
-        const std::int64_t source = pools<Pooling> ? bag + bag_to_source : entry;
+        const std::int64_t source = policy.selects() ? position + position_to_source
+                                    : pools<Pooling> ? bag_source
+                                                     : entry;
         Resolved id = resolver.resolve(lookup.ids[position]);
         std::int64_t row = id.row;
         if (TBE_DETAIL_UNLIKELY(!id.present)) {
@@ -70,8 +85,7 @@ struct BatchKeys {
 
         keys[entry] = pack(row, scaled ? entry : source);
         if constexpr (scaled) {
-          terms[entry] = {static_cast<std::uint32_t>(source),
-                          lookup.weights == nullptr ? scale : scale * lookup.weights[position]};
+          terms[entry] = {static_cast<std::uint32_t>(source), weights == nullptr ? scale : scale * weights[position]};
         }
       }
     }
@@ -121,6 +135,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const C
   TBE_DETAIL_TRY(storage.check("plan's storage"));
   TBE_DETAIL_TRY(scratch.check("scratch"));
   if (call.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(call.lookup, context.team));
+  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths<Pooling>(call.lookup));
   batch.lay_out_tables();
   const TableList& tables = call.lookup.tables;
   sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {

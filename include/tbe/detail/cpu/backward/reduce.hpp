@@ -1,7 +1,7 @@
 // Sums each row's gradient along a plan and hands it to a sink, table by table, in three phases:
 //
 // 1. Copy the table's share of the gradient to dense fp32 scratch. In place its rows are often a power of two apart,
-//    and would compete for a few cache sets.
+//    and would compete for a few cache sets. Under Max it is then spread, while the table's rows are as they were.
 // 2. Sum the pieces of long runs. They are cut at fixed positions, so the result does not depend on the threads.
 // 3. Sum each run, or the sums of its pieces, and call the sink.
 #pragma once
@@ -20,6 +20,7 @@
 #include "../simd/row.hpp"
 #include "guard.hpp"
 #include "phases.hpp"
+#include "spread.hpp"
 #include "sum_runs.hpp"
 #include "workspace.hpp"
 
@@ -101,7 +102,8 @@ struct ReduceJob {
       for (std::int64_t source = share.begin; source < share.end; ++source)
         std::copy_n(plan.origins()[own.first_entry + source], table.dim, gradient + source * table.dim);
     } else if (phase == 0) {
-      for (const int feature : call.tables.features_of(table)) pack_feature(feature, part, gradient);
+      for (const int feature : call.tables.features_of(table))
+        pack_feature(feature, part, gradient + std::int64_t{plan.features[feature].first_source} * table.dim, rows);
     } else if (phase == 1) {
       if (!runs.may_have_long_ones()) return true;
       runs.each_piece(part.of(runs.entries()), [&](Range piece) {
@@ -118,7 +120,7 @@ struct ReduceJob {
     return phase < 2;
   }
 
-  void pack_feature(int feature, const TablePart& part, float* gradient) const {
+  void pack_feature(int feature, const TablePart& part, float* gradient, float* rows) const {
     const Bags& bags = call.plan.geometry.bags;
     const Columns columns = call.tables.features[feature].columns;
     const FeaturePlan* own = plan.features + feature;
@@ -130,12 +132,15 @@ struct ReduceJob {
       const BagBlock block =
           call.plan.pooled ? bags.block_of(source, feature, columns) : BagBlock{{0, sources.end}, 0, bags.row_stride};
       const std::int64_t count = min(block.bags.end, share.end) - source;
-      float* to = gradient + (own->first_source + source - sources.begin) * columns.count;
+      float* to = gradient + (source - sources.begin) * columns.count;
       context.template run<AnyWidth>(PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count,
                                                       ahead, to, GradientRule::of(call.tables.step)},
                                      columns.count);
       source += count;
     }
+    if (call.plan.spread.function != nullptr)
+      reinterpret_cast<SpreadFunction>(call.plan.spread.function)(
+          {call.tables, call.plan, feature, share, gradient, rows});
   }
 };
 

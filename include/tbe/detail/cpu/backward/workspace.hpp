@@ -2,6 +2,7 @@
 //
 // Each table's positions are its *entries*, sorted by row; equal rows make a *run*. An entry names a *source*: a row of
 // the table's share of the gradient, counted through the bags (under Sequence, the positions) of its features in order.
+// A bag that is a sequence has a source for each of its places. Under Max a source for each position follows the bags'.
 #pragma once
 
 #include <cstddef>
@@ -86,7 +87,7 @@ struct ReduceScratch {
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity, int threads = 1)
       : first_part(arena.take<std::int32_t>(layout.table_count() + 1)),
         first_element(arena.take<std::int64_t>(layout.table_count())),
-        gradient(arena.take<float>(capacity.output_elements)),
+        gradient(arena.take<float>(capacity.output_elements + capacity.indices * capacity.max_pooled_dim)),
         piece_sums(arena.take<float>(capacity.indices)),
         worker_floats((2 + limits::state_slots) * scratch_floats(max(layout.max_dim(), 1))),
         workers(static_cast<int>(max<std::int64_t>(1, arena.fitting<float>(worker_floats, threads)))),

@@ -139,4 +139,18 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   }
 };
 
+/// Sets `to` to the values of one stored row.
+template <class Format, class RowWidth, class Element>
+TBE_DETAIL_KERNEL_PART void decode(Row<RowWidth>& to, [[maybe_unused]] const Panel& panel, const Element* row,
+                                   const Prefetch<Element>& next) {
+  if constexpr (Format::bits > 8) {
+    to.read(row, next);
+  } else {
+    Decoder<Format, RowWidth> decoder(panel);
+    to.clear();
+    decoder.add(to, row, Unscaled{}, next);
+    decoder.finish(to);
+  }
+}
+
 TBE_CPU_NAMESPACE_END

@@ -12,6 +12,7 @@
 #include "../faults.hpp"
 #include "pool_bags.hpp"
 #include "segments.hpp"
+#include "select_rows.hpp"
 #include "sequence.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -25,26 +26,53 @@ template <class Tuning>
 using QuantizedForms = std::conditional_t<Tuning::only_named_widths, typename Context<Tuning>::TunedForms,
                                           decltype(forms_of<false, 32, 64, 128>(typename Tuning::widths{}))>;
 
+/// Looks up one panel of a segment, with the kernel of its feature's pooling.
+template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
+TBE_DETAIL_INLINE Findings pool_panel(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
+                                      const PanelLookup<index_t, out_t>& part, int columns,
+                                      const Context<Tuning>& context) {
+  constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
+  using TunedForms = typename Context<Tuning>::TunedForms;
+  const Segment<index_t>& segment = part.segment;
+  const FeaturePolicy<Pooling> policy(call.lookup.tables, segment.feature);
+  [[maybe_unused]] const bool streaming =
+      std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
+      in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
+  if constexpr (has_max<Pooling>) {
+    using MaxForms = std::conditional_t<quantized, AnyWidth, TunedForms>;
+    if (policy.is_max())
+      return context.template run<MaxForms>(MaxBags<index_t, Format, out_t, quantized>{{part, streaming}}, columns);
+  }
+  if constexpr (pads<Pooling>) {
+    if (policy.is_padded()) {
+      return context.template run<AnyWidth>(
+          PadBags<index_t, Format, out_t, quantized>{part, max_length_of(call.lookup.tables, segment.feature)},
+          columns);
+    }
+  }
+  if constexpr (sums<Pooling>) {
+    return context.template run<std::conditional_t<quantized, QuantizedForms<Tuning>, TunedForms>>(
+        PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming, policy}, columns);
+  } else {
+    return {};
+  }
+}
+
 /// Looks up a segment, panel by panel.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
                  const Context<Tuning>& context) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
-  using KernelForms = std::conditional_t<!quantized, typename Context<Tuning>::TunedForms,
-                                         std::conditional_t<pools<Pooling>, QuantizedForms<Tuning>, AnyWidth>>;
-  alignas(cache_line) float scratch[panel_columns];
+  alignas(cache_line) float scratch[(quantized && has_max<Pooling> ? 2 : 1) * panel_columns];
   const TableInfo& table = call.lookup.tables.table_of(segment.feature);
   PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch};
   for (int left = segment.dim;; left -= panel_columns) {
     const int columns = min(left, panel_columns);
     Findings findings;
     if constexpr (pools<Pooling>) {
-      const bool streaming =
-          std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
-          in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
-      findings = context.template run<KernelForms>(
-          PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming}, columns);
+      findings = pool_panel<Format>(call, part, columns, context);
     } else {
+      using KernelForms = std::conditional_t<quantized, AnyWidth, typename Context<Tuning>::TunedForms>;
       findings = context.template run<KernelForms>(
           CopyRows<index_t, Format, out_t, quantized>{part, call.lookup.bags.row_stride}, columns);
     }
@@ -59,6 +87,7 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
+  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths<Pooling>(call.lookup));
   const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
       return with_format(call.lookup.tables.table_of(segment.feature).format,

@@ -21,6 +21,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   static constexpr int avx512_from = quantized ? 16 : 33;
 
   bool streaming;
+  FeaturePolicy<Pooling> policy{};
 
   template <class RowWidth, class Next = Prefetch<emb_t>>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
@@ -68,7 +69,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
         add_rows(segment, [&](std::int64_t position) TBE_DETAIL_INLINE_LAMBDA { return segment.weights[position]; });
       }
       decoder.finish(total);
-      if constexpr (scales<Pooling>) total.scale(bag_scale<Pooling>(segment.resolver, segment.ids, positions));
+      if constexpr (scales<Pooling>) total.scale(bag_scale(policy, segment.resolver, segment.ids, positions));
       write(total, this->output + bag.element);
     }
     if (streaming) RowWidth::Set::end_streaming();

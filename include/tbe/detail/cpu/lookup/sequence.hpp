@@ -36,13 +36,8 @@ struct CopyRows : PanelLookup<index_t, out_t> {
         request<Format>(next, width);
         row.clear();
         findings.note(id, position);
-      } else if constexpr (Format::bits > 8) {
-        row.read(segment.template row<emb_t>(id), next);
       } else {
-        Decoder<Format, RowWidth> decoder(this->panel);
-        row.clear();
-        decoder.add(row, segment.template row<emb_t>(id), Unscaled{}, next);
-        decoder.finish(row);
+        decode<Format>(row, this->panel, segment.template row<emb_t>(id), next);
       }
       row.write(this->output + position * output_stride);
     }

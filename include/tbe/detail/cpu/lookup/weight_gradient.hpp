@@ -22,6 +22,7 @@ struct DotRows {
   float* output;
   bool wanted;
   GradientRule rule;
+  FeaturePolicy<Pooling> policy;
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
@@ -29,7 +30,7 @@ struct DotRows {
     Findings findings;
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       const Range positions = bag.positions;
-      const float scale = bag_scale<Pooling>(segment.resolver, segment.ids, positions);
+      const float scale = bag_scale(policy, segment.resolver, segment.ids, positions);
       for (std::int64_t position = positions.begin; position < positions.end; ++position) {
         Resolved id = segment.resolve(segment.ids + position);
         findings.note(id, position);
@@ -54,9 +55,10 @@ template <class index_t, class emb_t, class grad_t, class Pooling, class Tuning>
 Status run(const Layout& /*layout*/, const WeightGradientCall<index_t, emb_t, grad_t, Pooling>& call,
            const Context<Tuning>& context) {
   const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {
-    const bool wanted = call.wanted == nullptr || call.wanted[segment.feature] != 0;
-    const DotRows<index_t, emb_t, grad_t, Pooling> kernel{segment, call.gradient, call.output, wanted,
-                                                          GradientRule::of(call.lookup.tables.step)};
+    const FeaturePolicy<Pooling> policy(call.lookup.tables, segment.feature);
+    const bool wanted = !policy.selects() && (call.wanted == nullptr || call.wanted[segment.feature] != 0);
+    const DotRows<index_t, emb_t, grad_t, Pooling> kernel{
+        segment, call.gradient, call.output, wanted, GradientRule::of(call.lookup.tables.step), policy};
     return context.template run<AnyWidth>(kernel, segment.dim);
   });
   each_position_outside_bags(call.lookup, [&](std::int64_t position) { call.output[position] = 0; });

@@ -11,6 +11,7 @@
 
 #include "../../../policies/pooling.hpp"
 #include "../../calls.hpp"
+#include "../../pooling/calls.hpp"
 #include "../faults.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
@@ -72,8 +73,10 @@ TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_
   if constexpr (scales<Pooling>) {
     for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
       const Range positions = lookup.positions_of({bag, bag + 1});
-      job.scratch.bag_scales[bag] = bag_scale<Pooling>(job.tables.features[lookup.bags.feature_of(bag)].ids, lookup.ids,
-                                                       lookup.holds(positions) ? positions : Range{});
+      const int feature = lookup.bags.feature_of(bag);
+      job.scratch.bag_scales[bag] =
+          bag_scale(FeaturePolicy<Pooling>(job.tables, feature), job.tables.features[feature].ids, lookup.ids,
+                    lookup.holds(positions) ? positions : Range{});
     });
   }
 }
@@ -87,6 +90,7 @@ class KeyWriter {
       : job_(job),
         findings_(findings),
         feature_(job.tables.table_features[grouped_feature]),
+        policy_(job.tables, feature_),
         info_(load_whole(job.tables.features + feature_)),
         bags_(job.lookup.bags.of(feature_)),
         first_position_(job.lookup.offsets[bags_.begin]),
@@ -120,10 +124,19 @@ class KeyWriter {
     return static_cast<std::int64_t>(min<std::uint64_t>(id, id_count_));
   }
 
+  /// Under Max and in a sequence each id has a place of its own, this far from that of the id before.
+  TBE_DETAIL_DEVICE std::int64_t place_step() const {
+    return policy_.is_max() ? 1 : job_.tables.tables[info_.table].dim;
+  }
+
+  /// Where ids have their own places, it has the place of id 0.
   TBE_DETAIL_DEVICE BagTerm term_of(std::int32_t bag) const {
+    if (policy_.is_max()) return {job_.format.first_spread + first_position_, 1.0F};
     Bags packed = job_.lookup.bags;
     packed.row_stride = std::int64_t{1} << job_.format.column_bits;
-    return {packed.element_of(bag, feature_, info_.columns), scales<Pooling> ? job_.scratch.bag_scales[bag] : 1.0F};
+    const std::int64_t place = packed.element_of(bag, feature_, info_.columns);
+    if (policy_.is_padded()) return {place - id_at(job_.lookup.offsets[bag]) * place_step(), 1.0F};
+    return {place, scales<Pooling> ? job_.scratch.bag_scales[bag] : 1.0F};
   }
 
   /// Each lane brings a bag. The lanes then take the ids in turn, and count the bags that start at or before theirs.
@@ -149,6 +162,7 @@ class KeyWriter {
         term = terms[started + __popc(starts << (warp_size - 1 - lane_index())) - 1];
         started += __popc(starts);
       }
+      if (policy_.selects()) term.place += id * place_step();
       if (id < end) write_entry(id, term);
     }
   }
@@ -157,7 +171,7 @@ class KeyWriter {
     const Lookup<index_t>& lookup = job_.lookup;
     const std::int64_t position = first_position_ + id;
     const unsigned entry = first_entry_ + id;
-    const float weight = lookup.weights == nullptr ? 1.0F : lookup.weights[position];
+    const float weight = lookup.weights == nullptr || policy_.selects() ? 1.0F : lookup.weights[position];
     const Resolved found = info_.ids.resolve(lookup.ids[position]);
     findings_.note(found, position);
     arrays_[0][entry] = found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows;
@@ -171,6 +185,7 @@ class KeyWriter {
   const BatchPlanning<index_t>& job_;
   Findings& findings_;
   int feature_;
+  FeaturePolicy<Pooling> policy_;
   FeatureInfo info_;
   Range bags_;
   std::int64_t first_position_;
@@ -178,6 +193,17 @@ class KeyWriter {
   unsigned id_count_;
   std::uint32_t* const* arrays_;
 };
+
+/// Fails the plan if this bag is a sequence, and too long.
+template <class Pooling, class index_t>
+TBE_DETAIL_DEVICE void check_length(const BatchPlanning<index_t>& job, std::int32_t bag) {
+  const int feature = job.lookup.bags.feature_of(bag);
+  if (!FeaturePolicy<Pooling>(job.tables, feature).is_padded()) return;
+  const Fault fault = length_fault(job.lookup, feature, bag, max_length_of(job.tables, feature));
+  if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) return;
+  record_fault(job.tables.faults, fault, job.tables.step);
+  record_fault(&job.plan.summary->faults, fault, nullptr);
+}
 
 /// A warp writes the entries of one of `parts` equal parts of these features' items. The grid checks all offsets.
 template <class Pooling, class index_t>
@@ -194,6 +220,8 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
     KeyWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
   }
   for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(job.lookup, bag); });
+  if constexpr (pads<Pooling>)
+    for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { check_length<Pooling>(job, bag); });
   report(findings, job.lookup, &job.tables.faults->skipped.backward, &job.plan.summary->faults);
 }
 

@@ -17,6 +17,7 @@
 #include "../runtime.cuh"
 #include "guard.cuh"
 #include "lane_columns.cuh"
+#include "spread.cuh"
 #include "sum_runs.cuh"
 #include "workspace.hpp"
 
@@ -277,19 +278,21 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   const PlaceFormat format(layout, header);
   const auto stride = header.geometry.variable ? 1U << PlaceFormat::flat_bits
                                                : static_cast<std::uint32_t>(header.geometry.bags.row_stride);
-  const GradientTerms<grad_t> terms{call.gradient,
-                                    stride,
-                                    format.column_bits,
-                                    plan.places,
-                                    format.wide ? plan.high_places : nullptr,
-                                    header.scaled ? plan.scales : nullptr,
-                                    {}};
+  GradientTerms<grad_t> terms{call.gradient,
+                              stride,
+                              format.column_bits,
+                              plan.places,
+                              format.wide ? plan.high_places : nullptr,
+                              header.scaled ? plan.scales : nullptr,
+                              {}};
   const auto entries = static_cast<std::int32_t>(header.capacity.indices);
   if constexpr (std::is_same_v<grad_t, float>) {
     const Summing<float> merge{call.tables, plan, scratch, terms, entries, true};
     if (header.merges)
       TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), merge));
   }
+  if (header.spread.function != nullptr)
+    TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
   const Reducing<grad_t, Sinks> job{{call.tables, plan, scratch, terms, entries, header.merges}, sinks, {}};
   return Reducer<Tuning, grad_t, Sinks>(layout, job, queue).run();
 }

@@ -35,11 +35,14 @@ struct PlaceFormat {
 
   int column_bits = flat_bits;
   bool wide = true;  // Places need a second word.
+  /// Under Max an entry's place is its position plus this, which is past the gradient, until that has been spread.
+  std::int64_t first_spread = 0;
 
   PlaceFormat(const Layout& layout, const PlanHeader& plan) {
     const Geometry& geometry = plan.geometry;
     if (!geometry.variable) column_bits = plan.pooled ? bit_width(static_cast<std::uint64_t>(layout.total_dim())) : 0;
-    const std::int64_t places = geometry.variable ? geometry.output.cols : geometry.output.rows << column_bits;
+    first_spread = geometry.variable ? geometry.output.cols : geometry.output.rows << column_bits;
+    const std::int64_t places = first_spread + (plan.capacity.max_pooled_dim == 0 ? 0 : plan.capacity.indices);
     wide = plan.merges || places > std::int64_t{1} << 32;
   }
 };
@@ -111,6 +114,18 @@ struct PlanScratch {
         for_sort(arena.take_bytes(sort_scratch_bytes(capacity.indices))) {}
 };
 
+/// It is empty unless Max pools some feature.
+struct SpreadScratch {
+  float* rows;  // One for each position, in the gradient's own type.
+  std::uint32_t* places;
+  std::uint32_t* high_places;
+
+  SpreadScratch(Arena& arena, std::int64_t positions, int dim)
+      : rows(arena.take<float>(positions * dim)),
+        places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
+        high_places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)) {}
+};
+
 struct ReduceScratch {
   // A warp that sums in scratch has two rows there. These bound the number of such warps.
   static constexpr std::int64_t most_row_bytes = 64 << 20;
@@ -127,6 +142,7 @@ struct ReduceScratch {
   float* rows;
   std::int32_t* run_numbers;  // These two only for a sparse gradient.
   Span<std::byte> for_scan;
+  SpreadScratch spread;
 
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
@@ -139,7 +155,8 @@ struct ReduceScratch {
                         min(most_row_bytes / (2 * row_floats * std::int64_t{sizeof(float)}), most_warps))),
         rows(arena.take<float>(2 * warps * row_floats)),
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
-        for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))) {}
+        for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))),
+        spread(arena, capacity.indices, capacity.max_pooled_dim) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {

@@ -120,7 +120,8 @@ struct FeatureLookup {
   }
 
   TBE_DETAIL_DEVICE float scale_of(Range positions) const {
-    return bag_scale<typename Config::Pooling>(feature.ids, call.lookup.ids, positions);
+    return bag_scale(FeaturePolicy<typename Config::Pooling>(call.lookup.tables, number), feature.ids, call.lookup.ids,
+                     positions);
   }
 };
 

@@ -14,6 +14,7 @@
 #include "feature_lookup.cuh"
 #include "pool_bags.cuh"
 #include "row_cuts.cuh"
+#include "select_rows.cuh"
 #include "sequence.cuh"
 #include "short_bags.cuh"
 
@@ -51,6 +52,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Config::block_threads, Config::Own::res
     pool_bags(const typename Config::Call call) {
   const int number = grid_feature();
   if (number >= call.lookup.bags.features) return;
+  if (FeaturePolicy<typename Config::Pooling>(call.lookup.tables, number).selects()) return;
   const FeatureLookup<Config> on{call, number};
   const Range bags = call.lookup.bags.of(number);
   constexpr unsigned block_warps = Config::block_threads / warp_size;
@@ -78,13 +80,16 @@ Status launch_pool_bags(const Layout& layout, const typename Config::Call& call,
 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Queue<Tuning>& queue) {
-  if constexpr (pools<Pooling>) {
-    if (call.lookup.bags.count == 0) return {};
+  if (pools<Pooling> && call.lookup.bags.count == 0) return {};
+  if constexpr (selects<Pooling>) TBE_DETAIL_TRY(select_rows(layout, call, queue));
+  if constexpr (sums<Pooling>) {
     if constexpr (!std::is_same_v<emb_t, Quantized>) {
       if (call.lookup.weights == nullptr)
         return launch_pool_bags<PoolConfig<Tuning, false, index_t, emb_t, out_t, Pooling>>(layout, call, queue);
     }
     return launch_pool_bags<PoolConfig<Tuning, true, index_t, emb_t, out_t, Pooling>>(layout, call, queue);
+  } else if constexpr (pools<Pooling>) {
+    return {};
   } else {
     using Own = typename Tuning::SequenceLookup;
     constexpr int in_flight =

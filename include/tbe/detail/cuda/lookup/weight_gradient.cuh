@@ -59,12 +59,13 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
     const TableInfo table = lookup.tables.table_of(feature);
     const Group group(divide_up(table.dim, Dots::chunk));
     const Dots dots_of{table, GradientRule::of(lookup.tables.step), group};
-    const bool wanted = call.wanted == nullptr || call.wanted[feature] != 0;
+    const FeaturePolicy<Pooling> policy(lookup.tables, feature);
+    const bool wanted = !policy.selects() && (call.wanted == nullptr || call.wanted[feature] != 0);
     const Range bags = lookup.bags.of(feature);
     for (std::int64_t bag = bags.begin + warp_index() * group.per_warp + group.index; bag < bags.end;
          bag += warp_count() * group.per_warp) {
       const Range positions = findings.positions_of(lookup, static_cast<std::int32_t>(bag));
-      const float scale = bag_scale<Pooling>(table.resolver.ids, lookup.ids, positions);
+      const float scale = bag_scale(policy, table.resolver.ids, lookup.ids, positions);
       const grad_t* gradient = call.gradient + lookup.bags.element_of(static_cast<std::int32_t>(bag), feature,
                                                                       lookup.tables.features[feature].columns);
       for (std::int64_t first = positions.begin; first < positions.end; first += in_flight) {

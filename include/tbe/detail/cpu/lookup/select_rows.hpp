@@ -1,0 +1,121 @@
+// The lookups that select among a bag's rows instead of adding them up: Max, and sequences of a fixed length.
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "../../../policies/pooling.hpp"
+#include "../../pooling/calls.hpp"
+#include "../abi.hpp"
+#include "../faults.hpp"
+#include "../simd/row.hpp"
+#include "decoders.hpp"
+#include "pool_bags.hpp"
+#include "segments.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// It writes its output as PoolBags does. A quantized row is decoded into the second half of the scratch.
+template <class index_t, class Format, class out_t, bool quantized>
+struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
+  using emb_t = typename Format::Element;
+  using MaxBags::PoolBags::segment;
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
+    Findings findings;
+    const PrunedRows<index_t> pruned{segment, this->resolver};
+    const auto& rows = std::get<quantized>(std::tie(segment, pruned));
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
+      Row<RowWidth> largest(width, this->scratch);
+      bool found = false;
+      for (const index_t* at = segment.ids + bag.positions.begin; at != segment.ids + bag.positions.end; ++at) {
+        rows.prefetch_pages(at);
+        Resolved id = rows.resolve(at);
+        const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(at));
+        if (TBE_DETAIL_UNLIKELY(!id.present)) {
+          request<Format>(next, width);
+          findings.note(id, at - segment.ids);
+        } else if (found) {
+          raise(largest, segment.template row<emb_t>(id), next);
+        } else {
+          decode<Format>(largest, this->panel, segment.template row<emb_t>(id), next);
+          found = true;
+        }
+      }
+      if (!found) largest.clear();
+      this->write(largest, this->output + bag.element);
+    }
+    if (this->streaming) RowWidth::Set::end_streaming();
+    return findings;
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void raise(Row<RowWidth>& largest, const emb_t* row, const Prefetch<emb_t>& next) const {
+    using Set = typename RowWidth::Set;
+    const RowWidth& width = largest.width();
+    const auto raise_to = [&](std::ptrdiff_t slot, const Floats<Set>& values) TBE_DETAIL_INLINE_LAMBDA {
+      largest[slot] = Set::select(largest[slot] < values, values, largest[slot]);
+    };
+    if constexpr (Format::bits > 8) {
+      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+        next.prefetch(width, slice);
+        raise_to(slice.slot, load<Set>(row + slice.column, slice.lanes));
+      });
+    } else {
+      Row<RowWidth> decoded(width, this->scratch + scratch_floats(width.dim()));
+      decode<Format>(decoded, this->panel, row, next);
+      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { raise_to(slice.slot, decoded[slice.slot]); });
+    }
+  }
+};
+
+/// Writes each bag as `max_length` rows: its own, and then zeros.
+template <class index_t, class Format, class out_t, bool quantized>
+struct PadBags : PanelLookup<index_t, out_t> {
+  using emb_t = typename Format::Element;
+  using PadBags::PanelLookup::segment;
+
+  std::int32_t max_length;
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
+    Findings findings;
+    const PrunedRows<index_t> pruned{segment, this->resolver};
+    const auto& rows = std::get<quantized>(std::tie(segment, pruned));
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
+      for (std::int64_t place = 0; place < max_length; ++place) {
+        Row<RowWidth> row(width, this->scratch);
+        Resolved id{0, false, false};
+        if (place < bag.positions.size()) {
+          const index_t* at = segment.ids + bag.positions.begin + place;
+          rows.prefetch_pages(at);
+          id = rows.resolve(at);
+          findings.note(id, at - segment.ids);
+          const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(at));
+          if (id.present) decode<Format>(row, this->panel, segment.template row<emb_t>(id), next);
+        }
+        if (!id.present) row.clear();
+        row.write(this->output + bag.element + place * segment.dim);
+      }
+    }
+    return findings;
+  }
+};
+
+/// Refuses the first bag of a sequence feature that is longer than the feature's `max_length`.
+template <class Pooling, class index_t>
+Status check_lengths(const Lookup<index_t>& lookup) {
+  for (int feature = 0; feature < lookup.bags.features; ++feature) {
+    if (!FeaturePolicy<Pooling>(lookup.tables, feature).is_padded()) continue;
+    const std::int32_t max_length = max_length_of(lookup.tables, feature);
+    const Range bags = lookup.bags.of(feature);
+    for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
+      if (const Fault fault = length_fault(lookup, feature, bag, max_length); fault.code != Code::ok)
+        return Status(fault);
+    }
+  }
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

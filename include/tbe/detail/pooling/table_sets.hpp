@@ -1,0 +1,42 @@
+// The poolings of an owner's TableSet.
+#pragma once
+
+#include "../../core/config.hpp"
+#include "../../core/table_set.hpp"
+#include "../access.hpp"
+#include "../ops/describe.hpp"
+#include "layouts.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// The layout of an owner. Under PerFeature or Max it names every feature's pooling, for files and for other owners.
+template <class Pooling>
+decltype(auto) owned_layout(const Layout& given) {
+  if constexpr (is_per_feature<Pooling> || has_max<Pooling>) {
+    return with_poolings(given, feature_poolings<Pooling>(given));
+  } else {
+    return (given);
+  }
+}
+
+/// Moves a bound set to `layout`, which differs from its own only in the pooling of `feature`.
+template <class emb_t, class Device>
+Status change_pooling(TableSet<emb_t>& tables, const Layout& layout, int feature, const Device& device) {
+  TBE_DETAIL_TRY(layout.status());
+  const auto contents = Access::contents(tables);
+  const PoolingKind kind = kind_in(layout, feature);
+  TBE_DETAIL_TRY(device.upload(const_cast<PoolingKind*>(contents.list.poolings + feature), &kind, sizeof kind));
+  const bool shifts = layout.total_dim() != tables.layout().total_dim();
+  for (int later = feature; shifts && later < layout.feature_count(); ++later) {
+    const Columns columns = columns_in(layout, later);
+    TBE_DETAIL_TRY(
+        device.upload(const_cast<Columns*>(&contents.list.features[later].columns), &columns, sizeof columns));
+  }
+  tables = TableSet<emb_t>(layout, Access::storage(tables));
+  Access::contents(tables) = contents;
+  return {};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END
