@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../detail/state_rooms.hpp"
 #include "../detail/table.hpp"
 #include "bag_map.hpp"
 #include "config.hpp"
@@ -61,6 +62,7 @@ class TableSet {
   TableSet(const Layout& layout, Span<std::byte> metadata, StepRecord* step = nullptr)
       : layout_(layout), storage_(metadata) {
     contents_.list.step = step;
+    contents_.state_rooms = detail::StateRooms(layout.tables().size());
   }
 
   /// The tables and the features that the set was made with.
@@ -77,9 +79,9 @@ class TableSet {
   Span<std::byte> storage_;
   struct Contents {
     detail::TableList list;
-    detail::StateRoom state_room;
     detail::Encodings encodings;
     FaultRecord* own_faults = nullptr;  // Of `ops::quantize`, between its check and its writes.
+    detail::StateRooms state_rooms;
   } contents_;
 };
 

@@ -85,12 +85,6 @@ struct TableList {
   }
 };
 
-/// Which kinds of state every bound table has room for: a bit for each slot.
-struct StateRoom {
-  unsigned per_row = ~0U;
-  unsigned per_weight = ~0U;
-};
-
 /// What the host needs to know of how the bound tables store their rows.
 struct Encodings {
   std::int64_t widest_row = 0;  // In bytes.

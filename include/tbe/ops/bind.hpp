@@ -40,8 +40,7 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
   auto& contents = detail::Access::contents(tables);
-  detail::StateRoom room = contents.state_room;
-  TBE_DETAIL_TRY(detail::check_memory<Device>(tables.layout(), table, memory, room));
+  TBE_DETAIL_TRY(detail::check_memory<Device>(tables.layout(), table, memory));
   const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
   for (const int feature : tables.layout().features_of(table)) {
@@ -50,7 +49,7 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
     TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
                                  sizeof described));
   }
-  contents.state_room = room;
+  contents.state_rooms.set(table, detail::state_room_in<Device>(memory));
   detail::note_encoding(contents.encodings, info);
   return {};
 }

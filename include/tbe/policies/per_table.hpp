@@ -82,13 +82,20 @@ class PerTable {
 
 namespace detail {
 
+template <class First, class... Others, class Body>
+void each_distinct(const Body& body) {
+  if constexpr (!(std::is_same_v<First, Others> || ...)) body(TypeTag<First>{});
+  if constexpr (sizeof...(Others) != 0) each_distinct<Others...>(body);
+}
+
 template <class... Optimizers>
 struct OptimizerList<PerTable<Optimizers...>> {
   static constexpr bool per_table = true;
 
+  /// Calls `body` with a TypeTag for each type, and only once for a type that is named twice.
   template <class Body>
-  static void each_type(Body body) {
-    (body(TypeTag<Optimizers>{}), ...);
+  static void each_type(const Body& body) {
+    each_distinct<Optimizers...>(body);
   }
 
   template <std::size_t place = 0, class Body>

@@ -1,6 +1,7 @@
 // The checks of an update and of its plan.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 
 #include "../../core/config.hpp"
@@ -12,24 +13,29 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
+inline Status check_state(const SlotList& slots, StateRoom room) {
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    if (room.has(slot, slots[slot].per_weight)) continue;
+    return invalid(slots[slot].per_weight ? "its optimizer needs a float for each weight in state slot '{name}'"
+                                          : "its optimizer needs a float for each row in state slot '{name}'")
+        .about(slots[slot].name);
+  }
+  return {};
+}
+
 /// Checks that `optimizer` can step `tables`.
 template <class Device, class emb_t, class Optimizer>
 Status check_update(const TableSet<emb_t>& tables, const Optimizer& optimizer) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  require_optimizer<Optimizer>();
   TBE_DETAIL_TRY(check_bound(tables));
-  TBE_DETAIL_TRY(check_optimizer(optimizer));
+  TBE_DETAIL_TRY(check_optimizers(optimizer, tables.layout().table_count()));
   if (Device::has_data && tables.step_record() == nullptr)
     return invalid("an update needs a table set with a step record");
-  const StateRoom room = Access::contents(tables).state_room;
-  unsigned bit = 1;
-  for (const StateSlot& slot : state_of(optimizer).slots) {
-    if (((slot.per_weight ? room.per_weight : room.per_row) & bit) == 0) {
-      return invalid(slot.per_weight ? "every table needs a float for each weight in state slot '{name}'"
-                                     : "every table needs a float for each row in state slot '{name}'")
-          .about(slot.name);
-    }
-    bit <<= 1;
+  const StateRooms& rooms = Access::contents(tables).state_rooms;
+  if (!is_per_table<Optimizer> && check_state(slots_of(optimizer, 0), rooms.of_all()).ok()) return {};
+  for (int table = 0; table < tables.layout().table_count(); ++table) {
+    if (const Status status = check_state(slots_of(optimizer, table), rooms.of(table)); !status.ok())
+      return status.in_table(table);
   }
   return {};
 }

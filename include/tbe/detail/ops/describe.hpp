@@ -36,9 +36,8 @@ Status check_bound(const TableSet<emb_t>& tables) {
   return tables.fault_record() != nullptr ? Status{} : invalid("the table set is not bound: call ops::bind first");
 }
 
-/// Also narrows `room` to the state that the memory can hold.
 template <class Device, class emb_t>
-Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& memory, StateRoom& room) {
+Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& memory) {
   const Table& table = layout.table(index);
   const MatrixView<emb_t>& weights = memory.weights;
   if (weights.shape() != Shape{table.rows, table.dim}) {
@@ -53,18 +52,25 @@ Status check_memory(const Layout& layout, int index, const TableMemory<emb_t>& m
   if (const auto words = divide_up<std::int64_t>(table.rows, 32);
       !memory.changed.empty() && size_of(memory.changed) != words)
     return invalid("table {} needs {} words for its changed rows, but has {}", index, words, memory.changed.size());
-  unsigned bit = 1;
-  for (const Span<float>& slot : memory.state) {
-    const std::int64_t size = missing<Device>(slot) ? 0 : size_of(slot);
-    if (size != table.rows) room.per_row &= ~bit;
-    if (size != table.rows * table.dim) room.per_weight &= ~bit;
-    bit <<= 1;
-  }
   return {};
 }
 
+/// The kinds of state that a table's memory can hold.
+template <class Device, class emb_t>
+StateRoom state_room_in([[maybe_unused]] const TableMemory<emb_t>& memory) {
+  StateRoom room;
+  if constexpr (!std::is_same_v<emb_t, Quantized>) {
+    for (std::size_t slot = 0; slot < memory.state.size(); ++slot) {
+      const std::int64_t size = missing<Device>(memory.state[slot]) ? 0 : size_of(memory.state[slot]);
+      if (size == memory.weights.rows) room.add(slot, false);
+      if (size == memory.weights.rows * memory.weights.cols) room.add(slot, true);
+    }
+  }
+  return room;
+}
+
 template <class Device>
-Status check_memory(const Layout& layout, int index, const TableMemory<Quantized>& memory, StateRoom& /*room*/) {
+Status check_memory(const Layout& layout, int index, const TableMemory<Quantized>& memory) {
   const Table& table = layout.table(index);
   const MatrixView<std::byte>& rows = memory.rows;
   const RowEncoding encoding{memory.format, table.dim, 1, memory.fp8};
@@ -168,9 +174,8 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   if (size_of(memory) != layout.table_count()) {
     return invalid("the layout has {} tables, but memory was given for {}", layout.table_count(), memory.size());
   }
-  StateRoom room;
   for (int table = 0; table < layout.table_count(); ++table)
-    TBE_DETAIL_TRY(check_memory<Device>(layout, table, memory[table], room));
+    TBE_DETAIL_TRY(check_memory<Device>(layout, table, memory[table]));
   Arena arena = arena_on<Device>(Access::storage(tables));
   const MetadataArrays arrays(arena, layout);
   TBE_DETAIL_TRY(arena.check("metadata buffer"));
@@ -193,12 +198,13 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   TBE_DETAIL_TRY(upload_each(arrays.features, layout.feature_count(), feature_info, device));
   TBE_DETAIL_TRY(upload_each(arrays.table_features, layout.feature_count(), table_feature, device));
   TBE_DETAIL_TRY(upload_each(arrays.poolings, layout.feature_count(), pooling, device));
-  Access::contents(tables) = {{arrays.tables, arrays.features, arrays.table_features, arrays.faults,
-                               tables.step_record(), layout.table_count(), layout.feature_count()},
-                              room,
-                              encodings,
-                              arrays.faults + 1};
-  Access::contents(tables).list.poolings = arrays.poolings;
+  auto& contents = Access::contents(tables);
+  contents.list = {arrays.tables,        arrays.features,      arrays.table_features,  arrays.faults,
+                   tables.step_record(), layout.table_count(), layout.feature_count(), arrays.poolings};
+  contents.encodings = encodings;
+  contents.own_faults = arrays.faults + 1;
+  for (int table = 0; table < layout.table_count(); ++table)
+    contents.state_rooms.set(table, state_room_in<Device>(memory[table]));
   return {};
 }
 

@@ -114,11 +114,6 @@ struct OptimizerList {
   static constexpr bool per_table = false;
 
   template <class Body>
-  static void each_type(Body body) {
-    body(TypeTag<Optimizer>{});
-  }
-
-  template <class Body>
   TBE_DETAIL_INLINE static auto visit(const Optimizer& optimizer, int /*table*/, const Body& body) {
     return body(optimizer);
   }

@@ -58,9 +58,11 @@ struct TableUpdate {
   bool stochastic;
   RowGuard guard;
 
-  TBE_HOST_DEVICE TableUpdate(const Optimizer& settings, const TableList& tables, int table)
+  /// `own_factor` is the table's rate factor if the record has none.
+  TBE_HOST_DEVICE TableUpdate(const Optimizer& settings, const TableList& tables, int table, float own_factor = 1)
       : optimizer(settings),
-        step{tables.step->step, tables.step->lr * table_step(*tables.step, table).rate_factor,
+        step{tables.step->step,
+             tables.step->lr * (tables.step->tables == nullptr ? own_factor : tables.step->tables[table].rate_factor),
              tables.tables[table].dim},
         random(tables.step->seed, step.number, tables.tables[table]),
         stochastic(tables.step->rounding == Rounding::stochastic),

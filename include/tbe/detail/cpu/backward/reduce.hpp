@@ -52,7 +52,8 @@ struct PackRows {
   }
 };
 
-/// `Sinks::open(table, plan, scratch)` gives the sink of a table that `Sinks::wants`; see SumRuns.
+/// `Sinks::with_sink(table, plan, scratch, body)` calls `body` with the sink of a table that `Sinks::wants`; see
+/// SumRuns.
 template <class grad_t, class Sinks, class Tuning>
 struct ReduceJob {
   const Reduction<grad_t>& call;
@@ -110,12 +111,13 @@ struct ReduceJob {
         context.template run<AnyWidth>(SumPiece{runs, piece, rows}, table.dim);
       });
     } else {
-      const auto sink = sinks.open(part.table, own, rows + scratch_floats(table.dim));
-      const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       const Range share = runs.balanced_share(part);
-      for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
-        sink.prefetch_for(runs.row(run)).prefetch_all(table.dim);
-      context.run(SumRuns<decltype(sink)>{runs, share, ahead, rows, sink}, table.dim);
+      sinks.with_sink(part.table, own, rows + scratch_floats(table.dim), [&](const auto& sink) {
+        const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
+        for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
+          sink.prefetch_for(runs.row(run)).prefetch_all(table.dim);
+        context.run(SumRuns<std::decay_t<decltype(sink)>>{runs, share, ahead, rows, sink}, table.dim);
+      });
     }
     return phase < 2;
   }
@@ -138,9 +140,8 @@ struct ReduceJob {
                                      columns.count);
       source += count;
     }
-    if (call.plan.spread.function != nullptr)
-      reinterpret_cast<SpreadFunction>(call.plan.spread.function)(
-          {call.tables, call.plan, feature, share, gradient, rows});
+    const auto spread = reinterpret_cast<SpreadFunction>(call.plan.spread.function);
+    if (spread != nullptr) spread(SpreadPart{call.tables, call.plan, feature, share, gradient, rows});
   }
 };
 

@@ -46,8 +46,9 @@ struct StoreTables {
 
   static bool wants(int /*table*/) { return true; }
 
-  StoreRows open(int table, const TablePlan& plan, float* /*scratch*/) const {
-    return {store, tables.tables[table], table, plan.first_run};
+  template <class Body>
+  void with_sink(int table, const TablePlan& plan, float* /*scratch*/, const Body& body) const {
+    body(StoreRows{store, tables.tables[table], table, plan.first_run});
   }
 };
 

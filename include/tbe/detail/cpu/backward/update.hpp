@@ -110,8 +110,14 @@ struct StepTables {
 
   bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
-  StepRows<emb_t, Optimizer> open(int table, const TablePlan& /*plan*/, float* scratch) const {
-    return {typename StepRows<emb_t, Optimizer>::Table(tables.tables[table]), {optimizer, tables, table}, scratch};
+  /// Under a PerTable list, a table runs the very kernel that an owner with only its optimizer would.
+  template <class Body>
+  void with_sink(int table, const TablePlan& /*plan*/, float* scratch, const Body& body) const {
+    with_optimizer(optimizer, table, [&](const auto& own) {
+      using Rows = StepRows<emb_t, std::decay_t<decltype(own)>>;
+      const typename Rows::Table memory(tables.tables[table]);
+      body(Rows{memory, {own, tables, table, first_rate_factor(optimizer, table)}, scratch});
+    });
   }
 };
 

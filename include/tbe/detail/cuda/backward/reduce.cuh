@@ -55,7 +55,8 @@ struct Starting : Summing<grad_t> {
 };
 
 /// `Sinks` has `chunk`, the elements that a lane moves at once; `rows_held`, the rows that it keeps in registers;
-/// `start()`; `wants(table)`; and `open(table)`, whose result takes the sums. See StepTables.
+/// `start()`; `covers(table)` for the host and `wants(table)` for the device; and `open(table)`, whose result takes the
+/// sums. See StepTables.
 template <class grad_t, class Sinks>
 struct Reducing : Summing<grad_t> {
   Sinks sinks;
@@ -186,7 +187,15 @@ TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
   });
 }
 
-/// Launches the kernels of one reduction.
+template <class grad_t, class Start, class Tuning>
+Status launch_pieces(const Summing<grad_t>& job, const Start& start, const Queue<Tuning>& device) {
+  const Queue<Tuning> queue = device.with(typename Tuning::Pieces{});
+  const auto tasks = min<std::int64_t>(job.entries / least_piece, queue.resident_warps());
+  return queue.launch(sum_pieces<Tuning::Pieces::terms_in_flight, grad_t, Start>, queue.blocks_for_warps(tasks),
+                      Starting<grad_t, Start>{job, start});
+}
+
+/// Launches the kernels that hand the runs' sums to one kind of sink.
 template <class Tuning, class grad_t, class Sinks>
 class Reducer {
  public:
@@ -194,9 +203,6 @@ class Reducer {
       : layout_(layout), job_(job), queue_(queue) {}
 
   Status run() {
-    TBE_DETAIL_TRY(pieces(job_.sinks.start()));
-    if (job_.entries == 0) return {};
-
     constexpr int first_wide = Narrow::max_dim + 1;
     using NarrowKernel = Kernel<Narrow, Sinks::chunk, 1, Narrow::max_dim>;
     using WideKernel = Kernel<Wide, Wide::columns_per_lane, first_wide, widest_in_registers>;
@@ -204,7 +210,7 @@ class Reducer {
     TBE_DETAIL_TRY((in_registers<NarrowKernel, Narrow>({1, first_wide}, false)));
     TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_wide, first_by_block}, false)));
     TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_by_block, widest_in_registers + 1}, true)));
-    return layout_.max_dim() > widest_in_registers ? in_scratch() : Status{};
+    return narrowest({widest_in_registers + 1, limits::dim + 1}) != 0 ? in_scratch() : Status{};
   }
 
  private:
@@ -216,20 +222,14 @@ class Reducer {
       RegisterKernel<LaneForm<Sinks::chunk, columns / Sinks::chunk, Settings::terms_in_flight>, least_dim, most_dim,
                      threads_of<Tuning, Settings>, Settings::spare_registers, typename Tuning::widths>;
 
-  template <class Start>
-  Status pieces(const Start& start) const {
-    const Queue<Tuning> queue = queue_.with(typename Tuning::Pieces{});
-    const auto tasks = min<std::int64_t>(job_.entries / least_piece, queue.resident_warps());
-    return queue.launch(sum_pieces<Tuning::Pieces::terms_in_flight, grad_t, Start>, queue.blocks_for_warps(tasks),
-                        Starting<grad_t, Start>{job_, start});
-  }
-
-  /// The least of the layout's widths among `dims`, or 0 if it has none.
+  /// The least width among `dims` of the tables that the sinks cover, or 0 if they have none.
   int narrowest(Range dims) const {
     if (layout_.max_dim() < dims.begin || layout_.min_dim() >= dims.end) return 0;
-    if (layout_.min_dim() >= dims.begin) return layout_.min_dim();
-    int least = layout_.max_dim();
-    for (const Table& table : layout_.tables()) least = table.dim >= dims.begin ? min(least, table.dim) : least;
+    auto least = static_cast<int>(dims.end);
+    for (int table = 0; table < layout_.table_count() && least > layout_.min_dim(); ++table) {
+      const int dim = layout_.table(table).dim;
+      if (dim >= dims.begin && job_.sinks.covers(table)) least = min(least, dim);
+    }
     return least < dims.end ? least : 0;
   }
 
@@ -267,6 +267,12 @@ class Reducer {
   const Queue<Tuning>& queue_;
 };
 
+/// The sinks of a PerTable list overload this.
+template <class grad_t, class Sinks, class Tuning>
+Status reduce_runs(const Layout& layout, const Summing<grad_t>& job, const Sinks& sinks, const Queue<Tuning>& queue) {
+  return Reducer<Tuning, grad_t, Sinks>(layout, {job, sinks, {}}, queue).run();
+}
+
 template <class grad_t, class Sinks, class Tuning>
 Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Queue<Tuning>& queue) {
   const PlanHeader& header = call.plan;
@@ -293,8 +299,9 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   }
   if (header.spread.function != nullptr)
     TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
-  const Reducing<grad_t, Sinks> job{{call.tables, plan, scratch, terms, entries, header.merges}, sinks, {}};
-  return Reducer<Tuning, grad_t, Sinks>(layout, job, queue).run();
+  const Summing<grad_t> job{call.tables, plan, scratch, terms, entries, header.merges};
+  TBE_DETAIL_TRY(launch_pieces(job, sinks.start(), queue));
+  return entries == 0 ? Status{} : reduce_runs(layout, job, sinks, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

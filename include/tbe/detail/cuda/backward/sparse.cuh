@@ -57,6 +57,7 @@ struct StoreTables {
     return plan_is_good;
   }
 
+  static bool covers(int /*table*/) { return true; }
   TBE_DETAIL_DEVICE static bool wants(int /*table*/) { return true; }
 
   TBE_DETAIL_DEVICE StoreRows open(int table) const { return {store, tables.tables[table], runs_so_far.data()}; }

@@ -155,6 +155,7 @@ struct StepTables {
 
   StartStep start() const { return {tables.step}; }
 
+  static bool covers(int /*table*/) { return true; }
   TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
   TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
