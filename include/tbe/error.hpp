@@ -51,6 +51,7 @@ namespace detail {
   int table = status.table();
   if ((fault.code == Code::bad_id || fault.code == Code::bad_offsets) && fault.routing == 0)
     table = layout.table_of(static_cast<int>(fault.feature));
+  if (fault.code == Code::bad_length) table = static_cast<int>(fault.table);
   std::string note;
   if (table >= 0 && table < layout.table_count())
     note.append(" (table \"").append(layout.table(table).name).append("\")");

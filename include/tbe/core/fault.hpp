@@ -25,6 +25,7 @@ enum class Code : std::int32_t {
   bad_slot,          ///< It names a cache slot that cannot hold its row.
   bad_value,         ///< A value is not finite, or its row's format cannot hold it.
   bad_size,          ///< There are more or fewer values than the listed rows have.
+  bad_length,        ///< A bag of a sequence feature has more ids than its `max_length`.
 };
 
 /// The first thing that a call found wrong with its data. Which members apply depends on `code`:
@@ -33,6 +34,7 @@ enum class Code : std::int32_t {
 /// |---|---|---|---|
 /// | `bad_id` | `feature`, `table`, `bag`, `position` | The id | The table's rows |
 /// | `bad_offsets` | `feature`, `table`, `bag`; it starts at `position` | The bag's end | The number of indices |
+/// | `bad_length` | `feature`, `table`, `bag`; it starts at `position` | The bag's length | The `max_length` |
 /// | `bad_gradient`, for an entry | `gradient`, `entry`, `table`, `row` | | |
 /// | `bad_gradient`, for the count | `gradient`; `entry` is -1 | The count | |
 /// | `bad_table` | `entry`, `table`, `row` | | The number of tables |

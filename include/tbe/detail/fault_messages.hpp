@@ -43,7 +43,7 @@ constexpr const char* pattern_of(const Fault& fault) {
       break;
   }
   switch (fault.code) {
-    case Code::invalid_argument:
+    case Code::bad_length:
       return "a sequence is too long in feature {}, bag {}: from position {} it has {} ids, but its max_length is {}";
     case Code::bad_id:
       return "bad id in feature {}, bag {}, position {}: id {} is outside the table's {} rows";
@@ -89,6 +89,10 @@ constexpr MessageNumbers numbers_of(const Fault& fault) {
   }
 }
 
+TBE_HOST_DEVICE constexpr bool is_about_listed_rows(Code code) {
+  return code >= Code::bad_table && code != Code::bad_length;
+}
+
 /// Takes a fault that starts with the numbers of its message, and fills in the members that name them.
 TBE_HOST_DEVICE constexpr Fault with_named_members(Fault fault) {
   if (fault.code == Code::bad_size) {
@@ -103,7 +107,7 @@ TBE_HOST_DEVICE constexpr Fault with_named_members(Fault fault) {
       fault.table = fault.bag;
       fault.row = fault.value;
     }
-  } else if (fault.code >= Code::bad_table) {
+  } else if (is_about_listed_rows(fault.code)) {
     fault.table = fault.feature;
     fault.row = fault.bag;
     fault.entry = static_cast<std::int32_t>(fault.position);

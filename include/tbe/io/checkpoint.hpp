@@ -45,10 +45,12 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
                                            OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(bags.device());
   detail::io::OwnerView view = detail::io::view_of(bags, device);
+  view.policies = detail::io::policy_names(bags);
   if constexpr (!detail::io::is_quantized<Bags>)
     TBE_DETAIL_TRY(detail::io::read_step_record(bags.tables().step_record(), view));
   TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, detail::io::row_writer(bags, device)));
   if (options.weights_only) return {};
+  TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
   if constexpr (!detail::io::is_quantized<Bags>) {
     // The owner keeps a copy of the seed on the host.
     TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));

@@ -31,7 +31,7 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   std::int64_t place = fault.bag;
   if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
   if (fault.code == Code::bad_gradient) place = min<std::int64_t>(0xc0000001 + fault.position, 0xfffffffe);
-  if (fault.code >= Code::bad_table) place = 0xc0000000 + min<std::int64_t>(fault.position, limits::row_ids - 1);
+  if (is_about_listed_rows(fault.code)) place = 0xc0000000 + min<std::int64_t>(fault.position, limits::row_ids - 1);
   const unsigned long long precedence =
       ~(static_cast<unsigned long long>(fault.step) << 32 | static_cast<unsigned long long>(place));
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);

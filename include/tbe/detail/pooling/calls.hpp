@@ -50,7 +50,8 @@ TBE_HOST_DEVICE Fault length_fault(const Lookup<index_t>& lookup, int feature, s
                                    std::int32_t max_length) {
   const Range positions = lookup.positions_of({bag, bag + 1});
   if (TBE_DETAIL_LIKELY(!lookup.holds(positions) || positions.size() <= max_length)) return {};
-  return {Code::invalid_argument, feature, bag, positions.begin, positions.size(), max_length};
+  return {Code::bad_length, feature,    bag, positions.begin,
+          positions.size(), max_length, 0,   lookup.tables.features[feature].table};
 }
 
 }  // namespace detail

@@ -27,12 +27,16 @@ constexpr PoolingKind kind_named(const char* name) {
 inline constexpr PoolingKind max_kind = kind_named("max");
 inline constexpr PoolingKind sequence_kind = kind_named("sequence");
 
-/// One feature's policy and its settings. Files keep the same.
+/// One feature's policy and its settings.
 struct FeaturePooling {
   std::string name;
   int max_length = 0;
   bool ignores_weights = false;
+  bool chosen = false;  // It is not just the default, so a load must not replace it. Files do not keep this.
 
+  bool operator==(const FeaturePooling& other) const {
+    return name == other.name && max_length == other.max_length && ignores_weights == other.ignores_weights;
+  }
   PoolingKind kind() const { return kind_named(name.c_str()); }
 };
 

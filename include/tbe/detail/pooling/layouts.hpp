@@ -85,6 +85,7 @@ FeaturePooling describe_pooling([[maybe_unused]] const Policy& policy) {
   FeaturePooling described{name_in<Policy>(Listed<Pooling>{})};
   if constexpr (std::is_same_v<Policy, Sequence>) described.max_length = policy.max_length;
   if constexpr (std::is_same_v<Policy, Max>) described.ignores_weights = policy.ignore_weights;
+  described.chosen = true;
   return described;
 }
 

@@ -84,6 +84,21 @@ TBE_DETAIL_COLD inline SavedOptimizer parse_optimizer(const Field& field) {
   return optimizer;
 }
 
+TBE_DETAIL_COLD inline Json json_of(const FeaturePooling& pooling) {
+  Json json;
+  json["name"] = pooling.name;
+  if (pooling.kind() == sequence_kind) json["max_length"] = pooling.max_length;
+  if (pooling.kind() == max_kind) json["ignore_weights"] = pooling.ignores_weights;
+  return json;
+}
+
+TBE_DETAIL_COLD inline FeaturePooling parse_pooling(const Field& field) {
+  FeaturePooling pooling{field["name"].string()};
+  if (pooling.kind() == sequence_kind) pooling.max_length = field["max_length"].small_integer();
+  if (pooling.kind() == max_kind) pooling.ignores_weights = field["ignore_weights"].boolean();
+  return pooling;
+}
+
 TBE_DETAIL_COLD inline Json json_of(const SavedTable& table, FileKind kind) {
   Json json;
   json["name"] = table.name;
@@ -95,6 +110,7 @@ TBE_DETAIL_COLD inline Json json_of(const SavedTable& table, FileKind kind) {
   json["total_rows"] = table.total_rows;
   json["padding_row"] = table.padding_row;
   json["format"] = name_of(table.format);
+  for (const FeaturePooling& pooling : table.poolings) json["poolings"].push_back(json_of(pooling));
   if (kind == FileKind::quantized) json["remapping_bits"] = table.remapping_bits;
   if (kind == FileKind::training) {
     json["rate_factor"] = table.step.rate_factor;
@@ -117,6 +133,9 @@ TBE_DETAIL_COLD inline SavedTable parse_table(const Field& field, FileKind kind)
   table.padding_row = field["padding_row"].integer(no_row, table.rows - 1);
   table.format = static_cast<RowFormat>(field["format"].choice(format_names));
   table.stored_rows = table.rows;
+  if (field["poolings"].exists()) {
+    for (const Field& pooling : field["poolings"].elements()) table.poolings.push_back(parse_pooling(pooling));
+  }
   if (kind == FileKind::quantized) {
     table.remapping_bits = field["remapping_bits"].small_integer();
     field["remapping_bits"].expect(!table.is_pruned() || table.remapping_bits == 32 || table.remapping_bits == 64);

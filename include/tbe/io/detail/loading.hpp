@@ -10,6 +10,7 @@
 
 #include "../../core/config.hpp"
 #include "../options.hpp"
+#include "poolings.hpp"
 #include "table_loader.hpp"
 #include "versions.hpp"
 
@@ -56,6 +57,7 @@ class Loader {
     if (!options_.weights_only) {
       TBE_DETAIL_TRY(check_one_moment());
       if (owner_.manifest.kind == FileKind::training) TBE_DETAIL_TRY(take_step_record());
+      TBE_DETAIL_TRY(take_poolings());
       take_version();
     }
     for (const TableLoader& table : tables_) TBE_DETAIL_TRY(by_value ? table.check_values() : table.check_bits());
@@ -140,6 +142,14 @@ class Loader {
         continue;
       return bad_file(shard.file->path(), table.label(), " has another rate factor or frozen flag in ",
                       shards[0].file->path());
+    }
+    return {};
+  }
+
+  FileStatus take_poolings() {
+    for (std::size_t table = 0; table < tables_.size(); ++table) {
+      const std::vector<Shard>& shards = tables_[table].shards();
+      if (!shards.empty()) TBE_DETAIL_TRY(match_poolings(owner_, owner_.tables[table], shards[0], options_));
     }
     return {};
   }

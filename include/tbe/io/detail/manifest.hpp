@@ -2,15 +2,18 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
 #include "../../core/records.hpp"
 #include "../../core/row_format.hpp"
+#include "../../detail/pooling/layouts.hpp"
 #include "../options.hpp"
 #include "safetensors.hpp"
 
@@ -46,7 +49,8 @@ struct SavedTable : Table {
   std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned table and in a delta.
   int remapping_bits = 0;        // 0 unless it is pruned.
   TableStep step;
-  SavedOptimizer optimizer;  // Of a training table.
+  SavedOptimizer optimizer;              // Of a training table.
+  std::vector<FeaturePooling> poolings;  // Of the features that read it, if the layout gives them any.
 
   /// Among the rows of the whole table.
   Range range() const { return {first_row, first_row + rows}; }
@@ -84,7 +88,22 @@ struct Manifest {
   std::uint64_t from_version = 0;  // Of a delta.
 
   RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
-  Layout layout() const { return {std::vector<Table>(tables.begin(), tables.end()), features}; }
+  TBE_DETAIL_COLD Layout layout() const {
+    const Layout plain(std::vector<Table>(tables.begin(), tables.end()), features);
+    std::size_t saved = 0;
+    for (const SavedTable& table : tables) saved += table.poolings.size();
+    if (saved == 0 || !plain.status().ok()) return plain;
+    std::vector<FeaturePooling> poolings(static_cast<std::size_t>(plain.feature_count()));
+    for (int table = 0; table < plain.table_count(); ++table) {
+      const Span<const int> readers = plain.features_of(table);
+      const std::vector<FeaturePooling>& own = Span(tables)[table].poolings;
+      if (own.size() != readers.size())
+        return failed_layout(invalid("table {} has {} poolings for {} features", table, own.size(), readers.size()));
+      for (std::size_t place = 0; place < own.size(); ++place)
+        Span<FeaturePooling>{poolings}[readers[place]] = own[place];
+    }
+    return with_poolings(plain, std::move(poolings));
+  }
 
   TBE_DETAIL_COLD std::vector<Tensor> tensors() const {
     std::vector<Tensor> all;

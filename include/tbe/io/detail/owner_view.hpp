@@ -32,7 +32,8 @@ ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
 
 /// A table, with its arrays in device memory.
 struct LiveTable : SavedTable {
-  bool is_whole = false;  // Its layout gives it no id or first row, as that of a shard would.
+  bool is_whole = false;      // Its layout gives it no id or first row, as that of a shard would.
+  std::vector<int> features;  // Those that read it.
   ByteRows weight_rows;
   std::array<ByteRows, limits::state_slots> state_rows;
   ByteRows changed_bytes;
@@ -42,6 +43,8 @@ struct LiveTable : SavedTable {
 struct OwnerView {
   Manifest manifest;  // Without its tables.
   std::vector<LiveTable> tables;
+  std::vector<std::string> policies;  // For a load: the names of the poolings that it was compiled for.
+  std::vector<std::pair<int, FeaturePooling>> adopted;  // The features that are to take the file's pooling.
   std::function<Status(void*, const void*, std::int64_t)> copy;
 };
 
@@ -70,8 +73,11 @@ TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& vie
     live.prefix = names.insert(table.name).second ? table.name : text(table.name, "#", place);
     live.stored_rows = table.rows;
   }
-  for (int feature = 0; feature < layout.feature_count(); ++feature)
-    view.manifest.features.push_back(layout.table_of(feature));
+  for (int feature = 0; feature < layout.feature_count(); ++feature) {
+    LiveTable& read = Span(view.tables)[view.manifest.features.emplace_back(layout.table_of(feature))];
+    read.features.push_back(feature);
+    if (poolings_of(layout) != nullptr) read.poolings.push_back(Span(poolings_of(layout)->features)[feature]);
+  }
 }
 
 template <class emb_t>

@@ -111,8 +111,10 @@ Status check_lengths(const Lookup<index_t>& lookup) {
     const std::int32_t max_length = max_length_of(lookup.tables, feature);
     const Range bags = lookup.bags.of(feature);
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
-      if (const Fault fault = length_fault(lookup, feature, bag, max_length); fault.code != Code::ok)
-        return Status(fault);
+      Fault fault = length_fault(lookup, feature, bag, max_length);
+      if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) continue;
+      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
+      return Status(fault);
     }
   }
   return {};
