@@ -21,12 +21,10 @@ struct CowClip {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const tbe::Step& step, Row& weights, Row& gradient, float& accumulator,
                                   float& count) const {
-    const float squares = tbe::sum_of_squares(gradient);
     count += 1;
-    accumulator += squares / static_cast<float>(step.dim);
-    const float limit = count * tbe::maximum(norm_share * tbe::sqrt(tbe::sum_of_squares(weights)), lower_bound);
-    const float clip = tbe::minimum(1.0F, tbe::quotient_or_zero(limit, tbe::sqrt(squares)));
-    const float rate = clip * tbe::quotient_or_zero(step.lr, tbe::sqrt(accumulator) + eps);
+    accumulator += tbe::sum_of_squares(gradient) / static_cast<float>(step.dim);
+    tbe::limit_norm(gradient, count * tbe::maximum(norm_share * tbe::norm_of(weights), lower_bound));
+    const float rate = tbe::quotient_or_zero(step.lr, tbe::sqrt(accumulator) + eps);
     tbe::for_each([&](auto& w, auto g) { w -= rate * g; }, weights, gradient);
   }
 };

@@ -27,6 +27,7 @@
 #include "policies/ftrl.hpp"
 #include "policies/lamb.hpp"
 #include "policies/lars_sgd.hpp"
+#include "policies/norm.hpp"
 #include "policies/per_table.hpp"
 #include "policies/pooling.hpp"
 #include "policies/rowwise_adagrad.hpp"

@@ -2,6 +2,7 @@
 
 #include "../core/config.hpp"
 #include "moments.hpp"
+#include "norm.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -10,10 +11,12 @@ namespace detail {
 /// Steps along `direction`, scaled to the length of the row. If either is all zeros it is not scaled.
 template <class Row>
 TBE_HOST_DEVICE void step_by_trust(float lr, Row& weights, Row& direction) {
-  const float row_norm = sqrt(sum_of_squares(weights));
-  const float direction_norm = sqrt(sum_of_squares(direction));
-  const float rate = row_norm == 0 || direction_norm == 0 ? lr : lr * row_norm / direction_norm;
-  for_each([&](auto& w, auto u) TBE_INLINE_LAMBDA { w -= rate * u; }, weights, direction);
+  const ScaledNorm row = scaled_norm(weights);
+  const ScaledNorm along = scaled_norm(direction);
+  const bool unscaled = row.scaled == 0 || along.scaled == 0;
+  const float rate = unscaled ? lr : lr * row.scaled / along.scaled * row.unit;
+  const float scale = unscaled ? 1 : along.scale;
+  for_each([&](auto& w, auto u) TBE_INLINE_LAMBDA { w -= rate * (u * scale); }, weights, direction);
 }
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
+#include "norm.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -32,11 +33,14 @@ struct LarsSgd {
   /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& velocity) const {
-    const float norm = sqrt(sum_of_squares(weights));
-    const float pull = sqrt(sum_of_squares(gradient)) + weight_decay * norm;
+    const float norm = norm_of(weights);
+    const detail::ScaledNorm pushed = detail::scaled_norm(gradient);
+    // An extreme gradient is scaled together with the divisor. Beside a decay a tiny one does not matter.
+    const float scale = norm == 0 || (pushed.scale > 1 && (weight_decay != 0 || pushed.scaled == 0)) ? 1 : pushed.scale;
+    const float pull = pushed.scaled * (pushed.unit * scale) + weight_decay * (norm * scale);
     const float rate = step.lr * eta * (norm == 0 || pull == 0 ? 1 : norm / pull);
     const auto update = [&](auto& w, auto g, auto& m) TBE_INLINE_LAMBDA {
-      m = momentum * m + rate * (g + weight_decay * w);
+      m = momentum * m + rate * ((g + weight_decay * w) * scale);
       w -= m;
     };
     for_each(update, weights, gradient, velocity);

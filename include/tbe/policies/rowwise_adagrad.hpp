@@ -4,6 +4,7 @@
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
+#include "norm.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -54,10 +55,7 @@ struct RowwiseAdagrad {
     accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));
     const float rate = quotient_or_zero(step.lr, sqrt(accumulator) + eps);
     for_each([&](auto& w, auto g) TBE_INLINE_LAMBDA { w -= rate * g; }, weights, gradient);
-    if (max_norm > 0) {
-      const float norm = sqrt(sum_of_squares(weights));
-      if (norm > max_norm) for_each([&](auto& w) TBE_INLINE_LAMBDA { w *= max_norm / norm; }, weights);
-    }
+    if (max_norm > 0) limit_norm(weights, max_norm);
   }
 };
 
