@@ -5,6 +5,7 @@
 
 #include "../support/trial.hpp"
 #include "mirror.hpp"
+#include "poolings.hpp"
 
 namespace test {
 namespace {
@@ -60,8 +61,8 @@ class OddBytes {
 
 /// What a framework would hold, with the reference beside it.
 struct Framework {
-  Framework(const tbe::Layout& table_layout, Spacing table_spacing)
-      : layout(table_layout), spacing(table_spacing), reference(layout, trained_by("rowwise_adagrad")) {
+  Framework(const tbe::Layout& table_layout, Spacing table_spacing, const std::vector<Pooled>& poolings = {})
+      : layout(mixed_layout(table_layout, poolings)), spacing(table_spacing), reference(layout, mixing(poolings)) {
     for (std::size_t table = 0; table < layout.tables().size(); ++table) {
       const Floats values = random.rough_values(reference.tables[table].weights.size());
       reference.tables[table].weights.assign(values.begin(), values.end());
@@ -73,6 +74,7 @@ struct Framework {
   }
 
   /// Returns the output and the tables after the step.
+  template <class Pooling = tbe::Sum>
   Floats check_step(const BatchShape& shape) {
     const Input input = random.batch(layout, shape);
     MirroredBatch<std::int32_t> mirrored(input);
@@ -85,8 +87,8 @@ struct Framework {
     }
     tbe::Shape output_shape;
     tbe::Capacity capacity;
-    require_ok(tbe::ops::output_shape<tbe::Sum>(layout, batch, output_shape));
-    require_ok(tbe::ops::capacity_of<tbe::Sum>(layout, batch, capacity));
+    require_ok(tbe::ops::output_shape<Pooling>(layout, batch, output_shape));
+    require_ok(tbe::ops::capacity_of<Pooling>(layout, batch, capacity));
     const auto cols = static_cast<std::size_t>(output_shape.cols);
     const Strided output(Floats(output_shape.size(), untouched), cols, spacing);
     const Floats gradient = random.rough_values(output_shape.size());
@@ -95,8 +97,8 @@ struct Framework {
     const OddBytes scratch(tbe::ops::scratch_bytes(layout, capacity, device));
     tbe::Plan plan(storage.span());
 
-    require_ok(tbe::ops::forward<tbe::Sum>(tables, batch, output.view(), device));
-    require_ok(tbe::ops::plan<tbe::Sum>(tables, batch, plan, scratch.span(), device));
+    require_ok(tbe::ops::forward<Pooling>(tables, batch, output.view(), device));
+    require_ok(tbe::ops::plan<Pooling>(tables, batch, plan, scratch.span(), device));
     require_ok(tbe::ops::backward(tables, plan, gradient_memory.view(), optimizer, scratch.span(), device));
     require_ok(tbe::ops::synchronize(tables, device));
 
@@ -136,6 +138,16 @@ TEST_CASE("any alignment and row stride give the same bits, and touch nothing ar
   for (const Spacing spacing : {Spacing{1, 0}, Spacing{0, 3}, Spacing{2, 2}, Spacing{4, 16}}) {
     require_same_bits(Framework(layout, spacing).check_step({6, 11, true, ranks}), packed);
   }
+}
+
+TEST_CASE("a pooling for each feature, at any alignment and row stride") {
+  const tbe::Layout layout = layout_of({16, 5, 128, 260}, 9, {0, 0, 1, 1, 2, 2, 3, 3});
+  const std::vector<Pooled> poolings{{"max"},  {"sequence", 11}, {"sequence", 12}, {"max"},
+                                     {"mean"}, {"max"},          {"max"},          {"sum"}};
+  const int ranks = GENERATE(0, 2);
+  const Floats packed = Framework(layout, {}, poolings).check_step<Mixed>({6, 11, true, ranks});
+  for (const Spacing spacing : {Spacing{1, 0}, Spacing{0, 3}, Spacing{4, 16}})
+    require_same_bits(Framework(layout, spacing, poolings).check_step<Mixed>({6, 11, true, ranks}), packed);
 }
 
 TEST_CASE("a thousand tables, one of which moves") {

@@ -5,6 +5,7 @@
 
 #include "../support/served.hpp"
 #include "mirror.hpp"
+#include "poolings.hpp"
 
 namespace test {
 
@@ -27,13 +28,14 @@ tbe::Status served_lookup(const ServedModel& model, const Input& input, Floats& 
                                            : tbe::IntegerSpan(narrow.emplace_back(table.remapping).span()),
                       form.fp8});
   }
-  tbe::TableSet<tbe::Quantized> tables(model.layout, bytes.emplace_back(tbe::ops::metadata_bytes(model.layout)).span());
+  const tbe::Layout layout = mixed_layout(model.layout, model.spec.poolings);
+  tbe::TableSet<tbe::Quantized> tables(layout, bytes.emplace_back(tbe::ops::metadata_bytes(layout)).span());
   if (const tbe::Status status = tbe::ops::bind(tables, memory, device); !status.ok()) return status;
 
   MirroredBatch<index_t> mirrored(input);
-  tbe::BagMap map(bytes.emplace_back(tbe::ops::map_bytes(model.layout, input.ranks)).span());
+  tbe::BagMap map(bytes.emplace_back(tbe::ops::map_bytes(layout, input.ranks)).span());
   if (input.ranks != 0) {
-    tbe::check(tbe::ops::map_bags(model.layout, mirrored.batch.batch_sizes, map, device));
+    tbe::check(tbe::ops::map_bags(layout, mirrored.batch.batch_sizes, map, device));
     mirrored.batch.map = &map;
   }
   const Mirror<value_t> values(output);

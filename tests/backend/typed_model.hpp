@@ -7,6 +7,7 @@
 
 #include "../support/model.hpp"
 #include "mirror.hpp"
+#include "poolings.hpp"
 #include "settings.hpp"
 
 namespace test {
@@ -29,9 +30,20 @@ class TypedModel final : public Model {
  public:
   TypedModel(const tbe::Layout& layout, const Spec& spec)
       : bags_(layout, configured(typename Types::Optimizer{}, spec.settings),
-              tbe::TrainingOptions{spec.bounds, spec.seed, {}}, make_device<typename Types::Device>(spec)) {}
+              tbe::TrainingOptions{spec.bounds, spec.seed, {}}, make_device<typename Types::Device>(spec)) {
+    int feature = 0;
+    for (const Pooled& pooled : spec.poolings) tbe::check(TypedModel::set_pooling(feature++, pooled));
+  }
 
   const tbe::Layout& layout() const override { return bags_.layout(); }
+
+  tbe::Status set_pooling([[maybe_unused]] int feature, [[maybe_unused]] const Pooled& pooled) override {
+    if constexpr (std::is_same_v<typename Types::Pooling, Mixed>) {
+      return with_policy(pooled, [&](auto policy) { return bags_.try_set_pooling(feature, policy); });
+    } else {
+      return {tbe::Code::invalid_argument, "this does not compile"};
+    }
+  }
 
   tbe::Status output_shape(const Input& input, tbe::Shape& shape) override {
     return bags_.try_output_shape(MirroredBatch<index_t>(input).batch, shape);

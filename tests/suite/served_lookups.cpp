@@ -37,7 +37,7 @@ void prune(ServedTable& table, std::int64_t rows, Random& random) {
     table.remapping.push_back(rows < 2 || random.one_in(3) ? -1 : random.below(rows / 2));
 }
 
-/// A pruned row adds nothing and counts in a mean, as a row of zeros does.
+/// A pruned row adds nothing and holds no maximum, but counts in a mean.
 Reference reference_of(const ServedModel& model) {
   Reference reference(model.layout, model.spec);
   for (std::size_t number = 0; number < model.tables.size(); ++number) {
@@ -45,10 +45,12 @@ Reference reference_of(const ServedModel& model) {
     const Doubles stored = reference_decode(table.encoding, table.rows);
     Doubles& weights = reference.tables[number].weights;
     if (table.remapping.empty()) weights = stored;
-    auto to = weights.begin();
+    const int dim = table.encoding.dim;
+    std::int64_t id = 0;
     for (const std::int64_t row : table.remapping) {
-      if (row >= 0) std::copy_n(stored.begin() + row * table.encoding.dim, table.encoding.dim, to);
-      to += table.encoding.dim;
+      if (row >= 0) std::copy_n(stored.begin() + row * dim, dim, weights.begin() + id * dim);
+      if (row < 0) reference.tables[number].pruned_rows.insert(id);
+      ++id;
     }
   }
   return reference;
@@ -84,8 +86,9 @@ void check_random_models(const Spec& spec) {
     for (std::size_t number = 0; number < tables.size(); ++number) {
       if (random.one_in(3)) prune(model.tables[number], tables[number].rows, random);
     }
-    check_lookup(model,
-                 random.batch(model.layout, {4, random.one_in(4) ? 70 : 9, random.one_in(2), random.below(3), true}));
+    const BatchShape shape{4, random.one_in(4) ? 70 : 9, random.one_in(2), random.below(3), true};
+    if (spec.pooling == "mixed") model.spec.poolings = random.poolings(model.layout, shape.longest_bag);
+    check_lookup(model, random.batch(model.layout, shape));
   }
 }
 
@@ -105,6 +108,23 @@ TEST_CASE("random served models: sums") { check_random_models({}); }
 TEST_CASE("random served models: means and sequences", "[every model]") {
   check_random_models(mean_of_halves);
   check_random_models(sequence_of_bfloats);
+}
+
+TEST_CASE("random served models: a pooling for each feature", "[every model]") {
+  check_random_models(pooled_by("mixed"));
+}
+
+TEST_CASE("served maxima and padded sequences in every format, at narrow and wide widths", "[every model]") {
+  const tbe::Layout layout = layout_of({1, 2, 3, 7, 8, 9, 15, 16, 17, 32, 33, 64, 100, 128, 2051, 4100}, 5);
+  Random random;
+  for (const RowFormat format : all_formats) {
+    for (const char* pooling : {"max", "sequence"}) {
+      INFO(tbe::name_of(format) << ", " << pooling);
+      ServedModel model = random_model(layout, {format}, random);
+      model.spec = pooled_by("mixed").with(&Spec::poolings, std::vector<Pooled>(layout.tables().size(), {pooling, 4}));
+      check_lookup(model, random.batch(layout, {2, 4}));
+    }
+  }
 }
 
 TEST_CASE("served sequences at narrow and wide widths", "[every model]") {

@@ -53,6 +53,13 @@ struct Settings {
   float lower_bound = 0;
 };
 
+/// One feature's pooling.
+struct Pooled {
+  std::string name;
+  int max_length = 0;
+  bool ignore_weights = true;
+};
+
 /// Names a compiled model. They differ from this default in one policy at a time.
 struct Spec {
   std::string pooling = "sum";
@@ -61,6 +68,7 @@ struct Spec {
   std::string table = "fp32";
   std::string values = "fp32";  // Of the output and the gradient.
   std::string tuning = "default";
+  std::vector<Pooled> poolings;  // Of each feature, if `pooling` is "mixed".
   Settings settings;
   tbe::Bounds bounds = tbe::Bounds::fail;
   std::uint64_t seed = 0;
@@ -82,6 +90,9 @@ struct Spec {
 
 inline Spec pooled_by(const std::string& pooling) { return Spec{}.with(&Spec::pooling, pooling); }
 inline Spec trained_by(const std::string& optimizer) { return Spec{}.with(&Spec::optimizer, optimizer); }
+inline Spec mixing(const std::vector<Pooled>& poolings) {
+  return trained_by("rowwise_adagrad").with(&Spec::pooling, "mixed").with(&Spec::poolings, poolings);
+}
 
 inline Spec stored_as(const std::string& table) { return Spec{}.with(&Spec::table, table); }
 

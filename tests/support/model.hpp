@@ -21,6 +21,7 @@ class Model {
   virtual ~Model() = default;
 
   virtual const tbe::Layout& layout() const = 0;
+  virtual tbe::Status set_pooling(int feature, const Pooled& pooled) = 0;
   virtual tbe::Status output_shape(const Input& input, tbe::Shape& shape) = 0;
   /// `output` goes to the device and back, so what the call does not write keeps its value.
   virtual tbe::Status forward(const Input& input, Floats& output) = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <random>
+#include <string>
 #include <tbe/core/layout.hpp>
 #include <vector>
 
@@ -49,6 +50,14 @@ class Random {
   Floats rough_values(std::size_t count) {
     Floats drawn(count);
     for (float& value : drawn) value = static_cast<float>(below(2000001) - 1000000) / 1000003;
+    return drawn;
+  }
+
+  /// Any poolings for a batch whose bags have up to `longest_bag` ids.
+  std::vector<Pooled> poolings(const tbe::Layout& layout, int longest_bag) {
+    const std::vector<std::string> names{"sum", "mean", "sqrtn", "max", "max", "sequence", "sequence"};
+    std::vector<Pooled> drawn(static_cast<std::size_t>(layout.feature_count()));
+    for (Pooled& pooled : drawn) pooled = {names[below(names.size())], longest_bag + below(3)};
     return drawn;
   }
 

@@ -22,6 +22,8 @@ Reference::Reference(const tbe::Layout& layout, const Spec& spec)
     : lr(spec.settings.lr), shapes_(layout.tables()), spec_(spec) {
   for (int feature = 0; feature < layout.feature_count(); ++feature)
     feature_tables_.push_back(to_size(layout.table_of(feature)));
+  poolings = spec.poolings;
+  poolings.resize(feature_tables_.size(), {spec.pooling == "mixed" ? "sum" : spec.pooling, 1});
   for (const tbe::Table& shape : shapes_) {
     ReferenceTable& table = tables.emplace_back();
     table.weights.resize(to_size(shape.rows * shape.dim));
@@ -37,8 +39,8 @@ std::vector<Reference::Bag> Reference::bags_of(const Input& input) const {
   std::vector<Bag> bags;
   if (input.ranks == 0) {
     std::size_t total_dim = 0;
-    for (std::size_t feature = 0; feature < features; ++feature) total_dim += dim_of(feature);
-    for (std::size_t feature = 0, column = 0; feature < features; column += dim_of(feature++)) {
+    for (std::size_t feature = 0; feature < features; ++feature) total_dim += columns_of(feature);
+    for (std::size_t feature = 0, column = 0; feature < features; column += columns_of(feature++)) {
       for (std::size_t sample = 0; sample < (input.offsets.size() - 1) / features; ++sample)
         bags.push_back({feature, sample * total_dim + column});
     }
@@ -48,16 +50,28 @@ std::vector<Reference::Bag> Reference::bags_of(const Input& input) const {
   Ints starts = input.block_offsets;
   for (std::size_t block = 0, next = 0; input.block_offsets.empty() && block < ranks * features; ++block) {
     starts.push_back(static_cast<std::int64_t>(next));
-    next += to_size(input.sizes[block % features * ranks + block / features]) * dim_of(block % features);
+    next += to_size(input.sizes[block % features * ranks + block / features]) * columns_of(block % features);
   }
   for (std::size_t feature = 0; feature < features; ++feature) {
     for (std::size_t rank = 0; rank < ranks; ++rank) {
       for (std::size_t sample = 0; sample < to_size(input.sizes[feature * ranks + rank]); ++sample) {
-        bags.push_back({feature, to_size(starts[rank * features + feature]) + sample * dim_of(feature)});
+        bags.push_back({feature, to_size(starts[rank * features + feature]) + sample * columns_of(feature)});
       }
     }
   }
   return bags;
+}
+
+std::size_t Reference::columns_of(std::size_t feature) const {
+  return dim_of(feature) * (poolings[feature].name == "sequence" ? to_size(poolings[feature].max_length) : 1);
+}
+
+void Reference::mark_maxima(std::vector<Term>& bag) const {
+  for (std::size_t d = 0; !bag.empty() && d < dim_of(bag[0].feature); ++d) {
+    const Term* first = bag.data();
+    for (const Term& term : bag) first = row_of(term)[d] > row_of(*first)[d] ? &term : first;
+    for (Term& term : bag) term.maxima.push_back(&term == first);
+  }
 }
 
 std::vector<Reference::Term> Reference::terms_of(const Input& input) const {
@@ -71,16 +85,23 @@ std::vector<Reference::Term> Reference::terms_of(const Input& input) const {
     double length = 0;
     for (std::size_t p = begin; p < end; ++p)
       length += table.padding_row >= 0 && input.indices[p] == table.padding_row ? 0 : 1;
+    const std::string& pooling = poolings[bag.feature].name;
+    std::vector<Term> own;
     for (std::size_t p = begin; p < end; ++p) {
       const std::int64_t row = input.indices[p];
       if (row < 0 || row >= table.rows || row == table.padding_row) continue;
+      if (tables[table_of(bag.feature)].pruned_rows.count(row) != 0) continue;
       if (spec_.pooling == "sequence") {
-        terms.push_back({p, bag.feature, row, p * dim_of(bag.feature), 1, 1});
+        own.push_back({p, bag.feature, row, p * dim_of(bag.feature), 1, 1});
+      } else if (pooling == "sequence") {
+        own.push_back({p, bag.feature, row, bag.element + (p - begin) * dim_of(bag.feature), 1, 1});
       } else {
-        terms.push_back({p, bag.feature, row, bag.element, pooling_scale(spec_.pooling, length),
-                         input.weights.empty() ? 1 : input.weights[p]});
+        own.push_back({p, bag.feature, row, bag.element, pooling_scale(pooling, length),
+                       input.weights.empty() || pooling == "max" ? 1 : input.weights[p]});
       }
     }
+    if (pooling == "max") mark_maxima(own);
+    terms.insert(terms.end(), own.begin(), own.end());
   }
   return terms;
 }
@@ -97,18 +118,18 @@ double Reference::incoming(float gradient) const {
 std::size_t Reference::output_size(const Input& input) const {
   if (spec_.pooling == "sequence") return input.indices.size() * dim_of(0);
   std::size_t size = 0;
-  for (const Bag& bag : bags_of(input)) size = std::max(size, bag.element + dim_of(bag.feature));
+  for (const Bag& bag : bags_of(input)) size = std::max(size, bag.element + columns_of(bag.feature));
   return size;
 }
 
 Doubles Reference::forward(const Input& input) const {
   Doubles output(output_size(input), input.block_offsets.empty() ? 0 : std::numeric_limits<double>::quiet_NaN());
   for (const Bag& bag : bags_of(input)) {
-    if (!input.block_offsets.empty()) std::fill_n(&output[bag.element], dim_of(bag.feature), 0);
+    if (!input.block_offsets.empty()) std::fill_n(&output[bag.element], columns_of(bag.feature), 0);
   }
   for (const Term& term : terms_of(input)) {
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
-      output[term.element + d] += term.scale * term.weight * row_of(term)[d];
+      output[term.element + d] += term.has(d) ? term.scale * term.weight * row_of(term)[d] : 0;
   }
   return output;
 }
@@ -117,6 +138,7 @@ Doubles Reference::weight_gradient(const Input& input, const Floats& gradient) c
   Doubles output(input.indices.size());
   for (const Term& term : terms_of(input)) {
     if (!input.weights_require_grad.empty() && input.weights_require_grad[term.feature] == 0) continue;
+    if (poolings[term.feature].name == "max" || poolings[term.feature].name == "sequence") continue;
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
       output[term.position] += term.scale * incoming(gradient[term.element + d]) * row_of(term)[d];
   }
@@ -129,7 +151,7 @@ RowGradients Reference::row_gradients(const Input& input, const Floats& gradient
     Doubles& sum = sums[{static_cast<int>(table_of(term.feature)), term.row}];
     sum.resize(dim_of(term.feature));
     for (std::size_t d = 0; d < sum.size(); ++d)
-      sum[d] += term.scale * term.weight * incoming(gradient[term.element + d]);
+      sum[d] += term.has(d) ? term.scale * term.weight * incoming(gradient[term.element + d]) : 0;
   }
   return sums;
 }

@@ -19,6 +19,7 @@ struct ReferenceTable {
   Doubles weights;
   std::array<Doubles, 4> state;  // Empty where the optimizer has no such slot.
   std::set<std::size_t> stepped_rows;
+  std::set<std::int64_t> pruned_rows;
   double rate_factor = 1;
   bool frozen = false;
 };
@@ -31,6 +32,7 @@ class Reference {
   Reference(const tbe::Layout& layout, const Spec& spec);
 
   std::vector<ReferenceTable> tables;
+  std::vector<Pooled> poolings;  // Of each feature.
   std::int64_t step = 0;
   double lr;
   double gradient_scale = 1;
@@ -49,7 +51,7 @@ class Reference {
     std::size_t feature;
     std::size_t element;
   };
-  /// output[element + d] += scale * weight * table[row][d]
+  /// output[element + d] += scale * weight * table[row][d], for the columns that it `has`.
   struct Term {
     std::size_t position;
     std::size_t feature;
@@ -57,10 +59,15 @@ class Reference {
     std::size_t element;
     double scale;
     double weight;
+    std::vector<bool> maxima{};  // Under Max: whether it is the first to hold each column's.
+
+    bool has(std::size_t column) const { return maxima.empty() || maxima[column]; }
   };
 
   std::vector<Bag> bags_of(const Input& input) const;
   std::vector<Term> terms_of(const Input& input) const;
+  void mark_maxima(std::vector<Term>& bag) const;
+  std::size_t columns_of(std::size_t feature) const;
   std::size_t table_of(std::size_t feature) const { return feature_tables_[feature]; }
   std::size_t dim_of(std::size_t feature) const { return static_cast<std::size_t>(shapes_[table_of(feature)].dim); }
   double incoming(float gradient) const;
