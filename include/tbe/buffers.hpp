@@ -1,4 +1,5 @@
-// What the owners write their plans, gradients, updates and lists of rows to. Each holds its own device memory.
+// What the owners write their plans, gradients, updates and lists of rows to. Each holds its own device memory,
+// and is as new once it has been moved from.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +11,7 @@
 #include "core/row_update.hpp"
 #include "core/sparse_gradient.hpp"
 #include "detail/access.hpp"
+#include "detail/emptied_by_move.hpp"
 #include "detail/owners/results.hpp"
 #include "detail/owners/workspace.hpp"
 
@@ -20,7 +22,7 @@ TBE_NAMESPACE_BEGIN
 class PlanBuffer {
  private:
   friend detail::Access;
-  detail::Workspace contents_;
+  detail::EmptiedByMove<detail::Workspace> contents_;
 };
 
 /// A SparseGradient together with its memory. An owner's `sparse_backward` and `merge` fill it. Reusing one allocates
@@ -35,7 +37,7 @@ class GradientBuffer {
 
  private:
   friend detail::Access;
-  detail::GradientMemory contents_;
+  detail::EmptiedByMove<detail::GradientMemory> contents_;
 };
 
 /// An argument that takes one sparse gradient or several: a SparseGradient, a GradientBuffer, a braced list of those,
@@ -65,7 +67,8 @@ class UpdateBuffer {
   struct Contents {
     detail::Buffer storage;
     PreparedUpdate update;
-  } contents_;
+  };
+  detail::EmptiedByMove<Contents> contents_;
 };
 
 /// A list of rows, sorted by table and row, that `EmbeddingBags::changed_rows` fills. It can be moved but not copied.
@@ -80,7 +83,7 @@ class ChangedRows {
 
  private:
   friend detail::Access;
-  detail::RowList contents_;
+  detail::EmptiedByMove<detail::RowList> contents_;
 };
 
 TBE_NAMESPACE_END

@@ -34,8 +34,8 @@ TBE_NAMESPACE_BEGIN
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Pooling, Device> {
   using Base = TableOwner<index_t, emb_t, Pooling, Device>;
-  using Base::allocator_, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_, Base::tables_,
-      Base::with_bounds;
+  using Base::allocator_, Base::attempt, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_,
+      Base::tables_, Base::with_bounds;
 
  public:
   /// Allocates the tables and their optimizer state, and returns when they are ready.
@@ -64,10 +64,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout,
                                                   const Optimizer& optimizer = {}, const TrainingOptions& options = {},
                                                   const Device& device = {}) {
-    EmbeddingBags bags(options, layout, optimizer, device);
-    TBE_DETAIL_TRY(bags.create(layout));
-    result = std::move(bags);
-    return {};
+    return detail::without_throwing([&]() -> Status {
+      EmbeddingBags bags(options, layout, optimizer, device);
+      TBE_DETAIL_TRY(bags.create(layout));
+      result = std::move(bags);
+      return {};
+    });
   }
 
   using Base::forward, Base::try_forward;
@@ -93,8 +95,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
-    return update(workspace_.plan, gradient, on);
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
+      return update(workspace_.plan, gradient, device);
+    });
   }
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
@@ -110,7 +114,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `plan` that returns its error instead of throwing it.
   Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
-    return make_plan(batch, detail::Access::contents(result), on);
+    return attempt(on,
+                   [&](const Device& device) { return make_plan(batch, detail::Access::contents(result), device); });
   }
 
   /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`.
@@ -135,17 +140,19 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Output>
   Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
                      OptionalDevice<Device> on = {}) const {
-    detail::Workspace& workspace = detail::Access::contents(planned);
-    Batch<index_t> mapped = with_bounds(batch);
-    TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, on.or_else(device_)));
-    const Status status = shared_->side_by_side.run(
-        on.or_else(device_),
-        [&](const Device& device) {
-          return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), device);
-        },
-        [&](const Device& device) { return workspace.fill_plan<Pooling>(tables_, mapped, device); });
-    if (!status.ok()) workspace.plan = {};
-    return status;
+    return attempt(on, [&](const Device& device) {
+      detail::Workspace& workspace = detail::Access::contents(planned);
+      Batch<index_t> mapped = with_bounds(batch);
+      TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
+      const Status status = shared_->side_by_side.run(
+          device,
+          [&](const Device& main) {
+            return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), main);
+          },
+          [&](const Device& side) { return workspace.fill_plan<Pooling>(tables_, mapped, side); });
+      if (!status.ok()) workspace.plan = {};
+      return status;
+    });
   }
 
   /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
@@ -161,7 +168,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return update(detail::Access::contents(planned).plan, gradient, on);
+    return attempt(
+        on, [&](const Device& device) { return update(detail::Access::contents(planned).plan, gradient, device); });
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
@@ -181,9 +189,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Gradient, class Output>
   Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
                              OptionalDevice<Device> on = {}) const {
-    return look_up(batch, on.or_else(device_), [&](const Batch<index_t>& mapped) {
-      return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output),
-                                           on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return look_up(batch, device, [&](const Batch<index_t>& mapped) {
+        return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output), device);
+      });
     });
   }
 
@@ -208,11 +217,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Gradient>
   Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
                              OptionalDevice<Device> on = {}) {
-    return write_to(result, [&](detail::GradientMemory& memory) {
-      TBE_DETAIL_TRY(make_plan(batch, workspace_, on));
-      TBE_DETAIL_TRY(memory.resize(this->layout(), workspace_.plan.capacity().indices, allocator_));
-      return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
-                                  on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return write_to(result, [&](detail::GradientMemory& memory) {
+        TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
+        TBE_DETAIL_TRY(memory.resize(this->layout(), workspace_.plan.capacity().indices, allocator_));
+        return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
+                                    device);
+      });
     });
   }
 
@@ -224,8 +235,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void apply(GradientList gradients, OptionalDevice<Device> on = {}) { report(try_apply(gradients, on)); }
   /// The form of `apply` that returns its error instead of throwing it.
   Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(reserve_merge(gradients, on));
-    return ops::apply(tables_, gradients, optimizer_, workspace_.scratch.bytes(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(reserve_merge(gradients, device));
+      return ops::apply(tables_, gradients, optimizer_, workspace_.scratch.bytes(), device);
+    });
   }
 
   /// Adds up sparse gradients into one, in which each row occurs once.
@@ -239,11 +252,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `merge` that returns its error instead of throwing it.
   Status try_merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-    return write_to(result, [&](detail::GradientMemory& memory) {
-      TBE_DETAIL_TRY(reserve_merge(gradients, on));
-      TBE_DETAIL_TRY(memory.resize(this->layout(), detail::entries_in(gradients), allocator_));
-      return ops::merge(tables_, gradients, memory.view, workspace_.scratch.bytes(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_apart(gradients, result));
+      return write_to(result, [&](detail::GradientMemory& memory) {
+        TBE_DETAIL_TRY(reserve_merge(gradients, device));
+        TBE_DETAIL_TRY(memory.resize(this->layout(), detail::entries_in(gradients), allocator_));
+        return ops::merge(tables_, gradients, memory.view, workspace_.scratch.bytes(), device);
+      });
     });
   }
 
@@ -261,10 +276,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `to_dense` that returns its error instead of throwing it.
   template <class Output>
   Status try_to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
-    detail::require_device_memory<Device, Output>();
-    TBE_DETAIL_TRY(reserve_merge(gradients, on));
-    return ops::to_dense(tables_, gradients, std::forward<Output>(dense), workspace_.scratch.bytes(),
-                         on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      detail::require_device_memory<Device, Output>();
+      TBE_DETAIL_TRY(reserve_merge(gradients, device));
+      return ops::to_dense(tables_, gradients, std::forward<Output>(dense), workspace_.scratch.bytes(), device);
+    });
   }
 
   /// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.
@@ -278,8 +294,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `clip_by_norm` that returns its error instead of throwing it.
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(reserve_merge({}, on));
-    return ops::clip_by_norm(this->layout(), gradient, clip, workspace_.scratch.bytes(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(reserve_merge({}, device));
+      return ops::clip_by_norm(this->layout(), gradient, clip, workspace_.scratch.bytes(), device);
+    });
   }
 
   /// @}
@@ -299,7 +317,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `step_record` that writes to `record`, and returns its error instead of throwing it.
   Status try_step_record(StepRecord& record, OptionalDevice<Device> on = {}) const {
-    return on.or_else(device_).copy(&record, tables_.step_record(), sizeof record);
+    return attempt(on,
+                   [&](const Device& device) { return device.copy(&record, tables_.step_record(), sizeof record); });
   }
 
   /// Sets the learning rate of the updates that follow. The optimizer's own `lr` is only the first rate.
@@ -379,8 +398,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) { report(try_set_seed(value, on)); }
   /// The form of `set_seed` that returns its error instead of throwing it.
   Status try_set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) {
+    TBE_DETAIL_TRY(set(&StepRecord::seed, value, on));
     seed_ = value;
-    return set(&StepRecord::seed, value, on);
+    return {};
   }
 
   /// Makes the next update change nothing, and count as skipped, if a gradient holds an infinity or a NaN. The host
@@ -395,7 +415,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `skip_if_not_finite` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return ops::skip_if_not_finite(tables_, gradient, on.or_else(device_));
+    return attempt(on, [&](const Device& device) { return ops::skip_if_not_finite(tables_, gradient, device); });
   }
 
   /// @}
@@ -409,8 +429,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) { report(try_reserve(largest, on)); }
   /// The form of `reserve` that returns its error instead of throwing it.
   Status try_reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(reserve_in(workspace_, largest, on));
-    return shared_->map.reserve(this->layout(), largest.ranks, allocator_);
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(reserve_in(workspace_, largest, device));
+      return shared_->maps.use(
+          device, [&](detail::MapBuffer& map) { return map.reserve(this->layout(), largest.ranks, allocator_); });
+    });
   }
 
   /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
@@ -423,12 +446,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `reserve` that returns its error instead of throwing it.
   Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
-    return reserve_in(detail::Access::contents(buffer), largest, on);
+    return attempt(on,
+                   [&](const Device& device) { return reserve_in(detail::Access::contents(buffer), largest, device); });
   }
 
   /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
   std::size_t workspace_bytes() const {
-    return workspace_.bytes() + shared_->map.bytes() + shared_->rows.bytes().size();
+    return shared_ == nullptr ? 0 : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes();
   }
 
   /// @}
@@ -446,7 +470,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `initialize` that returns its error instead of throwing it.
   TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
-    return ops::initialize(tables_, table, values, seed_, on.or_else(device_));
+    return attempt(on, [&](const Device& device) { return ops::initialize(tables_, table, values, seed_, device); });
   }
 
   /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
@@ -457,9 +481,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void initialize(Uniform values, OptionalDevice<Device> on = {}) { report(try_initialize(values, on)); }
   /// The form of `initialize` that returns its error instead of throwing it.
   Status try_initialize(Uniform values, OptionalDevice<Device> on = {}) {
-    for (int table = 0; table < this->layout().table_count(); ++table)
-      TBE_DETAIL_TRY(try_initialize(table, values, on));
-    return {};
+    return attempt(on, [&](const Device& device) -> Status {
+      for (int table = 0; table < this->layout().table_count(); ++table)
+        TBE_DETAIL_TRY(try_initialize(table, values, device));
+      return {};
+    });
   }
 
   /// @}
@@ -476,13 +502,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const { report(try_changed_rows(result, on)); }
   /// The form of `changed_rows` that returns its error instead of throwing it.
   Status try_changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const {
-    detail::RowList& list = detail::Access::contents(result);
-    list.clear();
-    TBE_DETAIL_TRY(check_tracking());
-    for (int table = 0; table < this->layout().table_count(); ++table)
-      TBE_DETAIL_TRY(
-          list.append(table, this->layout().table(table).dim, store_.table(table).changed, on.or_else(device_)));
-    return list.upload(allocator_, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      detail::RowList& list = detail::Access::contents(result);
+      list.clear();
+      TBE_DETAIL_TRY(check_tracking());
+      for (int table = 0; table < this->layout().table_count(); ++table)
+        TBE_DETAIL_TRY(list.append(table, this->layout().table(table).dim, store_.table(table).changed, device));
+      return list.upload(allocator_, device);
+    });
   }
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
@@ -492,8 +519,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void mark_published(OptionalDevice<Device> on = {}) { report(try_mark_published(on)); }
   /// The form of `mark_published` that returns its error instead of throwing it.
   Status try_mark_published(OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(check_tracking());
-    return store_.clear_changes(on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(check_tracking());
+      return store_.clear_changes(device);
+    });
   }
 
   /// @}
@@ -550,20 +579,22 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   template <class T>
   Status set(T StepRecord::*member, T value, On on) {
-    return ops::set(tables_.step_record(), member, value, on.or_else(device_));
+    return attempt(on, [&](const Device& device) { return ops::set(tables_.step_record(), member, value, device); });
   }
 
   template <class T>
   Status set(int table, T TableStep::*member, T value, On on) {
-    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-    return ops::set(store_.records().table_steps + table, member, value, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
+      return ops::set(store_.records().table_steps + table, member, value, device);
+    });
   }
 
   /// A failure must not leave the previous gradient looking like this one.
   template <class Write>
   static Status write_to(GradientBuffer& buffer, Write write) {
     detail::GradientMemory& memory = detail::Access::contents(buffer);
-    const Status status = write(memory);
+    const Status status = detail::without_throwing([&] { return write(memory); });
     if (!status.ok()) memory.view = {};
     return status;
   }
@@ -585,7 +616,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Optimizer optimizer_;
   std::uint64_t seed_;
   bool tracks_changes_;
-  detail::Workspace workspace_;
+  detail::EmptiedByMove<detail::Workspace> workspace_;
 };
 
 TBE_NAMESPACE_END

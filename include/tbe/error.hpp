@@ -26,13 +26,6 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
-// Files built with and without exceptions must not share the body of anything that raises.
-#ifdef __cpp_exceptions
-#define TBE_DETAIL_ERROR_ABI __attribute__((abi_tag("throws")))
-#else
-#define TBE_DETAIL_ERROR_ABI __attribute__((abi_tag("aborts")))
-#endif
-
 namespace detail {
 
 [[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error(const Error& error) {

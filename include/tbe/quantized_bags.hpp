@@ -30,7 +30,7 @@ TBE_NAMESPACE_BEGIN
 template <class index_t, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized, Pooling, Device> {
   using Base = TableOwner<index_t, Quantized, Pooling, Device>;
-  using Base::allocator_, Base::device_, Base::report, Base::store_, Base::tables_;
+  using Base::allocator_, Base::attempt, Base::device_, Base::report, Base::store_, Base::tables_;
 
  public:
   /// Allocates the tables, and returns when they are ready.
@@ -59,10 +59,12 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
                                                   const std::vector<RowFormat>& formats,
                                                   const QuantizedOptions& options = {}, const Device& device = {}) {
-    QuantizedBags bags(options, layout, device);
-    TBE_DETAIL_TRY(bags.create(layout, formats, options));
-    result = std::move(bags);
-    return {};
+    return detail::without_throwing([&]() -> Status {
+      QuantizedBags bags(options, layout, device);
+      TBE_DETAIL_TRY(bags.create(layout, formats, options));
+      result = std::move(bags);
+      return {};
+    });
   }
 
   /// How a table's rows are stored: their format, width and padding.
@@ -89,8 +91,10 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `write_encoded_rows` that returns its error instead of throwing it.
   Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
                                 int row_alignment = 1, OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-    return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
+      return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
+    });
   }
 
   /// Copies rows to host memory as they are encoded, and returns when it is done.
@@ -108,8 +112,10 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `read_encoded_rows` that returns its error instead of throwing it.
   Status try_read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
                                OptionalDevice<Device> on = {}) const {
-    TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-    return detail::read_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
+      return detail::read_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
+    });
   }
 
   /// Encodes rows that are in device memory, such as an EmbeddingBags' `memory(table).weights`, into a table.
@@ -126,7 +132,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `quantize` that returns its error instead of throwing it.
   template <class T>
   Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
-    return ops::quantize(tables_, {table, first_row}, values, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return ops::quantize(tables_, {table, first_row}, values, device);
+    });
   }
 
   /// Decodes rows of a table to floats in device memory.
@@ -142,7 +150,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `dequantize` that returns its error instead of throwing it.
   Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values,
                         OptionalDevice<Device> on = {}) const {
-    return ops::dequantize(tables_, {table, first_row}, values, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return ops::dequantize(tables_, {table, first_row}, values, device);
+    });
   }
 
  private:

@@ -14,8 +14,11 @@
 #include "core/arguments.hpp"
 #include "core/config.hpp"
 #include "core/with_pooling.hpp"
+#include "detail/emptied_by_move.hpp"
+#include "detail/exceptions.hpp"
 #include "detail/owners/overlap.hpp"
 #include "detail/owners/row_transfers.hpp"
+#include "detail/owners/scratch_pool.hpp"
 #include "detail/owners/table_store.hpp"
 #include "detail/pooling/table_sets.hpp"
 #include "error.hpp"
@@ -29,9 +32,11 @@ TBE_NAMESPACE_BEGIN
 /// The calls that EmbeddingBags and QuantizedBags share. It is their base, and cannot be made alone.
 ///
 /// A call that fails throws an Error, or prints it and aborts in a build without exceptions. Its `try_` form returns a
-/// Status instead. Either way the tables and their state are left as they were. On the CPU a call has finished when it
-/// returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which is an error in
-/// the ids, offsets or values themselves, is found later, and reported by `synchronize` or `poll`.
+/// Status instead, and never throws. Either way the tables and their state are left as they were. On the CPU a call has
+/// finished when it returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which
+/// is an error in the ids, offsets or values themselves, is found later, and reported by `synchronize` or `poll`.
+///
+/// An owner that has been moved from has no tables and no memory, and its calls fail until another is assigned to it.
 ///
 /// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
 /// @tparam emb_t The type of the tables' elements, or Quantized.
@@ -89,8 +94,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `set_pooling` that returns its error instead of throwing it.
   template <class Policy>
   TBE_DETAIL_OUT_OF_LINE Status try_set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
-    return detail::change_pooling(tables_, with_pooling<Pooling>(layout(), feature, policy), feature,
-                                  on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return detail::change_pooling(tables_, with_pooling<Pooling>(layout(), feature, policy), feature, device);
+    });
   }
 
   /// The shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
@@ -105,14 +111,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `output_shape` that writes to `shape`, and returns its error instead of throwing it.
   TBE_DETAIL_OUT_OF_LINE Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
-    return ops::output_shape<Pooling>(layout(), batch, shape);
+    return attempt({}, [&](const Device& /*device*/) { return ops::output_shape<Pooling>(layout(), batch, shape); });
   }
 
   /// Looks up the rows of each bag and pools them. An empty bag gives zeros. No table changes.
   ///
-  /// A variable batch needs a map from its bags to the output. The owner has one such map, which it uses unless the
-  /// batch brings its own in `Batch::map`. Threads that use the owner's map wait for each other, and lookups that use
-  /// it must not overlap on different streams.
+  /// A variable batch needs a map from its bags to the output. The owner lends it one, unless the batch brings its own
+  /// in `Batch::map`. On different streams, lookups that borrow a map may take turns.
   /// @param batch The ids and offsets, in device memory.
   /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
   ///   BFloat16, with the shape that `output_shape` gives.
@@ -127,8 +132,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Output>
   TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output,
                                             OptionalDevice<Device> on = {}) const {
-    return look_up(batch, on.or_else(device_), [&](const Batch<index_t>& mapped) {
-      return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return look_up(batch, device, [&](const Batch<index_t>& mapped) {
+        return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), device);
+      });
     });
   }
 
@@ -151,15 +158,16 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `write_rows` that returns its error instead of throwing it.
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values,
                         OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-    const Device& device = on.or_else(device_);
-    TBE_DETAIL_TRY(
-        detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device));
-    if constexpr (trains) {
-      const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
-      TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
-    }
-    return {};
+    return attempt(on, [&](const Device& device) -> Status {
+      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+      TBE_DETAIL_TRY(
+          detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device));
+      if constexpr (trains) {
+        const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
+        TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
+      }
+      return {};
+    });
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
@@ -173,15 +181,15 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `read_rows` that returns its error instead of throwing it.
   Status try_read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
-    TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-    return detail::read_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values,
-                                                         on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+      return detail::read_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device);
+    });
   }
 
   /// @}
   /// @name Rows in any tables
-  /// These calls take ids, which a pruned table remaps. Their lists and values are in device memory. `gather_rows` and
-  /// `update_rows` share one scratch buffer, so they must not overlap on different streams.
+  /// These calls take ids, which a pruned table remaps. Their lists and values are in device memory.
   /// @{
 
   /// Copies the listed rows out. `no_row` and pruned rows give zeros.
@@ -198,10 +206,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `gather_rows` that returns its error instead of throwing it.
   template <class row_t, class Output>
   Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
-    const std::lock_guard<std::mutex> lock(shared_->rows_turn);
-    TBE_DETAIL_TRY(detail::check_row_count(ids));
-    TBE_DETAIL_TRY(shared_->rows.reserve(ops::gather_bytes(ids), allocator_, "scratch"));
-    return ops::gather_rows(tables_, ids, std::forward<Output>(values), shared_->rows.bytes(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_row_count(ids));
+      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
+        TBE_DETAIL_TRY(scratch.reserve(ops::gather_bytes(ids), allocator_, "scratch"));
+        return ops::gather_rows(tables_, ids, std::forward<Output>(values), scratch.bytes(), device);
+      });
+    });
   }
 
   /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
@@ -222,9 +233,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class row_t, class Values>
   Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
                          OptionalDevice<Device> on = {}) {
-    TBE_DETAIL_TRY(detail::check_row_count(ids));
-    TBE_DETAIL_TRY(shared_->rows.reserve(detail::update_bytes(tables_, ids, values, true), allocator_, "an update"));
-    return ops::update_rows(tables_, ids, values, options, shared_->rows.bytes(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_row_count(ids));
+      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
+        TBE_DETAIL_TRY(scratch.reserve(detail::update_bytes(tables_, ids, values, true), allocator_, "an update"));
+        return ops::update_rows(tables_, ids, values, options, scratch.bytes(), device);
+      });
+    });
   }
 
   /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
@@ -262,12 +277,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class row_t, class Values>
   Status try_prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
                             const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
-    auto& [storage, update] = detail::Access::contents(result);
-    update = {};
-    TBE_DETAIL_TRY(detail::check_row_count(ids));
-    TBE_DETAIL_TRY(storage.reserve(ops::update_bytes(tables_, ids, values), allocator_, "an update"));
-    update = PreparedUpdate(storage.bytes());
-    return ops::prepare_update(tables_, ids, values, options, update, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      auto& [storage, update] = detail::Access::contents(result);
+      update = {};
+      TBE_DETAIL_TRY(detail::check_row_count(ids));
+      TBE_DETAIL_TRY(storage.reserve(ops::update_bytes(tables_, ids, values), allocator_, "an update"));
+      update = PreparedUpdate(storage.bytes());
+      return ops::prepare_update(tables_, ids, values, options, update, device);
+    });
   }
 
   /// Writes a prepared update to the tables. It allocates nothing, and lookups must not run beside it.
@@ -280,7 +297,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `commit` that returns its error instead of throwing it.
   Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
-    return ops::commit(tables_, detail::Access::contents(update).update, slice, on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      return ops::commit(tables_, detail::Access::contents(update).update, slice, device);
+    });
   }
 
   /// @}
@@ -294,11 +313,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void synchronize(OptionalDevice<Device> on = {}) const { report(try_synchronize(on)); }
   /// The form of `synchronize` that returns its error instead of throwing it.
   Status try_synchronize(OptionalDevice<Device> on = {}) const {
-    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
-    const Status recorded = ops::synchronize(tables_, on.or_else(device_));
-    if (recorded.code() == Code::device_error) return recorded;
-    TBE_DETAIL_TRY(shared_->poller.collect());
-    return recorded;
+    return attempt(on, [&](const Device& device) {
+      const std::lock_guard<std::mutex> lock(shared_->poller_turn);
+      const Status recorded = ops::synchronize(tables_, device);
+      if (recorded.code() == Code::device_error) return recorded;
+      TBE_DETAIL_TRY(shared_->poller.collect());
+      return recorded;
+    });
   }
 
   /// Reports a fault of the work that was queued before the previous poll, once that work is done. It never waits. Call
@@ -308,8 +329,11 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void poll(OptionalDevice<Device> on = {}) const { report(try_poll(on)); }
   /// The form of `poll` that returns its error instead of throwing it.
   Status try_poll(OptionalDevice<Device> on = {}) const {
-    const std::lock_guard<std::mutex> lock(shared_->poller_turn);
-    return shared_->poller.poll(tables_.fault_record(), on.or_else(device_));
+    return attempt(on, [&](const Device& device) {
+      // Another thread that is polling or synchronizing reports the fault itself, and may be waiting.
+      const std::unique_lock<std::mutex> lock(shared_->poller_turn, std::try_to_lock);
+      return !lock ? Status{} : shared_->poller.poll(tables_.fault_record(), device);
+    });
   }
 
   /// Counts the ids that have been dropped so far under `Bounds::skip`. It waits for the device.
@@ -322,7 +346,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `skipped_ids` that writes to `skipped`, and returns its error instead of throwing it.
   Status try_skipped_ids(SkippedIds& skipped, OptionalDevice<Device> on = {}) const {
-    return on.or_else(device_).copy(&skipped, &tables_.fault_record()->skipped, sizeof skipped);
+    return attempt(on,
+                   [&](const Device& device) { return detail::read_skipped(tables_.fault_record(), skipped, device); });
   }
 
   /// @}
@@ -333,28 +358,27 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// What const calls change.
   struct Shared {
-    std::mutex map_turn;
-    detail::MapBuffer map;
+    detail::ScratchPool<detail::MapBuffer, Device> maps;
+    detail::ScratchPool<detail::Buffer, Device> rows;
     std::mutex poller_turn;
     typename Device::FaultPoller poller;
-    std::mutex rows_turn;
-    detail::Buffer rows;
     detail::SideBySide<Device> side_by_side;
   };
 
   TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
                              Device device)
       : device_(std::move(device)),
-        allocator_(allocator ? *allocator : device_.allocator()),
+        allocator_(allocator ? *allocator : device_.allocator(), device_),
         bounds_(bounds),
-        store_(layout, trains),
-        memory_(layout.tables().size()),
-        tables_(layout, {}) {}
+        store_(detail::TableStore(layout, trains)),
+        memory_(std::vector<TableMemory<emb_t>>(layout.tables().size())) {
+    tables_ = TableSet<emb_t>(layout, {});
+  }
 
   /// The first half of making the tables, after which the owner gives each of them its shape.
   TBE_DETAIL_COLD Status open(const Layout& layout) {
     TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
-    if (allocator_.allocate == nullptr || allocator_.deallocate == nullptr)
+    if (allocator_.allocator().allocate == nullptr || allocator_.allocator().deallocate == nullptr)
       return detail::invalid("the allocator needs both allocate and deallocate");
     return shared_->poller.open();
   }
@@ -366,6 +390,15 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
       Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
     tables_ = TableSet<emb_t>(detail::owned_layout<Pooling>(layout), store_.records().metadata, store_.records().step);
     return detail::bind<emb_t>(tables_, memory_, device_);
+  }
+
+  /// Every `try_` form goes through this, which returns `call(device)`.
+  template <class Call>
+  Status attempt(OptionalDevice<Device> on, const Call& call) const {
+    if (shared_ == nullptr) return detail::invalid("this owner has been moved from");
+    const Device& device = on.or_else(device_);
+    const detail::CaptureNote note(device);
+    return detail::without_throwing([&]() -> Status { return call(device); });
   }
 
   void report(const Status& status) const {
@@ -380,21 +413,20 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Operation>
   Status look_up(const Batch<index_t>& given, const Device& device, Operation operation) const {
     Batch<index_t> batch = with_bounds(given);
-    std::unique_lock<std::mutex> lock;
-    if (detail::MapBuffer::needed_by(batch)) {
-      lock = std::unique_lock<std::mutex>(shared_->map_turn);
-      TBE_DETAIL_TRY(shared_->map.attach(layout(), batch, allocator_, device));
-    }
-    return operation(batch);
+    if (!detail::MapBuffer::needed_by(batch)) return operation(batch);
+    return shared_->maps.use(device, [&](detail::MapBuffer& map) {
+      TBE_DETAIL_TRY(map.attach(layout(), batch, allocator_, device));
+      return operation(batch);
+    });
   }
 
   Device device_;
-  Allocator allocator_;
+  detail::MemorySource allocator_;
   Bounds bounds_;
   std::uint64_t version_ = 0;
-  detail::TableStore store_;
-  std::vector<TableMemory<emb_t>> memory_;
-  TableSet<emb_t> tables_;
+  detail::EmptiedByMove<detail::TableStore> store_;
+  detail::EmptiedByMove<std::vector<TableMemory<emb_t>>> memory_;
+  detail::EmptiedByMove<TableSet<emb_t>> tables_;
   std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
   /// @endcond
 };

@@ -48,5 +48,12 @@
 #define TBE_DETAIL_OUT_OF_LINE __attribute__((noinline))
 #endif
 
+// Files built with and without exceptions must not share the body of anything that raises or catches.
+#ifdef __cpp_exceptions
+#define TBE_DETAIL_ERROR_ABI __attribute__((abi_tag("throws")))
+#else
+#define TBE_DETAIL_ERROR_ABI __attribute__((abi_tag("aborts")))
+#endif
+
 #define TBE_DETAIL_LIKELY(condition) __builtin_expect(static_cast<bool>(condition), 1)
 #define TBE_DETAIL_UNLIKELY(condition) __builtin_expect(static_cast<bool>(condition), 0)

@@ -28,7 +28,7 @@ TBE_NAMESPACE_BEGIN
 class Layout {
  public:
   /// A layout with no tables.
-  Layout() : Layout(std::vector<Table>{}) {}
+  Layout() : data_(no_tables()) {}
 
   /// A layout in which feature i reads table i.
   explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
@@ -94,6 +94,12 @@ class Layout {
   friend detail::Access;
 
   const std::vector<std::int64_t>& columns() const { return contents_ ? contents_->columns : data_->columns; }
+
+  /// Shared, so that emptying an owner allocates nothing, and never destroyed, so that a static owner can be moved.
+  TBE_DETAIL_OUT_OF_LINE static const std::shared_ptr<const detail::LayoutData>& no_tables() {
+    static const Layout* const none = new Layout(std::vector<Table>{});
+    return none->data_;
+  }
 
   template <class Integer>
   static std::vector<int> to_ints(const std::vector<Integer>& values) {

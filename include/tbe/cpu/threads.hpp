@@ -27,7 +27,8 @@ class Task {
 };
 
 /// Calls `task(i)` once for each i below `count`, in any order on any threads, and returns when all are done.
-/// Tasks never wait for each other and never throw.
+/// Tasks never wait for each other and never throw. If it throws, the calling thread does what is left and the call
+/// succeeds; no task may then be running, or start later.
 using ParallelFor = std::function<void(int count, Task task)>;
 
 TBE_NAMESPACE_END

@@ -23,6 +23,7 @@
 #include "../detail/cuda/memory.cuh"
 #include "../detail/cuda/overlap.cuh"
 #include "../detail/cuda/permute.cuh"
+#include "../detail/cuda/queues.cuh"
 #include "../detail/cuda/rows/in_place.cuh"
 #include "../detail/cuda/runtime.cuh"
 #include "../routing/detail/cuda/kernels.cuh"
@@ -98,6 +99,10 @@ class BasicCuda {
    private:
     detail::gpu::Overlap overlap_;
   };
+
+  /// @cond How an owner learns what its streams are doing.
+  using Queues = detail::gpu::Queues;
+  /// @endcond
 
   /// The host cannot read this device's memory.
   static constexpr bool on_host = false;

@@ -123,5 +123,17 @@ Status take_fault(FaultRecord* record, const Device& device) {
   return Status(copy.fault);
 }
 
+/// Lookups on other threads of the host may be counting.
+template <class Device>
+Status read_skipped(const FaultRecord* record, SkippedIds& skipped, [[maybe_unused]] const Device& device) {
+  if constexpr (Device::on_host && Device::has_data) {
+    skipped = {__atomic_load_n(&record->skipped.forward, __ATOMIC_RELAXED),
+               __atomic_load_n(&record->skipped.backward, __ATOMIC_RELAXED)};
+    return {};
+  } else {
+    return device.copy(&skipped, &record->skipped, sizeof skipped);
+  }
+}
+
 }  // namespace detail
 TBE_NAMESPACE_END

@@ -37,7 +37,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::strin
   detail::Buffer staging;
   const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
     const std::size_t bytes = values.size() * sizeof(float);
-    TBE_DETAIL_TRY(staging.reserve(bytes, device.allocator(), "the rows of a delta"));
+    TBE_DETAIL_TRY(staging.reserve(bytes, detail::MemorySource(device), "the rows of a delta"));
     const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
     const RowIds<std::int64_t> ids{{&changed.ids().tables[entries.begin], entries.size()},
                                    {&changed.ids().rows[entries.begin], entries.size()}};
@@ -75,11 +75,11 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
   delta.prepared = false;
   detail::io::DeltaRows rows;
   TBE_DETAIL_TRY(rows.read(detail::io::view_of(server, device), path));
-  TBE_DETAIL_TRY(rows.list.upload(device.allocator(), device));
+  TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
   detail::Buffer storage;
   Span<const std::byte> values = rows.encoded;
   if constexpr (!Bags::device_type::on_host) {
-    TBE_DETAIL_TRY(storage.reserve(values.size(), device.allocator(), "the rows of a delta"));
+    TBE_DETAIL_TRY(storage.reserve(values.size(), detail::MemorySource(device), "the rows of a delta"));
     TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
     values = {storage.bytes().data(), values.size()};
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "../../cpu/threads.hpp"
+#include "../exceptions.hpp"
 #include "../integers.hpp"
 #include "abi.hpp"
 
@@ -72,9 +73,17 @@ struct Team {
   /// Not inlined, which would compile each body a second time for the calling thread.
   TBE_DETAIL_OUT_OF_LINE void start(int workers, Task work) const {
     if (workers <= 1) return work(0);
-    if (parallel_for != nullptr) return (*parallel_for)(workers, work);
+    if (parallel_for != nullptr) {
+      static_cast<void>(without_throwing([&] {
+        (*parallel_for)(workers, work);
+        return Status{};
+      }));
+      // A pool that throws, or is cancelled, leaves tasks that nobody took. Rows may have changed by now, so the call
+      // can only go on.
+      return work(0);
+    }
 #ifdef _OPENMP
-      // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
+    // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
 #pragma omp parallel num_threads(openmp_size)
     if (omp_get_thread_num() < workers) work(omp_get_thread_num());
 #else

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <utility>
 
-#include "../../core/allocator.hpp"
 #include "../../core/config.hpp"
 #include "../../core/span.hpp"
 #include "../../core/status.hpp"
 #include "../integers.hpp"
+#include "memory_source.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -16,41 +18,50 @@ namespace detail {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Buffer&& other) noexcept : allocator_(other.allocator_), bytes_(std::exchange(other.bytes_, {})) {}
+  Buffer(Buffer&& other) noexcept { swap(other); }
   Buffer& operator=(Buffer&& other) noexcept {
-    std::swap(allocator_, other.allocator_);
-    std::swap(bytes_, other.bytes_);
+    Buffer(std::move(other)).swap(*this);
     return *this;
   }
   TBE_DETAIL_OUT_OF_LINE ~Buffer() {
-    if (bytes_.data() != nullptr) allocator_.deallocate(allocator_.context, bytes_.data(), bytes_.size());
+    if (bytes_.data() != nullptr) source_.deallocate(bytes_);
   }
 
   Span<std::byte> bytes() const { return bytes_; }
+  /// All that it holds, with what it keeps for graphs.
+  std::size_t size() const { return bytes_.size() + (outgrown_ == nullptr ? 0 : outgrown_->size()); }
 
-  /// Growing loses the contents; failing to grow loses nothing.
-  Status reserve(std::size_t size, const Allocator& allocator, const char* purpose,
+  /// Growing loses the contents; failing to grow loses nothing. Memory that a graph may have captured is kept until the
+  /// buffer is destroyed.
+  Status reserve(std::size_t size, const MemorySource& source, const char* purpose,
                  Placement placement = Placement::device) {
-    return size <= bytes_.size() ? Status{} : grow(size, allocator, purpose, placement);
+    return size <= bytes_.size() ? Status{} : grow(size, source, purpose, placement);
   }
 
  private:
-  TBE_DETAIL_COLD Status grow(std::size_t size, const Allocator& allocator, const char* purpose, Placement placement) {
-    // Some headroom, so that batches of slightly different sizes settle at once.
-    size = max(size, bytes_.size() + bytes_.size() / 8);
-    void* memory = allocator.allocate(allocator.context, size, placement);
-    if (memory == nullptr && allocator.failure != nullptr) TBE_DETAIL_TRY(allocator.failure(allocator.context));
-    if (memory == nullptr)
-      return Status(Code::out_of_memory, "out of memory: cannot allocate {} bytes for {name}", size).about(purpose);
+  TBE_DETAIL_OUT_OF_LINE void swap(Buffer& other) noexcept {
+    std::swap(source_, other.source_);
+    std::swap(bytes_, other.bytes_);
+    std::swap(captures_before_, other.captures_before_);
+    outgrown_.swap(other.outgrown_);
+  }
+
+  TBE_DETAIL_COLD Status grow(std::size_t size, const MemorySource& source, const char* purpose, Placement placement) {
     Buffer grown;
-    grown.allocator_ = allocator;
-    grown.bytes_ = {static_cast<std::byte*>(memory), size};
-    *this = std::move(grown);
+    grown.source_ = source;
+    grown.captures_before_ = capture_count;
+    // Some headroom, so that batches of slightly different sizes settle at once.
+    TBE_DETAIL_TRY(source.allocate(max(size, bytes_.size() + bytes_.size() / 8), purpose, placement, grown.bytes_));
+    const bool captured = source_.runs_behind() && captures_before_ != grown.captures_before_;
+    grown.outgrown_ = captured ? std::make_unique<Buffer>(std::move(*this)) : std::move(outgrown_);
+    swap(grown);
     return {};
   }
 
-  Allocator allocator_;
+  MemorySource source_;
   Span<std::byte> bytes_;
+  std::uint64_t captures_before_ = 0;
+  std::unique_ptr<Buffer> outgrown_;
 };
 
 }  // namespace detail

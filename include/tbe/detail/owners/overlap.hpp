@@ -1,13 +1,15 @@
 // Runs two independent jobs side by side on a device that has a side stream, and in turn on any other.
 #pragma once
 
-#include <mutex>
+#include <cstddef>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "../../core/config.hpp"
 #include "../../core/status.hpp"
+#include "../exceptions.hpp"
+#include "scratch_pool.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -33,18 +35,25 @@ class SideBySide<Device,
   Status run(const Device& device, First first, Second second) {
     const std::optional<Device> side = device.side();
     if (!side) return SideBySide<Device, std::false_type>::run(device, first, second);
-    const std::lock_guard<std::mutex> lock(turn_);
-    TBE_DETAIL_TRY(overlap_.fork(device));
-    Status status = first(device);
-    if (status.ok()) status = second(*side);
-    // Even after a failure, since a graph capture cannot end while a stream is forked.
-    const Status joined = overlap_.join(device);
-    return status.ok() ? joined : status;
+    return overlaps_.lend([&](Overlap& own) {
+      TBE_DETAIL_TRY(own.streams.fork(device));
+      const Status status = without_throwing([&] {
+        TBE_DETAIL_TRY(first(device));
+        return second(*side);
+      });
+      // Even after a failure, since a graph capture cannot end while a stream is forked.
+      const Status joined = own.streams.join(device);
+      return status.ok() ? joined : status;
+    });
   }
 
  private:
-  std::mutex turn_;
-  typename Device::Overlap overlap_;
+  struct Overlap {
+    typename Device::Overlap streams;
+    static std::size_t size() { return 0; }
+  };
+
+  ScratchPool<Overlap, Device> overlaps_;
 };
 
 }  // namespace detail

@@ -50,7 +50,7 @@ inline Status shape_quantized(Span<StoredTable> tables, const Layout& layout, co
 
 /// Replaces the table's view of a remapping on the host with a copy of its own on the device.
 template <class Device>
-Status copy_remapping(StoredTable& table, Placement placement, const Allocator& allocator, const Device& device) {
+Status copy_remapping(StoredTable& table, Placement placement, const MemorySource& allocator, const Device& device) {
   IntegerSpan& remapping = table.remapping;
   if (remapping.empty()) return {};
   const std::size_t bytes = remapping.size() * (remapping.is_64_bit() ? 8 : 4);

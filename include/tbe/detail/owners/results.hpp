@@ -28,7 +28,7 @@ struct GradientMemory {
   SparseGradient view;
 
   /// Room for the distinct rows among this many.
-  Status resize(const Layout& layout, std::int64_t entries, const Allocator& allocator) {
+  Status resize(const Layout& layout, std::int64_t entries, const MemorySource& allocator) {
     TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries, limits::indices));
     entries = min(entries, layout.rows_before(layout.table_count()));
     TBE_DETAIL_TRY(
@@ -73,7 +73,7 @@ struct RowList {
   }
 
   template <class Device>
-  Status upload(const Allocator& allocator, const Device& device) {
+  Status upload(const MemorySource& allocator, const Device& device) {
     TBE_DETAIL_TRY(storage.reserve(bytes_for<Arrays>(size_of(rows)), allocator, "a list of rows"));
     Arena arena(storage.bytes());
     const Arrays arrays(arena, size_of(rows));

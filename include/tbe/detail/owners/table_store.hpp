@@ -82,6 +82,7 @@ struct StoredRecords {
 /// An owner first gives each table its shape and its state slots, and then calls `allocate`.
 class TableStore {
  public:
+  TableStore() = default;
   TableStore(const Layout& layout, bool trains) : tables_(layout.tables().size()), trains_(trains) {}
 
   Span<StoredTable> tables() { return tables_; }
@@ -96,15 +97,16 @@ class TableStore {
 
   /// Rows start at zero, and state at its slot's initial value. The records are left to the caller.
   template <class Device>
-  TBE_DETAIL_COLD Status allocate(const Layout& layout, const BesideWeights& beside, const Allocator& allocator,
+  TBE_DETAIL_COLD Status allocate(const Layout& layout, const BesideWeights& beside, const MemorySource& allocator,
                                   const Device& device) {
     TBE_DETAIL_TRY(allocate_block(layout, Placement::device, beside, allocator));
     TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, beside, allocator));
-    if (!allocator.zeroes && trains_) TBE_DETAIL_TRY(clear_changes(device));
+    const bool zeroes = allocator.allocator().zeroes;
+    if (!zeroes && trains_) TBE_DETAIL_TRY(clear_changes(device));
     for (const StoredTable& table : tables_) {
-      if (!allocator.zeroes) TBE_DETAIL_TRY(device.fill(table.words(), 0));
+      if (!zeroes) TBE_DETAIL_TRY(device.fill(table.words(), 0));
       for (std::size_t slot = 0; slot < table.slots.size(); ++slot) {
-        if (!allocator.zeroes || table.slots[slot].initial != 0)
+        if (!zeroes || table.slots[slot].initial != 0)
           TBE_DETAIL_TRY(device.fill(table.state[slot], table.slots[slot].initial));
       }
     }
@@ -125,7 +127,7 @@ class TableStore {
  private:
   /// One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at once.
   TBE_DETAIL_COLD Status allocate_block(const Layout& layout, Placement placement, const BesideWeights& beside,
-                                        const Allocator& allocator) {
+                                        const MemorySource& allocator) {
     Buffer& block = placement == Placement::device ? on_device_ : managed_;
     TBE_DETAIL_TRY(block.reserve(take_arrays(Arena(), layout, placement, beside), allocator,
                                  trains_ ? "the tables and their optimizer state" : "the tables", placement));
@@ -146,7 +148,7 @@ class TableStore {
   }
 
   std::vector<StoredTable> tables_;
-  bool trains_;
+  bool trains_ = false;
   Buffer on_device_;
   Buffer managed_;
   Buffer record_storage_;

@@ -15,7 +15,7 @@ namespace detail {
 
 class MapBuffer {
  public:
-  Status reserve(const Layout& layout, int ranks, const Allocator& allocator) {
+  Status reserve(const Layout& layout, int ranks, const MemorySource& allocator) {
     return storage_.reserve(ops::map_bytes(layout, ranks), allocator, "a variable batch's map");
   }
 
@@ -26,7 +26,7 @@ class MapBuffer {
 
   /// Points a variable batch that has no map at this one.
   template <class index_t, class Device>
-  TBE_DETAIL_OUT_OF_LINE Status attach(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator,
+  TBE_DETAIL_OUT_OF_LINE Status attach(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator,
                                        const Device& device) {
     const BatchSizes& sizes = batch.batch_sizes;
     // A wrong count of ranks must be refused for what it is, not first allocated for.
@@ -37,7 +37,7 @@ class MapBuffer {
     return ops::map_bags(layout, sizes, map_, device);
   }
 
-  std::size_t bytes() const { return storage_.bytes().size(); }
+  std::size_t size() const { return storage_.size(); }
 
  private:
   Buffer storage_;
@@ -51,13 +51,13 @@ struct Workspace {
   Plan plan;
 
   template <class Device>
-  Status reserve_scratch(const Layout& layout, const Capacity& capacity, const Allocator& allocator,
+  Status reserve_scratch(const Layout& layout, const Capacity& capacity, const MemorySource& allocator,
                          const Device& device) {
     return scratch.reserve(ops::scratch_bytes(layout, capacity, device), allocator, "scratch");
   }
 
   template <class Device>
-  Status reserve(const Layout& layout, const Capacity& capacity, const Allocator& allocator, const Device& device) {
+  Status reserve(const Layout& layout, const Capacity& capacity, const MemorySource& allocator, const Device& device) {
     plan = {};
     TBE_DETAIL_TRY(storage.reserve(ops::plan_bytes(layout, capacity, device), allocator, "a plan"));
     return reserve_scratch(layout, capacity, allocator, device);
@@ -65,7 +65,7 @@ struct Workspace {
 
   /// Drops the plan, maps the batch if it is variable, and allocates all that `fill_plan` needs.
   template <class Pooling, class index_t, class Device>
-  Status make_room(const Layout& layout, Batch<index_t>& batch, const Allocator& allocator, const Device& device) {
+  Status make_room(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator, const Device& device) {
     plan = {};
     Capacity capacity;
     if (MapBuffer::needed_by(batch)) TBE_DETAIL_TRY(map.attach(layout, batch, allocator, device));
@@ -79,7 +79,7 @@ struct Workspace {
     return ops::plan<Pooling>(tables, batch, plan, scratch.bytes(), device);
   }
 
-  std::size_t bytes() const { return map.bytes() + storage.bytes().size() + scratch.bytes().size(); }
+  std::size_t bytes() const { return map.size() + storage.size() + scratch.size(); }
 };
 
 }  // namespace detail
