@@ -45,8 +45,8 @@ std::vector<WorkedStep> worked_steps() {
       {with_settings("lars_sgd", decay), {0.999826, 2.000087, -2.000232, 3.999884}},
       {with_settings("rowwise_rmsprop_ar", [](Settings& s) { s.ar_alpha = 0.5F; }),
        {0.133504, 2.716496, -3.532993, 3.8}},
-      // z = [-4.5, -10.5, 21, 0]
-      {with_settings("ftrl", [](Settings& s) { s.l1 = s.l2 = 5; }), {0, 0.275, -0.64, 0}},
+      // z = [-24.5, -45.5, 56, -65]
+      {with_settings("ftrl", [](Settings& s) { s.l1 = s.l2 = 5; }), {0.975, 2.025, -2.04, 4}},
       {extension(), {0.966667, 2.033333, -2.066667, 4}},
   };
 }

@@ -97,6 +97,9 @@ void ftrl(const Settings& s, const ReferenceRow& r) {
   for (std::size_t d = 0; d < r.g.size(); ++d) {
     double& z = r.state[0][d];
     double& n = r.state[1][d];
+    // The linear term for which the last line would give the weight as it is.
+    z = r.w[d] == 0 ? std::clamp<double>(z, -s.l1, s.l1)
+                    : -r.w[d] * ((s.beta + std::sqrt(n)) / r.lr + s.l2) - (r.w[d] > 0 ? s.l1 : -s.l1);
     z += r.g[d] - r.w[d] * (std::sqrt(n + r.g[d] * r.g[d]) - std::sqrt(n)) / r.lr;
     n += r.g[d] * r.g[d];
     r.w[d] = std::abs(z) <= s.l1 ? 0 : ((z > 0 ? s.l1 : -s.l1) - z) / ((s.beta + std::sqrt(n)) / r.lr + s.l2);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cfloat>
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
@@ -8,7 +9,9 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// FTRL-Proximal, whose `l1` makes weights exactly zero. The rule divides by the rate, so at rate 0 it does nothing.
+/// FTRL-Proximal, whose `l1` makes weights exactly zero. Each step starts from the linear term that gives the weight as
+/// it is, at the rate in force. So a row that was initialised, written or loaded goes on from its values, and a change
+/// of rate changes only the steps that follow. At rate 0 it does nothing.
 struct Ftrl {
   /// Its name in checkpoints and for Instantiations.
   static constexpr const char* tag = "ftrl";
@@ -29,15 +32,20 @@ struct Ftrl {
   /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, Row& linear, Row& accumulator) const {
-    if (step.lr == 0) return;
+    if (step.lr < FLT_MIN) return;  // Its reciprocal may not be finite.
     const float per_rate = 1 / step.lr;
+    const float damping = beta + l2 * step.lr;
     const auto update = [&](auto& w, auto g, auto& z, auto& n) TBE_INLINE_LAMBDA {
-      const auto old_root = sqrt(n);
       n += g * g;
-      const auto root = sqrt(n);
-      // The difference of the roots, in a form that does not cancel when n is large.
-      z += g - w * per_rate * quotient_or_zero(g * g, root + old_root);
-      w = select(abs(z) <= l1, 0.0F, quotient_or_zero(copysign(l1, z) - z, (beta + root) * per_rate + l2));
+      const auto divisor = damping + sqrt(n);
+      // The part of the linear term that the penalty holds back. Only at zero does the weight not tell it.
+      const auto held = select(abs(w) > 0.0F, -copysign(l1, w), copysign(minimum(abs(z), l1), z));
+      // At a rate near zero the term may pass the largest float, and then only its sign matters.
+      const auto term = g + held - w * divisor * per_rate;
+      z = copysign(minimum(abs(term), FLT_MAX), term);
+      // The weight is moved, not formed anew from `z`, so a gradient of zero leaves its bits.
+      const auto moved = w - quotient_or_zero(step.lr, divisor) * (g + (held - copysign(l1, z)));
+      w = select(abs(z) < l1, 0.0F, moved);
     };
     for_each(update, weights, gradient, linear, accumulator);
   }
