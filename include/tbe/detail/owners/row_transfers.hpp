@@ -31,7 +31,17 @@ Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values
   return lacks_memory(values) ? invalid("the values are a null pointer") : Status{};
 }
 
-/// `Element` is Quantized, whose formats refuse some values, or the type of a training table, which takes any.
+template <class Element>
+bool any_overflows(Span<const float> values) {
+  // Halfway from the largest finite value to the next power of two, which is where rounding goes up.
+  constexpr std::uint32_t least = std::is_same_v<Element, Half> ? 0x477ff000U : 0x7f7f8000U;
+  int found = 0;
+  for (const float value : values) found |= (to_bits(value) & 0x7fffffffU) - least < 0x7f800000U - least ? 1 : 0;
+  return found != 0;
+}
+
+/// `Element` is Quantized, whose formats refuse some values, or the type of a training table, which refuses only a
+/// finite value that it would turn into an infinity.
 template <class Element, class Device>
 Status write_floats(const StoredTable& table, TableRow first, Span<const float> values, const Device& device) {
   const RowEncoding& form = table.encoding;
@@ -49,6 +59,10 @@ Status write_floats(const StoredTable& table, TableRow first, Span<const float> 
     return send_rows(table.rows, rows, device,
                      [&](std::int64_t row, std::byte* to) { encode_on_host(form, floats_of(row), to); });
   } else {
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      if (any_overflows<Element>({floats_of(row), form.dim}))
+        return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
+    }
     return send_rows(table.rows, rows, device, [&](std::int64_t row, std::byte* to) {
       std::transform(floats_of(row), floats_of(row) + form.dim, reinterpret_cast<Element*>(to),
                      [](float value) { return Element(value); });
