@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "../detail/access.hpp"
 #include "../detail/sampler.hpp"
@@ -57,20 +58,28 @@ namespace detail {
 
 /// Checks a distribution's parameters, and that `Element`, the stored type of a table, holds all of its values.
 template <class Element>
-Status check_distribution(const Distribution& values, int table) {
+Status check_distribution(const Distribution& values) {
   const Sampler& sampler = Access::contents(values);
   if (sampler.kind == Sampler::Kind::invalid) {
     return invalid(
-        "the normal distribution of table {} needs finite values, a standard deviation that is not negative, and "
-        "bounds that are in order and reach within 12 standard deviations of the mean",
-        table);
+        "a normal distribution needs finite values, a standard deviation that is not negative, and bounds that are in "
+        "order and reach within 12 standard deviations of the mean");
   }
-  const bool fits = is_finite(static_cast<Element>(sampler.low)) && is_finite(static_cast<Element>(sampler.high));
   if (sampler.kind == Sampler::Kind::uniform &&
       (!(sampler.low <= sampler.high) || !is_finite(sampler.high - sampler.low)))
-    return invalid("a uniform distribution needs finite bounds, with low at most high (table {})", table);
-  return fits ? Status{} : invalid("the distribution has values that the elements of table {} cannot hold", table);
+    return invalid("a uniform distribution needs finite bounds, with low at most high");
+  const bool fits = is_finite(static_cast<Element>(sampler.low)) && is_finite(static_cast<Element>(sampler.high));
+  return fits ? Status{} : invalid("the distribution has values that 16-bit weights cannot hold");
 }
+
+template <class Element>
+Status check_distribution(const Distribution& values, int table) {
+  return check_distribution<Element>(values).in_table(table);
+}
+
+/// Admits what converts to a Distribution. A call that defaults `Values` to Uniform also takes `{low, high}`.
+template <class Values>
+using IfDistribution = std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int>;
 
 }  // namespace detail
 TBE_NAMESPACE_END

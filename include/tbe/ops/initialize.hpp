@@ -1,6 +1,7 @@
 // Random initial values.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -12,8 +13,20 @@
 #include "../detail/rows/calls.hpp"
 #include "../detail/rows/initial_values.hpp"
 #include "bind.hpp"
+#include "rows.hpp"
 
 TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Room to draw rows in, as the encoded values of an update. Each takes as much as the widest.
+template <class emb_t, class index_t>
+RowValues take_drawn_rows(Arena& arena, const TableSet<emb_t>& tables, const RowIds<index_t>& ids) {
+  const std::int64_t row_bytes = max<std::int64_t>(Access::contents(tables).encodings.widest_row, 1);
+  const std::int64_t bytes = entries_within_limit(ids.rows.size()) * row_bytes;
+  return {arena.take<std::byte>(bytes), bytes, static_cast<int>(row_bytes)};
+}
+
+}  // namespace detail
 
 namespace ops {
 
@@ -38,6 +51,43 @@ Status initialize(const TableSet<emb_t>& tables, int table, const Values& values
   TBE_DETAIL_TRY(device.run(tables.layout(), Call{detail::Access::contents(tables).list, table,
                                                   detail::Access::contents(distribution), seed}));
   return detail::mark_changed(tables, table, {0, tables.layout().table(table).rows}, device);
+}
+
+/// The bytes of scratch that `initialize_rows` needs for these ids. It reads only their number. The set must be bound.
+template <class emb_t, class index_t>
+std::size_t initialize_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids) {
+  detail::Arena arena;
+  const detail::RowValues drawn = detail::take_drawn_rows(arena, tables, ids);
+  arena.take_bytes(update_bytes(tables, ids, Span<const std::byte>(nullptr, drawn.size)));
+  return arena.bytes();
+}
+
+/// Starts the listed rows afresh: each gets the values that `initialize` would give it, and its optimizer state goes
+/// back to `TableMemory::initial_state`. `no_row` is dropped.
+/// @param tables A bound set of training tables.
+/// @param ids A table and a row for each entry, in any order.
+/// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
+/// @param seed The seed.
+/// @param scratch Device memory of at least `initialize_bytes`.
+/// @param device The device to run on.
+/// @return An error if the lists differ in length, a pointer is null, the scratch is too small, or the distribution is
+///   wrong or too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
+template <class emb_t, class index_t, class Device, class Values = Uniform>
+Status initialize_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
+                       std::uint64_t seed, Span<std::byte> scratch, const Device& device) {
+  const Distribution distribution = values;
+  TBE_DETAIL_TRY(detail::check_distribution<detail::Stored<emb_t>>(distribution));
+  detail::NamedRows rows;
+  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, {}, rows));
+  if (ids.rows.empty()) return {};
+  detail::Arena arena = detail::arena_on<Device>(scratch);
+  rows.values = detail::take_drawn_rows(arena, tables, ids);
+  PreparedUpdate update(arena.take_bytes(update_bytes(tables, ids, Span<const std::byte>(nullptr, rows.values.size))));
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  TBE_DETAIL_TRY(
+      device.run(detail::DrawCall<detail::Stored<emb_t>>{rows, detail::Access::contents(distribution), seed}));
+  TBE_DETAIL_TRY(detail::prepare(tables, rows, UpdateOptions{/*reset_state=*/true}, true, update, device));
+  return commit(tables, update, {}, device);
 }
 
 }  // namespace ops

@@ -10,6 +10,7 @@
 #include "../../core/allocator.hpp"
 #include "../calls.hpp"
 #include "../rows/initial_values.hpp"
+#include "rows/in_place.cuh"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -96,6 +97,17 @@ template <class emb_t, class Tuning>
 Status run(const Layout& layout, const InitializeCall<emb_t>& call, const Queue<Tuning>& queue) {
   const Table& table = layout.table(call.table);
   return queue.launch(fill_initial_values<emb_t>, queue.blocks_for_threads(table.rows * table.dim), call);
+}
+
+template <class emb_t>
+TBE_DETAIL_KERNEL void draw_entries(const TBE_DETAIL_IN_PLACE DrawCall<emb_t> call) {
+  for_each_warp({0, static_cast<std::int64_t>(call.rows.ids.size())},
+                [&](std::int64_t entry) { call.draw(entry, WarpLanes()); });
+}
+
+template <class emb_t, class Tuning>
+Status run(const DrawCall<emb_t>& call, const Queue<Tuning>& queue) {
+  return queue.launch(draw_entries<emb_t>, queue.blocks_for_warps(size_of(call.rows.ids)), call);
 }
 
 TBE_CUDA_NAMESPACE_END

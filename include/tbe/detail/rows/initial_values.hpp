@@ -1,12 +1,14 @@
 // Initial values, once for every device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "../../core/config.hpp"
 #include "../sampler.hpp"
 #include "../table.hpp"
 #include "../update/random.hpp"
+#include "calls.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -24,6 +26,30 @@ struct InitializeCall {
   int table;
   Sampler sampler;
   std::uint64_t seed;
+};
+
+/// Draws the listed rows into the values of an update, as encoded rows that are each padded to its alignment.
+template <class emb_t>
+struct DrawCall {
+  NamedRows rows;
+  Sampler sampler;
+  std::uint64_t seed;
+
+  /// An entry that names no row is the update's to drop or to refuse.
+  template <class Lanes>
+  TBE_HOST_DEVICE void draw(std::int64_t entry, Lanes lanes) const {
+    const std::int32_t number = rows.table_numbers[entry];
+    if (number < 0 || number >= rows.tables.table_count) return;
+    const TableInfo& table = rows.tables.tables[number];
+    const std::int64_t id = rows.ids[entry];
+    if (!table.resolver.resolve_any_row(id).present) return;
+    const RowRandom random = TableRandom(seed, 0, table).row(id);
+    auto* to = reinterpret_cast<emb_t*>(static_cast<std::byte*>(const_cast<void*>(rows.values.data)) +
+                                        entry * rows.values.alignment);
+    const bool zeros = table.resolver.ids.is_padding(id);
+    for (int column = lanes.index; column < table.dim; column += lanes.count)
+      to[column] = zeros ? emb_t{} : initial_value<emb_t>(sampler, random, column);
+  }
 };
 
 }  // namespace detail

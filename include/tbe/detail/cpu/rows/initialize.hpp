@@ -8,6 +8,7 @@
 #include "../../rows/initial_values.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
+#include "in_place.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -32,6 +33,14 @@ Status run(const Layout& /*layout*/, const InitializeCall<emb_t>& call, const Co
     const Range rows = Range{0, table.rows()}.share(task, tasks);
     // For the fused multiply-add of the normal distributions, which is otherwise a call.
     context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { initialize_rows(call, rows); });
+  });
+  return {};
+}
+
+template <class emb_t, class Tuning>
+Status run(const DrawCall<emb_t>& call, const Context<Tuning>& context) {
+  in_shares(size_of(call.rows.ids), call.rows.values.size, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+    for (std::int64_t entry = share.begin; entry < share.end; ++entry) call.draw(entry, OneLane{});
   });
   return {};
 }
