@@ -31,8 +31,8 @@ struct StepRecord {
   float max_gradient = 0;
   /// How the updated weights of a 16-bit table are rounded.
   Rounding rounding = Rounding::stochastic;
-  /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`. An update that fails clears
-  /// it too, as does a failed call on sparse gradients.
+  /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`. An update that fails or has
+  /// no bags clears it too, as does a failed call on sparse gradients.
   std::int32_t skip = 0;
   /// The number of updates that `skip` has stopped.
   std::int64_t skipped_steps = 0;
@@ -44,6 +44,8 @@ struct StepRecord {
   std::int32_t guarded = 0;
   /// The number of times that a guarded update has left a row and its state as they were.
   std::int64_t skipped_rows = 0;
+  /// For CounterAdagrad: 1 more than the largest counter of all its tables, when that was last looked for.
+  float max_counter = 1;
 };
 
 /// Ids dropped under `Bounds::skip`. A training step sees each id twice, so the passes count apart.

@@ -8,6 +8,8 @@
 #include "../detail/calls.hpp"
 #include "../detail/ops/arguments.hpp"
 #include "../detail/ops/backward.hpp"
+#include "../detail/ops/pending_skip.hpp"
+#include "../detail/ops/row_history.hpp"
 #include "../detail/pooling/plans.hpp"
 #include "../detail/update/optimizer_traits.hpp"
 
@@ -61,13 +63,16 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
 template <class emb_t, class Gradient, class Optimizer, class Device>
 Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient, const Optimizer& optimizer,
                 Span<std::byte> scratch, const Device& device) {
+  detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
   detail::BackwardCall<detail::Stored<emb_t>, detail::ValueType<decltype(values)>, Optimizer> call{
       {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
   TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
   TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
   call.reduction.scratch = scratch;
-  return plan.capacity().bags == 0 ? Status{} : device.run(tables.layout(), call);
+  if (plan.capacity().bags == 0) return {};
+  TBE_DETAIL_TRY(detail::find_max_counter(tables, optimizer, device));
+  return skip.keep_if_ok(device.run(tables.layout(), call));
 }
 
 }  // namespace ops

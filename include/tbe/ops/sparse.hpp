@@ -28,6 +28,7 @@ namespace ops {
 template <class emb_t, class Gradient, class Device>
 Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient,
                        const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
+  detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
   detail::StoreCall<detail::ValueType<decltype(values)>> call{{}, {result, nullptr}};
   TBE_DETAIL_TRY(detail::check_bound(tables));
@@ -35,8 +36,8 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
   TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, plan.capacity().indices));
   call.reduction.scratch = scratch;
   const std::int32_t none = 0;
-  return plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)
-                                   : device.run(tables.layout(), call);
+  return skip.keep_if_ok(plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)
+                                                   : device.run(tables.layout(), call));
 }
 
 /// The bytes of scratch that `apply`, `merge`, `to_dense` and `clip_by_norm` need on this device, for gradients whose
@@ -59,12 +60,14 @@ std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
+  detail::PendingSkip skip(tables.step_record(), device);
   detail::BackwardCall<detail::Stored<emb_t>, float, Optimizer> call{
       {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
-  return device.run(tables.layout(), call);
+  TBE_DETAIL_TRY(detail::find_max_counter(tables, optimizer, device));
+  return skip.keep_if_ok(device.run(tables.layout(), call));
 }
 
 /// Adds up sparse gradients into one, in which each row occurs once.
@@ -79,13 +82,14 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 template <class emb_t, class Device>
 Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
              Span<std::byte> scratch, const Device& device) {
+  detail::PendingSkip skip(tables.step_record(), device);
   detail::StoreCall<float> call{{}, {result, nullptr}};
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, detail::entries_in(gradients)));
   TBE_DETAIL_TRY(detail::check_apart(gradients, result));
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
-  return device.run(tables.layout(), call);
+  return skip.keep_if_ok(device.run(tables.layout(), call));
 }
 
 /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient.
@@ -99,6 +103,7 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
+  detail::PendingSkip skip(tables.step_record(), device);
   detail::StoreCall<float> call{{}, {{}, dense.data()}};
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_bound(tables));
@@ -109,7 +114,7 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
   }
   TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
   TBE_DETAIL_TRY(device.fill(dense, 0));
-  return dense.empty() ? Status{} : device.run(tables.layout(), call);
+  return skip.keep_if_ok(dense.empty() ? Status{} : device.run(tables.layout(), call));
 }
 
 /// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.

@@ -43,7 +43,7 @@ Status set(Record* record, T Record::*member, std::decay_t<T> value, const Devic
 }
 
 /// Raises the step record's `skip` flag if a gradient holds an infinity or a NaN, so that the next update changes
-/// nothing. The host reads nothing.
+/// nothing. It also turns the record's `guard` on, so that update stores only finite values. The host reads nothing.
 /// @param tables A table set that has a step record.
 /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
 /// @param device The device to run on.

@@ -4,6 +4,7 @@
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
+#include "../detail/update/absence.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -42,12 +43,7 @@ struct RowwiseRmspropAr {
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& mean_square,
                                   float& last_step) const {
-    // Steps are kept from 1 to 2^24 and round again, since a float cannot count further. 0 means never.
-    constexpr int period = 1 << 24;
-    const auto now = static_cast<float>(((step.number - 1) & (period - 1)) + 1);
-    const float gap = last_step == 0 ? 1 : now - last_step + (now < last_step ? float{period} : 0);
-    last_step = now;
-
+    const float gap = detail::advance_mark(last_step, step.number);
     mean_square = ema_beta * mean_square + (1 - ema_beta) * sum_of_squares(gradient) / static_cast<float>(step.dim);
     const float rate = quotient_or_zero(step.lr, sqrt(mean_square) + eps);
     const float keep = maximum(min_shrinkage, 1 - step.lr * ar_alpha * gap);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "../../core/config.hpp"
 #include "../../core/records.hpp"
@@ -49,6 +50,15 @@ TBE_HOST_DEVICE TableStep table_step(const StepRecord& record, int table) {
   return record.tables == nullptr ? TableStep{} : record.tables[table];
 }
 
+/// The rate of one table. `own_factor` is its rate factor if the record has none.
+TBE_HOST_DEVICE float table_rate(const StepRecord& record, int table, float own_factor) {
+  return record.lr * (record.tables == nullptr ? own_factor : record.tables[table].rate_factor);
+}
+
+template <class T>
+using PrepareFromRecordMember =
+    decltype(std::declval<T&>().prepare(std::declval<const Step&>(), std::declval<const StepRecord&>()));
+
 /// All that an update of one table needs, once the record's step has been advanced.
 template <class Optimizer>
 struct TableUpdate {
@@ -58,16 +68,17 @@ struct TableUpdate {
   bool stochastic;
   RowGuard guard;
 
-  /// `own_factor` is the table's rate factor if the record has none.
   TBE_HOST_DEVICE TableUpdate(const Optimizer& settings, const TableList& tables, int table, float own_factor = 1)
       : optimizer(settings),
-        step{tables.step->step,
-             tables.step->lr * (tables.step->tables == nullptr ? own_factor : tables.step->tables[table].rate_factor),
-             tables.tables[table].dim},
+        step{tables.step->step, table_rate(*tables.step, table, own_factor), tables.tables[table].dim},
         random(tables.step->seed, step.number, tables.tables[table]),
         stochastic(tables.step->rounding == Rounding::stochastic),
         guard(tables.step) {
-    if constexpr (has<PrepareMember, Optimizer>) optimizer.prepare(step);
+    if constexpr (has<PrepareFromRecordMember, Optimizer>) {
+      optimizer.prepare(step, *tables.step);
+    } else if constexpr (has<PrepareMember, Optimizer>) {
+      optimizer.prepare(step);
+    }
   }
 };
 

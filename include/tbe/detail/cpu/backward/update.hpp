@@ -15,6 +15,7 @@
 #include "../simd/row.hpp"
 #include "../subnormals.hpp"
 #include "reduce.hpp"
+#include "row_history.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

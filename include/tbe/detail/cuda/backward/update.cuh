@@ -10,6 +10,7 @@
 #include "../chunk.cuh"
 #include "optimizer_row.cuh"
 #include "reduce.cuh"
+#include "row_history.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

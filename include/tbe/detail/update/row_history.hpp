@@ -1,0 +1,80 @@
+// What two optimizers need beside their rule, once for every device: CounterAdagrad the largest of all counters, and
+// GlobalDecayAdagrad lookups that see the decay which rows have missed.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../calls.hpp"
+#include "../float_bits.hpp"
+#include "step.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Raises the record's `max_counter` to 1 more than every counter of some tables, if the next step is due for that.
+template <class Optimizer>
+struct MaxCounterCall {
+  static constexpr int counter_slot = 2;
+
+  TableList tables;
+  Range among;
+  int period;
+  bool restarts;  // These are the first tables, so the old value is dropped.
+
+  TBE_HOST_DEVICE bool is_due() const { return (tables.step->step + 1) % period == 0; }
+
+  TBE_HOST_DEVICE Span<const float> counters(std::int64_t table) const {
+    return {tables.tables[table].state[counter_slot], tables.tables[table].resolver.stored_rows};
+  }
+
+  /// No counter is negative, so their bits sort as they do.
+  TBE_HOST_DEVICE static std::int32_t order_of(float counter) { return static_cast<std::int32_t>(to_bits(counter)); }
+  TBE_HOST_DEVICE static float above(std::int32_t order) { return from_bits(static_cast<std::uint32_t>(order)) + 1; }
+};
+
+/// Multiplies a factor for each id by the share of its row that the decay has left, if it is of one of some tables.
+template <class index_t, class Optimizer>
+struct MissedDecayCall {
+  static constexpr int mark_slot = 1;
+
+  Lookup<index_t> lookup;
+  Range among;
+  Optimizer optimizer;
+  float own_factor;
+  const float* from;  // Null stands for ones. It may be `to`.
+  float* to;
+
+  /// The shares of one table's rows in the step that comes next.
+  struct Shares {
+    PlainResolver ids;
+    const float* marks;  // Null if the table is left as it is.
+    Optimizer optimizer;
+    Step step;
+
+    TBE_HOST_DEVICE float of(index_t id) const {
+      Resolved found = ids.resolve(id);
+      return marks != nullptr && found.present ? optimizer.share_left(step, marks[found.row]) : 1;
+    }
+  };
+
+  TBE_HOST_DEVICE Shares shares_of(int feature) const {
+    const int number = lookup.tables.features[feature].table;
+    const TableInfo& table = lookup.tables.tables[number];
+    const StepRecord& record = *lookup.tables.step;
+    const bool decays = number >= among.begin && number < among.end && !table_step(record, number).frozen;
+    Shares shares{table.resolver.ids,
+                  decays ? table.state[mark_slot] : nullptr,
+                  optimizer,
+                  {record.step + 1, table_rate(record, number, own_factor), table.dim}};
+    shares.optimizer.prepare(shares.step);
+    return shares;
+  }
+
+  TBE_HOST_DEVICE void weigh(std::int64_t position, const Shares& shares) const {
+    to[position] = (from == nullptr ? 1 : from[position]) * shares.of(lookup.ids[position]);
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END
