@@ -23,6 +23,21 @@ TBE_HOST_DEVICE std::int64_t element_of(const Bags& bags, const TableList& table
   return bags.element_of(bag, feature, tables.features[feature].columns);
 }
 
+/// The whole tables, and the caller's ids. A lookup that has only some of the rows, under other ids, calls the rest
+/// bad. So it reaches two kinds of memory, and its usual path knows of one.
+template <class index_t>
+struct Backing {
+  const TableInfo* tables;
+  const index_t* ids;
+
+  /// The row of an id that seemed bad, or null. If it is bad indeed it is noted, if `notes` is set.
+  TBE_HOST_DEVICE const std::byte* row_at(int table, std::int64_t position, Findings& findings, bool notes = true) const {
+    const Resolved id = tables[table].resolver.resolve(ids[position]);
+    if (notes) findings.note(id, position);
+    return id.present ? tables[table].row(id.row) : nullptr;
+  }
+};
+
 /// A batch, and the tables that it names.
 template <class index_t>
 struct Lookup {
@@ -33,6 +48,7 @@ struct Lookup {
   Offsets offsets;
   const float* weights;
   Bounds bounds;
+  Backing<index_t> backing{tables.tables, ids};
 
   /// Whether `positions`, as read from the offsets, is a possible bag or run of bags.
   TBE_HOST_DEVICE bool holds(Range positions) const {
@@ -67,8 +83,8 @@ struct Lookup {
   TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
     const std::int32_t bag = bag_of(position);
     const int feature = bags.feature_of(bag);
-    const Resolver& resolver = tables.table_of(feature).resolver;
-    const std::int64_t id = ids[position];
+    const Resolver& resolver = backing.tables[tables.features[feature].table].resolver;
+    const std::int64_t id = backing.ids[position];
     // An id within its table is bad only for where the remapping sends it.
     const bool remapped = !resolver.ids.resolve(id).bad;
     return {Code::bad_id,

@@ -119,6 +119,7 @@ struct BagPooler {
     const std::byte* columns = computed_once(on.feature.data + skipped);
     const std::byte* zeros = on.zeros();
     const int step = static_cast<int>(lanes.count);
+    bool any_bad = false;
 #pragma unroll 1
     for (int first = static_cast<int>(lanes.lane); first < slots; first += ids_in_flight * step) {
       const unsigned position = bag.position + first;
@@ -149,8 +150,26 @@ struct BagPooler {
       });
       if constexpr (Config::quantized)
         for_each_slot([&](int i) { list.factors[place + i * step] = affine_of(headers[i], weights[i]); });
-      if (TBE_DETAIL_UNLIKELY(check.any(on.feature)) && tile == 0)
-        for_each_slot([&](int i) { findings.note(on.resolve(ids[i]), position + i * step); });
+      any_bad |= check.any(on.feature);
+    }
+    if (TBE_DETAIL_LIKELY(!any_bad)) return;
+#pragma unroll 1
+    for (int slot = static_cast<int>(lanes.lane); slot < min(stretch, bag.count); slot += step) {
+      const unsigned place = lanes.group * stretch + slot;
+      if (list.rows[place] == on.zeros()) list_backing_row(bag.position + slot, place, tile);
+    }
+  }
+
+  /// Lists an id's backing row, if it has one, in place of the zero row. The first tile notes a bad id.
+  TBE_DETAIL_DEVICE void list_backing_row(unsigned position, unsigned place, unsigned tile) const {
+    const std::byte* row = on.call.lookup.backing.row_at(computed_once(on.feature.table), position, findings, tile == 0);
+    if (row == nullptr) return;
+    list.rows[place] = row + cut.header_bytes() + tile * cut.bytes();
+    if constexpr (Config::quantized) {
+      const std::uint32_t header = cut.header_bytes() != 0 ? load_header(row) : unit_header;
+      list.factors[place] = affine_of(header, on.weight_at(position, true));
+    } else if constexpr (Config::weighted) {
+      list.factors[place] = on.weight_at(position, true);
     }
   }
 

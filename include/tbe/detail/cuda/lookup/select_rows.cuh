@@ -66,8 +66,8 @@ struct FeatureRows {
   TBE_DETAIL_DEVICE const std::byte* row_at(std::int64_t position, bool exists, int column) const {
     const Resolved plain = table.resolver.ids.resolve(exists ? lookup.ids[position] : index_t{no_row});
     const Resolved id = quantized ? table.resolver.remap(plain) : plain;
-    if (column == 0) findings.note(id, position);
-    return id.present ? table.row(id.row) : nullptr;
+    if (TBE_DETAIL_LIKELY(!id.bad)) return id.present ? table.row(id.row) : nullptr;
+    return lookup.backing.row_at(lookup.tables.features[feature].table, position, findings, column == 0);
   }
 
   /// Zeros for a null row.

@@ -31,9 +31,10 @@ TBE_DETAIL_DEVICE FoundRow row_at(const Lookup<index_t>& lookup, std::int64_t po
                                   [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
   const TableInfo& table = lookup.tables.table_of(feature);
   const Resolved id = table.resolver.resolve(lookup.ids[position]);
-  findings.note(id, position);
-  if (!id.present) return {};
-  return {reinterpret_cast<std::uintptr_t>(table.row(id.row)), lookup.tables.features[feature].table};
+  const int number = lookup.tables.features[feature].table;
+  const std::byte* row = id.present ? table.row(id.row) : nullptr;
+  if (TBE_DETAIL_UNLIKELY(id.bad)) row = lookup.backing.row_at(number, position, findings);
+  return {reinterpret_cast<std::uintptr_t>(row), number};
 }
 
 /// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that

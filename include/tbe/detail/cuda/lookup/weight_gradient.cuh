@@ -73,8 +73,10 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
         unrolled<in_flight>([&](int i) {
           const Resolved id =
               table.resolver.ids.resolve(first + i < positions.end ? lookup.ids[first + i] : index_t{no_row});
-          findings.note(id, first + i);
-          rows[i] = wanted && id.present ? table.row<const emb_t>(id.row) : nullptr;
+          const std::byte* row = id.present ? table.row(id.row) : nullptr;
+          if (TBE_DETAIL_UNLIKELY(id.bad))
+            row = lookup.backing.row_at(lookup.tables.features[feature].table, first + i, findings);
+          rows[i] = wanted ? reinterpret_cast<const emb_t*>(row) : nullptr;
         });
         const auto dots = dots_of(rows, gradient);
         unrolled<in_flight>([&](int i) {
