@@ -9,6 +9,7 @@ TBE_NAMESPACE_BEGIN
 namespace limits {
 
 inline constexpr std::int64_t rows = 0xffffffff;                ///< Rows of one table.
+inline constexpr std::int64_t cache_rows = 1 << 30;             ///< Rows in the cache of one table.
 inline constexpr std::int64_t dim = 1 << 20;                    ///< Columns of one table.
 inline constexpr std::int64_t row_stride = 1 << 29;             ///< Elements from one row of a table to the next.
 inline constexpr std::int64_t total_dim = 0x7fffffff;           ///< Columns of all features together.

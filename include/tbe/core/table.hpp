@@ -14,10 +14,11 @@ TBE_NAMESPACE_BEGIN
 /// The id that stands for no row. It adds nothing to its bag, but counts in the bag's length.
 inline constexpr int no_row = -1;
 
-/// Where an owner keeps a table and its state. On the CPU both mean ordinary memory.
+/// Where an owner keeps a table and its state. On the CPU all mean ordinary memory.
 enum class Placement {
   device,   ///< The device's own memory.
   managed,  ///< Host memory that the device can address, for a table too large for the device.
+  cached,   ///< Pinned host memory, with `Table::cache_rows` of the rows in the device's own.
 };
 
 /// The description of one embedding table. It holds no weights.
@@ -37,6 +38,8 @@ struct Table {
   std::int64_t id = -1;
   /// If this is a shard of a larger table: the row of that table at which it starts.
   std::int64_t first_row = 0;
+  /// Under Placement::cached: how many rows the device holds at a time, from 1 up. More than the table has is no waste.
+  std::int64_t cache_rows = 0;
 
   /// A table with no name, rows or width.
   Table() = default;

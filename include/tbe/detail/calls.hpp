@@ -31,7 +31,8 @@ struct Backing {
   const index_t* ids;
 
   /// The row of an id that seemed bad, or null. If it is bad indeed it is noted, if `notes` is set.
-  TBE_HOST_DEVICE const std::byte* row_at(int table, std::int64_t position, Findings& findings, bool notes = true) const {
+  TBE_HOST_DEVICE const std::byte* row_at(int table, std::int64_t position, Findings& findings,
+                                          bool notes = true) const {
     const Resolved id = tables[table].resolver.resolve(ids[position]);
     if (notes) findings.note(id, position);
     return id.present ? tables[table].row(id.row) : nullptr;

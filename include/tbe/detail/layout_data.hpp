@@ -46,6 +46,10 @@ struct LayoutData {
       return invalid("table {} has padding row {}, outside its {} rows", index, table.padding_row, table.rows);
     }
     if (table.first_row < 0) return invalid("table {} has first row {}", index, table.first_row);
+    if (table.placement != Placement::cached) return {};
+    if (table.cache_rows < 1)
+      return invalid("table {} is cached, so its cache_rows must be at least 1, not {}", index, table.cache_rows);
+    TBE_DETAIL_TRY(check_count("rows in a cache", min(table.cache_rows, table.rows), limits::cache_rows));
     return {};
   }
 

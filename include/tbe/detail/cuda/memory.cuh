@@ -33,13 +33,20 @@ inline void keep_on_host(void* memory, std::size_t bytes) {
 
 inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement) {
   void* memory = nullptr;
+  if (placement == Placement::cached)
+    return cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable) == cudaSuccess ? memory : nullptr;
   const bool managed = placement == Placement::managed;
   if ((managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes)) != cudaSuccess) return nullptr;
   if (managed) keep_on_host(memory, bytes);
   return memory;
 }
 
-inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) { static_cast<void>(cudaFree(memory)); }
+inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) {
+  cudaPointerAttributes attributes{};
+  const bool pinned =
+      cudaPointerGetAttributes(&attributes, memory) == cudaSuccess && attributes.type == cudaMemoryTypeHost;
+  static_cast<void>(pinned ? cudaFreeHost(memory) : cudaFree(memory));
+}
 
 inline Status allocation_failure(void* /*context*/) {
   const Status status = checked(cudaPeekAtLastError());

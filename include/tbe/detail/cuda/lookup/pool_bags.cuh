@@ -162,7 +162,8 @@ struct BagPooler {
 
   /// Lists an id's backing row, if it has one, in place of the zero row. The first tile notes a bad id.
   TBE_DETAIL_DEVICE void list_backing_row(unsigned position, unsigned place, unsigned tile) const {
-    const std::byte* row = on.call.lookup.backing.row_at(computed_once(on.feature.table), position, findings, tile == 0);
+    const std::byte* row =
+        on.call.lookup.backing.row_at(computed_once(on.feature.table), position, findings, tile == 0);
     if (row == nullptr) return;
     list.rows[place] = row + cut.header_bytes() + tile * cut.bytes();
     if constexpr (Config::quantized) {
