@@ -16,6 +16,7 @@
 #include "core/with_pooling.hpp"
 #include "detail/emptied_by_move.hpp"
 #include "detail/exceptions.hpp"
+#include "detail/owners/history.hpp"
 #include "detail/owners/overlap.hpp"
 #include "detail/owners/row_transfers.hpp"
 #include "detail/owners/scratch_pool.hpp"
@@ -73,9 +74,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Names the publication that the tables are at, or have changed from. It starts at 0. Checkpoints keep it, and
   /// deltas lead from one version to another.
-  std::uint64_t version() const { return version_; }
-  /// Sets the version. Loading a checkpoint, and saving or loading a delta, do this themselves.
-  void set_version(std::uint64_t version) { version_ = version; }
+  std::uint64_t version() const { return history_.get().version; }
+  /// Sets the version, and leaves the history that the tables were in: a server then follows whichever delta leads from
+  /// this version. Loading a checkpoint, and saving or loading a delta, set the version themselves.
+  void set_version(std::uint64_t version) { history_.set({version}); }
 
   /// @name Lookups
   /// @{
@@ -354,6 +356,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @cond The rest is for the two owners alone.
  protected:
+  friend detail::Access;
   static constexpr bool trains = !std::is_same_v<emb_t, Quantized>;
 
   /// What const calls change.
@@ -423,7 +426,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   Device device_;
   detail::MemorySource allocator_;
   Bounds bounds_;
-  std::uint64_t version_ = 0;
+  detail::OwnHistory history_;
   detail::EmptiedByMove<detail::TableStore> store_;
   detail::EmptiedByMove<std::vector<TableMemory<emb_t>>> memory_;
   detail::EmptiedByMove<TableSet<emb_t>> tables_;

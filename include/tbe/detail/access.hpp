@@ -20,6 +20,11 @@ struct Access {
   static auto& contents(View& view) {
     return view.contents_;
   }
+
+  template <class Owner>
+  static auto& history(Owner& owner) {
+    return owner.history_;
+  }
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "../core/config.hpp"
 #include "../embedding_bags.hpp"
@@ -11,6 +12,7 @@
 #include "detail/saving.hpp"
 #include "file_info.hpp"
 #include "file_status.hpp"
+#include "load_report.hpp"
 #include "options.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -19,11 +21,12 @@ TBE_NAMESPACE_BEGIN
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
                                            OptionalDevice<typename Bags::device_type> on = {}) {
-  detail::io::OwnerView view = detail::io::view_of(bags, on.or_else(bags.device()));
-  view.manifest.version = bags.version();
-  if constexpr (!detail::io::is_quantized<Bags>)
-    TBE_DETAIL_TRY(detail::io::read_step_record(bags.tables().step_record(), view));
-  return detail::io::write_checkpoint(view, path, options.total_rows);
+  detail::io::OwnerView view;
+  TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
+  if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
+  TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options.total_rows));
+  if (view.manifest.tracks_changes) detail::Access::history(bags).name(view.manifest.identity);
+  return {};
 }
 
 /// Writes a checkpoint with all that resuming or serving needs, and returns when it is on disk. A save that fails or is
@@ -39,25 +42,36 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
   check(try_save(bags, path, options, on));
 }
 
-/// The form of `load` that returns its error instead of throwing it.
+/// The form of `load` that writes to `report`, and returns its error instead of throwing it. It leaves `report` as it
+/// was on failure.
 template <class Bags>
-TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
-                                           OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
+                                           LoadReport& report, OptionalDevice<typename Bags::device_type> on = {}) {
   const auto& device = on.or_else(bags.device());
-  detail::io::OwnerView view = detail::io::view_of(bags, device);
+  detail::io::OwnerView view;
+  TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
   view.policies = detail::io::policy_names(bags);
-  if constexpr (!detail::io::is_quantized<Bags>)
-    TBE_DETAIL_TRY(detail::io::read_step_record(bags.tables().step_record(), view));
-  TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, detail::io::row_writer(bags, device)));
-  if (options.weights_only) return {};
-  TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
-  if constexpr (!detail::io::is_quantized<Bags>) {
-    // The owner keeps a copy of the seed on the host.
-    TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
-    TBE_DETAIL_TRY(detail::io::write_step_record(view, bags.tables().step_record()));
+  LoadReport left_out;
+  TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, detail::io::row_writer(bags, device), left_out));
+  if (!options.weights_only) {
+    TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
+    if constexpr (!detail::io::is_quantized<Bags>) {
+      // The owner keeps a copy of the seed on the host.
+      TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
+      TBE_DETAIL_TRY(detail::io::write_step_record(view, bags.tables().step_record()));
+    }
+    detail::Access::history(bags).set(view.manifest.history());
   }
-  bags.set_version(view.manifest.version);
+  report = std::move(left_out);
   return {};
+}
+
+/// The form of `load` that returns its error instead of throwing it, and makes no report.
+template <class Bags>
+FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
+                    OptionalDevice<typename Bags::device_type> on = {}) {
+  LoadReport report;
+  return try_load(bags, paths, options, report, on);
 }
 
 /// Fills an owner from one checkpoint or from the shards of one, and returns when it is done. It finds each table by
@@ -65,15 +79,18 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
 /// load training tables, which it quantizes.
 /// @param bags An EmbeddingBags or a QuantizedBags.
 /// @param paths One file or several. Each row that the owner needs must be in exactly one.
-/// @param options Whether to take only the weights, or to allow other optimizer settings.
+/// @param options Whether to take only the weights or only what both sides have, or to allow other optimizer settings.
 /// @param on Replaces the owner's device for this call.
+/// @return The rows that it left alone, and those of the files that it did not use.
 /// @throws Error If a file cannot be read or is corrupt, or does not match the tables, the optimizer or the other
 ///   files. All of that is checked before any table changes. Only a disk or a device that fails during the copy leaves
 ///   the tables partly loaded.
 template <class Bags>
-void load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
-          OptionalDevice<typename Bags::device_type> on = {}) {
-  check(try_load(bags, paths, options, on));
+LoadReport load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
+                OptionalDevice<typename Bags::device_type> on = {}) {
+  LoadReport report;
+  check(try_load(bags, paths, options, report, on));
+  return report;
 }
 
 /// The form of `tensor_shape` that writes to `shape`, and returns its error instead of throwing it.

@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "../core/config.hpp"
 #include "checkpoint.hpp"
-#include "detail/delta_file.hpp"
 #include "detail/delta_progress.hpp"
+#include "detail/delta_reader.hpp"
+#include "detail/delta_writer.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -25,11 +27,10 @@ class PreparedDelta {
   detail::io::DeltaProgress contents_;
 };
 
-/// The form of `save_delta` that returns its error instead of throwing it.
+/// The form of `save_deltas` that returns its error instead of throwing it.
 template <class Bags>
-TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::string& path,
-                                                 const DeltaOptions& options = {},
-                                                 OptionalDevice<typename Bags::device_type> on = {}) {
+TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
+                                                  OptionalDevice<typename Bags::device_type> on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   const auto& device = on.or_else(trainer.device());
   ChangedRows changed;
@@ -44,12 +45,30 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_delta(Bags& trainer, const std::strin
     TBE_DETAIL_TRY(trainer.try_gather_rows(ids, on_device, device));
     return device.copy(values.data(), on_device.data(), bytes);
   };
-  detail::io::OwnerView view = detail::io::view_of(trainer, device);
-  view.manifest.version = trainer.version();
-  detail::io::DeltaWriter writer(detail::Access::contents(changed), gather);
-  TBE_DETAIL_TRY(writer.write(view, path, options));
-  trainer.set_version(writer.version());
+  detail::io::OwnerView view;
+  TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
+  TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
+  detail::Access::history(trainer).set(view.manifest.history());
   return trainer.try_mark_published(device);
+}
+
+/// Writes one publication as several deltas, one for each fleet of servers with formats of its own. They all lead to
+/// the same version. It is otherwise like `save_delta`, and no file is replaced until all are on disk.
+/// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
+/// @param files The path and the options of each delta.
+/// @param on Replaces the owner's device for this call.
+/// @throws Error If there are no files, or for any cause of `save_delta` in any of them. Nothing is then published.
+template <class Bags>
+void save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
+                 OptionalDevice<typename Bags::device_type> on = {}) {
+  check(try_save_deltas(trainer, files, on));
+}
+
+/// The form of `save_delta` that returns its error instead of throwing it.
+template <class Bags>
+FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
+                          OptionalDevice<typename Bags::device_type> on = {}) {
+  return detail::without_throwing([&] { return try_save_deltas(trainer, {{path, options}}, on); });
 }
 
 /// Writes the rows that have changed since the last delta, encoded in the server's formats. Only once the file is on
@@ -74,7 +93,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
   detail::io::DeltaProgress& delta = detail::Access::contents(result);
   delta.prepared = false;
   detail::io::DeltaRows rows;
-  TBE_DETAIL_TRY(rows.read(detail::io::view_of(server, device), path));
+  TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), rows).read(path));
   TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
   detail::Buffer storage;
   Span<const std::byte> values = rows.encoded;
@@ -88,20 +107,20 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
   TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
   delta.path = path;
   delta.from_version = rows.from_version;
-  delta.version = rows.version;
+  delta.leads_to = rows.leads_to;
   delta.committed = -1;
   delta.prepared = true;
   return {};
 }
 
-/// Reads a delta and checks all of it but its version, for `commit_delta` to write. It touches no table, so it may run
-/// beside lookups and commits. It returns when it is done.
+/// Reads a delta and checks all of it but its version, for `commit_delta` to write. It quantizes rows that have more
+/// bits than the server's. It touches no table, so it may run beside lookups and commits. It returns when it is done.
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
 /// @param path The file.
 /// @param result Receives the rows.
 /// @param on Replaces the owner's device for this call.
-/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or formats are not the server's, or
-///   memory runs out.
+/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables are not the server's, its rows
+///   are neither in the server's formats nor wider, a value does not fit those formats, or memory runs out.
 template <class Bags>
 void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
                    OptionalDevice<typename Bags::device_type> on = {}) {
@@ -115,14 +134,14 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
                                                    OptionalDevice<typename Bags::device_type> on = {}) {
   detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
   if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
-  TBE_DETAIL_TRY(delta.check_follows(server.version()));
+  TBE_DETAIL_TRY(delta.check_follows(detail::Access::history(server).get()));
   // A load since the last slice may have undone it.
   const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
   const std::int64_t first = continues ? delta.committed : 0;
   const std::int64_t count = detail::min(rows, delta.update.size() - first);
   if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
   delta.committed = first + count;
-  server.set_version(delta.done() ? delta.version : detail::io::version_between(delta.from_version, delta.version));
+  detail::Access::history(server).set(delta.reached());
   return {};
 }
 
@@ -154,8 +173,8 @@ FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
 /// @param path The file.
 /// @param on Replaces the owner's device for this call.
-/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or formats are not the server's, or
-///   it does not lead from the server's version. The tables then do not change.
+/// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or rows do not fit the server's,
+///   or it does not lead from the server's version in the server's history. The tables then do not change.
 template <class Bags>
 void load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_delta(server, path, on));

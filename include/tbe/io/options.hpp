@@ -44,6 +44,9 @@ struct LoadOptions {
   bool weights_only = false;
   /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
   bool allow_other_settings = false;
+  /// Loads into tables that have grown, shrunk, been added, dropped or reordered. It finds each table by its name,
+  /// loads the rows that both sides have, and leaves the rest as it is. The LoadReport lists that rest.
+  bool partial = false;
 };
 
 /// How the server that a delta is for stores its rows.
@@ -54,6 +57,12 @@ struct DeltaOptions {
   Fp8Format fp8{};
   /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
   std::vector<std::int64_t> total_rows{};
+};
+
+/// One of the files that `save_deltas` writes.
+struct DeltaFile {
+  std::string path;        ///< The file to write or replace.
+  DeltaOptions options{};  ///< How the servers that it is for store their rows.
 };
 
 TBE_NAMESPACE_END

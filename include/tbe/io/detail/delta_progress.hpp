@@ -15,14 +15,33 @@ struct DeltaProgress {
   std::string path;
   bool prepared = false;
   std::uint64_t from_version = 0;
-  std::uint64_t version = 0;
+  History leads_to;
   UpdateBuffer update;
   std::int64_t committed = -1;  // Entries; -1 before the first slice.
 
   bool done() const { return prepared && committed == update.size(); }
 
-  TBE_DETAIL_COLD FileStatus check_follows(std::uint64_t current) const {
+  /// Where the slices so far have taken the tables.
+  History reached() const {
+    return {done() ? leads_to.version : version_between(from_version, leads_to.version), leads_to.identity,
+            leads_to.step};
+  }
+
+  /// Tables that have no identity adopt the delta's. A delta of format 1 has none, so only its version can vouch for
+  /// it, and every history starts at version 0.
+  bool is_foreign_to(const History& tables) const {
+    if (tables.identity == History::unnamed) return false;
+    return leads_to.identity == History::unnamed ? from_version == 0 : leads_to.identity != tables.identity;
+  }
+
+  TBE_DETAIL_COLD FileStatus check_follows(const History& tables) const {
     if (!prepared) return invalid("the delta was not filled by a successful prepare_delta");
+    if (is_foreign_to(tables)) {
+      return bad_file(path, "it is from another history: its trainer's is ", to_hex(leads_to.identity),
+                      ", but the tables follow ", to_hex(tables.identity), "; load a checkpoint of that trainer first");
+    }
+    const std::uint64_t current = tables.version;
+    const std::uint64_t version = leads_to.version;
     if (current == from_version || current == version_between(from_version, version)) return {};
     const char* cause = "it is from another history, as after a restart of the trainer from an older checkpoint";
     if (current == version) {

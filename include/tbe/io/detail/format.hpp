@@ -64,6 +64,16 @@ TBE_DETAIL_COLD inline StepRecord parse_record(const Field& field) {
   return record;
 }
 
+/// The key of the first saved member in which two records differ, or nothing.
+TBE_DETAIL_COLD inline std::string first_difference(const StepRecord& ours, const StepRecord& theirs) {
+  const Json first = json_of(ours);
+  const Json second = json_of(theirs);
+  for (auto member = first.begin(); member != first.end(); ++member) {
+    if (dump_json(second[member.key()]) != dump_json(*member)) return member.key();
+  }
+  return "";
+}
+
 TBE_DETAIL_COLD inline Json json_of(const SavedOptimizer& optimizer) {
   Json json;
   json["name"] = optimizer.tag;
@@ -154,6 +164,8 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
   Json json;
   json["kind"] = Span(kind_names)[static_cast<int>(manifest.kind)];
   json["version"] = to_hex(manifest.version);
+  json["history"] = to_hex(manifest.identity);
+  if (manifest.kind != FileKind::training) json["trainer_step"] = manifest.trainer_step;
   json["features"] = manifest.features;
   json["tables"] = Json::array();
   for (const SavedTable& table : manifest.tables) json["tables"].push_back(json_of(table, manifest.kind));
@@ -177,6 +189,8 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   Manifest manifest;
   manifest.kind = static_cast<FileKind>(field["kind"].choice(kind_names));
   manifest.version = parse_hex(field["version"]);
+  if (field["history"].exists()) manifest.identity = parse_hex(field["history"]);
+  if (field["trainer_step"].exists()) manifest.trainer_step = field["trainer_step"].integer(-1, std::int64_t{1} << 62);
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
   if (manifest.kind == FileKind::training) manifest.optimizer = parse_optimizer(field["optimizer"]);
   for (const Field& table : field["tables"].elements()) {

@@ -10,58 +10,38 @@
 
 #include "../../core/config.hpp"
 #include "../options.hpp"
+#include "left_out.hpp"
 #include "poolings.hpp"
+#include "resuming.hpp"
 #include "table_loader.hpp"
 #include "versions.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
-inline std::string state_text(const SavedOptimizer& optimizer) {
-  std::string slots;
-  for (const SavedSlot& slot : optimizer.slots)
-    slots += text(slots.empty() ? "" : ", ", quote(slot.name), slot.per_weight ? " per weight" : " per row");
-  return text("(", slots, ")");
-}
-
-/// A tag or a setting that only one side has is not compared, so that an optimizer can gain them.
-TBE_DETAIL_COLD inline FileStatus check_optimizer_matches(const LiveTable& table, const Shard& shard,
-                                                          const LoadOptions& options) {
-  const SavedOptimizer& ours = table.optimizer;
-  const SavedOptimizer& saved = shard.table->optimizer;
-  const auto differs = [&](const std::string& what, const auto& now, const auto& then) {
-    return bad_file(shard.file->path(), "in ", table.label(), ", ", what, " is ", now, ", but it was saved with ",
-                    then);
-  };
-  if (!ours.tag.empty() && !saved.tag.empty() && ours.tag != saved.tag)
-    return differs("the optimizer", ours.tag, saved.tag);
-  if (ours.slots != saved.slots) return differs("the optimizer's state", state_text(ours), state_text(saved));
-  if (options.allow_other_settings) return {};
-  for (const auto& [name, value] : ours.settings) {
-    const auto found = saved.settings.find(name);
-    if (found == saved.settings.end() || found->second == value) continue;
-    return differs("the optimizer's " + name, value, found->second);
-  }
-  return {};
-}
-
 class Loader {
  public:
-  /// A load leaves the version and the step record that `owner` is to have in that view.
+  /// A load leaves the history and the step record that `owner` is to have in that view.
   Loader(OwnerView& owner, const LoadOptions& options) : owner_(owner), options_(options) {}
 
-  TBE_DETAIL_COLD FileStatus load(const PathList& paths, const WriteRows& write_rows) {
+  TBE_DETAIL_COLD FileStatus load(const PathList& paths, const WriteRows& write_rows, LoadReport& report) {
     TBE_DETAIL_TRY(open(paths));
     const bool by_value = options_.weights_only || files_[0].manifest.kind != owner_.manifest.kind;
-    TBE_DETAIL_TRY(find_rows());
+    TBE_DETAIL_TRY(find_shards());
+    TBE_DETAIL_TRY(check_one_moment());
     if (!options_.weights_only) {
-      TBE_DETAIL_TRY(check_one_moment());
-      if (owner_.manifest.kind == FileKind::training) TBE_DETAIL_TRY(take_step_record());
+      if (owner_.manifest.kind == FileKind::training)
+        TBE_DETAIL_TRY(Resumer(owner_, shards_).take_record(used_, options_));
       TBE_DETAIL_TRY(take_poolings());
-      take_version();
+      take_history();
     }
-    for (const TableLoader& table : tables_) TBE_DETAIL_TRY(by_value ? table.check_values() : table.check_bits());
-    for (const TableLoader& table : tables_)
+    report = left_out(owner_, files_, shards_);
+    std::vector<TableLoader> tables;
+    tables.reserve(shards_.size());
+    for (int place = 0; place < size_of(shards_); ++place)
+      TBE_DETAIL_TRY(tables.emplace_back(owner_, place).choose(Span(shards_)[place]));
+    for (const TableLoader& table : tables) TBE_DETAIL_TRY(by_value ? table.check_values() : table.check_bits());
+    for (const TableLoader& table : tables)
       TBE_DETAIL_TRY(by_value ? table.load_values(write_rows) : table.load_bits());
     return {};
   }
@@ -75,96 +55,74 @@ class Loader {
       if (kind == FileKind::delta) return bad_file(path, "it is a delta, which load_delta applies");
       if (kind != files_[0].manifest.kind)
         return bad_file(path, "only one of it and ", files_[0].path(), " holds quantized tables");
-      if (kind == FileKind::quantized && owner_.manifest.kind == FileKind::training && !options_.weights_only)
-        return bad_file(path, "it holds quantized tables, from which training can take only the weights");
+      if (kind == FileKind::quantized && owner_.manifest.kind == FileKind::training && !options_.weights_only) {
+        return bad_file(path, "it holds quantized tables, from which training can take only the weights, with ",
+                        "LoadOptions::weights_only");
+      }
     }
     return {};
   }
 
-  FileStatus find_rows() {
-    const Catalog catalog(files_);
-    tables_.reserve(owner_.tables.size());
+  FileStatus find_shards() {
+    const Catalog catalog(files_, owner_,
+                          options_.partial ? Catalog::Purpose::partial_load : Catalog::Purpose::whole_load);
+    std::set<const SavedFile*> used;
     for (const LiveTable& table : owner_.tables) {
-      std::vector<Shard> shards;
-      TBE_DETAIL_TRY(catalog.find(table, shards));
-      for (const Shard& shard : shards) used_.insert(shard.file);
-      TBE_DETAIL_TRY(tables_.emplace_back(owner_, static_cast<int>(tables_.size())).choose(std::move(shards)));
+      TBE_DETAIL_TRY(catalog.find(table, shards_.emplace_back()));
+      for (const Shard& shard : shards_.back()) used.insert(shard.file);
     }
-    if (used_.empty()) used_.insert(files_.data());
+    if (used.empty()) used.insert(files_.data());
+    used_.assign(used.begin(), used.end());
     return {};
   }
 
-  /// Over unused files too, or each process would resume from its own step after a save that only some finished.
   FileStatus check_one_moment() const {
-    const SavedFile& first = **used_.begin();
-    for (const SavedFile& file : files_) {
-      const Manifest& ours = file.manifest;
-      const Manifest& theirs = first.manifest;
-      if (ours.tables.empty() || theirs.tables.empty()) continue;
-      if (ours.record.step != theirs.record.step) {
-        return bad_file(file.path(), "it is from step ", ours.record.step, ", but ", first.path(), " is from step ",
-                        theirs.record.step);
-      }
-      if (ours.kind == FileKind::quantized && used_.count(&file) != 0 && ours.version != theirs.version) {
-        return bad_file(file.path(), "it is at ", version_text(ours.version), ", but ", first.path(), " is at ",
-                        version_text(theirs.version));
-      }
+    if (files_[0].manifest.kind == FileKind::training) {
+      // Over unused files too, or each process would resume from its own step after a save that only some finished.
+      std::vector<const SavedFile*> all{used_[0]};
+      for (const SavedFile& file : files_) all.push_back(&file);
+      return check_one_step(all);
     }
-    return {};
-  }
-
-  FileStatus take_step_record() {
-    const SavedFile& first = **used_.begin();
-    for (std::size_t table = 0; table < tables_.size(); ++table) {
-      for (const Shard& shard : tables_[table].shards())
-        TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options_));
-    }
-    const Json record = json_of(first.manifest.record);
     for (const SavedFile* file : used_) {
-      const Json other = json_of(file->manifest.record);
-      for (auto member = record.begin(); member != record.end(); ++member) {
-        if (dump_json(other[member.key()]) != dump_json(*member))
-          return bad_file(file->path(), "its ", member.key(), " is not that of ", first.path());
-      }
+      if (file->manifest.version == used_[0]->manifest.version) continue;
+      return bad_file(file->path(), "it is at ", version_text(file->manifest.version), ", but ", used_[0]->path(),
+                      " is at ", version_text(used_[0]->manifest.version));
     }
-    TableStep* const on_device = owner_.manifest.record.tables;
-    owner_.manifest.record = first.manifest.record;
-    owner_.manifest.record.tables = on_device;
-    for (std::size_t table = 0; table < tables_.size(); ++table)
-      TBE_DETAIL_TRY(take_table_step(tables_[table].shards(), owner_.tables[table]));
-    return {};
+    return check_one_step(used_);
   }
 
-  static FileStatus take_table_step(const std::vector<Shard>& shards, LiveTable& table) {
-    if (!shards.empty()) table.step = shards[0].table->step;
-    for (const Shard& shard : shards) {
-      if (shard.table->step.rate_factor == table.step.rate_factor && shard.table->step.frozen == table.step.frozen)
-        continue;
-      return bad_file(shard.file->path(), table.label(), " has another rate factor or frozen flag in ",
-                      shards[0].file->path());
+  static FileStatus check_one_step(const std::vector<const SavedFile*>& files) {
+    const SavedFile* first = nullptr;
+    for (const SavedFile* file : files) {
+      const std::int64_t step = file->manifest.history().step;
+      if (file->manifest.tables.empty() || step == History::unknown_step) continue;
+      if (first == nullptr) first = file;
+      if (step == first->manifest.history().step) continue;
+      return bad_file(file->path(), "it is from step ", step, ", but ", first->path(), " is from step ",
+                      first->manifest.history().step);
     }
     return {};
   }
 
   FileStatus take_poolings() {
-    for (std::size_t table = 0; table < tables_.size(); ++table) {
-      const std::vector<Shard>& shards = tables_[table].shards();
-      if (!shards.empty()) TBE_DETAIL_TRY(match_poolings(owner_, owner_.tables[table], shards[0], options_));
+    for (std::size_t table = 0; table < shards_.size(); ++table) {
+      if (!shards_[table].empty())
+        TBE_DETAIL_TRY(match_poolings(owner_, owner_.tables[table], shards_[table][0], options_));
     }
     return {};
   }
 
-  void take_version() {
-    std::set<std::uint64_t> versions;
-    for (const SavedFile* file : used_) versions.insert(file->manifest.version);
-    owner_.manifest.version = merged_version(versions);
+  void take_history() {
+    std::vector<History> histories;
+    for (const SavedFile* file : used_) histories.push_back(file->manifest.history());
+    owner_.manifest.set_history(merged_history(histories));
   }
 
   OwnerView& owner_;
   LoadOptions options_;
   std::vector<SavedFile> files_;
-  std::set<const SavedFile*> used_;
-  std::vector<TableLoader> tables_;
+  std::vector<const SavedFile*> used_;      // Those that supply rows, or else the first.
+  std::vector<std::vector<Shard>> shards_;  // For each of the owner's tables.
 };
 
 }  // namespace detail::io

@@ -13,6 +13,7 @@
 #include "../../core/layout.hpp"
 #include "../../core/records.hpp"
 #include "../../core/row_format.hpp"
+#include "../../detail/owners/history.hpp"
 #include "../../detail/pooling/layouts.hpp"
 #include "../options.hpp"
 #include "safetensors.hpp"
@@ -56,6 +57,10 @@ struct SavedTable : Table {
   Range range() const { return {first_row, first_row + rows}; }
   bool is_pruned() const { return remapping_bits != 0; }
   std::string label() const { return text("table ", quote(name), " (id ", id, ")"); }
+  std::string unholdable(std::int64_t row) const {
+    return text("row ", row, " of ", label(), " has a value that is not finite, or that ", name_of(format),
+                " cannot hold");
+  }
   std::int64_t row_bytes() const { return RowEncoding{format, dim}.row_bytes(); }
 
   Tensor weights() const {
@@ -75,6 +80,8 @@ struct SavedTable : Table {
 struct Manifest {
   FileKind kind = FileKind::training;
   std::uint64_t version = 0;
+  std::uint64_t identity = History::unnamed;
+  std::int64_t trainer_step = History::unknown_step;  // A training checkpoint has it in its record instead.
   std::vector<SavedTable> tables;
   std::vector<int> features;
   Fp8Format fp8;
@@ -86,6 +93,13 @@ struct Manifest {
 
   int row_alignment = 1;           // Of quantized tables, in memory. Rows in a file are never padded.
   std::uint64_t from_version = 0;  // Of a delta.
+
+  History history() const { return {version, identity, kind == FileKind::training ? record.step : trainer_step}; }
+  void set_history(const History& history) {
+    version = history.version;
+    identity = history.identity;
+    trainer_step = history.step;
+  }
 
   RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
   TBE_DETAIL_COLD Layout layout() const {

@@ -45,6 +45,7 @@ struct OwnerView {
   std::vector<LiveTable> tables;
   std::vector<std::string> policies;  // For a load: the names of the poolings that it was compiled for.
   std::vector<std::pair<int, FeaturePooling>> adopted;  // The features that are to take the file's pooling.
+  bool has_own_rates = false;                           // Its optimizer is a PerTable.
   std::function<Status(void*, const void*, std::int64_t)> copy;
 };
 
@@ -101,7 +102,7 @@ inline void describe_memory(const TableMemory<Quantized>& memory, LiveTable& tab
   table.remapping_rows = byte_rows(const_cast<void*>(memory.remapping.data()), table.rows, table.remapping_bits / 8);
 }
 
-/// Reads only what never changes, which leaves out the version and the step record. It refers to `device`.
+/// Reads only what never changes, which leaves out the history and the step record. It refers to `device`.
 template <class Bags>
 TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_type& device) {
   static_assert(Bags::device_type::has_data, "tbe: tables on this device have no data to save or load");
@@ -117,8 +118,8 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     const auto optimizer_of = [&](int table) {
       return with_optimizer(bags.optimizer(), table, [](const auto& own) { return describe_optimizer(own); });
     };
-    if (!is_per_table<std::decay_t<decltype(bags.optimizer())>> || !view.tables.empty())
-      view.manifest.optimizer = optimizer_of(0);
+    view.has_own_rates = is_per_table<std::decay_t<decltype(bags.optimizer())>>;
+    if (!view.has_own_rates || !view.tables.empty()) view.manifest.optimizer = optimizer_of(0);
     for (int table = 0; table < size_of(view.tables); ++table) Span(view.tables)[table].optimizer = optimizer_of(table);
     view.manifest.tracks_changes = bags.tracks_changes();
   }
@@ -137,7 +138,16 @@ inline Status read_step_record(const StepRecord* on_device, OwnerView& view) {
   return {};
 }
 
-/// The other way.
+/// A view with the history and the step record too.
+template <class Bags>
+Status read_view(const Bags& bags, const typename Bags::device_type& device, OwnerView& view) {
+  view = view_of(bags, device);
+  view.manifest.set_history(Access::history(bags).get());
+  if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
+  return {};
+}
+
+/// Gives the device the view's step record.
 inline Status write_step_record(const OwnerView& view, StepRecord* on_device) {
   std::vector<TableStep> steps(view.tables.size());
   for (std::size_t table = 0; table < steps.size(); ++table) steps[table] = view.tables[table].step;

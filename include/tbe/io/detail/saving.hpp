@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "../../core/config.hpp"
 #include "format.hpp"
 #include "owner_view.hpp"
+#include "versions.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
@@ -51,16 +53,48 @@ inline FileStatus start_file(TensorWriter& file, const std::string& path, Manife
   return file.open(path, manifest.tensors(), metadata_of(manifest));
 }
 
-/// Copies rows from the device to a tensor, without their padding.
-inline FileStatus write_array(const OwnerView& owner, ByteRows rows, TensorWriter& file, const Tensor& tensor) {
+using TakeBytes = std::function<FileStatus(const std::byte*, std::int64_t)>;
+
+/// Copies rows from the device a part at a time, without their padding.
+inline FileStatus read_array(const OwnerView& owner, ByteRows rows, const TakeBytes& take) {
   std::vector<std::byte> staging;
   return in_parts({0, rows.rows}, rows.stride, [&](Range part) -> FileStatus {
     std::byte* host = resized(staging, part.size() * rows.stride);
     TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), size_of(staging)));
     for (std::int64_t row = 1; rows.stride != rows.cols && row < part.size(); ++row)
       std::memmove(host + row * rows.cols, host + row * rows.stride, static_cast<std::size_t>(rows.cols));
-    return file.append(tensor.name, host, part.size() * rows.cols);
+    return take(host, part.size() * rows.cols);
   });
+}
+
+inline FileStatus write_array(const OwnerView& owner, ByteRows rows, TensorWriter& file, const Tensor& tensor) {
+  return read_array(owner, rows,
+                    [&](const std::byte* bytes, std::int64_t size) { return file.append(tensor.name, bytes, size); });
+}
+
+/// Gives a trainer's history an identity, which a run that repeats this one gives it too.
+TBE_DETAIL_COLD inline FileStatus name_history(OwnerView& trainer) {
+  Digest digest;
+  digest.add(trainer.manifest.version);
+  digest.add(trainer.manifest.record.seed);
+  digest.add(trainer.manifest.record.step);
+  for (const LiveTable& table : trainer.tables) {
+    digest.add(table.name.data(), table.name.size());
+    digest.add(std::vector{table.id, table.first_row, table.rows, std::int64_t{table.dim}});
+    TBE_DETAIL_TRY(read_array(trainer, table.weight_rows, [&](const std::byte* bytes, std::int64_t size) {
+      digest.add(bytes, static_cast<std::size_t>(size));
+      return FileStatus();
+    }));
+  }
+  trainer.manifest.identity = digest.value();
+  return {};
+}
+
+/// Only a trainer can name a history. One that cannot publish, and has taken no delta, starts a history with each save,
+/// so that its checkpoint does not depend on when it last saved.
+inline bool starts_history(const Manifest& owner) {
+  return owner.kind == FileKind::training &&
+         (owner.identity == History::unnamed || (!owner.tracks_changes && owner.version == 0));
 }
 
 TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const std::string& path,

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "../../core/config.hpp"
@@ -24,86 +26,183 @@ struct Shard {
 inline std::string rows_text(Range rows) { return text("rows ", rows.begin, " to ", rows.end - 1); }
 
 /// A smaller table is more often a mistake than a shard, unless it says that it is one.
-inline FileStatus check_total_rows(const std::string& path, const LiveTable& table, std::int64_t total_rows) {
+inline FileStatus check_total_rows(const std::string& path, const LiveTable& table, std::int64_t total_rows,
+                                   const std::string& advice = "") {
   if (table.is_whole ? table.rows == total_rows : table.first_row <= total_rows - table.rows) return {};
   return bad_file(path, table.label(), " has ", table.rows, " rows",
                   table.first_row != 0 ? text(" from row ", table.first_row) : "", ", but ", total_rows, " were saved",
-                  table.is_whole && table.rows < total_rows ? "; to load only the first, set its Table::id" : "");
+                  table.is_whole && table.rows < total_rows ? "; to load only the first, set its Table::id" : "",
+                  advice);
 }
+
+/// The saved shards of one table, indexed so that finding those of a range costs only as much as there are of them.
+class ShardIndex {
+ public:
+  void add(const Shard& shard) { shards_.push_back(shard); }
+
+  /// Comes after the last `add`.
+  void sort() {
+    std::stable_sort(shards_.begin(), shards_.end(),
+                     [](const Shard& a, const Shard& b) { return a.rows.begin < b.rows.begin; });
+    for (const Shard& shard : shards_) {
+      reach_.push_back(max(reach_.empty() ? 0 : reach_.back(), shard.rows.end));
+      total_rows_ = max(total_rows_, shard.table->total_rows);
+      of_each_form_.emplace(shard.table->dim, &shard);
+    }
+  }
+
+  const Shard& first() const { return shards_[0]; }
+  std::int64_t total_rows() const { return total_rows_; }
+
+  /// Any one whose rows are not like those of `table`, or null.
+  const Shard* unlike(const SavedTable& table) const {
+    for (const auto& [form, shard] : of_each_form_) {
+      if (form != table.dim) return shard;
+    }
+    return nullptr;
+  }
+
+  /// In order, and cut to `wanted`.
+  std::vector<Shard> within(Range wanted) const {
+    std::vector<Shard> found;
+    auto shard = shards_.begin() + (std::upper_bound(reach_.begin(), reach_.end(), wanted.begin) - reach_.begin());
+    for (; shard != shards_.end() && shard->rows.begin < wanted.end; ++shard) {
+      const Range both{max(shard->rows.begin, wanted.begin), min(shard->rows.end, wanted.end)};
+      if (both.size() > 0) found.push_back({shard->file, shard->table, both});
+    }
+    return found;
+  }
+
+ private:
+  std::vector<Shard> shards_;
+  std::vector<std::int64_t> reach_;  // For each shard, the furthest end up to it.
+  std::map<int, const Shard*> of_each_form_;
+  std::int64_t total_rows_ = 0;
+};
 
 /// The tables of some files.
 class Catalog {
  public:
-  explicit Catalog(Span<const SavedFile> files)
-      : paths_(files[0].path() + (files.size() > 1 ? text(" and ", files.size() - 1, " more") : "")) {
+  enum class Purpose { delta, whole_load, partial_load };
+
+  TBE_DETAIL_COLD Catalog(Span<const SavedFile> files, const OwnerView& owner, Purpose purpose)
+      : paths_(files[0].path() + (files.size() > 1 ? text(" and ", files.size() - 1, " more") : "")),
+        purpose_(purpose) {
+    note_shared_names(owner.tables);
+    for (const SavedFile& file : files) note_shared_names(file.manifest.tables);
     for (const SavedFile& file : files) {
-      for (const SavedTable& table : file.manifest.tables) by_id_.insert({table.id, {&file, &table, table.range()}});
+      for (const SavedTable& table : file.manifest.tables) {
+        tables_[key_of(table)].add({&file, &table, table.range()});
+        names_.emplace(table.id, table.name);
+      }
     }
+    for (auto& [key, shards] : tables_) shards.sort();
   }
 
-  /// The shards, in order, that hold each row of `table` exactly once. A table without rows gets one at most.
+  /// The shards, in order, that hold the rows of `table`. No row is in two, and only a partial load may leave one out.
+  /// A table without rows gets one shard at most.
   TBE_DETAIL_COLD FileStatus find(const LiveTable& table, std::vector<Shard>& shards) const {
-    TBE_DETAIL_TRY(find_shards(table, shards));
+    shards.clear();
+    const auto found = tables_.find(key_of(table));
+    if (found == tables_.end()) return table.rows == 0 || is_partial() ? FileStatus() : not_saved(table);
+    const ShardIndex& saved = found->second;
+    if (const Shard* other = saved.unlike(table); other != nullptr) {
+      return bad_file(other->file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
+                      other->table->dim);
+    }
     if (table.rows == 0) {
-      shards.resize(min<std::size_t>(shards.size(), 1));
-      for (Shard& shard : shards) shard.rows = {};
+      shards.push_back({saved.first().file, saved.first().table, {}});
       return {};
     }
-    std::int64_t total_rows = 0;
-    bool saved_as_it_is = false;
-    for (const Shard& shard : shards) {
-      total_rows = max(total_rows, shard.table->total_rows);
-      saved_as_it_is |= shard.rows.begin == table.first_row && shard.rows.size() == table.rows;
+    shards = saved.within(table.range());
+    TBE_DETAIL_TRY(check_apart(table, shards));
+    if (is_partial()) {
+      shards = without_moved_padding(table, shards);
+      return {};
     }
-    if (!saved_as_it_is) TBE_DETAIL_TRY(check_total_rows(paths_, table, total_rows));
-    trim(shards, table.range());
+    const bool saved_as_it_is =
+        shards.size() == 1 && shards[0].table->first_row == table.first_row && shards[0].table->rows == table.rows;
+    if (!saved_as_it_is)
+      TBE_DETAIL_TRY(check_total_rows(paths_, table, saved.total_rows(), advice("loads the rows that both have")));
     return check_cover(table, shards);
   }
 
  private:
-  FileStatus find_shards(const LiveTable& table, std::vector<Shard>& shards) const {
-    shards.clear();
-    const auto [first, last] = by_id_.equal_range(table.id);
-    for (auto entry = first; entry != last; ++entry) {
-      const Shard& shard = entry->second;
-      if (shard.table->name != table.name) continue;
-      if (shard.table->dim != table.dim)
-        return bad_file(shard.file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
-                        shard.table->dim);
-      shards.push_back(shard);
-    }
-    if (!shards.empty() || table.rows == 0) return {};
-    return bad_file(paths_, table.label(), " was not saved",
-                    first != last ? text("; the table with that id is ", quote(first->second.table->name)) : "");
+  using Key = std::pair<std::string, std::int64_t>;
+  static constexpr std::int64_t any_id = -1;
+
+  bool is_partial() const { return purpose_ == Purpose::partial_load; }
+
+  std::string advice(const char* effect) const {
+    return purpose_ == Purpose::whole_load ? text("; LoadOptions::partial ", effect) : "";
   }
 
-  static void trim(std::vector<Shard>& shards, Range wanted) {
-    for (Shard& shard : shards) shard.rows = {max(shard.rows.begin, wanted.begin), min(shard.rows.end, wanted.end)};
-    shards.erase(
-        std::remove_if(shards.begin(), shards.end(), [](const Shard& shard) { return shard.rows.size() <= 0; }),
-        shards.end());
-    std::sort(shards.begin(), shards.end(), [](const Shard& a, const Shard& b) { return a.rows.begin < b.rows.begin; });
+  /// A name that two tables of one layout have does not say which is meant.
+  template <class Tables>
+  void note_shared_names(const Tables& tables) {
+    std::map<std::string, std::int64_t> ids;
+    for (const SavedTable& table : tables) {
+      if (ids.emplace(table.name, table.id).first->second != table.id) shared_names_.insert(table.name);
+    }
+  }
+
+  Key key_of(const SavedTable& table) const {
+    return {table.name, is_partial() && shared_names_.count(table.name) == 0 ? any_id : table.id};
+  }
+
+  FileStatus not_saved(const LiveTable& table) const {
+    const auto same_id = names_.find(table.id);
+    const auto same_name = tables_.lower_bound({table.name, any_id});
+    const bool has_moved = same_name != tables_.end() && same_name->first.first == table.name;
+    return bad_file(paths_, table.label(), " was not saved",
+                    same_id != names_.end() ? text("; the table with that id is ", quote(same_id->second)) : "",
+                    advice(has_moved ? "finds a table by its name alone" : "leaves such a table as it is"));
+  }
+
+  static FileStatus check_apart(const LiveTable& table, const std::vector<Shard>& shards) {
+    const Shard* previous = nullptr;
+    for (const Shard& shard : shards) {
+      if (previous != nullptr && shard.rows.begin < previous->rows.end) {
+        return bad_file(shard.file->path(), "row ", shard.rows.begin, " of ", table.label(), " is also in ",
+                        previous->file->path());
+      }
+      previous = &shard;
+    }
+    return {};
   }
 
   FileStatus check_cover(const LiveTable& table, const std::vector<Shard>& shards) const {
     Range missing = table.range();
-    const Shard* previous = nullptr;
     for (const Shard& shard : shards) {
-      if (previous != nullptr && shard.rows.begin < missing.begin) {
-        return bad_file(shard.file->path(), "row ", shard.rows.begin, " of ", table.label(), " is also in ",
-                        previous->file->path());
-      }
       if (shard.rows.begin > missing.begin) {
         missing.end = shard.rows.begin;
         break;
       }
-      if (padding_in(shard.rows, table) != padding_in(shard.rows, *shard.table))
-        return bad_file(shard.file->path(), table.label(), " was saved with another padding row");
+      if (padding_in(shard.rows, table) != padding_in(shard.rows, *shard.table)) {
+        return bad_file(shard.file->path(), table.label(), " was saved with another padding row",
+                        advice("leaves both those rows as they are"));
+      }
       missing.begin = shard.rows.end;
-      previous = &shard;
     }
-    return missing.size() == 0 ? FileStatus()
-                               : bad_file(paths_, rows_text(missing), " of ", table.label(), " are missing");
+    if (missing.size() == 0) return {};
+    return bad_file(paths_, rows_text(missing), " of ", table.label(), " are missing",
+                    advice("leaves them as they are"));
+  }
+
+  /// A row that is padding on one side only has no values there, so it is not a row that both have.
+  static std::vector<Shard> without_moved_padding(const LiveTable& table, const std::vector<Shard>& shards) {
+    std::vector<Shard> pieces;
+    for (Shard rest : shards) {
+      const std::int64_t ours = padding_in(rest.rows, table);
+      const std::int64_t saved = padding_in(rest.rows, *rest.table);
+      for (const std::int64_t row : {min(ours, saved), max(ours, saved)}) {
+        if (ours == saved || row == no_row) continue;
+        if (row > rest.rows.begin) pieces.push_back({rest.file, rest.table, {rest.rows.begin, row}});
+        rest.rows.begin = row + 1;
+      }
+      if (rest.rows.size() > 0) pieces.push_back(rest);
+    }
+    return pieces;
   }
 
   static std::int64_t padding_in(Range rows, const Table& table) {
@@ -112,14 +211,18 @@ class Catalog {
   }
 
   std::string paths_;
-  std::multimap<std::int64_t, Shard> by_id_;
+  Purpose purpose_;
+  std::set<std::string> shared_names_;
+  std::map<Key, ShardIndex> tables_;
+  std::map<std::int64_t, std::string> names_;  // Of the first table with each id.
 };
 
 /// Refuses rows that `owner` could not take as they are.
-inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& table, const Shard& shard) {
+inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& table, const Shard& shard,
+                                      const char* advice = "; LoadOptions::weights_only converts the weights") {
   if (shard.table->format != table.format) {
     return bad_file(shard.file->path(), table.label(), " is ", name_of(table.format), ", but was saved as ",
-                    name_of(shard.table->format));
+                    name_of(shard.table->format), advice);
   }
   const Fp8Format ours = owner.manifest.fp8;
   const Fp8Format saved = shard.file->manifest.fp8;
@@ -127,7 +230,7 @@ inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& t
       (ours.exponent_bits == saved.exponent_bits && ours.exponent_bias == saved.exponent_bias))
     return {};
   return bad_file(shard.file->path(), table.label(), " was saved in another fp8, with ", saved.exponent_bits,
-                  " exponent bits and bias ", saved.exponent_bias);
+                  " exponent bits and bias ", saved.exponent_bias, advice);
 }
 
 }  // namespace detail::io

@@ -1,17 +1,20 @@
-// The versions that deltas lead to.
+// The versions that deltas lead to, and the identity of the history that they belong to.
 //
-// The low half counts publications. The high half is a digest of all that they held, because a trainer that restarts
-// from an older checkpoint counts the same numbers again, for other rows.
+// The low half of a version counts publications. The high half is a digest of all that they held, because a trainer
+// that restarts from an older checkpoint counts the same numbers again, for other rows.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "../../core/config.hpp"
 #include "../../detail/integers.hpp"
+#include "../../detail/owners/history.hpp"
 #include "format.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -24,25 +27,65 @@ inline std::string version_text(std::uint64_t version) {
   return text("version ", count_in(version), version >> 32 != 0 ? text(" (", to_hex(version).substr(0, 8), ")") : "");
 }
 
-inline std::uint64_t digest_bytes(std::uint64_t digest, const void* data, std::size_t size) {
-  for (std::size_t done = 0; done < size; done += 8) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, static_cast<const std::byte*>(data) + done, min<std::size_t>(8, size - done));
-    digest = hash_combine(digest, static_cast<std::int64_t>(word));
+/// A hash of whatever is added, in order. No reader works one out again, so it is no part of the file format.
+class Digest {
+ public:
+  template <class Integer>
+  void add(Integer number) {
+    value_ = hash_combine(value_, static_cast<std::int64_t>(number));
   }
+
+  TBE_DETAIL_OUT_OF_LINE void add(const void* data, std::size_t size) {
+    // Independent lanes, so that whole tables pass at the speed of memory.
+    using Words = std::array<std::uint64_t, 4>;
+    Words lanes{};
+    Words words{};
+    const auto absorb = [&] {
+      for (std::size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] = mix64(lanes[lane] + words[lane] + 1);
+    };
+    const auto* bytes = static_cast<const std::byte*>(data);
+    add(size);
+    for (; size >= sizeof words; size -= sizeof words, bytes += sizeof words) {
+      std::memcpy(words.data(), bytes, sizeof words);
+      absorb();
+    }
+    if (size > 0) std::memcpy(words.data(), bytes, size);
+    absorb();
+    for (const std::uint64_t lane : lanes) add(lane);
+  }
+
+  template <class T>
+  void add(const std::vector<T>& values) {
+    add(values.data(), values.size() * sizeof(T));
+  }
+
+  /// Never History::unnamed.
+  std::uint64_t value() const { return max<std::uint64_t>(value_, 1); }
+
+ private:
+  std::uint64_t value_ = 0;
+};
+
+inline std::uint64_t digest_of(const std::set<std::uint64_t>& numbers) {
+  if (numbers.size() == 1) return *numbers.begin();
+  std::uint64_t digest = 0;
+  for (const std::uint64_t number : numbers) digest = hash_combine(digest, static_cast<std::int64_t>(number));
   return digest;
 }
 
-/// Of tables that are joined from shards, which may each have published on their own.
-inline std::uint64_t merged_version(const std::set<std::uint64_t>& versions) {
-  if (versions.size() == 1) return *versions.begin();
+/// Of tables that are joined from shards, each of which may have a history of its own.
+inline History merged_history(const std::vector<History>& shards) {
+  std::set<std::uint64_t> versions;
+  std::set<std::uint64_t> identities;
   std::uint32_t count = 0;
-  std::uint64_t digest = 0;
-  for (const std::uint64_t version : versions) {
-    count = max(count, count_in(version));
-    digest = digest_bytes(digest, &version, sizeof version);
+  std::int64_t step = History::unknown_step;
+  for (const History& shard : shards) {
+    versions.insert(shard.version);
+    if (shard.identity != History::unnamed) identities.insert(shard.identity);
+    count = max(count, count_in(shard.version));
+    step = max(step, shard.step);
   }
-  return make_version(count, digest);
+  return {make_version(count, digest_of(versions)), digest_of(identities), step};
 }
 
 /// Of tables that have some of a delta's slices. No other delta leads from it.

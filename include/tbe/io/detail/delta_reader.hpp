@@ -1,0 +1,107 @@
+// Reading back the rows of a delta that an owner has, in that owner's formats.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../detail/owners/results.hpp"
+#include "../../encoding.hpp"
+#include "shards.hpp"
+#include "versions.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+/// An update of an owner's rows, checked on the host so that no device can find a fault in it.
+struct DeltaRows {
+  std::uint64_t from_version = 0;
+  History leads_to;
+  RowList list;
+  std::vector<std::byte> encoded;
+};
+
+class DeltaReader {
+ public:
+  DeltaReader(const OwnerView& owner, DeltaRows& rows) : owner_(owner), rows_(rows) {}
+
+  TBE_DETAIL_COLD FileStatus read(const std::string& path) {
+    TBE_DETAIL_TRY(file_.open(path));
+    const Manifest& delta = file_.manifest;
+    if (delta.kind != FileKind::delta) return bad_file(path, "it is a checkpoint, not a delta");
+    if (count_in(delta.version) != count_in(delta.from_version + 1))
+      return bad_file(path, "it leads from ", version_text(delta.from_version), " to ", version_text(delta.version));
+    rows_.from_version = delta.from_version;
+    rows_.leads_to = delta.history();
+    const Catalog catalog({&file_, 1}, owner_, Catalog::Purpose::delta);
+    std::vector<Shard> shards;
+    for (int place = 0; place < size_of(owner_.tables); ++place) {
+      const LiveTable& table = Span(owner_.tables)[place];
+      TBE_DETAIL_TRY(catalog.find(table, shards));
+      for (const Shard& shard : shards) TBE_DETAIL_TRY(append(table, shard));
+      rows_.list.tables.resize(rows_.list.rows.size(), place);
+    }
+    return {};
+  }
+
+ private:
+  FileStatus append(const LiveTable& table, const Shard& shard) {
+    if (bits_of(shard.table->format) <= bits_of(table.format)) {
+      TBE_DETAIL_TRY(check_same_encoding(owner_, table, shard,
+                                         "; a server converts only wider rows, and DeltaOptions sets their format"));
+    }
+    const auto [known, is_new] = ids_.try_emplace(shard.table);
+    std::vector<std::int64_t>& ids = known->second;
+    if (is_new) TBE_DETAIL_TRY(read_ids(*shard.table, ids));
+    const auto entry_of = [&](std::int64_t row) { return std::lower_bound(ids.begin(), ids.end(), row) - ids.begin(); };
+    return in_parts({entry_of(shard.rows.begin), entry_of(shard.rows.end)}, 4 * table.dim, [&](Range entries) {
+      return append_rows(table, *shard.table, entries, &Span(ids)[entries.begin]);
+    });
+  }
+
+  FileStatus read_ids(const SavedTable& table, std::vector<std::int64_t>& ids) const {
+    TBE_DETAIL_TRY(file_.read(table.ids().name, {0, 8 * table.stored_rows}, resized(ids, table.stored_rows)));
+    Range allowed = table.range();
+    for (const std::int64_t id : ids) {
+      if (id < allowed.begin || id >= allowed.end)
+        return bad_file(file_.path(), "id ", id, " is out of order, or outside ", table.label());
+      allowed.begin = id + 1;
+    }
+    return {};
+  }
+
+  FileStatus append_rows(const LiveTable& table, const SavedTable& saved, Range entries, const std::int64_t* ids) {
+    const RowEncoding from = file_.manifest.encoding(saved);
+    const RowEncoding to = owner_.manifest.encoding(table);
+    TBE_DETAIL_TRY(file_.read(saved.weights().name, {entries.begin * from.row_bytes(), entries.end * from.row_bytes()},
+                              resized(staging_, entries.size() * from.row_bytes())));
+    float* values = resized(values_, table.dim);
+    for (std::int64_t entry = 0; entry < entries.size(); ++entry) {
+      const std::byte* source = staging_.data() + entry * from.row_bytes();
+      const std::int64_t before = size_of(rows_.encoded);
+      std::byte* row = resized(rows_.encoded, before + to.row_bytes()) + before;
+      rows_.list.rows.push_back(ids[entry] - table.first_row);
+      if (from.format == to.format) {
+        std::copy_n(source, to.row_bytes(), row);
+      } else {
+        decode_row(from, source, values);
+        if (!encode_on_host(to, values, row)) return bad_file(file_.path(), table.unholdable(ids[entry]));
+      }
+    }
+    return {};
+  }
+
+  const OwnerView& owner_;
+  DeltaRows& rows_;
+  SavedFile file_;
+  std::map<const SavedTable*, std::vector<std::int64_t>> ids_;
+  std::vector<std::byte> staging_;
+  std::vector<float> values_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

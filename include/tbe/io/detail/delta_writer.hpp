@@ -1,0 +1,119 @@
+// Writing one publication of changed rows, to a delta for each kind of server.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../detail/owners/results.hpp"
+#include "../../encoding.hpp"
+#include "../options.hpp"
+#include "saving.hpp"
+#include "versions.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+/// Copies the rows of some entries of a RowList to host floats.
+using GatherRows = std::function<Status(Range entries, Span<float> values)>;
+
+/// One file of a publication.
+struct DeltaOutput {
+  Manifest manifest;
+  TensorWriter file;
+
+  /// `common` says all that does not depend on the server.
+  TBE_DETAIL_COLD FileStatus open(const Manifest& common, const DeltaFile& wanted) {
+    const std::vector<RowFormat>& formats = wanted.options.formats;
+    if (!formats.empty() && formats.size() != common.tables.size())
+      return invalid("the layout has {} tables, but there are {} row formats", common.tables.size(), formats.size());
+    manifest = common;
+    manifest.fp8 = wanted.options.fp8;
+    for (std::size_t table = 0; table < formats.size(); ++table) manifest.tables[table].format = formats[table];
+    return start_file(file, wanted.path, manifest, wanted.options.total_rows);
+  }
+
+  FileStatus append(std::size_t place, const std::vector<std::int64_t>& ids, const std::vector<float>& values) {
+    const SavedTable& table = manifest.tables[place];
+    const RowEncoding encoding = manifest.encoding(table);
+    std::vector<std::byte> encoded(static_cast<std::size_t>(size_of(ids) * table.row_bytes()));
+    for (std::int64_t entry = 0; entry < size_of(ids); ++entry) {
+      if (encode_on_host(encoding, values.data() + entry * table.dim, encoded.data() + entry * encoding.row_bytes()))
+        continue;
+      return cannot_save(Code::invalid_argument, file.path(), table.unholdable(Span(ids)[entry]));
+    }
+    TBE_DETAIL_TRY(file.append(table.ids().name, ids.data(), 8 * size_of(ids)));
+    return file.append(table.weights().name, encoded.data(), size_of(encoded));
+  }
+};
+
+class DeltaWriter {
+ public:
+  DeltaWriter(const RowList& changed, GatherRows gather) : changed_(changed), gather_(std::move(gather)) {}
+
+  /// Leaves in `trainer` the history that it is to have.
+  TBE_DETAIL_COLD FileStatus write(OwnerView& trainer, const std::vector<DeltaFile>& files) {
+    if (files.empty()) return invalid("there are no files to save");
+    if (trainer.manifest.identity == History::unnamed) TBE_DETAIL_TRY(name_history(trainer));
+    const Manifest common = describe(trainer);
+    outputs_ = std::vector<DeltaOutput>(files.size());
+    for (std::size_t file = 0; file < files.size(); ++file) TBE_DETAIL_TRY(outputs_[file].open(common, files[file]));
+
+    digest_.add(common.from_version);
+    std::int64_t first = 0;
+    for (std::size_t place = 0; place < common.tables.size(); ++place) {
+      const SavedTable& table = common.tables[place];
+      digest_.add(table.stored_rows);
+      TBE_DETAIL_TRY(in_parts({first, first + table.stored_rows}, 4 * table.dim + 8,
+                              [&](Range entries) { return write_rows(place, table, entries); }));
+      first += table.stored_rows;
+    }
+    trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
+    for (DeltaOutput& output : outputs_) {
+      output.manifest.version = trainer.manifest.version;
+      TBE_DETAIL_TRY(output.file.commit(metadata_of(output.manifest)));
+    }
+    return {};
+  }
+
+ private:
+  Manifest describe(const OwnerView& trainer) const {
+    Manifest manifest;
+    manifest.kind = FileKind::delta;
+    manifest.from_version = trainer.manifest.version;
+    manifest.identity = trainer.manifest.identity;
+    manifest.trainer_step = trainer.manifest.record.step;
+    manifest.features = trainer.manifest.features;
+    manifest.tables.assign(trainer.tables.begin(), trainer.tables.end());
+    for (SavedTable& table : manifest.tables) {
+      table.stored_rows = 0;
+      table.optimizer = {};
+    }
+    for (const std::int32_t table : changed_.tables) ++Span(manifest.tables)[table].stored_rows;
+    return manifest;
+  }
+
+  /// The digest is of the trainer's own values, so that the version does not depend on the formats.
+  FileStatus write_rows(std::size_t place, const SavedTable& table, Range entries) {
+    std::vector<float> values(static_cast<std::size_t>(entries.size() * table.dim));
+    TBE_DETAIL_TRY(gather_(entries, values));
+    std::vector<std::int64_t> ids(changed_.rows.begin() + entries.begin, changed_.rows.begin() + entries.end);
+    for (std::int64_t& id : ids) id += table.first_row;
+    digest_.add(ids);
+    digest_.add(values);
+    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.append(place, ids, values));
+    return {};
+  }
+
+  const RowList& changed_;
+  GatherRows gather_;
+  std::vector<DeltaOutput> outputs_;
+  Digest digest_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END

@@ -1,0 +1,121 @@
+// What a trainer takes from its checkpoints beside the rows: the step record, if the optimizers match.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../options.hpp"
+#include "shards.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+inline std::string state_text(const SavedOptimizer& optimizer) {
+  std::string slots;
+  for (const SavedSlot& slot : optimizer.slots)
+    slots += text(slots.empty() ? "" : ", ", quote(slot.name), slot.per_weight ? " per weight" : " per row");
+  return text("(", slots, ")");
+}
+
+/// A tag or a setting that only one side has is not compared, so that an optimizer can gain them.
+TBE_DETAIL_COLD inline FileStatus check_optimizer_matches(const LiveTable& table, const Shard& shard,
+                                                          const LoadOptions& options) {
+  const SavedOptimizer& ours = table.optimizer;
+  const SavedOptimizer& saved = shard.table->optimizer;
+  const auto differs = [&](const std::string& what, const auto& now, const auto& then, const char* advice) {
+    return bad_file(shard.file->path(), "in ", table.label(), ", ", what, " is ", now, ", but it was saved with ", then,
+                    "; LoadOptions::", advice);
+  };
+  const char* const without_state = "weights_only loads the weights alone";
+  if (!ours.tag.empty() && !saved.tag.empty() && ours.tag != saved.tag)
+    return differs("the optimizer", ours.tag, saved.tag, without_state);
+  if (ours.slots != saved.slots)
+    return differs("the optimizer's state", state_text(ours), state_text(saved), without_state);
+  if (options.allow_other_settings) return {};
+  for (const auto& [name, value] : ours.settings) {
+    const auto found = saved.settings.find(name);
+    if (found == saved.settings.end() || found->second == value) continue;
+    return differs("the optimizer's " + name, value, found->second, "allow_other_settings allows that");
+  }
+  return {};
+}
+
+/// The rate factor that gives a saved table, under the rate `lr`, the rate that it had. Where some float gives that
+/// very product, it is that one.
+inline float factor_under(float lr, const Shard& shard) {
+  const float saved_lr = shard.file->manifest.record.lr;
+  const float saved_factor = shard.table->step.rate_factor;
+  if (lr == saved_lr || lr == 0) return saved_factor;
+  const float rate = saved_lr * saved_factor;
+  const float factor = rate / lr;
+  for (const float near : {factor, std::nextafter(factor, 0.0F), std::nextafter(factor, 2 * factor)}) {
+    if (lr * near == rate) return near;
+  }
+  return factor;
+}
+
+/// Puts the saved step record in an OwnerView.
+class Resumer {
+ public:
+  /// `shards` has those of each of the owner's tables.
+  Resumer(OwnerView& owner, const std::vector<std::vector<Shard>>& shards) : owner_(owner), shards_(shards) {}
+
+  /// `used` are the files that supply rows, of which there is at least one.
+  TBE_DETAIL_COLD FileStatus take_record(const std::vector<const SavedFile*>& used, const LoadOptions& options) {
+    for (std::size_t table = 0; table < shards_.size(); ++table) {
+      for (const Shard& shard : shards_[table])
+        TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options));
+    }
+    StepRecord record = used[0]->manifest.record;
+    for (const SavedFile* file : used) TBE_DETAIL_TRY(check_same_record(*file, *used[0]));
+    if (owner_.has_own_rates) record.lr = rate_of_first_table(record.lr);
+    record.tables = owner_.manifest.record.tables;
+    owner_.manifest.record = record;
+    for (std::size_t table = 0; table < shards_.size(); ++table)
+      TBE_DETAIL_TRY(take_table_step(shards_[table], owner_.tables[table]));
+    return {};
+  }
+
+ private:
+  FileStatus check_same_record(const SavedFile& file, const SavedFile& first) const {
+    StepRecord record = file.manifest.record;
+    // Under PerTable a file's rate is only that of its own first table.
+    if (owner_.has_own_rates) record.lr = first.manifest.record.lr;
+    const std::string member = first_difference(record, first.manifest.record);
+    return member.empty() ? FileStatus() : bad_file(file.path(), "its ", member, " is not that of ", first.path());
+  }
+
+  /// Under PerTable the record's rate is that of table 0, which may have been another table when it was saved. A table
+  /// that both sides have says how far a schedule has moved it.
+  float rate_of_first_table(float saved_lr) const {
+    for (std::size_t table = 0; table < shards_.size(); ++table) {
+      if (shards_[table].empty()) continue;
+      const Shard& shard = shards_[table][0];
+      const Manifest& saved = shard.file->manifest;
+      if (table == 0 && shard.table == saved.tables.data()) return saved.record.lr;
+      const float lr = saved.record.lr * shard.table->step.rate_factor / owner_.tables[table].step.rate_factor;
+      if (std::isnormal(lr)) return lr;
+    }
+    return saved_lr;
+  }
+
+  FileStatus take_table_step(const std::vector<Shard>& shards, LiveTable& table) const {
+    const float lr = owner_.manifest.record.lr;
+    if (!shards.empty()) table.step = {factor_under(lr, shards[0]), shards[0].table->step.frozen};
+    for (const Shard& shard : shards) {
+      if (factor_under(lr, shard) == table.step.rate_factor && shard.table->step.frozen == table.step.frozen) continue;
+      return bad_file(shard.file->path(), table.label(), " has another rate factor or frozen flag in ",
+                      shards[0].file->path());
+    }
+    return check_record(table.step);
+  }
+
+  OwnerView& owner_;
+  const std::vector<std::vector<Shard>>& shards_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END
