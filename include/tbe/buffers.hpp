@@ -12,6 +12,7 @@
 #include "core/sparse_gradient.hpp"
 #include "detail/access.hpp"
 #include "detail/emptied_by_move.hpp"
+#include "detail/owners/gradient_memory.hpp"
 #include "detail/owners/results.hpp"
 #include "detail/owners/workspace.hpp"
 
@@ -29,9 +30,14 @@ class PlanBuffer {
 /// nothing once it has seen the largest batch. It can be moved but not copied.
 class GradientBuffer {
  public:
+  /// A buffer for the padded form, which has room for a row of the widest table for each id of a batch.
+  GradientBuffer() = default;
+  /// A buffer for the compact form, which is about the size of its values.
+  explicit GradientBuffer(Compact form) : contents_(detail::GradientMemory(form)) {}
+
   /// The gradient, which is valid until the buffer is next written. After a call that failed it is empty, and no
   /// operation takes it.
-  const SparseGradient& view() const { return contents_.view; }
+  const SparseGradient& view() const { return contents_.view(); }
   /// Lets a buffer stand wherever a SparseGradient is wanted.
   operator const SparseGradient&() const { return view(); }
 

@@ -220,8 +220,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return attempt(on, [&](const Device& device) {
       return write_to(result, [&](detail::GradientMemory& memory) {
         TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
-        TBE_DETAIL_TRY(memory.resize(this->layout(), workspace_.plan.capacity().indices, allocator_));
-        return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view, workspace_.scratch.bytes(),
+        TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
+        return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view(), workspace_.scratch.bytes(),
                                     device);
       });
     });
@@ -256,8 +256,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(detail::check_apart(gradients, result));
       return write_to(result, [&](detail::GradientMemory& memory) {
         TBE_DETAIL_TRY(reserve_merge(gradients, device));
-        TBE_DETAIL_TRY(memory.resize(this->layout(), detail::entries_in(gradients), allocator_));
-        return ops::merge(tables_, gradients, memory.view, workspace_.scratch.bytes(), device);
+        TBE_DETAIL_TRY(memory.fit_sum(this->layout(), gradients, allocator_));
+        return ops::merge(tables_, gradients, memory.view(), workspace_.scratch.bytes(), device);
       });
     });
   }
@@ -283,7 +283,25 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     });
   }
 
-  /// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.
+  /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
+  /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
+  /// @param norm Receives the norm, in device memory, for NormClip::norms. It is finite if the gradient is.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the pointer is null, the gradient was never written or its arrays do not fit the layout, or
+  ///   memory runs out.
+  void gradient_norm(const SparseGradient& gradient, double* norm, OptionalDevice<Device> on = {}) {
+    report(try_gradient_norm(gradient, norm, on));
+  }
+  /// The form of `gradient_norm` that returns its error instead of throwing it.
+  Status try_gradient_norm(const SparseGradient& gradient, double* norm, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(reserve_merge({}, device));
+      return ops::gradient_norm(tables_, gradient, norm, workspace_.scratch.bytes(), device);
+    });
+  }
+
+  /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a
+  /// limit. If the norm is NaN or infinite, it marks the gradient instead, so that `apply` skips it and counts that.
   /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
   /// @param clip The limit, and optionally how to share it with the model's other gradients.
   /// @param on Replaces the owner's device for this call.
@@ -296,7 +314,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) {
       TBE_DETAIL_TRY(reserve_merge({}, device));
-      return ops::clip_by_norm(this->layout(), gradient, clip, workspace_.scratch.bytes(), device);
+      return ops::clip_by_norm(tables_, gradient, clip, workspace_.scratch.bytes(), device);
     });
   }
 
@@ -595,14 +613,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   static Status write_to(GradientBuffer& buffer, Write write) {
     detail::GradientMemory& memory = detail::Access::contents(buffer);
     const Status status = detail::without_throwing([&] { return write(memory); });
-    if (!status.ok()) memory.view = {};
+    if (!status.ok()) memory.forget();
     return status;
   }
 
   Status reserve_merge(GradientList gradients, On on) {
-    const std::int64_t entries = detail::entries_in(gradients);
-    TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", entries, limits::indices));
-    return workspace_.scratch.reserve(ops::merge_bytes(this->layout(), entries, on.or_else(device_)), allocator_,
+    TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", detail::entries_in(gradients), limits::indices));
+    return workspace_.scratch.reserve(ops::merge_bytes(this->layout(), gradients, on.or_else(device_)), allocator_,
                                       "scratch");
   }
 

@@ -36,6 +36,7 @@ enum class Code : std::int32_t {
 /// | `bad_offsets` | `feature`, `table`, `bag`; it starts at `position` | The bag's end | The number of indices |
 /// | `bad_length` | `feature`, `table`, `bag`; it starts at `position` | The bag's length | The `max_length` |
 /// | `bad_gradient`, for an entry | `gradient`, `entry`, `table`, `row` | | |
+/// | `bad_gradient`, for a start | `gradient`, `entry`, `table` | The start | The table's width |
 /// | `bad_gradient`, for the count | `gradient`; `entry` is -1 | The count | |
 /// | `bad_table` | `entry`, `table`, `row` | | The number of tables |
 /// | `bad_row`, `bad_remapping` | `entry`, `table`, `row` | | The table's rows, or its stored rows |

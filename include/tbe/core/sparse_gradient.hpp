@@ -1,7 +1,6 @@
 // The gradient of the tables, as a value.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "config.hpp"
@@ -10,20 +9,37 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// Views of device memory: one entry for each row that has a gradient. The three arrays have one capacity.
+/// Views of device memory: one entry for each row that has a gradient. Its arrays have one capacity, in entries.
+///
+/// In the *padded* form, every entry has a row of floats as wide as the widest table. In the *compact* form, which has
+/// `starts`, an entry has only as many floats as its table is wide. Every call takes either.
 ///
 /// The library writes entries sorted by table and row, each row once. It reads them in any order and adds up repeats,
 /// so gradients gathered from other processes can be laid end to end.
 struct SparseGradient {
+  /// The count that `clip_by_norm` leaves if the norm is NaN or infinite. `apply` then skips its update and counts it
+  /// as skipped, and `merge` gives its result the same count.
+  static constexpr std::int32_t not_finite = -2;
+
   /// For each entry, its table's place in the layout.
   Span<std::int32_t> tables;
   /// For each entry, its row in that table.
   Span<std::int64_t> rows;
-  /// For each entry, a row of floats as wide as the widest table. A narrower table's entries end in zeros.
+  /// Padded: a row for each entry, which ends in zeros if its table is narrower. Compact: one row with all values.
   MatrixView<float> values;
   /// Points to the number of entries in use. That is -1 if the batch had a fault, and an update with such a gradient
   /// changes nothing.
   std::int32_t* count = nullptr;
+  /// Only in the compact form: for each entry, the column of `values` at which its floats start. Entries must not
+  /// overlap. The library writes them end to end.
+  Span<std::int64_t> starts{};
+};
+
+/// Makes a GradientBuffer hold its gradients in the compact form of SparseGradient.
+struct Compact {
+  /// Room for the values of each gradient; one that needs more is a fault. With 0 the buffer grows to fit instead. On
+  /// CUDA, unless a graph is being captured, `sparse_backward` may then wait to learn the size of its result.
+  std::int64_t floats = 0;
 };
 
 /// The settings of `clip_by_norm`, which multiplies a gradient by `max_norm / norm` if its Euclidean norm is greater
@@ -35,16 +51,11 @@ struct NormClip {
   /// before the root is taken.
   const float* other_squares = nullptr;
   /// Optional, in device memory: receives the factor that was applied, or 1, so that you can scale those other
-  /// gradients by it.
+  /// gradients by it. It is NaN if the norm is not finite.
   float* factor = nullptr;
+  /// Optional, in device memory: the norms of all parts of a model's gradient, such as `gradient_norm` gives. This
+  /// gradient's must be among them, since it is then not taken again.
+  Span<const double> norms{};
 };
 
-namespace detail {
-
-TBE_HOST_DEVICE float clip_factor(const NormClip& clip, double squares) {
-  const double norm = ::sqrt(squares + (clip.other_squares == nullptr ? 0 : *clip.other_squares));
-  return norm > clip.max_norm ? static_cast<float>(clip.max_norm / norm) : 1.0F;
-}
-
-}  // namespace detail
 TBE_NAMESPACE_END

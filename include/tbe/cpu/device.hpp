@@ -13,6 +13,7 @@
 #include "../detail/arena.hpp"
 #include "../detail/cpu/abi.hpp"
 #include "../detail/cpu/backward/gradient_checks.hpp"
+#include "../detail/cpu/backward/norm.hpp"
 #include "../detail/cpu/backward/plan.hpp"
 #include "../detail/cpu/backward/sparse.hpp"
 #include "../detail/cpu/backward/update.hpp"

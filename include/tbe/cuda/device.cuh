@@ -13,6 +13,7 @@
 #include "../detail/cuda/abi.cuh"
 #include "../detail/cuda/backward/gradient_checks.cuh"
 #include "../detail/cuda/backward/merge.cuh"
+#include "../detail/cuda/backward/norm.cuh"
 #include "../detail/cuda/backward/per_table.cuh"
 #include "../detail/cuda/backward/plan.cuh"
 #include "../detail/cuda/backward/sparse.cuh"

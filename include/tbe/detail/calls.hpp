@@ -9,7 +9,6 @@
 #include "../core/config.hpp"
 #include "../core/plan.hpp"
 #include "../core/span.hpp"
-#include "../core/sparse_gradient.hpp"
 #include "../core/table_set.hpp"
 #include "fault.hpp"
 #include "pooling.hpp"
@@ -157,65 +156,6 @@ template <class index_t, class Pooling>
 using PlanCall = calls::Plan<index_t, Pooling>;
 template <class emb_t, class grad_t, class Optimizer>
 using BackwardCall = calls::Backward<emb_t, grad_t, Optimizer>;
-
-/// Where summed rows go instead of to an optimizer: into `dense` if it is set, otherwise into `sparse`.
-struct GradientStore {
-  SparseGradient sparse;
-  float* dense;
-
-  /// Writes the key of the result's `entry`, if it has keys, and returns where the values go.
-  TBE_HOST_DEVICE float* open_row(const TableInfo& table, std::int32_t number, std::int64_t row,
-                                  std::int64_t entry) const {
-    if (dense != nullptr) return dense + table.weights_before + row * table.dim;
-    sparse.tables[entry] = number;
-    sparse.rows[entry] = row;
-    return sparse.values.row(entry);
-  }
-
-  TBE_HOST_DEVICE std::int64_t columns(const TableInfo& table) const {
-    return dense != nullptr ? table.dim : sparse.values.cols;
-  }
-};
-
-template <class grad_t>
-struct StoreCall {
-  Reduction<grad_t> reduction;
-  GradientStore store;
-};
-
-/// Fills the plan of `reduction`, whose gradient is the lowest of these gradients' values.
-struct MergePlanCall {
-  Reduction<float> reduction;
-  Span<const SparseGradient> gradients;  // On the host.
-};
-
-TBE_HOST_DEVICE Fault count_fault(const SparseGradient& gradient, std::int32_t number) {
-  const std::int32_t count = *gradient.count;
-  return count >= 0 && count <= gradient.values.rows ? Fault{} : gradient_count_fault(number, count);
-}
-
-TBE_HOST_DEVICE Fault entry_fault(const TableList& tables, const SparseGradient& gradient, std::int32_t number,
-                                  std::int32_t entry) {
-  const std::int32_t table = gradient.tables[entry];
-  const std::int64_t row = gradient.rows[entry];
-  const bool exists =
-      table >= 0 && table < tables.table_count && tables.tables[table].resolver.ids.resolve(row).present;
-  return exists ? Fault{} : gradient_entry_fault(number, {table, row, entry});
-}
-
-struct ClipCall {
-  static constexpr int slices = 2048;
-  static constexpr std::size_t scratch_bytes = (slices + 64) * sizeof(double);
-
-  SparseGradient gradient;
-  NormClip clip;
-  double* sums;  // Of squares, for each slice of the entries.
-
-  /// A bad count is left for the update to report.
-  TBE_HOST_DEVICE std::int64_t entries() const {
-    return count_fault(gradient, 0).code == Code::ok ? *gradient.count : 0;
-  }
-};
 
 template <class grad_t>
 struct FiniteCall {

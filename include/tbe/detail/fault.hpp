@@ -36,6 +36,10 @@ TBE_HOST_DEVICE Fault gradient_entry_fault(std::int32_t gradient, const NamedRow
   return with_named_members({Code::bad_gradient, gradient, named.table, named.entry, named.row});
 }
 
+TBE_HOST_DEVICE Fault gradient_start_fault(std::int32_t gradient, const NamedRow& named, std::int64_t start, int dim) {
+  return with_named_members({Code::bad_gradient, gradient, named.table, named.entry, start, dim});
+}
+
 TBE_HOST_DEVICE Fault gradient_count_fault(std::int32_t gradient, std::int32_t count) {
   return with_named_members({Code::bad_gradient, gradient, count, -1});
 }

@@ -51,6 +51,10 @@ constexpr const char* pattern_of(const Fault& fault) {
       return "bad offsets in feature {}, bag {}: it runs from {} to {}, but offsets must rise and stay within the {} "
              "indices";
     case Code::bad_gradient:
+      if (fault.limit != 0)
+        return "bad sparse gradient {}: table {}, at entry {}, starts at {}, where the values do not have {} floats";
+      if (fault.position < 0 && fault.value == -2)
+        return "bad sparse gradient {}: its count is {}, which marks a norm that is not finite";
       return fault.position < 0
                  ? "bad sparse gradient {}: its count is {} (-1 marks a faulty batch), which its arrays cannot hold"
                  : "bad sparse gradient {}: table {}, at entry {}, has no row {}";
@@ -105,7 +109,7 @@ TBE_HOST_DEVICE constexpr Fault with_named_members(Fault fault) {
       fault.value = fault.bag;
     } else {
       fault.table = fault.bag;
-      fault.row = fault.value;
+      if (fault.limit == 0) fault.row = fault.value;
     }
   } else if (is_about_listed_rows(fault.code)) {
     fault.table = fault.feature;

@@ -7,8 +7,8 @@
 #include "../core/config.hpp"
 #include "../core/sparse_gradient.hpp"
 #include "../detail/arena.hpp"
-#include "../detail/calls.hpp"
 #include "../detail/ops/sparse.hpp"
+#include "../detail/sparse_calls.hpp"
 #include "backward.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -24,7 +24,7 @@ namespace ops {
 /// @param scratch Device memory of at least `scratch_bytes`.
 /// @param device The device to run on.
 /// @return An error if the plan was not filled, the gradient has the wrong shape, or the result or the scratch is too
-///   small.
+///   small. A compact result with fewer floats than `count_floats` gives is a fault.
 template <class emb_t, class Gradient, class Device>
 Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient,
                        const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
@@ -40,11 +40,38 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
                                                    : device.run(tables.layout(), call));
 }
 
-/// The bytes of scratch that `apply`, `merge`, `to_dense` and `clip_by_norm` need on this device, for gradients whose
-/// capacities add up to `entries`.
+/// Counts the floats that the gradient of a plan has in the compact form. The host reads nothing.
+/// @param tables A table set that `bind` has filled.
+/// @param plan What `ops::plan` filled for this layout.
+/// @param floats Receives the count, in device memory. It is 0 if the plan has a fault.
+/// @param device The device to run on.
+/// @return An error if the plan was not filled, or the pointer is null.
+template <class emb_t, class Device>
+Status count_floats(const TableSet<emb_t>& tables, const Plan& plan, std::int64_t* floats, const Device& device) {
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::check_plan(tables.layout(), plan));
+  if (Device::has_data && floats == nullptr) return detail::invalid("the count of floats is a null pointer");
+  const std::int64_t none = 0;
+  TBE_DETAIL_TRY(device.upload(floats, &none, sizeof none));
+  const detail::CountFloatsCall call{detail::Access::contents(tables).list, plan.capacity(),
+                                     detail::Access::storage(plan), floats};
+  return plan.capacity().bags == 0 ? Status{} : device.run(tables.layout(), call);
+}
+
+/// The bytes of scratch that `apply`, `merge`, `to_dense`, `gradient_norm` and `clip_by_norm` need on this device, for
+/// any gradients whose capacities add up to `entries`.
 template <class Device>
 std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device& device) {
-  return detail::bytes_for<detail::MergeScratch>(layout, entries, device) + detail::ClipCall::scratch_bytes;
+  return detail::bytes_for<detail::MergeScratch>(layout, entries, entries * layout.max_dim(), device) +
+         detail::NormCall::scratch_bytes;
+}
+
+/// The same for these gradients, of which it reads only the sizes. Compact ones may need far less.
+template <class Device>
+std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradients, const Device& device) {
+  return detail::bytes_for<detail::MergeScratch>(layout, detail::entries_in(gradients),
+                                                 detail::floats_in(layout, gradients), device) +
+         detail::NormCall::scratch_bytes;
 }
 
 /// Adds up sparse gradients in their order, steps the optimizer once on each row of the sum, and advances the count of
@@ -65,7 +92,7 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
       {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
   call.reduction.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
   TBE_DETAIL_TRY(detail::find_max_counter(tables, optimizer, device));
   return skip.keep_if_ok(device.run(tables.layout(), call));
 }
@@ -88,7 +115,7 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, detail::entries_in(gradients)));
   TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
   return skip.keep_if_ok(device.run(tables.layout(), call));
 }
 
@@ -112,29 +139,51 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
     return detail::invalid("the dense gradient has {} elements, but the tables have {}",
                            detail::missing<Device>(dense) ? 0 : dense.size(), weights);
   }
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call.reduction, device));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
   TBE_DETAIL_TRY(device.fill(dense, 0));
   return skip.keep_if_ok(dense.empty() ? Status{} : device.run(tables.layout(), call));
 }
 
-/// Scales a sparse gradient down in place if its Euclidean norm, over all tables, is past a limit.
-/// @param layout The tables and the features that read them.
+/// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
+/// @param tables A table set that `bind` has filled.
+/// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
+/// @param norm Receives the norm, in device memory. It is finite if the gradient is.
+/// @param scratch Device memory of at least `merge_bytes`.
+/// @param device The device to run on.
+/// @return An error if the pointer is null, the gradient's arrays do not fit the layout, or the scratch is too small.
+template <class emb_t, class Device>
+Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, double* norm,
+                     Span<std::byte> scratch, const Device& device) {
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
+  return detail::run_norm(tables.layout(), {gradient, detail::Access::contents(tables).list, {}, norm, nullptr},
+                          scratch, device);
+}
+
+/// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a limit.
+/// If the norm is NaN or infinite, it sets the gradient's count to SparseGradient::not_finite instead.
+/// @param tables A table set that `bind` has filled.
 /// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
 /// @param clip The limit, and optionally how to share it with the model's other gradients.
 /// @param scratch Device memory of at least `merge_bytes`.
 /// @param device The device to run on.
 /// @return An error if the limit is negative or not finite, the gradient's arrays do not fit the layout, or the scratch
 ///   is too small.
+template <class emb_t, class Device>
+Status clip_by_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, const NormClip& clip,
+                    Span<std::byte> scratch, const Device& device) {
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  return detail::run_norm(tables.layout(), {gradient, detail::Access::contents(tables).list, clip, nullptr, nullptr},
+                          scratch, device);
+}
+
+/// The same with only a layout, which cannot say that a table is frozen. It takes only the padded form.
 template <class Device>
 Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const NormClip& clip, Span<std::byte> scratch,
                     const Device& device) {
   TBE_DETAIL_TRY(layout.status());
-  TBE_DETAIL_TRY(detail::check_sparse<Device>(layout, gradient));
-  TBE_DETAIL_TRY(check_settings({{"max_norm", clip.max_norm}}));
-  detail::Arena arena = detail::arena_on<Device>(scratch);
-  const detail::ClipCall call{gradient, clip, arena.take<double>(detail::ClipCall::slices)};
-  TBE_DETAIL_TRY(arena.check("scratch"));
-  return device.run(layout, call);
+  if (detail::is_compact(gradient)) return detail::invalid("clipping a compact gradient needs the table set");
+  return detail::run_norm(layout, {gradient, {}, clip, nullptr, nullptr}, scratch, device);
 }
 
 }  // namespace ops

@@ -43,6 +43,7 @@ TBE_NAMESPACE_END
 #include "../calls.hpp"
 #include "../rows/calls.hpp"
 #include "../rows/initial_values.hpp"
+#include "../sparse_calls.hpp"
 
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
 

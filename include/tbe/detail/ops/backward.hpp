@@ -40,12 +40,17 @@ Status check_update(const TableSet<emb_t>& tables, const Optimizer& optimizer) {
   return {};
 }
 
+inline Status check_plan(const Layout& layout, const Plan& plan) {
+  return Access::contents(plan).layout == layout.fingerprint()
+             ? Status{}
+             : invalid("the plan was not filled by a successful ops::plan for this layout");
+}
+
 template <class emb_t, class T>
 Status reduction_of(const TableSet<emb_t>& tables, const Plan& plan, const Values<T>& gradient,
                     Reduction<std::remove_const_t<T>>& reduction) {
   PlanHeader header = Access::contents(plan);
-  if (header.layout != tables.layout().fingerprint())
-    return invalid("the plan was not filled by a successful ops::plan for this layout");
+  TBE_DETAIL_TRY(check_plan(tables.layout(), plan));
   TBE_DETAIL_TRY(gradient.fit(header.geometry, "gradient"));
   reduction = {Access::contents(tables).list, header, Access::storage(plan), gradient.data, {}};
   return {};

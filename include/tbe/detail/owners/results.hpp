@@ -1,4 +1,4 @@
-// The memory of a GradientBuffer and of ChangedRows.
+// The memory of ChangedRows.
 #pragma once
 
 #include <cstddef>
@@ -7,37 +7,12 @@
 
 #include "../../core/config.hpp"
 #include "../../core/row_update.hpp"
-#include "../../core/sparse_gradient.hpp"
 #include "../arena.hpp"
 #include "buffer.hpp"
 #include "staging.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
-
-struct GradientArrays : SparseGradient {
-  GradientArrays(Arena& arena, std::int64_t entries, int dim)
-      : SparseGradient{{arena.take<std::int32_t>(entries), entries},
-                       {arena.take<std::int64_t>(entries), entries},
-                       {arena.take<float>(entries * dim), entries, dim},
-                       arena.take<std::int32_t>(1)} {}
-};
-
-struct GradientMemory {
-  Buffer storage;
-  SparseGradient view;
-
-  /// Room for the distinct rows among this many.
-  Status resize(const Layout& layout, std::int64_t entries, const MemorySource& allocator) {
-    TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries, limits::indices));
-    entries = min(entries, layout.rows_before(layout.table_count()));
-    TBE_DETAIL_TRY(
-        storage.reserve(bytes_for<GradientArrays>(entries, layout.max_dim()), allocator, "a sparse gradient"));
-    Arena arena(storage.bytes());
-    view = GradientArrays(arena, entries, layout.max_dim());
-    return {};
-  }
-};
 
 struct RowList {
   std::vector<std::int32_t> tables;  // These two on the host.

@@ -1,10 +1,7 @@
-// Passes over a whole gradient: whether it is finite, and clipping it by its norm.
+// Whether a whole gradient is finite.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <functional>
-#include <numeric>
 
 #include "../../../core/float16.hpp"
 #include "../../calls.hpp"
@@ -28,33 +25,6 @@ Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Conte
       left.begin += size_of(values);
     }
     if (found != 0) __atomic_store_n(&call.step->skip, 1, __ATOMIC_RELAXED);
-  });
-  return {};
-}
-
-template <class Tuning>
-Status run(const Layout& /*layout*/, const ClipCall& call, const Context<Tuning>& context) {
-  const MatrixView<float>& values = call.gradient.values;
-  const Range entries{0, call.entries()};
-  // The slices are fixed, so that the sum does not depend on the threads.
-  const auto each_slice = [&](auto body) {
-    context.team.for_bytes(entries.size() * values.cols * std::int64_t{sizeof(float)})
-        .run(ClipCall::slices, [&](std::int64_t slice, Worker& /*worker*/) {
-          const Range own = entries.share(slice, ClipCall::slices);
-          for (std::int64_t entry = own.begin; entry < own.end; ++entry)
-            body(slice, Span(values.row(entry), values.cols));
-        });
-  };
-  std::fill_n(call.sums, ClipCall::slices, 0.0);
-  each_slice([&](std::int64_t slice, Span<float> row) {
-    call.sums[slice] +=
-        std::transform_reduce(row.begin(), row.end(), 0.0, std::plus<>(), [](double x) { return x * x; });
-  });
-  const float factor = clip_factor(call.clip, std::accumulate(call.sums, call.sums + ClipCall::slices, 0.0));
-  if (call.clip.factor != nullptr) *call.clip.factor = factor;
-  if (factor == 1) return {};
-  each_slice([&](std::int64_t /*slice*/, Span<float> row) {
-    for (float& value : row) value *= factor;
   });
   return {};
 }

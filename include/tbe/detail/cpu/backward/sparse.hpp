@@ -3,8 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
-#include "../../calls.hpp"
+#include "../../sparse_calls.hpp"
 #include "../abi.hpp"
 #include "reduce.hpp"
 #include "table_sort.hpp"
@@ -22,8 +23,8 @@ struct StoreRows {
   std::int64_t row_bytes() const { return table.dim * std::int64_t{sizeof(float)}; }
   /// Entries are consecutive and need no prefetch, so for those it is always the first.
   Prefetch<float> prefetch_for(std::int64_t row) const {
-    return {store.dense != nullptr ? store.dense + table.weights_before : store.sparse.values.data,
-            store.dense != nullptr ? row : first_run, store.columns(table)};
+    return {store.dense != nullptr ? store.dense + table.weights_before : values_of_entry(store.sparse, first_run),
+            store.dense != nullptr ? row : 0, table.dim};
   }
 
   template <class RowWidth>
@@ -40,7 +41,13 @@ struct StoreTables {
 
   bool begin(const TablePlan* plans) const {
     const TablePlan* last = tables.table_count == 0 ? nullptr : plans + tables.table_count - 1;
-    if (store.dense == nullptr) *store.sparse.count = last == nullptr ? 0 : last->first_run + last->runs;
+    if (!store.start(last == nullptr ? 0 : last->first_run + last->runs)) return false;
+    std::int64_t next = 0;
+    for (int table = 0; table < tables.table_count && is_compact(store.sparse); ++table) {
+      const int dim = tables.tables[table].dim;
+      for (std::int64_t& start : Span(store.sparse.starts.data() + plans[table].first_run, plans[table].runs))
+        start = std::exchange(next, next + dim);
+    }
     return true;
   }
 
@@ -52,8 +59,32 @@ struct StoreTables {
   }
 };
 
+/// The floats in a row for each run of a plan or, with `&TablePlan::entries`, for each entry.
+inline std::int64_t floats_planned(const TableList& tables, const PlanArrays& plan, std::int32_t TablePlan::*rows) {
+  std::int64_t floats = 0;
+  for (int table = 0; table < tables.table_count; ++table)
+    floats += std::int64_t{plan.tables[table].*rows} * tables.tables[table].dim;
+  return floats;
+}
+
+template <class Tuning>
+Status run(const Layout& layout, const CountFloatsCall& call, const Context<Tuning>& /*context*/) {
+  Arena storage(call.plan_storage);
+  *call.floats = floats_planned(call.tables, {storage, layout, call.capacity}, &TablePlan::runs);
+  return {};
+}
+
 template <class grad_t, class Tuning>
 Status run(const Layout& layout, const StoreCall<grad_t>& call, const Context<Tuning>& context) {
+  if (const SparseGradient& result = call.store.sparse; is_compact(result)) {
+    Arena storage(call.reduction.plan_storage);
+    const PlanArrays plan(storage, layout, call.reduction.plan.capacity);
+    if (const auto floats = floats_planned(call.reduction.tables, plan, &TablePlan::runs);
+        floats > result.values.cols) {
+      *result.count = -1;
+      return Status(size_fault(result.values.cols, floats));
+    }
+  }
   return reduce(layout, call.reduction, StoreTables{call.store, call.reduction.tables}, context);
 }
 
@@ -63,7 +94,8 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
   std::fill_n(plan.tables, tables.table_count, TablePlan{});
   std::int32_t number = 0;
   for (const SparseGradient& gradient : call.gradients) {
-    if (const Fault fault = count_fault(gradient, number); fault.code != Code::ok) return Status(fault);
+    if (const Fault fault = count_fault(gradient, number, call.not_finite != nullptr); fault.code != Code::ok)
+      return Status(fault);
     for (std::int32_t entry = 0; entry < *gradient.count; ++entry) {
       if (const Fault fault = entry_fault(tables, gradient, number, entry); fault.code != Code::ok)
         return Status(fault);
@@ -71,14 +103,19 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
     }
     ++number;
   }
+  // Compact entries that overlap could have more floats than the scratch was sized for.
+  const std::int64_t room = call.reduction.plan.capacity.output_elements;
+  if (const std::int64_t floats = floats_planned(tables, plan, &TablePlan::entries); floats > room)
+    return Status(size_fault(room, floats));
   for (int table = 1; table < tables.table_count; ++table)
     plan.tables[table].first_entry = plan.tables[table - 1].first_entry + plan.tables[table - 1].entries;
   for (const SparseGradient& gradient : call.gradients) {
+    if (*gradient.count == SparseGradient::not_finite) *call.not_finite = 1;
     for (std::int32_t entry = 0; entry < *gradient.count; ++entry) {
       TablePlan& table = plan.tables[gradient.tables[entry]];
       const std::int32_t place = table.first_entry + table.sources++;
       plan.order[place] = static_cast<std::uint32_t>(gradient.rows[entry]);
-      plan.origins()[place] = gradient.values.row(entry);
+      plan.origins()[place] = values_of_entry(gradient, entry);
     }
   }
   return {};

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "../../calls.hpp"
+#include "../../sparse_calls.hpp"
 #include "../faults.cuh"
 #include "../sort.cuh"
 #include "list_runs.cuh"
@@ -18,6 +18,7 @@ struct MergePlanning : Planning {
   std::int32_t number;
   std::int32_t first_entry;
   std::int64_t first_element;  // Of its values, from the lowest of all the gradients' values.
+  std::int32_t* not_finite;
 };
 
 /// A sort that leaves its result where `by_row` takes its input. Its keys borrow the scales, which a merge lacks.
@@ -43,12 +44,14 @@ TBE_DETAIL_KERNEL void write_entry_keys(const TBE_DETAIL_IN_PLACE Job job) {
     if (fault.code != Code::ok) record_fault(&job.plan.summary->faults, fault, nullptr);
     return fault.code == Code::ok;
   };
-  if (thread_index() == 0) is_fine(count_fault(gradient, job.number));
+  if (thread_index() == 0 && is_fine(count_fault(gradient, job.number, job.not_finite != nullptr)) &&
+      *gradient.count == SparseGradient::not_finite)
+    *job.not_finite = 1;
   std::uint32_t* const* arrays = job.by_table.side(job.by_table.passes);
   for_each_thread(static_cast<std::int32_t>(gradient.tables.size()), [&](std::int32_t own) {
     const std::int32_t entry = job.first_entry + own;
     const bool used = own < *gradient.count && is_fine(entry_fault(job.tables, gradient, job.number, own));
-    const std::int64_t place = job.first_element + own * gradient.values.stride;
+    const std::int64_t place = job.first_element + (used ? start_of_entry(gradient, own) : 0);
     arrays[0][entry] = static_cast<std::uint32_t>(used ? gradient.tables[own] : job.tables.table_count);
     arrays[1][entry] = static_cast<std::uint32_t>(used ? gradient.rows[own] : 0);
     arrays[2][entry] = static_cast<std::uint32_t>(place);
@@ -78,7 +81,7 @@ Status run(const Layout& layout, const MergePlanCall& call, const Queue<Tuning>&
   TBE_DETAIL_TRY(scratch.check("scratch"));
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(planning.plan.summary, 0, sizeof(PlanSummary), queue.stream)));
 
-  Job job{planning, sort_by_table(planning.sort), {}, 0, 0, 0};
+  Job job{planning, sort_by_table(planning.sort), {}, 0, 0, 0, call.not_finite};
   for (const SparseGradient& gradient : call.gradients) {
     job.gradient = gradient;
     const auto distance =
