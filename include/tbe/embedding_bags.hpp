@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "buffers.hpp"
 #include "core/config.hpp"
 #include "core/options.hpp"
 #include "cpu/device.hpp"
 #include "ops/backward.hpp"
+#include "ops/global_decay.hpp"
 #include "ops/initialize.hpp"
 #include "ops/sparse.hpp"
 #include "ops/step.hpp"
@@ -72,10 +74,31 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     });
   }
 
-  using Base::forward, Base::try_forward;
-
   /// The optimizer that the owner was made with. Its `lr` is the first rate; `step_record` has the one in force.
   const Optimizer& optimizer() const { return optimizer_; }
+
+  /// The lookup of TableOwner::forward. Under GlobalDecayAdagrad it sees each row with the decay that it has missed.
+  /// @param batch The ids and offsets, in device memory.
+  /// @param output Receives the result, with the shape that `output_shape` gives.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault.
+  template <class Output>
+  void forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+    report(try_forward(batch, std::forward<Output>(output), on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+    if constexpr (detail::decays_globally<Optimizer>) {
+      return attempt(on, [&](const Device& device) {
+        return look_up(batch, device, [&](const Batch<index_t>& mapped) {
+          return pool(mapped, std::forward<Output>(output), device);
+        });
+      });
+    } else {
+      return Base::try_forward(batch, std::forward<Output>(output), on);
+    }
+  }
 
   /// @name Training
   /// @{
@@ -95,7 +118,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
       return update(workspace_.plan, gradient, device);
     });
@@ -145,10 +168,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       Batch<index_t> mapped = with_bounds(batch);
       TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
       const Status status = shared_->side_by_side.run(
-          device,
-          [&](const Device& main) {
-            return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), main);
-          },
+          device, [&](const Device& main) { return pool(mapped, std::forward<Output>(output), main); },
           [&](const Device& side) { return workspace.fill_plan<Pooling>(tables_, mapped, side); });
       if (!status.ok()) workspace.plan = {};
       return status;
@@ -168,7 +188,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt(
+    return attempt_step(
         on, [&](const Device& device) { return update(detail::Access::contents(planned).plan, gradient, device); });
   }
 
@@ -191,7 +211,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                              OptionalDevice<Device> on = {}) const {
     return attempt(on, [&](const Device& device) {
       return look_up(batch, device, [&](const Batch<index_t>& mapped) {
-        return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output), device);
+        if constexpr (detail::decays_globally<Optimizer>) {
+          return ops::decayed_weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output),
+                                                       optimizer_, device);
+        } else {
+          return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output), device);
+        }
       });
     });
   }
@@ -217,7 +242,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Gradient>
   Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
                              OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       return write_to(result, [&](detail::GradientMemory& memory) {
         TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
         TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
@@ -235,7 +260,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void apply(GradientList gradients, OptionalDevice<Device> on = {}) { report(try_apply(gradients, on)); }
   /// The form of `apply` that returns its error instead of throwing it.
   Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       TBE_DETAIL_TRY(reserve_merge(gradients, device));
       return ops::apply(tables_, gradients, optimizer_, workspace_.scratch.bytes(), device);
     });
@@ -252,7 +277,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `merge` that returns its error instead of throwing it.
   Status try_merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       TBE_DETAIL_TRY(detail::check_apart(gradients, result));
       return write_to(result, [&](detail::GradientMemory& memory) {
         TBE_DETAIL_TRY(reserve_merge(gradients, device));
@@ -276,7 +301,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `to_dense` that returns its error instead of throwing it.
   template <class Output>
   Status try_to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       detail::require_device_memory<Device, Output>();
       TBE_DETAIL_TRY(reserve_merge(gradients, device));
       return ops::to_dense(tables_, gradients, std::forward<Output>(dense), workspace_.scratch.bytes(), device);
@@ -312,7 +337,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `clip_by_norm` that returns its error instead of throwing it.
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt_step(on, [&](const Device& device) {
       TBE_DETAIL_TRY(reserve_merge({}, device));
       return ops::clip_by_norm(tables_, gradient, clip, workspace_.scratch.bytes(), device);
     });
@@ -422,7 +447,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Makes the next update change nothing, and count as skipped, if a gradient holds an infinity or a NaN. The host
-  /// reads nothing, so loss scaling needs no wait.
+  /// reads nothing, so loss scaling needs no wait. That update is also *guarded*: it is skipped too for a per-sample
+  /// weight or a sparse gradient that is not finite, and any row that would not stay finite keeps its values and state
+  /// and counts in StepRecord::skipped_rows. If the step fails, the next is not skipped in its place.
   /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If its shape or its pointer is wrong.
@@ -449,6 +476,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) {
       TBE_DETAIL_TRY(reserve_in(workspace_, largest, device));
+      if constexpr (detail::decays_globally<Optimizer>)
+        TBE_DETAIL_TRY(with_floats(largest.indices, device, [](Span<float> /*scratch*/) { return Status{}; }));
       return shared_->maps.use(
           device, [&](detail::MapBuffer& map) { return map.reserve(this->layout(), largest.ranks, allocator_); });
     });
@@ -480,29 +509,73 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Fills one table with random values, and its padding row with zeros. A value depends only on the owner's seed, the
   /// table's id, the row and the column. The optimizer state does not change.
   /// @param table The table's place in the layout.
-  /// @param values The distribution.
+  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
   /// @param on Replaces the owner's device for this call.
-  /// @throws Error If there is no such table, or the bounds are not finite or not in order.
-  void initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
+  /// @throws Error If there is no such table, or the distribution is wrong or too wide for `emb_t`.
+  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  void initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
     report(try_initialize(table, values, on));
   }
   /// The form of `initialize` that returns its error instead of throwing it.
-  TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, Uniform values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) { return ops::initialize(tables_, table, values, seed_, device); });
+  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) { return fill(table, values, device); });
   }
 
   /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
   /// does not change.
-  /// @param values The distribution.
+  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
   /// @param on Replaces the owner's device for this call.
-  /// @throws Error If the bounds are not finite or not in order.
-  void initialize(Uniform values, OptionalDevice<Device> on = {}) { report(try_initialize(values, on)); }
+  /// @throws Error If the distribution is wrong or too wide for `emb_t`.
+  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  void initialize(const Values& values, OptionalDevice<Device> on = {}) {
+    report(try_initialize(values, on));
+  }
   /// The form of `initialize` that returns its error instead of throwing it.
-  Status try_initialize(Uniform values, OptionalDevice<Device> on = {}) {
+  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  Status try_initialize(const Values& values, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) -> Status {
-      for (int table = 0; table < this->layout().table_count(); ++table)
-        TBE_DETAIL_TRY(try_initialize(table, values, device));
+      for (int table = 0; table < this->layout().table_count(); ++table) TBE_DETAIL_TRY(fill(table, values, device));
       return {};
+    });
+  }
+
+  /// Fills each table as `initialize` does, from a distribution of its own.
+  /// @param values One for each table, in the order of the layout, as in `{Uniform{-1, 1}, Normal{0, 0.01F}}`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the list has another length, or a distribution is wrong or too wide for `emb_t`.
+  void initialize_each(const std::vector<Distribution>& values, OptionalDevice<Device> on = {}) {
+    report(try_initialize_each(values, on));
+  }
+  /// The form of `initialize_each` that returns its error instead of throwing it.
+  Status try_initialize_each(const std::vector<Distribution>& values, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) -> Status {
+      TBE_DETAIL_TRY(detail::check_distributions<detail::Stored<emb_t>>(values, this->layout().table_count()));
+      for (int table = 0; table < this->layout().table_count(); ++table)
+        TBE_DETAIL_TRY(fill(table, Span(values)[table], device));
+      return {};
+    });
+  }
+
+  /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state.
+  /// @param ids A table and a row for each entry, in device memory and in any order. `no_row` is dropped.
+  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, a pointer is null, memory runs out, or the distribution is wrong or
+  ///   too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
+  template <class row_t>
+  void initialize_rows(const RowIds<row_t>& ids, const Distribution& values, OptionalDevice<Device> on = {}) {
+    report(try_initialize_rows(ids, values, on));
+  }
+  /// The form of `initialize_rows` that returns its error instead of throwing it.
+  template <class row_t>
+  Status try_initialize_rows(const RowIds<row_t>& ids, const Distribution& values, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_row_count(ids));
+      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
+        TBE_DETAIL_TRY(scratch.reserve(ops::initialize_bytes(tables_, ids), allocator_, "an update"));
+        return ops::initialize_rows(tables_, ids, values, seed_, scratch.bytes(), device);
+      });
     });
   }
 
@@ -558,6 +631,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   TBE_DETAIL_COLD Status create(const Layout& layout) {
     TBE_DETAIL_TRY(this->open(layout));
     TBE_DETAIL_TRY(detail::check_optimizers(optimizer_, layout.table_count()));
+    TBE_DETAIL_TRY(detail::check_shared_settings(optimizer_, layout.table_count()));
     for (int index = 0; index < layout.table_count(); ++index) {
       const Table& table = layout.table(index);
       store_.tables()[index].set_shape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
@@ -575,6 +649,40 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     TBE_DETAIL_TRY(detail::upload_each(record.tables, layout.table_count(), first_step, device_));
     // A copy waits, so the owner is ready for any stream.
     return device_.copy(tables_.step_record(), &record, sizeof record);
+  }
+
+  /// As `attempt`, for a call that is part of a step.
+  template <class Call>
+  Status attempt_step(On on, const Call& call) {
+    return attempt(on, [&](const Device& device) {
+      detail::PendingSkip skip(tables_.step_record(), device);
+      return skip.keep_if_ok(call(device));
+    });
+  }
+
+  Status fill(int table, const Distribution& values, const Device& device) {
+    return ops::initialize(tables_, table, values, seed_, device);
+  }
+
+  template <class Output>
+  Status pool(const Batch<index_t>& batch, Output&& output, const Device& device) const {
+    if constexpr (detail::decays_globally<Optimizer>) {
+      return with_floats(detail::size_of(batch.indices), device, [&](Span<float> scratch) {
+        return ops::decayed_forward<Pooling>(tables_, batch, std::forward<Output>(output), optimizer_, scratch, device);
+      });
+    } else {
+      return ops::forward<Pooling>(tables_, batch, std::forward<Output>(output), device);
+    }
+  }
+
+  /// Returns `call(scratch)`, with a float for each of `indices`.
+  template <class Call>
+  Status with_floats(std::int64_t indices, const Device& device, const Call& call) const {
+    TBE_DETAIL_TRY(detail::check_count("indices", indices, limits::indices));
+    return shared_->rows.use(device, [&](detail::Buffer& scratch) {
+      TBE_DETAIL_TRY(scratch.reserve(static_cast<std::size_t>(indices) * sizeof(float), allocator_, "scratch"));
+      return call(Span(reinterpret_cast<float*>(scratch.bytes().data()), indices));
+    });
   }
 
   Status check_tracking() const {

@@ -152,8 +152,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param first_row The first row to write.
   /// @param values The rows, back to back.
   /// @param on Replaces the owner's device for this call.
-  /// @throws Error If there is no such table, or the values are not whole rows within it. A quantized table also
-  ///   refuses a value that is not finite or that its format cannot hold.
+  /// @throws Error If there is no such table, or the values are not whole rows within it. A finite value that the
+  ///   table cannot hold is refused, and a quantized table also refuses one that is not finite.
   void write_rows(int table, std::int64_t first_row, HostSpan<const float> values, OptionalDevice<Device> on = {}) {
     report(try_write_rows(table, first_row, values, on));
   }

@@ -8,6 +8,7 @@
 #include "../detail/sampler.hpp"
 #include "config.hpp"
 #include "float16.hpp"
+#include "span.hpp"
 #include "status.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -75,6 +76,17 @@ Status check_distribution(const Distribution& values) {
 template <class Element>
 Status check_distribution(const Distribution& values, int table) {
   return check_distribution<Element>(values).in_table(table);
+}
+
+/// Checks a list that has a distribution for each table.
+template <class Element>
+Status check_distributions(Span<const Distribution> values, int tables) {
+  if (size_of(values) != tables) {
+    return invalid("the layout has {} tables, but the list has {} distributions", tables, values.size())
+        .in_table(size_of(values) < tables ? static_cast<int>(values.size()) : -1);
+  }
+  for (int table = 0; table < tables; ++table) TBE_DETAIL_TRY(check_distribution<Element>(values[table], table));
+  return {};
 }
 
 /// Admits what converts to a Distribution. A call that defaults `Values` to Uniform also takes `{low, high}`.

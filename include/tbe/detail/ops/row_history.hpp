@@ -69,6 +69,17 @@ Status max_counter_period(const Optimizer& optimizer, int table_count, int& peri
   });
 }
 
+/// Checks that the tables which share the largest counter agree on it.
+template <class Optimizer>
+Status check_shared_settings([[maybe_unused]] const Optimizer& optimizer, [[maybe_unused]] int table_count) {
+  if constexpr (any_has<MaxCounterMember, Optimizer>) {
+    int period = 0;
+    return max_counter_period(optimizer, table_count, period);
+  } else {
+    return {};
+  }
+}
+
 /// Brings the record's `max_counter` up to date for the next update.
 template <class emb_t, class Optimizer, class Device>
 Status find_max_counter([[maybe_unused]] const TableSet<emb_t>& tables, [[maybe_unused]] const Optimizer& optimizer,
