@@ -1,6 +1,9 @@
 // Checkpoints of an EmbeddingBags or a QuantizedBags, as safetensors files. This header needs nlohmann/json and POSIX.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -21,19 +24,21 @@ TBE_NAMESPACE_BEGIN
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
                                            OptionalDevice<typename Bags::device_type> on = {}) {
-  detail::io::OwnerView view;
-  TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
-  if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
-  TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options.total_rows));
-  if (view.manifest.tracks_changes) detail::Access::history(bags).name(view.manifest.identity);
-  return {};
+  return detail::io::attempt(bags, [&]() -> FileStatus {
+    detail::io::OwnerView view;
+    TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
+    if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
+    TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options));
+    if (view.manifest.tracks_changes) detail::Access::history(bags).name(view.manifest.identity);
+    return {};
+  });
 }
 
 /// Writes a checkpoint with all that resuming or serving needs, and returns when it is on disk. A save that fails or is
 /// killed leaves the old file whole. Lookups may run beside it, and updates may not.
 /// @param bags An EmbeddingBags or a QuantizedBags.
 /// @param path The file to write or replace.
-/// @param options For shards, the sizes of the whole tables.
+/// @param options The caller's own tensors and strings and, for shards, the sizes of the whole tables.
 /// @param on Replaces the owner's device for this call.
 /// @throws Error If the file cannot be written, another save is writing it, or `options` does not fit the tables.
 template <class Bags>
@@ -47,23 +52,24 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
                                            LoadReport& report, OptionalDevice<typename Bags::device_type> on = {}) {
-  const auto& device = on.or_else(bags.device());
-  detail::io::OwnerView view;
-  TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
-  view.policies = detail::io::policy_names(bags);
-  LoadReport left_out;
-  TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, detail::io::row_writer(bags, device), left_out));
-  if (!options.weights_only) {
-    TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
-    if constexpr (!detail::io::is_quantized<Bags>) {
-      // The owner keeps a copy of the seed on the host.
-      TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
-      TBE_DETAIL_TRY(detail::io::write_step_record(view, bags.tables().step_record()));
+  return detail::io::attempt(bags, [&]() -> FileStatus {
+    const auto& device = on.or_else(bags.device());
+    detail::io::OwnerView view;
+    TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
+    view.policies = detail::io::policy_names(bags);
+    LoadReport left_out;
+    TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, left_out));
+    if (!options.weights_only) {
+      TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
+      if constexpr (!detail::io::is_quantized<Bags>) {
+        // The owner keeps a copy of the seed on the host.
+        TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
+      }
+      detail::Access::history(bags).set(view.manifest.history());
     }
-    detail::Access::history(bags).set(view.manifest.history());
-  }
-  report = std::move(left_out);
-  return {};
+    report = std::move(left_out);
+    return {};
+  });
 }
 
 /// The form of `load` that returns its error instead of throwing it, and makes no report.
@@ -95,33 +101,74 @@ LoadReport load(Bags& bags, const PathList& paths, const LoadOptions& options = 
 
 /// The form of `tensor_shape` that writes to `shape`, and returns its error instead of throwing it.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& path, const std::string& name,
-                                                          Shape& shape) {
-  detail::io::ForeignTensor tensor;
-  TBE_DETAIL_TRY(tensor.open(path, name));
-  shape = tensor.shape();
-  return {};
+                                                          Shape& shape, Checksums checksums = Checksums::verify) {
+  return detail::without_throwing([&]() -> FileStatus {
+    detail::io::ForeignTensor tensor;
+    TBE_DETAIL_TRY(tensor.open(path, name, checksums));
+    shape = tensor.shape();
+    return {};
+  });
 }
 
 /// Finds the rows and the columns of a matrix in any safetensors file.
 /// @param path The file.
 /// @param name The tensor's name in it.
+/// @param checksums Checksums::ignore takes a file that was edited on purpose.
 /// @throws Error If the file cannot be read, has no such tensor, or that is not a matrix of F32, F16 or BF16.
-TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const std::string& name) {
+TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const std::string& name,
+                                               Checksums checksums = Checksums::verify) {
   Shape shape;
-  check(try_tensor_shape(path, name, shape));
+  check(try_tensor_shape(path, name, shape, checksums));
   return shape;
+}
+
+/// The form of `read_tensor` that returns its error instead of throwing it.
+TBE_DETAIL_OUT_OF_LINE inline FileStatus try_read_tensor(const std::string& path, const std::string& name,
+                                                         const TensorView& view,
+                                                         Checksums checksums = Checksums::verify) {
+  return detail::without_throwing([&]() -> FileStatus {
+    detail::io::TensorReader file;
+    TBE_DETAIL_TRY(file.open(path, {checksums}));
+    if (file.find(name) == nullptr) return detail::io::no_tensor(file, name);
+    detail::io::Transfers transfers([](void* to, const void* from, std::int64_t bytes) {
+      std::memcpy(to, from, static_cast<std::size_t>(bytes));
+      return Status();
+    });
+    TBE_DETAIL_TRY(detail::io::add_view(file, *file.find(name), view, transfers));
+    return transfers.run();
+  });
+}
+
+/// Fills host memory from a tensor of any safetensors file, with no owner. `inspect` lists a checkpoint's.
+/// @param path The file.
+/// @param name The tensor's name in it.
+/// @param view Receives the elements. It has the tensor's type and shape.
+/// @param checksums Checksums::ignore takes a file that was edited on purpose.
+/// @throws Error If the file cannot be read or is damaged, or has no such tensor. The elements then do not change.
+TBE_DETAIL_ERROR_ABI inline void read_tensor(const std::string& path, const std::string& name, const TensorView& view,
+                                             Checksums checksums = Checksums::verify) {
+  check(try_read_tensor(path, name, view, checksums));
+}
+
+/// The form of `load_tensor` that returns its error instead of throwing it, and can ignore the file's checksums.
+template <class Bags>
+TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
+                                                  const std::string& name, Checksums checksums,
+                                                  OptionalDevice<typename Bags::device_type> on = {}) {
+  return detail::io::attempt(bags, [&]() -> FileStatus {
+    TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
+    detail::io::ForeignTensor tensor;
+    TBE_DETAIL_TRY(tensor.open(path, name, checksums));
+    const auto& device = on.or_else(bags.device());
+    return tensor.load(detail::io::view_of(bags, device), table);
+  });
 }
 
 /// The form of `load_tensor` that returns its error instead of throwing it.
 template <class Bags>
-TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
-                                                  const std::string& name,
-                                                  OptionalDevice<typename Bags::device_type> on = {}) {
-  TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
-  detail::io::ForeignTensor tensor;
-  TBE_DETAIL_TRY(tensor.open(path, name));
-  const auto& device = on.or_else(bags.device());
-  return tensor.load(detail::io::view_of(bags, device), table, detail::io::row_writer(bags, device));
+FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
+                           OptionalDevice<typename Bags::device_type> on = {}) {
+  return try_load_tensor(bags, table, path, name, Checksums::verify, on);
 }
 
 /// Sets one table's weights from a matrix in any safetensors file, as `write_rows` would, and returns when it is done.
@@ -137,6 +184,13 @@ template <class Bags>
 void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
                  OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_tensor(bags, table, path, name, on));
+}
+
+/// The form of `load_tensor` that, with Checksums::ignore, takes a file that was edited on purpose.
+template <class Bags>
+void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name, Checksums checksums,
+                 OptionalDevice<typename Bags::device_type> on = {}) {
+  check(try_load_tensor(bags, table, path, name, checksums, on));
 }
 
 TBE_NAMESPACE_END

@@ -24,7 +24,7 @@ class PreparedDelta {
 
  private:
   friend detail::Access;
-  detail::io::DeltaProgress contents_;
+  detail::EmptiedByMove<detail::io::DeltaProgress> contents_;
 };
 
 /// The form of `save_deltas` that returns its error instead of throwing it.
@@ -32,24 +32,26 @@ template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
                                                   OptionalDevice<typename Bags::device_type> on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
-  const auto& device = on.or_else(trainer.device());
-  ChangedRows changed;
-  TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
-  detail::Buffer staging;
-  const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
-    const std::size_t bytes = values.size() * sizeof(float);
-    TBE_DETAIL_TRY(staging.reserve(bytes, detail::MemorySource(device), "the rows of a delta"));
-    const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
-    const RowIds<std::int64_t> ids{{&changed.ids().tables[entries.begin], entries.size()},
-                                   {&changed.ids().rows[entries.begin], entries.size()}};
-    TBE_DETAIL_TRY(trainer.try_gather_rows(ids, on_device, device));
-    return device.copy(values.data(), on_device.data(), bytes);
-  };
-  detail::io::OwnerView view;
-  TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
-  TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
-  detail::Access::history(trainer).set(view.manifest.history());
-  return trainer.try_mark_published(device);
+  return detail::io::attempt(trainer, [&]() -> FileStatus {
+    const auto& device = on.or_else(trainer.device());
+    ChangedRows changed;
+    TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
+    detail::Buffer staging;
+    const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
+      const std::size_t bytes = values.size() * sizeof(float);
+      TBE_DETAIL_TRY(staging.reserve(bytes, detail::MemorySource(device), "the rows of a delta"));
+      const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
+      const RowIds<std::int64_t> ids{{&changed.ids().tables[entries.begin], entries.size()},
+                                     {&changed.ids().rows[entries.begin], entries.size()}};
+      TBE_DETAIL_TRY(trainer.try_gather_rows(ids, on_device, device));
+      return device.copy(values.data(), on_device.data(), bytes);
+    };
+    detail::io::OwnerView view;
+    TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
+    TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
+    detail::Access::history(trainer).set(view.manifest.history());
+    return trainer.try_mark_published(device);
+  });
 }
 
 /// Writes one publication as several deltas, one for each fleet of servers with formats of its own. They all lead to
@@ -85,32 +87,42 @@ void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& opti
   check(try_save_delta(trainer, path, options, on));
 }
 
-/// The form of `prepare_delta` that returns its error instead of throwing it.
+/// The form of `prepare_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
+                                                    Checksums checksums,
                                                     OptionalDevice<typename Bags::device_type> on = {}) {
-  const auto& device = on.or_else(server.device());
-  detail::io::DeltaProgress& delta = detail::Access::contents(result);
-  delta.prepared = false;
-  detail::io::DeltaRows rows;
-  TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), rows).read(path));
-  TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
-  detail::Buffer storage;
-  Span<const std::byte> values = rows.encoded;
-  if constexpr (!Bags::device_type::on_host) {
-    TBE_DETAIL_TRY(storage.reserve(values.size(), detail::MemorySource(device), "the rows of a delta"));
-    TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
-    values = {storage.bytes().data(), values.size()};
-  }
-  TBE_DETAIL_TRY(server.try_prepare_update(rows.list.ids, values, delta.update, {}, device));
-  // A copy waits, so the inputs can be freed and any stream can commit.
-  TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
-  delta.path = path;
-  delta.from_version = rows.from_version;
-  delta.leads_to = rows.leads_to;
-  delta.committed = -1;
-  delta.prepared = true;
-  return {};
+  return detail::io::attempt(server, [&]() -> FileStatus {
+    const auto& device = on.or_else(server.device());
+    detail::io::DeltaProgress& delta = detail::Access::contents(result);
+    delta.prepared = false;
+    detail::io::DeltaRows rows;
+    TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), rows).read(path, checksums));
+    TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
+    detail::Buffer storage;
+    Span<const std::byte> values = rows.encoded;
+    if constexpr (!Bags::device_type::on_host) {
+      TBE_DETAIL_TRY(storage.reserve(values.size(), detail::MemorySource(device), "the rows of a delta"));
+      TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
+      values = {storage.bytes().data(), values.size()};
+    }
+    TBE_DETAIL_TRY(server.try_prepare_update(rows.list.ids, values, delta.update, {}, device));
+    // A copy waits, so the inputs can be freed and any stream can commit.
+    TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
+    delta.path = path;
+    delta.from_version = rows.from_version;
+    delta.leads_to = rows.leads_to;
+    delta.committed = -1;
+    delta.prepared = true;
+    return {};
+  });
+}
+
+/// The form of `prepare_delta` that returns its error instead of throwing it.
+template <class Bags>
+FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
+                             OptionalDevice<typename Bags::device_type> on = {}) {
+  return try_prepare_delta(server, path, result, Checksums::verify, on);
 }
 
 /// Reads a delta and checks all of it but its version, for `commit_delta` to write. It quantizes rows that have more
@@ -127,22 +139,31 @@ void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& r
   check(try_prepare_delta(server, path, result, on));
 }
 
+/// The form of `prepare_delta` that, with Checksums::ignore, takes a file that was edited on purpose.
+template <class Bags>
+void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, Checksums checksums,
+                   OptionalDevice<typename Bags::device_type> on = {}) {
+  check(try_prepare_delta(server, path, result, checksums, on));
+}
+
 /// The form of `commit_delta` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared,
                                                    std::int64_t rows = limits::row_ids,
                                                    OptionalDevice<typename Bags::device_type> on = {}) {
-  detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
-  if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
-  TBE_DETAIL_TRY(delta.check_follows(detail::Access::history(server).get()));
-  // A load since the last slice may have undone it.
-  const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
-  const std::int64_t first = continues ? delta.committed : 0;
-  const std::int64_t count = detail::min(rows, delta.update.size() - first);
-  if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
-  delta.committed = first + count;
-  detail::Access::history(server).set(delta.reached());
-  return {};
+  return detail::io::attempt(server, [&]() -> FileStatus {
+    detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
+    if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
+    TBE_DETAIL_TRY(delta.check_follows(detail::Access::history(server).get()));
+    // A load since the last slice may have undone it.
+    const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
+    const std::int64_t first = continues ? delta.committed : 0;
+    const std::int64_t count = detail::min(rows, delta.update.size() - first);
+    if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
+    delta.committed = first + count;
+    detail::Access::history(server).set(delta.reached());
+    return {};
+  });
 }
 
 /// Writes the next rows of a prepared delta, and with the last of them moves the server to the delta's version. Lookups
@@ -159,13 +180,22 @@ void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = lim
   check(try_commit_delta(server, prepared, rows, on));
 }
 
+/// The form of `load_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
+template <class Bags>
+FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums,
+                          OptionalDevice<typename Bags::device_type> on = {}) {
+  return detail::io::attempt(server, [&]() -> FileStatus {
+    PreparedDelta delta;
+    TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, checksums, on));
+    TBE_DETAIL_TRY(try_commit_delta(server, delta, limits::row_ids, on));
+    return on.or_else(server.device()).copy(nullptr, nullptr, 0);
+  });
+}
+
 /// The form of `load_delta` that returns its error instead of throwing it.
 template <class Bags>
 FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
-  PreparedDelta delta;
-  TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, on));
-  TBE_DETAIL_TRY(try_commit_delta(server, delta, limits::row_ids, on));
-  return on.or_else(server.device()).copy(nullptr, nullptr, 0);
+  return try_load_delta(server, path, Checksums::verify, on);
 }
 
 /// Reads a delta, writes all its rows and moves the server to its version, and returns when it is done. Lookups must
@@ -178,6 +208,13 @@ FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<
 template <class Bags>
 void load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
   check(try_load_delta(server, path, on));
+}
+
+/// The form of `load_delta` that, with Checksums::ignore, takes a file that was edited on purpose.
+template <class Bags>
+void load_delta(Bags& server, const std::string& path, Checksums checksums,
+                OptionalDevice<typename Bags::device_type> on = {}) {
+  check(try_load_delta(server, path, checksums, on));
 }
 
 TBE_NAMESPACE_END

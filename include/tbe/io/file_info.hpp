@@ -10,9 +10,16 @@
 
 #include "../core/config.hpp"
 #include "../quantized_bags.hpp"
-#include "detail/row_copies.hpp"
+#include "detail/extras.hpp"
 
 TBE_NAMESPACE_BEGIN
+
+/// The optimizer of a table in a training checkpoint.
+struct OptimizerInfo {
+  std::string name;                       ///< Its `tag`, if it has one.
+  std::map<std::string, float> settings;  ///< Its `settings()`, by name.
+  std::vector<std::string> state;         ///< The names of its state slots.
+};
 
 /// What `inspect` finds. `QuantizedBags(info.layout, info.formats, info.options)` can load the file.
 struct FileInfo {
@@ -30,10 +37,24 @@ struct FileInfo {
   std::uint64_t version = 0;
   /// The version that a delta leads from.
   std::uint64_t from_version = 0;
+  /// The identity of the history that those versions belong to, or 0 if the file has none.
+  std::uint64_t history = 0;
+  /// The version of the file format. Files have checksums from version 2 on.
+  int format_version = 0;
+  /// For each table, the rows in the file: fewer than the table has if it is pruned, or the file is a delta.
+  std::vector<std::int64_t> stored_rows;
+  /// For each table, the bytes that it takes in the file, with its state.
+  std::vector<std::int64_t> table_bytes;
+  /// The caller's own tensors, by name. `load` and `read_tensor` read them.
+  std::map<std::string, TensorInfo> tensors;
+  /// The caller's own strings, by key.
+  std::map<std::string, std::string> strings;
 
-  /// In a training checkpoint: the optimizer's `tag`, if it has one.
+  /// In a training checkpoint: each table's optimizer.
+  std::vector<OptimizerInfo> optimizers;
+  /// In a training checkpoint: the `tag` of table 0's optimizer, if it has one.
   std::string optimizer;
-  /// In a training checkpoint: the optimizer's `settings()`, by name.
+  /// In a training checkpoint: that optimizer's `settings()`, by name.
   std::map<std::string, float> settings;
   /// In a training checkpoint: the count of updates, the seed, the rate and the rest of the record.
   StepRecord step_record;
@@ -45,40 +66,89 @@ struct FileInfo {
   std::shared_ptr<std::vector<detail::io::Remapping>> contents_;
 };
 
-/// The form of `inspect` that returns its error instead of throwing it. It leaves `result` as it was on failure.
-TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, FileInfo& result) {
-  detail::io::SavedFile file;
-  TBE_DETAIL_TRY(file.open(path));
-  const detail::io::Manifest& manifest = file.manifest;
-  FileInfo info;
+namespace detail::io {
+
+inline OptimizerInfo info_of(const SavedOptimizer& optimizer) {
+  OptimizerInfo info{optimizer.tag, optimizer.settings, {}};
+  for (const SavedSlot& slot : optimizer.slots) info.state.push_back(slot.name);
+  return info;
+}
+
+TBE_DETAIL_COLD inline FileStatus describe_tables(const SavedFile& file, FileInfo& info) {
+  auto& remappings = Access::contents(info) = std::make_shared<std::vector<Remapping>>();
+  for (const SavedTable& table : file.manifest.tables) {
+    info.total_rows.push_back(table.total_rows);
+    info.formats.push_back(table.format);
+    info.stored_rows.push_back(table.stored_rows);
+    std::int64_t& bytes = info.table_bytes.emplace_back();
+    for (const Tensor& tensor : file.manifest.tensors_of(table)) bytes += tensor.bytes_needed();
+    if (file.manifest.kind == FileKind::training) info.optimizers.push_back(info_of(table.optimizer));
+    TBE_DETAIL_TRY(remappings->emplace_back().read(file, table, {0, table.rows}));
+  }
+  for (const Remapping& remapping : *remappings) info.options.remappings.push_back(remapping.values());
+  return {};
+}
+
+TBE_DETAIL_COLD inline FileStatus describe(const SavedFile& file, FileInfo& info) {
+  const Manifest& manifest = file.manifest;
   info.kind = manifest.kind;
   info.layout = manifest.layout();
   info.options.row_alignment = manifest.row_alignment;
   info.options.fp8 = manifest.fp8;
   info.version = manifest.version;
   info.from_version = manifest.from_version;
+  info.history = manifest.identity;
+  info.format_version = file.metadata().find(format_key)->second[0] - '0';
+  info.tensors = extra_tensors(file);
+  for (const auto& [key, value] : file.metadata()) {
+    if (!is_reserved_key(key)) info.strings[key] = value;
+  }
   info.optimizer = manifest.optimizer.tag;
   info.settings = manifest.optimizer.settings;
   info.step_record = manifest.record;
   info.tracks_changes = manifest.tracks_changes;
-  auto& remappings = detail::Access::contents(info) = std::make_shared<std::vector<detail::io::Remapping>>();
-  for (const detail::io::SavedTable& table : manifest.tables) {
-    info.total_rows.push_back(table.total_rows);
-    info.formats.push_back(table.format);
-    TBE_DETAIL_TRY(remappings->emplace_back().read(file, table));
-  }
-  for (const detail::io::Remapping& remapping : *remappings) info.options.remappings.push_back(remapping.values());
-  result = std::move(info);
-  return {};
+  return describe_tables(file, info);
+}
+
+}  // namespace detail::io
+
+/// The form of `inspect` that returns its error instead of throwing it. It leaves `result` as it was on failure.
+TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, FileInfo& result,
+                                                     Checksums checksums = Checksums::verify) {
+  return detail::without_throwing([&]() -> FileStatus {
+    detail::io::SavedFile file;
+    TBE_DETAIL_TRY(file.open(path, {checksums}));
+    FileInfo info;
+    TBE_DETAIL_TRY(detail::io::describe(file, info));
+    result = std::move(info);
+    return {};
+  });
 }
 
 /// Describes a checkpoint or a delta. It reads only the header and the remappings.
 /// @param path The file.
+/// @param checksums Checksums::ignore takes a file that was edited on purpose.
 /// @throws Error If the file cannot be read, is truncated or corrupt, or was not written by this library.
-TBE_DETAIL_ERROR_ABI inline FileInfo inspect(const std::string& path) {
+TBE_DETAIL_ERROR_ABI inline FileInfo inspect(const std::string& path, Checksums checksums = Checksums::verify) {
   FileInfo info;
-  check(try_inspect(path, info));
+  check(try_inspect(path, info, checksums));
   return info;
 }
+
+/// The form of `verify_checksums` that returns its error instead of throwing it.
+TBE_DETAIL_OUT_OF_LINE inline FileStatus try_verify_checksums(const std::string& path) {
+  return detail::without_throwing([&]() -> FileStatus {
+    detail::io::SavedFile file;
+    TBE_DETAIL_TRY(file.open(path, {}));
+    for (const auto& [name, tensor] : file.tensors()) TBE_DETAIL_TRY(file.verify(name, {0, tensor.bytes.size()}));
+    return {};
+  });
+}
+
+/// Reads all of a checkpoint or a delta, and compares it with its checksums. A file of format version 1 has none, so
+/// only its header is checked.
+/// @param path The file.
+/// @throws Error If the file cannot be read or was not written by this library, or any part of it does not match.
+TBE_DETAIL_ERROR_ABI inline void verify_checksums(const std::string& path) { check(try_verify_checksums(path)); }
 
 TBE_NAMESPACE_END

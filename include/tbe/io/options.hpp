@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "../core/config.hpp"
 #include "../core/row_format.hpp"
+#include "tensor_view.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -20,10 +22,20 @@ enum class FileKind {
   delta,      ///< `save_delta`.
 };
 
+/// Whether a call that reads a file holds it to its checksums.
+enum class Checksums {
+  verify,  ///< Refuses a file whose header, or any block that the call reads, does not match.
+  ignore,  ///< Takes a file that was edited on purpose. Every other check is still made.
+};
+
 /// What `save` cannot tell from the tables.
 struct SaveOptions {
   /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
   std::vector<std::int64_t> total_rows{};
+  /// The caller's own tensors, such as dense weights, by their names in the file.
+  std::map<std::string, TensorView> tensors{};
+  /// The caller's own strings of UTF-8, such as the place in the data. "tbe" and keys that start with "tbe_" are taken.
+  std::map<std::string, std::string> strings{};
 };
 
 /// An argument that takes one path or several: a string, a braced list of strings, or a vector of them.
@@ -38,7 +50,7 @@ class PathList : public std::vector<std::string> {
   PathList(std::initializer_list<std::string> several) : vector(several) {}
 };
 
-/// What `load` may leave out.
+/// What `load` may leave out, and what else it takes.
 struct LoadOptions {
   /// Takes only the weights, as `write_rows` would, from a checkpoint of any optimizer and format.
   bool weights_only = false;
@@ -47,6 +59,12 @@ struct LoadOptions {
   /// Loads into tables that have grown, shrunk, been added, dropped or reordered. It finds each table by its name,
   /// loads the rows that both sides have, and leaves the rest as it is. The LoadReport lists that rest.
   bool partial = false;
+  /// Checksums::ignore loads a file that was edited on purpose.
+  Checksums checksums = Checksums::verify;
+  /// Views to fill from the tensors of these names, which must have the same type and shape.
+  std::map<std::string, TensorView> tensors{};
+  /// Strings to set to those of these keys. If a load fails, they and the tensors are as unchanged as the tables.
+  std::map<std::string, std::string*> strings{};
 };
 
 /// How the server that a delta is for stores its rows.

@@ -29,8 +29,8 @@ class DeltaReader {
  public:
   DeltaReader(const OwnerView& owner, DeltaRows& rows) : owner_(owner), rows_(rows) {}
 
-  TBE_DETAIL_COLD FileStatus read(const std::string& path) {
-    TBE_DETAIL_TRY(file_.open(path));
+  TBE_DETAIL_COLD FileStatus read(const std::string& path, Checksums checksums) {
+    TBE_DETAIL_TRY(file_.open(path, {checksums}));
     const Manifest& delta = file_.manifest;
     if (delta.kind != FileKind::delta) return bad_file(path, "it is a checkpoint, not a delta");
     if (count_in(delta.version) != count_in(delta.from_version + 1))

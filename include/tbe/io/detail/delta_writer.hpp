@@ -34,7 +34,7 @@ struct DeltaOutput {
     manifest = common;
     manifest.fp8 = wanted.options.fp8;
     for (std::size_t table = 0; table < formats.size(); ++table) manifest.tables[table].format = formats[table];
-    return start_file(file, wanted.path, manifest, wanted.options.total_rows);
+    return start_file(file, wanted.path, manifest, {wanted.options.total_rows});
   }
 
   FileStatus append(std::size_t place, const std::vector<std::int64_t>& ids, const std::vector<float>& values) {
@@ -75,8 +75,9 @@ class DeltaWriter {
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
     for (DeltaOutput& output : outputs_) {
       output.manifest.version = trainer.manifest.version;
-      TBE_DETAIL_TRY(output.file.commit(metadata_of(output.manifest)));
+      TBE_DETAIL_TRY(output.file.finish(metadata_of(output.manifest)));
     }
+    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.publish());
     return {};
   }
 

@@ -16,7 +16,11 @@
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
-inline constexpr const char* format_version = "1";
+inline constexpr const char* manifest_key = "tbe";
+
+inline constexpr std::int64_t most_settings = 1000;
+/// Each table gets a copy of the file's optimizer. This bounds them all, or a small header could ask for gigabytes.
+inline constexpr std::int64_t most_optimizer_bytes = 24'000'000;
 
 // In the order of their enumerations.
 inline constexpr std::array kind_names{"training", "quantized", "delta"};
@@ -38,8 +42,8 @@ inline std::uint64_t parse_hex(const Field& field) {
   return value;
 }
 
-TBE_DETAIL_COLD inline Json json_of(const StepRecord& record) {
-  Json json;
+TBE_DETAIL_COLD inline JsonObject json_of(const StepRecord& record) {
+  JsonObject json;
   json["step"] = record.step;
   json["seed"] = to_hex(record.seed);
   json["lr"] = record.lr;
@@ -48,6 +52,9 @@ TBE_DETAIL_COLD inline Json json_of(const StepRecord& record) {
   json["rounding"] = rounding_names[record.rounding == Rounding::stochastic ? 0 : 1];
   json["skip"] = record.skip != 0;
   json["skipped_steps"] = record.skipped_steps;
+  json["guard"] = record.guard != 0;
+  json["skipped_rows"] = record.skipped_rows;
+  json["max_counter"] = record.max_counter;
   return json;
 }
 
@@ -61,41 +68,55 @@ TBE_DETAIL_COLD inline StepRecord parse_record(const Field& field) {
   record.rounding = static_cast<Rounding>(field["rounding"].choice(rounding_names));
   record.skip = field["skip"].boolean() ? 1 : 0;
   record.skipped_steps = field["skipped_steps"].integer();
+  if (field["guard"].exists()) record.guard = field["guard"].boolean() ? 1 : 0;
+  if (field["skipped_rows"].exists()) record.skipped_rows = field["skipped_rows"].integer();
+  if (field["max_counter"].exists()) record.max_counter = field["max_counter"].real();
   return record;
 }
 
 /// The key of the first saved member in which two records differ, or nothing.
 TBE_DETAIL_COLD inline std::string first_difference(const StepRecord& ours, const StepRecord& theirs) {
-  const Json first = json_of(ours);
-  const Json second = json_of(theirs);
-  for (auto member = first.begin(); member != first.end(); ++member) {
-    if (dump_json(second[member.key()]) != dump_json(*member)) return member.key();
+  JsonObject other = json_of(theirs);
+  for (const auto& [key, value] : json_of(ours)) {
+    if (value.text() != other[key].text()) return key;
   }
   return "";
 }
 
-TBE_DETAIL_COLD inline Json json_of(const SavedOptimizer& optimizer) {
-  Json json;
+TBE_DETAIL_COLD inline JsonObject json_of(const SavedOptimizer& optimizer) {
+  JsonObject json;
   json["name"] = optimizer.tag;
   json["settings"] = optimizer.settings;
-  json["state"] = Json::array();
-  for (const SavedSlot& slot : optimizer.slots)
-    json["state"].push_back({{"name", slot.name}, {"per_weight", slot.per_weight}});
+  std::vector<JsonObject> state;
+  for (const SavedSlot& slot : optimizer.slots) state.push_back({{"name", slot.name}, {"per_weight", slot.per_weight}});
+  json["state"] = state;
   return json;
 }
 
 TBE_DETAIL_COLD inline SavedOptimizer parse_optimizer(const Field& field) {
   SavedOptimizer optimizer;
   optimizer.tag = field["name"].string();
-  for (const Field& setting : field["settings"].members()) optimizer.settings[setting.key()] = setting.real();
-  for (const Field& slot : field["state"].elements())
-    optimizer.slots.push_back({slot["name"].string(), slot["per_weight"].boolean()});
-  field["state"].expect(size_of(optimizer.slots) <= limits::state_slots);
+  for (const Field& setting : field["settings"].members()) {
+    if (field["settings"].expect(size_of(optimizer.settings) < most_settings))
+      optimizer.settings[setting.key()] = setting.real();
+  }
+  for (const Field& slot : field["state"].elements()) {
+    if (slot.expect(size_of(optimizer.slots) < limits::state_slots))
+      optimizer.slots.push_back({slot["name"].string(), slot["per_weight"].boolean()});
+  }
   return optimizer;
 }
 
-TBE_DETAIL_COLD inline Json json_of(const FeaturePooling& pooling) {
-  Json json;
+/// Roughly what a copy takes.
+inline std::int64_t bytes_of(const SavedOptimizer& optimizer) {
+  std::int64_t bytes = size_of(optimizer.tag);
+  for (const auto& [name, value] : optimizer.settings) bytes += 64 + size_of(name);
+  for (const SavedSlot& slot : optimizer.slots) bytes += size_of(slot.name);
+  return bytes;
+}
+
+TBE_DETAIL_COLD inline JsonObject json_of(const FeaturePooling& pooling) {
+  JsonObject json;
   json["name"] = pooling.name;
   if (pooling.kind() == sequence_kind) json["max_length"] = pooling.max_length;
   if (pooling.kind() == max_kind) json["ignore_weights"] = pooling.ignores_weights;
@@ -109,8 +130,8 @@ TBE_DETAIL_COLD inline FeaturePooling parse_pooling(const Field& field) {
   return pooling;
 }
 
-TBE_DETAIL_COLD inline Json json_of(const SavedTable& table, FileKind kind) {
-  Json json;
+TBE_DETAIL_COLD inline JsonObject json_of(const SavedTable& table, FileKind kind) {
+  JsonObject json;
   json["name"] = table.name;
   json["id"] = table.id;
   json["prefix"] = table.prefix;
@@ -120,7 +141,9 @@ TBE_DETAIL_COLD inline Json json_of(const SavedTable& table, FileKind kind) {
   json["total_rows"] = table.total_rows;
   json["padding_row"] = table.padding_row;
   json["format"] = name_of(table.format);
-  for (const FeaturePooling& pooling : table.poolings) json["poolings"].push_back(json_of(pooling));
+  std::vector<Json> poolings;
+  for (const FeaturePooling& pooling : table.poolings) poolings.emplace_back(json_of(pooling));
+  if (!poolings.empty()) json["poolings"] = poolings;
   if (kind == FileKind::quantized) json["remapping_bits"] = table.remapping_bits;
   if (kind == FileKind::training) {
     json["rate_factor"] = table.step.rate_factor;
@@ -161,28 +184,31 @@ TBE_DETAIL_COLD inline SavedTable parse_table(const Field& field, FileKind kind)
 }
 
 TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
-  Json json;
+  JsonObject json;
   json["kind"] = Span(kind_names)[static_cast<int>(manifest.kind)];
   json["version"] = to_hex(manifest.version);
   json["history"] = to_hex(manifest.identity);
   if (manifest.kind != FileKind::training) json["trainer_step"] = manifest.trainer_step;
   json["features"] = manifest.features;
-  json["tables"] = Json::array();
-  for (const SavedTable& table : manifest.tables) json["tables"].push_back(json_of(table, manifest.kind));
+  std::vector<Json> tables;
+  for (const SavedTable& table : manifest.tables) {
+    JsonObject entry = json_of(table, manifest.kind);
+    if (manifest.kind == FileKind::training && !(table.optimizer == manifest.optimizer))
+      entry["optimizer"] = json_of(table.optimizer);
+    tables.emplace_back(entry);
+  }
+  json["tables"] = tables;
   if (manifest.kind == FileKind::training) {
     json["optimizer"] = json_of(manifest.optimizer);
-    for (std::size_t table = 0; table < manifest.tables.size(); ++table) {
-      const SavedOptimizer& own = manifest.tables[table].optimizer;
-      if (!(own == manifest.optimizer)) json["tables"][table]["optimizer"] = json_of(own);
-    }
     json["step_record"] = json_of(manifest.record);
     json["tracks_changes"] = manifest.tracks_changes;
   } else {
-    json["fp8"] = {{"exponent_bits", manifest.fp8.exponent_bits}, {"exponent_bias", manifest.fp8.exponent_bias}};
+    json["fp8"] =
+        JsonObject{{"exponent_bits", manifest.fp8.exponent_bits}, {"exponent_bias", manifest.fp8.exponent_bias}};
   }
   if (manifest.kind == FileKind::quantized) json["row_alignment"] = manifest.row_alignment;
   if (manifest.kind == FileKind::delta) json["from_version"] = to_hex(manifest.from_version);
-  return {{"tbe_format", format_version}, {"tbe", dump_json(json)}};
+  return {{manifest_key, Json(json).text()}};
 }
 
 TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
@@ -193,8 +219,9 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   if (field["trainer_step"].exists()) manifest.trainer_step = field["trainer_step"].integer(-1, std::int64_t{1} << 62);
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
   if (manifest.kind == FileKind::training) manifest.optimizer = parse_optimizer(field["optimizer"]);
+  const std::int64_t most_tables = most_optimizer_bytes / max<std::int64_t>(bytes_of(manifest.optimizer), 1);
   for (const Field& table : field["tables"].elements()) {
-    if (!table["name"].expect(table["name"].exists())) break;
+    table.expect(size_of(manifest.tables) < most_tables);
     manifest.tables.push_back(parse_table(table, manifest.kind));
     const bool has_own = manifest.kind == FileKind::training && table["optimizer"].exists();
     manifest.tables.back().optimizer = has_own ? parse_optimizer(table["optimizer"]) : manifest.optimizer;
@@ -210,6 +237,15 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   return manifest;
 }
 
+/// Returns "" or, to follow "its metadata", why it is refused.
+TBE_DETAIL_COLD inline std::string read_manifest(const std::string& source, Manifest& manifest) {
+  JsonDocument document;
+  if (std::string cause = document.parse(source); !cause.empty()) return cause;
+  std::string bad_key;
+  manifest = parse_manifest(Field(document, bad_key));
+  return bad_key.empty() ? "" : "has no valid " + bad_key;
+}
+
 /// Holds a manifest to the rules of the owners.
 TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
   TBE_DETAIL_TRY(manifest.layout().status());
@@ -223,38 +259,6 @@ TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
   }
   return check_alignment(manifest.row_alignment);
 }
-
-/// One of our files. Once it is open, it has every tensor that its manifest implies.
-struct SavedFile : TensorReader {
-  Manifest manifest;
-
-  TBE_DETAIL_COLD FileStatus open(const std::string& file) {
-    TBE_DETAIL_TRY(TensorReader::open(file));
-    TBE_DETAIL_TRY(read_manifest());
-    if (const Status status = check_manifest(manifest); !status.ok()) return bad_file(file, status.message());
-    for (const Tensor& wanted : manifest.tensors()) {
-      const Tensor* found = find(wanted.name);
-      if (found == nullptr) return bad_file(file, "it lacks the tensor ", quote(wanted.name));
-      if (found->dtype != wanted.dtype || found->shape != wanted.shape)
-        return bad_file(file, "tensor ", quote(wanted.name), " is ", found->form(), ", not ", wanted.form());
-    }
-    return {};
-  }
-
- private:
-  FileStatus read_manifest() {
-    const auto format = metadata().find("tbe_format");
-    const auto source = metadata().find("tbe");
-    if (format != metadata().end() && format->second != format_version)
-      return bad_file(path(), "it has format version ", format->second, ", but this release reads ", format_version);
-    if (format == metadata().end() || source == metadata().end())
-      return bad_file(path(), "tbe did not write it; load_tensor reads any safetensors file");
-    const Json json = parse_json(source->second);
-    std::string bad_key;
-    manifest = parse_manifest(Field(json, bad_key));
-    return bad_key.empty() ? FileStatus() : bad_file(path(), "its metadata has no valid ", bad_key);
-  }
-};
 
 }  // namespace detail::io
 TBE_NAMESPACE_END

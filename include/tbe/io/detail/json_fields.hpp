@@ -1,82 +1,63 @@
-// Reading JSON that may hold anything, without exceptions.
+// Reading a JSON document that may hold anything, without exceptions.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 #include <limits>
-#include <nlohmann/json.hpp>
 #include <string>
-#include <utility>
-#include <vector>
+#include <string_view>
 
 #include "../../core/config.hpp"
-#include "../../detail/integers.hpp"
+#include "json.hpp"
 #include "messages.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
-using Json = nlohmann::json;
-
-/// Text that is not JSON gives a value that is no object.
-TBE_DETAIL_COLD inline Json parse_json(const std::string& source) { return Json::parse(source, nullptr, false); }
-
-TBE_DETAIL_COLD inline std::string dump_json(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-TBE_DETAIL_COLD inline bool is_utf8(const std::string& name) {
-  const Json value = name;
-  return dump_json(value) == value.dump(-1, ' ', false, Json::error_handler_t::ignore);
-}
-
 /// A value in a JSON document. Reading it as what it is not gives a default, and notes the first such key in `bad_key`.
 class Field {
+  using Kind = JsonDocument::Kind;
+  using Value = JsonDocument::Value;
+
  public:
   /// Two of these can be added.
   static constexpr std::int64_t largest_count = (std::int64_t{1} << 62) - 1;
 
-  Field(const Json& document, std::string& bad_key) : Field(&document, "(top level)", &bad_key) {}
+  Field(const JsonDocument& document, std::string& bad_key)
+      : document_(&document), value_(&document.root()), bad_key_(&bad_key) {}
 
   bool exists() const { return value_ != nullptr; }
-  const std::string& key() const { return key_; }
+  bool is_null() const { return exists() && value_->kind == Kind::null; }
+  std::string key() const { return std::string(key_); }
 
-  Field operator[](const std::string& key) const {
-    if (!expect(exists() && value_->is_object())) return {nullptr, key, bad_key_};
-    const auto found = value_->find(key);
-    return {found == value_->end() ? nullptr : &*found, key, bad_key_};
+  /// `key` must outlast the result.
+  Field operator[](std::string_view key) const {
+    if (is(Kind::object)) {
+      for (const Value* member = value_ + 1; member != value_ + value_->extent; member += member->extent) {
+        if ((*document_)[member->key] == key) return with(member, key);
+      }
+    }
+    return with(nullptr, key);
   }
 
-  std::vector<Field> members() const {
-    std::vector<Field> fields;
-    if (!expect(exists() && value_->is_object())) return fields;
-    for (auto member = value_->begin(); member != value_->end(); ++member)
-      fields.push_back({&*member, member.key(), bad_key_});
-    return fields;
-  }
+  /// What an object or an array holds, for one loop. That ends early once any key is bad.
+  class Children;
+  Children members() const;
+  Children elements() const;
 
-  std::vector<Field> elements() const {
-    std::vector<Field> fields;
-    if (!expect(exists() && value_->is_array())) return fields;
-    for (const Json& element : *value_) fields.push_back({&element, key_, bad_key_});
-    return fields;
-  }
-
-  std::string string() const { return expect(exists() && value_->is_string()) ? value_->get<std::string>() : ""; }
-  bool boolean() const { return expect(exists() && value_->is_boolean()) && value_->get<bool>(); }
+  std::string string() const { return is(Kind::string) ? std::string((*document_)[value_->string]) : ""; }
+  bool boolean() const { return is(Kind::boolean) && value_->integer != 0; }
 
   std::int64_t integer(std::int64_t least = 0, std::int64_t most = largest_count) const {
-    if (!expect(exists() && value_->is_number_integer())) return least;
-    const std::int64_t number = value_->is_number_unsigned() ? saturate<std::int64_t>(value_->get<std::uint64_t>())
-                                                             : value_->get<std::int64_t>();
-    return expect(number >= least && number <= most) ? number : least;
+    return is(Kind::integer) && expect(value_->integer >= least && value_->integer <= most) ? value_->integer : least;
   }
 
   int small_integer() const { return static_cast<int>(integer(0, std::numeric_limits<int>::max())); }
 
   float real() const {
-    const double number = expect(exists() && value_->is_number()) ? value_->get<double>() : 0;
-    return expect(std::abs(number) <= std::numeric_limits<float>::max()) ? static_cast<float>(number) : 0;
+    if (exists() && value_->kind == Kind::integer) return static_cast<float>(value_->integer);
+    const bool fits = is(Kind::real) && expect(std::abs(value_->real) <= std::numeric_limits<float>::max());
+    return fits ? static_cast<float>(value_->real) : 0;
   }
 
   /// The place of this string in `names`.
@@ -98,13 +79,42 @@ class Field {
   }
 
  private:
-  Field(const Json* value, std::string key, std::string* bad_key)
-      : value_(value), key_(std::move(key)), bad_key_(bad_key) {}
+  bool is(Kind kind) const { return expect(exists() && value_->kind == kind); }
 
-  const Json* value_;
-  std::string key_;
+  Field with(const Value* value, std::string_view key) const {
+    Field other = *this;
+    other.value_ = value;
+    other.key_ = key;
+    return other;
+  }
+
+  const JsonDocument* document_;
+  const Value* value_;
+  std::string_view key_ = "(top level)";
   std::string* bad_key_;
 };
+
+class Field::Children {
+ public:
+  Children(const Field& parent, Kind kind) : parent_(parent), next_(parent.is(kind) ? parent.value_ + 1 : nullptr) {}
+
+  Children begin() const { return *this; }
+  Children end() const { return *this; }
+  bool operator!=(const Children& /*end*/) const {
+    return parent_.bad_key_->empty() && next_ != parent_.value_ + parent_.value_->extent;
+  }
+  void operator++() { next_ += next_->extent; }
+  Field operator*() const {
+    return parent_.with(next_, parent_.value_->kind == Kind::array ? parent_.key_ : (*parent_.document_)[next_->key]);
+  }
+
+ private:
+  Field parent_;
+  const Value* next_;
+};
+
+inline Field::Children Field::members() const { return {*this, Kind::object}; }
+inline Field::Children Field::elements() const { return {*this, Kind::array}; }
 
 }  // namespace detail::io
 TBE_NAMESPACE_END

@@ -10,6 +10,7 @@
 
 #include "../../core/config.hpp"
 #include "../options.hpp"
+#include "extras.hpp"
 #include "left_out.hpp"
 #include "poolings.hpp"
 #include "resuming.hpp"
@@ -24,7 +25,7 @@ class Loader {
   /// A load leaves the history and the step record that `owner` is to have in that view.
   Loader(OwnerView& owner, const LoadOptions& options) : owner_(owner), options_(options) {}
 
-  TBE_DETAIL_COLD FileStatus load(const PathList& paths, const WriteRows& write_rows, LoadReport& report) {
+  TBE_DETAIL_COLD FileStatus load(const PathList& paths, LoadReport& report) {
     TBE_DETAIL_TRY(open(paths));
     const bool by_value = options_.weights_only || files_[0].manifest.kind != owner_.manifest.kind;
     TBE_DETAIL_TRY(find_shards());
@@ -40,17 +41,21 @@ class Loader {
     tables.reserve(shards_.size());
     for (int place = 0; place < size_of(shards_); ++place)
       TBE_DETAIL_TRY(tables.emplace_back(owner_, place).choose(Span(shards_)[place]));
-    for (const TableLoader& table : tables) TBE_DETAIL_TRY(by_value ? table.check_values() : table.check_bits());
+    Transfers transfers(owner_.copy);
     for (const TableLoader& table : tables)
-      TBE_DETAIL_TRY(by_value ? table.load_values(write_rows) : table.load_bits());
-    return {};
+      TBE_DETAIL_TRY(by_value ? table.add_values(transfers) : table.add_bits(transfers));
+    TBE_DETAIL_TRY(ExtrasLoader(files_, transfers).add(options_));
+    if (!options_.weights_only && owner_.manifest.kind == FileKind::training) add_step_record(transfers);
+    return transfers.run();
   }
 
  private:
   FileStatus open(const PathList& paths) {
     if (paths.empty()) return invalid("there are no files to load");
+    const Reading reading{options_.checksums};
+    files_.reserve(paths.size());
     for (const std::string& path : paths) {
-      TBE_DETAIL_TRY(files_.emplace_back().open(path));
+      TBE_DETAIL_TRY(files_.emplace_back().open(path, reading));
       const FileKind kind = files_.back().manifest.kind;
       if (kind == FileKind::delta) return bad_file(path, "it is a delta, which load_delta applies");
       if (kind != files_[0].manifest.kind)
@@ -110,6 +115,13 @@ class Loader {
         TBE_DETAIL_TRY(match_poolings(owner_, owner_.tables[table], shards_[table][0], options_));
     }
     return {};
+  }
+
+  void add_step_record(Transfers& transfers) const {
+    std::vector<TableStep> steps(owner_.tables.size());
+    for (std::size_t table = 0; table < steps.size(); ++table) steps[table] = owner_.tables[table].step;
+    transfers.add_host(owner_.manifest.record.tables, std::move(steps));
+    transfers.add_host(owner_.step_record, std::vector{owner_.manifest.record});
   }
 
   void take_history() {

@@ -119,14 +119,19 @@ struct Manifest {
     return with_poolings(plain, std::move(poolings));
   }
 
+  TBE_DETAIL_COLD std::vector<Tensor> tensors_of(const SavedTable& table) const {
+    std::vector<Tensor> own{table.weights()};
+    for (const SavedSlot& slot : table.optimizer.slots) own.push_back(table.state(slot));
+    if (tracks_changes) own.push_back(table.changed());
+    if (table.is_pruned()) own.push_back(table.remapping());
+    if (kind == FileKind::delta) own.push_back(table.ids());
+    return own;
+  }
+
   TBE_DETAIL_COLD std::vector<Tensor> tensors() const {
     std::vector<Tensor> all;
     for (const SavedTable& table : tables) {
-      all.push_back(table.weights());
-      for (const SavedSlot& slot : table.optimizer.slots) all.push_back(table.state(slot));
-      if (tracks_changes) all.push_back(table.changed());
-      if (table.is_pruned()) all.push_back(table.remapping());
-      if (kind == FileKind::delta) all.push_back(table.ids());
+      for (Tensor& tensor : tensors_of(table)) all.push_back(std::move(tensor));
     }
     return all;
   }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "../../core/config.hpp"
@@ -42,7 +43,11 @@ TBE_DETAIL_COLD std::string text(const Parts&... parts) {
   return join({Words(parts)...});
 }
 
-inline std::string quote(const std::string& name) { return '"' + name + '"'; }
+/// Cuts short a name that is too long to be a real one, since a damaged file can make it megabytes.
+inline std::string quote(std::string_view name) {
+  constexpr std::size_t longest = 300;
+  return text("\"", std::string(name.substr(0, longest)), name.size() > longest ? "...\"" : "\"");
+}
 
 template <class... Parts>
 FileStatus bad_file(const std::string& path, const Parts&... cause) {

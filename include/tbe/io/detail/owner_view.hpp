@@ -13,6 +13,7 @@
 
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
+#include "../../detail/exceptions.hpp"
 #include "../../detail/ops/describe.hpp"
 #include "../../detail/owners/staging.hpp"
 #include "../../detail/update/optimizer_traits.hpp"
@@ -46,6 +47,7 @@ struct OwnerView {
   std::vector<std::string> policies;  // For a load: the names of the poolings that it was compiled for.
   std::vector<std::pair<int, FeaturePooling>> adopted;  // The features that are to take the file's pooling.
   bool has_own_rates = false;                           // Its optimizer is a PerTable.
+  StepRecord* step_record = nullptr;                    // On the device.
   std::function<Status(void*, const void*, std::int64_t)> copy;
 };
 
@@ -129,7 +131,8 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
 }
 
 /// Fills in the view's step record from the one on the device.
-inline Status read_step_record(const StepRecord* on_device, OwnerView& view) {
+inline Status read_step_record(StepRecord* on_device, OwnerView& view) {
+  view.step_record = on_device;
   TBE_DETAIL_TRY(view.copy(&view.manifest.record, on_device, sizeof(StepRecord)));
   std::vector<TableStep> steps(view.tables.size());
   TBE_DETAIL_TRY(
@@ -147,13 +150,11 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
   return {};
 }
 
-/// Gives the device the view's step record.
-inline Status write_step_record(const OwnerView& view, StepRecord* on_device) {
-  std::vector<TableStep> steps(view.tables.size());
-  for (std::size_t table = 0; table < steps.size(); ++table) steps[table] = view.tables[table].step;
-  TBE_DETAIL_TRY(
-      view.copy(view.manifest.record.tables, steps.data(), size_of(steps) * std::int64_t{sizeof(TableStep)}));
-  return view.copy(on_device, &view.manifest.record, sizeof(StepRecord));
+/// The body of a `try_` form that takes an owner.
+template <class Bags, class Call>
+TBE_DETAIL_ERROR_ABI FileStatus attempt(const Bags& bags, const Call& call) {
+  TBE_DETAIL_TRY(check_bound(bags.tables()));
+  return without_throwing([&]() -> FileStatus { return call(); });
 }
 
 }  // namespace detail::io

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
+#include "extras.hpp"
 #include "format.hpp"
 #include "owner_view.hpp"
 #include "versions.hpp"
@@ -46,11 +47,17 @@ TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, co
 
 /// Refuses to start a file that could not be loaded.
 inline FileStatus start_file(TensorWriter& file, const std::string& path, Manifest& manifest,
-                             const std::vector<std::int64_t>& total_rows) {
-  Status status = set_total_rows(manifest.tables, total_rows);
+                             const SaveOptions& options) {
+  Status status = set_total_rows(manifest.tables, options.total_rows);
   if (status.ok()) status = check_manifest(manifest);
   if (!status.ok()) return cannot_save(status.code(), path, status.message());
-  return file.open(path, manifest.tensors(), metadata_of(manifest));
+  Metadata metadata = metadata_of(manifest);
+  Manifest read_back;
+  if (const std::string excess = read_manifest(metadata[manifest_key], read_back); !excess.empty())
+    return cannot_save(Code::limit_exceeded, path, "its metadata would be refused: it ", excess);
+  std::vector<Tensor> tensors = manifest.tensors();
+  TBE_DETAIL_TRY(describe_extras(path, options, tensors, metadata));
+  return file.open(path, std::move(tensors), metadata);
 }
 
 using TakeBytes = std::function<FileStatus(const std::byte*, std::int64_t)>;
@@ -98,11 +105,11 @@ inline bool starts_history(const Manifest& owner) {
 }
 
 TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const std::string& path,
-                                                   const std::vector<std::int64_t>& total_rows) {
+                                                   const SaveOptions& options) {
   Manifest manifest = owner.manifest;
   manifest.tables.assign(owner.tables.begin(), owner.tables.end());
   TensorWriter file;
-  TBE_DETAIL_TRY(start_file(file, path, manifest, total_rows));
+  TBE_DETAIL_TRY(start_file(file, path, manifest, options));
   for (const LiveTable& table : owner.tables) {
     const std::vector<SavedSlot>& slots = table.optimizer.slots;
     TBE_DETAIL_TRY(write_array(owner, table.weight_rows, file, table.weights()));
@@ -111,7 +118,15 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
     if (manifest.tracks_changes) TBE_DETAIL_TRY(write_array(owner, table.changed_bytes, file, table.changed()));
     if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping_rows, file, table.remapping()));
   }
-  return file.commit(metadata_of(manifest));
+  for (const auto& [name, view] : options.tensors) {
+    const auto& contents = Access::contents(view);
+    const ByteRows bytes = byte_rows(const_cast<void*>(contents.data), contents.bytes, 1);
+    TBE_DETAIL_TRY(write_array(owner, bytes, file, tensor_of(name, view)));
+  }
+  Metadata metadata = metadata_of(manifest);
+  metadata.insert(options.strings.begin(), options.strings.end());
+  TBE_DETAIL_TRY(file.finish(metadata));
+  return file.publish();
 }
 
 }  // namespace detail::io

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "format.hpp"
 #include "owner_view.hpp"
+#include "saved_file.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {

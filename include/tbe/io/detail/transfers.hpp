@@ -1,0 +1,185 @@
+// All that a load is to write, as a list that is checked in full before any of it is done.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../detail/owners/row_transfers.hpp"
+#include "../../encoding.hpp"
+#include "row_copies.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail::io {
+
+/// From the format of a file's rows to that of a table's, as `write_rows` would do it.
+struct Conversion {
+  RowEncoding from;
+  RowEncoding to;
+  bool trains = false;  // Such a table refuses only a finite value that it would turn into an infinity.
+
+  bool keeps_bits() const { return trains && from.format == to.format; }
+  bool can_refuse() const { return !trains || (to.format != RowFormat::fp32 && !keeps_bits()); }
+
+  /// Returns whether the table takes the row. `values` is room for its floats, and `row` may be null.
+  bool apply(const std::byte* saved, float* values, std::byte* row) const {
+    decode_row(from, saved, values);
+    if (!trains) return encode_on_host(to, values, row);
+    if (to.format == RowFormat::fp16) return narrow<Half>(values, row);
+    if (to.format == RowFormat::bf16) return narrow<BFloat16>(values, row);
+    if (row != nullptr) std::memcpy(row, values, static_cast<std::size_t>(to.row_bytes()));
+    return true;
+  }
+
+ private:
+  template <class Element>
+  bool narrow(const float* values, std::byte* row) const {
+    for (int column = 0; row != nullptr && column < to.dim; ++column)
+      store_unaligned(row + 2 * column, Element(values[column]));
+    return !any_overflows<Element>({values, to.dim});
+  }
+};
+
+/// Rows of one tensor, on their way to an array in device memory.
+struct RowTransfer {
+  const TensorReader* file;
+  std::string tensor;
+  Span<const RowCopy> copies;  // They must last until `run` returns.
+  ByteRows to;
+  std::optional<Conversion> conversion{};  // Without one, the bits are copied.
+
+  std::int64_t saved_row_bytes() const { return conversion ? conversion->from.row_bytes() : to.cols; }
+};
+
+/// Once `run` has begun to write, it allocates nothing, so only a disk or a device that fails can stop it.
+class Transfers {
+ public:
+  using Copy = std::function<Status(void* to, const void* from, std::int64_t bytes)>;
+
+  explicit Transfers(Copy copy) : copy_(std::move(copy)) {}
+
+  void add_rows(RowTransfer rows) {
+    if (rows.conversion && rows.conversion->keeps_bits()) rows.conversion.reset();
+    rows_.push_back(std::move(rows));
+  }
+
+  void add_tensor(const TensorReader& file, const Tensor& tensor, void* to) {
+    const RowCopy& all = whole_tensors_.emplace_back(RowCopy{nullptr, 0, 0, tensor.bytes.size()});
+    add_rows({&file, tensor.name, {&all, 1}, byte_rows(to, all.count, 1)});
+  }
+
+  /// Values that the host has worked out. They are written after all the rows.
+  template <class T>
+  void add_host(void* to, std::vector<T> values) {
+    add_step([this, to, values = std::move(values)] {
+      return copy_(to, values.data(), size_of(values) * std::int64_t{sizeof(T)});
+    });
+  }
+
+  /// Any other change, which must allocate nothing. Steps are taken in order, after all the rows.
+  void add_step(std::function<Status()> step) { steps_.push_back(std::move(step)); }
+
+  TBE_DETAIL_COLD FileStatus run() {
+    for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::check));
+    for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::write));
+    for (const auto& step : steps_) TBE_DETAIL_TRY(step());
+    return {};
+  }
+
+ private:
+  /// Copies that lie near each other in the file and end to end on the device, so they take one read and one write.
+  struct Part {
+    Span<const RowCopy> copies;
+    Range saved;  // The rows of the file that span them.
+    std::int64_t rows;
+  };
+
+  FileStatus in_parts(const RowTransfer& transfer, FileStatus (Transfers::*take)(const RowTransfer&, const Part&)) {
+    const auto most = max<std::int64_t>(staging_bytes / 2 / max(transfer.saved_row_bytes(), transfer.to.stride), 1);
+    for (const RowCopy* next = transfer.copies.begin(); next != transfer.copies.end();) {
+      const RowCopy& first = *next++;
+      Part part{{&first, 1}, {first.from, first.from + first.count}, first.count};
+      for (; next != transfer.copies.end() && next->to == first.to + part.rows; ++next) {
+        const Range saved{min(part.saved.begin, next->from), max(part.saved.end, next->from + next->count)};
+        const std::int64_t rows = part.rows + next->count;
+        if (max(saved.size(), rows) > most || saved.size() > 16 * rows) break;
+        part = {{&first, next + 1 - &first}, saved, rows};
+      }
+      if (part.copies.size() > 1) TBE_DETAIL_TRY((this->*take)(transfer, part));
+      for (std::int64_t done = 0; part.copies.size() == 1 && done < first.count; done += most) {
+        const RowCopy piece{first.shard, first.from + done, first.to + done, min(most, first.count - done)};
+        TBE_DETAIL_TRY((this->*take)(transfer, {{&piece, 1}, {piece.from, piece.from + piece.count}, piece.count}));
+      }
+    }
+    return {};
+  }
+
+  static Range bytes_of(const RowTransfer& transfer, const Part& part) {
+    return {part.saved.begin * transfer.saved_row_bytes(), part.saved.end * transfer.saved_row_bytes()};
+  }
+
+  static bool needs_staging(const RowTransfer& transfer, const Part& part) {
+    return transfer.conversion || part.copies.size() > 1 || transfer.to.stride != transfer.to.cols;
+  }
+
+  template <class T>
+  static void make_room(std::vector<T>& buffer, std::int64_t size) {
+    if (size_of(buffer) < size) resized(buffer, size);
+  }
+
+  FileStatus check(const RowTransfer& transfer, const Part& part) {
+    make_room(saved_, bytes_of(transfer, part).size());
+    if (needs_staging(transfer, part)) make_room(staged_, part.rows * transfer.to.stride);
+    if (transfer.conversion) make_room(values_, transfer.conversion->to.dim);
+    if (!transfer.conversion || !transfer.conversion->can_refuse())
+      return transfer.file->verify(transfer.tensor, bytes_of(transfer, part));
+    TBE_DETAIL_TRY(transfer.file->read(transfer.tensor, bytes_of(transfer, part), saved_.data()));
+    return stage(transfer, part, nullptr);
+  }
+
+  FileStatus write(const RowTransfer& transfer, const Part& part) {
+    TBE_DETAIL_TRY(transfer.file->read(transfer.tensor, bytes_of(transfer, part), saved_.data()));
+    const bool staged = needs_staging(transfer, part);
+    if (staged) TBE_DETAIL_TRY(stage(transfer, part, staged_.data()));
+    return copy_(transfer.to.row(part.copies[0].to), (staged ? staged_ : saved_).data(),
+                 part.rows * transfer.to.stride);
+  }
+
+  /// Lays out the rows that were read as the device has them. Without `to`, it only tries their conversion.
+  FileStatus stage(const RowTransfer& transfer, const Part& part, std::byte* to) {
+    const std::int64_t row_bytes = transfer.saved_row_bytes();
+    for (const RowCopy& copy : part.copies) {
+      for (std::int64_t row = copy.from; row < copy.from + copy.count; ++row) {
+        const std::byte* saved = saved_.data() + (row - part.saved.begin) * row_bytes;
+        if (transfer.conversion && !transfer.conversion->apply(saved, values_.data(), to)) {
+          return bad_file(transfer.file->path(), "row ", row, " of ", quote(transfer.tensor),
+                          " has a value that is not finite, or that ", name_of(transfer.conversion->to.format),
+                          " cannot hold");
+        }
+        if (to == nullptr) continue;
+        if (!transfer.conversion) std::copy_n(saved, row_bytes, to);
+        to = std::fill_n(to + transfer.to.cols, transfer.to.stride - transfer.to.cols, std::byte{0});
+      }
+    }
+    return {};
+  }
+
+  Copy copy_;
+  std::vector<RowTransfer> rows_;
+  std::deque<RowCopy> whole_tensors_;
+  std::vector<std::function<Status()>> steps_;
+  std::vector<std::byte> saved_;
+  std::vector<std::byte> staged_;
+  std::vector<float> values_;
+};
+
+}  // namespace detail::io
+TBE_NAMESPACE_END
