@@ -36,8 +36,11 @@ struct Parts {
   }
 };
 
+/// It has no checksums, like a file of version 1, so that the other checks get to see the change.
 void write_changed(const std::string& path, const std::function<void(Parts&)>& change) {
   Parts parts(path);
+  parts.header["__metadata__"]["tbe_format"] = "1";
+  parts.header["__metadata__"].erase("tbe_checksum");
   change(parts);
   parts.header["__metadata__"]["tbe"] = parts.manifest.dump();
   write_container("bad", parts.header.dump(), parts.data);
@@ -67,7 +70,7 @@ TEST_CASE_METHOD(ScratchFolder, "a header's claims are checked before they are b
     return R"({"dtype":"F32","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
   };
   refused("{", "its header is not a JSON object");
-  refused("{\"a\":" + std::string(50'000, '[') + std::string(50'000, ']') + "}", "no valid \"a\"");
+  refused("{\"a\":" + std::string(31, '[') + std::string(31, ']') + "}", "no valid \"a\"");
   refused(R"({"__metadata__":{"a":1}})", "no valid \"a\"");
   refused("{\"a\":" + tensor("[-2]", "[0,8]") + "}", "no valid \"shape\"");
   refused("{\"a\":" + tensor("[2]", "[8,0]") + "}", "no valid \"data_offsets\"");
@@ -101,8 +104,8 @@ TEST_CASE_METHOD(ScratchFolder, "metadata that disagrees with the tensors or the
   refused("/step_record/seed", "12", "no valid \"seed\"");
   refused("/optimizer/name", "lamb", "the optimizer is adam, but it was saved with lamb");
   refused("/optimizer/settings/beta1", 0.5, "the optimizer's beta1 is 0.9, but it was saved with 0.5");
-  write_changed("model", [](Parts& parts) { parts.header["__metadata__"]["tbe_format"] = "2"; });
-  check_load_refused(bags, {"bad"}, "it has format version 2, but this release reads 1");
+  write_changed("model", [](Parts& parts) { parts.header["__metadata__"]["tbe_format"] = "3"; });
+  check_load_refused(bags, {"bad"}, R"(it has format version "3", but this release reads 1 and 2)");
 
   write_changed("model", [](Parts& parts) { parts.manifest["from_a_later_release"] = 1; });
   tbe::load(bags, "bad");

@@ -19,12 +19,13 @@ except ImportError as error:
 
 def manifest_of(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
-        assert file.metadata()["tbe_format"] == "1"
+        assert file.metadata()["tbe_format"] in ("1", "2")
         return dict(json.loads(file.metadata()["tbe"]))
 
 
 def check_tensors(path: Path, expected: dict[str, NDArray[Any]]) -> None:
     found = load_file(path)
+    found.pop("__checksums__", None)
     assert found.keys() == expected.keys(), found.keys()
     for name, values in expected.items():
         assert found[name].dtype == values.dtype, name

@@ -22,6 +22,11 @@ struct Access {
   }
 
   template <class Owner>
+  static auto& tables(Owner& owner) {
+    return owner.tables_;
+  }
+
+  template <class Owner>
   static auto& history(Owner& owner) {
     return owner.history_;
   }

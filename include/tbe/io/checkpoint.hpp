@@ -56,11 +56,10 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
     const auto& device = on.or_else(bags.device());
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
-    view.policies = detail::io::policy_names(bags);
+    detail::io::describe_poolings(bags, device, view);
     LoadReport left_out;
     TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, left_out));
     if (!options.weights_only) {
-      TBE_DETAIL_TRY(detail::io::adopt_poolings(bags, view, device));
       if constexpr (!detail::io::is_quantized<Bags>) {
         // The owner keeps a copy of the seed on the host.
         TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));

@@ -20,15 +20,18 @@ decltype(auto) owned_layout(const Layout& given) {
   }
 }
 
-/// Moves a bound set to `layout`, which differs from its own only in the pooling of `feature`.
+/// Moves a bound set to `layout`, which differs from its own only in the poolings of some of `features`.
 template <class emb_t, class Device>
-Status change_pooling(TableSet<emb_t>& tables, const Layout& layout, int feature, const Device& device) {
+Status change_poolings(TableSet<emb_t>& tables, const Layout& layout, Range features, const Device& device) {
   TBE_DETAIL_TRY(layout.status());
   const auto contents = Access::contents(tables);
-  const PoolingKind kind = kind_in(layout, feature);
-  TBE_DETAIL_TRY(device.upload(const_cast<PoolingKind*>(contents.list.poolings + feature), &kind, sizeof kind));
-  const bool shifts = layout.total_dim() != tables.layout().total_dim();
-  for (int later = feature; shifts && later < layout.feature_count(); ++later) {
+  const auto first = static_cast<int>(features.begin);
+  for (int feature = first; feature < features.end; ++feature) {
+    const PoolingKind kind = kind_in(layout, feature);
+    TBE_DETAIL_TRY(device.upload(const_cast<PoolingKind*>(contents.list.poolings + feature), &kind, sizeof kind));
+  }
+  const bool shifts = features.size() > 1 || layout.total_dim() != tables.layout().total_dim();
+  for (int later = first; shifts && later < layout.feature_count(); ++later) {
     const Columns columns = columns_in(layout, later);
     TBE_DETAIL_TRY(
         device.upload(const_cast<Columns*>(&contents.list.features[later].columns), &columns, sizeof columns));
@@ -36,6 +39,11 @@ Status change_pooling(TableSet<emb_t>& tables, const Layout& layout, int feature
   tables = TableSet<emb_t>(layout, Access::storage(tables));
   Access::contents(tables) = contents;
   return {};
+}
+
+template <class emb_t, class Device>
+Status change_pooling(TableSet<emb_t>& tables, const Layout& layout, int feature, const Device& device) {
+  return change_poolings(tables, layout, {feature, std::int64_t{feature} + 1}, device);
 }
 
 }  // namespace detail

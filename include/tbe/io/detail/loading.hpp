@@ -46,6 +46,7 @@ class Loader {
       TBE_DETAIL_TRY(by_value ? table.add_values(transfers) : table.add_bits(transfers));
     TBE_DETAIL_TRY(ExtrasLoader(files_, transfers).add(options_));
     if (!options_.weights_only && owner_.manifest.kind == FileKind::training) add_step_record(transfers);
+    TBE_DETAIL_TRY(add_adopted_poolings(owner_, transfers));
     return transfers.run();
   }
 

@@ -48,6 +48,8 @@ struct OwnerView {
   std::vector<std::pair<int, FeaturePooling>> adopted;  // The features that are to take the file's pooling.
   bool has_own_rates = false;                           // Its optimizer is a PerTable.
   StepRecord* step_record = nullptr;                    // On the device.
+  Layout layout;                                        // With `set_poolings`: what it changes.
+  std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
 };
 

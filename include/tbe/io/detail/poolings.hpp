@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
-#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "../../core/config.hpp"
 #include "../../detail/pooling/layouts.hpp"
 #include "../../table_owner.hpp"
-#include "shards.hpp"
+#include "transfers.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {
@@ -44,36 +44,26 @@ std::vector<std::string> policy_names(PerFeature<Policies...> listed) {
   return {name_in<Policies>(listed)...};
 }
 
+/// Lets a load give an owner the poolings that `match_poolings` notes. Only a PerFeature has any choice.
 template <class index_t, class emb_t, class Pooling, class Device>
-std::vector<std::string> policy_names(const TableOwner<index_t, emb_t, Pooling, Device>& /*owner*/) {
-  return policy_names(Listed<Pooling>{});
-}
-
-/// Sets a feature's pooling if `Policy` is the one that was saved.
-template <class Policy, class index_t, class emb_t, class Pooling, class Device>
-Status set_if_saved(TableOwner<index_t, emb_t, Pooling, Device>& owner, int feature, const FeaturePooling& saved,
-                    const Device& device) {
-  if (saved.name != name_in<Policy>(Pooling{})) return {};
-  Policy policy{};
-  if constexpr (std::is_same_v<Policy, Sequence>) policy.max_length = saved.max_length;
-  if constexpr (std::is_same_v<Policy, Max>) policy.ignore_weights = saved.ignores_weights;
-  return owner.try_set_pooling(feature, policy, device);
-}
-
-/// Gives an owner the poolings that `match_poolings` noted. Only a PerFeature has any choice.
-template <class index_t, class emb_t, class Pooling, class Device>
-Status adopt_poolings(TableOwner<index_t, emb_t, Pooling, Device>& /*owner*/, const OwnerView& /*view*/,
-                      const Device& /*device*/) {
-  return {};
-}
-
-template <class index_t, class emb_t, class Device, class... Policies>
-Status adopt_poolings(TableOwner<index_t, emb_t, PerFeature<Policies...>, Device>& owner, const OwnerView& view,
-                      const Device& device) {
-  for (const auto& [feature, saved] : view.adopted) {
-    for (const Status& status : {set_if_saved<Policies>(owner, feature, saved, device)...}) TBE_DETAIL_TRY(status);
+void describe_poolings(TableOwner<index_t, emb_t, Pooling, Device>& owner, const Device& device, OwnerView& view) {
+  view.policies = policy_names(Listed<Pooling>{});
+  if constexpr (is_per_feature<Pooling>) {
+    view.layout = owner.layout();
+    view.set_poolings = [&](const Layout& layout) {
+      return change_poolings(Access::tables(owner), layout, {0, layout.feature_count()}, device);
+    };
   }
-  return {};
+}
+
+TBE_DETAIL_COLD inline Status add_adopted_poolings(const OwnerView& owner, Transfers& transfers) {
+  if (owner.adopted.empty() || !owner.set_poolings) return {};
+  std::vector<FeaturePooling> features(owner.manifest.features.size(), FeaturePooling{owner.policies[0]});
+  if (poolings_of(owner.layout) != nullptr) features = poolings_of(owner.layout)->features;
+  for (const auto& [feature, saved] : owner.adopted) (Span<FeaturePooling>{features}[feature] = saved).chosen = true;
+  const Layout layout = with_poolings(owner.layout, std::move(features));
+  transfers.add_step([&owner, layout] { return owner.set_poolings(layout); });
+  return layout.status();
 }
 
 }  // namespace detail::io
