@@ -43,7 +43,11 @@ WORKLOADS = [
     Workload(8, 1_000, 128, 512, range(41)),
     Workload(2, 1_000, 512, 256, range(20, 21)),
     Workload(8, 1_000, 16, 512, range(20, 21)),
+    Workload(8, 1_000, 8, 512, range(20, 21)),
     Workload(8, 1_000, 4, 512, range(20, 21)),
+    Workload(8, 1_000, 1, 512, range(20, 21)),
+    Workload(8, 100_000, 4, 512, range(20, 21)),
+    Workload(8, 100_000, 1, 512, range(20, 21)),
     Workload(8, 1_000, 32, 2048, range(1, 2)),
     Workload(4, 1_000, 100, 64, range(200, 201)),
 ]

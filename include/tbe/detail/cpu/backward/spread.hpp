@@ -41,15 +41,15 @@ struct SpreadBags {
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       Row<RowWidth> winners(width, scratch);
       if (!find_winners(winners, bag.positions)) continue;
-      const float* gradient = bag_gradients + (bag.number - first_bag) * width.dim();
+      Row<RowWidth> gradient(width, scratch + scratch_floats(width.dim()));
+      gradient.read(bag_gradients + (bag.number - first_bag) * width.dim());
       for (std::int64_t position = bag.positions.begin; position < bag.positions.end; ++position) {
         const Bits<Set> own = static_cast<std::uint32_t>(position);
         float* to = id_gradients + (position - first_position) * width.dim();
         width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
           // Positions are below 2^31, so only equal ones set the top bit here.
           const Bits<Set> won = 0U - (((to_bits(winners[slice.slot]) ^ own) - 1U) >> 31);
-          store(to + slice.column, from_bits(to_bits(load<Set>(gradient + slice.column, slice.lanes)) & won),
-                slice.lanes);
+          store(to + slice.column, from_bits(to_bits(gradient[slice.slot]) & won), slice.lanes);
         });
       }
     }
@@ -74,9 +74,8 @@ struct SpreadBags {
         width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
           next.prefetch(width, slice);
           const Floats<Set> values = load<Set>(row + slice.column, slice.lanes);
-          const auto rises = largest[slice.slot] < values;
-          winners[slice.slot] = Set::select(rises, own, winners[slice.slot]);
-          largest[slice.slot] = Set::select(rises, values, largest[slice.slot]);
+          winners[slice.slot] = Set::select(largest[slice.slot] < values, own, winners[slice.slot]);
+          largest[slice.slot] = Set::raised(largest[slice.slot], values);
         });
       } else {
         largest.read(row, next);
@@ -98,7 +97,7 @@ void spread_maxima(const SpreadPart& part) {
     const SpreadBags<emb_t> kernel{
         segment,     part.gradient, part.gradient + bags.size() * segment.dim, bags.begin, lookup.offsets[bags.begin],
         part.scratch};
-    return context.template run<AnyWidth>(kernel, segment.dim);
+    return context.run(kernel, segment.dim);
   };
   each_segment_of(lookup, part.feature, part.bags, context, spread);
 }

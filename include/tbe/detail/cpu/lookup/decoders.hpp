@@ -1,6 +1,7 @@
 // How a lookup reads the rows of each format.
 //
-// A copy of a decoder begins a bag; `add` takes one of its rows, and `finish` completes the sum.
+// A copy of a decoder begins a bag; `add` takes one of its rows, and `finish` completes the sum. `each` calls
+// `body(slot, values)` for the vectors of one row on its own.
 #pragma once
 
 #include <cstddef>
@@ -43,6 +44,14 @@ struct Decoder<FloatRows<T>, RowWidth> {
     total.add(row, factor, next);
   }
   TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& /*total*/) {}
+
+  template <class Body>
+  TBE_DETAIL_KERNEL_PART void each(const RowWidth& width, const T* row, const Prefetch<T>& next, Body body) const {
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      next.prefetch(width, slice);
+      body(slice.slot, load<typename RowWidth::Set>(row + slice.column, slice.lanes));
+    });
+  }
 };
 
 /// The bytes of one vector's codes, from a row that may be narrower than a vector.
@@ -75,11 +84,23 @@ struct Decoder<Fp8Rows, RowWidth> {
   TBE_DETAIL_KERNEL_PART void add(Row<RowWidth>& total, const std::byte* row, Factor factor,
                                   const Prefetch<std::byte>& next) {
     request<Fp8Rows>(next, total.width());
-    total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), format.shift));
-    });
+    total.add_each(factor, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { return unscaled(row, slice); });
   }
   TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& total) { total.scale(format.factor); }
+
+  template <class Body>
+  TBE_DETAIL_KERNEL_PART void each(const RowWidth& width, const std::byte* row, const Prefetch<std::byte>& next,
+                                   Body body) const {
+    request<Fp8Rows>(next, width);
+    width.each([&](const auto& slice)
+                   TBE_DETAIL_INLINE_LAMBDA { body(slice.slot, unscaled(row, slice) * format.factor); });
+  }
+
+ private:
+  template <class Lanes>
+  TBE_DETAIL_INLINE Floats<Set> unscaled(const std::byte* row, const Slice<Lanes>& slice) const {
+    return Set::from_half(Set::halves_of(load_bytes<Set>(row + slice.column, slice.lanes), format.shift));
+  }
 };
 
 /// The biases are summed apart, and added once for the whole bag.
@@ -105,6 +126,18 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   }
 
   TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& total) { total.shift(headers.native[1]); }
+
+  template <class Body>
+  TBE_DETAIL_KERNEL_PART void each(const RowWidth& width, const std::byte* row, const Prefetch<std::byte>& next,
+                                   Body body) const {
+    request<IntegerRows<bits>>(next, width);
+    const Floats<Set> header = Set::two_halves(row - skipped_bytes);
+    const Floats<Set> scale = header.native[0];
+    const Floats<Set> bias = header.native[1];
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      body(slice.slot, Set::multiply_add(scale, Set::to_floats(codes(row + integer_header_bytes, slice)), bias));
+    });
+  }
 
  private:
   /// The codes that one 32-bit word gives to its lanes.
@@ -141,16 +174,11 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
 
 /// Sets `to` to the values of one stored row.
 template <class Format, class RowWidth, class Element>
-TBE_DETAIL_KERNEL_PART void decode(Row<RowWidth>& to, [[maybe_unused]] const Panel& panel, const Element* row,
+TBE_DETAIL_KERNEL_PART void decode(Row<RowWidth>& to, const Panel& panel, const Element* row,
                                    const Prefetch<Element>& next) {
-  if constexpr (Format::bits > 8) {
-    to.read(row, next);
-  } else {
-    Decoder<Format, RowWidth> decoder(panel);
-    to.clear();
-    decoder.add(to, row, Unscaled{}, next);
-    decoder.finish(to);
-  }
+  Decoder<Format, RowWidth>(panel).each(to.width(), row, next,
+                                        [&](std::ptrdiff_t slot, const auto& values)
+                                            TBE_DETAIL_INLINE_LAMBDA { to[slot] = values; });
 }
 
 TBE_CPU_NAMESPACE_END

@@ -63,7 +63,7 @@ template <class Format, class index_t, class emb_t, class out_t, class Pooling, 
 Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
                  const Context<Tuning>& context) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
-  alignas(cache_line) float scratch[(quantized && has_max<Pooling> ? 2 : 1) * panel_columns];
+  alignas(cache_line) float scratch[panel_columns];
   const TableInfo& table = call.lookup.tables.table_of(segment.feature);
   PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch};
   for (int left = segment.dim;; left -= panel_columns) {

@@ -1,6 +1,7 @@
 // The lookups that select among a bag's rows instead of adding them up: Max, and sequences of a fixed length.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <tuple>
 
@@ -15,7 +16,7 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// It writes its output as PoolBags does. A quantized row is decoded into the second half of the scratch.
+/// It writes its output as PoolBags does.
 template <class index_t, class Format, class out_t, bool quantized>
 struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
   using emb_t = typename Format::Element;
@@ -26,8 +27,11 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
     Findings findings;
     const PrunedRows<index_t> pruned{segment, this->resolver};
     const auto& rows = std::get<quantized>(std::tie(segment, pruned));
+    const Decoder<Format, RowWidth> decoder(this->panel);
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       Row<RowWidth> largest(width, this->scratch);
+      const auto raise = [&](std::ptrdiff_t slot, const auto& values)
+                             TBE_DETAIL_INLINE_LAMBDA { largest[slot] = RowWidth::Set::raised(largest[slot], values); };
       bool found = false;
       for (const index_t* at = segment.ids + bag.positions.begin; at != segment.ids + bag.positions.end; ++at) {
         rows.prefetch_pages(at);
@@ -37,7 +41,7 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
           request<Format>(next, width);
           findings.note(id, at - segment.ids);
         } else if (found) {
-          raise(largest, segment.template row<emb_t>(id), next);
+          decoder.each(width, segment.template row<emb_t>(id), next, raise);
         } else {
           decode<Format>(largest, this->panel, segment.template row<emb_t>(id), next);
           found = true;
@@ -48,25 +52,6 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
     }
     if (this->streaming) RowWidth::Set::end_streaming();
     return findings;
-  }
-
-  template <class RowWidth>
-  TBE_DETAIL_KERNEL_PART void raise(Row<RowWidth>& largest, const emb_t* row, const Prefetch<emb_t>& next) const {
-    using Set = typename RowWidth::Set;
-    const RowWidth& width = largest.width();
-    const auto raise_to = [&](std::ptrdiff_t slot, const Floats<Set>& values) TBE_DETAIL_INLINE_LAMBDA {
-      largest[slot] = Set::select(largest[slot] < values, values, largest[slot]);
-    };
-    if constexpr (Format::bits > 8) {
-      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-        next.prefetch(width, slice);
-        raise_to(slice.slot, load<Set>(row + slice.column, slice.lanes));
-      });
-    } else {
-      Row<RowWidth> decoded(width, this->scratch + scratch_floats(width.dim()));
-      decode<Format>(decoded, this->panel, row, next);
-      width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { raise_to(slice.slot, decoded[slice.slot]); });
-    }
   }
 };
 

@@ -101,6 +101,9 @@ struct Avx512 {
     return F(_mm512_mask_blend_ps(_mm512_mask_cmp_ps_mask(all, less.left.native, less.right.native, predicate),
                                   no.native, yes.native));
   }
+  TBE_DETAIL_TARGET static F raised(const F& x, const F& to) {
+    return F(_mm512_maskz_max_ps(all, to.native, x.native));
+  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m256 eight = _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 0)) +
                          _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 1));

@@ -136,6 +136,8 @@ struct FourLanes {
     const auto mask = or_equal ? less.left.native <= less.right.native : less.left.native < less.right.native;
     return F(mask ? yes.native : no.native);
   }
+  /// The lanes of `to` that are greater than those of `x`, and otherwise, as for a NaN in either, those of `x`.
+  static F raised(const F& x, const F& to) { return select(x < to, to, x); }
   static float sum(const F& x) { return (x.native[0] + x.native[2]) + (x.native[1] + x.native[3]); }
 
  private:
