@@ -40,6 +40,14 @@ TEST_CASE("a gradient that is not finite reaches only the row that holds the max
   require_close(dense_gradient(*trial, Input({0, 1}, {0, 2}), {infinity, 1}), {0, 1, infinity, 0}, 0);
 }
 
+TEST_CASE("as in PyTorch, a NaN is the maximum only in a bag's first row", "[every model]") {
+  Trial trial(layout_of({2}, 2), mixing({{"max"}}));
+  trial.set_table(0, {NAN, 1, 2, NAN});
+  const Input input({0, 1}, {0, 2});
+  require_close(look_up(*trial, input), {NAN, 1}, 0);
+  require_close(dense_gradient(*trial, input, {3, 4}), {3, 4, 0, 0}, 0);
+}
+
 TEST_CASE("Max and sequences at every narrow width, and at wide ones", "[every model]") {
   std::vector<int> dims{63, 64, 65, 100, 127, 128, 129, 256, 1030, 4100};
   for (int dim = 1; dim <= 35; ++dim) dims.push_back(dim);
@@ -145,6 +153,19 @@ TEST_CASE("mixed poolings give the same bits on any threads, and over long runs"
     return results;
   };
   require_same_bits(step(5), step(1));
+}
+
+TEST_CASE("Max over thousands of rows, into a step and into a sparse gradient", "[every model]") {
+  const tbe::Layout layout({{"narrow", 2500, 3}, {"wide", 200, 300}}, {0, 1, 0});
+  const Spec spec = mixing({{"max"}, {"max"}, {"sum"}}).with(&Spec::own_threads, true);
+  Trial trial(layout, spec.with(&Spec::threads, GENERATE(1, 3)));
+  const Input input = trial.random.batch(layout, {100, 30});
+  trial.check_backward(input);
+  const Floats gradient = trial.gradient_for(input);
+  require_ok(trial->sparse_backward(input, gradient, 0));
+  require_ok(trial->apply({0}));
+  trial.reference.backward(input, gradient);
+  trial.check_tables();
 }
 
 TEST_CASE("a sum or a mean has the bits that it has in an owner of its own", "[every model]") {

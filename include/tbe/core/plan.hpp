@@ -40,13 +40,13 @@ struct Capacity {
 
 namespace detail {
 
-/// How the device finds the maxima of a plan that has Max; see pooling/calls.hpp. The function is chosen when planning,
-/// so that `backward` need not know the pooling, and only a program that has Max compiles it.
-struct Spread {
-  void (*function)() = nullptr;  // Its true type is the device's own affair, as is the meaning of `variant`.
-  int variant = 0;
-  const std::int64_t* ids = nullptr;  // The plan's copy of the batch.
-  const std::int64_t* offsets = nullptr;
+/// A plan's copy of its batch, in which `backward` finds the maxima; see pooling/calls.hpp. Null without Max.
+struct KeptBatch {
+  std::int64_t* ids = nullptr;
+  std::int64_t* offsets = nullptr;
+  /// The device's own table of functions that read it. They are chosen when planning, so that `backward` need not know
+  /// the pooling, and only a program that has Max compiles them.
+  const void* functions = nullptr;
 };
 
 /// What the host knows of a plan. The rest, in the plan's storage, is the device's own affair.
@@ -57,7 +57,7 @@ struct PlanHeader {
   bool scaled = false;       // Each term has a factor, from the pooling or the weights.
   bool merges = false;       // Its entries are those of sparse gradients, to which the step record has been applied.
   std::uint64_t layout = 0;  // Its fingerprint; 0 until filled.
-  Spread spread;
+  KeptBatch kept;
 };
 
 }  // namespace detail

@@ -1,42 +1,29 @@
 // What both devices need for Max and for sequences beside pooled features.
 //
 // The gradient of Max goes to the rows that hold the maxima, which depend on the tables and so cannot be planned. The
-// plan therefore gives each id of such a feature a row of gradient of its own, and keeps a copy of the batch. Just
-// before the reduction, the device *spreads* each bag's gradient over those rows: a column goes to the first id that
-// holds its maximum, and the others get zero. From there on the step is like any other.
+// plan therefore keeps a copy of the batch, and the backward pass looks those rows up again before any of them moves.
 #pragma once
 
 #include <cstdint>
 
 #include "../../core/config.hpp"
 #include "../../core/plan.hpp"
-#include "../arena.hpp"
 #include "../calls.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-/// The copy of a batch, which follows the device's own part of a plan's storage.
-struct KeptBatch {
-  std::int64_t* ids;
-  std::int64_t* offsets;
-
-  KeptBatch(Arena& arena, const Capacity& capacity)
-      : ids(arena.take<std::int64_t>(capacity.indices)), offsets(arena.take<std::int64_t>(capacity.bags + 1)) {}
-};
-
-/// Copies a batch to `kept`, and tells `spread` which of the device's functions reads it.
+/// Copies a batch to `kept`, and sets its functions.
 template <class index_t, class emb_t, class Pooling>
 struct KeepCall {
   Lookup<index_t> lookup;
-  KeptBatch kept;
-  Spread* spread;  // On the host.
+  KeptBatch* kept;  // On the host.
 };
 
 /// The batch that a plan has kept. Its faults are the plan's to report.
 inline Lookup<std::int64_t> kept_lookup(const TableList& tables, const PlanHeader& plan) {
-  const Span<const std::int64_t> offsets(plan.spread.offsets, plan.capacity.bags + 1);
-  return {tables, plan.geometry.bags, plan.spread.ids, plan.capacity.indices, offsets, nullptr, Bounds::skip};
+  const Span<const std::int64_t> offsets(plan.kept.offsets, plan.capacity.bags + 1);
+  return {tables, plan.geometry.bags, plan.kept.ids, plan.capacity.indices, offsets, nullptr, Bounds::skip};
 }
 
 /// The most ids in a bag of a sequence feature.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
@@ -12,8 +13,14 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
+/// The copy of the batch, which follows the device's own part of a plan's storage.
+struct KeptArrays : KeptBatch {
+  KeptArrays(Arena& arena, const Capacity& capacity)
+      : KeptBatch{arena.take<std::int64_t>(capacity.indices), arena.take<std::int64_t>(capacity.bags + 1)} {}
+};
+
 inline std::size_t kept_bytes(const Capacity& capacity) {
-  return capacity.max_pooled_dim == 0 ? 0 : bytes_for<KeptBatch>(capacity);
+  return capacity.max_pooled_dim == 0 ? 0 : bytes_for<KeptArrays>(capacity);
 }
 
 /// Runs a plan's call, and then keeps its batch if Max pools any feature. `header` is the plan's own.
@@ -25,10 +32,9 @@ Status plan_and_keep(const Layout& layout, const PlanCall<index_t, Pooling>& cal
   TBE_DETAIL_TRY(device.run(layout, call));
   if (header.capacity.max_pooled_dim == 0 || !Device::has_data) return {};
   Arena arena({call.storage.data() + own_bytes, call.storage.size() - own_bytes});
-  const KeptBatch kept(arena, header.capacity);
-  header.spread.ids = kept.ids;
-  header.spread.offsets = kept.offsets;
-  return device.run(layout, KeepCall<index_t, emb_t, Pooling>{call.lookup, kept, &header.spread});
+  const KeptArrays arrays(arena, header.capacity);
+  header.kept = {arrays.ids, arrays.offsets};
+  return device.run(layout, KeepCall<index_t, emb_t, Pooling>{call.lookup, &header.kept});
 }
 
 }  // namespace detail

@@ -42,7 +42,7 @@ struct BatchKeys {
         own.entries += positions;
         const auto bags = static_cast<std::int32_t>(lookup.bags.of(feature).size());
         own.sources += pools<Pooling> ? bags * sources_per_bag(feature) : positions;
-        if (FeaturePolicy<Pooling>(lookup.tables, feature).is_max()) own.sources += positions;
+        own.has_max |= FeaturePolicy<Pooling>(lookup.tables, feature).is_max();
       }
       plan.tables[table] = own;
       first_entry += own.entries;
@@ -59,8 +59,8 @@ struct BatchKeys {
     Term* terms = plan.terms + first_entry;
     const FeaturePolicy<Pooling> policy(lookup.tables, feature);
     const std::int64_t per_bag = sources_per_bag(feature);
-    const std::int64_t bag_to_source = own.first_source - lookup.bags.first_of(feature) * per_bag;
-    const std::int64_t position_to_spread = own.first_source + lookup.bags.of(feature).size() - own.first_position;
+    const std::int64_t bag_to_source =
+        own.first_source - lookup.bags.first_of(feature) * per_bag + (policy.is_max() ? under_max : 0);
     const float* weights = policy.selects() ? nullptr : lookup.weights;
     const std::int64_t position_to_entry = own.first_entry - own.first_position;
 
@@ -70,12 +70,12 @@ struct BatchKeys {
       const std::int64_t end = lookup.offsets[bag + 1];
       [[maybe_unused]] const float scale = bag_scale(policy, resolver, lookup.ids, {position, end});
       const std::int64_t bag_source = bag * per_bag + bag_to_source;
-      const std::int64_t position_to_source = policy.is_max() ? position_to_spread : bag_source - position;
+      const std::int64_t position_to_source = bag_source - position;
       for (; position < end; ++position) {
         const std::int64_t entry = position + position_to_entry;
-        const std::int64_t source = policy.selects() ? position + position_to_source
-                                    : pools<Pooling> ? bag_source
-                                                     : entry;
+        const std::int64_t source = policy.is_padded() ? position + position_to_source
+                                    : pools<Pooling>   ? bag_source
+                                                       : entry;
         Resolved id = resolver.resolve(lookup.ids[position]);
         std::int64_t row = id.row;
         if (TBE_DETAIL_UNLIKELY(!id.present)) {

@@ -1,7 +1,7 @@
 // Sums each row's gradient along a plan and hands it to a sink, table by table, in three phases:
 //
 // 1. Copy the table's share of the gradient to dense fp32 scratch. In place its rows are often a power of two apart,
-//    and would compete for a few cache sets. Under Max it is then spread, while the table's rows are as they were.
+//    and would compete for a few cache sets. Under Max, find the maxima too, while the rows are as they were.
 // 2. Sum the pieces of long runs. They are cut at fixed positions, so the result does not depend on the threads.
 // 3. Sum each run, or the sums of its pieces, and call the sink.
 #pragma once
@@ -19,8 +19,8 @@
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
 #include "guard.hpp"
+#include "maxima.hpp"
 #include "phases.hpp"
-#include "spread.hpp"
 #include "sum_runs.hpp"
 #include "workspace.hpp"
 
@@ -64,14 +64,15 @@ struct ReduceJob {
 
   std::int64_t bytes(int table) const {
     const TablePlan& own = plan.tables[table];
-    const std::int64_t rows = std::int64_t{own.runs} * 2 + own.sources + own.entries / 4;
+    const std::int64_t rows = std::int64_t{own.runs} * 2 + own.sources + (own.has_max ? own.entries : own.entries / 4);
     return rows * (call.tables.tables[table].dim * std::int64_t{sizeof(float)} + cache_line / 2);
   }
 
   std::int64_t most_parts(int table) const { return plan.tables[table].entries; }
 
   std::int64_t elements(int table) const {
-    return std::int64_t{plan.tables[table].sources} * call.tables.tables[table].dim;
+    const TablePlan& own = plan.tables[table];
+    return std::int64_t{own.sources} * call.tables.tables[table].dim * (own.has_max ? 2 : 1);
   }
 
   /// Tables whose rows are whole cache lines come first, so that they stay aligned with no padding.
@@ -97,32 +98,47 @@ struct ReduceJob {
         scratch.gradient + (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
     const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim}, scratch.piece_sums);
+    const auto* maxima = own.has_max ? static_cast<const MaxFunctions*>(call.plan.kept.functions) : nullptr;
+    const MaxTable max_table{call.tables, call.plan,
+                             plan,        runs,
+                             gradient,    std::int64_t{own.sources} * table.dim,
+                             rows,        rows + scratch.row_floats,
+                             context.isa};
 
     if (phase == 0 && call.plan.merges) {
       const Range share = part.of({0, own.sources});
       for (std::int64_t source = share.begin; source < share.end; ++source)
         std::copy_n(plan.origins()[own.first_entry + source], table.dim, gradient + source * table.dim);
     } else if (phase == 0) {
-      for (const int feature : call.tables.features_of(table))
-        pack_feature(feature, part, gradient + std::int64_t{plan.features[feature].first_source} * table.dim, rows);
+      for (const int feature : call.tables.features_of(table)) {
+        pack_feature(feature, part, gradient + std::int64_t{plan.features[feature].first_source} * table.dim);
+        if (maxima != nullptr) maxima->find_winners(max_table, feature, part.of(call.plan.geometry.bags.of(feature)));
+      }
     } else if (phase == 1) {
       if (!runs.may_have_long_ones()) return true;
-      runs.each_piece(part.of(runs.entries()), [&](Range piece) {
-        context.template run<AnyWidth>(SumPiece{runs, piece, rows}, table.dim);
+      runs.each_piece(part.of(runs.entries()), [&](std::int64_t run, Range piece) {
+        if (maxima != nullptr) return maxima->sum_piece(max_table, run, piece);
+        context.template run<AnyWidth>(SumPiece<>{runs, run, piece, rows}, table.dim);
       });
     } else {
-      const Range share = runs.balanced_share(part);
-      sinks.with_sink(part.table, own, rows + scratch_floats(table.dim), [&](const auto& sink) {
-        const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
-        for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
-          sink.prefetch_for(runs.row(run)).prefetch_all(table.dim);
-        context.run(SumRuns<std::decay_t<decltype(sink)>>{runs, share, ahead, rows, sink}, table.dim);
-      });
+      for (Range left = runs.balanced_share(part); left.size() > 0;) {
+        const Runs ready = maxima != nullptr ? maxima->sum_tile(max_table, left) : runs;
+        const Range share = maxima != nullptr ? Range{0, ready.count()} : left;
+        TablePlan renumbered = own;
+        renumbered.first_run += static_cast<std::int32_t>(left.begin - share.begin);
+        sinks.with_sink(part.table, renumbered, rows + scratch_floats(table.dim), [&](const auto& sink) {
+          const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
+          for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
+            sink.prefetch_for(ready.row(run)).prefetch_all(table.dim);
+          context.run(SumRuns<std::decay_t<decltype(sink)>>{ready, share, ahead, rows, sink}, table.dim);
+        });
+        left.begin += share.size();
+      }
     }
     return phase < 2;
   }
 
-  void pack_feature(int feature, const TablePart& part, float* gradient, float* rows) const {
+  void pack_feature(int feature, const TablePart& part, float* gradient) const {
     const Bags& bags = call.plan.geometry.bags;
     const Columns columns = call.tables.features[feature].columns;
     const FeaturePlan* own = plan.features + feature;
@@ -140,8 +156,6 @@ struct ReduceJob {
                                      columns.count);
       source += count;
     }
-    const auto spread = reinterpret_cast<SpreadFunction>(call.plan.spread.function);
-    if (spread != nullptr) spread(SpreadPart{call.tables, call.plan, feature, share, gradient, rows});
   }
 };
 

@@ -29,6 +29,8 @@ class Runs {
         dim_(gradient.cols),
         shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))) {}
 
+  std::int64_t count() const { return count_; }
+  int dim() const { return static_cast<int>(dim_); }
   TBE_DETAIL_INLINE std::int64_t row(std::int64_t run) const { return row_in(runs_[run]); }
   TBE_DETAIL_INLINE std::int64_t end(std::int64_t run) const { return number_in(runs_[run]); }
   TBE_DETAIL_INLINE std::int64_t begin(std::int64_t run) const { return run == 0 ? 0 : end(run - 1); }
@@ -43,7 +45,7 @@ class Runs {
   }
   TBE_DETAIL_INLINE float* piece_sum(std::int32_t entry) const { return piece_sums_ + Pieces::slot(entry); }
 
-  /// Calls `body(entries)` for each piece that starts within `share`.
+  /// Calls `body(run, entries)` for each piece that starts within `share`.
   template <class Body>
   TBE_DETAIL_COLD void each_piece(Range share, Body body) const {
     // A long run cannot hide between two probes.
@@ -51,7 +53,7 @@ class Runs {
       const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > probe; });
       const Pieces pieces = pieces_of({begin(run), end(run)});
       for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
-        if (entry >= share.begin && entry < share.end) body(Range{entry, entry + pieces.length});
+        if (entry >= share.begin && entry < share.end) body(run, Range{entry, entry + pieces.length});
       }
       probe = max(end(run), min(probe + long_run(), share.end - 1));
     }
@@ -60,18 +62,25 @@ class Runs {
   /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
   Range balanced_share(const TablePart& part) const { return part.alone() ? Range{0, count_} : share_of_several(part); }
 
+  /// Adds some of the entries of a run.
   template <class RowWidth>
-  TBE_DETAIL_KERNEL_PART void add(Range entries, Row<RowWidth>& total) const {
+  TBE_DETAIL_KERNEL_PART void add(std::int64_t /*run*/, Range entries, Row<RowWidth>& total) const {
     if (terms_ == nullptr) {
       for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
-        total.add(gradient_ + order_[entry] * dim_, Unscaled{});
+        total.add(source(order_[entry]), Unscaled{});
     } else {
       for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
         const Term term = terms_[order_[entry]];
-        total.add(gradient_ + term.source * dim_, term.scale);
+        total.add(source(term.source), term.scale);
       }
     }
   }
+
+ protected:
+  TBE_DETAIL_INLINE Term term_of(std::int64_t entry) const {
+    return TBE_DETAIL_LIKELY(terms_ == nullptr) ? Term{order_[entry], 1} : terms_[order_[entry]];
+  }
+  TBE_DETAIL_INLINE const float* source(std::uint32_t number) const { return gradient_ + number * dim_; }
 
  private:
   TBE_DETAIL_COLD Range share_of_several(const TablePart& part) const {
@@ -93,10 +102,12 @@ class Runs {
   std::int32_t shortest_piece_;
 };
 
+template <class TableRuns = Runs>
 struct SumPiece {
   static constexpr int avx512_from = never;
 
-  Runs runs;
+  TableRuns runs;
+  std::int64_t run;
   Range entries;
   float* scratch;
 
@@ -104,7 +115,7 @@ struct SumPiece {
   TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& width) const {
     Row<RowWidth> total(width, scratch);
     total.clear();
-    runs.add(entries, total);
+    runs.add(run, entries, total);
     total.write(runs.piece_sum(static_cast<std::int32_t>(entries.begin)));
   }
 };
@@ -116,9 +127,9 @@ struct RunRows {
 };
 
 /// Calls `sink(gradient, RunRows)` for each run of `share`.
-template <class Sink>
+template <class Sink, class TableRuns = Runs>
 struct SumRuns {
-  Runs runs;
+  TableRuns runs;
   Range share;
   std::int64_t ahead;
   float* scratch;
@@ -141,7 +152,7 @@ struct SumRuns {
         for (; entries.begin < pieces.end(); entries.begin += pieces.length)
           total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
       }
-      runs.add(entries, total);
+      runs.add(run, entries, total);
       sink(total, at);
     }
   }

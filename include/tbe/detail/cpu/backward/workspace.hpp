@@ -2,7 +2,7 @@
 //
 // Each table's positions are its *entries*, sorted by row; equal rows make a *run*. An entry names a *source*: a row of
 // the table's share of the gradient, counted through the bags (under Sequence, the positions) of its features in order.
-// A bag that is a sequence has a source for each of its places. Under Max a source for each position follows the bags'.
+// A bag that is a sequence has a source for each of its places.
 #pragma once
 
 #include <cstddef>
@@ -32,6 +32,7 @@ struct TablePlan {
   std::int32_t runs;
   std::int32_t sources;
   std::int32_t first_run;  // Among those of all tables.
+  bool has_max = false;    // Max pools one of its features.
 };
 
 struct FeaturePlan {
@@ -39,6 +40,9 @@ struct FeaturePlan {
   std::int32_t first_entry;   // Within its table, before the sort.
   std::int32_t first_source;  // Within its table.
 };
+
+/// Set in the number of a source that is a bag under Max.
+inline constexpr std::uint32_t under_max = 1U << 31;
 
 struct alignas(8) Term {
   std::uint32_t source;
@@ -74,12 +78,31 @@ struct PlanScratch {
         counts(arena.take<std::uint32_t>(capacity.indices / 2)) {}
 };
 
+/// The sums of some runs of a table that Max pools, as a plan of their own; see maxima.hpp.
+struct RunTile {
+  static constexpr std::int64_t most_runs = 1024;
+  static constexpr std::int64_t usual_floats = 16 * 1024;
+
+  std::uint64_t* runs;
+  std::uint32_t* order;
+  float* sums;
+
+  explicit RunTile(float* memory)
+      : runs(reinterpret_cast<std::uint64_t*>(memory)),
+        order(reinterpret_cast<std::uint32_t*>(runs + most_runs)),
+        sums(memory + 3 * most_runs) {}
+
+  static std::int64_t runs_of_width(int dim) { return min(max<std::int64_t>(usual_floats / dim, 1), most_runs); }
+  static std::int64_t floats(int dim) { return dim == 0 ? 0 : 3 * most_runs + max(usual_floats, scratch_floats(dim)); }
+};
+
 struct ReduceScratch {
   std::int32_t* first_part;
   std::int64_t* first_element;  // Of each table's share of `gradient`.
   float* gradient;
   float* piece_sums;
-  std::int64_t worker_floats;  // Room for a gradient, a row and its state.
+  std::int64_t row_floats;     // Room for a gradient, a row and its state.
+  std::int64_t worker_floats;  // That, and under Max a tile.
   int workers;
   float* rows;
 
@@ -87,9 +110,10 @@ struct ReduceScratch {
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity, int threads = 1)
       : first_part(arena.take<std::int32_t>(layout.table_count() + 1)),
         first_element(arena.take<std::int64_t>(layout.table_count())),
-        gradient(arena.take<float>(capacity.output_elements + capacity.indices * capacity.max_pooled_dim)),
+        gradient(arena.take<float>(capacity.output_elements * (capacity.max_pooled_dim == 0 ? 1 : 2))),
         piece_sums(arena.take<float>(capacity.indices)),
-        worker_floats((2 + limits::state_slots) * scratch_floats(max(layout.max_dim(), 1))),
+        row_floats((2 + limits::state_slots) * scratch_floats(max(layout.max_dim(), 1))),
+        worker_floats(row_floats + RunTile::floats(capacity.max_pooled_dim)),
         workers(static_cast<int>(max<std::int64_t>(1, arena.fitting<float>(worker_floats, threads)))),
         rows(arena.take<float>(workers * worker_floats)) {}
 };

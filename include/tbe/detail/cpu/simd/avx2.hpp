@@ -125,6 +125,9 @@ struct Avx2 {
     return F(_mm256_blendv_ps(no.native, yes.native, _mm256_cmp_ps(less.left.native, less.right.native, predicate)));
   }
   TBE_DETAIL_TARGET static F raised(const F& x, const F& to) { return F(_mm256_max_ps(to.native, x.native)); }
+  TBE_DETAIL_TARGET static F where_equal(const U& a, const U& b, const F& x) {
+    return from_bits(U(reinterpret_cast<U::Native>(a.native == b.native)) & to_bits(x));
+  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m128 four = _mm256_castps256_ps128(x.native) + _mm256_extractf128_ps(x.native, 1);
     const __m128 two = four + _mm_movehl_ps(four, four);

@@ -104,6 +104,10 @@ struct Avx512 {
   TBE_DETAIL_TARGET static F raised(const F& x, const F& to) {
     return F(_mm512_maskz_max_ps(all, to.native, x.native));
   }
+  TBE_DETAIL_TARGET static F where_equal(const U& a, const U& b, const F& x) {
+    return F(_mm512_maskz_mov_ps(
+        _mm512_cmpeq_epi32_mask(reinterpret_cast<__m512i>(a.native), reinterpret_cast<__m512i>(b.native)), x.native));
+  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m256 eight = _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 0)) +
                          _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 1));

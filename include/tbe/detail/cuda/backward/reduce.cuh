@@ -297,7 +297,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
     if (header.merges)
       TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), merge));
   }
-  if (header.spread.function != nullptr)
+  if (header.kept.functions != nullptr)
     TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
   const Summing<grad_t> job{call.tables, plan, scratch, terms, entries, header.merges};
   TBE_DETAIL_TRY(launch_pieces(job, sinks.start(), queue));

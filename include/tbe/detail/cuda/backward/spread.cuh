@@ -1,5 +1,8 @@
 // Spreads the gradient of Max over the ids that hold the maxima; see pooling/calls.hpp.
 //
+// Each id of such a feature gets a row of gradient of its own: its bag's in the columns where it is the first to hold
+// the maximum, and zero in the others. From there on the step is like any other.
+//
 // The spread rows lie in scratch, and the other features' in the caller's gradient. So the same launch gives each entry
 // of the plan a new place, counted from whichever of the two comes first in memory.
 #pragma once
@@ -50,8 +53,10 @@ struct Spreading {
   }
 };
 
-/// The type of `Spread::function` on CUDA.
-using SpreadFunction = Status (*)(const Layout&, const Spreading&, cudaStream_t);
+/// What `KeptBatch::functions` points to on CUDA.
+struct MaxFunctions {
+  Status (*spread)(const Layout&, const Spreading&, cudaStream_t);
+};
 
 template <int in_flight, class emb_t, class Pooling>
 TBE_DETAIL_KERNEL void spread_maxima(const TBE_DETAIL_IN_PLACE Spreading job) {
@@ -94,6 +99,9 @@ Status launch_spread(const Layout& layout, const Spreading& job, cudaStream_t st
   return queue.launch(spread_maxima<max_rows_in_flight<emb_t, Tuning>, emb_t, Pooling>, grid, job);
 }
 
+template <class emb_t, class Pooling, class Tuning>
+inline constexpr MaxFunctions max_functions{launch_spread<emb_t, Pooling, Tuning>};
+
 /// Queues the spreading for a plan that has Max, and points `terms` at its result.
 template <class grad_t>
 Status spread_gradient(const Layout& layout, const Reduction<grad_t>& call, const SpreadScratch& scratch,
@@ -115,7 +123,7 @@ Status spread_gradient(const Layout& layout, const Reduction<grad_t>& call, cons
                       start_of(rows)};
   constexpr int flat = PlaceFormat::flat_bits;
   terms = {lower, 1U << flat, flat, scratch.places, scratch.high_places, terms.scales, {}};
-  return reinterpret_cast<SpreadFunction>(call.plan.spread.function)(layout, job, stream);
+  return static_cast<const MaxFunctions*>(call.plan.kept.functions)->spread(layout, job, stream);
 }
 
 template <class index_t>
@@ -135,10 +143,9 @@ TBE_DETAIL_KERNEL void keep_batch(const Keeping<index_t> job) {
 
 template <class index_t, class emb_t, class Pooling, class Tuning>
 Status run(const Layout& /*layout*/, const KeepCall<index_t, emb_t, Pooling>& call, const Queue<Tuning>& queue) {
-  const SpreadFunction function = launch_spread<emb_t, Pooling, Tuning>;
-  call.spread->function = reinterpret_cast<void (*)()>(function);
+  call.kept->functions = &max_functions<emb_t, Pooling, Tuning>;
   const std::int64_t items = max<std::int64_t>(call.lookup.id_count, call.lookup.bags.count);
-  return queue.launch(keep_batch<index_t>, queue.blocks_for_threads(items), Keeping<index_t>{call.lookup, call.kept});
+  return queue.launch(keep_batch<index_t>, queue.blocks_for_threads(items), Keeping<index_t>{call.lookup, *call.kept});
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,184 @@
+// The gradient of a table that Max pools; see pooling/calls.hpp.
+//
+// Beside each bag's gradient go its *winners*: for each column, the first row that holds the maximum. A run's sum
+// takes from a bag only the columns that its row has won. Runs are summed a *tile* at a time, into scratch that stays
+// in the cache, and the reduction then takes a tile as runs of one entry each. So its kernels know nothing of Max.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "../../pooling/calls.hpp"
+#include "../abi.hpp"
+#include "../dispatch.hpp"
+#include "../lookup/segments.hpp"
+#include "../simd/row.hpp"
+#include "sum_runs.hpp"
+#include "workspace.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// One worker's view of such a table.
+struct MaxTable {
+  const TableList& tables;
+  const PlanHeader& header;
+  const PlanArrays& plan;
+  const Runs& runs;
+  float* gradient;
+  std::int64_t elements;  // Of the gradient, which as many winners follow.
+  float* rows;            // Room for two.
+  float* tile;
+  Isa isa;
+};
+
+/// What `KeptBatch::functions` points to on the CPU.
+struct MaxFunctions {
+  void (*find_winners)(const MaxTable&, int feature, Range bags);
+  void (*sum_piece)(const MaxTable&, std::int64_t run, Range entries);
+  /// Sums as many of these runs as a tile holds.
+  Runs (*sum_tile)(const MaxTable&, Range runs);
+};
+
+template <class emb_t>
+struct FindWinners {
+  Segment<std::int64_t> segment;
+  float* winners;  // From the segment's first bag on. Each has the bits of a row's number.
+  float* scratch;
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
+    using Set = typename RowWidth::Set;
+    Findings findings;
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
+      Row<RowWidth> first(width, scratch);
+      Row<RowWidth> largest(width, scratch + scratch_floats(width.dim()));
+      bool found = false;
+      for (std::int64_t position = bag.positions.begin; position < bag.positions.end; ++position) {
+        segment.prefetch_pages(segment.ids + position);
+        Resolved id = segment.resolve(segment.ids + position);
+        if (TBE_DETAIL_UNLIKELY(!id.present)) continue;
+        const auto next = Prefetch<emb_t>::in(segment, segment.row_ahead(segment.ids + position));
+        const auto* row = segment.template row<emb_t>(id);
+        const Floats<Set> own = from_bits(Bits<Set>(static_cast<std::uint32_t>(id.row)));
+        if (found) {
+          width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+            next.prefetch(width, slice);
+            const Floats<Set> values = load<Set>(row + slice.column, slice.lanes);
+            first[slice.slot] = Set::select(largest[slice.slot] < values, own, first[slice.slot]);
+            largest[slice.slot] = Set::raised(largest[slice.slot], values);
+          });
+        } else {
+          largest.read(row, next);
+          width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.slot] = own; });
+          found = true;
+        }
+      }
+      if (found) first.write(winners + (bag.number - segment.block.bags.begin) * width.dim());
+    }
+    return findings;
+  }
+};
+
+class MaxRuns : public Runs {
+ public:
+  explicit MaxRuns(const MaxTable& table) : Runs(table.runs), to_winners_(table.elements) {}
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void add(std::int64_t run, Range entries, Row<RowWidth>& total) const {
+    using Set = typename RowWidth::Set;
+    const Bits<Set> own = static_cast<std::uint32_t>(row(run));
+    // A row that a bag has twice wins once. Its entries are neighbours.
+    std::uint32_t previous = entries.begin > begin(run) ? term_of(entries.begin - 1).source : 0;
+    for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
+      const Term term = term_of(entry);
+      const float* from = source(term.source & ~under_max);
+      if (TBE_DETAIL_UNLIKELY(term.source < under_max)) {
+        total.add(from, term.scale);
+      } else if (TBE_DETAIL_LIKELY(term.source != previous)) {
+        total.add_each(Unscaled{}, [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+          return Set::where_equal(to_bits(load<Set>(from + to_winners_ + slice.column, slice.lanes)), own,
+                                  load<Set>(from + slice.column, slice.lanes));
+        });
+      }
+      previous = term.source;
+    }
+  }
+
+ private:
+  std::int64_t to_winners_;
+};
+
+/// The sink that fills a tile.
+struct StoreInTile {
+  static constexpr int passes = 1;
+
+  RunTile tile;
+  std::int64_t first_run;
+
+  Prefetch<float> prefetch_for(std::int64_t /*row*/) const { return {tile.sums, 0, 0}; }
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& total, const RunRows& at) const {
+    const std::int64_t place = at.run - first_run;
+    tile.runs[place] = pack(at.row, place + 1);
+    tile.order[place] = static_cast<std::uint32_t>(place);
+    total.write(tile.sums + place * total.width().dim());
+  }
+};
+
+template <class emb_t, class Pooling, class Tuning>
+void find_winners(const MaxTable& table, int feature, Range bags) {
+  if (bags.size() == 0 || !FeaturePolicy<Pooling>(table.tables, feature).is_max()) return;
+  const Lookup<std::int64_t> lookup = kept_lookup(table.tables, table.header);
+  const Context<Tuning> context{{}, table.isa};
+  const std::int64_t bag_to_source = table.plan.features[feature].first_source - lookup.bags.first_of(feature);
+  const auto find = [&](const Segment<std::int64_t>& segment) {
+    const std::int64_t source = segment.block.bags.begin + bag_to_source;
+    return context.run(FindWinners<emb_t>{segment, table.gradient + table.elements + source * segment.dim, table.rows},
+                       segment.dim);
+  };
+  each_segment_of(lookup, feature, bags, context, find);
+}
+
+template <class Tuning>
+void sum_max_piece(const MaxTable& table, std::int64_t run, Range entries) {
+  Context<Tuning>{{}, table.isa}.template run<AnyWidth>(SumPiece<MaxRuns>{MaxRuns(table), run, entries, table.rows},
+                                                        table.runs.dim());
+}
+
+template <class Tuning>
+Runs sum_max_tile(const MaxTable& table, Range runs) {
+  const int dim = table.runs.dim();
+  const auto count = static_cast<std::int32_t>(min(runs.size(), RunTile::runs_of_width(dim)));
+  const StoreInTile sink{RunTile(table.tile), runs.begin};
+  Context<Tuning>{{}, table.isa}.run(
+      SumRuns<StoreInTile, MaxRuns>{MaxRuns(table), {runs.begin, runs.begin + count}, 0, table.rows, sink}, dim);
+  PlanArrays plan = table.plan;
+  plan.runs = sink.tile.runs;
+  plan.order = sink.tile.order;
+  return {plan, {0, count, count, count, 0}, false, {sink.tile.sums, count, dim}, nullptr};
+}
+
+template <class emb_t, class Pooling, class Tuning>
+inline constexpr MaxFunctions max_functions{find_winners<emb_t, Pooling, Tuning>, sum_max_piece<Tuning>,
+                                            sum_max_tile<Tuning>};
+
+template <class index_t, class emb_t, class Pooling, class Tuning>
+Status run(const Layout& /*layout*/, const KeepCall<index_t, emb_t, Pooling>& call, const Context<Tuning>& context) {
+  const Lookup<index_t>& lookup = call.lookup;
+  const KeptBatch kept = *call.kept;
+  const std::int64_t tasks = context.team.tasks_for(lookup.id_count * std::int64_t{sizeof(std::int64_t)});
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const Range offsets = Range{0, std::int64_t{lookup.bags.count} + 1}.share(task, tasks);
+    for (std::int64_t bag = offsets.begin; bag < offsets.end; ++bag) kept.offsets[bag] = lookup.offsets[bag];
+    for (int feature = 0; feature < lookup.bags.features; ++feature) {
+      if (!FeaturePolicy<Pooling>(lookup.tables, feature).is_max()) continue;
+      const Range own = lookup.positions_of(lookup.bags.of(feature)).share(task, tasks);
+      std::copy(lookup.ids + own.begin, lookup.ids + own.end, kept.ids + own.begin);
+    }
+  });
+  call.kept->functions = &max_functions<emb_t, Pooling, Tuning>;
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END
