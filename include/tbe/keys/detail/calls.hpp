@@ -1,0 +1,251 @@
+// What the operations on keys hand to their device. None depends on the type of the ids or on the pooling.
+//
+// A call that changes an index has four parts. It finds every key, and lists the positions that its *job* is about.
+// It keeps the first listed position of each key. It runs the job on those, for each table by itself and in their
+// order, so that nothing depends on a race. Last, each other listed position takes the row of its first.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../../detail/calls.hpp"
+#include "../../detail/update/step.hpp"
+#include "key_table.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// The ids of a batch, or of a list of rows, each with its table.
+struct KeySource {
+  Lookup<std::int64_t> lookup;  // Its `ids` are not used. A list has no bags or offsets.
+  IntegerSpan ids;
+  const std::int32_t* table_numbers;  // Null for a batch.
+
+  template <class index_t>
+  static KeySource of(const Lookup<index_t>& batch) {
+    return {{batch.tables, batch.bags, nullptr, batch.id_count, batch.offsets, nullptr, batch.bounds},
+            {batch.ids, batch.id_count},
+            nullptr};
+  }
+  static KeySource of(const TableList& tables, const std::int32_t* table_numbers, const IntegerSpan& ids) {
+    return {{tables, {}, nullptr, size_of(ids), {}, nullptr, Bounds::fail}, ids, table_numbers};
+  }
+
+  TBE_HOST_DEVICE const TableList& tables() const { return lookup.tables; }
+  TBE_HOST_DEVICE bool is_list() const { return table_numbers != nullptr; }
+  TBE_HOST_DEVICE std::int64_t size() const { return lookup.id_count; }
+
+  TBE_HOST_DEVICE std::int64_t first_position_of(int feature) const {
+    return lookup.offsets[lookup.bags.first_of(feature)];
+  }
+
+  /// With bad offsets it is still some feature.
+  TBE_HOST_DEVICE int feature_at(std::int64_t position) const {
+    return first_where(0, lookup.bags.features - 1, [&](int f) { return first_position_of(f + 1) > position; });
+  }
+
+  /// -1 for a position outside the bags, or an entry whose table does not exist.
+  TBE_HOST_DEVICE int table_at(std::int64_t position) const {
+    if (!is_list()) return lookup.in_bags(position) ? tables().features[feature_at(position)].table : -1;
+    const std::int32_t table = table_numbers[position];
+    return table >= 0 && table < tables().table_count ? table : -1;
+  }
+
+  /// The batch with the real type of its ids, to report a fault in them.
+  template <class index_t>
+  TBE_HOST_DEVICE Lookup<index_t> typed() const {
+    return {tables(), lookup.bags,  static_cast<const index_t*>(ids.data()), size(), lookup.offsets,
+            nullptr,  lookup.bounds};
+  }
+
+  TBE_HOST_DEVICE Fault table_fault(std::int64_t entry) const {
+    return row_fault(Code::bad_table, {table_numbers[entry], ids[entry], entry}, tables().table_count);
+  }
+};
+
+/// Copies the ids of tables without an index, and replaces each key by its row or by `no_row`.
+struct FindKeysCall {
+  const KeyTable* indexes;  // One for each table.
+  KeySource source;
+  void* rows;  // As wide as the ids. If it is null the call only checks them, and reads no index.
+
+  TBE_HOST_DEVICE void set_row(std::int64_t position, std::int64_t row) const {
+    if (source.ids.is_64_bit()) {
+      static_cast<std::int64_t*>(rows)[position] = row;
+    } else {
+      static_cast<std::int32_t*>(rows)[position] = static_cast<std::int32_t>(row);
+    }
+  }
+  TBE_HOST_DEVICE std::int64_t row_at(std::int64_t position) const {
+    return source.ids.is_64_bit() ? static_cast<const std::int64_t*>(rows)[position]
+                                  : static_cast<const std::int32_t*>(rows)[position];
+  }
+
+  /// Whether an id of a table with an index stands for a key at all.
+  TBE_HOST_DEVICE bool is_key(int table, std::int64_t id) const {
+    return indexes[table].settings.holds_rows ? source.tables().tables[table].resolver.ids.resolve(id).present
+                                              : id != no_row;
+  }
+
+  /// The result, as the ids of another call.
+  KeySource result() const {
+    KeySource found = source;
+    found.ids = source.ids.is_64_bit() ? IntegerSpan(static_cast<const std::int64_t*>(rows), source.size())
+                                       : IntegerSpan(static_cast<const std::int32_t*>(rows), source.size());
+    return found;
+  }
+};
+
+TBE_HOST_DEVICE std::int64_t row_or_none(std::uint32_t row) {
+  return row == KeyIndex::none ? no_row : std::int64_t{row};
+}
+
+/// A key that has been given a row.
+struct Admitted {
+  std::int32_t table;
+  std::uint32_t row;
+  std::int64_t key;
+  std::int64_t evicted;  // The key that had the row, or `no_row`.
+};
+
+struct KeyTotals {
+  std::uint32_t admitted;
+  std::uint32_t listed;
+  std::uint32_t stopped;  // A device that runs behind the host has met a fault.
+};
+
+/// One table's share of a call.
+struct KeyTally {
+  std::uint32_t listed;
+  std::uint32_t start;           // Of its part of the arrays that are grouped by table.
+  std::uint32_t first_admitted;  // Its keys are consecutive among the admitted ones.
+  std::uint32_t from_end;        // The complement of its first listed position.
+  std::uint32_t last;            // Its last listed position.
+};
+
+struct KeyScratch {
+  KeyTotals* totals = nullptr;  // These two start as zeros, and lie side by side.
+  KeyTally* tallies = nullptr;
+  std::uint32_t* listed = nullptr;  // A bit for each position.
+  std::int32_t* tables = nullptr;   // The table of each listed position.
+  std::uint32_t* firsts = nullptr;  // Leads from a listed position to the first that has its key.
+  std::uint32_t* slots = nullptr;   // A hash table of first positions, with room for twice the positions.
+  // The rest is grouped by table.
+  std::uint32_t* distinct = nullptr;
+  std::uint32_t* steps = nullptr;
+  std::uint32_t* ready = nullptr;
+  std::uint32_t* rows = nullptr;
+  Admitted* admitted = nullptr;
+
+  KeyScratch() = default;
+  KeyScratch(Arena& arena, std::int64_t table_count, std::int64_t positions)
+      : totals(arena.take<KeyTotals>(1)),
+        tallies(arena.take<KeyTally>(table_count)),
+        listed(arena.take<std::uint32_t>(divide_up<std::int64_t>(positions, 32))),
+        tables(arena.take<std::int32_t>(positions)),
+        firsts(arena.take<std::uint32_t>(positions)),
+        slots(arena.take<std::uint32_t>(2 * positions)),
+        distinct(arena.take<std::uint32_t>(positions)),
+        steps(arena.take<std::uint32_t>(positions)),
+        ready(arena.take<std::uint32_t>(positions)),
+        rows(arena.take<std::uint32_t>(positions)),
+        admitted(arena.take<Admitted>(positions)) {}
+
+  std::size_t zeroed_bytes() const {
+    return static_cast<std::size_t>(reinterpret_cast<std::byte*>(listed) - reinterpret_cast<std::byte*>(totals));
+  }
+
+  /// Where a key's search starts among `count` of the slots.
+  TBE_HOST_DEVICE static std::uint32_t first_slot(int table, std::int64_t key, std::uint32_t count) {
+    return static_cast<std::uint32_t>((hash_combine(static_cast<std::uint64_t>(key), table) >> 32) * count >> 32);
+  }
+};
+
+/// What a call that runs a job is for.
+enum class KeyPurpose : std::int32_t {
+  prefetch,  // A step ahead of its update.
+  update,    // A step right before its update, which is left out if that will be.
+  write,     // Rows are about to be overwritten, so their keys are admitted at once and no step passes.
+  survey,    // Every key is listed, and none counts as used.
+  compare,   // The same, but no index is read, so it may run beside calls that change them.
+};
+
+struct KeyCall : FindKeysCall {
+  KeyScratch scratch;
+  KeyPurpose purpose;
+  bool reports_faults;             // Otherwise a fault only stops the call, and a later one reports it.
+  const FaultRecord* prior_faults;  // Optional: two records, a fault in either of which stops the call on a GPU.
+
+  TBE_HOST_DEVICE bool is_step() const { return purpose <= KeyPurpose::update; }
+  TBE_HOST_DEVICE bool lists_all() const { return purpose >= KeyPurpose::survey; }
+  TBE_HOST_DEVICE bool reads_index() const { return purpose != KeyPurpose::compare; }
+
+  /// Tables that are served take no steps, so their clock counts the writes.
+  TBE_HOST_DEVICE bool ticks() const {
+    return is_step() || (purpose == KeyPurpose::write && source.tables().step == nullptr);
+  }
+  TBE_HOST_DEVICE std::uint32_t now(int table) const { return indexes[table].state->clock + (ticks() ? 1 : 0); }
+
+  TBE_HOST_DEVICE bool is_skipped() const {
+    const TableList& tables = source.tables();
+    return purpose == KeyPurpose::update &&
+           (tables.faults->stops_update.code != Code::ok || (tables.step != nullptr && tables.step->skip != 0));
+  }
+
+  /// A step leaves the keys of a frozen table as they are.
+  TBE_HOST_DEVICE bool works_on(int table) const {
+    const StepRecord* step = source.tables().step;
+    return indexes[table].has_index() &&
+           (!is_step() || step == nullptr || indexes[table].settings.holds_rows || !table_step(*step, table).frozen);
+  }
+};
+
+/// `Job` is called as `job(team, DistinctKeys)`, and writes the rows of those keys' first positions.
+template <class Job>
+struct KeyJobCall {
+  KeyCall keys;
+  Job job;
+  Span<const KeySource> pinned;  // On the host. Their ids are rows, which must not be evicted.
+};
+
+/// Sets or clears the pins of some rows.
+struct PinRows {
+  const KeyTable* indexes;
+  KeySource rows;
+  std::uint8_t value;
+
+  TBE_HOST_DEVICE void pin(const KeyTable& table, std::int64_t position) const {
+    const auto row = static_cast<std::uint64_t>(rows.ids[position]);
+    if (row < table.index.capacity) table.pins[row] = value;
+  }
+  TBE_HOST_DEVICE void operator()(std::int64_t position) const {
+    if (const int table = rows.table_at(position); table >= 0) pin(indexes[table], position);
+  }
+};
+
+/// Calls `pin(PinRows)` for all that a call must not evict. A call that ticks knows its own rows by their clock.
+template <class Job, class Pin>
+Status for_each_pinned(const KeyJobCall<Job>& call, std::uint8_t value, Pin pin) {
+  const KeyCall& keys = call.keys;
+  for (const KeySource& rows : call.pinned) TBE_DETAIL_TRY(pin(PinRows{keys.indexes, rows, value}));
+  return keys.ticks() || keys.lists_all() ? Status{} : pin(PinRows{keys.indexes, keys.result(), value});
+}
+
+/// Gives the rows that a call has admitted their first values and fresh optimizer state.
+template <class emb_t>
+struct NewRowsCall {
+  TableList tables;
+  const Admitted* admitted;
+  const KeyTotals* totals;
+  std::int64_t most;
+};
+
+/// Calls `body(i)` for each i below `count`, in any order.
+template <class Body>
+struct ForEachCall {
+  std::int64_t count;
+  Body body;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END
