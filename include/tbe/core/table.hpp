@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include "../detail/integers.hpp"
+#include "../keys/keys.hpp"
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -25,7 +27,7 @@ enum class Placement {
 struct Table {
   /// Names the table in error messages and in files.
   std::string name;
-  /// The number of rows. Its ids run from 0 to one less than this.
+  /// The number of rows. Its ids run from 0 to one less than this, unless it has `keys`.
   std::int64_t rows = 0;
   /// The width of a row, from 1 up.
   int dim = 0;
@@ -40,6 +42,8 @@ struct Table {
   std::int64_t first_row = 0;
   /// Under Placement::cached: how many rows the device holds at a time, from 1 up. More than the table has is no waste.
   std::int64_t cache_rows = 0;
+  /// Optional: makes its ids raw keys, and `rows` the most keys that it holds.
+  std::optional<Keys> keys{};
 
   /// A table with no name, rows or width.
   Table() = default;

@@ -32,6 +32,12 @@ struct TableMemory {
   std::array<float, limits::state_slots> initial_state{};
   /// Optional, `(rows + 31) / 32` words: bit `row % 32` of word `row / 32` is set whenever an operation writes the row.
   Span<std::uint32_t> changed{};
+  /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
+  /// from then on, and must stay at its address.
+  Span<std::byte> index{};
+  /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
+  /// to host memory there, they can be read without waiting.
+  KeyCounts* key_counts = nullptr;
 };
 
 /// Where one quantized table is. Only fp32, fp16 and bf16 rows need any alignment: that of their values.
@@ -45,6 +51,12 @@ struct TableMemory<Quantized> {
   IntegerSpan remapping{};
   /// The exponent, if the format is RowFormat::fp8.
   Fp8Format fp8{};
+  /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
+  /// from then on, and must stay at its address.
+  Span<std::byte> index{};
+  /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
+  /// to host memory there, they can be read without waiting.
+  KeyCounts* key_counts = nullptr;
 };
 
 /// A layout together with a description, in the caller's device memory, of where its tables are. `ops::bind` writes
@@ -82,6 +94,8 @@ class TableSet {
     detail::Encodings encodings;
     FaultRecord* own_faults = nullptr;  // Of `ops::quantize`, between its check and its writes.
     detail::StateRooms state_rooms;
+    detail::KeyTable* indexes = nullptr;  // One for each table, if any has keys.
+    std::int64_t most_keys = 0;           // The greatest capacity among them.
   } contents_;
 };
 

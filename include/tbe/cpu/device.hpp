@@ -24,6 +24,7 @@
 #include "../detail/cpu/precompiled.hpp"
 #include "../detail/cpu/rows/in_place.hpp"
 #include "../detail/cpu/rows/initialize.hpp"
+#include "../keys/detail/cpu/kernels.hpp"
 #include "../routing/detail/cpu/kernels.hpp"
 #include "isa.hpp"
 #include "threads.hpp"

@@ -27,6 +27,7 @@
 #include "../detail/cuda/queues.cuh"
 #include "../detail/cuda/rows/in_place.cuh"
 #include "../detail/cuda/runtime.cuh"
+#include "../keys/detail/cuda/kernels.cuh"
 #include "../routing/detail/cuda/kernels.cuh"
 #include "tuning.cuh"
 

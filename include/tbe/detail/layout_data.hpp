@@ -12,6 +12,7 @@
 #include "../core/span.hpp"
 #include "../core/status.hpp"
 #include "../core/table.hpp"
+#include "../keys/detail/key_table.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -46,6 +47,7 @@ struct LayoutData {
       return invalid("table {} has padding row {}, outside its {} rows", index, table.padding_row, table.rows);
     }
     if (table.first_row < 0) return invalid("table {} has first row {}", index, table.first_row);
+    if (table.keys) TBE_DETAIL_TRY(check_keys(table, index));
     if (table.placement != Placement::cached) return {};
     if (table.cache_rows < 1)
       return invalid("table {} is cached, so its cache_rows must be at least 1, not {}", index, table.cache_rows);
@@ -71,6 +73,8 @@ struct LayoutData {
       max_dim = max(max_dim, table.dim);
       for (const std::int64_t value : {table.rows, std::int64_t{table.dim}, table.padding_row})
         fingerprint = hash_combine(fingerprint, value);
+      if (table.keys) fingerprint = mix64(fingerprint);
+      has_keys |= table.keys.has_value();
     }
     return {};
   }
@@ -102,6 +106,7 @@ struct LayoutData {
   std::vector<int> feature_starts;
   int min_dim = 0;
   int max_dim = 0;
+  bool has_keys = false;
   std::uint64_t fingerprint = 1;
   Status status;
 };

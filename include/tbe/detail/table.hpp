@@ -10,6 +10,7 @@
 #include "../core/records.hpp"
 #include "../core/row_format.hpp"
 #include "../core/span.hpp"
+#include "../keys/detail/key_table.hpp"
 #include "resolve.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -38,6 +39,7 @@ struct TableInfo {
   float* state[limits::state_slots];
   StateReset resets[limits::state_slots];
   std::uint32_t* changed;  // A bit for each row, or null.
+  const KeyTable* keys;    // Null unless the table has keys.
 
   /// The number of ids. A pruned table stores fewer rows.
   TBE_HOST_DEVICE std::int64_t rows() const { return resolver.ids.rows; }
@@ -46,6 +48,15 @@ struct TableInfo {
   template <class T = std::byte, class Row>
   TBE_HOST_DEVICE T* row(Row stored) const {
     return reinterpret_cast<T*>(data + static_cast<std::uint64_t>(stored) * stride);
+  }
+
+  /// Sets a row's optimizer state to its initial values, with the lanes of `rows/codec.hpp`.
+  template <class Lanes>
+  TBE_HOST_DEVICE void reset_state(std::int64_t stored, Lanes lanes) const {
+    for (int slot = 0; slot < limits::state_slots; ++slot) {
+      const StateReset reset = resets[slot];
+      for (int i = lanes.index; i < reset.floats; i += lanes.count) state[slot][stored * reset.floats + i] = reset.value;
+    }
   }
 
   /// Other threads may be marking rows of the same word.

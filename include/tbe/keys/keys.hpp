@@ -29,6 +29,11 @@ struct Keys {
   /// A key that has not occurred for this many steps is evicted when a step next examines its row, even if the table
   /// has room. 0 means never.
   std::int64_t evict_after = 0;
+  /// If this is a shard of a larger table: it holds the keys for which `rank_of_key(key, ranks)` is this. Only files
+  /// use it.
+  int rank = 0;
+  /// The number of shards of that table.
+  int ranks = 1;
 };
 
 /// What a table knows of a key that it holds. An eviction score is a function of this.

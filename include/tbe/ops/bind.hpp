@@ -41,7 +41,13 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
   auto& contents = detail::Access::contents(tables);
   TBE_DETAIL_TRY(detail::check_memory<Device>(tables.layout(), table, memory));
-  const detail::TableInfo info = detail::describe(tables.layout(), table, memory);
+  TBE_DETAIL_TRY(detail::check_index<Device>(tables.layout(), table, memory));
+  detail::TableInfo info = detail::describe(tables.layout(), table, memory);
+  if (tables.layout().table(table).keys) {
+    const detail::KeyTable index = detail::describe_index(tables.layout().table(table), memory);
+    info.keys = contents.indexes + table;
+    TBE_DETAIL_TRY(device.upload(contents.indexes + table, &index, sizeof index));
+  }
   TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
   for (const int feature : tables.layout().features_of(table)) {
     const detail::FeatureInfo described =

@@ -21,19 +21,44 @@ struct MetadataArrays {
   FeatureInfo* features;
   std::int32_t* table_features;
   PoolingKind* poolings;
+  KeyTable* indexes;
 
   MetadataArrays(Arena& arena, const Layout& layout)
       : faults(arena.take<FaultRecord>(2)),
         tables(arena.take<TableInfo>(layout.table_count())),
         features(arena.take<FeatureInfo>(layout.feature_count())),
         table_features(arena.take<std::int32_t>(layout.feature_count())),
-        poolings(arena.take<PoolingKind>(layout.feature_count())) {}
+        poolings(arena.take<PoolingKind>(layout.feature_count())),
+        indexes(layout.has_keys() ? arena.take<KeyTable>(layout.table_count()) : nullptr) {}
 };
 
 template <class emb_t>
 Status check_bound(const TableSet<emb_t>& tables) {
   TBE_DETAIL_TRY(tables.layout().status());
   return tables.fault_record() != nullptr ? Status{} : invalid("the table set is not bound: call ops::bind first");
+}
+
+/// What a keyed table needs beside its rows.
+template <class Device, class emb_t>
+Status check_index(const Layout& layout, int index, const TableMemory<emb_t>& memory) {
+  const Table& table = layout.table(index);
+  if (!table.keys) return {};
+  if constexpr (std::is_same_v<emb_t, Quantized>) {
+    if (!memory.remapping.empty()) return invalid("table {} has keys, so it cannot be pruned", index);
+  } else {
+    TBE_DETAIL_TRY(check_distribution<TableType<emb_t>>(table.keys->initial, index));
+  }
+  const std::size_t given = missing<Device>(memory.index) ? 0 : memory.index.size();
+  return given >= index_bytes(table)
+             ? Status{}
+             : invalid("the index of table {} has {} bytes, but needs {}", index, given, index_bytes(table));
+}
+
+template <class emb_t>
+KeyTable describe_index(const Table& table, const TableMemory<emb_t>& memory) {
+  KeyTable keys = key_table_in(table, memory.index);
+  keys.report = memory.key_counts;
+  return keys;
 }
 
 template <class Device, class emb_t>
@@ -174,15 +199,20 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   if (size_of(memory) != layout.table_count()) {
     return invalid("the layout has {} tables, but memory was given for {}", layout.table_count(), memory.size());
   }
-  for (int table = 0; table < layout.table_count(); ++table)
+  std::int64_t most_keys = 0;
+  for (int table = 0; table < layout.table_count(); ++table) {
+    TBE_DETAIL_TRY(check_index<Device>(layout, table, memory[table]));
     TBE_DETAIL_TRY(check_memory<Device>(layout, table, memory[table]));
+    if (layout.table(table).keys) most_keys = max(most_keys, layout.table(table).rows);
+  }
   Arena arena = arena_on<Device>(Access::storage(tables));
   const MetadataArrays arrays(arena, layout);
   TBE_DETAIL_TRY(arena.check("metadata buffer"));
 
   Encodings encodings{0, layout.fingerprint(), false};
   const auto table_info = [&](std::int64_t table) {
-    const TableInfo info = describe(layout, static_cast<int>(table), memory[table]);
+    TableInfo info = describe(layout, static_cast<int>(table), memory[table]);
+    if (layout.table(static_cast<int>(table)).keys) info.keys = arrays.indexes + table;
     note_encoding(encodings, info);
     return info;
   };
@@ -198,7 +228,11 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   TBE_DETAIL_TRY(upload_each(arrays.features, layout.feature_count(), feature_info, device));
   TBE_DETAIL_TRY(upload_each(arrays.table_features, layout.feature_count(), table_feature, device));
   TBE_DETAIL_TRY(upload_each(arrays.poolings, layout.feature_count(), pooling, device));
+  const auto index = [&](std::int64_t table) { return describe_index(Span(layout.tables())[table], memory[table]); };
+  if (layout.has_keys()) TBE_DETAIL_TRY(upload_each(arrays.indexes, layout.table_count(), index, device));
   auto& contents = Access::contents(tables);
+  contents.indexes = arrays.indexes;
+  contents.most_keys = most_keys;
   contents.list = {arrays.tables,        arrays.features,      arrays.table_features,  arrays.faults,
                    tables.step_record(), layout.table_count(), layout.feature_count(), arrays.poolings};
   contents.encodings = encodings;

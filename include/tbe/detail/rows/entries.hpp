@@ -25,7 +25,7 @@ TBE_HOST_DEVICE Located locate(const NamedRows& rows, std::int32_t entry) {
   if (TBE_DETAIL_UNLIKELY(number < 0 || number >= rows.tables.table_count))
     return {{0, RowEntry::dropped}, 0, 0, Code::bad_table, rows.tables.table_count};
   const TableInfo& table = rows.tables.tables[number];
-  Resolved id = table.resolver.resolve_any_row(rows.ids[entry]);
+  Resolved id = table.keys == nullptr ? table.resolver.resolve_any_row(rows.ids[entry]) : rows.resolve_key(table, entry);
   if (TBE_DETAIL_UNLIKELY(id.bad)) {
     if (table.resolver.ids.resolve(rows.ids[entry]).bad)
       return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rows()};
@@ -80,14 +80,11 @@ TBE_HOST_DEVICE void commit(const CommitCall& call, std::int32_t entry, std::int
     if (slot >= 0 && (entry == winner || slot != arrays.slots[winner]))
       lanes.copy(call.header.cache.row(slot), bytes, table.row_bytes);
   }
-  if (entry != winner) return;
+  // Any slice that admits a key must write its row, which may have been another key's.
+  if (entry != winner && table.keys == nullptr) return;
   lanes.copy(table.row(place.row), bytes, table.row_bytes);
   if (lanes.index == 0) table.mark_changed(place.row);
-  for (int slot = 0; call.header.reset_state && slot < limits::state_slots; ++slot) {
-    const StateReset reset = table.resets[slot];
-    for (int i = lanes.index; i < reset.floats; i += lanes.count)
-      table.state[slot][std::int64_t{place.row} * reset.floats + i] = reset.value;
-  }
+  if (call.header.reset_state) table.reset_state(place.row, lanes);
 }
 
 /// An entry with no row gives zeros.

@@ -38,14 +38,22 @@ class TableRandom {
  public:
   /// Step 0 draws the initial values.
   TBE_HOST_DEVICE TableRandom(std::uint64_t seed, std::int64_t step, const TableInfo& table)
-      : key_(hash_combine(hash_combine(mix64(seed), step), table.id) + static_cast<std::uint64_t>(table.first_row)) {}
+      : key_(hash_combine(hash_combine(mix64(seed), step), table.id) + static_cast<std::uint64_t>(table.first_row)),
+        records_(table.keys == nullptr ? nullptr : table.keys->index.records) {}
 
-  TBE_HOST_DEVICE RowRandom row(std::int64_t index) const {
-    return RowRandom(mix64(key_ + static_cast<std::uint64_t>(index)));
+  /// For an id or a key.
+  TBE_HOST_DEVICE RowRandom id(std::int64_t value) const {
+    return RowRandom(mix64(key_ + static_cast<std::uint64_t>(value)));
+  }
+
+  /// For a stored row, by what it is and not by where it lies.
+  TBE_HOST_DEVICE RowRandom row(std::int64_t stored) const {
+    return id(TBE_DETAIL_LIKELY(records_ == nullptr) ? stored : records_[stored].key());
   }
 
  private:
   std::uint64_t key_;
+  const KeyRecord* records_;
 };
 
 }  // namespace detail

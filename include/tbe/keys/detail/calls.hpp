@@ -5,6 +5,7 @@
 // order, so that nothing depends on a race. Last, each other listed position takes the row of its first.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "../../core/config.hpp"
@@ -200,12 +201,35 @@ struct KeyCall : FindKeysCall {
   }
 };
 
+/// A list on the host of sources whose ids are rows. It refers to a Span of them, or to a function that makes each.
+class PinnedSources {
+ public:
+  PinnedSources() = default;
+  PinnedSources(Span<const KeySource> list)
+      : count_(list.size()), list_(list.data()), at_([](const void* sources, std::size_t index) {
+          return static_cast<const KeySource*>(sources)[index];
+        }) {}
+  template <class Make>
+  PinnedSources(std::size_t count, const Make& make)
+      : count_(count), list_(&make), at_([](const void* maker, std::size_t index) -> KeySource {
+          return (*static_cast<const Make*>(maker))(index);
+        }) {}
+
+  std::size_t size() const { return count_; }
+  KeySource operator[](std::size_t index) const { return at_(list_, index); }
+
+ private:
+  std::size_t count_ = 0;
+  const void* list_ = nullptr;
+  KeySource (*at_)(const void*, std::size_t) = nullptr;
+};
+
 /// `Job` is called as `job(team, DistinctKeys)`, and writes the rows of those keys' first positions.
 template <class Job>
 struct KeyJobCall {
   KeyCall keys;
   Job job;
-  Span<const KeySource> pinned;  // On the host. Their ids are rows, which must not be evicted.
+  PinnedSources pinned;  // Rows that must not be evicted. Values that are not rows are ignored.
 };
 
 /// Sets or clears the pins of some rows.
@@ -227,7 +251,8 @@ struct PinRows {
 template <class Job, class Pin>
 Status for_each_pinned(const KeyJobCall<Job>& call, std::uint8_t value, Pin pin) {
   const KeyCall& keys = call.keys;
-  for (const KeySource& rows : call.pinned) TBE_DETAIL_TRY(pin(PinRows{keys.indexes, rows, value}));
+  for (std::size_t index = 0; index < call.pinned.size(); ++index)
+    TBE_DETAIL_TRY(pin(PinRows{keys.indexes, call.pinned[index], value}));
   return keys.ticks() || keys.lists_all() ? Status{} : pin(PinRows{keys.indexes, keys.result(), value});
 }
 

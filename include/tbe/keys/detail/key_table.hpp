@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "../../core/config.hpp"
+#include "../../core/limits.hpp"
+#include "../../core/status.hpp"
 #include "../../core/table.hpp"
 #include "../../detail/access.hpp"
 #include "../../detail/arena.hpp"
@@ -24,6 +26,24 @@ struct KeySettings {
   std::int64_t pending = 0;
   Sampler initial{};
 };
+
+/// All but the distribution, which depends on the type of the weights.
+inline Status check_keys(const Table& table, int index) {
+  constexpr std::int64_t longest_age = 0x7fffffff;
+  const Keys& keys = *table.keys;
+  if (table.padding_row != no_row || table.first_row != 0)
+    return invalid("table {} has keys, so it can have neither a padding row nor a first row", index);
+  if (keys.admit_after < 1) return invalid("table {} has admit_after {}, but the least is 1", index, keys.admit_after);
+  if (keys.pending < 0 || keys.pending > limits::rows)
+    return invalid("table {} has pending {}, outside 0 to {}", index, keys.pending, limits::rows);
+  if (keys.evict_after < 0 || keys.evict_after > longest_age)
+    return invalid("table {} has evict_after {}, outside 0 to {}", index, keys.evict_after, longest_age);
+  if (keys.eviction != Eviction::lru && keys.eviction != Eviction::lfu)
+    return invalid("table {} has an unknown kind of eviction", index);
+  if (keys.rank < 0 || keys.rank >= keys.ranks)
+    return invalid("table {} holds the keys of rank {}, but there are {} ranks", index, keys.rank, keys.ranks);
+  return {};
+}
 
 inline KeySettings key_settings(const Table& table) {
   constexpr std::int64_t least_pending = 4096;
@@ -82,6 +102,14 @@ struct KeyTable {
   /// Whether any id is a key, so that none is out of bounds.
   TBE_HOST_DEVICE bool takes_any_id() const { return has_index() && !settings.holds_rows; }
 };
+
+inline std::size_t index_bytes(const Table& table) { return table.keys ? bytes_for<KeyTable>(key_settings(table)) : 0; }
+
+/// The index of a table in `memory`, which has `index_bytes`.
+TBE_DETAIL_COLD inline KeyTable key_table_in(const Table& table, Span<std::byte> memory) {
+  Arena arena(memory);
+  return table.keys ? KeyTable(arena, key_settings(table)) : KeyTable();
+}
 
 }  // namespace detail
 TBE_NAMESPACE_END

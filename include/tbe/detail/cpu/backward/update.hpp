@@ -129,8 +129,13 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
   awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
     std::uint32_t* changed = tables.tables[table].changed;
     if (changed == nullptr || table_step(*tables.step, static_cast<int>(table)).frozen) return;
-    for (const std::uint64_t run : Span(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs))
-      changed[row_in(run) >> 5] |= 1U << (row_in(run) & 31);
+    const Span runs(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs);
+    if (tables.tables[table].keys != nullptr) {
+      // A prefetch on another thread may be marking new rows.
+      for (const std::uint64_t run : runs) tables.tables[table].mark_changed(row_in(run));
+    } else {
+      for (const std::uint64_t run : runs) changed[row_in(run) >> 5] |= 1U << (row_in(run) & 31);
+    }
   });
 }
 

@@ -1,0 +1,143 @@
+// Keyed tables on the caller's memory. These operations turn a batch of keys into a batch of rows, which `forward`,
+// `weight_gradient` and `plan` then take. The operations on lists of rows and on sparse gradients take keys themselves.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../core/config.hpp"
+#include "detail/operations.hpp"
+#include "keys.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// What `ops::admit_keys` writes to and works with.
+template <class index_t>
+struct KeyAdmission {
+  /// Receives a row for each id, in device memory, as `find_keys` would write it afterwards.
+  Span<index_t> rows;
+  /// Device memory of at least `ops::key_scratch_bytes`.
+  Span<std::byte> scratch;
+  /// A list on the host, of earlier batches whose `indices` are rows that are still in use. None of those is evicted.
+  Span<const Batch<index_t>> pinned{};
+};
+
+namespace ops {
+
+/// The bytes of device memory that a table needs for `TableMemory::index`. It is 0 for a table without keys.
+inline std::size_t index_bytes(const Table& table) { return detail::index_bytes(table); }
+
+/// The bytes of scratch that `admit_keys` and `erase_keys` need for this many ids.
+inline std::size_t key_scratch_bytes(const Layout& layout, std::int64_t ids) {
+  return detail::bytes_for<detail::KeyList>(layout, detail::min(detail::max<std::int64_t>(ids, 0), limits::indices));
+}
+
+/// Writes the row of each key of a batch, or `no_row` if its table does not hold it. The ids of plain tables are
+/// copied. It changes no table, and leaves bad ids and offsets for the operation that takes the rows to report.
+/// @tparam Pooling The pooling that `forward` will be given.
+/// @param tables A bound set with a keyed table.
+/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
+/// @param rows Receives a row for each id, in device memory.
+/// @param device The device to run on.
+/// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
+template <class Pooling, class emb_t, class index_t, class Device>
+Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> rows,
+                 const Device& device) {
+  detail::KeySource source;
+  detail::FindKeysCall call;
+  TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables, batch, source));
+  TBE_DETAIL_TRY(detail::find_call<Device>(tables, source, rows, call));
+  return detail::run_keys(device, call);
+}
+
+/// Writes the row of each key of a list, or `no_row` if its table does not hold it or does not exist. The ids of plain
+/// tables are copied.
+/// @param tables A bound set with a keyed table.
+/// @param ids A table and a key for each entry, in any order.
+/// @param rows Receives a row for each entry, in device memory.
+/// @param device The device to run on.
+/// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
+template <class emb_t, class index_t, class Device>
+Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std::decay_t<Span<index_t>> rows,
+                 const Device& device) {
+  detail::KeySource source;
+  detail::FindKeysCall call;
+  TBE_DETAIL_TRY(detail::source_of<Device>(tables, ids, source));
+  TBE_DETAIL_TRY(detail::find_call<Device>(tables, source, rows, call));
+  return rows.empty() ? Status{} : detail::run_keys(device, call);
+}
+
+/// Counts a batch as one step of its keyed tables: it notes the use of the keys that they hold, and admits the others
+/// as their Keys allow. New rows get their first values, from the seed in the step record, and fresh optimizer state.
+/// It may run beside the `forward`, `plan` and `backward` of pinned batches, and beside nothing else on these tables.
+/// @tparam Pooling The pooling that `forward` will be given.
+/// @param tables A bound set of training tables, one of which has keys.
+/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
+/// @param admission Where the rows go, the scratch, and the batches whose rows must stay.
+/// @param device The device to run on.
+/// @param score Optional: one functor from a KeyUse to a float, which replaces the tables' Eviction. The lowest goes.
+/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
+///   Bad offsets or a bad id of a plain table are a fault, after which no key is admitted or counted.
+template <class Pooling, class emb_t, class index_t, class Device, class... Score>
+Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
+                  const std::decay_t<KeyAdmission<index_t>>& admission, const Device& device, const Score&... score) {
+  static_assert(!std::is_same_v<emb_t, Quantized>, "tbe: quantized tables take keys through update_rows");
+  static_assert(sizeof...(Score) <= 1, "tbe: an admission has one score");
+  detail::KeySource source;
+  for (const Batch<index_t>& pinned : admission.pinned)
+    TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables, pinned, source));
+  const auto pinned_rows = [&](std::size_t index) {
+    static_cast<void>(detail::source_of<Pooling, Device>(tables, admission.pinned[index], source));
+    return source;
+  };
+  detail::Admission<Device> how{{admission.pinned.size(), pinned_rows}};
+  (how.use(score), ...);
+  return detail::admit_batch<Pooling>(tables, batch, admission.rows, {detail::KeyPurpose::prefetch, admission.scratch},
+                                      how, device);
+}
+
+/// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a plain
+/// table, change nothing. Rows that `find_keys` or `admit_keys` wrote before must not be used afterwards.
+/// @param tables A bound set with a keyed table.
+/// @param ids A table and a key for each entry, in any order.
+/// @param scratch Device memory of at least `key_scratch_bytes`.
+/// @param device The device to run on.
+/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
+///   A table that does not exist is a fault, after which no key is erased.
+template <class emb_t, class index_t, class Device>
+Status erase_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Span<std::byte> scratch,
+                  const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  detail::KeySource source;
+  detail::FindKeysCall find;
+  detail::KeyCall call;
+  TBE_DETAIL_TRY(detail::source_of<Device>(tables, ids, source));
+  detail::Arena arena = detail::arena_on<Device>(scratch);
+  const detail::KeyList list(arena, tables.layout(), source.size());
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  const Span<index_t> rows(reinterpret_cast<index_t*>(list.rows), source.size());
+  TBE_DETAIL_TRY(detail::find_call<Device>(tables, source, rows, find));
+  TBE_DETAIL_TRY(detail::key_call<Device>(find, detail::KeyPurpose::survey, list.scratch, call));
+  return rows.empty() ? Status{} : detail::run_keys(device, detail::KeyJobCall<detail::Erase>{call, {}, {}});
+}
+
+/// Writes the key of each row of a table, or `no_row` for a row that is free.
+/// @param tables A bound set.
+/// @param table The place in the layout of a table that has keys.
+/// @param keys Receives a key for each of the table's `rows`, in device memory.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, there is no such keyed table, or a size or a pointer is wrong.
+template <class emb_t, class Device>
+Status read_keys(const TableSet<emb_t>& tables, int table, Span<std::int64_t> keys, const Device& device) {
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::check_keyed_table(tables.layout(), table));
+  const std::int64_t rows = tables.layout().table(table).rows;
+  if (detail::size_of(keys) != rows)
+    return detail::invalid("table {} has {} rows, but there is room for {} keys", table, rows, keys.size());
+  if (detail::missing<Device>(keys)) return detail::invalid("the keys are a null pointer");
+  return detail::run_for_each(rows, detail::ReadKeys{detail::indexes_of(tables) + table, keys.data()}, device);
+}
+
+}  // namespace ops
+TBE_NAMESPACE_END
