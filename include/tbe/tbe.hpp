@@ -8,6 +8,7 @@
 #include "embedding_bags.hpp"
 #include "encoding.hpp"
 #include "fair_shared_mutex.hpp"
+#include "keys/ops.hpp"
 #include "meta/device.hpp"
 #include "ops/backward.hpp"
 #include "ops/bind.hpp"

@@ -55,7 +55,8 @@ struct TableInfo {
   TBE_HOST_DEVICE void reset_state(std::int64_t stored, Lanes lanes) const {
     for (int slot = 0; slot < limits::state_slots; ++slot) {
       const StateReset reset = resets[slot];
-      for (int i = lanes.index; i < reset.floats; i += lanes.count) state[slot][stored * reset.floats + i] = reset.value;
+      for (int i = lanes.index; i < reset.floats; i += lanes.count)
+        state[slot][stored * reset.floats + i] = reset.value;
     }
   }
 

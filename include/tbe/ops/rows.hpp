@@ -41,6 +41,8 @@ Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids,
 }
 
 /// Writes a prepared update to the tables. Nothing in the data can make it fail. Lookups must not run beside it.
+/// A keyed table admits the keys that it lacks at once, evicting others if it is full. That writes to the update's
+/// storage, so one such update must not be committed by two calls at a time.
 /// @param tables The set that the update was prepared for.
 /// @param update What `prepare_update` filled.
 /// @param slice The entries to write. Slices may run in any order, and again.
@@ -48,21 +50,11 @@ Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids,
 /// @return An error if the update was not prepared successfully for tables like these, or the slice is negative.
 template <class emb_t, class Device>
 Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, UpdateSlice slice, const Device& device) {
-  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  const detail::UpdateHeader& header = detail::Access::contents(update);
-  if (header.encodings != detail::Access::contents(tables).encodings.fingerprint)
-    return detail::invalid("the update was not filled by a successful prepare_update for these tables");
-  if (slice.first < 0 || slice.count < 0)
-    return detail::invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
-  const std::int64_t count = detail::min(slice.count, header.entries - slice.first);
-  if (count <= 0) return {};
-  detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(update));
-  return device.run(detail::CommitCall{
-      detail::Access::contents(tables).list, header, {arena, header}, {slice.first, slice.first + count}});
+  return detail::commit_update(tables, update, slice, {}, device);
 }
 
 /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
+/// A keyed table admits the keys that it lacks at once, evicting others if it is full.
 /// @param tables A bound set of training or quantized tables.
 /// @param ids A table and a row for each entry, in any order.
 /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
@@ -75,11 +67,8 @@ Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, Updat
 template <class emb_t, class index_t, class Values, class Device>
 Status update_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                    const UpdateOptions& options, Span<std::byte> scratch, const Device& device) {
-  detail::require_device_memory<Device, Values>();
-  detail::NamedRows rows;
-  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, detail::row_values_of(values, options.row_alignment), rows));
   PreparedUpdate update(scratch);
-  TBE_DETAIL_TRY(detail::prepare(tables, rows, options, true, update, device));
+  TBE_DETAIL_TRY(detail::prepare_at_once(tables, ids, values, options, update, device));
   return commit(tables, update, {}, device);
 }
 
@@ -89,7 +78,7 @@ std::size_t gather_bytes(const RowIds<index_t>& ids) {
   return detail::bytes_for<detail::EntryArrays>(detail::entries_within_limit(ids.rows.size()));
 }
 
-/// Copies the listed rows out. `no_row` and pruned rows give zeros.
+/// Copies the listed rows out. `no_row`, pruned rows and keys that are not held give zeros.
 /// @param tables A bound set of training or quantized tables.
 /// @param ids A table and a row for each entry, in any order.
 /// @param values Receives the rows, back to back, in a Span or, on the CPU, a container. Floats receive decoded rows,

@@ -6,8 +6,10 @@
 #include <type_traits>
 
 #include "../../core/config.hpp"
+#include "../../keys/detail/updates.hpp"
 #include "../rows/calls.hpp"
 #include "arguments.hpp"
+#include "row_ids.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -25,18 +27,9 @@ RowValues row_values_of(const Values& values, int alignment) {
   return {values.data(), size_of(values), is_byte<T> ? alignment : 0};
 }
 
-template <class index_t>
-Status check_row_count(const RowIds<index_t>& ids) {
-  return check_count("rows in one call", size_of(ids.rows), limits::row_ids);
-}
-
 template <class Device, class emb_t, class index_t>
 Status name_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const RowValues& values, NamedRows& rows) {
-  TBE_DETAIL_TRY(check_bound(tables));
-  TBE_DETAIL_TRY(check_row_count(ids));
-  if (ids.tables.size() != ids.rows.size())
-    return invalid("the row ids have {} tables, but {} rows", ids.tables.size(), ids.rows.size());
-  if (missing<Device>(ids.tables) || missing<Device>(ids.rows)) return invalid("the row ids are a null pointer");
+  TBE_DETAIL_TRY(check_row_ids<Device>(tables, ids));
   if (Device::has_data && values.data == nullptr && values.size != 0) return invalid("the values are a null pointer");
   if (ids.rows.empty() && values.size != 0) return Status(size_fault(values.size, 0));
   rows = {Access::contents(tables).list, ids.tables.data(), ids.rows, values};
@@ -52,6 +45,7 @@ UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, c
   UpdateHeader header;
   header.entries = entries_within_limit(entries);
   header.at_once = at_once;
+  header.keyed = tables.layout().has_keys();
   if (at_once && values.encoded()) {
     header.borrowed = static_cast<const std::byte*>(values.data);
     return header;
@@ -69,7 +63,7 @@ std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& i
                          bool at_once) {
   UpdateHeader header = update_header(tables, ids.rows.size(), row_values_of(values, 1), at_once);
   header.cached = true;
-  return bytes_for<UpdateArrays>(header);
+  return bytes_for<UpdateStorage>(tables.layout(), header);
 }
 
 template <class emb_t, class Device>
@@ -91,12 +85,43 @@ Status prepare(const TableSet<emb_t>& tables, const NamedRows& rows, const Updat
     return invalid("the cache is a null pointer");
   if (header.entries > 0) {
     Arena arena = arena_on<Device>(Access::storage(result));
-    const PrepareCall call{rows, header, {arena, header}, cache.slots.data()};
+    const UpdateStorage storage(arena, tables.layout(), header);
     TBE_DETAIL_TRY(arena.check("update's storage"));
+    PrepareCall call{rows, header, storage.arrays, cache.slots.data()};
+    if (header.keyed) TBE_DETAIL_TRY(identify_keys(tables, storage.list, call.rows, device));
     TBE_DETAIL_TRY(device.run(call));
   }
   Access::contents(result) = header;
   return {};
+}
+
+template <class emb_t, class Device>
+Status commit_update(const TableSet<emb_t>& tables, const PreparedUpdate& update, UpdateSlice slice,
+                     const Admission<Device>& admission, const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  TBE_DETAIL_TRY(check_bound(tables));
+  const UpdateHeader& header = Access::contents(update);
+  if (header.encodings != Access::contents(tables).encodings.fingerprint)
+    return invalid("the update was not filled by a successful prepare_update for these tables");
+  if (slice.first < 0 || slice.count < 0)
+    return invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
+  const std::int64_t count = min(slice.count, header.entries - slice.first);
+  if (count <= 0) return {};
+  Arena arena = arena_on<Device>(Access::storage(update));
+  const UpdateStorage storage(arena, tables.layout(), header);
+  const Range entries{slice.first, slice.first + count};
+  if (header.keyed) TBE_DETAIL_TRY(admit_entries(tables, storage, entries, admission, device));
+  return device.run(CommitCall{Access::contents(tables).list, header, storage.arrays, entries});
+}
+
+/// Prepares an update that is about to be committed whole.
+template <class emb_t, class index_t, class Values, class Device>
+Status prepare_at_once(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
+                       const UpdateOptions& options, PreparedUpdate& update, const Device& device) {
+  require_device_memory<Device, Values>();
+  NamedRows rows;
+  TBE_DETAIL_TRY(name_rows<Device>(tables, ids, row_values_of(values, options.row_alignment), rows));
+  return prepare(tables, rows, options, true, update, device);
 }
 
 template <class Device, class T>

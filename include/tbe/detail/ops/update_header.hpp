@@ -28,6 +28,7 @@ struct UpdateHeader {
   bool reset_state = false;
   MatrixView<std::byte> cache;
   bool cached = false;
+  bool keyed = false;           // Its storage also has a list of its keys.
   std::uint64_t encodings = 0;  // The fingerprint of the tables; 0 until filled.
 };
 

@@ -72,6 +72,14 @@ struct NamedRows {
   const std::int32_t* table_numbers;
   IntegerSpan ids;
   RowValues values;
+  /// Of an update: for each entry a number that only entries with its key share. A key has no row until the commit.
+  const std::int64_t* identities = nullptr;
+
+  TBE_HOST_DEVICE Resolved resolve_key(const TableInfo& table, std::int32_t entry) const {
+    const std::uint32_t row =
+        identities != nullptr ? static_cast<std::uint32_t>(identities[entry]) : table.keys->index.find(ids[entry]);
+    return {row, row != KeyIndex::none, false};
+  }
 
   /// A fault of one entry, with its table and row as the caller gave them.
   TBE_HOST_DEVICE Fault fault(Code code, std::int32_t entry, std::int64_t value = 0) const {

@@ -25,7 +25,8 @@ TBE_HOST_DEVICE Located locate(const NamedRows& rows, std::int32_t entry) {
   if (TBE_DETAIL_UNLIKELY(number < 0 || number >= rows.tables.table_count))
     return {{0, RowEntry::dropped}, 0, 0, Code::bad_table, rows.tables.table_count};
   const TableInfo& table = rows.tables.tables[number];
-  Resolved id = table.keys == nullptr ? table.resolver.resolve_any_row(rows.ids[entry]) : rows.resolve_key(table, entry);
+  Resolved id =
+      table.keys == nullptr ? table.resolver.resolve_any_row(rows.ids[entry]) : rows.resolve_key(table, entry);
   if (TBE_DETAIL_UNLIKELY(id.bad)) {
     if (table.resolver.ids.resolve(rows.ids[entry]).bad)
       return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rows()};

@@ -13,7 +13,7 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
-/// The initial value of one column. `random` is `TableRandom(seed, 0, table).row(id)`.
+/// The initial value of one column. `random` is `TableRandom(seed, 0, table).id(id)`.
 template <class emb_t>
 TBE_HOST_DEVICE emb_t initial_value(const Sampler& sampler, const RowRandom& random, int column) {
   return static_cast<emb_t>(sampler(random(static_cast<std::uint32_t>(column))));
@@ -42,8 +42,8 @@ struct DrawCall {
     if (number < 0 || number >= rows.tables.table_count) return;
     const TableInfo& table = rows.tables.tables[number];
     const std::int64_t id = rows.ids[entry];
-    if (!table.resolver.resolve_any_row(id).present) return;
-    const RowRandom random = TableRandom(seed, 0, table).row(id);
+    if (table.keys == nullptr && !table.resolver.resolve_any_row(id).present) return;
+    const RowRandom random = TableRandom(seed, 0, table).id(id);
     auto* to = reinterpret_cast<emb_t*>(static_cast<std::byte*>(const_cast<void*>(rows.values.data)) +
                                         entry * rows.values.alignment);
     const bool zeros = table.resolver.ids.is_padding(id);

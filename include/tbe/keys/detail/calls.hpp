@@ -174,7 +174,7 @@ enum class KeyPurpose : std::int32_t {
 struct KeyCall : FindKeysCall {
   KeyScratch scratch;
   KeyPurpose purpose;
-  bool reports_faults;             // Otherwise a fault only stops the call, and a later one reports it.
+  bool reports_faults;              // Otherwise a fault only stops the call, and a later one reports it.
   const FaultRecord* prior_faults;  // Optional: two records, a fault in either of which stops the call on a GPU.
 
   TBE_HOST_DEVICE bool is_step() const { return purpose <= KeyPurpose::update; }
@@ -206,9 +206,9 @@ class PinnedSources {
  public:
   PinnedSources() = default;
   PinnedSources(Span<const KeySource> list)
-      : count_(list.size()), list_(list.data()), at_([](const void* sources, std::size_t index) {
-          return static_cast<const KeySource*>(sources)[index];
-        }) {}
+      : count_(list.size()),
+        list_(list.data()),
+        at_([](const void* sources, std::size_t index) { return static_cast<const KeySource*>(sources)[index]; }) {}
   template <class Make>
   PinnedSources(std::size_t count, const Make& make)
       : count_(count), list_(&make), at_([](const void* maker, std::size_t index) -> KeySource {

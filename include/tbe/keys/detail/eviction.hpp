@@ -93,7 +93,8 @@ TBE_HOST_DEVICE std::uint32_t staleness(const OpenIndex& open, std::uint32_t row
   std::uint32_t rank = age + 1;
   if constexpr (!std::is_same_v<Score, ScoreByEviction>) {
     if (!evictable) return 0;
-    const std::uint32_t bits = to_bits(static_cast<float>(score(KeyUse{open.table, record.key(), age, record.steps()})));
+    const std::uint32_t bits =
+        to_bits(static_cast<float>(score(KeyUse{open.table, record.key(), age, record.steps()})));
     rank = (bits >> 31) != 0 ? bits : bits ^ 0x7fffffffU;
   } else if (open.keys.settings.eviction == Eviction::lfu) {
     rank = (0xffffU - min(record.steps(), 0xffffU)) << 16 | min(age, 0xffffU);

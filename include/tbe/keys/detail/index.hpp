@@ -136,7 +136,9 @@ struct KeyIndex {
             max(static_cast<std::uint32_t>(hash) & 0xffU, 1U)};
   }
 
-  TBE_HOST_DEVICE std::uint32_t after(std::uint32_t bucket) const { return bucket + 1 == bucket_count ? 0 : bucket + 1; }
+  TBE_HOST_DEVICE std::uint32_t after(std::uint32_t bucket) const {
+    return bucket + 1 == bucket_count ? 0 : bucket + 1;
+  }
 
   /// The row of a key, or `none`.
   TBE_HOST_DEVICE std::uint32_t find(std::int64_t key) const { return find(key, probe(key)); }

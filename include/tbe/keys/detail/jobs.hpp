@@ -121,11 +121,10 @@ struct Admit {
   TBE_HOST_DEVICE static void keep_pending(const Team& team, OpenIndex& open, const DistinctKeys& keys) {
     const KeyIndex& pending = open.keys.pending;
     std::uint32_t* waiting = keys.call.scratch.ready + keys.start;
-    const std::uint32_t count =
-        min(pending.capacity,
-            team.select(
-                keys.count, [&](std::uint32_t i) { return keys.call.row_at(keys.position(i)) == no_row; },
-                [&](std::uint32_t i, std::uint32_t rank) { waiting[rank] = i; }));
+    const std::uint32_t count = min(
+        pending.capacity, team.select(
+                              keys.count, [&](std::uint32_t i) { return keys.call.row_at(keys.position(i)) == no_row; },
+                              [&](std::uint32_t i, std::uint32_t rank) { waiting[rank] = i; }));
     const auto place_of = [&](std::uint64_t rank) {
       const std::uint64_t place = open.state.pending_cursor + rank;
       return static_cast<std::uint32_t>(place < pending.capacity ? place : place - pending.capacity);

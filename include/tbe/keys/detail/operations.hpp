@@ -72,12 +72,14 @@ Status source_of(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, KeyS
 template <class Device, class emb_t, class index_t>
 Status find_call(const TableSet<emb_t>& tables, const KeySource& source, Span<index_t> rows, FindKeysCall& call) {
   if (!tables.layout().has_keys()) return invalid("no table of this layout has keys");
-  if (size_of(rows) != source.size()) return invalid("there are {} ids, but room for {} rows", source.size(), rows.size());
+  if (size_of(rows) != source.size())
+    return invalid("there are {} ids, but room for {} rows", source.size(), rows.size());
   if (missing<Device>(rows)) return invalid("the rows are a null pointer");
   if (Device::has_data && !rows.empty() && rows.data() == source.ids.data())
     return invalid("the rows cannot be written over the keys");
   if (sizeof(index_t) == 4) {
-    TBE_DETAIL_TRY(check_count("rows of a keyed table with 32-bit ids", Access::contents(tables).most_keys, 0x7fffffff));
+    TBE_DETAIL_TRY(
+        check_count("rows of a keyed table with 32-bit ids", Access::contents(tables).most_keys, 0x7fffffff));
   }
   call = {indexes_of(tables), source, rows.empty() ? static_cast<void*>(nowhere()) : rows.data()};
   return {};
@@ -127,9 +129,9 @@ Status admit(const TableSet<emb_t>& tables, const KeyCall& call, const Admission
   if constexpr (std::is_same_v<emb_t, Quantized>) {
     return {};
   } else {
-    return run_keys(
-        device, tables.layout(),
-        NewRowsCall<Stored<emb_t>>{call.source.tables(), call.scratch.admitted, call.scratch.totals, call.source.size()});
+    return run_keys(device, tables.layout(),
+                    NewRowsCall<Stored<emb_t>>{call.source.tables(), call.scratch.admitted, call.scratch.totals,
+                                               call.source.size()});
   }
 }
 
@@ -167,7 +169,10 @@ struct KeyList {
     const TableList& list = Access::contents(set).list;
     const KeySource source = KeySource::of(list, tables + entries.begin, {keys + entries.begin, entries.size()});
     Arena arena(scratch);
-    return {{indexes_of(set), source, rows + entries.begin}, {arena, list.table_count, entries.size()}, purpose, false,
+    return {{indexes_of(set), source, rows + entries.begin},
+            {arena, list.table_count, entries.size()},
+            purpose,
+            false,
             nullptr};
   }
 };

@@ -34,7 +34,8 @@ struct PlaceEntries {
 
   TBE_HOST_DEVICE void operator()(std::int64_t entry) const {
     const int table = call.source.table_at(entry);
-    if (table >= 0 && call.indexes[table].has_index()) entries[entry].row = static_cast<std::uint32_t>(call.row_at(entry));
+    if (table >= 0 && call.indexes[table].has_index())
+      entries[entry].row = static_cast<std::uint32_t>(call.row_at(entry));
   }
 };
 

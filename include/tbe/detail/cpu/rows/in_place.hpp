@@ -118,7 +118,7 @@ template <class Tuning>
 Status run(const CommitCall& call, const Context<Tuning>& context) {
   const Team team = context.team.for_bytes(call.entries.size() * 2 * cache_line);
   // With duplicates left in, or cache slots that they share, all entries of a row must go to one thread.
-  const bool by_row = team.size > 1 && (call.header.at_once || call.header.cached);
+  const bool by_row = team.size > 1 && (call.header.at_once || call.header.cached || call.header.keyed);
   team.run(team.size, [&](std::int64_t task, Worker& /*worker*/) {
     commit_entries(call, by_row ? call.entries : call.entries.share(task, team.size), [=](RowEntry entry) {
       return !by_row ||

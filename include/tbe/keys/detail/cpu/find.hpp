@@ -61,7 +61,8 @@ class Finder {
 
   Finder(const KeyIndex& index, bool touches, std::uint32_t now) : index_(index), touches_(touches), now_(now) {}
 
-  /// Writes the rows of up to `most` keys, and returns the number of those that have none. `missing` gives their places.
+  /// Writes the rows of up to `most` keys, and returns the number of those that have none. `missing` gives their
+  /// places.
   TBE_DETAIL_OUT_OF_LINE int find(const std::int64_t* keys, int count, std::int64_t* rows) {
     const int unsure = index_.capacity == 0 ? doubt_all(keys, count) : guess(keys, count, rows);
     // A key that is not the first guess is most often absent, or else in the next bucket.
@@ -116,7 +117,8 @@ class Finder {
         probes_[next] = index.probe(keys[next]);
         __builtin_prefetch(index.buckets + probes_[next].bucket);
       }
-      if (const int next = i + distance; TBE_DETAIL_LIKELY(static_cast<unsigned>(next) < static_cast<unsigned>(count))) {
+      if (const int next = i + distance;
+          TBE_DETAIL_LIKELY(static_cast<unsigned>(next) < static_cast<unsigned>(count))) {
         rows[next] = likeliest(index, probes_[next]);
         __builtin_prefetch(index.records + rows[next]);
       }
@@ -143,7 +145,8 @@ class Finder {
 inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Range run) {
   const bool lists_all = job != nullptr && job->lists_all();
   const bool reads = job == nullptr || job->reads_index();
-  Finder finder(call.indexes[table].index, job != nullptr && !lists_all, job == nullptr || !reads ? 0 : job->now(table));
+  Finder finder(call.indexes[table].index, job != nullptr && !lists_all,
+                job == nullptr || !reads ? 0 : job->now(table));
   const IntegerSpan& ids = call.source.ids;
   std::int64_t widened[2][Finder::most];
   std::uint32_t listed = 0;

@@ -56,15 +56,15 @@ struct BlockTeam {
   }
 
   TBE_DETAIL_DEVICE std::uint32_t claim(std::uint32_t* total, std::uint32_t count) const {
-    return across_warps(leads() ? atomicAdd(total, count) : 0, 0, [](std::uint32_t own) {
-      return __shfl_sync(all_lanes, own, 0);
-    });
+    return across_warps(leads() ? atomicAdd(total, count) : 0, 0,
+                        [](std::uint32_t own) { return __shfl_sync(all_lanes, own, 0); });
   }
 
   /// In two rounds of shuffles, since `block_sum` would add a large block's warps one by one.
   TBE_DETAIL_DEVICE SumSoFar<std::uint32_t> running_sum(std::uint32_t value) const {
     const std::uint32_t in_warp = lanes_so_far(value);
-    const std::uint32_t warps = across_warps(in_warp, warp_size - 1, [](std::uint32_t own) { return lanes_so_far(own); });
+    const std::uint32_t warps =
+        across_warps(in_warp, warp_size - 1, [](std::uint32_t own) { return lanes_so_far(own); });
     const std::uint32_t with_own_warp = __shfl_sync(all_lanes, warps, static_cast<int>(warp_in_block()));
     return {with_own_warp - __shfl_sync(all_lanes, in_warp, warp_size - 1) + in_warp - value,
             __shfl_sync(all_lanes, warps, warp_size - 1)};
@@ -85,7 +85,8 @@ struct BlockTeam {
   TBE_DETAIL_DEVICE std::uint32_t across_warps(std::uint32_t value, int from, Finish finish) const {
     if (lane_index() == from) warp_values[warp_in_block()] = value;
     sync();
-    const std::uint32_t own = static_cast<unsigned>(lane_index()) < blockDim.x / warp_size ? warp_values[lane_index()] : 0;
+    const std::uint32_t own =
+        static_cast<unsigned>(lane_index()) < blockDim.x / warp_size ? warp_values[lane_index()] : 0;
     sync();
     return finish(own);
   }

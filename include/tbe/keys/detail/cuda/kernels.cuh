@@ -68,7 +68,8 @@ Status run(const FindKeysCall& call, const Queue<Tuning>& queue) {
 }
 
 /// Counts a warp's listed positions, with one thread for each of their tables.
-TBE_DETAIL_DEVICE void tally_listed(const KeyScratch& scratch, unsigned lanes, int table, std::uint32_t first_position) {
+TBE_DETAIL_DEVICE void tally_listed(const KeyScratch& scratch, unsigned lanes, int table,
+                                    std::uint32_t first_position) {
   while (lanes != 0) {
     const int leader = __ffs(static_cast<int>(lanes)) - 1;
     const unsigned same = lanes & __ballot_sync(all_lanes, table == __shfl_sync(all_lanes, table, leader));
