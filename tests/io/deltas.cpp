@@ -169,8 +169,8 @@ TEST_CASE_METHOD(ScratchFolder, "a server takes its own part of a delta") {
 
   Server larger(two_tables(), served_formats());
   check_delta_refused(larger, "1", "rows 0 to 9 of table \"item\" (id 1) are missing");
-  Server other(tbe::Layout({{"user", 100, 4}}), {RowFormat::int2});
-  check_delta_refused(other, "1", "is int2, but was saved as int8");
+  Server other(tbe::Layout({{"user", 100, 4}}), {RowFormat::fp16});
+  check_delta_refused(other, "1", "is fp16, but was saved as int8");
   check_load_refused(other, {"1"}, "it is a delta");
   tbe::save(other, "other");
   check_delta_refused(other, "other", "it is a checkpoint");
