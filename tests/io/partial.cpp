@@ -12,7 +12,7 @@ namespace {
 using Optimizers = tbe::PerTable<tbe::RowwiseAdagrad, tbe::Adam>;
 using Mixed = tbe::EmbeddingBags<std::int32_t, float, Optimizers>;
 
-constexpr tbe::LoadOptions in_part{false, false, true};
+const tbe::LoadOptions in_part{false, false, true};
 
 std::string text_of(const std::vector<tbe::TableRows>& list) {
   std::string words;
@@ -66,7 +66,8 @@ Mixed model_of(const std::vector<std::pair<char, int>>& sizes, std::mt19937& ran
 
 std::vector<std::pair<char, int>> some_sizes(std::mt19937& random) {
   std::string letters = "abcde";
-  for (std::size_t place = 1; place < letters.size(); ++place) std::swap(letters[place], letters[random() % (place + 1)]);
+  for (std::size_t place = 1; place < letters.size(); ++place)
+    std::swap(letters[place], letters[random() % (place + 1)]);
   std::vector<std::pair<char, int>> sizes;
   for (const char letter : letters.substr(random() % 3)) sizes.emplace_back(letter, 1 + random() % 70);
   return sizes;
@@ -96,8 +97,8 @@ TEST_CASE_METHOD(ScratchFolder, "a partial load takes the rows that both models 
     int table = 0;
     for (const auto& [letter, rows] : new_sizes) {
       const int saved = old_rows.count(letter) != 0 ? old_rows.at(letter) : 0;
-      const auto source = static_cast<int>(
-          std::find(old_sizes.begin(), old_sizes.end(), std::pair{letter, saved}) - old_sizes.begin());
+      const auto source =
+          static_cast<int>(std::find(old_sizes.begin(), old_sizes.end(), std::pair{letter, saved}) - old_sizes.begin());
       for (int row = 0; row < rows; ++row) {
         REQUIRE(whole_row(changed, table, row) ==
                 (row < saved ? whole_row(old, source, row) : whole_row(untouched, table, row)));

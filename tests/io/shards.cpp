@@ -80,6 +80,10 @@ TEST_CASE_METHOD(ScratchFolder, "shards are refused for gaps, overlaps and diffe
   save_changed([](Trainer& bags) { bags.set_frozen(0, true); });
   check_load_refused(part, paths, "frozen flag");
 
+  save_changed([](Trainer& bags) { bags.tables().step_record()->skipped_rows = 2; });
+  tbe::load(part, paths);
+  CHECK(part.step_record().skipped_rows == 2);
+
   // No delta of either shard's own history may follow.
   save_changed([](Trainer& bags) { bags.set_version(3); });
   tbe::load(part, paths);

@@ -70,7 +70,11 @@ class Resumer {
         TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options));
     }
     StepRecord record = used[0]->manifest.record;
-    for (const SavedFile* file : used) TBE_DETAIL_TRY(check_same_record(*file, *used[0]));
+    for (const SavedFile* file : used) {
+      TBE_DETAIL_TRY(check_same_record(*file, *used[0]));
+      record.skipped_rows = max(record.skipped_rows, file->manifest.record.skipped_rows);
+      record.max_counter = max(record.max_counter, file->manifest.record.max_counter);
+    }
     if (owner_.has_own_rates) record.lr = rate_of_first_table(record.lr);
     record.tables = owner_.manifest.record.tables;
     owner_.manifest.record = record;
@@ -82,6 +86,9 @@ class Resumer {
  private:
   FileStatus check_same_record(const SavedFile& file, const SavedFile& first) const {
     StepRecord record = file.manifest.record;
+    // These two depend on a shard's own rows.
+    record.skipped_rows = first.manifest.record.skipped_rows;
+    record.max_counter = first.manifest.record.max_counter;
     // Under PerTable a file's rate is only that of its own first table.
     if (owner_.has_own_rates) record.lr = first.manifest.record.lr;
     const std::string member = first_difference(record, first.manifest.record);
