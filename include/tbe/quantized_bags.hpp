@@ -11,6 +11,7 @@
 #include "core/options.hpp"
 #include "cpu/device.hpp"
 #include "detail/owners/quantized_tables.hpp"
+#include "detail/owners/set_aside.hpp"
 #include "encoding.hpp"
 #include "ops/quantize.hpp"
 #include "policies/pooling.hpp"
@@ -30,7 +31,7 @@ TBE_NAMESPACE_BEGIN
 template <class index_t, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized, Pooling, Device> {
   using Base = TableOwner<index_t, Quantized, Pooling, Device>;
-  using Base::allocator_, Base::attempt, Base::device_, Base::report, Base::store_, Base::tables_;
+  using Base::allocator_, Base::attempt, Base::device_, Base::report, Base::shared_, Base::store_, Base::tables_;
 
  public:
   /// Allocates the tables, and returns when they are ready.
@@ -133,7 +134,13 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   template <class T>
   Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) {
-      return ops::quantize(tables_, {table, first_row}, values, device);
+      TBE_DETAIL_TRY(detail::check_range<Device>(tables_, table, values));
+      const auto encode = [&](MatrixView<T> rows) { return ops::quantize(tables_, {table, first_row}, rows, device); };
+      if (!detail::Extent(values).overlaps(detail::Extent(store_.table(table).rows))) return encode(values);
+      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
+        TBE_DETAIL_TRY(detail::set_aside(values, scratch, allocator_, device));
+        return encode(values);
+      });
     });
   }
 

@@ -11,6 +11,7 @@
 #include "../core/row_format.hpp"
 #include "../core/span.hpp"
 #include "../keys/detail/key_table.hpp"
+#include "extent.hpp"
 #include "resolve.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -102,6 +103,7 @@ struct Encodings {
   std::int64_t widest_row = 0;  // In bytes.
   std::uint64_t fingerprint = 0;
   bool marks_changes = false;
+  Extent memory{};  // All rows and all state lie within it.
 };
 
 }  // namespace detail

@@ -9,8 +9,7 @@
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
 #include "../detail/arena.hpp"
-#include "../detail/ops/upload.hpp"
-#include "../detail/ops/variable_batch.hpp"
+#include "../detail/ops/fill_map.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {
@@ -29,29 +28,9 @@ inline std::size_t map_bytes(const Layout& layout, int ranks) {
 ///   storage is too small.
 template <class Device>
 Status map_bags(const Layout& layout, const BatchSizes& sizes, BagMap& map, const Device& device) {
-  auto& contents = detail::Access::contents(map);
-  contents = {};
-  TBE_DETAIL_TRY(layout.status());
-  detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::measure_variable(layout, sizes, geometry));
-  const detail::OutputBlocks blocks{layout, sizes};
-  detail::Arena arena = detail::arena_on<Device>(detail::Access::storage(map));
-  const detail::MapArrays arrays(arena, blocks.count());
-  TBE_DETAIL_TRY(arena.check("map's storage"));
-
-  std::int32_t bag = 0;
-  std::int64_t element = 0;
-  const auto bag_start = [&](std::int64_t block) { return block == 0 ? 0 : bag += sizes.sizes[block - 1]; };
-  const auto element_start = [&](std::int64_t block) {
-    if (geometry.shared) return sizes.block_offsets[block];
-    return block == 0 ? 0 : element += blocks.elements(block - 1);
-  };
-  TBE_DETAIL_TRY(detail::upload_each(arrays.bag_starts, blocks.count() + 1, bag_start, device));
-  TBE_DETAIL_TRY(detail::upload_each(arrays.element_starts, blocks.count(), element_start, device));
-  geometry.bags.bag_starts = arrays.bag_starts;
-  geometry.bags.element_starts = arrays.element_starts;
-  contents = {geometry, layout.fingerprint()};
-  return {};
+  Span<std::int32_t> order;
+  if constexpr (Device::on_host && Device::has_data) order = detail::unfilled_words<Device>(map, sizes);
+  return detail::fill_map(layout, sizes, map, order, device);
 }
 
 }  // namespace ops

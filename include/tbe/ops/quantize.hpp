@@ -14,7 +14,7 @@ namespace ops {
 /// Encodes a matrix into consecutive stored rows of a quantized table.
 /// @param tables A table set that `bind` has filled.
 /// @param first The table, and the first stored row to write.
-/// @param values Rows of float, Half or BFloat16 in device memory, as wide as the table.
+/// @param values Rows of float, Half or BFloat16 in device memory, as wide as the table. They must not lie in it.
 /// @param device The device to run on.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
 ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.

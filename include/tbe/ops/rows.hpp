@@ -58,7 +58,7 @@ Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, Updat
 /// @param tables A bound set of training or quantized tables.
 /// @param ids A table and a row for each entry, in any order.
 /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
-///   format, and bytes are stored as they are.
+///   format, and bytes are stored as they are. They may lie in the tables themselves, or in the cache.
 /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
 /// @param scratch Device memory of at least `update_bytes`.
 /// @param device The device to run on.

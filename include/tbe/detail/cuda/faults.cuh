@@ -106,8 +106,8 @@ class FaultPoller {
   FaultPoller(const FaultPoller&) = delete;
   FaultPoller& operator=(const FaultPoller&) = delete;
   ~FaultPoller() {
-    if (arrived_ != nullptr) static_cast<void>(cudaEventDestroy(arrived_));
-    if (slot_ != nullptr) static_cast<void>(cudaFreeHost(slot_));
+    if (arrived_ != nullptr) static_cast<void>(checked(cudaEventDestroy(arrived_)));
+    if (slot_ != nullptr) static_cast<void>(checked(cudaFreeHost(slot_)));
   }
 
   /// Allocates. Call it once, before the others.

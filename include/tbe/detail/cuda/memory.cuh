@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "../../core/allocator.hpp"
 #include "../calls.hpp"
@@ -16,10 +17,13 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 /// Keeps managed memory on the host, mapped into the device, instead of letting random rows migrate page by page.
-/// It is only advice, which some systems refuse.
+/// It is only advice. Some systems would refuse it, and that error would replace one of the caller's.
 inline void keep_on_host(void* memory, std::size_t bytes) {
   int device = 0;
+  int takes_advice = 0;
   if (!checked(cudaGetDevice(&device)).ok()) return;
+  static_cast<void>(checked(cudaDeviceGetAttribute(&takes_advice, cudaDevAttrConcurrentManagedAccess, device)));
+  if (takes_advice == 0) return;
 #if CUDART_VERSION >= 13000
   const cudaMemLocation host{cudaMemLocationTypeHost, 0};
   const cudaMemLocation reader{cudaMemLocationTypeDevice, device};
@@ -31,12 +35,18 @@ inline void keep_on_host(void* memory, std::size_t bytes) {
   static_cast<void>(checked(cudaMemAdvise(memory, bytes, cudaMemAdviseSetAccessedBy, reader)));
 }
 
+/// Of this thread's last `allocate`. The runtime's own last error may be the caller's.
+inline thread_local Status allocation_status;
+
 inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement) {
   void* memory = nullptr;
-  if (placement == Placement::cached)
-    return cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable) == cudaSuccess ? memory : nullptr;
   const bool managed = placement == Placement::managed;
-  if ((managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes)) != cudaSuccess) return nullptr;
+  if (placement == Placement::cached) {
+    allocation_status = checked(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable));
+  } else {
+    allocation_status = checked(managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes));
+  }
+  if (!allocation_status.ok()) return nullptr;
   if (managed) keep_on_host(memory, bytes);
   return memory;
 }
@@ -44,12 +54,12 @@ inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement)
 inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) {
   cudaPointerAttributes attributes{};
   const bool pinned =
-      cudaPointerGetAttributes(&attributes, memory) == cudaSuccess && attributes.type == cudaMemoryTypeHost;
-  static_cast<void>(pinned ? cudaFreeHost(memory) : cudaFree(memory));
+      checked(cudaPointerGetAttributes(&attributes, memory)).ok() && attributes.type == cudaMemoryTypeHost;
+  static_cast<void>(checked(pinned ? cudaFreeHost(memory) : cudaFree(memory)));
 }
 
 inline Status allocation_failure(void* /*context*/) {
-  const Status status = checked(cudaPeekAtLastError());
+  const Status status = std::exchange(allocation_status, {});
   return status.code() == Code::device_error ? status : Status{};
 }
 

@@ -16,7 +16,7 @@ class Overlap {
   Overlap(const Overlap&) = delete;
   Overlap& operator=(const Overlap&) = delete;
   ~Overlap() {
-    if (event_ != nullptr) static_cast<void>(cudaEventDestroy(event_));
+    if (event_ != nullptr) static_cast<void>(checked(cudaEventDestroy(event_)));
   }
 
   /// The side stream waits for what the main stream holds now.

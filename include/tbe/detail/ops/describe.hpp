@@ -187,6 +187,10 @@ inline FeatureInfo describe_feature(const Layout& layout, int feature, const Mat
 inline void note_encoding(Encodings& encodings, const TableInfo& table) {
   encodings.widest_row = max<std::int64_t>(encodings.widest_row, table.row_bytes);
   encodings.marks_changes |= table.changed != nullptr;
+  const std::int64_t rows = table.resolver.stored_rows;
+  encodings.memory.cover(Extent(MatrixView<std::byte>(table.data, rows, table.row_bytes, table.stride)));
+  for (int slot = 0; slot < limits::state_slots; ++slot)
+    encodings.memory.cover({table.state[slot], rows * table.resets[slot].floats});
   for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
     encodings.fingerprint = hash_combine(encodings.fingerprint, value);
   encodings.fingerprint = hash_combine(encodings.fingerprint, table.resolver.stored_rows);

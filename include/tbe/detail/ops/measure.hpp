@@ -39,9 +39,9 @@ inline Status measure_fixed(const Layout& layout, std::int64_t bags, Geometry& g
   return {};
 }
 
-/// Checks every size of a batch, and works out its geometry.
+/// Checks every size of a batch, and works out its geometry. `order` is optional scratch, for sorting its blocks.
 template <class Pooling, class index_t>
-Status measure(const Layout& layout, const Batch<index_t>& batch, Geometry& geometry) {
+Status measure(const Layout& layout, const Batch<index_t>& batch, Geometry& geometry, Span<std::int32_t> order = {}) {
   TBE_DETAIL_TRY(check_layout<Pooling>(layout));
   if (batch.offsets.size() == 0) return invalid("there are no offsets: an empty batch still has one");
   const std::int64_t indices = size_of(batch.indices);
@@ -58,7 +58,7 @@ Status measure(const Layout& layout, const Batch<index_t>& batch, Geometry& geom
       return invalid("the batch's map was not filled by ops::map_bags for this layout");
     geometry = map.geometry;
   } else if (batch.batch_sizes.given()) {
-    TBE_DETAIL_TRY(measure_variable(layout, batch.batch_sizes, geometry));
+    TBE_DETAIL_TRY(measure_variable(layout, batch.batch_sizes, geometry, order));
   } else {
     TBE_DETAIL_TRY(measure_fixed(layout, bags, geometry));
   }

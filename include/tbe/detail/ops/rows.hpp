@@ -41,12 +41,16 @@ inline std::int32_t entries_within_limit(std::size_t count) {
 }
 
 template <class emb_t>
-UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, const RowValues& values, bool at_once) {
+UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, const RowValues& values,
+                           const RowCache& cache, bool at_once) {
   UpdateHeader header;
   header.entries = entries_within_limit(entries);
   header.at_once = at_once;
   header.keyed = tables.layout().has_keys();
-  if (at_once && values.encoded()) {
+  // Rows that the update would overwrite before it has read them are staged, as floats are.
+  const Extent given(static_cast<const std::byte*>(values.data), values.size);
+  const bool apart = !given.overlaps(Access::contents(tables).encodings.memory) && !given.overlaps(Extent(cache.rows));
+  if (at_once && values.encoded() && apart) {
     header.borrowed = static_cast<const std::byte*>(values.data);
     return header;
   }
@@ -59,9 +63,9 @@ UpdateHeader update_header(const TableSet<emb_t>& tables, std::size_t entries, c
 
 /// Enough for an update with a cache or without.
 template <class emb_t, class index_t, class Values>
-std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
-                         bool at_once) {
-  UpdateHeader header = update_header(tables, ids.rows.size(), row_values_of(values, 1), at_once);
+std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values, bool at_once,
+                         const RowCache& cache = {}) {
+  UpdateHeader header = update_header(tables, ids.rows.size(), row_values_of(values, 1), cache, at_once);
   header.cached = true;
   return bytes_for<UpdateStorage>(tables.layout(), header);
 }
@@ -72,7 +76,7 @@ Status prepare(const TableSet<emb_t>& tables, const NamedRows& rows, const Updat
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
   TBE_DETAIL_TRY(check_alignment(options.row_alignment));
   const RowCache& cache = options.cache;
-  UpdateHeader header = update_header(tables, rows.ids.size(), rows.values, at_once);
+  UpdateHeader header = update_header(tables, rows.ids.size(), rows.values, cache, at_once);
   header.reset_state = options.reset_state;
   header.cache = cache.rows;
   header.cached = !cache.slots.empty() || cache.rows.rows != 0;

@@ -1,6 +1,7 @@
 // Checks the sizes of a variable batch, and works out where its blocks go.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "../../core/bag_map.hpp"
@@ -36,13 +37,14 @@ struct OutputBlocks {
     return {batch.block_offsets[block], batch.block_offsets[block] + elements(block)};
   }
 
-  /// Checks the given block offsets, and finds the end of the last block.
-  TBE_DETAIL_OUT_OF_LINE Status check_places(std::int64_t& end) const {
+  /// Checks the given block offsets, and finds the end of the last block. `order` is optional scratch on the host.
+  TBE_DETAIL_OUT_OF_LINE Status check_places(Span<std::int32_t> order, std::int64_t& end) const {
     constexpr std::int64_t furthest = std::int64_t{1} << 60;
     if (size_of(batch.block_offsets) != count() || lacks_memory(batch.block_offsets)) {
       return invalid("there are {} block offsets, but {} blocks", batch.block_offsets.size(), count());
     }
     end = 0;
+    bool rising = true;
     for (std::int64_t block = 0; block < count(); ++block) {
       if (batch.block_offsets[block] < 0 || batch.block_offsets[block] > furthest) {
         return invalid("the block of rank {}, feature {} has offset {}", rank(block), feature(block),
@@ -50,23 +52,65 @@ struct OutputBlocks {
       }
       const Range own = place(block);
       if (own.size() == 0) continue;
-      // Blocks usually rise through the buffer, and only one that does not has to be compared with the others.
-      for (std::int64_t other = 0; own.begin < end && other < block; ++other) {
-        const Range taken = place(other);
-        if (max(own.begin, taken.begin) < min(own.end, taken.end)) {
-          return invalid("the block of rank {}, feature {} overlaps that of rank {}, feature {}", rank(block),
-                         feature(block), rank(other), feature(other));
-        }
-      }
+      rising = rising && own.begin >= end;
       end = max(end, own.end);
     }
-    return {};
+    if (rising) return {};
+    std::int32_t on_stack[stack_blocks];
+    return check_apart(size_of(order) > stack_blocks ? order : Span<std::int32_t>(on_stack, stack_blocks));
+  }
+
+  /// Up to this many blocks can be sorted with no scratch.
+  static constexpr std::int64_t stack_blocks = 8192;
+
+ private:
+  /// By place, and then by number.
+  struct Precedes {
+    const std::int64_t* offsets;
+    bool operator()(std::int32_t a, std::int32_t b) const {
+      return offsets[a] != offsets[b] ? offsets[a] < offsets[b] : a < b;
+    }
+  };
+
+  /// Compares each block with the one before it in the buffer. That takes one pass if `order` has room for all.
+  Status check_apart(Span<std::int32_t> order) const {
+    for (std::int32_t last = -1;;) {
+      const Span<std::int32_t> next = sort_those_after(last, order);
+      if (next.empty()) return {};
+      for (const std::int32_t block : next) {
+        if (last >= 0 && batch.block_offsets[block] < place(last).end) {
+          const std::int32_t later = max(block, last);
+          const std::int32_t earlier = min(block, last);
+          return invalid("the block of rank {}, feature {} overlaps that of rank {}, feature {}", rank(later),
+                         feature(later), rank(earlier), feature(earlier));
+        }
+        last = block;
+      }
+    }
+  }
+
+  /// The blocks that follow `last` and are not empty, in order: all of them, or enough to fill half of `order`.
+  Span<std::int32_t> sort_those_after(std::int32_t last, Span<std::int32_t> order) const {
+    const Precedes precedes{batch.block_offsets.data()};
+    std::int32_t* end = order.begin();
+    std::int32_t left_out = -1;  // The first of those for which there is no room.
+    for (std::int32_t block = 0; block < count(); ++block) {
+      if (last >= 0 && !precedes(last, block)) continue;
+      if (end == order.end()) {
+        end -= order.size() / 2;
+        std::nth_element(order.begin(), end, order.end(), precedes);
+        left_out = *end;
+      }
+      if ((left_out < 0 || precedes(block, left_out)) && elements(block) != 0) *end++ = block;
+    }
+    std::sort(order.begin(), end, precedes);
+    return {order.begin(), end - order.begin()};
   }
 };
 
-/// All of a variable batch's geometry but its pointers into the map.
-TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, const BatchSizes& batch,
-                                                      Geometry& geometry) {
+/// All of a variable batch's geometry but its pointers into the map. `order` is optional scratch on the host.
+TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, const BatchSizes& batch, Geometry& geometry,
+                                                      Span<std::int32_t> order) {
   if (batch.ranks < 1) return invalid("a variable batch has {} ranks, but the least is 1", batch.ranks);
   const std::int64_t blocks = std::int64_t{layout.feature_count()} * batch.ranks;
   TBE_DETAIL_TRY(check_count("blocks (features times ranks)", blocks, limits::blocks));
@@ -100,7 +144,7 @@ TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, cons
   geometry.own_elements = elements;
   geometry.variable = true;
   geometry.shared = !batch.block_offsets.empty();
-  return geometry.shared ? OutputBlocks{layout, batch}.check_places(geometry.output.cols) : Status{};
+  return geometry.shared ? OutputBlocks{layout, batch}.check_places(order, geometry.output.cols) : Status{};
 }
 
 }  // namespace detail

@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <vector>
 
 #include "../../core/config.hpp"
 #include "../../core/row_update.hpp"
+#include "../extent.hpp"
 #include "../fault.hpp"
 #include "../host_rows.hpp"
 #include "table_store.hpp"
@@ -31,6 +33,15 @@ Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values
   return lacks_memory(values) ? invalid("the values are a null pointer") : Status{};
 }
 
+/// Points `values` at a copy, which it returns, if they lie in the table that they are about to be written to.
+template <class T>
+TBE_DETAIL_OUT_OF_LINE std::vector<T> copy_if_within(const StoredTable& table, Span<const T>& values) {
+  if (!Extent(values.data(), size_of(values)).overlaps(Extent(table.rows))) return {};
+  std::vector<T> copy(values.begin(), values.end());
+  values = copy;
+  return copy;
+}
+
 template <class Element>
 bool any_overflows(Span<const float> values) {
   // Halfway from the largest finite value to the next power of two, which is where rounding goes up.
@@ -47,6 +58,7 @@ Status write_floats(const StoredTable& table, TableRow first, Span<const float> 
   const RowEncoding& form = table.encoding;
   Range rows;
   TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
+  const std::vector<float> copy = copy_if_within(table, values);
   [[maybe_unused]] const auto floats_of = [&](std::int64_t row) { return &values[(row - first.row) * form.dim]; };
   if constexpr (std::is_same_v<Element, float>) {
     return values.empty() ? Status{}
@@ -108,6 +120,7 @@ Status write_encoded(const StoredTable& table, TableRow first, PaddedRows<const 
                      const Device& device) {
   Range rows;
   TBE_DETAIL_TRY(given.check(table, first, rows));
+  const std::vector<std::byte> copy = copy_if_within(table, given.bytes);
   return send_rows(table.rows, rows, device, [&, stride = given.stride(table)](std::int64_t row, std::byte* to) {
     std::copy_n(&given.bytes[(row - first.row) * stride], table.rows.cols, to);
   });
