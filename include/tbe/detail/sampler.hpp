@@ -75,15 +75,19 @@ struct Sampler {
 
 /// The normal distribution, given that a value lies between two bounds, which may be infinite.
 TBE_DETAIL_OUT_OF_LINE inline Sampler normal_sampler(double mean, double stddev, double low, double high) {
+  constexpr double largest = 0x1.fffffep127;
   constexpr double reach = 6;      // No draw goes further past the mean, or past the bound that is nearest to it.
   constexpr double farthest = 12;  // Beyond this a float cannot hold the probabilities.
-  if (!(stddev >= 0 && low <= high && low <= mean + farthest * stddev && high >= mean - farthest * stddev))
+  if (!(stddev >= 0 && stddev <= largest && low <= high && low <= mean + farthest * stddev &&
+        high >= mean - farthest * stddev))
     return {Sampler::Kind::invalid};
   const double likeliest = min(max(mean, low), high);
   low = max(low, likeliest - reach * stddev);
   high = min(high, likeliest + reach * stddev);
-  if (!(low >= -0x1.fffffep127 && high <= 0x1.fffffep127)) return {Sampler::Kind::invalid};
-  if (low == high) return {Sampler::Kind::uniform, static_cast<float>(low), static_cast<float>(high)};
+  if (!(low >= -largest && high <= largest)) return {Sampler::Kind::invalid};
+  // Over so short a stretch the density is flat.
+  if (high - low <= stddev * 0x1p-24)
+    return {Sampler::Kind::uniform, static_cast<float>(low), static_cast<float>(high)};
   // Floats are precise near 0 and not near 1, so the bounds are mirrored to the lower tail.
   const double scale = low + high > 2 * mean ? -stddev : stddev;
   const double from = ((scale < 0 ? high : low) - mean) / scale * std::sqrt(0.5);
