@@ -12,6 +12,9 @@ const Compiled<TrainedBy<tbe::PartialRowwiseLamb>> partial_rowwise_lamb(trained_
 const Compiled<TrainedBy<tbe::LarsSgd>> lars_sgd(trained_by("lars_sgd"));
 const Compiled<TrainedBy<tbe::RowwiseRmspropAr>> rowwise_rmsprop_ar(trained_by("rowwise_rmsprop_ar"));
 const Compiled<TrainedBy<tbe::Ftrl>> ftrl(trained_by("ftrl"));
+const Compiled<TrainedBy<tbe::CounterAdagrad>> counter_adagrad(trained_by("counter_adagrad"));
+const Compiled<TrainedBy<tbe::CowClipAdagrad>> cowclip_adagrad(trained_by("cowclip_adagrad"));
+const Compiled<TrainedBy<tbe::GlobalDecayAdagrad>> global_decay_adagrad(trained_by("global_decay_adagrad"));
 
 }  // namespace
 }  // namespace test

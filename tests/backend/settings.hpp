@@ -41,6 +41,36 @@ inline tbe::RowwiseRmspropAr configured(tbe::RowwiseRmspropAr /*type*/, const Se
 
 inline tbe::Ftrl configured(tbe::Ftrl /*type*/, const Settings& s) { return {s.lr, s.beta, s.l1, s.l2}; }
 
+inline tbe::CounterAdagrad configured(tbe::CounterAdagrad optimizer, const Settings& s) {
+  optimizer.lr = s.lr;
+  optimizer.eps = s.eps;
+  optimizer.weight_decay = s.weight_decay;
+  if (s.decoupled) optimizer.decay = tbe::CounterDecay::decoupled;
+  if (s.adagradw) optimizer.decay = tbe::CounterDecay::adagradw;
+  optimizer.counter_halflife = s.counter_halflife;
+  optimizer.adjustment_iter = s.first_step;
+  optimizer.learning_rate_mode = static_cast<tbe::CounterRate>(s.rate_mode + 1);
+  optimizer.adjustment_ub = s.adjustment_ub;
+  optimizer.tail_id_threshold = s.tail_id_threshold;
+  optimizer.threshold_is_ratio = s.threshold_is_ratio;
+  optimizer.max_counter_update_freq = s.max_counter_update_freq;
+  return optimizer;
+}
+
+inline tbe::CowClipAdagrad configured(tbe::CowClipAdagrad /*type*/, const Settings& s) {
+  const tbe::Decay decay = s.decoupled ? tbe::Decay::decoupled : tbe::Decay::l2;
+  return {s.lr, s.eps, s.weight_decay, decay, s.norm_share, s.lower_bound, s.counter_halflife};
+}
+
+inline tbe::GlobalDecayAdagrad configured(tbe::GlobalDecayAdagrad optimizer, const Settings& s) {
+  optimizer.lr = s.lr;
+  optimizer.eps = s.eps;
+  optimizer.weight_decay = s.weight_decay;
+  optimizer.start_iter = s.first_step;
+  optimizer.lower_bound = s.lower_bound;
+  return optimizer;
+}
+
 inline example::CowClip configured(example::CowClip /*type*/, const Settings& s) {
   return {s.lr, s.eps, s.norm_share, s.lower_bound};
 }

@@ -8,6 +8,7 @@
 #include "../support/model.hpp"
 #include "mirror.hpp"
 #include "poolings.hpp"
+#include "row_lists.hpp"
 #include "settings.hpp"
 
 namespace test {
@@ -151,6 +152,18 @@ class TypedModel final : public Model {
 
   tbe::Status initialize(float low, float high) override {
     return finish(bags_.try_initialize(tbe::Uniform{low, high}));
+  }
+
+  tbe::Status initialize_each(const std::vector<tbe::Distribution>& values) override {
+    return finish(bags_.try_initialize_each(values));
+  }
+
+  tbe::Status initialize_rows(const Ints& tables, const Ints& rows, const tbe::Distribution& values) override {
+    return finish(bags_.try_initialize_rows(RowList<index_t>(tables, rows).ids(), values));
+  }
+
+  tbe::Status update_rows(const Ints& tables, const Ints& rows, const Floats& values) override {
+    return finish(bags_.try_update_rows(RowList<index_t>(tables, rows).ids(), Mirror<float>(values).span()));
   }
 
   Floats state(int table, int slot) override {

@@ -51,6 +51,14 @@ struct Settings {
   float l2 = 0;
   float norm_share = 0.1F;
   float lower_bound = 0;
+  bool adagradw = false;
+  int counter_halflife = -1;
+  int first_step = 0;  // adjustment_iter or start_iter
+  int rate_mode = -1;  // As FBGEMM numbers them.
+  float adjustment_ub = 1;
+  float tail_id_threshold = 0;
+  bool threshold_is_ratio = false;
+  int max_counter_update_freq = 2;
 };
 
 /// One feature's pooling.

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <tbe/core/distribution.hpp>
 #include <tbe/core/layout.hpp>
 #include <tbe/core/matrix_view.hpp>
 #include <tbe/core/records.hpp>
@@ -47,6 +48,9 @@ class Model {
   virtual tbe::Status write_rows(int table, std::int64_t first_row, const Floats& values) = 0;
   virtual tbe::Status read_rows(int table, std::int64_t first_row, Floats& values) = 0;
   virtual tbe::Status initialize(float low, float high) = 0;
+  virtual tbe::Status initialize_each(const std::vector<tbe::Distribution>& values) = 0;
+  virtual tbe::Status initialize_rows(const Ints& tables, const Ints& rows, const tbe::Distribution& values) = 0;
+  virtual tbe::Status update_rows(const Ints& tables, const Ints& rows, const Floats& values) = 0;
   virtual Floats state(int table, int slot) = 0;
   virtual void set_state(int table, int slot, const Floats& values) = 0;
   virtual tbe::StepRecord step_record() = 0;

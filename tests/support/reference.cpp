@@ -110,6 +110,13 @@ const double* Reference::row_of(const Term& term) const {
   return &tables[table_of(term.feature)].weights[to_size(term.row) * dim_of(term.feature)];
 }
 
+double Reference::share_left(std::size_t feature, std::int64_t row) const {
+  const ReferenceTable& table = tables[table_of(feature)];
+  if (spec_.optimizer != "global_decay_adagrad" || table.frozen) return 1;
+  return reference_share_left(spec_.settings, table.state[1][to_size(row)], static_cast<double>(step + 1),
+                              lr * table.rate_factor);
+}
+
 double Reference::incoming(float gradient) const {
   return max_gradient == 0 ? gradient * gradient_scale
                            : std::clamp(gradient * gradient_scale, -max_gradient, max_gradient);
@@ -129,7 +136,8 @@ Doubles Reference::forward(const Input& input) const {
   }
   for (const Term& term : terms_of(input)) {
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
-      output[term.element + d] += term.has(d) ? term.scale * term.weight * row_of(term)[d] : 0;
+      output[term.element + d] +=
+          term.has(d) ? term.scale * term.weight * share_left(term.feature, term.row) * row_of(term)[d] : 0;
   }
   return output;
 }
@@ -141,6 +149,7 @@ Doubles Reference::weight_gradient(const Input& input, const Floats& gradient) c
     if (poolings[term.feature].name == "max" || poolings[term.feature].name == "sequence") continue;
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
       output[term.position] += term.scale * incoming(gradient[term.element + d]) * row_of(term)[d];
+    output[term.position] *= share_left(term.feature, term.row);
   }
   return output;
 }
@@ -158,13 +167,25 @@ RowGradients Reference::row_gradients(const Input& input, const Floats& gradient
 
 void Reference::apply(const RowGradients& gradients) {
   ++step;
+  const Settings& s = spec_.settings;
+  const bool reads_max_counter = s.rate_mode == 0 || s.rate_mode == 1 || (s.rate_mode == 2 && s.threshold_is_ratio);
+  if (spec_.optimizer == "counter_adagrad" && reads_max_counter && step % s.max_counter_update_freq == 0) {
+    max_counter = 1;
+    for (const ReferenceTable& table : tables) {
+      for (const double counter : table.state[2]) max_counter = std::max(max_counter, counter + 1);
+    }
+  }
   for (const auto& [key, gradient] : gradients) {
     ReferenceTable& table = tables[to_size(key.first)];
     if (table.frozen) continue;
     const std::size_t row = to_size(key.second);
     table.stepped_rows.insert(row);
-    ReferenceRow values{
-        &table.weights[row * gradient.size()], gradient, {}, static_cast<double>(step), lr * table.rate_factor};
+    ReferenceRow values{&table.weights[row * gradient.size()],
+                        gradient,
+                        {},
+                        static_cast<double>(step),
+                        lr * table.rate_factor,
+                        max_counter};
     std::size_t slot = 0;
     for (const ReferenceSlot& kind : reference_slots(spec_)) {
       values.state.at(slot) = &table.state.at(slot)[kind.per_weight ? row * gradient.size() : row];

@@ -37,6 +37,7 @@ class Reference {
   double lr;
   double gradient_scale = 1;
   double max_gradient = 0;
+  double max_counter = 1;
 
   std::size_t output_size(const Input& input) const;
   /// NaN in the elements of a shared buffer that belong to no bag.
@@ -70,6 +71,7 @@ class Reference {
   std::size_t columns_of(std::size_t feature) const;
   std::size_t table_of(std::size_t feature) const { return feature_tables_[feature]; }
   std::size_t dim_of(std::size_t feature) const { return static_cast<std::size_t>(shapes_[table_of(feature)].dim); }
+  double share_left(std::size_t feature, std::int64_t row) const;
   double incoming(float gradient) const;
   const double* row_of(const Term& term) const;
 

@@ -115,6 +115,66 @@ void cowclip(const Settings& s, const ReferenceRow& r) {
     r.w[d] -= r.lr / (std::sqrt(*r.state[0]) + s.eps) * (length > limit ? limit / length : 1) * r.g[d];
 }
 
+/// What the two counter modes share. `length` is that of the gradient with its decay.
+struct Counted {
+  double gap;
+  double n;
+  double length;
+  double divisor;
+};
+
+Counted count_update(const Settings& s, const ReferenceRow& r) {
+  const double gap = *r.state[1] == 0 ? 1 : r.step - *r.state[1];
+  *r.state[1] = r.step;
+  double& n = *r.state[2];
+  if (s.counter_halflife > 0) n *= std::pow(0.5, gap / s.counter_halflife);
+  n = s.counter_halflife == 0 ? 1 : n + 1;
+  std::vector<double> decayed = r.g;
+  for (std::size_t d = 0; d < r.g.size() && !s.decoupled && !s.adagradw; ++d) decayed[d] += s.weight_decay * r.w[d];
+  *r.state[0] += mean_square(decayed);
+  return {gap, n, norm_of(decayed.data(), decayed.size()), std::sqrt(*r.state[0]) + s.eps};
+}
+
+void counter_adagrad(const Settings& s, const ReferenceRow& r) {
+  const auto [gap, n, length, divisor] = count_update(s, r);
+  const double mu = r.lr / divisor;
+  const double ub = s.adjustment_ub;
+  double a = mu;
+  double c = 1;
+  if (s.first_step <= 0 || r.step > s.first_step) {
+    if (n > (s.threshold_is_ratio ? std::floor(s.tail_id_threshold * r.max_counter) : s.tail_id_threshold)) {
+      if (s.rate_mode == 0) a = mu * std::clamp(std::pow(r.max_counter / (n + 1), ub), 1.0, 10.0);
+      if (s.rate_mode == 1) a = mu * std::clamp(std::pow((n + 1) / r.max_counter, ub), 0.1, 1.0);
+      if (s.rate_mode == 2) a = r.lr / (std::sqrt(ub * n) + s.eps);
+    }
+    if (s.adagradw) {
+      if (s.counter_halflife == -1) a = mu * std::sqrt(n);
+      if (s.counter_halflife == -2) a = std::min(r.lr * n, ub) / divisor;
+      const double z = std::pow(1 - r.lr * s.weight_decay, std::min(gap, r.step - s.first_step) - 1);
+      a *= z;
+      c = z * (1 - r.lr * s.weight_decay);
+    } else {
+      c = 1 - s.counter_halflife / n * s.weight_decay * (s.decoupled ? r.lr : mu);
+    }
+  }
+  for (std::size_t d = 0; d < r.g.size(); ++d) r.w[d] = c * r.w[d] - a * r.g[d];
+}
+
+void cowclip_adagrad(const Settings& s, const ReferenceRow& r) {
+  const auto [gap, n, length, divisor] = count_update(s, r);
+  const double limit = n * std::max<double>(s.norm_share * norm_of(r.w, r.g.size()), s.lower_bound);
+  const double a = r.lr / divisor * (length > limit ? limit / length : 1);
+  const double c = 1 - s.weight_decay * (s.decoupled ? r.lr : a);
+  for (std::size_t d = 0; d < r.g.size(); ++d) r.w[d] = c * r.w[d] - a * r.g[d];
+}
+
+void global_decay_adagrad(const Settings& s, const ReferenceRow& r) {
+  const double c = (1 - r.lr * s.weight_decay) * reference_share_left(s, *r.state[1], r.step, r.lr);
+  if (s.weight_decay > 0 && r.step >= s.first_step) *r.state[1] = r.step;
+  *r.state[0] += mean_square(r.g);
+  for (std::size_t d = 0; d < r.g.size(); ++d) r.w[d] = c * r.w[d] - r.lr / (std::sqrt(*r.state[0]) + s.eps) * r.g[d];
+}
+
 struct Rule {
   std::string slots;  // 'r' for each row, 'w' for each weight
   void (*step)(const Settings&, const ReferenceRow&);
@@ -133,6 +193,9 @@ const Rule& rule_of(const Spec& spec) {
       {"rowwise_rmsprop_ar", {"rr", rowwise_rmsprop_ar}},
       {"ftrl", {"ww", ftrl}},
       {"cowclip", {"rr", cowclip}},
+      {"counter_adagrad", {"rrr", counter_adagrad}},
+      {"cowclip_adagrad", {"rrr", cowclip_adagrad}},
+      {"global_decay_adagrad", {"rr", global_decay_adagrad}},
   };
   return rules.at(spec.optimizer);
 }
@@ -146,5 +209,11 @@ std::vector<ReferenceSlot> reference_slots(const Spec& spec) {
 }
 
 void reference_step(const Spec& spec, const ReferenceRow& row) { rule_of(spec).step(spec.settings, row); }
+
+double reference_share_left(const Settings& settings, double last_step, double step, double lr) {
+  if (last_step == 0 || step < settings.first_step) return 1;
+  return std::max<double>(settings.lower_bound,
+                          std::pow(1 - lr * settings.weight_decay, std::max(step - last_step - 1, 0.0)));
+}
 
 }  // namespace test

@@ -19,9 +19,13 @@ struct ReferenceRow {
   std::array<double*, 4> state;
   double step;
   double lr;
+  double max_counter = 1;
 };
 
 std::vector<ReferenceSlot> reference_slots(const Spec& spec);
 void reference_step(const Spec& spec, const ReferenceRow& row);
+
+/// What global decay has left of a row, last stepped in `last_step`, when `step` starts at this rate.
+double reference_share_left(const Settings& settings, double last_step, double step, double lr);
 
 }  // namespace test
