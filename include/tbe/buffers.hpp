@@ -18,8 +18,8 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// The plan of one batch together with its memory. An owner's `plan` or `forward` fills it, and `backward` takes it.
-/// Reusing one allocates nothing once it has seen the largest batch. It can be moved but not copied.
+/// The plan of one batch together with its memory. An owner's `plan`, `prefetch` or `forward` fills it, and `backward`
+/// takes it. Reusing one allocates nothing once it has seen the largest batch. It can be moved but not copied.
 class PlanBuffer {
  private:
   friend detail::Access;
@@ -77,11 +77,15 @@ class UpdateBuffer {
   detail::EmptiedByMove<Contents> contents_;
 };
 
-/// A list of rows, sorted by table and row, that `EmbeddingBags::changed_rows` fills. It can be moved but not copied.
+/// A list of rows, sorted by table and row, that `EmbeddingBags::changed_rows` fills. A keyed table's rows are named by
+/// their keys. It can be moved but not copied.
 class ChangedRows {
  public:
   /// The rows, in device memory, for `gather_rows` and `update_rows`. They are valid until the list is next written.
   const RowIds<std::int64_t>& ids() const { return contents_.ids; }
+  /// The keys that keyed tables have lost, in device memory, for `erase`. None of them is among `ids`. Erase them from
+  /// a server first, so that it has room for the new keys.
+  const RowIds<std::int64_t>& erased() const { return contents_.erased; }
   /// The number of rows.
   std::size_t size() const { return ids().rows.size(); }
   /// The number of floats that these rows hold together.

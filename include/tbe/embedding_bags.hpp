@@ -104,7 +104,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @{
 
   /// Sums the gradient of each distinct row of the batch, steps the optimizer once on each of those rows, and advances
-  /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all.
+  /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all. Keyed
+  /// tables admit the batch's keys first, so a key is trained in the step that admits it.
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
   ///   float, Half or BFloat16.
@@ -118,14 +119,58 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
-      return update(workspace_.plan, gradient, device);
+    return attempt_step(on, [&](const Device& device) { return step(batch, gradient, device); });
+  }
+
+  /// Prepares a batch for `forward(plan, output)` and `backward(plan, gradient)`. It counts the batch as a step of the
+  /// keyed tables, admits its keys, and plans it. The batch's rows are pinned until that `backward`, or until the
+  /// buffer is reused or dropped. Keys stay admitted even if the `backward` fails.
+  ///
+  /// It may run, on another thread or stream, beside the `forward` and `backward` of other prefetched plans, and beside
+  /// nothing else. So that it does not matter which is first, a `backward` on another thread or stream than this call's
+  /// does not end its pins for this call.
+  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
+  /// @param result Receives the plan. After an error it holds none.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
+  ///   which no key has been admitted or counted, and `backward` on this plan changes nothing.
+  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    report(try_prefetch(batch, result, on));
+  }
+  /// The form of `prefetch` that returns its error instead of throwing it.
+  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    return fill_buffer(batch, result, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
+      detail::BatchCopy& kept = workspace.kept;
+      TBE_DETAIL_TRY(keep(mapped, kept, device));
+      TBE_DETAIL_TRY(shared_->keys.template prefetch<Pooling, index_t>(tables_, kept, device));
+      return workspace.fill_plan<Pooling>(tables_, kept.resolved<index_t>(), device);
+    });
+  }
+
+  /// Looks up a prefetched batch, with the same results as `forward` on the batch itself.
+  /// @param planned What `prefetch` filled. If that ran on a stream of your own, order this call after it.
+  /// @param output Receives the result, as in `forward`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the buffer holds no batch that was prefetched for this layout, or the output has the wrong shape.
+  template <class Output>
+  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    report(try_forward(planned, std::forward<Output>(output), on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    return attempt(on, [&](const Device& device) {
+      const detail::BatchCopy& kept = detail::Access::contents(planned).kept;
+      if (!kept.fits<index_t>(this->layout(), shared_->keys.board()))
+        return detail::invalid("the plan was not filled by a successful prefetch for this layout");
+      return must_find_keys(kept) ? try_forward(kept.given<index_t>(), std::forward<Output>(output), device)
+                                  : pool(kept.resolved<index_t>(), std::forward<Output>(output), device);
     });
   }
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
-  /// table, so it can run early, on another thread or stream.
+  /// table, so it can run early, on another thread or stream. With keyed tables it only checks and keeps the batch: its
+  /// `backward` admits the keys and groups them.
   /// @param batch The batch. The plan does not refer to its ids, offsets or weights, but it does to its `map`, if it
   ///   brings one.
   /// @param result Receives the plan.
@@ -137,8 +182,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `plan` that returns its error instead of throwing it.
   Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
-    return attempt(on,
-                   [&](const Device& device) { return make_plan(batch, detail::Access::contents(result), device); });
+    return fill_buffer(batch, result, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
+      return make_plan(mapped, workspace, device);
+    });
   }
 
   /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`.
@@ -163,21 +209,22 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Output>
   Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
                      OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      detail::Workspace& workspace = detail::Access::contents(planned);
-      Batch<index_t> mapped = with_bounds(batch);
-      TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
-      const Status status = shared_->side_by_side.run(
-          device, [&](const Device& main) { return pool(mapped, std::forward<Output>(output), main); },
-          [&](const Device& side) { return workspace.fill_plan<Pooling>(tables_, mapped, side); });
-      if (!status.ok()) workspace.plan = {};
-      return status;
+    return fill_buffer(batch, planned, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
+      return shared_->side_by_side.run(
+          device,
+          [&](const Device& main) {
+            return this->with_rows_found(mapped, main, [&](const Batch<index_t>& rows) {
+              return pool(rows, std::forward<Output>(output), main);
+            });
+          },
+          [&](const Device& side) { return make_plan(mapped, workspace, side); });
     });
   }
 
   /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
   /// optimizer once on each, and advances the count of updates.
-  /// @param planned What `plan` or `forward` filled. If that ran on a stream of your own, order this call after it.
+  /// @param planned What `plan`, `prefetch` or `forward` filled. If that ran on a stream of your own, order this call
+  /// after it.
   /// @param gradient The gradient of the batch's output, laid out like it.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
@@ -188,8 +235,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt_step(
-        on, [&](const Device& device) { return update(detail::Access::contents(planned).plan, gradient, device); });
+    return attempt_step(on, [&](const Device& device) -> Status {
+      const detail::Workspace& workspace = detail::Access::contents(planned);
+      const detail::BatchCopy& kept = workspace.kept;
+      TBE_DETAIL_TRY(kept.fits<index_t>(this->layout(), shared_->keys.board()) && must_find_keys(kept)
+                         ? step(kept.given<index_t>(), gradient, device)
+                         : update(workspace.plan, gradient, device));
+      kept.pin.finish(shared_->keys.board(), detail::queue_of(device));
+      return {};
+    });
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
@@ -229,7 +283,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The gradient scale and limit are applied here, and the rates when the result is given to `apply`.
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it.
-  /// @param result Receives an entry for each distinct row, sorted by table and row.
+  /// @param result Receives an entry for each distinct row, sorted by table and row. A keyed table has one for each
+  ///   distinct key, held or not, in the order in which they first occur.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `apply` with this result changes nothing.
@@ -244,10 +299,17 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                              OptionalDevice<Device> on = {}) {
     return attempt_step(on, [&](const Device& device) {
       return write_to(result, [&](detail::GradientMemory& memory) {
-        TBE_DETAIL_TRY(make_plan(batch, workspace_, device));
-        TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
-        return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view(), workspace_.scratch.bytes(),
-                                    device);
+        Batch<index_t> mapped = with_bounds(batch);
+        TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
+        const auto sum = [&](const Batch<index_t>& rows) {
+          TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
+          TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
+          return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view(), workspace_.scratch.bytes(),
+                                      device);
+        };
+        return this->layout().has_keys()
+                   ? shared_->keys.template sum_by_key<Pooling>(tables_, mapped, memory.view(), device, sum)
+                   : sum(mapped);
       });
     });
   }
@@ -262,7 +324,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
     return attempt_step(on, [&](const Device& device) {
       TBE_DETAIL_TRY(reserve_merge(gradients, device));
-      return ops::apply(tables_, gradients, optimizer_, workspace_.scratch.bytes(), device);
+      return shared_->keys.admitting(device, true, [&](const detail::Admission<Device>& admission) {
+        return detail::apply_gradients(tables_, gradients, optimizer_, workspace_.scratch.bytes(), admission, device);
+      });
     });
   }
 
@@ -493,13 +557,21 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `reserve` that returns its error instead of throwing it.
   Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
-    return attempt(on,
-                   [&](const Device& device) { return reserve_in(detail::Access::contents(buffer), largest, device); });
+    return attempt(on, [&](const Device& device) {
+      detail::Workspace& workspace = detail::Access::contents(buffer);
+      Capacity capacity;
+      TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
+      TBE_DETAIL_TRY(workspace.kept.reserve<index_t>(this->layout(), capacity, allocator_));
+      shared_->keys.board().reserve();
+      return reserve_in(workspace, largest, device);
+    });
   }
 
   /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
   std::size_t workspace_bytes() const {
-    return shared_ == nullptr ? 0 : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes();
+    return shared_ == nullptr
+               ? 0
+               : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes() + shared_->keys.workspace_bytes();
   }
 
   /// @}
@@ -574,7 +646,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(detail::check_row_count(ids));
       return shared_->rows.use(device, [&](detail::Buffer& scratch) {
         TBE_DETAIL_TRY(scratch.reserve(ops::initialize_bytes(tables_, ids), allocator_, "an update"));
-        return ops::initialize_rows(tables_, ids, values, seed_, scratch.bytes(), device);
+        PreparedUpdate update;
+        TBE_DETAIL_TRY(detail::prepare_drawn_rows(tables_, ids, {values, seed_}, scratch.bytes(), update, device));
+        return ids.rows.empty() ? Status{} : this->write(update, {}, device);
       });
     });
   }
@@ -597,14 +671,17 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::RowList& list = detail::Access::contents(result);
       list.clear();
       TBE_DETAIL_TRY(check_tracking());
-      for (int table = 0; table < this->layout().table_count(); ++table)
-        TBE_DETAIL_TRY(list.append(table, this->layout().table(table).dim, store_.table(table).changed, device));
+      for (int table = 0; table < this->layout().table_count(); ++table) {
+        TBE_DETAIL_TRY(with_published(table, device, [&](const detail::PublishedKeys* keys) {
+          return list.append(table, this->layout().table(table).dim, store_.table(table).changed, keys, device);
+        }));
+      }
       return list.upload(allocator_, device);
     });
   }
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
-  /// nothing.
+  /// nothing. With keyed tables it waits for the device.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If the owner does not track changes.
   void mark_published(OptionalDevice<Device> on = {}) { report(try_mark_published(on)); }
@@ -612,6 +689,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_mark_published(OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) {
       TBE_DETAIL_TRY(check_tracking());
+      // Whatever can fail comes first.
+      for (const bool forgets : {false, true}) {
+        for (int table = 0; table < this->layout().table_count(); ++table) {
+          TBE_DETAIL_TRY(with_published(table, device, [&](detail::PublishedKeys* keys) {
+            if (forgets && keys != nullptr) keys->departed.clear();
+            return Status{};
+          }));
+        }
+      }
       return store_.clear_changes(device);
     });
   }
@@ -690,10 +776,66 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                            : detail::invalid("these tables were not made with TrainingOptions::track_changes");
   }
 
-  TBE_DETAIL_OUT_OF_LINE Status make_plan(const Batch<index_t>& batch, detail::Workspace& workspace, On on) const {
+  /// Returns `use(keys)`, with what servers may know of a keyed table, or with null.
+  template <class Use>
+  Status with_published(int table, const Device& device, const Use& use) const {
+    const Table& described = this->layout().table(table);
+    if (!described.keys) return use(nullptr);
+    return shared_->keys.with_published(detail::index_of(described, store_.table(table)), table, device,
+                                        [&](detail::PublishedKeys& keys) { return use(&keys); });
+  }
+
+  /// Makes room in a buffer, and returns `write(workspace, batch, device)`. After a failure the buffer holds nothing.
+  template <class Write>
+  Status fill_buffer(const Batch<index_t>& batch, PlanBuffer& buffer, On on, const Write& write) const {
+    detail::Workspace& workspace = detail::Access::contents(buffer);
+    const Status status = attempt(on, [&](const Device& device) -> Status {
+      Batch<index_t> mapped = with_bounds(batch);
+      TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
+      return write(workspace, mapped, device);
+    });
+    if (status.ok()) return status;
+    workspace.plan = {};
+    workspace.kept.forget();
+    return status;
+  }
+
+  Status keep(const Batch<index_t>& mapped, detail::BatchCopy& kept, const Device& device) const {
+    detail::Geometry geometry;
+    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
+    return kept.keep(this->layout(), mapped, allocator_, device);
+  }
+
+  /// Rows change hands between a plan and its backward, so keys cannot be grouped yet.
+  TBE_DETAIL_OUT_OF_LINE Status make_plan(const Batch<index_t>& mapped, detail::Workspace& workspace,
+                                          const Device& device) const {
+    if (!this->layout().has_keys()) return workspace.fill_plan<Pooling>(tables_, mapped, device);
+    TBE_DETAIL_TRY(keep(mapped, workspace.kept, device));
+    return shared_->keys.template check<Pooling>(tables_, mapped, device);
+  }
+
+  bool must_find_keys(const detail::BatchCopy& kept) const {
+    return this->layout().has_keys() && !kept.pin.is_current(shared_->keys.board());
+  }
+
+  /// The whole backward pass of a batch.
+  template <class Gradient>
+  TBE_DETAIL_OUT_OF_LINE Status step(const Batch<index_t>& batch, const Gradient& gradient, const Device& device) {
     Batch<index_t> mapped = with_bounds(batch);
-    TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, on.or_else(device_)));
-    return workspace.fill_plan<Pooling>(tables_, mapped, on.or_else(device_));
+    TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
+    const auto train = [&](const Batch<index_t>& rows) {
+      TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
+      return update(workspace_.plan, gradient, device);
+    };
+    if (!this->layout().has_keys()) return train(mapped);
+    // A call that is going to fail must admit nothing.
+    detail::Geometry geometry;
+    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
+    TBE_DETAIL_TRY(detail::values_of<Device>(gradient).fit(geometry, "gradient"));
+    const auto admit = [&](Span<index_t> rows) {
+      return shared_->keys.template admit<Pooling>(tables_, mapped, rows, detail::KeyPurpose::update, device);
+    };
+    return shared_->keys.with_resolved(mapped, device, admit, train);
   }
 
   template <class Gradient>
@@ -735,6 +877,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     Capacity capacity;
     TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
     TBE_DETAIL_TRY(workspace.reserve(this->layout(), capacity, allocator_, on.or_else(device_)));
+    TBE_DETAIL_TRY(shared_->keys.reserve(this->layout(), capacity.indices, on.or_else(device_)));
     return workspace.map.reserve(this->layout(), largest.ranks, allocator_);
   }
 

@@ -23,6 +23,8 @@
 #include "detail/owners/table_store.hpp"
 #include "detail/pooling/table_sets.hpp"
 #include "error.hpp"
+#include "keys/detail/growth.hpp"
+#include "keys/detail/owner.hpp"
 #include "ops/faults.hpp"
 #include "ops/forward.hpp"
 #include "ops/initialize.hpp"
@@ -56,7 +58,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The owner's tables as the functions of `tbe::ops` take them.
   const TableSet<emb_t>& tables() const { return tables_; }
   /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
-  std::size_t table_bytes() const { return store_.bytes(); }
+  std::size_t table_bytes() const { return shared_ == nullptr ? 0 : store_.bytes() + shared_->keys.table_bytes(); }
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
   /// through them marks no row as changed.
@@ -143,7 +145,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @}
   /// @name Consecutive rows of one table
-  /// In a pruned table these calls count stored rows, not ids.
+  /// In a pruned or keyed table these calls count stored rows, not ids.
   /// @{
 
   /// Sets whole rows from floats in host memory, and returns when it is done. A training table rounds each value to the
@@ -194,7 +196,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// These calls take ids, which a pruned table remaps. Their lists and values are in device memory.
   /// @{
 
-  /// Copies the listed rows out. `no_row` and pruned rows give zeros.
+  /// Copies the listed rows out. `no_row`, pruned rows and keys that are not held give zeros.
   /// @param ids A table and a row for each entry, in any order.
   /// @param values Receives the rows, back to back. It is a Span or, on the CPU, a container. Floats receive decoded
   ///   rows, and bytes receive the rows as they are stored, with no padding.
@@ -217,7 +219,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     });
   }
 
-  /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
+  /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped. A keyed
+  /// table admits the keys that it lacks at once, evicting others if it is full.
   /// @param ids A table and a row for each entry, in any order.
   /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
   ///   format, and bytes are stored as they are.
@@ -239,7 +242,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
       TBE_DETAIL_TRY(detail::check_row_count(ids));
       return shared_->rows.use(device, [&](detail::Buffer& scratch) {
         TBE_DETAIL_TRY(scratch.reserve(detail::update_bytes(tables_, ids, values, true), allocator_, "an update"));
-        return ops::update_rows(tables_, ids, values, options, scratch.bytes(), device);
+        PreparedUpdate update(scratch.bytes());
+        TBE_DETAIL_TRY(detail::prepare_at_once(tables_, ids, values, options, update, device));
+        return write(update, {}, device);
       });
     });
   }
@@ -299,8 +304,123 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `commit` that returns its error instead of throwing it.
   Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
+    return attempt(on,
+                   [&](const Device& device) { return write(detail::Access::contents(update).update, slice, device); });
+  }
+
+  /// @}
+  /// @name Keyed tables
+  /// @{
+
+  /// The counts of a keyed table, as of the work that the device has finished. It never waits, and may run beside any
+  /// call but `grow`.
+  /// @param table The table's place in the layout.
+  /// @throws Error If there is no such table, or it has no keys.
+  KeyCounts key_counts(int table) const {
+    KeyCounts counts;
+    report(try_key_counts(table, counts));
+    return counts;
+  }
+  /// The form of `key_counts` that writes to `counts`, and returns its error instead of throwing it.
+  Status try_key_counts(int table, KeyCounts& counts) const {
+    TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
+    counts = detail::OwnedKeys<Device>::counts_of(store_.table(table));
+    return {};
+  }
+
+  /// The key of each row of a keyed table, or `no_row` where the row is free. It waits for the device.
+  /// @param table The table's place in the layout.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, it has no keys, or memory runs out.
+  std::vector<std::int64_t> keys(int table, OptionalDevice<Device> on = {}) const {
+    std::vector<std::int64_t> by_row;
+    report(try_keys(table, by_row, on));
+    return by_row;
+  }
+  /// The form of `keys` that writes to `by_row`, and returns its error instead of throwing it.
+  Status try_keys(int table, std::vector<std::int64_t>& by_row, OptionalDevice<Device> on = {}) const {
     return attempt(on, [&](const Device& device) {
-      return ops::commit(tables_, detail::Access::contents(update).update, slice, device);
+      TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
+      const detail::KeyIndex index = detail::index_of(layout().table(table), store_.table(table)).index;
+      by_row.assign(index.capacity, no_row);
+      return detail::fetch_records(index.records, {0, index.capacity}, device,
+                                   [&](std::int64_t row, const detail::KeyRecord& record) {
+                                     by_row[static_cast<std::size_t>(row)] = record.key();
+                                   });
+    });
+  }
+
+  /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
+  /// plain table, change nothing. A plan that was prefetched before will find its keys again.
+  /// @param ids A table and a key for each entry, in any order, in device memory.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A table that does not exist is
+  ///   a fault, after which no key is erased.
+  template <class row_t>
+  void erase(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+    report(try_erase(ids, on));
+  }
+  /// The form of `erase` that returns its error instead of throwing it.
+  template <class row_t>
+  Status try_erase(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) -> Status {
+      TBE_DETAIL_TRY(detail::check_row_ids<Device>(tables_, ids));
+      if (ids.rows.empty()) return {};
+      TBE_DETAIL_TRY(shared_->keys.with_scratch(
+          layout(), detail::size_of(ids.rows), device,
+          [&](Span<std::byte> scratch) { return ops::erase_keys(tables_, ids, scratch, device); }));
+      shared_->keys.board().make_stale();
+      return {};
+    });
+  }
+
+  /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
+  /// and its score. The table moves, so its `memory`, captured graphs, prepared updates and maps of variable batches
+  /// must be made again, and references into the `layout` end.
+  /// @param table The table's place in the layout.
+  /// @param rows The new capacity.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such keyed table, `rows` is less than it has or past a limit, or memory runs out.
+  void grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) { report(try_grow(table, rows, on)); }
+  /// The form of `grow` that returns its error instead of throwing it.
+  Status try_grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) -> Status {
+      TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
+      const Table& now = layout().table(table);
+      if (rows < now.rows)
+        return detail::invalid("table {} has {} rows, and cannot shrink to {}", table, now.rows, rows);
+      if (rows == now.rows) return {};
+      TableSet<emb_t> tables(detail::with_capacity(layout(), table, rows), store_.records().metadata,
+                             store_.records().step);
+      TBE_DETAIL_TRY(tables.layout().status());
+      detail::StoredTable grown;
+      TBE_DETAIL_TRY(detail::grow_table({now, tables.layout().table(table), table}, store_.table(table), allocator_,
+                                        device, grown));
+      FaultRecord faults;
+      TBE_DETAIL_TRY(device.copy(&faults, tables_.fault_record(), sizeof faults));
+      std::swap(store_.tables()[table], grown);
+      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
+      tables_ = std::move(tables);
+      shared_->keys.board().make_stale();
+      TBE_DETAIL_TRY(detail::bind<emb_t>(tables_, memory_, device));
+      return device.copy(tables_.fault_record(), &faults, sizeof faults);
+    });
+  }
+
+  /// Replaces the Eviction of all keyed tables by a score of your own. Among a sample of a full table's keys, those
+  /// with the lowest scores are evicted. Files do not keep it.
+  /// @param score A trivially copyable functor, marked TBE_HOST_DEVICE, from a KeyUse to a float.
+  /// @throws Error If memory runs out.
+  template <class Score>
+  void set_eviction_score(const Score& score) {
+    report(try_set_eviction_score(score));
+  }
+  /// The form of `set_eviction_score` that returns its error instead of throwing it.
+  template <class Score>
+  Status try_set_eviction_score(const Score& score) {
+    return attempt({}, [&](const Device& /*device*/) {
+      shared_->keys.set_score(score);
+      return Status{};
     });
   }
 
@@ -357,6 +477,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @cond The rest is for the two owners alone.
  protected:
   friend detail::Access;
+  friend detail::KeyAccess;
   static constexpr bool trains = !std::is_same_v<emb_t, Quantized>;
 
   /// What const calls change.
@@ -366,6 +487,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     std::mutex poller_turn;
     typename Device::FaultPoller poller;
     detail::SideBySide<Device> side_by_side;
+    detail::OwnedKeys<Device> keys;
   };
 
   TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
@@ -389,6 +511,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The second half.
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const detail::BesideWeights& beside) {
     TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
+    TBE_DETAIL_TRY(shared_->keys.allocate(layout, store_.tables(), allocator_, device_));
     for (int table = 0; table < layout.table_count(); ++table)
       Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
     tables_ = TableSet<emb_t>(detail::owned_layout<Pooling>(layout), store_.records().metadata, store_.records().step);
@@ -413,13 +536,28 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return batch;
   }
 
+  /// Returns `operation(batch)`, once the batch has its bounds, its map, and rows in place of its keys.
   template <class Operation>
   Status look_up(const Batch<index_t>& given, const Device& device, Operation operation) const {
     Batch<index_t> batch = with_bounds(given);
-    if (!detail::MapBuffer::needed_by(batch)) return operation(batch);
+    if (!detail::MapBuffer::needed_by(batch)) return with_rows_found(batch, device, operation);
     return shared_->maps.use(device, [&](detail::MapBuffer& map) {
       TBE_DETAIL_TRY(map.attach(layout(), batch, allocator_, device));
-      return operation(batch);
+      return with_rows_found(batch, device, operation);
+    });
+  }
+
+  template <class Operation>
+  Status with_rows_found(const Batch<index_t>& batch, const Device& device, const Operation& operation) const {
+    if (!layout().has_keys()) return operation(batch);
+    const auto find = [&](Span<index_t> rows) { return ops::find_keys<Pooling>(tables_, batch, rows, device); };
+    return shared_->keys.with_resolved(batch, device, find, operation);
+  }
+
+  /// Commits an update. What it admits spares the rows of prefetched plans.
+  Status write(const PreparedUpdate& update, UpdateSlice slice, const Device& device) {
+    return shared_->keys.admitting(device, true, [&](const detail::Admission<Device>& admission) {
+      return detail::commit_update(tables_, update, slice, admission, device);
     });
   }
 

@@ -33,7 +33,7 @@ struct TableMemory {
   /// Optional, `(rows + 31) / 32` words: bit `row % 32` of word `row / 32` is set whenever an operation writes the row.
   Span<std::uint32_t> changed{};
   /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
-  /// from then on, and must stay at its address.
+  /// from then on, and can be copied between addresses that are multiples of 64, on any device.
   Span<std::byte> index{};
   /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
   /// to host memory there, they can be read without waiting.
@@ -52,7 +52,7 @@ struct TableMemory<Quantized> {
   /// The exponent, if the format is RowFormat::fp8.
   Fp8Format fp8{};
   /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
-  /// from then on, and must stay at its address.
+  /// from then on, and can be copied between addresses that are multiples of 64, on any device.
   Span<std::byte> index{};
   /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
   /// to host memory there, they can be read without waiting.

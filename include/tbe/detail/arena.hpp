@@ -22,10 +22,11 @@ class Arena {
 
   /// With no buffer it only measures.
   Arena() = default;
-  explicit Arena(Span<std::byte> buffer) {
+  /// The arrays start at the buffer's first multiple of `start`, which divides `alignment`.
+  explicit Arena(Span<std::byte> buffer, std::size_t start = alignment) {
     if (buffer.data() == nullptr) return;
     room_ = buffer.size();
-    first_ = buffer.data() + min(room_, -reinterpret_cast<std::uintptr_t>(buffer.data()) % alignment);
+    first_ = buffer.data() + min(room_, -reinterpret_cast<std::uintptr_t>(buffer.data()) % start);
   }
 
   /// Null if the array does not fit.

@@ -43,7 +43,8 @@ TBE_HOST_DEVICE Fault entry_fault(const TableList& tables, const SparseGradient&
   const std::int32_t table = gradient.tables[entry];
   const std::int64_t row = gradient.rows[entry];
   const bool exists =
-      table >= 0 && table < tables.table_count && tables.tables[table].resolver.ids.resolve(row).present;
+      table >= 0 && table < tables.table_count &&
+      (tables.tables[table].keys != nullptr ? row != no_row : tables.tables[table].resolver.ids.resolve(row).present);
   if (!exists) return gradient_entry_fault(number, {table, row, entry});
   const int dim = tables.tables[table].dim;
   return has_good_start(gradient, entry, dim)
@@ -99,6 +100,8 @@ struct MergePlanCall {
   Reduction<float> reduction;
   Span<const SparseGradient> gradients;  // On the host.
   std::int32_t* not_finite;              // Is set to 1 if a gradient is marked so. If it is null, that is a fault.
+  /// Optional: replaces the gradients' rows, end to end by their capacities. An entry with `no_row` is left out.
+  const std::int64_t* rows = nullptr;
 };
 
 TBE_HOST_DEVICE Fault count_fault(const SparseGradient& gradient, std::int32_t number, bool takes_not_finite) {

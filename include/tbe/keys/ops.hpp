@@ -7,6 +7,8 @@
 #include <type_traits>
 
 #include "../core/config.hpp"
+#include "../detail/ops/sparse.hpp"
+#include "detail/gradients.hpp"
 #include "detail/operations.hpp"
 #include "keys.hpp"
 
@@ -28,7 +30,7 @@ namespace ops {
 /// The bytes of device memory that a table needs for `TableMemory::index`. It is 0 for a table without keys.
 inline std::size_t index_bytes(const Table& table) { return detail::index_bytes(table); }
 
-/// The bytes of scratch that `admit_keys` and `erase_keys` need for this many ids.
+/// The bytes of scratch that `admit_keys`, `number_keys` and `erase_keys` need for this many ids.
 inline std::size_t key_scratch_bytes(const Layout& layout, std::int64_t ids) {
   return detail::bytes_for<detail::KeyList>(layout, detail::min(detail::max<std::int64_t>(ids, 0), limits::indices));
 }
@@ -91,10 +93,52 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
     static_cast<void>(detail::source_of<Pooling, Device>(tables, admission.pinned[index], source));
     return source;
   };
-  detail::Admission<Device> how{{admission.pinned.size(), pinned_rows}};
+  detail::Admission<Device> how;
+  how.pinned = {admission.pinned.size(), pinned_rows};
   (how.use(score), ...);
   return detail::admit_batch<Pooling>(tables, batch, admission.rows, {detail::KeyPurpose::prefetch, admission.scratch},
                                       how, device);
+}
+
+/// The first step to a sparse gradient of keys: numbers each table's distinct keys, held or not, so that `plan` and
+/// `sparse_backward` can take the numbers as rows. It admits nothing. Keys past a table's capacity become `no_row`, and
+/// count as refused.
+/// @tparam Pooling The pooling that `forward` was given.
+/// @param tables A bound set with a keyed table.
+/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
+/// @param numbers Receives a number for each id, in device memory. The ids of plain tables are copied.
+/// @param scratch Device memory of at least `key_scratch_bytes`, which must stay as it is until `name_keys`.
+/// @param device The device to run on.
+/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
+///   Bad offsets or a bad id of a plain table are a fault.
+template <class Pooling, class emb_t, class index_t, class Device>
+Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> numbers,
+                   Span<std::byte> scratch, const Device& device) {
+  detail::KeySource source;
+  detail::FindKeysCall find;
+  detail::KeyCall call;
+  TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables, batch, source));
+  TBE_DETAIL_TRY(detail::find_call<Device>(tables, source, numbers, find));
+  TBE_DETAIL_TRY(detail::key_call<Device>(find, detail::KeyPurpose::survey, scratch, call));
+  return source.lookup.bags.count == 0 ? Status{}
+                                       : detail::run_keys(device, detail::KeyJobCall<detail::Number>{call, {}, {}});
+}
+
+/// The last step to a sparse gradient of keys: replaces the numbers in it by their keys.
+/// @param tables The set that `number_keys` was given.
+/// @param gradient What `sparse_backward` wrote for a plan of the numbers.
+/// @param scratch The scratch that `number_keys` was given.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, the gradient's arrays do not fit the layout, or the scratch is too small.
+template <class emb_t, class Device>
+Status name_keys(const TableSet<emb_t>& tables, const SparseGradient& gradient, Span<std::byte> scratch,
+                 const Device& device) {
+  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::check_sparse<Device>(tables.layout(), gradient));
+  detail::Arena arena = detail::arena_on<Device>(scratch);
+  const detail::KeyScratch arrays(arena, tables.layout().table_count(), 0);
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  return detail::name_entries(detail::Access::contents(tables).list, arrays, gradient, device);
 }
 
 /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a plain

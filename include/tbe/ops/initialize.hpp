@@ -26,6 +26,28 @@ RowValues take_drawn_rows(Arena& arena, const TableSet<emb_t>& tables, const Row
   return {arena.take<std::byte>(bytes), bytes, static_cast<int>(row_bytes)};
 }
 
+struct SeededDistribution {
+  Distribution values;
+  std::uint64_t seed;
+};
+
+/// Draws the listed rows, and prepares the update that writes them. There is none for an empty list.
+template <class emb_t, class index_t, class Device>
+Status prepare_drawn_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const SeededDistribution& drawn,
+                          Span<std::byte> scratch, PreparedUpdate& update, const Device& device) {
+  TBE_DETAIL_TRY(check_distribution<Stored<emb_t>>(drawn.values));
+  NamedRows rows;
+  TBE_DETAIL_TRY(name_rows<Device>(tables, ids, {}, rows));
+  if (ids.rows.empty()) return {};
+  Arena arena = arena_on<Device>(scratch);
+  rows.values = take_drawn_rows(arena, tables, ids);
+  update = PreparedUpdate(
+      arena.take_bytes(ops::update_bytes(tables, ids, Span<const std::byte>(nullptr, rows.values.size))));
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  TBE_DETAIL_TRY(device.run(DrawCall<Stored<emb_t>>{rows, Access::contents(drawn.values), drawn.seed}));
+  return prepare(tables, rows, UpdateOptions{/*reset_state=*/true}, true, update, device);
+}
+
 }  // namespace detail
 
 namespace ops {
@@ -75,19 +97,9 @@ std::size_t initialize_bytes(const TableSet<emb_t>& tables, const RowIds<index_t
 template <class emb_t, class index_t, class Device, class Values = Uniform>
 Status initialize_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                        std::uint64_t seed, Span<std::byte> scratch, const Device& device) {
-  const Distribution distribution = values;
-  TBE_DETAIL_TRY(detail::check_distribution<detail::Stored<emb_t>>(distribution));
-  detail::NamedRows rows;
-  TBE_DETAIL_TRY(detail::name_rows<Device>(tables, ids, {}, rows));
-  if (ids.rows.empty()) return {};
-  detail::Arena arena = detail::arena_on<Device>(scratch);
-  rows.values = detail::take_drawn_rows(arena, tables, ids);
-  PreparedUpdate update(arena.take_bytes(update_bytes(tables, ids, Span<const std::byte>(nullptr, rows.values.size))));
-  TBE_DETAIL_TRY(arena.check("scratch"));
-  TBE_DETAIL_TRY(
-      device.run(detail::DrawCall<detail::Stored<emb_t>>{rows, detail::Access::contents(distribution), seed}));
-  TBE_DETAIL_TRY(detail::prepare(tables, rows, UpdateOptions{/*reset_state=*/true}, true, update, device));
-  return commit(tables, update, {}, device);
+  PreparedUpdate update;
+  TBE_DETAIL_TRY(detail::prepare_drawn_rows(tables, ids, {values, seed}, scratch, update, device));
+  return ids.rows.empty() ? Status{} : commit(tables, update, {}, device);
 }
 
 }  // namespace ops

@@ -12,6 +12,22 @@
 #include "backward.hpp"
 
 TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class emb_t, class Optimizer, class Device>
+Status apply_gradients(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
+                       Span<std::byte> scratch, const Admission<Device>& admission, const Device& device) {
+  PendingSkip skip(tables.step_record(), device);
+  BackwardCall<Stored<emb_t>, float, Optimizer> call{{}, optimizer, Access::contents(tables).encodings.marks_changes};
+  call.reduction.scratch = scratch;
+  TBE_DETAIL_TRY(check_update<Device>(tables, optimizer));
+  TBE_DETAIL_TRY(plan_merge(tables, gradients, call, AdmitEntries<emb_t, Device>{tables, admission}, device));
+  TBE_DETAIL_TRY(find_max_counter(tables, optimizer, device));
+  return skip.keep_if_ok(device.run(tables.layout(), call));
+}
+
+}  // namespace detail
+
 namespace ops {
 
 /// Sums the gradient of each distinct row of a plan, and writes the sums out instead of stepping an optimizer. The step
@@ -75,7 +91,7 @@ std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradien
 }
 
 /// Adds up sparse gradients in their order, steps the optimizer once on each row of the sum, and advances the count of
-/// updates.
+/// updates. For keyed tables it is the step that admits keys.
 /// @param tables A bound table set that has a step record, and memory for the optimizer's state.
 /// @param gradients A list on the host, of views of device memory.
 /// @param optimizer The rule and its settings.
@@ -87,14 +103,7 @@ std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradien
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
-  detail::PendingSkip skip(tables.step_record(), device);
-  detail::BackwardCall<detail::Stored<emb_t>, float, Optimizer> call{
-      {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
-  call.reduction.scratch = scratch;
-  TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
-  TBE_DETAIL_TRY(detail::find_max_counter(tables, optimizer, device));
-  return skip.keep_if_ok(device.run(tables.layout(), call));
+  return detail::apply_gradients(tables, gradients, optimizer, scratch, {}, device);
 }
 
 /// Adds up sparse gradients into one, in which each row occurs once.
@@ -115,11 +124,15 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, detail::entries_in(gradients)));
   TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
-  return skip.keep_if_ok(device.run(tables.layout(), call));
+  detail::KeyScratch numbers;
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, detail::NumberEntries<emb_t>{tables, numbers}, device));
+  TBE_DETAIL_TRY(device.run(tables.layout(), call));
+  return skip.keep_if_ok(
+      tables.layout().has_keys() ? detail::name_entries(call.reduction.tables, numbers, result, device) : Status{});
 }
 
-/// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient.
+/// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient. A key's gradient goes to
+/// its row, and nowhere if it has none.
 /// @param tables A table set that `bind` has filled.
 /// @param gradients A list on the host, of views of device memory.
 /// @param dense Receives a float for each weight of all tables, laid end to end.
@@ -139,7 +152,7 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
     return detail::invalid("the dense gradient has {} elements, but the tables have {}",
                            detail::missing<Device>(dense) ? 0 : dense.size(), weights);
   }
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, device));
+  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, detail::FindEntries<emb_t>{tables}, device));
   TBE_DETAIL_TRY(device.fill(dense, 0));
   return skip.keep_if_ok(dense.empty() ? Status{} : device.run(tables.layout(), call));
 }

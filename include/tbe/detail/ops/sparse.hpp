@@ -7,6 +7,7 @@
 
 #include "../../core/config.hpp"
 #include "../../core/sparse_gradient.hpp"
+#include "../../keys/detail/gradients.hpp"
 #include "../../policies/optimizer.hpp"
 #include "../arena.hpp"
 #include "../sparse_calls.hpp"
@@ -92,13 +93,15 @@ struct MergeScratch {
   std::int32_t* not_finite;
   Span<std::byte> storage;
   Span<std::byte> scratch;
+  KeyList keys;
 
   template <class Device>
   MergeScratch(Arena& arena, const Layout& layout, std::int64_t entries, std::int64_t floats, const Device& device)
       : capacity{entries, entries, floats},
         not_finite(arena.take<std::int32_t>(1)),
         storage(arena.take_bytes(device.plan_bytes(layout, capacity))),
-        scratch(arena.take_bytes(device.scratch_bytes(layout, capacity))) {}
+        scratch(arena.take_bytes(device.scratch_bytes(layout, capacity))),
+        keys(layout.has_keys() ? KeyList(arena, layout, entries) : KeyList()) {}
 };
 
 /// An update is told of a gradient that is not finite through its skip flag, and a sparse result through a flag of its
@@ -117,10 +120,10 @@ Status flag_for(StoreCall<float>& call, std::int32_t*& flag, const Device& devic
   return flag == nullptr ? Status{} : device.upload(flag, &clear, sizeof clear);
 }
 
-/// Plans the reduction of `call`, whose scratch is set.
-template <class emb_t, class Call, class Device>
+/// Plans the reduction of `call`, whose scratch is set. `resolve_keys` is one of those in keys/detail/gradients.hpp.
+template <class emb_t, class Call, class ResolveKeys, class Device>
 Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Call& call,
-                  const Device& device) {
+                  const ResolveKeys& resolve_keys, const Device& device) {
   Reduction<float>& reduction = call.reduction;
   const Layout& layout = tables.layout();
   const float* lowest = nullptr;
@@ -138,7 +141,11 @@ Status plan_merge(const TableSet<emb_t>& tables, Span<const SparseGradient> grad
   header.geometry.variable = true;
   header.merges = true;
   reduction = {Access::contents(tables).list, header, parts.storage, lowest, parts.scratch};
-  MergePlanCall planning{reduction, gradients, parts.not_finite};
+  MergePlanCall planning{reduction, gradients, parts.not_finite, parts.keys.rows};
+  if (layout.has_keys()) {
+    TBE_DETAIL_TRY(list_entries(reduction.tables, gradients, parts.keys, device));
+    TBE_DETAIL_TRY(resolve_keys(parts.keys, entries_in(gradients), device));
+  }
   TBE_DETAIL_TRY(flag_for(call, planning.not_finite, device));
   return device.run(layout, planning);
 }

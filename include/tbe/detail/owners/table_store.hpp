@@ -32,6 +32,11 @@ struct StoredTable {
   Span<std::uint32_t> changed;
   IntegerSpan remapping;
   Buffer remapping_storage;
+  BesideWeights beside;
+  Span<std::byte> index;  // These two if it has keys.
+  KeyCounts* key_counts = nullptr;
+  Buffer own_storage;  // These two if it shares no block with other tables.
+  Buffer index_storage;
 
   void set_shape(const RowEncoding& form, std::int64_t stored_rows) {
     encoding = form;
@@ -43,7 +48,8 @@ struct StoredTable {
     return {reinterpret_cast<float*>(rows.data), divide_up<std::int64_t>(rows.rows * rows.stride, 4)};
   }
 
-  TBE_DETAIL_COLD void take_arrays(Arena& arena, const BesideWeights& beside) {
+  TBE_DETAIL_COLD void take_arrays(Arena& arena, const BesideWeights& wanted) {
+    beside = wanted;
     rows.data = reinterpret_cast<std::byte*>(arena.take<float>(size_of(words())));
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       const std::int64_t count = slots[slot].per_weight ? rows.rows * encoding.dim : rows.rows;
@@ -53,13 +59,34 @@ struct StoredTable {
     if (beside.changed_bits) changed = {arena.take<std::uint32_t>(bit_words), bit_words};
   }
 
+  TBE_DETAIL_COLD Status allocate_alone(Placement placement, const BesideWeights& wanted, const MemorySource& source) {
+    Arena arena;
+    take_arrays(arena, wanted);
+    TBE_DETAIL_TRY(own_storage.reserve(arena.bytes(), source, "a table and its optimizer state", placement));
+    arena = Arena(own_storage.bytes());
+    take_arrays(arena, wanted);
+    return {};
+  }
+
+  /// Rows start at zero, state at its slot's initial value, and no row has changed.
+  template <class Device>
+  TBE_DETAIL_COLD Status clear(bool is_zeros, const Device& device) const {
+    if (!is_zeros) TBE_DETAIL_TRY(device.fill(words(), 0));
+    if (!is_zeros) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(changed.data()), changed.size()}, 0));
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      if (!is_zeros || slots[slot].initial != 0) TBE_DETAIL_TRY(device.fill(state[slot], slots[slot].initial));
+    }
+    return {};
+  }
+
   /// The same memory, as `ops::bind` takes it.
   template <class emb_t>
   TableMemory<emb_t> memory() const {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
-      return {encoding.format, rows, remapping, encoding.fp8};
+      return {encoding.format, rows, remapping, encoding.fp8, index, key_counts};
     } else {
-      TableMemory<emb_t> typed{{reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed};
+      TableMemory<emb_t> typed{
+          {reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed, index, key_counts};
       for (std::size_t slot = 0; slot < slots.size(); ++slot) typed.initial_state[slot] = slots[slot].initial;
       return typed;
     }
@@ -91,25 +118,22 @@ class TableStore {
 
   std::size_t bytes() const {
     std::size_t total = on_device_.bytes().size() + managed_.bytes().size() + record_storage_.bytes().size();
-    for (const StoredTable& table : tables_) total += table.remapping_storage.bytes().size();
+    for (const StoredTable& table : tables_)
+      total += table.remapping_storage.size() + table.own_storage.size() + table.index_storage.size();
     return total;
   }
 
-  /// Rows start at zero, and state at its slot's initial value. The records are left to the caller.
+  /// The records are left to the caller.
   template <class Device>
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const BesideWeights& beside, const MemorySource& allocator,
                                   const Device& device) {
     TBE_DETAIL_TRY(allocate_block(layout, Placement::device, beside, allocator));
     TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, beside, allocator));
-    const bool zeroes = allocator.allocator().zeroes;
-    if (!zeroes && trains_) TBE_DETAIL_TRY(clear_changes(device));
-    for (const StoredTable& table : tables_) {
-      if (!zeroes) TBE_DETAIL_TRY(device.fill(table.words(), 0));
-      for (std::size_t slot = 0; slot < table.slots.size(); ++slot) {
-        if (!zeroes || table.slots[slot].initial != 0)
-          TBE_DETAIL_TRY(device.fill(table.state[slot], table.slots[slot].initial));
-      }
+    for (int index = 0; index < layout.table_count(); ++index) {
+      if (lies_alone(layout, index))
+        TBE_DETAIL_TRY(tables()[index].allocate_alone(layout.table(index).placement, beside, allocator));
     }
+    for (const StoredTable& table : tables_) TBE_DETAIL_TRY(table.clear(allocator.allocator().zeroes, device));
     TBE_DETAIL_TRY(
         record_storage_.reserve(bytes_for<StoredRecords>(layout, trains_), allocator, "the tables' metadata"));
     Arena arena(record_storage_.bytes());
@@ -125,6 +149,12 @@ class TableStore {
   }
 
  private:
+  /// A large keyed table has a block of its own, so that growing gives its memory back.
+  bool lies_alone(const Layout& layout, int index) const {
+    constexpr std::int64_t large = 1 << 24;
+    return layout.table(index).keys && table(index).rows.rows * table(index).rows.stride >= large;
+  }
+
   /// One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at once.
   TBE_DETAIL_COLD Status allocate_block(const Layout& layout, Placement placement, const BesideWeights& beside,
                                         const MemorySource& allocator) {
@@ -140,7 +170,7 @@ class TableStore {
                                           const BesideWeights& beside) {
     std::size_t bytes = 0;
     for (int index = 0; index < layout.table_count(); ++index) {
-      if (layout.table(index).placement != placement) continue;
+      if (layout.table(index).placement != placement || lies_alone(layout, index)) continue;
       tables()[index].take_arrays(arena, beside);
       bytes = arena.bytes();
     }

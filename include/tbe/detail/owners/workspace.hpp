@@ -5,6 +5,7 @@
 
 #include "../../core/config.hpp"
 #include "../../core/plan.hpp"
+#include "../../keys/detail/batch_copy.hpp"
 #include "../../ops/backward.hpp"
 #include "../../ops/map_bags.hpp"
 #include "../../ops/shapes.hpp"
@@ -49,6 +50,7 @@ struct Workspace {
   Buffer storage;
   Buffer scratch;
   Plan plan;
+  BatchCopy kept;
 
   template <class Device>
   Status reserve_scratch(const Layout& layout, const Capacity& capacity, const MemorySource& allocator,
@@ -67,6 +69,7 @@ struct Workspace {
   template <class Pooling, class index_t, class Device>
   Status make_room(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator, const Device& device) {
     plan = {};
+    kept.forget();
     Capacity capacity;
     if (MapBuffer::needed_by(batch)) TBE_DETAIL_TRY(map.attach(layout, batch, allocator, device));
     TBE_DETAIL_TRY(ops::capacity_of<Pooling>(layout, batch, capacity));
@@ -79,7 +82,7 @@ struct Workspace {
     return ops::plan<Pooling>(tables, batch, plan, scratch.bytes(), device);
   }
 
-  std::size_t bytes() const { return map.size() + storage.size() + scratch.size(); }
+  std::size_t bytes() const { return map.size() + storage.size() + scratch.size() + kept.size(); }
 };
 
 }  // namespace detail

@@ -18,18 +18,19 @@ namespace detail {
 
 /// The ids of a batch, or of a list of rows, each with its table.
 struct KeySource {
-  Lookup<std::int64_t> lookup;  // Its `ids` are not used. A list has no bags or offsets.
-  IntegerSpan ids;
-  const std::int32_t* table_numbers;  // Null for a batch.
+  /// Its `ids` are not used. A list has no bags or offsets.
+  Lookup<std::int64_t> lookup{{}, {}, nullptr, 0, {}, nullptr, Bounds::fail, {}};
+  IntegerSpan ids{};
+  const std::int32_t* table_numbers = nullptr;  // Null for a batch.
 
   template <class index_t>
   static KeySource of(const Lookup<index_t>& batch) {
-    return {{batch.tables, batch.bags, nullptr, batch.id_count, batch.offsets, nullptr, batch.bounds},
+    return {{batch.tables, batch.bags, nullptr, batch.id_count, batch.offsets, nullptr, batch.bounds, {}},
             {batch.ids, batch.id_count},
             nullptr};
   }
   static KeySource of(const TableList& tables, const std::int32_t* table_numbers, const IntegerSpan& ids) {
-    return {{tables, {}, nullptr, size_of(ids), {}, nullptr, Bounds::fail}, ids, table_numbers};
+    return {{tables, {}, nullptr, size_of(ids), {}, nullptr, Bounds::fail, {}}, ids, table_numbers};
   }
 
   TBE_HOST_DEVICE const TableList& tables() const { return lookup.tables; }
@@ -127,6 +128,7 @@ struct KeyTally {
 struct KeyScratch {
   KeyTotals* totals = nullptr;  // These two start as zeros, and lie side by side.
   KeyTally* tallies = nullptr;
+  Admitted* admitted = nullptr;     // Its place does not depend on the number of positions.
   std::uint32_t* listed = nullptr;  // A bit for each position.
   std::int32_t* tables = nullptr;   // The table of each listed position.
   std::uint32_t* firsts = nullptr;  // Leads from a listed position to the first that has its key.
@@ -136,12 +138,12 @@ struct KeyScratch {
   std::uint32_t* steps = nullptr;
   std::uint32_t* ready = nullptr;
   std::uint32_t* rows = nullptr;
-  Admitted* admitted = nullptr;
 
   KeyScratch() = default;
   KeyScratch(Arena& arena, std::int64_t table_count, std::int64_t positions)
       : totals(arena.take<KeyTotals>(1)),
         tallies(arena.take<KeyTally>(table_count)),
+        admitted(arena.take<Admitted>(positions)),
         listed(arena.take<std::uint32_t>(divide_up<std::int64_t>(positions, 32))),
         tables(arena.take<std::int32_t>(positions)),
         firsts(arena.take<std::uint32_t>(positions)),
@@ -149,11 +151,10 @@ struct KeyScratch {
         distinct(arena.take<std::uint32_t>(positions)),
         steps(arena.take<std::uint32_t>(positions)),
         ready(arena.take<std::uint32_t>(positions)),
-        rows(arena.take<std::uint32_t>(positions)),
-        admitted(arena.take<Admitted>(positions)) {}
+        rows(arena.take<std::uint32_t>(positions)) {}
 
   std::size_t zeroed_bytes() const {
-    return static_cast<std::size_t>(reinterpret_cast<std::byte*>(listed) - reinterpret_cast<std::byte*>(totals));
+    return static_cast<std::size_t>(reinterpret_cast<std::byte*>(admitted) - reinterpret_cast<std::byte*>(totals));
   }
 
   /// Where a key's search starts among `count` of the slots.

@@ -105,9 +105,10 @@ struct KeyTable {
 
 inline std::size_t index_bytes(const Table& table) { return table.keys ? bytes_for<KeyTable>(key_settings(table)) : 0; }
 
-/// The index of a table in `memory`, which has `index_bytes`.
+/// The index of a table in `memory`, which has `index_bytes`. It holds no pointer, so its bytes mean the same at any
+/// multiple of 64.
 TBE_DETAIL_COLD inline KeyTable key_table_in(const Table& table, Span<std::byte> memory) {
-  Arena arena(memory);
+  Arena arena(memory, 64);
   return table.keys ? KeyTable(arena, key_settings(table)) : KeyTable();
 }
 

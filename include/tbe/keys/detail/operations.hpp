@@ -94,30 +94,28 @@ Status key_call(const FindKeysCall& find, KeyPurpose purpose, Span<std::byte> sc
 
 /// How an admission chooses what to evict. The score's type is hidden, so that an owner can be given one at any time.
 template <class Device>
-struct Admission {
-  template <class Score>
-  static Status run_with(const KeyCall& call, const Admission& admission, const Device& device) {
-    Admit<Score> job = [&] {
-      if constexpr (std::is_same_v<Score, ScoreByEviction>) {
-        return Admit<Score>{};
-      } else {
-        return Admit<Score>{*static_cast<const Score*>(admission.score)};
-      }
-    }();
-    return run_keys(device, AdmitKeysCall<Score>{call, job, admission.pinned});
-  }
-
-  PinnedSources pinned{};
-  const void* score = nullptr;
-  Status (*run)(const KeyCall&, const Admission&, const Device&) = run_with<ScoreByEviction>;
+class Admission {
+ public:
+  PinnedSources pinned;
 
   /// It refers to the score.
   template <class Score>
-  void use(const Score& given) {
+  void use(const Score& score) {
     static_assert(std::is_trivially_copyable_v<Score>, "tbe: an eviction score must be trivially copyable");
-    score = &given;
-    run = run_with<Score>;
+    score_ = &score;
+    run_ = [](const KeyCall& call, const Admission& own, const Device& device) {
+      return run_keys(device, AdmitKeysCall<Score>{call, {*static_cast<const Score*>(own.score_)}, own.pinned});
+    };
   }
+
+  Status run(const KeyCall& call, const Device& device) const {
+    return run_ != nullptr ? run_(call, *this, device)
+                           : run_keys(device, AdmitKeysCall<ScoreByEviction>{call, {}, pinned});
+  }
+
+ private:
+  const void* score_ = nullptr;
+  Status (*run_)(const KeyCall&, const Admission&, const Device&) = nullptr;
 };
 
 /// Admits the keys of a call. A training table's new rows get their first values.
@@ -125,7 +123,7 @@ template <class emb_t, class Device>
 Status admit(const TableSet<emb_t>& tables, const KeyCall& call, const Admission<Device>& admission,
              const Device& device) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  TBE_DETAIL_TRY(admission.run(call, admission, device));
+  TBE_DETAIL_TRY(admission.run(call, device));
   if constexpr (std::is_same_v<emb_t, Quantized>) {
     return {};
   } else {

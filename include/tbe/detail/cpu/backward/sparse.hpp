@@ -93,16 +93,22 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
   const TableList& tables = call.reduction.tables;
   std::fill_n(plan.tables, tables.table_count, TablePlan{});
   std::int32_t number = 0;
+  std::int64_t first = 0;
+  const auto row_of = [&](const SparseGradient& gradient, std::int32_t entry) {
+    return call.rows != nullptr ? call.rows[first + entry] : gradient.rows[entry];
+  };
   for (const SparseGradient& gradient : call.gradients) {
     if (const Fault fault = count_fault(gradient, number, call.not_finite != nullptr); fault.code != Code::ok)
       return Status(fault);
     for (std::int32_t entry = 0; entry < *gradient.count; ++entry) {
       if (const Fault fault = entry_fault(tables, gradient, number, entry); fault.code != Code::ok)
         return Status(fault);
-      ++plan.tables[gradient.tables[entry]].entries;
+      plan.tables[gradient.tables[entry]].entries += row_of(gradient, entry) != no_row ? 1 : 0;
     }
     ++number;
+    first += size_of(gradient.tables);
   }
+  first = 0;
   // Compact entries that overlap could have more floats than the scratch was sized for.
   const std::int64_t room = call.reduction.plan.capacity.output_elements;
   if (const std::int64_t floats = floats_planned(tables, plan, &TablePlan::entries); floats > room)
@@ -112,11 +118,13 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
   for (const SparseGradient& gradient : call.gradients) {
     if (*gradient.count == SparseGradient::not_finite) *call.not_finite = 1;
     for (std::int32_t entry = 0; entry < *gradient.count; ++entry) {
+      if (row_of(gradient, entry) == no_row) continue;
       TablePlan& table = plan.tables[gradient.tables[entry]];
       const std::int32_t place = table.first_entry + table.sources++;
-      plan.order[place] = static_cast<std::uint32_t>(gradient.rows[entry]);
+      plan.order[place] = static_cast<std::uint32_t>(row_of(gradient, entry));
       plan.origins()[place] = values_of_entry(gradient, entry);
     }
+    first += size_of(gradient.tables);
   }
   return {};
 }

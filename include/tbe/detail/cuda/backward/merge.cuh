@@ -19,6 +19,7 @@ struct MergePlanning : Planning {
   std::int32_t first_entry;
   std::int64_t first_element;  // Of its values, from the lowest of all the gradients' values.
   std::int32_t* not_finite;
+  const std::int64_t* rows;
 };
 
 /// A sort that leaves its result where `by_row` takes its input. Its keys borrow the scales, which a merge lacks.
@@ -50,10 +51,12 @@ TBE_DETAIL_KERNEL void write_entry_keys(const TBE_DETAIL_IN_PLACE Job job) {
   std::uint32_t* const* arrays = job.by_table.side(job.by_table.passes);
   for_each_thread(static_cast<std::int32_t>(gradient.tables.size()), [&](std::int32_t own) {
     const std::int32_t entry = job.first_entry + own;
-    const bool used = own < *gradient.count && is_fine(entry_fault(job.tables, gradient, job.number, own));
+    const bool given = own < *gradient.count && is_fine(entry_fault(job.tables, gradient, job.number, own));
+    const std::int64_t row = !given ? no_row : (job.rows != nullptr ? job.rows[entry] : gradient.rows[own]);
+    const bool used = row != no_row;
     const std::int64_t place = job.first_element + (used ? start_of_entry(gradient, own) : 0);
     arrays[0][entry] = static_cast<std::uint32_t>(used ? gradient.tables[own] : job.tables.table_count);
-    arrays[1][entry] = static_cast<std::uint32_t>(used ? gradient.rows[own] : 0);
+    arrays[1][entry] = static_cast<std::uint32_t>(used ? row : 0);
     arrays[2][entry] = static_cast<std::uint32_t>(place);
     arrays[3][entry] = static_cast<std::uint32_t>(place >> 32);
   });
@@ -81,7 +84,7 @@ Status run(const Layout& layout, const MergePlanCall& call, const Queue<Tuning>&
   TBE_DETAIL_TRY(scratch.check("scratch"));
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(planning.plan.summary, 0, sizeof(PlanSummary), queue.stream)));
 
-  Job job{planning, sort_by_table(planning.sort), {}, 0, 0, 0, call.not_finite};
+  Job job{planning, sort_by_table(planning.sort), {}, 0, 0, 0, call.not_finite, call.rows};
   for (const SparseGradient& gradient : call.gradients) {
     job.gradient = gradient;
     const auto distance =

@@ -1,0 +1,99 @@
+// Sparse gradients of keyed tables. Their entries hold keys, which become rows or numbers before they are summed.
+#pragma once
+
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../../detail/sparse_calls.hpp"
+#include "operations.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Adds one gradient to a list. A fault, or the mark of a gradient that is not finite, becomes a table that does not
+/// exist, and so stops the job on the list.
+struct ListEntries {
+  TableList tables;
+  SparseGradient gradient;
+  std::int32_t* table_numbers;
+  std::int64_t* keys;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t index) const {
+    const auto entry = static_cast<std::int32_t>(index);
+    const bool used = has_good_count(gradient) && entry < *gradient.count;
+    const bool fine = used ? entry_fault(tables, gradient, 0, entry).code == Code::ok : has_good_count(gradient);
+    table_numbers[entry] = !fine ? -1 : (used ? gradient.tables[entry] : 0);
+    keys[entry] = used ? gradient.rows[entry] : no_row;
+  }
+};
+
+/// Lists the entries of gradients that have been checked, end to end.
+template <class Device>
+Status list_entries(const TableList& tables, Span<const SparseGradient> gradients, const KeyList& list,
+                    const Device& device) {
+  std::int64_t first = 0;
+  for (const SparseGradient& gradient : gradients) {
+    const ListEntries copy{tables, gradient, list.tables + first, list.keys + first};
+    TBE_DETAIL_TRY(run_for_each(size_of(gradient.tables), copy, device));
+    first += size_of(gradient.tables);
+  }
+  return {};
+}
+
+/// Replaces the numbers that the Number job gave out by their keys.
+struct NameEntries {
+  TableList tables;
+  SparseGradient gradient;
+  const KeyTally* tallies;
+  const Admitted* names;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t entry) const {
+    if (entry >= *gradient.count || tables.tables[gradient.tables[entry]].keys == nullptr) return;
+    gradient.rows[entry] = names[tallies[gradient.tables[entry]].first_admitted + gradient.rows[entry]].key;
+  }
+};
+
+template <class Device>
+Status name_entries(const TableList& tables, const KeyScratch& scratch, const SparseGradient& gradient,
+                    const Device& device) {
+  return run_for_each(size_of(gradient.tables), NameEntries{tables, gradient, scratch.tallies, scratch.admitted},
+                      device);
+}
+
+// What a call on gradients does with their keys. Each takes the list, and its number of entries.
+
+template <class emb_t, class Device>
+struct AdmitEntries {
+  const TableSet<emb_t>& tables;
+  const Admission<Device>& admission;
+
+  Status operator()(const KeyList& list, std::int64_t entries, const Device& device) const {
+    return admit(tables, list.call(tables, {0, entries}, KeyPurpose::update), admission, device);
+  }
+};
+
+template <class emb_t>
+struct NumberEntries {
+  const TableSet<emb_t>& tables;
+  KeyScratch& scratch;
+
+  template <class Device>
+  Status operator()(const KeyList& list, std::int64_t entries, const Device& device) const {
+    const KeyCall call = list.call(tables, {0, entries}, KeyPurpose::survey);
+    scratch = call.scratch;
+    return run_keys(device, KeyJobCall<Number>{call, {}, {}});
+  }
+};
+
+template <class emb_t>
+struct FindEntries {
+  const TableSet<emb_t>& tables;
+
+  template <class Device>
+  Status operator()(const KeyList& list, std::int64_t entries, const Device& device) const {
+    return run_keys(device, FindKeysCall(list.call(tables, {0, entries}, KeyPurpose::survey)));
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END
