@@ -2,30 +2,20 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <numeric>
 #include <random>
 #include <tbe/tbe.hpp>
 #include <vector>
 
+#include "timing.hpp"
+
 namespace {
 
 constexpr int block_width = 64;
 
-template <class Work>
-double seconds_of(Work work) {
-  work();  // So that the caches hold what this work leaves in them, not what the other did.
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  benchmark::ClobberMemory();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
+using timing::median;
+using timing::seconds_of;
 
 void permute(benchmark::State& state, bool backward) {
   const auto rows = static_cast<std::size_t>(state.range(0));
