@@ -7,6 +7,7 @@
 #include <future>
 
 #include "../backend/mirror.hpp"
+#include "../backend/per_table.hpp"
 #include "../support/trial.hpp"
 #include "allocations.hpp"
 
@@ -72,7 +73,7 @@ TEST_CASE("a repeated step through sparse gradients allocates nothing") {
   Bags bags(layout_of({8, 3}, 50), {}, allocator.options(), make_device());
   const HostBatch input(Random().batch(bags.layout()));
   const Floats gradient(bags.output_shape(input.batch).size(), 1);
-  tbe::GradientBuffer sparse;
+  tbe::GradientBuffer sparse = GENERATE(false, true) ? tbe::GradientBuffer(tbe::Compact{}) : tbe::GradientBuffer();
   const auto allocations_after_step = [&] {
     bags.sparse_backward(input.batch, gradient, sparse);
     bags.clip_by_norm(sparse, {});
@@ -81,6 +82,17 @@ TEST_CASE("a repeated step through sparse gradients allocates nothing") {
   };
   const std::size_t first = allocations_after_step();
   const std::size_t second = allocations_after_step();
+  REQUIRE(second == first);
+}
+
+TEST_CASE("a repeated step under a PerTable list allocates nothing") {
+  per_table::Bags bags(layout_of({8, 3}, 50), {tbe::Adam{}, tbe::RowwiseAdagrad{}}, make_device());
+  const HostBatch input(Random().batch(bags.layout()));
+  const Floats gradient(bags.output_shape(input.batch).size(), 1);
+  bags.backward(input.batch, gradient);
+  const std::size_t first = heap_allocations();
+  bags.backward(input.batch, gradient);
+  const std::size_t second = heap_allocations();
   REQUIRE(second == first);
 }
 

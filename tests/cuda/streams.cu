@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "../backend/mirror.hpp"
+#include "../backend/per_table.hpp"
 #include "../support/trial.hpp"
 
 namespace test {
@@ -169,6 +170,33 @@ TEST_CASE("accumulating and clipping sparse gradients can be captured") {
   const Floats replayed = contents(captured);
   for (int n = 0; n < 2; ++n) train(direct);
   require_same_bits(replayed, contents(direct));
+}
+
+TEST_CASE("a PerTable step through a compact gradient and its norm can be captured") {
+  // The worst case is far more than this batch needs, so a buffer with no room given would ask the plan.
+  const tbe::Layout layout = layout_of({1, 64}, 100);
+  const per_table::Optimizers list{tbe::Adam{}, example::CowClip{}};
+  const Stream stream;
+  per_table::Bags captured(layout, list, tbe::Cuda(stream.handle));
+  per_table::Bags direct(layout, list);
+  const DeviceBatch input(Input({0, 1, 2, 3, 4, 5, 6, 7}, {0, 7, 8}));
+  const Mirror<float> gradient(Random().values(65));
+  const Mirror<double> norm(1);
+  tbe::GradientBuffer sparse(tbe::Compact{GENERATE(0, 80)});
+  const auto train = [&](per_table::Bags& bags) {
+    bags.sparse_backward(input.batch, gradient.span(), sparse);
+    bags.gradient_norm(sparse, norm.span().data());
+    bags.clip_by_norm(sparse, {0.5F, nullptr, nullptr, norm.span()});
+    bags.apply(sparse);
+  };
+  for (per_table::Bags* bags : {&captured, &direct}) bags->initialize({-1, 1});
+  train(captured);
+  Graph(stream, [&] { train(captured); }).replay();
+  captured.synchronize();
+  REQUIRE(sparse.view().values.cols < 2 * 71);
+  for (int n = 0; n < 2; ++n) train(direct);
+  for (const int table : {0, 1})
+    require_same_bits(per_table::table_of(captured, table), per_table::table_of(direct, table));
 }
 
 TEST_CASE("planning the next batch on a second stream gives the serial run's bits") {
