@@ -29,6 +29,12 @@ if(nlohmann_json_FOUND)
   target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CHECKPOINTS)
 endif()
 
+if(nlohmann_json_FOUND)
+  add_executable(tbe_inspect inspect/main.cpp)
+  target_link_libraries(tbe_inspect PRIVATE tbe_example_common nlohmann_json::nlohmann_json)
+  target_compile_options(tbe_inspect PRIVATE ${tbe_glue_options})
+endif()
+
 add_executable(tbe_serving serving/main.cpp)
 target_link_libraries(tbe_serving PRIVATE tbe_click_model tbe::precompiled)
 

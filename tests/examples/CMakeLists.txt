@@ -64,6 +64,7 @@ else()
 endif()
 
 if(nlohmann_json_FOUND)
+  add_example_tests(tbe_inspect inspect.sh describes damage)
   add_example_tests(tbe_criteo criteo.sh save_and_resume)
   if(TBE_BUILD_CUDA)
     add_gpu_test(criteo_save_and_resume tbe_criteo criteo.sh cuda_save_and_resume)
