@@ -1,17 +1,22 @@
 #include "allocations.hpp"
 
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 
 namespace {
 std::atomic<std::size_t> allocations{0};
-}
+std::atomic<std::size_t> first_to_fail{SIZE_MAX};
+}  // namespace
 
 std::size_t test::heap_allocations() { return allocations; }
 
+test::FailingAllocations::FailingAllocations(std::size_t allowed) { first_to_fail = allocations + allowed; }
+test::FailingAllocations::~FailingAllocations() { first_to_fail = SIZE_MAX; }
+
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
+  if (allocations++ >= first_to_fail) return nullptr;
   return std::malloc(bytes == 0 ? 1 : bytes);
 }
 

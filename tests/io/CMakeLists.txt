@@ -1,4 +1,4 @@
-# At -O0, since most of the time goes to compiling nlohmann/json.
+# At -O0, since they take far longer to compile than to run.
 function(tbe_add_io_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE tbe_checked tbe::precompiled nlohmann_json::nlohmann_json)
@@ -8,9 +8,9 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/samples\\.cpp$")
 tbe_join(io io.cpp ${sources})
-tbe_add_io_program(tbe_io_tests ${io})
+tbe_add_io_program(tbe_io_tests ${io} ../cpu/allocations.cpp)
 target_link_libraries(tbe_io_tests PRIVATE tbe_test_support)
-target_compile_definitions(tbe_io_tests PRIVATE TBE_TEST_VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version_1")
+target_compile_definitions(tbe_io_tests PRIVATE TBE_TEST_IO="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME io.cpu COMMAND tbe_io_tests)
 set_tests_properties(io.cpu PROPERTIES LABELS io)
 

@@ -115,7 +115,7 @@ TEST_CASE_METHOD(ScratchFolder, "metadata that disagrees with the tensors or the
 TEST_CASE("no value of the wrong type or size in the metadata gets through") {
   const ScratchFolder folder;
   for (const char* name : {"/training", "/quantized", "/delta"}) {
-    const std::string path = TBE_TEST_VERSION_1 + std::string(name) + ".safetensors";
+    const std::string path = TBE_TEST_IO "/version_1" + std::string(name) + ".safetensors";
     const Json leaves = Parts(path).manifest.flatten();
     for (const auto& leaf : leaves.items()) {
       for (const Json& value : {Json(), Json::array({1}), Json(-1e300)}) {

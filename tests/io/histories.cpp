@@ -108,7 +108,7 @@ TEST_CASE_METHOD(ScratchFolder, "a trainer that cannot publish starts a history 
 }
 
 TEST_CASE_METHOD(ScratchFolder, "a history from a version 1 file adopts the identity of its next delta") {
-  const std::string old = TBE_TEST_VERSION_1 "/training.safetensors";
+  const std::string old = TBE_TEST_IO "/version_1/training.safetensors";
   const tbe::FileInfo file = tbe::inspect(old);
   Server server(file.layout, file.formats);
   tbe::load(server, old);

@@ -16,6 +16,8 @@ except ImportError as error:
     print(f"skipped: {error}")
     sys.exit(77)
 
+KINDS = ("training", "quantized", "delta")
+
 
 def manifest_of(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
@@ -82,6 +84,59 @@ def check_serving(quantized: Path, delta: Path) -> None:
     assert manifest_of(delta)["from_version"] == manifest_of(quantized)["version"] == "0000000000000003"
 
 
+def crc32c(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def check_checksums(path: Path) -> None:
+    with safe_open(path, "numpy") as file:
+        strings = file.metadata()
+        stated = int(strings.pop("tbe_checksum"), 16)
+        parts = [part for key in sorted(strings) for part in (key, strings[key])]
+        for name in sorted(file.keys()):
+            parts += [name, f"{file.get_slice(name).get_dtype()} {file.get_slice(name).get_shape()}"]
+    assert crc32c(b"".join(len(part.encode()).to_bytes(8, "little") + part.encode() for part in parts)) == stated
+    tensors = load_file(path)
+    stored = tensors.pop("__checksums__").view(np.uint32).tolist()
+    contents = [tensors[name].tobytes() for name in sorted(tensors)]
+    blocks = [data[start : start + 65536] for data in contents for start in range(0, len(data), 65536)]
+    assert stored == [crc32c(block) ^ stated for block in blocks]
+
+
+def save_again(path: Path, added: float = 0) -> None:
+    with safe_open(path, "numpy") as file:
+        strings = file.metadata()
+    tensors = load_file(path)
+    tensors["user.weights"] = tensors["user.weights"] + added
+    save_file(tensors, path, strings)
+
+
+def check_saved_again(program: str, folder: Path) -> None:
+    """A file that Python has saved unchanged loads as before, and one that it has edited only if that is allowed."""
+    loaded = folder / "loaded.safetensors"
+    subprocess.run([program, "load", folder, "verify"], check=True)
+    expected = loaded.read_bytes()
+    for kind in KINDS:
+        ours = (folder / f"{kind}.safetensors").read_bytes()
+        save_again(folder / f"{kind}.safetensors")
+        assert (folder / f"{kind}.safetensors").read_bytes() != ours
+    loaded.unlink()
+    subprocess.run([program, "load", folder, "verify"], check=True)
+    assert loaded.read_bytes() == expected
+
+    save_again(folder / "delta.safetensors", added=1)
+    refusal = subprocess.run([program, "load", folder, "verify"], capture_output=True, text=True, check=False)
+    assert refusal.returncode != 0
+    assert "Checksums::ignore" in refusal.stderr, refusal.stderr
+    subprocess.run([program, "load", folder, "ignore"], check=True)
+    assert load_file(loaded)["user.weights"][2].tolist() == [-2, -1, 0]
+
+
 def check_we_read(program: str, path: Path) -> None:
     values = np.random.default_rng(0).standard_normal((70, 33))
     matrices = {"single": values.astype(np.float32), "half": values.astype(np.float16)}
@@ -92,11 +147,15 @@ def check_we_read(program: str, path: Path) -> None:
 
 def main() -> None:
     program = sys.argv[1]
+    kept = Path(__file__).parent
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([program, "write", scratch], check=True)
-        for folder in (Path(scratch), Path(__file__).parent / "version_1"):
+        for folder in (Path(scratch), kept / "version_1", kept / "version_2"):
             check_training(folder / "training.safetensors")
             check_serving(folder / "quantized.safetensors", folder / "delta.safetensors")
+        for kind in KINDS:
+            check_checksums(Path(scratch) / f"{kind}.safetensors")
+        check_saved_again(program, Path(scratch))
         check_we_read(program, Path(scratch) / "theirs.safetensors")
 
 

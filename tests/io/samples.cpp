@@ -1,4 +1,4 @@
-// The C++ side of python_safetensors.py, built without exceptions. The files in version_1/ came from its `write`.
+// The C++ side of python_safetensors.py, built without exceptions. Its `write` made the files in version_*/.
 #include <cstdint>
 #include <cstdio>
 #include <numeric>
@@ -56,6 +56,18 @@ void write_samples(const std::string& folder) {
   tbe::save_delta(trainer, folder + "/delta.safetensors", {formats, {}, total_rows});
 }
 
+/// Saves again what it has loaded from the samples in a folder, with the delta applied.
+void load_samples(const std::string& folder, tbe::Checksums checksums) {
+  const tbe::FileInfo file = tbe::inspect(folder + "/quantized.safetensors", checksums);
+  tbe::LoadOptions options;
+  options.checksums = checksums;
+  Server server(file.layout, file.formats, file.options);
+  tbe::load(server, folder + "/training.safetensors", options);
+  tbe::load(server, folder + "/quantized.safetensors", options);
+  tbe::load_delta(server, folder + "/delta.safetensors", checksums);
+  tbe::save(server, folder + "/loaded.safetensors");
+}
+
 /// As raw floats, on the standard output.
 void print_tensor(const std::string& path, const std::string& name) {
   const tbe::Shape shape = tbe::tensor_shape(path, name);
@@ -72,10 +84,12 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() == 2 && words[0] == "write") {
     write_samples(words[1]);
+  } else if (words.size() == 3 && words[0] == "load") {
+    load_samples(words[1], words[2] == "ignore" ? tbe::Checksums::ignore : tbe::Checksums::verify);
   } else if (words.size() == 3 && words[0] == "print") {
     print_tensor(words[1], words[2]);
   } else {
-    std::fputs("usage: tbe_io_samples write FOLDER | print FILE TENSOR\n", stderr);
+    std::fputs("usage: tbe_io_samples write FOLDER | load FOLDER verify|ignore | print FILE TENSOR\n", stderr);
     return 1;
   }
 }

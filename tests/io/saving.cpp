@@ -19,12 +19,6 @@ void limit_file_size(std::uintmax_t bytes) {
 
 auto files_here() { return std::distance(fs::directory_iterator("."), {}); }
 
-long peak_kilobytes() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss;
-}
-
 }  // namespace
 
 TEST_CASE_METHOD(ScratchFolder, "a kill or a full disk leaves the old file whole") {

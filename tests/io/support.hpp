@@ -74,6 +74,12 @@ inline int in_process(const std::function<bool()>& body) {
   return WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+inline long peak_kilobytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
 inline void check_refused(const tbe::FileStatus& status, const std::string& cause,
                           tbe::Code code = tbe::Code::bad_file) {
   INFO(status.message() << "\nshould say: " << cause);
