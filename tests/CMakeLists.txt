@@ -61,7 +61,8 @@ if(TBE_BUILD_EXAMPLES)
 endif()
 tbe_join(core core.cpp ${core_sources} cpu/device.cpp)
 set_source_files_properties(${core} PROPERTIES COMPILE_OPTIONS -O0)
-tbe_backend_sources(cpu_sources cpp TRAINING cpu/owner.cpp cpu/threads.cpp OPERATIONS cpu/under_traffic.cpp)
+tbe_backend_sources(cpu_sources cpp TRAINING cpu/owner.cpp cpu/threads.cpp cpu/failures.cpp cpu/shared_owner.cpp
+  OPERATIONS cpu/under_traffic.cpp)
 add_executable(tbe_cpu_tests ${cpu_sources} ${core} cpu/allocations.cpp)
 target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program tbe::precompiled)
 # The common kernels come from tbe::precompiled, and so are optimised either way.
@@ -86,7 +87,7 @@ add_executable(tbe_cpu_subset EXCLUDE_FROM_ALL ${subset})
 target_link_libraries(tbe_cpu_subset PRIVATE tbe_suite tbe_program)
 
 # For ThreadSanitizer.
-tbe_join(traffic traffic.cpp cpu/under_traffic.cpp cpu/device.cpp)
+tbe_join(traffic traffic.cpp cpu/under_traffic.cpp cpu/shared_owner.cpp cpu/device.cpp)
 add_executable(tbe_traffic_tests EXCLUDE_FROM_ALL ${traffic})
 target_link_libraries(tbe_traffic_tests PRIVATE tbe_test_support)
 

@@ -105,7 +105,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Sums the gradient of each distinct row of the batch, steps the optimizer once on each of those rows, and advances
   /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all. Keyed
-  /// tables admit the batch's keys first, so a key is trained in the step that admits it.
+  /// tables admit the batch's keys first, so a key is trained in the step that admits it. Caches take in its rows.
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
   ///   float, Half or BFloat16.
@@ -123,8 +123,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Prepares a batch for `forward(plan, output)` and `backward(plan, gradient)`. It counts the batch as a step of the
-  /// keyed tables, admits its keys, and plans it. The batch's rows are pinned until that `backward`, or until the
-  /// buffer is reused or dropped. Keys stay admitted even if the `backward` fails.
+  /// keyed tables, admits its keys, brings its rows into the caches, and plans it. The rows are pinned until that
+  /// `backward`, or until the buffer is reused or dropped. Keys stay admitted even if the `backward` fails.
   ///
   /// It may run, on another thread or stream, beside the `forward` and `backward` of other prefetched plans, and beside
   /// nothing else. So that it does not matter which is first, a `backward` on another thread or stream than this call's
@@ -140,10 +140,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `prefetch` that returns its error instead of throwing it.
   Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
     return fill_buffer(batch, result, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
-      detail::BatchCopy& kept = workspace.kept;
-      TBE_DETAIL_TRY(keep(mapped, kept, device));
-      TBE_DETAIL_TRY(shared_->keys.template prefetch<Pooling, index_t>(tables_, kept, device));
-      return workspace.fill_plan<Pooling>(tables_, kept.resolved<index_t>(), device);
+      TBE_DETAIL_TRY(this->bring_in(mapped, workspace, device));
+      return workspace.fill_plan<Pooling>(tables_, workspace.kept.resolved<index_t>(), device);
     });
   }
 
@@ -160,11 +158,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Output>
   Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
     return attempt(on, [&](const Device& device) {
-      const detail::BatchCopy& kept = detail::Access::contents(planned).kept;
-      if (!kept.fits<index_t>(this->layout(), shared_->keys.board()))
-        return detail::invalid("the plan was not filled by a successful prefetch for this layout");
-      return must_find_keys(kept) ? try_forward(kept.given<index_t>(), std::forward<Output>(output), device)
-                                  : pool(kept.resolved<index_t>(), std::forward<Output>(output), device);
+      return look_up(planned, device,
+                     [&](const Batch<index_t>& rows) { return pool(rows, std::forward<Output>(output), device); });
     });
   }
 
@@ -238,9 +233,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return attempt_step(on, [&](const Device& device) -> Status {
       const detail::Workspace& workspace = detail::Access::contents(planned);
       const detail::BatchCopy& kept = workspace.kept;
-      TBE_DETAIL_TRY(kept.fits<index_t>(this->layout(), shared_->keys.board()) && must_find_keys(kept)
-                         ? step(kept.given<index_t>(), gradient, device)
-                         : update(workspace.plan, gradient, device));
+      const bool is_unpinned =
+          kept.fits<index_t>(this->layout(), shared_->keys.board()) && !kept.pin.is_current(shared_->keys.board());
+      if (is_unpinned && this->layout().has_keys()) {
+        TBE_DETAIL_TRY(step(kept.given<index_t>(), gradient, device));
+      } else {
+        if (is_unpinned) TBE_DETAIL_TRY(fill_caches(kept.given<index_t>(), device));
+        TBE_DETAIL_TRY(update(workspace.plan, gradient, device));
+      }
       kept.pin.finish(shared_->keys.board(), detail::queue_of(device));
       return {};
     });
@@ -303,6 +303,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
         TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
         const auto sum = [&](const Batch<index_t>& rows) {
           TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
+          if (this->layout().has_keys())
+            TBE_DETAIL_TRY(ops::locate_keys<Pooling>(tables_, mapped, workspace_.plan, device));
           TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
           return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view(), workspace_.scratch.bytes(),
                                       device);
@@ -561,7 +563,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::Workspace& workspace = detail::Access::contents(buffer);
       Capacity capacity;
       TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
-      TBE_DETAIL_TRY(workspace.kept.reserve<index_t>(this->layout(), capacity, allocator_));
+      TBE_DETAIL_TRY(workspace.kept.reserve<index_t>(tables_, capacity, allocator_));
       shared_->keys.board().reserve();
       return reserve_in(workspace, largest, device);
     });
@@ -569,9 +571,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
   std::size_t workspace_bytes() const {
-    return shared_ == nullptr
-               ? 0
-               : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes() + shared_->keys.workspace_bytes();
+    return shared_ == nullptr ? 0
+                              : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes() +
+                                    shared_->keys.workspace_bytes() + shared_->caches.workspace_bytes();
   }
 
   /// @}
@@ -785,37 +787,33 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                                         [&](detail::PublishedKeys& keys) { return use(&keys); });
   }
 
-  /// Makes room in a buffer, and returns `write(workspace, batch, device)`. After a failure the buffer holds nothing.
+  /// Makes room in a buffer, and returns `write(workspace, batch, device)`.
   template <class Write>
   Status fill_buffer(const Batch<index_t>& batch, PlanBuffer& buffer, On on, const Write& write) const {
-    detail::Workspace& workspace = detail::Access::contents(buffer);
-    const Status status = attempt(on, [&](const Device& device) -> Status {
+    return this->write_plan(buffer, on, [&](detail::Workspace& workspace, const Device& device) -> Status {
       Batch<index_t> mapped = with_bounds(batch);
       TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
       return write(workspace, mapped, device);
     });
-    if (status.ok()) return status;
-    workspace.plan = {};
-    workspace.kept.forget();
-    return status;
-  }
-
-  Status keep(const Batch<index_t>& mapped, detail::BatchCopy& kept, const Device& device) const {
-    detail::Geometry geometry;
-    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
-    return kept.keep(this->layout(), mapped, allocator_, device);
   }
 
   /// Rows change hands between a plan and its backward, so keys cannot be grouped yet.
   TBE_DETAIL_OUT_OF_LINE Status make_plan(const Batch<index_t>& mapped, detail::Workspace& workspace,
                                           const Device& device) const {
-    if (!this->layout().has_keys()) return workspace.fill_plan<Pooling>(tables_, mapped, device);
-    TBE_DETAIL_TRY(keep(mapped, workspace.kept, device));
-    return shared_->keys.template check<Pooling>(tables_, mapped, device);
+    const bool has_keys = this->layout().has_keys();
+    if (has_keys || detail::has_caches(tables_)) TBE_DETAIL_TRY(this->keep(mapped, workspace.kept, device));
+    return has_keys ? shared_->keys.template check<Pooling>(tables_, mapped, device)
+                    : workspace.fill_plan<Pooling>(tables_, mapped, device);
   }
 
-  bool must_find_keys(const detail::BatchCopy& kept) const {
-    return this->layout().has_keys() && !kept.pin.is_current(shared_->keys.board());
+  Status fill_caches([[maybe_unused]] const Batch<index_t>& rows, [[maybe_unused]] const Device& device) {
+    if constexpr (detail::may_cache<Device>) {
+      if (!detail::has_caches(tables_)) return {};
+      detail::KeySource source;
+      TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables_, rows, source));
+      return shared_->caches.fill(this->cache_user(), source, nullptr, device);
+    }
+    return {};
   }
 
   /// The whole backward pass of a batch.
@@ -825,6 +823,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
     const auto train = [&](const Batch<index_t>& rows) {
       TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
+      TBE_DETAIL_TRY(fill_caches(rows, device));
       return update(workspace_.plan, gradient, device);
     };
     if (!this->layout().has_keys()) return train(mapped);
@@ -832,6 +831,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     detail::Geometry geometry;
     TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
     TBE_DETAIL_TRY(detail::values_of<Device>(gradient).fit(geometry, "gradient"));
+    TBE_DETAIL_TRY(shared_->caches.reserve(this->cache_user(), detail::size_of(mapped.indices), false, device));
     const auto admit = [&](Span<index_t> rows) {
       return shared_->keys.template admit<Pooling>(tables_, mapped, rows, detail::KeyPurpose::update, device);
     };
@@ -878,6 +878,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
     TBE_DETAIL_TRY(workspace.reserve(this->layout(), capacity, allocator_, on.or_else(device_)));
     TBE_DETAIL_TRY(shared_->keys.reserve(this->layout(), capacity.indices, on.or_else(device_)));
+    TBE_DETAIL_TRY(shared_->caches.reserve(this->cache_user(), capacity.indices, true, on.or_else(device_)));
     return workspace.map.reserve(this->layout(), largest.ranks, allocator_);
   }
 

@@ -76,6 +76,46 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     return store_.table(table).encoding;
   }
 
+  using Base::forward, Base::try_forward;
+
+  /// Prepares a batch for `forward(plan, output)`: it finds the batch's keys, and brings its rows into the caches. They
+  /// are pinned until the buffer is reused or dropped. It may run, on another stream, beside the `forward` of other
+  /// prefetched plans, and beside nothing else.
+  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
+  /// @param result Receives the plan. After an error it holds none.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. Bad ids and offsets are left for `forward`.
+  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    report(try_prefetch(batch, result, on));
+  }
+  /// The form of `prefetch` that returns its error instead of throwing it.
+  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    return this->write_plan(result, on, [&](detail::Workspace& workspace, const Device& device) -> Status {
+      Batch<index_t> mapped = this->with_bounds(batch);
+      TBE_DETAIL_TRY(workspace.start(this->layout(), mapped, allocator_, device));
+      return this->bring_in(mapped, workspace, device);
+    });
+  }
+
+  /// Looks up a prefetched batch, with the same results as `forward` on the batch itself.
+  /// @param planned What `prefetch` filled. If that ran on a stream of your own, order this call after it.
+  /// @param output Receives the result, as in `forward`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the buffer holds no batch that was prefetched for this layout, or the output has the wrong shape.
+  template <class Output>
+  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    report(try_forward(planned, std::forward<Output>(output), on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    return attempt(on, [&](const Device& device) {
+      return this->look_up(planned, device, [&](const Batch<index_t>& rows) {
+        return ops::forward<Pooling>(tables_, rows, std::forward<Output>(output), device);
+      });
+    });
+  }
+
   /// Copies encoded rows, such as FBGEMM's, from host memory, and returns when it is done. The bytes are stored as they
   /// are, unchecked.
   /// @param table The table's place in the layout.
@@ -94,7 +134,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
                                 int row_alignment = 1, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-      return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
+      return this->on_host(table, first_row, detail::size_of(bytes) / encoding(table).row_bytes(), device, [&] {
+        return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
+      });
     });
   }
 
@@ -172,8 +214,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     TBE_DETAIL_TRY(this->open(layout));
     TBE_DETAIL_TRY(detail::shape_quantized(store_.tables(), layout, formats, options));
     for (int table = 0; table < layout.table_count(); ++table)
-      TBE_DETAIL_TRY(
-          detail::copy_remapping(store_.tables()[table], layout.table(table).placement, allocator_, device_));
+      TBE_DETAIL_TRY(detail::copy_remapping(store_.tables()[table], detail::ordinary(layout.table(table).placement),
+                                            allocator_, device_));
     TBE_DETAIL_TRY(this->allocate(layout, {}));
     // A copy waits, so the owner is ready for any stream.
     const FaultRecord empty{};

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "buffers.hpp"
+#include "cache/detail/owner.hpp"
 #include "core/arguments.hpp"
 #include "core/config.hpp"
 #include "core/with_pooling.hpp"
@@ -60,12 +61,17 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
   std::size_t table_bytes() const { return shared_ == nullptr ? 0 : store_.bytes() + shared_->keys.table_bytes(); }
 
+  /// The bytes of pinned host memory that it holds for cached tables and their state. `table_bytes` has their caches.
+  std::size_t host_bytes() const { return store_.pinned_bytes(); }
+
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
   /// through them marks no row as changed.
   /// @param table The table's place in the layout.
-  /// @throws Error If there is no such table.
+  /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
+    if (store_.table(table).is_cached())
+      report(detail::invalid("table {} has a cache, so only with_memory gives views of it", table));
     return Span(memory_)[table];
   }
 
@@ -164,12 +170,11 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
                         OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-      TBE_DETAIL_TRY(
-          detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device));
-      if constexpr (trains) {
-        const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
-        TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
-      }
+      const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
+      TBE_DETAIL_TRY(on_host(table, first_row, rows, device, [&] {
+        return detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device);
+      }));
+      if constexpr (trains) TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
       return {};
     });
   }
@@ -187,6 +192,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   Status try_read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
     return attempt(on, [&](const Device& device) {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+      const auto rows = detail::rows_from({table, first_row}, detail::size_of(values) / layout().table(table).dim);
+      TBE_DETAIL_TRY(detail::sync_cache(tables_, rows, detail::SyncCacheCall::Way::flush, device));
       return detail::read_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device);
     });
   }
@@ -394,6 +401,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
                              store_.records().step);
       TBE_DETAIL_TRY(tables.layout().status());
       detail::StoredTable grown;
+      TBE_DETAIL_TRY(detail::sync_cache(tables_, {table, detail::all_rows}, detail::SyncCacheCall::Way::flush, device));
       TBE_DETAIL_TRY(detail::grow_table({now, tables.layout().table(table), table}, store_.table(table), allocator_,
                                         device, grown));
       FaultRecord faults;
@@ -421,6 +429,83 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return attempt({}, [&](const Device& /*device*/) {
       shared_->keys.set_score(score);
       return Status{};
+    });
+  }
+
+  /// @}
+  /// @name Cached tables
+  /// Only a GPU has caches. For a table without one, these calls have nothing to do.
+  /// @{
+
+  /// The counts of a table's cache, or zeros. It waits for the device.
+  /// @param table The table's place in the layout.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table.
+  CacheCounts cache_counts(int table, OptionalDevice<Device> on = {}) const {
+    CacheCounts counts;
+    report(try_cache_counts(table, counts, on));
+    return counts;
+  }
+  /// The form of `cache_counts` that writes to `counts`, and returns its error instead of throwing it.
+  Status try_cache_counts(int table, CacheCounts& counts, OptionalDevice<Device> on = {}) const {
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+      const Span<CacheCounts> kept = detail::counts_in(store_.table(table).cache);
+      counts = {};
+      return device.copy(&counts, kept.data(), kept.size() * sizeof counts);
+    });
+  }
+
+  /// Brings the listed rows into the caches. If they do not all fit, the earlier ones win. Entries of other tables,
+  /// `no_row`, pruned rows and keys that are not held change nothing.
+  /// @param ids A table and an id or a key for each entry, in device memory.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. Where there are caches, a
+  ///   table or row that does not exist is a fault, after which no row is loaded.
+  template <class row_t>
+  void warm(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+    report(try_warm(ids, on));
+  }
+  /// The form of `warm` that returns its error instead of throwing it.
+  template <class row_t>
+  Status try_warm(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) {
+      detail::KeySource source;
+      TBE_DETAIL_TRY(detail::source_of<Device>(tables_, ids, source));
+      return shared_->caches.fill(cache_user(), source, nullptr, device);
+    });
+  }
+
+  /// Copies every changed row of the caches to the host, with its state. The rows stay cached. No other call needs it,
+  /// but it takes that work off a later `save`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the device fails.
+  void flush(OptionalDevice<Device> on = {}) const { report(try_flush(on)); }
+  /// The form of `flush` that returns its error instead of throwing it.
+  Status try_flush(OptionalDevice<Device> on = {}) const {
+    return attempt(on, [&](const Device& device) { return ops::flush_cache(tables_, device); });
+  }
+
+  /// Lends the views of `memory` for any table. Those of a cached table are of host memory, and have the newest values.
+  /// It waits for the device, and the cache then takes whatever was written. The views must not be kept.
+  /// @param table The table's place in the layout.
+  /// @param visit Is called once, with a `const TableMemory&`. Work that it queues must be on the call's device.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such table, or with the text of an exception that `visit` throws.
+  template <class Visit>
+  void with_memory(int table, const Visit& visit, OptionalDevice<Device> on = {}) {
+    report(try_with_memory(table, visit, on));
+  }
+  /// The form of `with_memory` that returns its error instead of throwing it.
+  template <class Visit>
+  Status try_with_memory(int table, const Visit& visit, OptionalDevice<Device> on = {}) {
+    return attempt(on, [&](const Device& device) {
+      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
+      return on_host(table, 0, limits::rows, device, [&]() -> Status {
+        TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
+        visit(std::as_const(Span(memory_)[table]));
+        return {};
+      });
     });
   }
 
@@ -488,6 +573,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     typename Device::FaultPoller poller;
     detail::SideBySide<Device> side_by_side;
     detail::OwnedKeys<Device> keys;
+    detail::OwnedCaches<Device> caches;
   };
 
   TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
@@ -536,7 +622,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return batch;
   }
 
-  /// Returns `operation(batch)`, once the batch has its bounds, its map, and rows in place of its keys.
+  /// Returns `operation(batch)`, once the batch has its bounds, its map, rows in place of its keys, and its slots.
   template <class Operation>
   Status look_up(const Batch<index_t>& given, const Device& device, Operation operation) const {
     Batch<index_t> batch = with_bounds(given);
@@ -547,11 +633,70 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     });
   }
 
+  /// The same for the batch of a plan. Only while that is pinned are its rows and slots those that were found for it.
+  template <class Operation>
+  Status look_up(const PlanBuffer& planned, const Device& device, Operation operation) const {
+    const detail::BatchCopy& kept = detail::Access::contents(planned).kept;
+    if (!kept.fits<index_t>(layout(), shared_->keys.board()))
+      return detail::invalid("the plan was not filled by a successful prefetch for this layout");
+    return kept.pin.is_current(shared_->keys.board()) ? operation(kept.resolved<index_t>())
+                                                      : with_rows_found(kept.given<index_t>(), device, operation);
+  }
+
   template <class Operation>
   Status with_rows_found(const Batch<index_t>& batch, const Device& device, const Operation& operation) const {
-    if (!layout().has_keys()) return operation(batch);
+    const auto in_slots = [&](const Batch<index_t>& rows) {
+      return shared_->caches.template with_slots<Pooling>(cache_user(), rows, device, operation);
+    };
+    if (!layout().has_keys()) return in_slots(batch);
     const auto find = [&](Span<index_t> rows) { return ops::find_keys<Pooling>(tables_, batch, rows, device); };
-    return shared_->keys.with_resolved(batch, device, find, operation);
+    return shared_->keys.with_resolved(batch, device, find, in_slots);
+  }
+
+  detail::CacheUser<emb_t> cache_user() const { return {tables_, allocator_, shared_->keys.board()}; }
+
+  /// Returns `write(workspace, device)`. After a failure the buffer holds nothing.
+  template <class Write>
+  Status write_plan(PlanBuffer& buffer, OptionalDevice<Device> on, const Write& write) const {
+    detail::Workspace& workspace = detail::Access::contents(buffer);
+    const Status status = attempt(on, [&](const Device& device) { return write(workspace, device); });
+    if (!status.ok()) workspace.forget();
+    return status;
+  }
+
+  Status keep(const Batch<index_t>& mapped, detail::BatchCopy& kept, const Device& device) const {
+    detail::Geometry geometry;
+    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
+    return kept.keep(tables_, mapped, allocator_, device);
+  }
+
+  /// Keeps a batch, finds or admits its keys, caches its rows, and pins them.
+  Status bring_in(const Batch<index_t>& mapped, detail::Workspace& workspace, const Device& device) {
+    detail::BatchCopy& kept = workspace.kept;
+    TBE_DETAIL_TRY(keep(mapped, kept, device));
+    const Batch<index_t> given = kept.given<index_t>();
+    detail::KeySource rows;
+    shared_->keys.board().reserve();
+    TBE_DETAIL_TRY(shared_->caches.reserve(cache_user(), detail::size_of(given.indices), false, device));
+    TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables_, kept.resolved<index_t>(), rows));
+    if (layout().has_keys()) {
+      if constexpr (trains) {
+        TBE_DETAIL_TRY(shared_->keys.template admit<Pooling>(tables_, given, kept.rows<index_t>(),
+                                                             detail::KeyPurpose::prefetch, device));
+      } else {
+        TBE_DETAIL_TRY(ops::find_keys<Pooling>(tables_, given, kept.rows<index_t>(), device));
+      }
+    }
+    TBE_DETAIL_TRY(shared_->caches.fill(cache_user(), rows, &kept.slots(), device));
+    kept.pin_on(shared_->keys.shared_board(), rows, workspace.map.storage());
+    return {};
+  }
+
+  /// Returns `write()`, which may change some rows of a table as if it had no cache.
+  template <class Write>
+  Status on_host(int table, std::int64_t first_row, std::int64_t rows, const Device& device, const Write& write) {
+    return detail::write_on_host(tables_, detail::rows_from({table, first_row}, rows), device,
+                                 [&] { return detail::without_throwing(write); });
   }
 
   /// Commits an update. What it admits spares the rows of prefetched plans.

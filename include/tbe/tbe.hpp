@@ -1,6 +1,7 @@
 // Table-batched embeddings: everything that a host compiler can build.
 #pragma once
 
+#include "cache/ops.hpp"
 #include "calls.hpp"
 #include "core/with_pooling.hpp"
 #include "cpu/device.hpp"

@@ -370,6 +370,30 @@ TEST_CASE("bags are split by row blocks, in input order", "[routing]") {
   }
 }
 
+TEST_CASE("keys go to the rank of their hash as they are, beside the rows of a plain table", "[routing]") {
+  // Files depend on these.
+  REQUIRE(Ints{tbe::rank_of_key(0, 1000), tbe::rank_of_key(-2, 1000), tbe::rank_of_key(INT64_MAX, 1000)} ==
+          Ints{862, 410, 15});
+  std::vector<tbe::Table> tables = layout_of({1, 1}, 6).tables();
+  tables[0].keys = tbe::Keys{};
+  Ints keys{-1, INT64_MIN, INT64_MAX};
+  for (std::int64_t high = 0; high < 3000; ++high) keys.push_back(high << 48);
+  Flat expected;
+  for (int rank = 0; rank < 3; ++rank) {
+    const std::size_t before = expected.indices.size();
+    for (const std::int64_t key : keys) {
+      if ((key == -1 ? 0 : tbe::rank_of_key(key, 3)) == rank) expected.indices.push_back(key);
+    }
+    expected.lengths.insert(expected.lengths.end(), {std::int64_t(expected.indices.size() - before), rank == 2});
+    REQUIRE(std::abs(expected.lengths.end()[-2] - 1000) < 100);
+  }
+  expected.indices.push_back(1);
+  const Ints lengths{count(keys), 1};
+  keys.push_back(5);
+  for (const Ints& boundaries : {Ints{}, Ints{0, 0, 0, 0, 0, 1, 4, 6}})
+    REQUIRE(bucketized64(tbe::Layout(tables), {3, {}, boundaries}, unweighted(keys, lengths), 2).get() == expected);
+}
+
 TEST_CASE("the first and last row of every block reach their rank", "[routing]") {
   for (const int64_t rows : {int64_t{0xffffffff}, int64_t{0xfffffffe}, int64_t{1} << 31, int64_t{4000000007}}) {
     for (const int ranks : {1, 2, 7}) {

@@ -78,6 +78,17 @@ class TypedModel final : public Model {
     return finish(bags_.try_plan(MirroredBatch<index_t>(input).batch, plans_[slot]));
   }
 
+  tbe::Status prefetch(const Input& input, int slot) override {
+    return finish(bags_.try_prefetch(MirroredBatch<index_t>(input).batch, plans_[slot]));
+  }
+
+  tbe::Status forward(int slot, Floats& output) override {
+    const Values values(output);
+    const tbe::Status status = finish(bags_.try_forward(plans_[slot], values.span()));
+    output = values.floats();
+    return status;
+  }
+
   tbe::Status backward(int slot, const Floats& gradient) override {
     return finish(bags_.try_backward(plans_[slot], Values(gradient).span()));
   }
@@ -167,7 +178,10 @@ class TypedModel final : public Model {
   }
 
   Floats state(int table, int slot) override {
-    return to_host<float>(bags_.memory(table).state.at(static_cast<std::size_t>(slot)));
+    Floats values;
+    bags_.with_memory(
+        table, [&](const auto& memory) { values = to_host<float>(memory.state.at(static_cast<std::size_t>(slot))); });
+    return values;
   }
 
   void set_state(int table, int slot, const Floats& values) override {

@@ -105,5 +105,52 @@ TEST_CASE("a fair mutex admits many readers or one writer", "[threads]") {
   REQUIRE(written == 3 * 300 * 2);
 }
 
+TEST_CASE("keys come and go under lookups, and none ever finds another's row", "[threads]") {
+  constexpr int capacity = 200;
+  constexpr int turnover = 50;
+  constexpr int rounds = 20;
+  constexpr std::size_t dim = 8;
+  tbe::Table table("keyed", capacity, dim);
+  table.keys = tbe::Keys{};
+  tbe::QuantizedBags<std::int32_t> served(tbe::Layout({table}), {tbe::RowFormat::fp32}, make_device());
+  std::vector<std::int32_t> keys(turnover * rounds + 1);
+  std::iota(keys.begin(), keys.end(), 0);
+  tbe::FairSharedMutex mutex;
+  std::atomic<bool> done{false};
+  std::atomic<int> wrong{0};
+  std::atomic<int> lookups{0};
+  const auto look_up = [&] {
+    Floats output(dim * turnover * rounds);
+    for (; !done; ++lookups) {
+      const std::shared_lock<tbe::FairSharedMutex> lock(mutex);
+      std::as_const(served).forward({{keys.data(), turnover * rounds}, keys}, output);
+      for (std::size_t i = 0; i < output.size(); ++i) {
+        const auto key = static_cast<float>(keys[i / dim]);
+        wrong += output[i] != output[i / dim * dim] || (output[i] != 0 && output[i] != key);
+      }
+    }
+  };
+  std::thread first(look_up);
+  std::thread second(look_up);
+  const std::vector<std::int32_t> tables(turnover);
+  tbe::UpdateBuffer update;
+  for (int round = 0; round < rounds; ++round) {
+    const tbe::Span<const std::int32_t> arriving(keys.data() + round * turnover, turnover);
+    Floats values;
+    for (const std::int32_t key : arriving) values.insert(values.end(), dim, static_cast<float>(key));
+    served.prepare_update(tbe::RowIds<std::int32_t>{tables, arriving}, values, update);
+    for (std::int64_t entry = 0; entry < turnover; entry += 10) {
+      const std::lock_guard<tbe::FairSharedMutex> lock(mutex);
+      served.commit(update, {entry, 10});
+    }
+    while (lookups <= round) std::this_thread::yield();
+  }
+  done = true;
+  first.join();
+  second.join();
+  REQUIRE(wrong == 0);
+  REQUIRE(served.key_counts(0).evicted == turnover * rounds - capacity);
+}
+
 }  // namespace
 }  // namespace test

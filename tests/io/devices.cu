@@ -1,6 +1,6 @@
 // Files between the GPU and the CPU.
 #include "../support/model.hpp"
-#include "support.hpp"
+#include "keyed.hpp"
 
 namespace test {
 
@@ -73,6 +73,39 @@ TEST_CASE_METHOD(ScratchFolder, "servers on both devices follow a trainer on the
   Server back = pruned_server(two_tables(), served_formats(), remapping);
   tbe::load(back, "from_cpu");
   CHECK(Snapshot(back) == Snapshot(on_gpu));
+}
+
+TEST_CASE_METHOD(ScratchFolder, "a keyed and cached table is saved without a flush, and loaded under its cache") {
+  std::vector<tbe::Table> tables = keyed::layout_of(20).tables();
+  tables[0].placement = tbe::Placement::cached;
+  tables[0].cache_rows = 9;
+  const tbe::Layout cached(tables);
+  keyed::Trainer<> plain(keyed::layout_of(20), {}, tracking());
+  keyed::Trainer<> trainer(cached, {}, tracking());
+  keyed::Server<> server(cached, {RowFormat::fp32});
+  const auto run = [](keyed::Trainer<>& bags, const std::string& name) {
+    keyed::train(bags, 0, 5);
+    tbe::save_delta(bags, name + ".1");
+    keyed::train(bags, 5, 3);
+    tbe::save(bags, name);
+    keyed::train(bags, 100, 3);
+    keyed::Trainer<tbe::Cpu> on_cpu(bags.layout(), {}, tracking());
+    tbe::load(on_cpu, name);
+    tbe::save(on_cpu, name + ".cpu");
+    tbe::load(bags, name + ".cpu");
+    keyed::train(bags, 8, 3);
+    tbe::save_delta(bags, name + ".2");
+  };
+  run(plain, "plain");
+  run(trainer, "cached");
+  for (const std::string suffix : {"", ".cpu", ".1", ".2"})
+    CHECK(read_file("cached" + suffix) == read_file("plain" + suffix));
+  tbe::load_delta(server, "cached.1");
+  const Ints keys = held_by(server);
+  tbe::check(finished(server, server.try_warm(RowList<std::int64_t>(Ints(keys.size()), keys).ids())));
+  tbe::load_delta(server, "cached.2");
+  CHECK(looked_up(server, singles(keys)) == looked_up(plain, singles(keys)));
+  CHECK(rows_by_key(server) == rows_by_key(plain));
 }
 
 }  // namespace test

@@ -30,6 +30,8 @@ class Model {
   virtual tbe::Status backward(const Input& input, const Floats& gradient) = 0;
   /// The input's memory is freed before `plan` returns.
   virtual tbe::Status plan(const Input& input, int slot) = 0;
+  virtual tbe::Status prefetch(const Input& input, int slot) = 0;
+  virtual tbe::Status forward(int slot, Floats& output) = 0;
   virtual tbe::Status backward(int slot, const Floats& gradient) = 0;
 
   /// Sparse gradients are kept in numbered slots, as plans are.

@@ -12,6 +12,8 @@
 
 TBE_NAMESPACE_BEGIN
 
+class CacheSlots;
+
 class BagMap;
 
 /// What to do about an id outside its table.
@@ -81,6 +83,8 @@ struct Batch {
   const BagMap* map = nullptr;
   /// Optional: the mode for calls on this batch. Otherwise it is the owner's, or `Bounds::fail`.
   std::optional<Bounds> bounds;
+  /// For a lookup of `ops/` in tables that have caches: where the rows are. An owner finds that itself.
+  const CacheSlots* slots = nullptr;
 
   /// A batch with no offsets, which no call takes until they are set.
   constexpr Batch() = default;

@@ -79,6 +79,8 @@ class Layout {
   int max_dim() const { return data_->max_dim; }
   /// Whether any table has `keys`.
   bool has_keys() const { return data_->has_keys; }
+  /// Whether any table's placement is Placement::cached.
+  bool has_caches() const { return data_->has_caches; }
   /// The rows of all tables before this one. `table` may be `table_count()`.
   std::int64_t rows_before(int table) const { return Span(data_->rows_before)[table]; }
   /// The weights of all tables before this one, which is where it starts in a dense gradient. `table` may be

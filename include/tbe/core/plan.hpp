@@ -44,6 +44,9 @@ namespace detail {
 struct KeptBatch {
   std::int64_t* ids = nullptr;
   std::int64_t* offsets = nullptr;
+  /// What the plan groups each position by, once `ids` are `located`: the stored rows of keys that it has by number.
+  std::uint32_t* numbers = nullptr;
+  bool located = false;
   /// The device's own table of functions that read it. They are chosen when planning, so that `backward` need not know
   /// the pooling, and only a program that has Max compiles them.
   const void* functions = nullptr;

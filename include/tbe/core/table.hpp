@@ -42,6 +42,8 @@ struct Table {
   std::int64_t first_row = 0;
   /// Under Placement::cached: how many rows the device holds at a time, from 1 up. More than the table has is no waste.
   std::int64_t cache_rows = 0;
+  /// Under Placement::cached: which row a full cache gives up.
+  Eviction cache_eviction = Eviction::lru;
   /// Optional: makes its ids raw keys, and `rows` the most keys that it holds.
   std::optional<Keys> keys{};
 

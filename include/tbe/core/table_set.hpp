@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../cache/detail/table_cache.hpp"
 #include "../detail/state_rooms.hpp"
 #include "../detail/table.hpp"
 #include "bag_map.hpp"
@@ -38,6 +39,9 @@ struct TableMemory {
   /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
   /// to host memory there, they can be read without waiting.
   KeyCounts* key_counts = nullptr;
+  /// For a table with Placement::cached, on a device that has caches: `ops::cache_bytes` of the device's own memory,
+  /// which must start as zeros. The rows are then in host memory that the device can address.
+  Span<std::byte> cache{};
 };
 
 /// Where one quantized table is. Only fp32, fp16 and bf16 rows need any alignment: that of their values.
@@ -57,6 +61,9 @@ struct TableMemory<Quantized> {
   /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
   /// to host memory there, they can be read without waiting.
   KeyCounts* key_counts = nullptr;
+  /// For a table with Placement::cached, on a device that has caches: `ops::cache_bytes` of the device's own memory,
+  /// which must start as zeros. The rows are then in host memory that the device can address.
+  Span<std::byte> cache{};
 };
 
 /// A layout together with a description, in the caller's device memory, of where its tables are. `ops::bind` writes
@@ -96,6 +103,7 @@ class TableSet {
     detail::StateRooms state_rooms;
     detail::KeyTable* indexes = nullptr;  // One for each table, if any has keys.
     std::int64_t most_keys = 0;           // The greatest capacity among them.
+    detail::CacheMetadata caches;
   } contents_;
 };
 

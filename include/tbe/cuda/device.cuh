@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "../cache/detail/cuda/slots.cuh"
 #include "../core/allocator.hpp"
 #include "../core/config.hpp"
 #include "../core/status.hpp"
@@ -65,7 +66,8 @@ class BasicCuda {
   /// Returns a device that queues its work on the side stream, or nothing if `with_side_stream` gave none.
   std::optional<BasicCuda> side() const { return side_ ? std::optional<BasicCuda>(BasicCuda(*side_)) : std::nullopt; }
 
-  /// Returns the allocator that owners use by default: `cudaMalloc`, or `cudaMallocManaged` for Placement::managed.
+  /// Returns the allocator that owners use by default: `cudaMalloc`, or `cudaMallocManaged` for Placement::managed,
+  /// or `cudaHostAlloc` for Placement::cached.
   static Allocator allocator() {
     return {detail::gpu::allocate, detail::gpu::deallocate, nullptr, false, detail::gpu::allocation_failure};
   }
@@ -110,6 +112,8 @@ class BasicCuda {
   static constexpr bool on_host = false;
   /// This device's memory holds values, unlike Meta's.
   static constexpr bool has_data = true;
+  /// A table with Placement::cached has a cache on this device.
+  static constexpr bool caches_rows() { return true; }
 
   /// Queues a copy of `bytes` bytes, a few kilobytes at most, from the host to the GPU. The bytes travel as a kernel's
   /// argument, so `from` may be reused at once and a graph captures their values.

@@ -112,6 +112,16 @@ struct CudaTuning : CudaLookupTuning {
     static constexpr int block_threads = 0;
   };
 
+  /// The kernels that move rows between the host and a cache.
+  struct Cache {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
+    static constexpr int block_threads = 0;
+    /// The warps for each multiprocessor, from 1 to 64. A few fill the bus, and leave room for a step beside them.
+    static constexpr int warps = 8;
+    /// The chunks of up to 16 bytes that a lane requests from the host before it waits for the first, from 1 to 8.
+    static constexpr int chunks_in_flight = 4;
+  };
+
   /// The kernel that permutes pooled outputs.
   struct Permute {
     /// The threads of a block, or 0 for the tuning's `block_threads`.
@@ -165,7 +175,7 @@ constexpr void require_tuning() {
   require_block_threads<typename Tuning::Plan, typename Tuning::Scan, typename Tuning::Pieces, typename Tuning::Reduce,
                         typename Tuning::WideReduce, typename Tuning::Rows, typename Tuning::Permute,
                         typename Tuning::Routing, typename Tuning::Lookup, typename Tuning::QuantizedLookup,
-                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient>();
+                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient, typename Tuning::Cache>();
   require_reductions<typename Tuning::Reduce, typename Tuning::WideReduce>();
   static_assert(is_within(Tuning::Grid::resident_warps, 1, 64),
                 "tbe: a tuning's Grid::resident_warps must be from 1 to 64");
@@ -183,6 +193,9 @@ constexpr void require_tuning() {
   static_assert(is_within(Tuning::Reduce::max_dim, 0, 128), "tbe: a tuning's Reduce::max_dim must be from 0 to 128");
   static_assert(Tuning::WideReduce::columns_per_lane == 8 || Tuning::WideReduce::columns_per_lane == 16,
                 "tbe: a tuning's WideReduce::columns_per_lane must be 8 or 16");
+  static_assert(is_within(Tuning::Cache::warps, 1, 64), "tbe: a tuning's Cache::warps must be from 1 to 64");
+  static_assert(is_within(Tuning::Cache::chunks_in_flight, 1, 8),
+                "tbe: a tuning's Cache::chunks_in_flight must be from 1 to 8");
   static_assert(Tuning::Permute::chunks_per_thread >= 1,
                 "tbe: a tuning's Permute::chunks_per_thread must be at least 1");
 }

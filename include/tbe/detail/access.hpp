@@ -27,6 +27,11 @@ struct Access {
   }
 
   template <class Owner>
+  static const auto& memory(const Owner& owner) {
+    return owner.memory_;
+  }
+
+  template <class Owner>
   static auto& history(Owner& owner) {
     return owner.history_;
   }

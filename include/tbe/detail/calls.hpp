@@ -50,6 +50,14 @@ struct Lookup {
   Bounds bounds;
   Backing<index_t> backing{tables.tables, ids};
 
+  /// The same lookup in the caches, which reaches the rows that have no slot through its `backing`.
+  Lookup in_slots(const index_t* slots) const {
+    Lookup lookup = *this;
+    lookup.tables = tables.in_slots();
+    lookup.ids = slots;
+    return lookup;
+  }
+
   /// Whether `positions`, as read from the offsets, is a possible bag or run of bags.
   TBE_HOST_DEVICE bool holds(Range positions) const {
     // As unsigned numbers, negative ones are too large.

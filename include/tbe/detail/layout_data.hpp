@@ -49,6 +49,8 @@ struct LayoutData {
     if (table.first_row < 0) return invalid("table {} has first row {}", index, table.first_row);
     if (table.keys) TBE_DETAIL_TRY(check_keys(table, index));
     if (table.placement != Placement::cached) return {};
+    if (table.cache_eviction != Eviction::lru && table.cache_eviction != Eviction::lfu)
+      return invalid("table {} has an unknown kind of eviction", index);
     if (table.cache_rows < 1)
       return invalid("table {} is cached, so its cache_rows must be at least 1, not {}", index, table.cache_rows);
     TBE_DETAIL_TRY(check_count("rows in a cache", min(table.cache_rows, table.rows), limits::cache_rows));
@@ -74,6 +76,7 @@ struct LayoutData {
       for (const std::int64_t value : {table.rows, std::int64_t{table.dim}, table.padding_row})
         fingerprint = hash_combine(fingerprint, value);
       if (table.keys) fingerprint = mix64(fingerprint);
+      has_caches |= table.placement == Placement::cached;
       has_keys |= table.keys.has_value();
     }
     return {};
@@ -107,6 +110,7 @@ struct LayoutData {
   int min_dim = 0;
   int max_dim = 0;
   bool has_keys = false;
+  bool has_caches = false;
   std::uint64_t fingerprint = 1;
   Status status;
 };

@@ -17,6 +17,8 @@
 TBE_NAMESPACE_BEGIN
 namespace detail {
 
+struct TableCache;
+
 struct StateReset {
   std::int32_t floats;  // For each row.
   float value;
@@ -39,8 +41,9 @@ struct TableInfo {
   std::int64_t first_row;
   float* state[limits::state_slots];
   StateReset resets[limits::state_slots];
-  std::uint32_t* changed;  // A bit for each row, or null.
-  const KeyTable* keys;    // Null unless the table has keys.
+  std::uint32_t* changed;   // A bit for each row, or null.
+  const KeyTable* keys;     // Null unless the table has keys.
+  const TableCache* cache;  // Null unless some of its rows may have a newer copy in a cache.
 
   /// The number of ids. A pruned table stores fewer rows.
   TBE_HOST_DEVICE std::int64_t rows() const { return resolver.ids.rows; }
@@ -91,6 +94,17 @@ struct TableList {
   std::int32_t table_count = 0;
   std::int32_t feature_count = 0;
   const std::uint32_t* poolings = nullptr;  // Each feature's PoolingKind.
+  const TableInfo* slot_tables =
+      nullptr;  // With caches: a second description, in which each cached table is its slots.
+  const FeatureInfo* slot_features = nullptr;
+
+  bool has_caches() const { return slot_tables != nullptr; }
+  TableList in_slots() const {
+    TableList list = *this;
+    list.tables = slot_tables;
+    list.features = slot_features;
+    return list;
+  }
 
   TBE_HOST_DEVICE const TableInfo& table_of(int feature) const { return tables[features[feature].table]; }
   TBE_HOST_DEVICE Span<const std::int32_t> features_of(const TableInfo& table) const {

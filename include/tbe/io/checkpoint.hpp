@@ -26,7 +26,9 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& 
                                            OptionalDevice<typename Bags::device_type> on = {}) {
   return detail::io::attempt(bags, [&]() -> FileStatus {
     detail::io::OwnerView view;
+    TBE_DETAIL_TRY(bags.try_flush(on));
     TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
+    TBE_DETAIL_TRY(detail::io::take_snapshots(view));
     if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
     TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options));
     if (view.manifest.tracks_changes) detail::Access::history(bags).name(view.manifest.identity);
@@ -58,7 +60,11 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
     TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
     detail::io::describe_poolings(bags, device, view);
     LoadReport left_out;
-    TBE_DETAIL_TRY(detail::io::Loader(view, options).load(paths, left_out));
+    view.install_keys = [&](int table, detail::KeyImage&& image) {
+      return detail::KeyAccess::install(bags, table, std::move(image), device);
+    };
+    TBE_DETAIL_TRY(
+        detail::io::past_caches(bags, device, [&] { return detail::io::Loader(view, options).load(paths, left_out); }));
     if (!options.weights_only) {
       if constexpr (!detail::io::is_quantized<Bags>) {
         // The owner keeps a copy of the seed on the host.
@@ -81,7 +87,7 @@ FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& option
 
 /// Fills an owner from one checkpoint or from the shards of one, and returns when it is done. It finds each table by
 /// its id and name, and takes its rows, its optimizer state, the step record and the version. A QuantizedBags can also
-/// load training tables, which it quantizes.
+/// load training tables, which it quantizes. A keyed table gives up its keys for those that were saved.
 /// @param bags An EmbeddingBags or a QuantizedBags.
 /// @param paths One file or several. Each row that the owner needs must be in exactly one.
 /// @param options Whether to take only the weights or only what both sides have, or to allow other optimizer settings.
@@ -159,7 +165,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const s
     detail::io::ForeignTensor tensor;
     TBE_DETAIL_TRY(tensor.open(path, name, checksums));
     const auto& device = on.or_else(bags.device());
-    return tensor.load(detail::io::view_of(bags, device), table);
+    return detail::io::past_caches(bags, device, [&] { return tensor.load(detail::io::view_of(bags, device), table); });
   });
 }
 

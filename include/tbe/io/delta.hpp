@@ -17,8 +17,8 @@ TBE_NAMESPACE_BEGIN
 /// A delta that has been read and checked, in the device memory of one owner. `prepare_delta` fills it.
 class PreparedDelta {
  public:
-  /// The number of rows that it has for the owner. It is 0 until a `prepare_delta` succeeds.
-  std::int64_t size() const { return contents_.prepared ? contents_.update.size() : 0; }
+  /// The number of rows that it has for the owner, erased keys among them. It is 0 until a `prepare_delta` succeeds.
+  std::int64_t size() const { return contents_.prepared ? contents_.size() : 0; }
   /// Whether `commit_delta` has written them all.
   bool done() const { return contents_.done(); }
 
@@ -48,6 +48,15 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
     };
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
+    if (view.manifest.identity == detail::History::unnamed) {
+      TBE_DETAIL_TRY(trainer.try_flush(device));
+      TBE_DETAIL_TRY(detail::io::take_snapshots(view));
+      TBE_DETAIL_TRY(detail::io::name_history(view));
+    }
+    for (int table = 0; table < trainer.layout().table_count(); ++table) {
+      if (trainer.layout().table(table).keys)
+        TBE_DETAIL_TRY(trainer.try_key_counts(table, Span(view.tables)[table].index.counts));
+    }
     TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
     detail::Access::history(trainer).set(view.manifest.history());
     return trainer.try_mark_published(device);
@@ -73,8 +82,9 @@ FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOpt
   return detail::without_throwing([&] { return try_save_deltas(trainer, {{path, options}}, on); });
 }
 
-/// Writes the rows that have changed since the last delta, encoded in the server's formats. Only once the file is on
-/// disk does it mark them published and give the trainer its next version, so a failure loses nothing.
+/// Writes the rows that have changed since the last delta, in the server's formats, and the keys that have gone. Only
+/// once the file is on disk does it mark them published and give the trainer its next version, so a failure loses
+/// nothing.
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param path The file to write or replace.
 /// @param options How the server stores its rows.
@@ -99,6 +109,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     detail::io::DeltaRows rows;
     TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), rows).read(path, checksums));
     TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
+    TBE_DETAIL_TRY(rows.erased.upload(detail::MemorySource(device), device));
     detail::Buffer storage;
     Span<const std::byte> values = rows.encoded;
     if constexpr (!Bags::device_type::on_host) {
@@ -110,6 +121,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     // A copy waits, so the inputs can be freed and any stream can commit.
     TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
     delta.path = path;
+    delta.erased = std::move(rows.erased);
     delta.from_version = rows.from_version;
     delta.leads_to = rows.leads_to;
     delta.committed = -1;
@@ -158,8 +170,8 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
     // A load since the last slice may have undone it.
     const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
     const std::int64_t first = continues ? delta.committed : 0;
-    const std::int64_t count = detail::min(rows, delta.update.size() - first);
-    if (count > 0) TBE_DETAIL_TRY(server.try_commit(delta.update, {first, count}, on));
+    const std::int64_t count = detail::min(rows, delta.size() - first);
+    TBE_DETAIL_TRY(delta.write(server, {first, first + count}, on));
     delta.committed = first + count;
     detail::Access::history(server).set(delta.reached());
     return {};

@@ -41,8 +41,10 @@ struct FileInfo {
   std::uint64_t history = 0;
   /// The version of the file format. Files have checksums from version 2 on.
   int format_version = 0;
-  /// For each table, the rows in the file: fewer than the table has if it is pruned, or the file is a delta.
+  /// For each table, the rows in the file: fewer than the table has if it is pruned or keyed, or the file is a delta.
   std::vector<std::int64_t> stored_rows;
+  /// For each table, the counts of its keys when it was saved, or zeros if it has none.
+  std::vector<KeyCounts> key_counts;
   /// For each table, the bytes that it takes in the file, with its state.
   std::vector<std::int64_t> table_bytes;
   /// The caller's own tensors, by name. `load` and `read_tensor` read them.
@@ -80,6 +82,7 @@ TBE_DETAIL_COLD inline FileStatus describe_tables(const SavedFile& file, FileInf
     info.total_rows.push_back(table.total_rows);
     info.formats.push_back(table.format);
     info.stored_rows.push_back(table.stored_rows);
+    info.key_counts.push_back(table.index.counts);
     std::int64_t& bytes = info.table_bytes.emplace_back();
     for (const Tensor& tensor : file.manifest.tensors_of(table)) bytes += tensor.bytes_needed();
     if (file.manifest.kind == FileKind::training) info.optimizers.push_back(info_of(table.optimizer));

@@ -124,6 +124,31 @@ Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, s
                                        : detail::run_keys(device, detail::KeyJobCall<detail::Number>{call, {}, {}});
 }
 
+/// The step between `plan` and `sparse_backward` that Max needs, since it reads the rows: tells a plan of numbers which
+/// row each key has. Without Max it does nothing.
+/// @tparam Pooling The pooling that `plan` was given.
+/// @param tables The set that `number_keys` was given.
+/// @param batch The batch of keys that `number_keys` was given.
+/// @param plan What `ops::plan` filled for their numbers.
+/// @param device The device to run on.
+/// @return An error if the set is not bound, a size or a pointer is wrong, or the plan is of another batch.
+template <class Pooling, class emb_t, class index_t, class Device>
+Status locate_keys([[maybe_unused]] const TableSet<emb_t>& tables, [[maybe_unused]] const Batch<index_t>& batch,
+                   [[maybe_unused]] Plan& plan, [[maybe_unused]] const Device& device) {
+  if constexpr (detail::has_max<Pooling>) {
+    detail::KeptBatch& kept = detail::Access::contents(plan).kept;
+    if (kept.functions == nullptr || kept.located) return {};
+    detail::Geometry geometry;
+    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
+    const auto keys = detail::lookup_of<Pooling>(tables, batch, geometry);
+    if (plan.capacity().indices != keys.id_count || plan.capacity().bags != keys.bags.count)
+      return detail::invalid("the plan is of another batch, with {} ids", plan.capacity().indices);
+    TBE_DETAIL_TRY(detail::run_for_each(keys.bags.count, detail::LocateKeys<index_t, Pooling>{keys, kept}, device));
+    kept.located = true;
+  }
+  return {};
+}
+
 /// The last step to a sparse gradient of keys: replaces the numbers in it by their keys.
 /// @param tables The set that `number_keys` was given.
 /// @param gradient What `sparse_backward` wrote for a plan of the numbers.

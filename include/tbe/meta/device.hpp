@@ -34,6 +34,8 @@ class Meta {
   static constexpr bool on_host = true;
   /// Its memory holds no values, so null pointers are not refused.
   static constexpr bool has_data = false;
+  /// A table with Placement::cached has a cache if this device stands for Cuda.
+  bool caches_rows() const { return cuda_; }
   /// It has no faults to poll.
   using FaultPoller = NoFaultPoller;
 

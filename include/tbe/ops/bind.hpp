@@ -29,6 +29,7 @@ TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<co
 }
 
 /// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
+/// A cached table needs a cache that belongs to the new rows, such as an empty one.
 /// @param tables A table set that `bind` has filled.
 /// @param table The table's place in the layout.
 /// @param memory Views of the table's new device memory.
@@ -42,6 +43,7 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
   auto& contents = detail::Access::contents(tables);
   TBE_DETAIL_TRY(detail::check_memory<Device>(tables.layout(), table, memory));
   TBE_DETAIL_TRY(detail::check_index<Device>(tables.layout(), table, memory));
+  TBE_DETAIL_TRY(detail::check_cache(tables.layout(), table, memory, device));
   detail::TableInfo info = detail::describe(tables.layout(), table, memory);
   if (tables.layout().table(table).keys) {
     const detail::KeyTable index = detail::describe_index(tables.layout().table(table), memory);
@@ -54,6 +56,10 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
         detail::describe_feature(tables.layout(), feature, detail::stored_rows(memory));
     TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
                                  sizeof described));
+  }
+  if (contents.list.has_caches()) {
+    TBE_DETAIL_TRY(detail::bind_cache(tables.layout(), {table, info, memory.cache}, contents.list.tables,
+                                      contents.caches, device));
   }
   contents.state_rooms.set(table, detail::state_room_in<Device>(memory));
   detail::note_encoding(contents.encodings, info);

@@ -15,7 +15,8 @@ namespace ops {
 /// an empty bag gives zeros.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param tables A bound set of training or quantized tables.
-/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
+/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`, and
+///   cached tables its `slots`.
 /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
 ///   BFloat16, with the shape that `output_shape` gives.
 /// @param device The device to run on.
@@ -28,8 +29,9 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
   TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
   TBE_DETAIL_TRY(values.fit(geometry, "output"));
   using Call = detail::ForwardCall<index_t, detail::TableType<emb_t>, detail::ValueType<decltype(values)>, Pooling>;
-  return device.run(tables.layout(),
-                    Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements});
+  Call call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements};
+  TBE_DETAIL_TRY(detail::use_slots(batch.slots, call.lookup));
+  return device.run(tables.layout(), call);
 }
 
 /// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`.
@@ -65,9 +67,10 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   }
   using Call = detail::WeightGradientCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
                                           detail::ValueType<decltype(values)>, Pooling>;
-  return device.run(tables.layout(),
-                    Call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data,
-                         wanted.empty() ? nullptr : wanted.data(), geometry.own_elements, result.data()});
+  Call call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, wanted.empty() ? nullptr : wanted.data(),
+            geometry.own_elements, result.data()};
+  TBE_DETAIL_TRY(detail::use_slots(batch.slots, call.lookup));
+  return device.run(tables.layout(), call);
 }
 
 }  // namespace ops

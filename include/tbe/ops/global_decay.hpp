@@ -76,6 +76,7 @@ Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batc
                                      batch.indices.size() * sizeof(float)));
   detail::ForwardCall<index_t, detail::TableType<emb_t>, detail::ValueType<decltype(values)>, Pooling> call{
       detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements};
+  TBE_DETAIL_TRY(detail::use_slots(batch.slots, call.lookup));
   TBE_DETAIL_TRY(detail::weigh_by_decay(tables.layout(), call.lookup, optimizer, scratch.data(), device));
   return device.run(tables.layout(), call);
 }
@@ -100,6 +101,7 @@ Status decayed_weight_gradient(const TableSet<emb_t>& tables, const Batch<index_
   TBE_DETAIL_TRY(detail::check_decay<Pooling, Device>(tables, optimizer));
   TBE_DETAIL_TRY(weight_gradient<Pooling>(tables, batch, gradient, result, device));
   auto lookup = detail::lookup_of<Pooling>(tables, batch, geometry);
+  TBE_DETAIL_TRY(detail::use_slots(batch.slots, lookup));
   lookup.weights = result.data();
   return detail::weigh_by_decay(tables.layout(), lookup, optimizer, result.data(), device);
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../cache/detail/operations.hpp"
 #include "../core/config.hpp"
 #include "../core/distribution.hpp"
 #include "../core/float16.hpp"
@@ -70,8 +71,9 @@ Status initialize(const TableSet<emb_t>& tables, int table, const Values& values
   const Distribution distribution = values;
   TBE_DETAIL_TRY(detail::check_distribution<detail::Stored<emb_t>>(distribution, table));
   using Call = detail::InitializeCall<detail::Stored<emb_t>>;
-  TBE_DETAIL_TRY(device.run(tables.layout(), Call{detail::Access::contents(tables).list, table,
-                                                  detail::Access::contents(distribution), seed}));
+  const Call call{detail::Access::contents(tables).list, table, detail::Access::contents(distribution), seed};
+  TBE_DETAIL_TRY(detail::write_on_host(tables, {table, detail::all_rows}, device,
+                                       [&] { return device.run(tables.layout(), call); }));
   return detail::mark_changed(tables, table, {0, tables.layout().table(table).rows}, device);
 }
 

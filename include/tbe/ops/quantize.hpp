@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "../cache/detail/operations.hpp"
 #include "../core/config.hpp"
 #include "../detail/ops/rows.hpp"
 #include "../detail/rows/calls.hpp"
@@ -25,7 +26,8 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
   const auto& contents = detail::Access::contents(tables);
   const MatrixView<const Stored> stored(reinterpret_cast<const Stored*>(values.data), values.rows, values.cols,
                                         values.stride);
-  return device.run(detail::QuantizeCall<Stored>{{contents.list, first.table, first.row, stored}, contents.own_faults});
+  const detail::QuantizeCall<Stored> call{{contents.list, first.table, first.row, stored}, contents.own_faults};
+  return detail::write_on_host(tables, detail::rows_from(first, values.rows), device, [&] { return device.run(call); });
 }
 
 /// Decodes consecutive stored rows of a quantized table to floats.

@@ -50,6 +50,9 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
   TBE_DETAIL_TRY(detail::check_bound(tables));
   TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
   TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, plan.capacity().indices));
+  const detail::KeptBatch& kept = call.reduction.plan.kept;
+  if (kept.functions != nullptr && !kept.located && tables.layout().has_keys())
+    return detail::invalid("under Max, a sparse gradient of keyed tables needs ops::locate_keys after its plan");
   call.reduction.scratch = scratch;
   const std::int32_t none = 0;
   return skip.keep_if_ok(plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)

@@ -13,7 +13,8 @@ TBE_NAMESPACE_BEGIN
 namespace ops {
 
 /// Splits every bag among the ranks that hold its rows. Each rank's part keeps the order of the input, and its ids are
-/// counted from the first row of that rank's block. `no_row` goes to rank 0.
+/// counted from the first row of that rank's block. `no_row` goes to rank 0. The keys of a keyed table go to
+/// `rank_of_key`, as they are.
 /// @param layout The whole tables, not their shards, and the features.
 /// @param blocks How each table is cut among the ranks.
 /// @param input The bags, in device memory.

@@ -16,4 +16,13 @@ TBE_HOST_DEVICE constexpr int rank_of_key(std::int64_t key, int ranks) {
   return static_cast<int>((hash >> 32) * static_cast<std::uint32_t>(ranks) >> 32);
 }
 
+namespace detail {
+
+/// The hashes that `rank_of_key` gives to a rank. They say which shards can have keys in common.
+inline Range hashes_of_rank(int rank, int ranks) {
+  const auto first_of = [&](std::int64_t place) { return divide_up<std::int64_t>(place << 32, ranks); };
+  return {first_of(rank), rank + 1 == ranks ? std::int64_t{1} << 32 : first_of(rank + 1)};
+}
+
+}  // namespace detail
 TBE_NAMESPACE_END

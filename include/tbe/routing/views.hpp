@@ -45,7 +45,7 @@ struct RowBlocks {
   /// Optional, for a variable batch: the bags of each feature.
   Span<const std::int32_t> batch_sizes = {};
   /// Optional, `[table][ranks + 1]`: where the blocks start, from 0 up to the table's rows. By default a block has
-  /// `rows / ranks` rows, rounded up, so the last ranks have fewer or none.
+  /// `rows / ranks` rows, rounded up, so the last ranks have fewer or none. Those of a keyed table are not used.
   Span<const std::int64_t> boundaries = {};
 
   /// The first row of a rank's block, which is the `Table::first_row` of its shard. With `rank` equal to `ranks` it is

@@ -42,6 +42,9 @@ class EveryReader {
     pruned.remappings = {{}, remapping};
     load_each_way(Server(usual_layout(), {tbe::RowFormat::int8, tbe::RowFormat::int4}, pruned), info);
     load_each_way(Trainer(usual_layout(), {}, tracking()), info);
+    tbe::Table keyed("keyed", 12, 3);
+    keyed.keys = tbe::Keys{{}, 2, 5, tbe::Eviction::lru, 0, 1, 2};
+    load_each_way(Trainer(tbe::Layout({keyed}), {}, tracking()), info);
     if (!is_small(info)) return loads_;
     try {
       load_each_way(Server(info.layout, info.formats, info.options), info);
@@ -57,6 +60,9 @@ class EveryReader {
 
   static bool is_small(const tbe::FileInfo& info) {
     const tbe::Layout& layout = info.layout;
+    for (const tbe::Table& table : layout.tables()) {
+      if (table.keys && table.keys->pending > 1 << 16) return false;
+    }
     return layout.table_count() <= 16 && layout.max_dim() <= 1024 &&
            layout.weights_before(layout.table_count()) <= 1 << 16 && info.options.row_alignment <= 256;
   }

@@ -48,10 +48,10 @@ TBE_NAMESPACE_END
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
 
 #define TBE_DETAIL_PRECOMPILED_LOOKUPS(ENTRY)                    \
-  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Sum>)    \
-  ENTRY(Layout, ForwardCall<std::int32_t, Half, float, Sum>)     \
-  ENTRY(Layout, ForwardCall<std::int32_t, BFloat16, float, Sum>) \
-  ENTRY(Layout, PlanCall<std::int32_t, Sum>)                     \
+  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Sum>)    \
+  ENTRY(Layout, ForwardCall<std::int64_t, Half, float, Sum>)     \
+  ENTRY(Layout, ForwardCall<std::int64_t, BFloat16, float, Sum>) \
+  ENTRY(Layout, PlanCall<std::int64_t, Sum>)                     \
   ENTRY(Layout, InitializeCall<float>)                           \
   ENTRY(Layout, InitializeCall<Half>)                            \
   ENTRY(Layout, InitializeCall<BFloat16>)
@@ -64,12 +64,12 @@ TBE_NAMESPACE_END
   ENTRY(Layout, BackwardCall<BFloat16, float, RowwiseAdagrad>)
 
 #define TBE_DETAIL_PRECOMPILED_VARIANTS(ENTRY)                       \
-  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Sum>)        \
-  ENTRY(Layout, ForwardCall<std::int64_t, Half, float, Sum>)         \
-  ENTRY(Layout, ForwardCall<std::int64_t, BFloat16, float, Sum>)     \
+  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Sum>)        \
+  ENTRY(Layout, ForwardCall<std::int32_t, Half, float, Sum>)         \
+  ENTRY(Layout, ForwardCall<std::int32_t, BFloat16, float, Sum>)     \
   ENTRY(Layout, ForwardCall<std::int32_t, float, float, Mean>)       \
   ENTRY(Layout, ForwardCall<std::int64_t, float, float, Mean>)       \
-  ENTRY(Layout, PlanCall<std::int64_t, Sum>)                         \
+  ENTRY(Layout, PlanCall<std::int32_t, Sum>)                         \
   ENTRY(Layout, PlanCall<std::int32_t, Mean>)                        \
   ENTRY(Layout, PlanCall<std::int64_t, Mean>)                        \
   ENTRY(Layout, BackwardCall<float, float, Adagrad>)                 \

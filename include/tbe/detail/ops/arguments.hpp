@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../cache/slots.hpp"
 #include "../../core/config.hpp"
 #include "../../core/float16.hpp"
 #include "../../core/matrix_view.hpp"
@@ -111,6 +112,19 @@ Lookup<index_t> lookup_of(const TableSet<emb_t>& tables, const Batch<index_t>& b
           batch.offsets,
           weights,
           batch.bounds.value_or(Bounds::fail)};
+}
+
+/// Makes a lookup that reads rows go through the caches, if its tables have any.
+template <class index_t>
+Status use_slots(const CacheSlots* slots, Lookup<index_t>& lookup) {
+  if (!lookup.tables.has_caches()) return {};
+  const SlotsHeader header = slots == nullptr ? SlotsHeader{} : Access::contents(*slots);
+  if (header.tables != lookup.tables.tables || header.ids != lookup.id_count || header.wide != (sizeof(index_t) == 8))
+    return invalid(
+        "these tables have caches, so Batch::slots must be what ops::find_slots or ops::fill_cache wrote for the "
+        "batch");
+  lookup = lookup.in_slots(static_cast<const index_t*>(header.slots));
+  return {};
 }
 
 }  // namespace detail

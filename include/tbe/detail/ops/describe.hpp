@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../cache/detail/describe.hpp"
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
 #include "../../core/table_set.hpp"
@@ -22,6 +23,7 @@ struct MetadataArrays {
   std::int32_t* table_features;
   PoolingKind* poolings;
   KeyTable* indexes;
+  CacheMetadata caches;
 
   MetadataArrays(Arena& arena, const Layout& layout)
       : faults(arena.take<FaultRecord>(2)),
@@ -29,7 +31,8 @@ struct MetadataArrays {
         features(arena.take<FeatureInfo>(layout.feature_count())),
         table_features(arena.take<std::int32_t>(layout.feature_count())),
         poolings(arena.take<PoolingKind>(layout.feature_count())),
-        indexes(layout.has_keys() ? arena.take<KeyTable>(layout.table_count()) : nullptr) {}
+        indexes(layout.has_keys() ? arena.take<KeyTable>(layout.table_count()) : nullptr),
+        caches(take_cache_metadata(arena, layout)) {}
 };
 
 template <class emb_t>
@@ -197,6 +200,14 @@ inline void note_encoding(Encodings& encodings, const TableInfo& table) {
 }
 
 template <class emb_t, class Device>
+Status check_cache(const Layout& layout, int index, const TableMemory<emb_t>& memory, const Device& device) {
+  if (!uses_caches(layout, device)) return {};
+  const std::size_t given = missing<Device>(memory.cache) ? 0 : memory.cache.size();
+  const std::size_t needed = cache_bytes(layout.table(index), describe(layout, index, memory));
+  return given >= needed ? Status{} : invalid("the cache of table {} has {} bytes, but needs {}", index, given, needed);
+}
+
+template <class emb_t, class Device>
 TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_t>> memory, const Device& device) {
   const Layout& layout = tables.layout();
   TBE_DETAIL_TRY(layout.status());
@@ -207,6 +218,7 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   for (int table = 0; table < layout.table_count(); ++table) {
     TBE_DETAIL_TRY(check_index<Device>(layout, table, memory[table]));
     TBE_DETAIL_TRY(check_memory<Device>(layout, table, memory[table]));
+    TBE_DETAIL_TRY(check_cache(layout, table, memory[table], device));
     if (layout.table(table).keys) most_keys = max(most_keys, layout.table(table).rows);
   }
   Arena arena = arena_on<Device>(Access::storage(tables));
@@ -214,9 +226,13 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   TBE_DETAIL_TRY(arena.check("metadata buffer"));
 
   Encodings encodings{0, layout.fingerprint(), false};
+  const auto described = [&](int table) {
+    TableInfo info = describe(layout, table, memory[table]);
+    if (layout.table(table).keys) info.keys = arrays.indexes + table;
+    return info;
+  };
   const auto table_info = [&](std::int64_t table) {
-    TableInfo info = describe(layout, static_cast<int>(table), memory[table]);
-    if (layout.table(static_cast<int>(table)).keys) info.keys = arrays.indexes + table;
+    const TableInfo info = described(static_cast<int>(table));
     note_encoding(encodings, info);
     return info;
   };
@@ -234,11 +250,16 @@ TBE_DETAIL_COLD Status bind(TableSet<emb_t>& tables, Span<const TableMemory<emb_
   TBE_DETAIL_TRY(upload_each(arrays.poolings, layout.feature_count(), pooling, device));
   const auto index = [&](std::int64_t table) { return describe_index(Span(layout.tables())[table], memory[table]); };
   if (layout.has_keys()) TBE_DETAIL_TRY(upload_each(arrays.indexes, layout.table_count(), index, device));
+  const CacheMetadata caches = uses_caches(layout, device) ? arrays.caches : CacheMetadata{};
+  for (int table = 0; table < layout.table_count() && caches.tables != nullptr; ++table)
+    TBE_DETAIL_TRY(bind_cache(layout, {table, described(table), memory[table].cache}, arrays.tables, caches, device));
   auto& contents = Access::contents(tables);
+  contents.caches = caches;
   contents.indexes = arrays.indexes;
   contents.most_keys = most_keys;
   contents.list = {arrays.tables,        arrays.features,      arrays.table_features,  arrays.faults,
-                   tables.step_record(), layout.table_count(), layout.feature_count(), arrays.poolings};
+                   tables.step_record(), layout.table_count(), layout.feature_count(), arrays.poolings,
+                   caches.tables,        caches.features};
   contents.encodings = encodings;
   contents.own_faults = arrays.faults + 1;
   for (int table = 0; table < layout.table_count(); ++table)

@@ -64,5 +64,23 @@ class Buffer {
   std::unique_ptr<Buffer> outgrown_;
 };
 
+/// A buffer whose contents another thread may go on reading after they have been given up.
+class SharedBuffer {
+ public:
+  Span<std::byte> bytes() const { return buffer_ == nullptr ? Span<std::byte>() : buffer_->bytes(); }
+  std::size_t size() const { return buffer_ == nullptr ? 0 : buffer_->size(); }
+  /// Keeps the contents as they are, for as long as it lasts.
+  std::shared_ptr<const void> share() const { return buffer_; }
+
+  /// Gives the contents up.
+  TBE_DETAIL_OUT_OF_LINE Status reserve(std::size_t size, const MemorySource& source, const char* purpose) {
+    if (buffer_.use_count() != 1) buffer_ = std::make_shared<Buffer>();
+    return buffer_->reserve(size, source, purpose);
+  }
+
+ private:
+  std::shared_ptr<Buffer> buffer_;
+};
+
 }  // namespace detail
 TBE_NAMESPACE_END

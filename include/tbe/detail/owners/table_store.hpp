@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "../../cache/detail/describe.hpp"
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
 #include "../../ops/bind.hpp"
@@ -23,6 +24,11 @@ struct BesideWeights {
   bool changed_bits = false;
 };
 
+/// Where the rows of a table go if it gets no cache.
+inline Placement ordinary(Placement placement) {
+  return placement == Placement::cached ? Placement::device : placement;
+}
+
 /// One table. The views are of device memory, once the store has allocated it.
 struct StoredTable {
   RowEncoding encoding;
@@ -35,8 +41,10 @@ struct StoredTable {
   BesideWeights beside;
   Span<std::byte> index;  // These two if it has keys.
   KeyCounts* key_counts = nullptr;
+  Span<std::byte> cache;
   Buffer own_storage;  // These two if it shares no block with other tables.
   Buffer index_storage;
+  Buffer cache_storage;  // If it has this, `own_storage` is on the host.
 
   void set_shape(const RowEncoding& form, std::int64_t stored_rows) {
     encoding = form;
@@ -48,24 +56,43 @@ struct StoredTable {
     return {reinterpret_cast<float*>(rows.data), divide_up<std::int64_t>(rows.rows * rows.stride, 4)};
   }
 
-  TBE_DETAIL_COLD void take_arrays(Arena& arena, const BesideWeights& wanted) {
-    beside = wanted;
+  TBE_DETAIL_COLD void take_rows(Arena& arena) {
     rows.data = reinterpret_cast<std::byte*>(arena.take<float>(size_of(words())));
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       const std::int64_t count = slots[slot].per_weight ? rows.rows * encoding.dim : rows.rows;
       state[slot] = {arena.take<float>(count), count};
     }
+  }
+
+  TBE_DETAIL_COLD void take_changed_bits(Arena& arena) {
     const auto bit_words = divide_up<std::int64_t>(rows.rows, 32);
     if (beside.changed_bits) changed = {arena.take<std::uint32_t>(bit_words), bit_words};
   }
 
-  TBE_DETAIL_COLD Status allocate_alone(Placement placement, const BesideWeights& wanted, const MemorySource& source) {
-    Arena arena;
-    take_arrays(arena, wanted);
-    TBE_DETAIL_TRY(own_storage.reserve(arena.bytes(), source, "a table and its optimizer state", placement));
-    arena = Arena(own_storage.bytes());
-    take_arrays(arena, wanted);
-    return {};
+  void take_arrays(Arena& arena) {
+    take_rows(arena);
+    take_changed_bits(arena);
+  }
+
+  /// `cached` says whether it is to have a cache, which its placement alone does not on every device.
+  TBE_DETAIL_COLD Status allocate_alone(const Table& table, bool cached, const MemorySource& source) {
+    if (!cached) {
+      return lay_out(own_storage, {source, "a table and its optimizer state", ordinary(table.placement)},
+                     [&](Arena& arena) { take_arrays(arena); });
+    }
+    TableInfo shape{};
+    shape.resolver.stored_rows = static_cast<std::uint32_t>(rows.rows);
+    shape.stride = static_cast<decltype(shape.stride)>(rows.stride);
+    for (std::size_t slot = 0; slot < slots.size(); ++slot)
+      shape.resets[slot].floats = slots[slot].per_weight ? encoding.dim : 1;
+    // The cache first, since pinning takes long.
+    TBE_DETAIL_TRY(
+        lay_out(cache_storage, {source, "a table's cache, on the device", Placement::device}, [&](Arena& arena) {
+          cache = arena.take_bytes(round_up(cache_bytes(table, shape), sizeof(float)));
+          take_changed_bits(arena);
+        }));
+    return lay_out(own_storage, {source, "a cached table, in pinned host memory", Placement::cached},
+                   [&](Arena& arena) { take_rows(arena); });
   }
 
   /// Rows start at zero, state at its slot's initial value, and no row has changed.
@@ -73,6 +100,8 @@ struct StoredTable {
   TBE_DETAIL_COLD Status clear(bool is_zeros, const Device& device) const {
     if (!is_zeros) TBE_DETAIL_TRY(device.fill(words(), 0));
     if (!is_zeros) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(changed.data()), changed.size()}, 0));
+    if (!is_zeros && !cache.empty())
+      TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(cache.data()), cache.size() / sizeof(float)}, 0));
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       if (!is_zeros || slots[slot].initial != 0) TBE_DETAIL_TRY(device.fill(state[slot], slots[slot].initial));
     }
@@ -83,13 +112,32 @@ struct StoredTable {
   template <class emb_t>
   TableMemory<emb_t> memory() const {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
-      return {encoding.format, rows, remapping, encoding.fp8, index, key_counts};
+      return {encoding.format, rows, remapping, encoding.fp8, index, key_counts, cache};
     } else {
       TableMemory<emb_t> typed{
-          {reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed, index, key_counts};
+          {reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed, index, key_counts, cache};
       for (std::size_t slot = 0; slot < slots.size(); ++slot) typed.initial_state[slot] = slots[slot].initial;
       return typed;
     }
+  }
+
+  bool is_cached() const { return cache_storage.size() != 0; }
+
+ private:
+  struct Request {
+    const MemorySource& source;
+    const char* purpose;
+    Placement placement;
+  };
+
+  template <class Take>
+  static Status lay_out(Buffer& storage, const Request& request, const Take& take) {
+    Arena arena;
+    take(arena);
+    TBE_DETAIL_TRY(storage.reserve(arena.bytes(), request.source, request.purpose, request.placement));
+    arena = Arena(storage.bytes());
+    take(arena);
+    return {};
   }
 };
 
@@ -119,7 +167,14 @@ class TableStore {
   std::size_t bytes() const {
     std::size_t total = on_device_.bytes().size() + managed_.bytes().size() + record_storage_.bytes().size();
     for (const StoredTable& table : tables_)
-      total += table.remapping_storage.size() + table.own_storage.size() + table.index_storage.size();
+      total += table.remapping_storage.size() + table.index_storage.size() +
+               (table.is_cached() ? table.cache_storage : table.own_storage).size();
+    return total;
+  }
+
+  std::size_t pinned_bytes() const {
+    std::size_t total = 0;
+    for (const StoredTable& table : tables_) total += table.is_cached() ? table.own_storage.size() : 0;
     return total;
   }
 
@@ -127,11 +182,14 @@ class TableStore {
   template <class Device>
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const BesideWeights& beside, const MemorySource& allocator,
                                   const Device& device) {
-    TBE_DETAIL_TRY(allocate_block(layout, Placement::device, beside, allocator));
-    TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, beside, allocator));
+    caches_ = uses_caches(layout, device);
+    for (StoredTable& table : tables_) table.beside = beside;
+    TBE_DETAIL_TRY(allocate_block(layout, Placement::device, allocator));
+    TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, allocator));
     for (int index = 0; index < layout.table_count(); ++index) {
+      const Table& table = layout.table(index);
       if (lies_alone(layout, index))
-        TBE_DETAIL_TRY(tables()[index].allocate_alone(layout.table(index).placement, beside, allocator));
+        TBE_DETAIL_TRY(tables()[index].allocate_alone(table, gets_cache(table), allocator).in_table(index));
     }
     for (const StoredTable& table : tables_) TBE_DETAIL_TRY(table.clear(allocator.allocator().zeroes, device));
     TBE_DETAIL_TRY(
@@ -149,29 +207,30 @@ class TableStore {
   }
 
  private:
+  bool gets_cache(const Table& table) const { return caches_ && table.placement == Placement::cached; }
+
   /// A large keyed table has a block of its own, so that growing gives its memory back.
   bool lies_alone(const Layout& layout, int index) const {
     constexpr std::int64_t large = 1 << 24;
-    return layout.table(index).keys && table(index).rows.rows * table(index).rows.stride >= large;
+    return gets_cache(layout.table(index)) ||
+           (layout.table(index).keys && table(index).rows.rows * table(index).rows.stride >= large);
   }
 
   /// One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at once.
-  TBE_DETAIL_COLD Status allocate_block(const Layout& layout, Placement placement, const BesideWeights& beside,
-                                        const MemorySource& allocator) {
+  TBE_DETAIL_COLD Status allocate_block(const Layout& layout, Placement placement, const MemorySource& allocator) {
     Buffer& block = placement == Placement::device ? on_device_ : managed_;
-    TBE_DETAIL_TRY(block.reserve(take_arrays(Arena(), layout, placement, beside), allocator,
+    TBE_DETAIL_TRY(block.reserve(take_arrays(Arena(), layout, placement), allocator,
                                  trains_ ? "the tables and their optimizer state" : "the tables", placement));
-    take_arrays(Arena(block.bytes()), layout, placement, beside);
+    take_arrays(Arena(block.bytes()), layout, placement);
     return {};
   }
 
   /// Returns the bytes that they take, which is 0 if no table has this placement.
-  TBE_DETAIL_COLD std::size_t take_arrays(Arena arena, const Layout& layout, Placement placement,
-                                          const BesideWeights& beside) {
+  TBE_DETAIL_COLD std::size_t take_arrays(Arena arena, const Layout& layout, Placement placement) {
     std::size_t bytes = 0;
     for (int index = 0; index < layout.table_count(); ++index) {
-      if (layout.table(index).placement != placement || lies_alone(layout, index)) continue;
-      tables()[index].take_arrays(arena, beside);
+      if (ordinary(layout.table(index).placement) != placement || lies_alone(layout, index)) continue;
+      tables()[index].take_arrays(arena);
       bytes = arena.bytes();
     }
     return bytes;
@@ -179,6 +238,7 @@ class TableStore {
 
   std::vector<StoredTable> tables_;
   bool trains_ = false;
+  bool caches_ = false;
   Buffer on_device_;
   Buffer managed_;
   Buffer record_storage_;

@@ -39,9 +39,10 @@ class MapBuffer {
   }
 
   std::size_t size() const { return storage_.size(); }
+  const SharedBuffer& storage() const { return storage_; }
 
  private:
-  Buffer storage_;
+  SharedBuffer storage_;
   BagMap map_;
 };
 
@@ -65,13 +66,23 @@ struct Workspace {
     return reserve_scratch(layout, capacity, allocator, device);
   }
 
-  /// Drops the plan, maps the batch if it is variable, and allocates all that `fill_plan` needs.
-  template <class Pooling, class index_t, class Device>
-  Status make_room(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator, const Device& device) {
+  void forget() {
     plan = {};
     kept.forget();
+  }
+
+  /// Drops the plan, and maps the batch if it is variable.
+  template <class index_t, class Device>
+  Status start(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator, const Device& device) {
+    forget();
+    return MapBuffer::needed_by(batch) ? map.attach(layout, batch, allocator, device) : Status{};
+  }
+
+  /// Does that, and allocates all that `fill_plan` needs.
+  template <class Pooling, class index_t, class Device>
+  Status make_room(const Layout& layout, Batch<index_t>& batch, const MemorySource& allocator, const Device& device) {
     Capacity capacity;
-    if (MapBuffer::needed_by(batch)) TBE_DETAIL_TRY(map.attach(layout, batch, allocator, device));
+    TBE_DETAIL_TRY(start(layout, batch, allocator, device));
     TBE_DETAIL_TRY(ops::capacity_of<Pooling>(layout, batch, capacity));
     return reserve(layout, capacity, allocator, device);
   }

@@ -16,7 +16,8 @@ namespace detail {
 /// The copy of the batch, which follows the device's own part of a plan's storage.
 struct KeptArrays : KeptBatch {
   KeptArrays(Arena& arena, const Capacity& capacity)
-      : KeptBatch{arena.take<std::int64_t>(capacity.indices), arena.take<std::int64_t>(capacity.bags + 1)} {}
+      : KeptBatch{arena.take<std::int64_t>(capacity.indices), arena.take<std::int64_t>(capacity.bags + 1),
+                  arena.take<std::uint32_t>(capacity.indices)} {}
 };
 
 inline std::size_t kept_bytes(const Capacity& capacity) {
@@ -33,7 +34,7 @@ Status plan_and_keep(const Layout& layout, const PlanCall<index_t, Pooling>& cal
   if (header.capacity.max_pooled_dim == 0 || !Device::has_data) return {};
   Arena arena({call.storage.data() + own_bytes, call.storage.size() - own_bytes});
   const KeptArrays arrays(arena, header.capacity);
-  header.kept = {arrays.ids, arrays.offsets};
+  header.kept = {arrays.ids, arrays.offsets, arrays.numbers};
   return device.run(layout, KeepCall<index_t, emb_t, Pooling>{call.lookup, &header.kept});
 }
 

@@ -1,6 +1,8 @@
 // The poolings of an owner's TableSet.
 #pragma once
 
+#include <array>
+
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
 #include "../access.hpp"
@@ -33,8 +35,10 @@ Status change_poolings(TableSet<emb_t>& tables, const Layout& layout, Range feat
   const bool shifts = features.size() > 1 || layout.total_dim() != tables.layout().total_dim();
   for (int later = first; shifts && later < layout.feature_count(); ++later) {
     const Columns columns = columns_in(layout, later);
-    TBE_DETAIL_TRY(
-        device.upload(const_cast<Columns*>(&contents.list.features[later].columns), &columns, sizeof columns));
+    for (const FeatureInfo* described : std::array{contents.list.features, contents.list.slot_features}) {
+      if (described != nullptr)
+        TBE_DETAIL_TRY(device.upload(const_cast<Columns*>(&described[later].columns), &columns, sizeof columns));
+    }
   }
   tables = TableSet<emb_t>(layout, Access::storage(tables));
   Access::contents(tables) = contents;

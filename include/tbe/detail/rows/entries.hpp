@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../../cache/detail/table_cache.hpp"
 #include "../../core/config.hpp"
 #include "calls.hpp"
 #include "codec.hpp"
@@ -83,9 +84,11 @@ TBE_HOST_DEVICE void commit(const CommitCall& call, std::int32_t entry, std::int
   }
   // Any slice that admits a key must write its row, which may have been another key's.
   if (entry != winner && table.keys == nullptr) return;
-  lanes.copy(table.row(place.row), bytes, table.row_bytes);
+  for_each_copy(table, place.row, [&](const CopyOfRow& copy) {
+    lanes.copy(copy.data(), bytes, table.row_bytes);
+    if (call.header.reset_state) copy.table.reset_state(copy.row, lanes);
+  });
   if (lanes.index == 0) table.mark_changed(place.row);
-  if (call.header.reset_state) table.reset_state(place.row, lanes);
 }
 
 /// An entry with no row gives zeros.
@@ -100,9 +103,9 @@ TBE_HOST_DEVICE void gather(const GatherCall& call, std::int32_t entry, Lanes la
     const std::int64_t bytes = (call.arrays.starts[entry + 1] - call.arrays.starts[entry]) * unit;
     for (std::int64_t i = lanes.index; i < bytes; i += lanes.count) to[i] = std::byte{0};
   } else if (values.encoded()) {
-    lanes.copy(to, table.row(place.row), table.row_bytes);
+    lanes.copy(to, newest_copy(table, place.row).data(), table.row_bytes);
   } else {
-    decode_row(table.encoding(), table.row(place.row), reinterpret_cast<float*>(to), lanes);
+    decode_row(table.encoding(), newest_copy(table, place.row).data(), reinterpret_cast<float*>(to), lanes);
   }
 }
 

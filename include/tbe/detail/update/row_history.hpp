@@ -74,6 +74,19 @@ struct MissedDecayCall {
   TBE_HOST_DEVICE void weigh(std::int64_t position, const Shares& shares) const {
     to[position] = (from == nullptr ? 1 : from[position]) * shares.of(lookup.ids[position]);
   }
+
+  /// The same in tables that may have caches, where a row without a slot has its mark on the host.
+  TBE_HOST_DEVICE void weigh_anywhere(std::int64_t position, int feature) const {
+    Shares shares = shares_of(feature);
+    index_t id = lookup.ids[position];
+    if (shares.marks != nullptr && shares.ids.resolve(id).bad) {
+      const TableInfo& whole = lookup.backing.tables[lookup.tables.features[feature].table];
+      shares.ids = whole.resolver.ids;
+      shares.marks = whole.state[mark_slot];
+      id = lookup.backing.ids[position];
+    }
+    to[position] = (from == nullptr ? 1 : from[position]) * shares.of(id);
+  }
 };
 
 }  // namespace detail

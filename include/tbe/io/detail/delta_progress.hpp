@@ -5,6 +5,7 @@
 #include <string>
 
 #include "../../buffers.hpp"
+#include "../../core/arguments.hpp"
 #include "../../core/config.hpp"
 #include "versions.hpp"
 
@@ -16,10 +17,24 @@ struct DeltaProgress {
   bool prepared = false;
   std::uint64_t from_version = 0;
   History leads_to;
+  RowList erased;  // These entries come first, and make room for the others.
   UpdateBuffer update;
   std::int64_t committed = -1;  // Entries; -1 before the first slice.
 
-  bool done() const { return prepared && committed == update.size(); }
+  std::int64_t size() const { return size_of(erased.rows) + update.size(); }
+  bool done() const { return prepared && committed == size(); }
+
+  template <class Bags>
+  Status write(Bags& server, Range entries, OptionalDevice<typename Bags::device_type> on) const {
+    const std::int64_t keys = size_of(erased.rows);
+    if (const std::int64_t count = min(entries.end, keys) - entries.begin; count > 0) {
+      const RowIds<std::int64_t> some{{&erased.ids.tables[entries.begin], count},
+                                      {&erased.ids.rows[entries.begin], count}};
+      TBE_DETAIL_TRY(server.try_erase(some, on));
+    }
+    const Range rows{max(entries.begin, keys) - keys, entries.end - keys};
+    return rows.size() > 0 ? server.try_commit(update, {rows.begin, rows.size()}, on) : Status{};
+  }
 
   /// Where the slices so far have taken the tables.
   History reached() const {

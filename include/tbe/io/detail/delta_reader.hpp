@@ -11,6 +11,7 @@
 #include "../../core/config.hpp"
 #include "../../detail/owners/results.hpp"
 #include "../../encoding.hpp"
+#include "key_tensors.hpp"
 #include "shards.hpp"
 #include "versions.hpp"
 
@@ -23,6 +24,7 @@ struct DeltaRows {
   History leads_to;
   RowList list;
   std::vector<std::byte> encoded;
+  RowList erased;
 };
 
 class DeltaReader {
@@ -43,7 +45,9 @@ class DeltaReader {
       const LiveTable& table = Span(owner_.tables)[place];
       TBE_DETAIL_TRY(catalog.find(table, shards));
       for (const Shard& shard : shards) TBE_DETAIL_TRY(append(table, shard));
+      if (table.keys) TBE_DETAIL_TRY(append_erased(table, shards));
       rows_.list.tables.resize(rows_.list.rows.size(), place);
+      rows_.erased.tables.resize(rows_.erased.rows.size(), place);
     }
     return {};
   }
@@ -58,18 +62,33 @@ class DeltaReader {
     std::vector<std::int64_t>& ids = known->second;
     if (is_new) TBE_DETAIL_TRY(read_ids(*shard.table, ids));
     const auto entry_of = [&](std::int64_t row) { return std::lower_bound(ids.begin(), ids.end(), row) - ids.begin(); };
-    return in_parts({entry_of(shard.rows.begin), entry_of(shard.rows.end)}, 4 * table.dim, [&](Range entries) {
+    const Range ours =
+        table.keys ? Range{0, size_of(ids)} : Range{entry_of(shard.rows.begin), entry_of(shard.rows.end)};
+    return in_parts(ours, 4 * table.dim, [&](Range entries) {
       return append_rows(table, *shard.table, entries, &Span(ids)[entries.begin]);
     });
   }
 
+  FileStatus append_erased(const LiveTable& table, const std::vector<Shard>& shards) {
+    std::int64_t held = 0;
+    std::vector<std::int64_t> keys;
+    for (const Shard& shard : shards) {
+      if (table.holds_share_of(*shard.table)) held += shard.table->index.counts.held;
+      TBE_DETAIL_TRY(read_list(file_, shard.table->erased(), keys));
+      for (const std::int64_t key : keys) {
+        if (table.takes_key(*shard.table, key)) rows_.erased.rows.push_back(key);
+      }
+    }
+    return held <= table.rows ? FileStatus() : too_many_keys(file_.path(), table, held);
+  }
+
   FileStatus read_ids(const SavedTable& table, std::vector<std::int64_t>& ids) const {
-    TBE_DETAIL_TRY(file_.read(table.ids().name, {0, 8 * table.stored_rows}, resized(ids, table.stored_rows)));
-    Range allowed = table.range();
-    for (const std::int64_t id : ids) {
-      if (id < allowed.begin || id >= allowed.end)
+    TBE_DETAIL_TRY(read_list(file_, table.ids(), ids));
+    for (std::size_t entry = 0; entry < ids.size(); ++entry) {
+      const std::int64_t id = ids[entry];
+      const bool exists = table.keys ? id != no_row : id >= table.range().begin && id < table.range().end;
+      if (!exists || (entry != 0 && id <= ids[entry - 1]))
         return bad_file(file_.path(), "id ", id, " is out of order, or outside ", table.label());
-      allowed.begin = id + 1;
     }
     return {};
   }
@@ -81,6 +100,7 @@ class DeltaReader {
                               resized(staging_, entries.size() * from.row_bytes())));
     float* values = resized(values_, table.dim);
     for (std::int64_t entry = 0; entry < entries.size(); ++entry) {
+      if (table.keys && !table.takes_key(saved, ids[entry])) continue;
       const std::byte* source = staging_.data() + entry * from.row_bytes();
       const std::int64_t before = size_of(rows_.encoded);
       std::byte* row = resized(rows_.encoded, before + to.row_bytes()) + before;

@@ -58,19 +58,25 @@ class DeltaWriter {
   /// Leaves in `trainer` the history that it is to have.
   TBE_DETAIL_COLD FileStatus write(OwnerView& trainer, const std::vector<DeltaFile>& files) {
     if (files.empty()) return invalid("there are no files to save");
-    if (trainer.manifest.identity == History::unnamed) TBE_DETAIL_TRY(name_history(trainer));
     const Manifest common = describe(trainer);
     outputs_ = std::vector<DeltaOutput>(files.size());
     for (std::size_t file = 0; file < files.size(); ++file) TBE_DETAIL_TRY(outputs_[file].open(common, files[file]));
 
     digest_.add(common.from_version);
     std::int64_t first = 0;
+    std::int64_t first_erased = 0;
     for (std::size_t place = 0; place < common.tables.size(); ++place) {
       const SavedTable& table = common.tables[place];
       digest_.add(table.stored_rows);
       TBE_DETAIL_TRY(in_parts({first, first + table.stored_rows}, 4 * table.dim + 8,
                               [&](Range entries) { return write_rows(place, table, entries); }));
       first += table.stored_rows;
+      const std::int64_t* keys = changed_.erased_keys.data() + first_erased;
+      const std::int64_t bytes = 8 * table.index.erased_keys;
+      first_erased += table.index.erased_keys;
+      if (bytes == 0) continue;
+      digest_.add(keys, static_cast<std::size_t>(bytes));
+      for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.append(table.erased().name, keys, bytes));
     }
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
     for (DeltaOutput& output : outputs_) {
@@ -93,8 +99,10 @@ class DeltaWriter {
     for (SavedTable& table : manifest.tables) {
       table.stored_rows = 0;
       table.optimizer = {};
+      table.index = {table.index.counts};
     }
     for (const std::int32_t table : changed_.tables) ++Span(manifest.tables)[table].stored_rows;
+    for (const std::int32_t table : changed_.erased_tables) ++Span(manifest.tables)[table].index.erased_keys;
     return manifest;
   }
 

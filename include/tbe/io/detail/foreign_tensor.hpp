@@ -43,15 +43,16 @@ class ForeignTensor {
 
   TBE_DETAIL_COLD FileStatus load(const OwnerView& owner, int place) const {
     const LiveTable& table = Span(owner.tables)[place];
+    if (table.keys)
+      return bad_file(file_.path(), table.label(), " has keys, which a matrix lacks; update_rows takes both");
     if (table.dim != shape_.cols) {
       return bad_file(file_.path(), table.label(), " has dim ", table.dim, ", but tensor ", quote(table_.prefix),
                       " has ", shape_.cols, " columns");
     }
     TBE_DETAIL_TRY(check_total_rows(file_.path(), table, shape_.rows));
     TableLoader loader(owner, place);
-    TBE_DETAIL_TRY(loader.choose({{&file_, &table_, table.range()}}));
     Transfers transfers(owner.copy);
-    TBE_DETAIL_TRY(loader.add_values(transfers));
+    TBE_DETAIL_TRY(loader.add({{&file_, &table_, table.range()}}, true, transfers));
     return transfers.run();
   }
 

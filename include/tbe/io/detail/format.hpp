@@ -11,6 +11,7 @@
 #include "../../core/config.hpp"
 #include "../../ops/step.hpp"
 #include "json_fields.hpp"
+#include "key_format.hpp"
 #include "manifest.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -148,9 +149,9 @@ TBE_DETAIL_COLD inline JsonObject json_of(const SavedTable& table, FileKind kind
   if (kind == FileKind::training) {
     json["rate_factor"] = table.step.rate_factor;
     json["frozen"] = table.step.frozen;
-  } else {
-    json["stored_rows"] = table.stored_rows;
   }
+  if (kind != FileKind::training || table.keys) json["stored_rows"] = table.stored_rows;
+  if (table.keys) json["keys"] = json_of(*table.keys, table.index);
   return json;
 }
 
@@ -176,8 +177,10 @@ TBE_DETAIL_COLD inline SavedTable parse_table(const Field& field, FileKind kind)
   if (kind == FileKind::training) {
     field["format"].expect(table.format <= RowFormat::bf16);
     table.step = {field["rate_factor"].real(), field["frozen"].boolean()};
-  } else {
-    const bool may_be_fewer = kind == FileKind::delta || table.is_pruned();
+  }
+  if (field["keys"].exists() && field["keys"].expect(!table.is_pruned())) parse_keys(field["keys"], table);
+  if (kind != FileKind::training || table.keys) {
+    const bool may_be_fewer = kind == FileKind::delta || table.is_pruned() || table.keys;
     table.stored_rows = field["stored_rows"].integer(may_be_fewer ? 0 : table.rows, table.rows);
   }
   return table;

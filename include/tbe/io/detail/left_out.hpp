@@ -14,6 +14,8 @@ namespace detail::io {
 
 /// Lists the rows of `table` that are in none of the ranges `taken`.
 inline void list_gaps(const SavedTable& table, int place, std::vector<Range> taken, std::vector<TableRows>& gaps) {
+  // A keyed table is loaded whole, or not at all.
+  if (table.keys && !taken.empty()) return;
   std::sort(taken.begin(), taken.end(), [](Range a, Range b) { return a.begin < b.begin; });
   taken.push_back({table.range().end, table.range().end});
   std::int64_t next = table.first_row;

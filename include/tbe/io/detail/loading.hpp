@@ -39,11 +39,9 @@ class Loader {
     report = left_out(owner_, files_, shards_);
     std::vector<TableLoader> tables;
     tables.reserve(shards_.size());
-    for (int place = 0; place < size_of(shards_); ++place)
-      TBE_DETAIL_TRY(tables.emplace_back(owner_, place).choose(Span(shards_)[place]));
     Transfers transfers(owner_.copy);
-    for (const TableLoader& table : tables)
-      TBE_DETAIL_TRY(by_value ? table.add_values(transfers) : table.add_bits(transfers));
+    for (int place = 0; place < size_of(shards_); ++place)
+      TBE_DETAIL_TRY(tables.emplace_back(owner_, place).add(Span(shards_)[place], by_value, transfers));
     TBE_DETAIL_TRY(ExtrasLoader(files_, transfers).add(options_));
     if (!options_.weights_only && owner_.manifest.kind == FileKind::training) add_step_record(transfers);
     TBE_DETAIL_TRY(add_adopted_poolings(owner_, transfers));

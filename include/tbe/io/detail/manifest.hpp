@@ -15,6 +15,7 @@
 #include "../../core/row_format.hpp"
 #include "../../detail/owners/history.hpp"
 #include "../../detail/pooling/layouts.hpp"
+#include "../../routing/rank_of_key.hpp"
 #include "../options.hpp"
 #include "safetensors.hpp"
 
@@ -41,25 +42,45 @@ struct SavedOptimizer {
   }
 };
 
+/// What a file says of a keyed table's index, beside its settings and its tensors.
+struct SavedIndex {
+  KeyCounts counts;
+  std::int64_t clock = 0;
+  std::int64_t sample_cursor = 0;
+  std::int64_t sweep_cursor = 0;
+  std::int64_t pending_keys = 0;
+  std::int64_t erased_keys = 0;
+};
+
 /// Its `id` is never -1.
 struct SavedTable : Table {
   std::string prefix;  // Of its tensors' names.
   const char* weights_suffix = ".weights";
   std::int64_t total_rows = 0;
   RowFormat format = RowFormat::fp32;
-  std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned table and in a delta.
+  std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned or keyed table, and in a delta.
   int remapping_bits = 0;        // 0 unless it is pruned.
   TableStep step;
+  SavedIndex index;
   SavedOptimizer optimizer;              // Of a training table.
   std::vector<FeaturePooling> poolings;  // Of the features that read it, if the layout gives them any.
 
   /// Among the rows of the whole table.
   Range range() const { return {first_row, first_row + rows}; }
+  /// Its part of the whole table: its rows or, if it has keys, their hashes.
+  Range share() const { return keys ? hashes_of_rank(keys->rank, keys->ranks) : range(); }
+  /// Whether a key that `saved` holds belongs here.
+  bool takes_key(const SavedTable& saved, std::int64_t key) const {
+    return holds_share_of(saved) || rank_of_key(key, keys->ranks) == keys->rank;
+  }
+  bool holds_share_of(const SavedTable& saved) const {
+    return share().begin <= saved.share().begin && saved.share().end <= share().end;
+  }
   bool is_pruned() const { return remapping_bits != 0; }
   std::string label() const { return text("table ", quote(name), " (id ", id, ")"); }
   std::string unholdable(std::int64_t row) const {
-    return text("row ", row, " of ", label(), " has a value that is not finite, or that ", name_of(format),
-                " cannot hold");
+    return text(keys ? "key " : "row ", row, " of ", label(), " has a value that is not finite, or that ",
+                name_of(format), " cannot hold");
   }
   std::int64_t row_bytes() const { return RowEncoding{format, dim}.row_bytes(); }
 
@@ -68,13 +89,19 @@ struct SavedTable : Table {
     return {prefix + weights_suffix, Span(float_dtypes)[static_cast<int>(format)], {stored_rows, dim}};
   }
   Tensor state(const SavedSlot& slot) const {
-    Tensor tensor{prefix + ".state." + slot.name, "F32", {rows}};
+    Tensor tensor{prefix + ".state." + slot.name, "F32", {stored_rows}};
     if (slot.per_weight) tensor.shape.push_back(dim);
     return tensor;
   }
-  Tensor changed() const { return {prefix + ".changed", "U8", {divide_up<std::int64_t>(rows, 8)}}; }
+  Tensor changed() const { return {prefix + ".changed", "U8", {divide_up<std::int64_t>(stored_rows, 8)}}; }
   Tensor remapping() const { return {prefix + ".remapping", remapping_bits == 64 ? "I64" : "I32", {rows}}; }
   Tensor ids() const { return {prefix + ".ids", "I64", {stored_rows}}; }
+  Tensor row_keys() const { return {prefix + ".keys", "I64", {stored_rows}}; }
+  Tensor last_seen() const { return {prefix + ".last_seen", "U32", {stored_rows}}; }
+  Tensor uses() const { return {prefix + ".uses", "U32", {stored_rows}}; }
+  Tensor pending_keys() const { return {prefix + ".pending_keys", "I64", {index.pending_keys}}; }
+  Tensor pending_steps() const { return {prefix + ".pending_steps", "U32", {index.pending_keys}}; }
+  Tensor erased() const { return {prefix + ".erased", "I64", {index.erased_keys}}; }
 };
 
 struct Manifest {
@@ -125,6 +152,10 @@ struct Manifest {
     if (tracks_changes) own.push_back(table.changed());
     if (table.is_pruned()) own.push_back(table.remapping());
     if (kind == FileKind::delta) own.push_back(table.ids());
+    if (table.keys && kind != FileKind::delta)
+      own.insert(own.end(),
+                 {table.row_keys(), table.last_seen(), table.uses(), table.pending_keys(), table.pending_steps()});
+    if (table.keys) own.push_back(table.erased());
     return own;
   }
 

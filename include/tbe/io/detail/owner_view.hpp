@@ -11,12 +11,14 @@
 #include <utility>
 #include <vector>
 
+#include "../../cache/detail/operations.hpp"
 #include "../../core/config.hpp"
 #include "../../core/table_set.hpp"
 #include "../../detail/exceptions.hpp"
 #include "../../detail/ops/describe.hpp"
 #include "../../detail/owners/staging.hpp"
 #include "../../detail/update/optimizer_traits.hpp"
+#include "../../keys/detail/owner.hpp"
 #include "manifest.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -39,6 +41,8 @@ struct LiveTable : SavedTable {
   std::array<ByteRows, limits::state_slots> state_rows;
   ByteRows changed_bytes;
   ByteRows remapping_rows;
+  std::array<float, limits::state_slots> initial_state{};
+  KeySnapshot snapshot;  // For a save.
 };
 
 struct OwnerView {
@@ -51,6 +55,8 @@ struct OwnerView {
   Layout layout;                                        // With `set_poolings`: what it changes.
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
+  std::function<Status(int table, KeySnapshot&)> read_keys;
+  std::function<Status(int table, KeyImage&&)> install_keys;  // For a load.
 };
 
 template <class T>
@@ -89,6 +95,7 @@ template <class emb_t>
 void describe_memory(const TableMemory<emb_t>& memory, LiveTable& table, Manifest& manifest) {
   table.format = format_of<Stored<emb_t>>;
   table.weight_rows = stored_rows(memory);
+  table.initial_state = memory.initial_state;
   for (std::size_t slot = 0; slot < table.optimizer.slots.size(); ++slot) {
     const int floats = table.optimizer.slots[slot].per_weight ? table.dim : 1;
     table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
@@ -114,6 +121,7 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
   view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
     return device.copy(to, from, static_cast<std::size_t>(bytes));
   };
+  view.read_keys = [&](int table, KeySnapshot& snapshot) { return KeyAccess::read(bags, table, snapshot, device); };
   describe_layout(bags.layout(), view);
   if constexpr (is_quantized<Bags>) {
     view.manifest.kind = FileKind::quantized;
@@ -127,8 +135,8 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     for (int table = 0; table < size_of(view.tables); ++table) Span(view.tables)[table].optimizer = optimizer_of(table);
     view.manifest.tracks_changes = bags.tracks_changes();
   }
-  int place = 0;
-  for (LiveTable& table : view.tables) describe_memory(bags.memory(place++), table, view.manifest);
+  std::size_t place = 0;
+  for (LiveTable& table : view.tables) describe_memory(Access::memory(bags)[place++], table, view.manifest);
   return view;
 }
 
@@ -150,6 +158,17 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
   view.manifest.set_history(Access::history(bags).get());
   if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
   return {};
+}
+
+/// Returns `load()`, which may write any rows of an owner as if it had no caches.
+template <class Bags, class Load>
+FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
+  TBE_DETAIL_TRY(bags.try_flush(device));
+  FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });
+  if (!has_caches(bags.tables())) return loaded;
+  TBE_DETAIL_TRY(sync_caches(bags.tables(), SyncCacheCall::Way::reload, device));
+  TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
+  return loaded;
 }
 
 /// The body of a `try_` form that takes an owner.

@@ -22,6 +22,17 @@ struct RowCopy {
   std::int64_t count;
 };
 
+/// Appends one row, as part of the last copy if it follows that on both sides.
+inline void add_row(std::vector<RowCopy>& copies, const RowCopy& row) {
+  RowCopy* last = copies.empty() ? nullptr : &copies.back();
+  if (last != nullptr && last->shard == row.shard && last->from + last->count == row.from &&
+      last->to + last->count == row.to) {
+    ++last->count;
+  } else {
+    copies.push_back(row);
+  }
+}
+
 /// A remapping in host memory. An empty one leaves each row where it is.
 class Remapping {
  public:
@@ -98,7 +109,8 @@ class CopyFinder {
       if (std::exchange(sources_[place], from) == no_row) filled.push_back(to);
     }
     std::sort(filled.begin(), filled.end());
-    for (const std::int64_t to : filled) add_row(shard, std::exchange(Span(sources_)[to], from_earlier_shard), to);
+    for (const std::int64_t to : filled)
+      add_row(copies_, {&shard, std::exchange(Span(sources_)[to], from_earlier_shard), to, 1});
     return {};
   }
 
@@ -108,15 +120,6 @@ class CopyFinder {
                 table.stored_rows == table_.stored_rows;
     for (std::int64_t row = 0; same && row < table.rows; ++row) same = saved[row] == ours_[row];
     return same;
-  }
-
-  void add_row(const Shard& shard, std::int64_t from, std::int64_t to) {
-    RowCopy* last = copies_.empty() ? nullptr : &copies_.back();
-    if (last != nullptr && last->shard == &shard && last->from + last->count == from && last->to + last->count == to) {
-      ++last->count;
-    } else {
-      copies_.push_back({&shard, from, to, 1});
-    }
   }
 
   const LiveTable& table_;

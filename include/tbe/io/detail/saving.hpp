@@ -13,6 +13,7 @@
 #include "../../core/config.hpp"
 #include "extras.hpp"
 #include "format.hpp"
+#include "key_tensors.hpp"
 #include "owner_view.hpp"
 #include "versions.hpp"
 
@@ -25,19 +26,20 @@ TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, co
     return invalid("the layout has {} tables, but total_rows has {}", tables.size(), stated.size());
   constexpr std::int64_t most = Field::largest_count;
   std::multimap<std::int64_t, std::size_t> by_first_row;
-  for (std::size_t index = 0; index < tables.size(); ++index) by_first_row.emplace(tables[index].first_row, index);
+  for (std::size_t index = 0; index < tables.size(); ++index) by_first_row.emplace(tables[index].share().begin, index);
   std::map<std::pair<std::int64_t, std::string>, std::int64_t> ends;
   for (const auto& [first_row, index] : by_first_row) {
     const SavedTable& table = tables[index];
     TBE_DETAIL_TRY(check_count("rows before a shard", first_row, most - table.rows));
     std::int64_t& end = ends[{table.id, table.name}];
+    if (table.keys && first_row < end) return invalid("table {} has the id, the name and keys of another table", index);
     if (table.rows > 0 && first_row < end)
       return invalid("table {} has the id, the name and row {} of another table", index, first_row);
-    end = max(end, table.range().end);
+    end = max(end, table.share().end);
   }
   for (std::size_t index = 0; index < tables.size(); ++index) {
     SavedTable& table = tables[index];
-    table.total_rows = stated.empty() ? ends[{table.id, table.name}] : stated[index];
+    table.total_rows = table.keys ? table.rows : stated.empty() ? ends[{table.id, table.name}] : stated[index];
     if (table.total_rows < table.range().end)
       return invalid("table {} ends at row {}, but its total_rows is {}", index, table.range().end, table.total_rows);
     TBE_DETAIL_TRY(check_count("total rows", table.total_rows, most));
@@ -88,6 +90,7 @@ TBE_DETAIL_COLD inline FileStatus name_history(OwnerView& trainer) {
   for (const LiveTable& table : trainer.tables) {
     digest.add(table.name.data(), table.name.size());
     digest.add(std::vector{table.id, table.first_row, table.rows, std::int64_t{table.dim}});
+    if (table.keys) digest.add(table.snapshot.keys);
     TBE_DETAIL_TRY(read_array(trainer, table.weight_rows, [&](const std::byte* bytes, std::int64_t size) {
       digest.add(bytes, static_cast<std::size_t>(size));
       return FileStatus();
@@ -117,6 +120,7 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
       TBE_DETAIL_TRY(write_array(owner, table.state_rows[slot], file, table.state(slots[slot])));
     if (manifest.tracks_changes) TBE_DETAIL_TRY(write_array(owner, table.changed_bytes, file, table.changed()));
     if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping_rows, file, table.remapping()));
+    if (table.keys) TBE_DETAIL_TRY(write_snapshot(table, file));
   }
   for (const auto& [name, view] : options.tensors) {
     const auto& contents = Access::contents(view);

@@ -20,7 +20,7 @@ namespace detail::io {
 struct Shard {
   const SavedFile* file;
   const SavedTable* table;
-  Range rows;  // Among those of the whole table.
+  Range rows;  // Among those of the whole table. In a keyed table they are hashes.
 };
 
 inline std::string rows_text(Range rows) { return text("rows ", rows.begin, " to ", rows.end - 1); }
@@ -35,6 +35,10 @@ inline FileStatus check_total_rows(const std::string& path, const LiveTable& tab
                   advice);
 }
 
+inline FileStatus too_many_keys(const std::string& path, const LiveTable& table, std::int64_t keys) {
+  return bad_file(path, table.label(), " has a capacity of ", table.rows, " keys, but ", keys, " were saved");
+}
+
 /// The saved shards of one table, indexed so that finding those of a range costs only as much as there are of them.
 class ShardIndex {
  public:
@@ -47,7 +51,7 @@ class ShardIndex {
     for (const Shard& shard : shards_) {
       reach_.push_back(max(reach_.empty() ? 0 : reach_.back(), shard.rows.end));
       total_rows_ = max(total_rows_, shard.table->total_rows);
-      of_each_form_.emplace(shard.table->dim, &shard);
+      of_each_form_.emplace(form_of(*shard.table), &shard);
     }
   }
 
@@ -57,7 +61,7 @@ class ShardIndex {
   /// Any one whose rows are not like those of `table`, or null.
   const Shard* unlike(const SavedTable& table) const {
     for (const auto& [form, shard] : of_each_form_) {
-      if (form != table.dim) return shard;
+      if (form != form_of(table)) return shard;
     }
     return nullptr;
   }
@@ -74,9 +78,12 @@ class ShardIndex {
   }
 
  private:
+  using Form = std::pair<int, bool>;
+  static Form form_of(const SavedTable& table) { return {table.dim, table.keys.has_value()}; }
+
   std::vector<Shard> shards_;
   std::vector<std::int64_t> reach_;  // For each shard, the furthest end up to it.
-  std::map<int, const Shard*> of_each_form_;
+  std::map<Form, const Shard*> of_each_form_;
   std::int64_t total_rows_ = 0;
 };
 
@@ -92,7 +99,7 @@ class Catalog {
     for (const SavedFile& file : files) note_shared_names(file.manifest.tables);
     for (const SavedFile& file : files) {
       for (const SavedTable& table : file.manifest.tables) {
-        tables_[key_of(table)].add({&file, &table, table.range()});
+        tables_[key_of(table)].add({&file, &table, table.share()});
         names_.emplace(table.id, table.name);
       }
     }
@@ -107,9 +114,13 @@ class Catalog {
     if (found == tables_.end()) return table.rows == 0 || is_partial() ? FileStatus() : not_saved(table);
     const ShardIndex& saved = found->second;
     if (const Shard* other = saved.unlike(table); other != nullptr) {
+      if (other->table->dim == table.dim)
+        return bad_file(other->file->path(), table.label(),
+                        table.keys ? " has keys, but was saved without" : " was saved with keys, but has none");
       return bad_file(other->file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
                       other->table->dim);
     }
+    if (table.keys) return check_all_keys(table, shards = saved.within(table.share()));
     if (table.rows == 0) {
       shards.push_back({saved.first().file, saved.first().table, {}});
       return {};
@@ -169,6 +180,23 @@ class Catalog {
       previous = &shard;
     }
     return {};
+  }
+
+  /// Even a partial load needs them all, since it replaces the table's index.
+  FileStatus check_all_keys(const LiveTable& table, const std::vector<Shard>& shards) const {
+    std::int64_t next = table.share().begin;
+    for (const Shard& shard : shards) {
+      if (shard.rows.begin > next) break;
+      if (shard.rows.begin < next) {
+        return bad_file(shard.file->path(), "it has the keys of rank ", shard.table->keys->rank, " of ", table.label(),
+                        ", and so does ", (&shard - 1)->file->path());
+      }
+      next = shard.rows.end;
+    }
+    if (next == table.share().end) return {};
+    const std::int64_t ranks = tables_.at(key_of(table)).first().table->keys->ranks;
+    return bad_file(paths_, table.label(), " was saved by ", ranks, " ranks, and the keys of rank ", next * ranks >> 32,
+                    " are missing");
   }
 
   FileStatus check_cover(const LiveTable& table, const std::vector<Shard>& shards) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
+#include "key_loader.hpp"
 #include "transfers.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -15,20 +16,30 @@ namespace detail::io {
 /// It changes nothing itself, and must outlast the Transfers that it adds to.
 class TableLoader {
  public:
-  TableLoader(const OwnerView& owner, int table) : owner_(owner), table_(Span(owner.tables)[table]) {}
+  TableLoader(const OwnerView& owner, int place) : owner_(owner), place_(place), table_(Span(owner.tables)[place]) {}
 
-  FileStatus choose(std::vector<Shard> shards) {
+  /// With `by_value` it takes only the weights, from any format to the table's. Otherwise it takes all, bit for bit.
+  TBE_DETAIL_COLD FileStatus add(std::vector<Shard> shards, bool by_value, Transfers& transfers) {
     shards_ = std::move(shards);
-    return CopyFinder(table_, copies_).find(owner_, shards_);
+    TBE_DETAIL_TRY(table_.keys && !shards_.empty()
+                       ? KeyLoader(owner_, place_, by_value).load(shards_, copies_, transfers)
+                       : CopyFinder(table_, copies_).find(owner_, shards_));
+    return by_value ? add_values(transfers) : add_bits(transfers);
   }
 
-  /// The weights by value, from any format to the table's.
-  TBE_DETAIL_COLD FileStatus add_values(Transfers& transfers) const {
+ private:
+  FileStatus add_values(Transfers& transfers) const {
     for (const Span<const RowCopy> copies : copies_by_shard()) {
       const Shard& shard = *copies[0].shard;
       const Conversion conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_),
                                   owner_.manifest.kind == FileKind::training};
       transfers.add_rows({shard.file, shard.table->weights().name, copies, table_.weight_rows, conversion});
+    }
+    // The state that these rows have is that of other keys.
+    for (std::size_t slot = 0; table_.keys && !copies_.empty() && slot < table_.optimizer.slots.size(); ++slot) {
+      const ByteRows& state = table_.state_rows[slot];
+      const std::int64_t rows = copies_.back().to + copies_.back().count;
+      transfers.add_fill(reinterpret_cast<float*>(state.data), rows * state.cols / 4, table_.initial_state[slot]);
     }
     if (!owner_.manifest.tracks_changes) return {};
     std::vector<std::uint8_t> changed(static_cast<std::size_t>(table_.changed_bytes.rows));
@@ -40,8 +51,7 @@ class TableLoader {
     return {};
   }
 
-  /// Everything, bit for bit.
-  TBE_DETAIL_COLD FileStatus add_bits(Transfers& transfers) const {
+  FileStatus add_bits(Transfers& transfers) const {
     for (const Shard& shard : shards_) TBE_DETAIL_TRY(check_same_encoding(owner_, table_, shard));
     const std::vector<SavedSlot>& slots = table_.optimizer.slots;
     for (const Span<const RowCopy> copies : copies_by_shard()) {
@@ -53,7 +63,6 @@ class TableLoader {
     return owner_.manifest.tracks_changes ? add_saved_changes(transfers) : FileStatus();
   }
 
- private:
   static void set_bit(std::vector<std::uint8_t>& bits, std::int64_t place, bool value) {
     std::uint8_t& byte = bits[static_cast<std::size_t>(place / 8)];
     byte = static_cast<std::uint8_t>((byte & ~(1 << place % 8)) | (value ? 1 << place % 8 : 0));
@@ -71,7 +80,11 @@ class TableLoader {
   /// A row is unpublished unless a file says that it is not.
   FileStatus add_saved_changes(Transfers& transfers) const {
     std::vector<std::uint8_t> changed(static_cast<std::size_t>(table_.changed_bytes.rows), 0xff);
-    for (std::int64_t past = table_.rows; past % 8 != 0; ++past) set_bit(changed, past, false);
+    const bool is_replaced = table_.keys && !shards_.empty();
+    const std::int64_t used = !is_replaced      ? table_.rows
+                              : copies_.empty() ? 0
+                                                : copies_.back().to + copies_.back().count;
+    for (std::int64_t past = used; past < 8 * size_of(changed); ++past) set_bit(changed, past, false);
     std::vector<std::uint8_t> saved;
     for (const Span<const RowCopy> copies : copies_by_shard()) {
       const Shard& shard = *copies[0].shard;
@@ -92,6 +105,7 @@ class TableLoader {
   }
 
   const OwnerView& owner_;
+  int place_;
   const LiveTable& table_;
   std::vector<Shard> shards_;
   std::vector<RowCopy> copies_;

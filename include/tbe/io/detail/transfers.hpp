@@ -84,6 +84,15 @@ class Transfers {
     });
   }
 
+  void add_fill(float* to, std::int64_t count, float value) {
+    constexpr std::int64_t most = 1 << 14;
+    add_step([this, to, count, part = std::vector(static_cast<std::size_t>(min(count, most)), value)]() -> Status {
+      for (std::int64_t done = 0; done < count; done += size_of(part))
+        TBE_DETAIL_TRY(copy_(to + done, part.data(), 4 * min(count - done, size_of(part))));
+      return {};
+    });
+  }
+
   /// Any other change, which must allocate nothing. Steps are taken in order, after all the rows.
   void add_step(std::function<Status()> step) { steps_.push_back(std::move(step)); }
 

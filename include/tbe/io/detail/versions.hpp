@@ -37,9 +37,8 @@ class Digest {
 
   TBE_DETAIL_OUT_OF_LINE void add(const void* data, std::size_t size) {
     // Independent lanes, so that whole tables pass at the speed of memory.
-    using Words = std::array<std::uint64_t, 4>;
-    Words lanes{};
-    Words words{};
+    std::array<std::uint64_t, 4> lanes{};
+    std::array<std::uint64_t, 4> words{};
     const auto absorb = [&] {
       for (std::size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] = mix64(lanes[lane] + words[lane] + 1);
     };

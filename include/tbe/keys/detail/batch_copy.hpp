@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
+#include "../../cache/detail/operations.hpp"
 #include "../../core/batch.hpp"
 #include "../../core/config.hpp"
 #include "../../detail/owners/buffer.hpp"
@@ -50,6 +52,7 @@ struct CopiedSizes {
   int id_bytes = 0;
   int offset_bytes = 0;
   bool keyed = false;
+  bool cached = false;
 };
 
 struct CopiedArrays {
@@ -57,24 +60,20 @@ struct CopiedArrays {
   std::byte* rows = nullptr;
   std::byte* offsets = nullptr;
   float* weights = nullptr;
+  CacheSlots slots;
 
   CopiedArrays() = default;
   CopiedArrays(Arena& arena, const CopiedSizes& sizes)
       : ids(arena.take<std::byte>(sizes.ids * sizes.id_bytes)),
         rows(arena.take<std::byte>(sizes.keyed ? sizes.ids * sizes.id_bytes : 0)),
         offsets(arena.take<std::byte>(sizes.offsets * sizes.offset_bytes)),
-        weights(arena.take<float>(sizes.weights)) {}
+        weights(arena.take<float>(sizes.weights)),
+        slots(arena.take_bytes(sizes.cached ? slots_bytes(sizes.ids, sizes.id_bytes == 8, true) : 0)) {}
 };
 
 class BatchCopy {
  public:
   Pin pin;
-
-  BatchCopy() = default;
-  BatchCopy(BatchCopy&& other) noexcept = default;
-  BatchCopy& operator=(BatchCopy&& other) noexcept = default;
-  /// The pins go before the rows that they name.
-  ~BatchCopy() { pin.drop(); }
 
   void forget() {
     pin.drop();
@@ -90,25 +89,25 @@ class BatchCopy {
     return !empty() && sizes_.id_bytes == sizeof(index_t) && (layout_ == layout.fingerprint() || pin.is_on(board));
   }
 
-  template <class index_t>
-  Status reserve(const Layout& layout, const Capacity& capacity, const MemorySource& source) {
-    forget();
-    const CopiedSizes most{capacity.indices, capacity.bags + 1, capacity.indices, sizeof(index_t), 8,
-                           layout.has_keys()};
-    return storage_.reserve(bytes_for<CopiedArrays>(most), source, "a plan's batch");
+  template <class index_t, class emb_t>
+  Status reserve(const TableSet<emb_t>& tables, const Capacity& capacity, const MemorySource& source) {
+    return make_room({capacity.indices, capacity.bags + 1, capacity.indices, sizeof(index_t), 8,
+                      tables.layout().has_keys(), has_caches(tables)},
+                     source);
   }
 
   /// Takes a batch that has been checked, and mapped if it is variable.
-  template <class index_t, class Device>
-  Status keep(const Layout& layout, const Batch<index_t>& batch, const MemorySource& source, const Device& device) {
-    forget();
+  template <class emb_t, class index_t, class Device>
+  Status keep(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const MemorySource& source,
+              const Device& device) {
     const CopiedSizes sizes{size_of(batch.indices),
                             size_of(batch.offsets),
                             size_of(batch.weights),
                             sizeof(index_t),
                             batch.offsets.is_64_bit() ? 8 : 4,
-                            layout.has_keys()};
-    TBE_DETAIL_TRY(storage_.reserve(bytes_for<CopiedArrays>(sizes), source, "a plan's batch"));
+                            tables.layout().has_keys(),
+                            has_caches(tables)};
+    TBE_DETAIL_TRY(make_room(sizes, source));
     Arena arena(storage_.bytes());
     arrays_ = CopiedArrays(arena, sizes);
     const CopyArrays copy{{{arrays_.ids, batch.indices.data(), sizes.ids * sizes.id_bytes / 4},
@@ -118,7 +117,7 @@ class BatchCopy {
     sizes_ = sizes;
     map_ = batch.map == nullptr ? std::nullopt : std::optional<BagMap>(*batch.map);
     bounds_ = batch.bounds;
-    layout_ = layout.fingerprint();
+    layout_ = tables.layout().fingerprint();
     return {};
   }
 
@@ -145,11 +144,24 @@ class BatchCopy {
   Batch<index_t> resolved() const {
     Batch<index_t> batch = given<index_t>();
     batch.indices = rows<index_t>();
+    batch.slots = &arrays_.slots;
     return batch;
   }
 
+  CacheSlots& slots() { return arrays_.slots; }
+
+  /// Pins its slots and `resolved`, which stands for its rows and may refer to `map`.
+  void pin_on(const std::shared_ptr<PinBoard>& board, const KeySource& resolved, const SharedBuffer& map) {
+    pin = Pin(board, {resolved, arrays_.slots, {storage_.share(), map.share()}});
+  }
+
  private:
-  Buffer storage_;
+  TBE_DETAIL_OUT_OF_LINE Status make_room(const CopiedSizes& sizes, const MemorySource& source) {
+    forget();
+    return storage_.reserve(bytes_for<CopiedArrays>(sizes), source, "a plan's batch");
+  }
+
+  SharedBuffer storage_;
   CopiedSizes sizes_;
   CopiedArrays arrays_;
   std::optional<BagMap> map_;

@@ -83,12 +83,6 @@ struct FindKeysCall {
                                   : static_cast<const std::int32_t*>(rows)[position];
   }
 
-  /// Whether an id of a table with an index stands for a key at all.
-  TBE_HOST_DEVICE bool is_key(int table, std::int64_t id) const {
-    return indexes[table].settings.holds_rows ? source.tables().tables[table].resolver.ids.resolve(id).present
-                                              : id != no_row;
-  }
-
   /// The result, as the ids of another call.
   KeySource result() const {
     KeySource found = source;

@@ -155,8 +155,9 @@ TBE_HOST_DEVICE std::uint32_t choose_victims(const Team& team, OpenIndex& open, 
             for (std::uint32_t i = 0; i < size; ++i)
               team.scores[group * size + i] = first + i < keys.index.capacity ? staleness(open, first + i, score) : 0;
           });
-      const std::uint32_t offered =
-          team.sum(groups * size, [&](std::uint32_t i) { return std::uint32_t{team.scores[i] != 0}; });
+      // nvcc crashes if this lambda is written in the call.
+      const auto may_go = [&](std::uint32_t i) { return std::uint32_t{team.scores[i] != 0}; };
+      const std::uint32_t offered = team.sum(groups * size, may_go);
       const std::uint64_t share = lap == 0 ? divide_up<std::uint64_t>(missing * groups, span) : missing;
       const auto taken = static_cast<std::uint32_t>(min<std::uint64_t>(offered, share));
       if (taken != 0) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "../../core/config.hpp"
+#include "../../detail/pooling/calls.hpp"
 #include "../../detail/sparse_calls.hpp"
 #include "operations.hpp"
 
@@ -59,6 +60,28 @@ Status name_entries(const TableList& tables, const KeyScratch& scratch, const Sp
   return run_for_each(size_of(gradient.tables), NameEntries{tables, gradient, scratch.tallies, scratch.admitted},
                       device);
 }
+
+/// Gives a plan of numbers the stored rows among which Max finds its maxima. It takes a bag at a time.
+template <class index_t, class Pooling>
+struct LocateKeys {
+  Lookup<index_t> keys;
+  KeptBatch kept;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t bag) const {
+    const int feature = keys.bags.feature_of(bag);
+    if (!FeaturePolicy<Pooling>(keys.tables, feature).is_max()) return;
+    const KeyTable* table = keys.tables.table_of(feature).keys;
+    // Bad offsets are the plan's to report.
+    const Range positions = keys.positions_of({bag, bag + 1});
+    for (std::int64_t at = max<std::int64_t>(positions.begin, 0); at < min<std::int64_t>(positions.end, keys.id_count);
+         ++at) {
+      kept.numbers[at] = static_cast<std::uint32_t>(kept.ids[at]);
+      if (table == nullptr || kept.ids[at] == no_row) continue;
+      const std::uint32_t row = table->index.find(keys.ids[at]);
+      kept.ids[at] = row == KeyIndex::none ? std::int64_t{no_row} : std::int64_t{row};
+    }
+  }
+};
 
 // What a call on gradients does with their keys. Each takes the list, and its number of entries.
 

@@ -32,7 +32,8 @@ struct Growth {
   int number;
 };
 
-/// Makes `grown` a copy of `old` with more rows, in memory of its own. It waits for the device.
+/// Makes `grown` a copy of `old` with more rows, in memory of its own. It waits for the device. A cache must
+/// have been flushed, and the new one starts empty.
 template <class Device>
 Status grow_table(const Growth& growth, const StoredTable& old, const MemorySource& source, const Device& device,
                   StoredTable& grown) {
@@ -45,7 +46,8 @@ Status grow_table(const Growth& growth, const StoredTable& old, const MemorySour
   grown.set_shape(old.encoding, growth.to.rows);
   grown.slots = old.slots;
   grown.key_counts = old.key_counts;
-  TBE_DETAIL_TRY(grown.allocate_alone(growth.to.placement, old.beside, source));
+  grown.beside = old.beside;
+  TBE_DETAIL_TRY(grown.allocate_alone(growth.to, old.is_cached(), source));
   TBE_DETAIL_TRY(grown.index_storage.reserve(index_bytes(growth.to), source, "the tables' keys"));
   grown.index = grown.index_storage.bytes();
   TBE_DETAIL_TRY(grown.clear(source.allocator().zeroes, device));
@@ -54,6 +56,7 @@ Status grow_table(const Growth& growth, const StoredTable& old, const MemorySour
   };
   TBE_DETAIL_TRY(copy(grown.words(), old.words()));
   TBE_DETAIL_TRY(copy(grown.changed, old.changed));
+  TBE_DETAIL_TRY(copy(counts_in(grown.cache), counts_in(old.cache)));
   for (std::size_t slot = 0; slot < old.slots.size(); ++slot) TBE_DETAIL_TRY(copy(grown.state[slot], old.state[slot]));
   return Device::has_data ? image.copy_to(index_of(growth.to, grown), device) : Status{};
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "../../cache/detail/table_cache.hpp"
 #include "../../core/config.hpp"
 #include "../../detail/rows/initial_values.hpp"
 #include "calls.hpp"
@@ -199,11 +200,13 @@ TBE_HOST_DEVICE void start_row(const TableList& tables, const Admitted& admitted
   const TableInfo& table = tables.tables[admitted.table];
   const Sampler sampler = table.keys->settings.initial;
   const RowRandom bits = TableRandom(tables.step == nullptr ? 0 : tables.step->seed, 0, table).id(admitted.key);
-  auto* weights = table.row<emb_t>(admitted.row);
   const int dim = table.dim;
-  for (int column = lanes.index; column < dim; column += lanes.count)
-    weights[column] = initial_value<emb_t>(sampler, bits, column);
-  table.reset_state(admitted.row, lanes);
+  for_each_copy(table, admitted.row, [&](const CopyOfRow& copy) {
+    auto* weights = copy.data<emb_t>();
+    for (int column = lanes.index; column < dim; column += lanes.count)
+      weights[column] = initial_value<emb_t>(sampler, bits, column);
+    copy.table.reset_state(copy.row, lanes);
+  });
 }
 
 }  // namespace detail

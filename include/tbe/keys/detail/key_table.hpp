@@ -19,7 +19,7 @@ namespace detail {
 struct KeySettings {
   std::int64_t capacity = 0;
   Eviction eviction = Eviction::lru;
-  /// Its keys are the rows of a plain table, of which it is a cache. They are checked like that table's ids.
+  /// Its keys are the stored rows of a table, of which it is a cache.
   bool holds_rows = false;
   std::uint32_t admit_after = 1;
   std::uint32_t evict_after = 0;
@@ -99,8 +99,6 @@ struct KeyTable {
   }
 
   TBE_HOST_DEVICE bool has_index() const { return state != nullptr; }
-  /// Whether any id is a key, so that none is out of bounds.
-  TBE_HOST_DEVICE bool takes_any_id() const { return has_index() && !settings.holds_rows; }
 };
 
 inline std::size_t index_bytes(const Table& table) { return table.keys ? bytes_for<KeyTable>(key_settings(table)) : 0; }

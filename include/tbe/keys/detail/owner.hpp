@@ -47,6 +47,7 @@ class OwnedKeys {
   }
 
   PinBoard& board() const { return *board_; }
+  const std::shared_ptr<PinBoard>& shared_board() const { return board_; }
   std::size_t table_bytes() const { return indexes_.size() + counts_.size(); }
   std::size_t workspace_bytes() const { return found_.bytes() + scratch_.bytes(); }
 
@@ -113,9 +114,9 @@ class OwnedKeys {
   /// Returns `admit(admission)`, with the owner's score and pins. Only a prefetch is not `alone`.
   template <class Admit>
   Status admitting(const Device& device, bool alone, const Admit& admit) {
-    return board_->with_pinned(queue_of(device), alone, [&](Span<const KeySource> pinned) {
+    return board_->with_pinned(queue_of(device), alone, [&](const Pinned& pinned) {
       Admission<Device> admission = admission_;
-      admission.pinned = pinned;
+      admission.pinned = Span(pinned.rows);
       return admit(admission);
     });
   }
@@ -129,18 +130,6 @@ class OwnedKeys {
         return admit_batch<Pooling>(tables, batch, rows, {purpose, scratch}, admission, device);
       });
     });
-  }
-
-  /// Admits the keys of a batch that has just been kept, and pins their rows.
-  template <class Pooling, class index_t, class emb_t>
-  Status prefetch(const TableSet<emb_t>& tables, BatchCopy& kept, const Device& device) {
-    KeySource rows;
-    board_->reserve();
-    TBE_DETAIL_TRY(source_of<Pooling, Device>(tables, kept.resolved<index_t>(), rows));
-    if (tables.layout().has_keys())
-      TBE_DETAIL_TRY(admit<Pooling>(tables, kept.given<index_t>(), kept.rows<index_t>(), KeyPurpose::prefetch, device));
-    kept.pin = Pin(board_, rows);
-    return {};
   }
 
   /// Returns `sum(batch)`, with numbers in place of the batch's keys, and then puts the keys in what that wrote.
@@ -196,7 +185,8 @@ inline KeyTable index_of(const Table& table, const StoredTable& stored) {
 /// How files read and replace the index of an owner's keyed table. The calls wait for the owner's device.
 struct KeyAccess {
   template <class Owner>
-  static Status read(const Owner& owner, int table, KeySnapshot& snapshot, const typename Owner::device_type& device) {
+  static Status read(const Owner& bags, int table, KeySnapshot& snapshot, const typename Owner::device_type& device) {
+    const typename Owner::TableOwner& owner = bags;
     const StoredTable& stored = owner.store_.table(table);
     const KeyTable index = index_of(owner.layout().table(table), stored);
     TBE_DETAIL_TRY(read_snapshot(index, device, snapshot));
@@ -209,7 +199,8 @@ struct KeyAccess {
 
   /// Takes an image that was built for this table. Only a failure of the device can stop it.
   template <class Owner>
-  static Status install(Owner& owner, int table, KeyImage&& image, const typename Owner::device_type& device) {
+  static Status install(Owner& bags, int table, KeyImage&& image, const typename Owner::device_type& device) {
+    typename Owner::TableOwner& owner = bags;
     const StoredTable& stored = owner.store_.table(table);
     return owner.shared_->keys.install(index_of(owner.layout().table(table), stored), table, std::move(image),
                                        stored.beside.changed_bits, device);

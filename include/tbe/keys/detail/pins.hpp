@@ -1,7 +1,7 @@
-// Which prefetched plans are live, on the host. An admission evicts none of their rows.
+// Which prefetched plans are live, on the host. No row of theirs is evicted, from a keyed table or from a cache.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "../../cache/slots.hpp"
 #include "../../core/config.hpp"
 #include "calls.hpp"
 
@@ -33,34 +34,59 @@ QueueId queue_of([[maybe_unused]] const Device& device) {
   }
 }
 
+using PlanMemory = std::array<std::shared_ptr<const void>, 2>;
+
+/// What one plan holds on to.
+struct PlanPins {
+  KeySource rows;
+  CacheSlots slots;
+  PlanMemory storage;  // What those two refer to.
+};
+
+/// The same of several plans.
+struct Pinned {
+  std::vector<KeySource> rows;
+  std::vector<CacheSlots> slots;
+  std::vector<PlanMemory> storage;
+
+  void clear() {
+    rows.clear();
+    slots.clear();
+    storage.clear();
+  }
+};
+
 /// A plan's backward ends its pins. But a prefetch on another queue may run beside that backward, and what it evicts
 /// must not depend on which is first. For such a prefetch the pins last until the plan's buffer is reused or dropped.
 class PinBoard {
  public:
   using Ticket = std::uint64_t;
 
-  /// Returns `admit(rows)`, with the rows of every plan that a call on `queue` must leave. A call that is `alone` runs
-  /// after all earlier ones. No plan is dropped meanwhile.
-  template <class Admit>
-  Status with_pinned(QueueId queue, bool alone, const Admit& admit) {
-    const std::lock_guard<std::recursive_mutex> reading(reading_);
+  /// Returns `evict(pinned)`, with every plan that a call on `queue` must leave. A call that is `alone` runs after all
+  /// earlier ones. One such call runs at a time, and a plan that is dropped meanwhile keeps its memory until the end.
+  template <class Evict>
+  Status with_pinned(QueueId queue, bool alone, const Evict& evict) {
     list_pinned(queue, alone);
-    return admit(Span<const KeySource>(pinned_));
+    const Status status = evict(std::as_const(pinned_));
+    pinned_.clear();
+    return status;
   }
 
-  TBE_DETAIL_OUT_OF_LINE Ticket add(const KeySource& rows) {
+  TBE_DETAIL_OUT_OF_LINE Ticket add(const PlanPins& pins) {
     const std::lock_guard<std::mutex> lock(turn_);
-    entries_.push_back({++last_ticket_, rows});
+    entries_.push_back({++last_ticket_, pins});
     return last_ticket_;
   }
 
   /// Makes room for one more plan, so that a step does not allocate.
   TBE_DETAIL_OUT_OF_LINE void reserve() {
     constexpr std::size_t usual_plans = 16;
-    const std::lock_guard<std::recursive_mutex> reading(reading_);
     const std::lock_guard<std::mutex> lock(turn_);
-    entries_.reserve(max(usual_plans, entries_.size() + 1));
-    pinned_.reserve(entries_.capacity());
+    const std::size_t plans = max(usual_plans, entries_.size() + 1);
+    entries_.reserve(plans);
+    pinned_.rows.reserve(plans);
+    pinned_.slots.reserve(plans);
+    pinned_.storage.reserve(plans);
   }
 
   /// Whether the plan's rows are still those of its keys.
@@ -82,7 +108,6 @@ class PinBoard {
   }
 
   TBE_DETAIL_OUT_OF_LINE void drop(Ticket ticket) {
-    const std::lock_guard<std::recursive_mutex> reading(reading_);
     const std::lock_guard<std::mutex> lock(turn_);
     remove_if([&](const Entry& entry) { return entry.ticket == ticket; });
   }
@@ -96,7 +121,7 @@ class PinBoard {
  private:
   struct Entry {
     Ticket ticket;
-    KeySource rows;
+    PlanPins pins;
     bool stale = false;
     bool finished = false;
     QueueId queue = nullptr;  // Of its backward.
@@ -115,13 +140,16 @@ class PinBoard {
     const std::lock_guard<std::mutex> lock(turn_);
     remove_if([&](const Entry& entry) { return entry.finished && (alone || entry.queue == queue); });
     pinned_.clear();
-    for (const Entry& entry : entries_) pinned_.push_back(entry.rows);
+    for (const Entry& entry : entries_) {
+      pinned_.rows.push_back(entry.pins.rows);
+      pinned_.slots.push_back(entry.pins.slots);
+      pinned_.storage.push_back(entry.pins.storage);
+    }
   }
 
-  std::recursive_mutex reading_;  // Held while an admission reads the plans' rows.
   mutable std::mutex turn_;
   std::vector<Entry> entries_;
-  std::vector<KeySource> pinned_;
+  Pinned pinned_;
   Ticket last_ticket_ = 0;
 };
 
@@ -129,7 +157,7 @@ class PinBoard {
 class Pin {
  public:
   Pin() = default;
-  Pin(std::shared_ptr<PinBoard> board, const KeySource& rows) : board_(std::move(board)), ticket_(board_->add(rows)) {}
+  Pin(std::shared_ptr<PinBoard> board, const PlanPins& pins) : board_(std::move(board)), ticket_(board_->add(pins)) {}
   Pin(Pin&& other) noexcept = default;
   Pin& operator=(Pin&& other) noexcept {
     drop();

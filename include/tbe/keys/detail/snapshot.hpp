@@ -104,7 +104,9 @@ class KeyImage {
     state.counts = {held, held + evicted, evicted, sane(snapshot.counts.refused)};
     add_pending(snapshot);
     keys = snapshot.keys;
-    departed = snapshot.departed;
+    for (const std::int64_t key : snapshot.departed) {
+      if (key != no_row && table_.index.find(key) == KeyIndex::none) departed.push_back(key);
+    }
     return {};
   }
 

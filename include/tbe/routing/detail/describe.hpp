@@ -22,6 +22,7 @@ inline Status check_boundaries(const Layout& layout, const RowBlocks& blocks) {
   }
   if (lacks_memory(blocks.boundaries)) return invalid("the boundaries are a null pointer");
   for (int table = 0; table < layout.table_count(); ++table) {
+    if (layout.table(table).keys) continue;
     const auto boundary = [&](int rank) { return blocks.first_row(layout, table, rank); };
     bool rising = boundary(0) == 0 && boundary(blocks.ranks) == layout.table(table).rows;
     for (int rank = 0; rank < blocks.ranks; ++rank) rising = rising && boundary(rank) <= boundary(rank + 1);
@@ -39,11 +40,15 @@ Status upload_blocks(const Layout& layout, const RowBlocks& blocks, const Featur
   std::int64_t first_bag = 0;
   const auto blocks_of = [&](std::int64_t feature) -> FeatureBlocks {
     if (feature != 0) first_bag += bags.of(feature - 1);
-    if (feature == bags.features) return {first_bag, 0, 0, 0, nullptr};
+    if (feature == bags.features) return {first_bag, 0, 0, 0, nullptr, false};
     const int table = layout.table_of(static_cast<int>(feature));
     const auto block_rows = static_cast<std::uint32_t>(max<std::int64_t>(1, blocks.first_row(layout, table, 1)));
-    return {first_bag, static_cast<std::uint32_t>(layout.table(table).rows), block_rows, UINT64_MAX / block_rows,
-            even ? nullptr : scratch.boundaries + feature * stride};
+    return {first_bag,
+            static_cast<std::uint32_t>(layout.table(table).rows),
+            block_rows,
+            UINT64_MAX / block_rows,
+            even ? nullptr : scratch.boundaries + feature * stride,
+            layout.table(table).keys.has_value()};
   };
   const auto boundary = [&](std::int64_t index) {
     return static_cast<std::uint32_t>(

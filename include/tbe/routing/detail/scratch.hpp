@@ -8,6 +8,7 @@
 #include "../../detail/arena.hpp"
 #include "../../detail/integers.hpp"
 #include "../../detail/resolve.hpp"
+#include "../rank_of_key.hpp"
 #include "../views.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -69,11 +70,13 @@ struct FeatureBlocks {
   std::uint32_t block_rows;
   std::uint64_t reciprocal;         // (2^64 - 1) / block_rows
   const std::uint32_t* boundaries;  // In place of those two, unless null.
+  bool keyed;                       // In place of all those.
 
-  TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return PlainResolver{rows}.resolve(id).bad; }
+  TBE_HOST_DEVICE bool is_bad(std::int64_t id) const { return !keyed && PlainResolver{rows}.resolve(id).bad; }
 
   /// `no_row`, and a bad id with it, goes to rank 0 as `no_row`.
   TBE_HOST_DEVICE Route route(std::int64_t id, int ranks) const {
+    if (keyed) return {id == no_row ? 0U : static_cast<std::uint32_t>(rank_of_key(id, ranks)), id};
     const std::uint64_t next = is_bad(id) ? 0 : static_cast<std::uint64_t>(id) + 1;
     const std::int64_t row = static_cast<std::int64_t>(next) - 1;
     if (boundaries != nullptr) {
@@ -98,7 +101,7 @@ struct BucketScratch {
   std::int64_t* offsets;
   std::int64_t cursor_stride;  // Whole cache lines.
   std::uint32_t* cursors;      // [task][rank]
-  std::uint32_t* rows;         // Each id's row in its block, plus one.
+  std::int64_t* rows;          // Each id's row in its block, or its key.
   ScanScratch scan;
   PositionSort sort;
 
@@ -108,7 +111,7 @@ struct BucketScratch {
         offsets(arena.take<std::int64_t>(sizes.bags + 1)),
         cursor_stride(round_up<std::int64_t>(sizes.ranks, 16)),
         cursors(arena.take<std::uint32_t>(most_tasks * cursor_stride)),
-        rows(arena.take<std::uint32_t>(sizes.indices)),
+        rows(arena.take<std::int64_t>(sizes.indices)),
         scan(arena, sizes),
         sort(arena, sizes.indices) {}
 };

@@ -44,6 +44,7 @@ struct FindWinners {
   Segment<std::int64_t> segment;
   float* winners;  // From the segment's first bag on. Each has the bits of a row's number.
   float* scratch;
+  const std::uint32_t* numbers;  // If not null, these stand for the rows' own.
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
@@ -59,7 +60,8 @@ struct FindWinners {
         if (TBE_DETAIL_UNLIKELY(!id.present)) continue;
         const auto next = Prefetch<emb_t>::in(segment, segment.row_ahead(segment.ids + position));
         const auto* row = segment.template row<emb_t>(id);
-        const Floats<Set> own = from_bits(Bits<Set>(static_cast<std::uint32_t>(id.row)));
+        const Floats<Set> own =
+            from_bits(Bits<Set>(numbers == nullptr ? static_cast<std::uint32_t>(id.row) : numbers[position]));
         if (found) {
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
@@ -132,9 +134,11 @@ void find_winners(const MaxTable& table, int feature, Range bags) {
   const Lookup<std::int64_t> lookup = kept_lookup(table.tables, table.header);
   const Context<Tuning> context{{}, table.isa};
   const std::int64_t bag_to_source = table.plan.features[feature].first_source - lookup.bags.first_of(feature);
+  const KeptBatch& kept = table.header.kept;
   const auto find = [&](const Segment<std::int64_t>& segment) {
     const std::int64_t source = segment.block.bags.begin + bag_to_source;
-    return context.run(FindWinners<emb_t>{segment, table.gradient + table.elements + source * segment.dim, table.rows},
+    float* winners = table.gradient + table.elements + source * segment.dim;
+    return context.run(FindWinners<emb_t>{segment, winners, table.rows, kept.located ? kept.numbers : nullptr},
                        segment.dim);
   };
   each_segment_of(lookup, feature, bags, context, find);

@@ -67,8 +67,6 @@ struct StepTables<emb_t, PerTable<Optimizers...>> {
   TableList tables;
   const PerTable<Optimizers...>& list;
 
-  StartStep start() const { return {tables.step}; }
-
   /// Takes tables from `table` on for as long as there is room, and leaves `table` after the last.
   template <class Optimizer>
   StepSomeTables<emb_t, Optimizer> take(int& table) const {

@@ -55,7 +55,7 @@ struct Starting : Summing<grad_t> {
 };
 
 /// `Sinks` has `chunk`, the elements that a lane moves at once; `rows_held`, the rows that it keeps in registers;
-/// `start()`; `covers(table)` for the host and `wants(table)` for the device; and `open(table)`, whose result takes the
+/// `covers(table)` for the host and `wants(table)` for the device; and `open(table)`, whose result takes the
 /// sums. See StepTables.
 template <class grad_t, class Sinks>
 struct Reducing : Summing<grad_t> {
@@ -273,8 +273,10 @@ Status reduce_runs(const Layout& layout, const Summing<grad_t>& job, const Sinks
   return Reducer<Tuning, grad_t, Sinks>(layout, {job, sinks, {}}, queue).run();
 }
 
-template <class grad_t, class Sinks, class Tuning>
-Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Queue<Tuning>& queue) {
+/// Sums the pieces, and returns `finish(job)`, which is to hand the runs to `reduce_runs`. For `start` see Starting.
+template <class grad_t, class Start, class Tuning, class Finish>
+Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& start, const Queue<Tuning>& queue,
+              const Finish& finish) {
   const PlanHeader& header = call.plan;
   Arena storage(call.plan_storage);
   Arena arena(call.scratch);
@@ -300,8 +302,8 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   if (header.kept.functions != nullptr)
     TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
   const Summing<grad_t> job{call.tables, plan, scratch, terms, entries, header.merges};
-  TBE_DETAIL_TRY(launch_pieces(job, sinks.start(), queue));
-  return entries == 0 ? Status{} : reduce_runs(layout, job, sinks, queue);
+  TBE_DETAIL_TRY(launch_pieces(job, start, queue));
+  return entries == 0 ? Status{} : finish(job);
 }
 
 TBE_CUDA_NAMESPACE_END

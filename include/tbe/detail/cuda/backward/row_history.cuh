@@ -46,7 +46,7 @@ TBE_DETAIL_KERNEL void weigh_by_missed_decay(const TBE_DETAIL_IN_PLACE Call call
     if (!lookup.in_bags(position)) return;
     const int feature = first_where(0, lookup.bags.features - 1,
                                     [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
-    call.weigh(position, call.shares_of(feature));
+    call.weigh_anywhere(position, feature);
   });
 }
 

@@ -142,7 +142,8 @@ Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuni
     TBE_DETAIL_TRY(queue.launch(list_widths<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks));
     TBE_DETAIL_TRY(running_sum(starts, scratch.for_scan, queue));
   }
-  return reduce(layout, call.reduction, sinks, queue);
+  return reduce(layout, call.reduction, sinks.start(), queue,
+                [&](const auto& job) { return reduce_runs(layout, job, sinks, queue); });
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "../../../cache/detail/cuda/slots.cuh"
 #include "../../pooling/calls.hpp"
 #include "../lookup/select_rows.cuh"
 #include "../runtime.cuh"
@@ -90,10 +91,16 @@ TBE_DETAIL_KERNEL void spread_maxima(const TBE_DETAIL_IN_PLACE Spreading job) {
 }
 
 template <class emb_t, class Pooling, class Tuning>
-Status launch_spread(const Layout& layout, const Spreading& job, cudaStream_t stream) {
+Status launch_spread(const Layout& layout, const Spreading& given, cudaStream_t stream) {
   Queue<Tuning> device;
   TBE_DETAIL_TRY(device.open(stream));
   const Queue<Tuning> queue = device.with(typename Tuning::MaxLookup{});
+  Spreading job = given;
+  if (job.lookup.tables.has_caches()) {
+    // Rows may have moved since they were planned.
+    TBE_DETAIL_TRY(run(FindSlotsCall{{nullptr, KeySource::of(job.lookup), job.scratch.slots}, false}, device));
+    job.lookup = job.lookup.in_slots(job.scratch.slots);
+  }
   const Bags& bags = job.lookup.bags;
   const dim3 grid = bag_grid(layout, bags, bags.count * job.row_elements, {widest_chunk<emb_t>}, queue);
   return queue.launch(spread_maxima<max_rows_in_flight<emb_t, Tuning>, emb_t, Pooling>, grid, job);

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../../cache/detail/cuda/update.cuh"
 #include "../../calls.hpp"
+#include "../../ops/row_history.hpp"
 #include "../../update/optimizer_traits.hpp"
 #include "../../update/step.hpp"
 #include "../chunk.cuh"
@@ -154,8 +156,6 @@ struct StepTables {
   TableList tables;
   Optimizer optimizer;
 
-  StartStep start() const { return {tables.step}; }
-
   static bool covers(int /*table*/) { return true; }
   TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
@@ -182,17 +182,17 @@ TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
-  const Reduction<grad_t>& reduction = call.reduction;
-  TBE_DETAIL_TRY(reduce(layout, reduction, StepTables<emb_t, Optimizer>{reduction.tables, call.optimizer}, queue));
-  if (!call.marks_changes) return {};
-  Arena storage(reduction.plan_storage);
-  Arena scratch(reduction.scratch);
-  const Capacity& capacity = reduction.plan.capacity;
-  const SteppedRows rows{reduction.tables,
-                         {storage, layout, capacity},
-                         ReduceScratch(scratch, layout, capacity).going_ahead,
-                         capacity.indices};
-  return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
+  return reduce(layout, call.reduction, StartStep{call.reduction.tables.step}, queue,
+                [&](const Summing<grad_t>& job) -> Status {
+                  TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
+                    return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);
+                  }));
+                  if constexpr (any_has<MaxCounterMember, Optimizer>)
+                    TBE_DETAIL_TRY(write_through<MaxCounterCall<Optimizer>::counter_slot>(job, queue));
+                  if (!call.marks_changes) return {};
+                  const SteppedRows rows{job.tables, job.plan, job.scratch.going_ahead, job.entries};
+                  return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
+                });
 }
 
 TBE_CUDA_NAMESPACE_END

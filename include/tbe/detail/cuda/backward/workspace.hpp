@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../../../cache/detail/split_scratch.hpp"
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
 #include "../../../core/records.hpp"
@@ -119,11 +120,13 @@ struct SpreadScratch {
   float* rows;  // One for each position, in the gradient's own type.
   std::uint32_t* places;
   std::uint32_t* high_places;
+  std::int64_t* slots;  // Only with caches.
 
-  SpreadScratch(Arena& arena, std::int64_t positions, int dim)
+  SpreadScratch(Arena& arena, std::int64_t positions, int dim, bool has_caches)
       : rows(arena.take<float>(positions * dim)),
         places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
-        high_places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)) {}
+        high_places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
+        slots(arena.take<std::int64_t>(dim == 0 || !has_caches ? 0 : positions)) {}
 };
 
 struct ReduceScratch {
@@ -143,6 +146,7 @@ struct ReduceScratch {
   std::int32_t* run_numbers;  // These two only for a sparse gradient.
   Span<std::byte> for_scan;
   SpreadScratch spread;
+  SplitScratch split;
 
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
@@ -156,7 +160,8 @@ struct ReduceScratch {
         rows(arena.take<float>(2 * warps * row_floats)),
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
         for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))),
-        spread(arena, capacity.indices, capacity.max_pooled_dim) {}
+        spread(arena, capacity.indices, capacity.max_pooled_dim, layout.has_caches()),
+        split(arena, layout.has_caches() ? capacity.indices : 0) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {

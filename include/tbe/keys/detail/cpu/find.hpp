@@ -45,7 +45,7 @@ inline Status check_source(const FindKeysCall& call, const Team& team) {
   if (source.lookup.bounds != Bounds::fail) return {};
   Findings findings;
   for_each_run(source, {0, source.size()}, [&](int table, Range run) {
-    if (table < 0 || call.indexes[table].takes_any_id()) return;
+    if (table < 0 || call.indexes[table].has_index()) return;
     const PlainResolver resolver = source.tables().tables[table].resolver.ids;
     for (; run.size() > 0; ++run.begin) findings.note(resolver.resolve(source.ids[run.begin]), run.begin);
   });
@@ -161,7 +161,7 @@ inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Ra
     for (int i = 0; !wide && i < count; ++i) call.set_row(run.begin + i, rows[i]);
     for (int i = 0; job != nullptr && i < (lists_all ? count : absent); ++i) {
       const int place = lists_all ? i : finder.missing(i);
-      if (!call.is_key(table, keys[place])) continue;
+      if (keys[place] == no_row) continue;
       const std::int64_t position = run.begin + place;
       job->scratch.listed[position / 32] |= 1U << position % 32;
       job->scratch.tables[position] = table;

@@ -25,7 +25,7 @@ TBE_DETAIL_DEVICE bool check_source(const FindKeysCall& call, bool reports) {
     if (source.is_list()) {
       good = good && table >= 0;
       if (table < 0 && reports) refuse(source.table_fault(position), source.tables(), nullptr);
-    } else if (table >= 0 && !call.indexes[table].takes_any_id()) {
+    } else if (table >= 0 && !call.indexes[table].has_index()) {
       findings.note(source.tables().tables[table].resolver.ids.resolve(source.ids[position]), position);
     }
   });
@@ -101,7 +101,7 @@ TBE_DETAIL_KERNEL void list_keys(const TBE_DETAIL_IN_PLACE Call call) {
       const std::int64_t id = table < 0 ? no_row : call.source.ids[position];
       const bool works = table >= 0 && call.works_on(table);
       const std::int64_t row = table < 0 || (works && !call.reads_index()) ? no_row : find_row(call, table, id);
-      listed = works && (row == no_row || call.lists_all()) && call.is_key(table, id);
+      listed = works && (row == no_row || call.lists_all()) && id != no_row;
       call.set_row(position, row);
       scratch.tables[position] = works ? table : -1;
       reinterpret_cast<std::uint64_t*>(scratch.slots)[position] = 0;

@@ -31,7 +31,7 @@ TBE_DETAIL_KERNEL void route_ids(const BucketizeCall<index_t, length_t> call) {
     }
     scratch.sort.keys[position] = route.rank;
     scratch.sort.positions[position] = static_cast<std::uint32_t>(position);
-    scratch.rows[position] = static_cast<std::uint32_t>(route.row + 1);
+    scratch.rows[position] = route.row;
   });
 }
 
@@ -39,7 +39,7 @@ template <class index_t, class length_t>
 TBE_DETAIL_KERNEL void fill_buckets(const BucketizeCall<index_t, length_t> call) {
   for_each_thread(call.places(), [&](std::int64_t place) {
     const std::uint32_t position = call.scratch.sort.sorted_positions[place];
-    call.output.bags.indices[place] = static_cast<index_t>(std::int64_t{call.scratch.rows[position]} - 1);
+    call.output.bags.indices[place] = static_cast<index_t>(call.scratch.rows[position]);
     if (!call.input.weights.empty()) call.output.bags.weights[place] = call.input.weights[position];
     if (!call.output.positions.empty()) call.output.positions[position] = static_cast<index_t>(place);
   });
