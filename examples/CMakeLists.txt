@@ -55,6 +55,10 @@ if(TBE_BUILD_CUDA)
 
   add_executable(tbe_own_memory own_memory.cu)
   target_link_libraries(tbe_own_memory PRIVATE tbe_checked)
+
+  add_executable(tbe_cached_tables cached_tables.cu)
+  target_link_libraries(tbe_cached_tables PRIVATE tbe_click_model)
+  target_compile_options(tbe_cached_tables PRIVATE -Xcompiler=-O1)
 endif()
 
 add_custom_target(tbe_demo COMMAND tbe_criteo COMMENT "Training a click model on a generated log" USES_TERMINAL)

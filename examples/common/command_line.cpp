@@ -24,7 +24,8 @@ void print_help(const Command& command) {
 std::optional<std::string> parse_command_line(const Command& command, int argc, char** argv) {
   std::vector<option> known;
   for (const Option& entry : command.options) {
-    known.push_back({entry.name.c_str(), required_argument, nullptr, first_code + static_cast<int>(known.size())});
+    const int takes = entry.value_name.empty() ? no_argument : required_argument;
+    known.push_back({entry.name.c_str(), takes, nullptr, first_code + static_cast<int>(known.size())});
   }
   known.push_back({"help", no_argument, nullptr, 'h'});
   known.push_back({});
@@ -35,7 +36,7 @@ std::optional<std::string> parse_command_line(const Command& command, int argc, 
       std::exit(EXIT_SUCCESS);
     }
     if (code < first_code) throw std::runtime_error("see --help for the options");  // getopt_long has said why.
-    command.options[static_cast<std::size_t>(code - first_code)].set(optarg);
+    command.options[static_cast<std::size_t>(code - first_code)].set(optarg != nullptr ? optarg : "");
   }
   if (argc - optind > 1) throw std::runtime_error("expected one file, but got " + std::to_string(argc - optind));
   if (optind == argc) return std::nullopt;

@@ -15,6 +15,7 @@ namespace example {
 
 struct Option {
   std::string name;
+  /// Empty for an option that takes no value.
   std::string value_name;
   std::string help;
   /// Stores the value, or throws.
@@ -63,6 +64,10 @@ Option optional_number_option(const std::string& name, const std::string& help, 
 /// An option that takes any text. Whoever uses `target` checks it.
 inline Option name_option(const std::string& name, const std::string& help, std::string& target) {
   return {name, "NAME", help + " (default " + target + ")", [&target](const std::string& text) { target = text; }};
+}
+
+inline Option flag_option(const std::string& name, const std::string& help, bool& target) {
+  return {name, "", help, [&target](const std::string& /*nothing*/) { target = true; }};
 }
 
 struct Command {

@@ -15,7 +15,7 @@ namespace example {
 /// From a checkpoint, or else from random values.
 template <class Tables>
 void start_tables(Tables& tables, const EmbeddingSettings& settings) {
-  if (!settings.resume) return tables.initialize(tbe::Uniform{-settings.initial_range, settings.initial_range});
+  if (!settings.resume) return tables.initialize(initial_values);
   require_checkpoints();
 #ifdef EXAMPLE_WITH_CHECKPOINTS
   tbe::load(tables, *settings.resume);

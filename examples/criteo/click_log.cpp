@@ -50,8 +50,9 @@ std::int32_t row_of_count(std::int64_t count) {
   return std::min(2 + std::ilogb(above_zero * above_zero), count_rows - 1);
 }
 
-std::int32_t row_of_category(std::uint32_t category) {
-  return 1 + static_cast<std::int32_t>(Random(category).next() % (category_rows - 1));
+void Impression::set_category(std::size_t index, std::uint32_t category) {
+  categories[index] = category;
+  rows[count_columns + index] = 1 + static_cast<std::int32_t>(Random(category).next() % (category_rows - 1));
 }
 
 std::vector<Impression> read_click_log(const std::string& path) {
@@ -64,8 +65,11 @@ std::vector<Impression> read_click_log(const std::string& path) {
     for (std::size_t index = 0; index < click_columns; ++index) {
       const Column& column = columns[1 + index];
       if (reader.text(column).empty()) continue;
-      impression.rows[index] =
-          index < count_columns ? row_of_count(reader.integer(column)) : row_of_category(read_category(reader, column));
+      if (index < count_columns) {
+        impression.rows[index] = row_of_count(reader.integer(column));
+      } else {
+        impression.set_category(index - count_columns, read_category(reader, column));
+      }
     }
   } while (reader.next());
   if (log.size() < 5) {

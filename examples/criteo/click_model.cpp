@@ -17,27 +17,34 @@ float log_odds(Impressions samples) {
 
 }  // namespace
 
-ClickModel::ClickModel(int dim, Impressions training) : machine_{static_cast<std::size_t>(dim), log_odds(training)} {}
+ClickModel::ClickModel(int dim, Impressions training, const KeySettings& keys)
+    : machine_{static_cast<std::size_t>(dim), log_odds(training)}, keys_(keys) {}
 
 tbe::Layout ClickModel::layout() const {
   std::vector<tbe::Table> tables;
-  const auto add_tables = [&](const std::string& name, std::size_t dim) {
+  const auto add_tables = [&](const std::string& name, std::size_t dim, tbe::Uniform first_values) {
     for (std::size_t column = 0; column < click_columns; ++column) {
-      tables.emplace_back(name + std::to_string(column), column < count_columns ? count_rows : category_rows, dim);
+      tbe::Table& table = tables.emplace_back(name + std::to_string(column), count_rows, dim);
+      if (column < count_columns) continue;
+      table.rows = keyed() ? keys_.capacity : category_rows;
+      if (!keyed()) continue;
+      table.keys = tbe::Keys{};
+      table.keys->initial = first_values;
+      table.keys->admit_after = keys_.admit_after;
     }
   };
-  add_tables("factors_", machine_.dim);
-  add_tables("weights_", 1);
+  add_tables("factors_", machine_.dim, initial_values);
+  add_tables("weights_", 1, {0, 0});  // A new key says nothing about the click until it is trained.
   return tbe::Layout(tables);
 }
 
-void ClickModel::fill_bags(Impressions batch, Bags& bags) {
+void ClickModel::fill_bags(Impressions batch, Bags& bags) const {
   // Feature by feature, with one id in each bag. The weights are looked up by the same ids as the factors.
   const std::size_t ids = click_columns * batch.size();
   bags.indices.resize(2 * ids);
   for (std::size_t sample = 0; sample < batch.size(); ++sample) {
     for (std::size_t column = 0; column < click_columns; ++column) {
-      bags.indices[column * batch.size() + sample] = batch[sample].rows[column];
+      bags.indices[column * batch.size() + sample] = batch[sample].id(column, keyed());
     }
   }
   std::copy_n(bags.indices.data(), ids, bags.indices.data() + ids);

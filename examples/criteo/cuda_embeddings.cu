@@ -1,7 +1,7 @@
 // Training on a GPU, as an engine would do it. The host only queues work, and waits once, at the end of a pass.
 //
-//   feed stream:  upload 0, plan 0 | upload 1, plan 1             | upload 2, plan 2             | ...
-//   step stream:                   | forward, model, backward 0   | forward, model, backward 1   | ...
+//   feed stream:  upload 0, prefetch 0 | upload 1, prefetch 1         | upload 2, prefetch 2         | ...
+//   step stream:                       | forward, model, backward 0   | forward, model, backward 1   | ...
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -26,10 +26,10 @@ namespace {
 struct Slot {
   explicit Slot(std::size_t batch_size)
       : samples(make_device_array<Impression>(batch_size)),
-        indices(make_device_array<std::int32_t>(batch_size * ids_per_sample)) {}
+        indices(make_device_array<std::int64_t>(batch_size * ids_per_sample)) {}
 
   Handle<Impression*> samples;
-  Handle<std::int32_t*> indices;
+  Handle<std::int64_t*> indices;
   tbe::PlanBuffer plan;
   /// The feed stream has filled the slot, and the step stream may read it.
   Handle<cudaEvent_t> filled = make_event();
@@ -87,8 +87,8 @@ class Pipeline {
     // The whole log is pinned. A loader that streams would refill a pinned buffer once its `filled` had passed.
     check(cudaMemcpyAsync(slot.samples.get(), &pass_.samples[number * batch_size_],
                           size_of(number) * sizeof(Impression), cudaMemcpyHostToDevice, stream));
-    queue_ids({slot.samples.get(), size_of(number)}, slot.indices.get(), stream);
-    if (pass_.trains) tables_.plan(batch_of(number), slot.plan, tbe::Cuda(stream));
+    queue_ids({slot.samples.get(), size_of(number)}, pass_.model.keyed(), slot.indices.get(), stream);
+    if (pass_.trains) tables_.prefetch(batch_of(number), slot.plan, tbe::Cuda(stream));
     check(cudaEventRecord(slot.filled.get(), stream));
   }
 
@@ -97,7 +97,11 @@ class Pipeline {
     const FactorisationMachine& machine = pass_.model.machine();
     const std::size_t values = size_of(number) * machine.width();
     check(cudaStreamWaitEvent(step_stream(), slot.filled.get()));
-    tables_.forward(batch_of(number), tbe::Span{pooled_.get(), values});
+    if (pass_.trains) {
+      tables_.forward(slot.plan, tbe::Span{pooled_.get(), values});
+    } else {
+      tables_.forward(batch_of(number), tbe::Span{pooled_.get(), values});
+    }
     queue_scoring({machine, {slot.samples.get(), size_of(number)}, pooled_.get(), gradient_.get(), losses_.get()},
                   step_stream());
     if (pass_.trains) tables_.backward(slot.plan, tbe::Span{gradient_.get(), values});
@@ -112,7 +116,7 @@ class Pipeline {
     return std::min(batch_size_, pass_.samples.size() - number * batch_size_);
   }
 
-  tbe::Batch<std::int32_t> batch_of(std::size_t number) const {
+  tbe::Batch<std::int64_t> batch_of(std::size_t number) const {
     const std::size_t ids = size_of(number) * ids_per_sample;
     return {tbe::Span{slots_[number % 2].indices.get(), ids}, tbe::Span{offsets_.get(), ids + 1}};
   }
@@ -141,10 +145,11 @@ class CudaEmbeddings final : public Embeddings {
   double run(const Pass& pass) override { return Pipeline(tables_, pass).run(); }
 
   void save(const std::string& path) const override { save_tables(tables_, path); }
+  KeyTotals key_totals() const override { return key_totals_of(tables_); }
 
  private:
   Handle<cudaStream_t> stream_ = make_stream();
-  tbe::EmbeddingBags<std::int32_t, emb_t, Optimizer, tbe::Sum, tbe::Cuda> tables_;
+  tbe::EmbeddingBags<std::int64_t, emb_t, Optimizer, tbe::Sum, tbe::Cuda> tables_;
 };
 
 void require_gpu() {

@@ -12,6 +12,7 @@
 #include <tbe/core/layout.hpp>
 
 #include "criteo/click_model.hpp"
+#include "criteo/keys.hpp"
 
 namespace example {
 
@@ -41,6 +42,7 @@ class Embeddings {
   virtual double run(const Pass& pass) = 0;
   /// Replaces the file with a checkpoint.
   virtual void save(const std::string& path) const = 0;
+  virtual KeyTotals key_totals() const = 0;
 };
 
 struct EmbeddingSettings {
@@ -49,8 +51,7 @@ struct EmbeddingSettings {
   std::string precision = "fp32";
   /// By default the one that suits the optimizer.
   std::optional<float> lr;
-  /// Every value starts between minus this and this.
-  float initial_range = 0.01F;
+
   std::uint64_t seed = 1;
   /// A checkpoint to start from. Its rate holds unless `lr` is given.
   std::optional<std::string> resume;

@@ -24,9 +24,11 @@ Impression draw_values(Random& random) {
   Impression impression;
   for (std::size_t column = 0; column < click_columns; ++column) {
     if (random.uniform() < missing_share) continue;
-    impression.rows[column] = column < count_columns
-                                  ? row_of_count(skewed_value(random, 12))
-                                  : row_of_category(skewed_value(random, 4 + (column - count_columns) / 2));
+    if (column < count_columns) {
+      impression.rows[column] = row_of_count(skewed_value(random, 12));
+    } else {
+      impression.set_category(column - count_columns, skewed_value(random, 4 + (column - count_columns) / 2));
+    }
   }
   return impression;
 }

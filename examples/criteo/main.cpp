@@ -21,6 +21,7 @@ struct Settings {
   int dim = 8;
   std::size_t epochs = 1;
   std::size_t batch_size = 128;
+  KeySettings keys;
   EmbeddingSettings tables;
 };
 
@@ -33,7 +34,7 @@ Option checkpoint_option(const std::string& name, const std::string& help, std::
 
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
-  const Command command{
+  Command command{
       "Usage: tbe_criteo [OPTIONS] [FILE]\n\n"
       "Trains a factorisation machine on a click log, and prints its log loss on the last fifth.\n"
       "A line of FILE holds a label (0 or 1), 13 counts and 26 hexadecimal categories, with tabs,\n"
@@ -51,6 +52,7 @@ Settings parse_settings(int argc, char** argv) {
        number_option("seed", "seed of the tables and the generated log", settings.tables.seed, {0, UINT32_MAX}),
        checkpoint_option("save", "write a checkpoint after each epoch", settings.save),
        checkpoint_option("resume", "train on from a checkpoint", settings.tables.resume)}};
+  add_key_options(command, settings.keys);
   settings.path = parse_command_line(command, argc, argv);
   return settings;
 }
@@ -63,7 +65,7 @@ void run(const Settings& settings) {
               settings.path.value_or("no file given, so the log is generated, with planted structure").c_str(),
               training.size(), held_out.size());
 
-  const ClickModel model(settings.dim, training);
+  const ClickModel model(settings.dim, training, settings.keys);
   const std::unique_ptr<Embeddings> tables = make_embeddings(model.layout(), settings.tables);
   Progress progress(settings.epochs * training.size());
   for (std::size_t epoch = 0; epoch < settings.epochs; ++epoch) {
@@ -71,6 +73,7 @@ void run(const Settings& settings) {
     if (settings.save) tables->save(*settings.save);
   }
   progress.finish();
+  if (model.keyed()) tables->key_totals().print();
 
   const double loss = tables->run({model, held_out, settings.batch_size});
   std::printf("log loss of a constant: %.4f\n", model.constant_loss(held_out));

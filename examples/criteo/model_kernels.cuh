@@ -38,10 +38,10 @@ struct WarpLanes {
 };
 
 /// The ids of `ClickModel::fill_bags`. The grid has a row of blocks for each feature.
-static __global__ void write_ids(Impressions batch, std::int32_t* indices) {
+static __global__ void write_ids(Impressions batch, bool keyed, std::int64_t* indices) {
   const std::size_t sample = blockIdx.x * block_threads + threadIdx.x;
   if (sample < batch.size())
-    indices[blockIdx.y * batch.size() + sample] = batch[sample].rows[blockIdx.y % click_columns];
+    indices[blockIdx.y * batch.size() + sample] = batch[sample].id(blockIdx.y % click_columns, keyed);
 }
 
 static __global__ void score(Scoring scoring) {
@@ -62,9 +62,9 @@ inline unsigned blocks_for(std::size_t threads) {
 
 }  // namespace kernels
 
-inline void queue_ids(Impressions batch, std::int32_t* indices, cudaStream_t stream) {
+inline void queue_ids(Impressions batch, bool keyed, std::int64_t* indices, cudaStream_t stream) {
   using namespace kernels;
-  write_ids<<<dim3(blocks_for(batch.size()), ids_per_sample), block_threads, 0, stream>>>(batch, indices);
+  write_ids<<<dim3(blocks_for(batch.size()), ids_per_sample), block_threads, 0, stream>>>(batch, keyed, indices);
   check(cudaGetLastError());
 }
 

@@ -3,6 +3,9 @@
 
 #include <optional>
 #include <tbe/tbe.hpp>
+#include <vector>
+
+#include "criteo/click_log.hpp"
 
 namespace example {
 
@@ -25,6 +28,20 @@ Optimizer make_optimizer(std::optional<float> lr) {
   set_defaults(optimizer);
   optimizer.lr = lr.value_or(optimizer.lr);
   return optimizer;
+}
+
+/// Adagrad for the factors and FTRL for the weights, in one owner.
+using FtrlAndAdagrad = tbe::PerTable<tbe::RowwiseAdagrad, tbe::Ftrl>;
+
+template <>
+inline FtrlAndAdagrad make_optimizer<FtrlAndAdagrad>(std::optional<float> lr) {
+  const auto adagrad = make_optimizer<tbe::RowwiseAdagrad>(lr);
+  tbe::Ftrl ftrl;
+  ftrl.lr = 1.5F * adagrad.lr;
+  ftrl.l1 = 0.1F;
+  std::vector<FtrlAndAdagrad::Entry> by_table(click_columns, adagrad);
+  by_table.resize(2 * click_columns, ftrl);
+  return by_table;
 }
 
 }  // namespace example

@@ -87,6 +87,8 @@ void print_tables(const tbe::FileInfo& file) {
     const tbe::Table& table = file.layout.tables()[place];
     std::string range = text(table.rows);
     if (table.rows != file.total_rows[place]) range += text(" from ", table.first_row, " of ", file.total_rows[place]);
+    if (table.keys) range = text(file.key_counts[place].held, " keys of ", table.rows);
+    if (table.keys && table.keys->ranks > 1) range += text(", rank ", table.keys->rank, " of ", table.keys->ranks);
     rows.push_back({printable(table.name), text(table.id), range, text(file.stored_rows[place]), text(table.dim),
                     tbe::name_of(file.formats[place]), text(file.layout.features_of(static_cast<int>(place)).size()),
                     text(file.table_bytes[place])});

@@ -15,8 +15,8 @@
 namespace example {
 namespace {
 
-using Trained = tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad>;
-using Served = tbe::QuantizedBags<std::int32_t>;
+using Trained = tbe::EmbeddingBags<std::int64_t, float, tbe::RowwiseAdagrad>;
+using Served = tbe::QuantizedBags<std::int64_t>;
 
 constexpr std::size_t batch_size = 128;
 
@@ -47,7 +47,7 @@ class Scorer {
     Progress progress(samples.size());
     for_each_batch(samples, batch_size, [&](Impressions batch) {
       loss(tables, batch);
-      tables.backward(tbe::Batch<std::int32_t>{bags_.indices, bags_.offsets}, gradient_);
+      tables.backward(tbe::Batch<std::int64_t>{bags_.indices, bags_.offsets}, gradient_);
       progress.advance(batch.size());
     });
     progress.finish();
@@ -64,8 +64,8 @@ class Scorer {
  private:
   template <class Tables>
   double loss(const Tables& tables, Impressions samples) {
-    ClickModel::fill_bags(samples, bags_);
-    const tbe::Batch<std::int32_t> batch{bags_.indices, bags_.offsets};
+    model_.fill_bags(samples, bags_);
+    const tbe::Batch<std::int64_t> batch{bags_.indices, bags_.offsets};
     pooled_.resize(tables.output_shape(batch).size());
     tables.forward(batch, pooled_);
     return model_.loss_and_gradient(samples, pooled_, gradient_);
@@ -121,7 +121,7 @@ void run(const Settings& settings) {
   tbe::TrainingOptions options;
   options.track_changes = true;
   Trained trained(model.layout(), make_optimizer<tbe::RowwiseAdagrad>({}), options);
-  trained.initialize(tbe::Uniform{-0.01F, 0.01F});
+  trained.initialize(initial_values);
   Scorer scorer(model);
   scorer.train(trained, earlier);
 

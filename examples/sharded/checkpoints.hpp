@@ -10,7 +10,7 @@
 
 namespace example {
 
-using ShardTables = tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad>;
+using ShardTables = tbe::EmbeddingBags<std::int64_t, float, tbe::RowwiseAdagrad>;
 
 #ifdef EXAMPLE_WITH_CHECKPOINTS
 inline constexpr bool built_with_checkpoints = true;

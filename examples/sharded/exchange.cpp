@@ -31,7 +31,7 @@ std::vector<std::int64_t> count_ids(const std::vector<std::int32_t>& lengths, co
 
 }  // namespace
 
-tbe::Jagged<std::int32_t> Exchange::Ids::resized(std::size_t index_count, std::size_t bags) {
+tbe::Jagged<std::int64_t> Exchange::Ids::resized(std::size_t index_count, std::size_t bags) {
   indices.resize(index_count);
   lengths.resize(bags);
   return view();
@@ -43,7 +43,7 @@ Exchange::Exchange(const ShardPlan& plan, const World& world) : plan_(plan), wor
     feature_order_.insert(feature_order_.end(), plan.shard(rank).features.begin(), plan.shard(rank).features.end());
 }
 
-tbe::Batch<std::int32_t> Exchange::send_ids(const Bags& own) {
+tbe::Batch<std::int64_t> Exchange::send_ids(const Bags& own) {
   sort_by_destination(own);
   const std::vector<std::int64_t> samples = world_.all_gather(count(own_lengths_) / count(feature_order_));
   samples_.assign(samples.begin(), samples.end());
@@ -58,23 +58,23 @@ tbe::Batch<std::int32_t> Exchange::send_ids(const Bags& own) {
 void Exchange::sort_by_destination(const Bags& own) {
   own_lengths_.resize(own.offsets.size() - 1);
   tbe::check(tbe::ops::offsets_to_lengths(own.offsets, own_lengths_, {}, one_thread()));
-  const tbe::Span<const std::int32_t> indices(own.indices.data() + own.offsets.front(),
+  const tbe::Span<const std::int64_t> indices(own.indices.data() + own.offsets.front(),
                                               count(own.indices) - own.offsets.front());
-  const tbe::Jagged<const std::int32_t> input{indices, own_lengths_};
+  const tbe::Jagged<const std::int64_t> input{indices, own_lengths_};
   const int features = plan_.model().feature_count();
   const tbe::RoutingWorkspace memory = workspace({features, count(own_lengths_), count(indices), plan_.ranks()});
   if (plan_.sharding() == Sharding::row) {
     const std::size_t bags = own_lengths_.size() * static_cast<std::size_t>(plan_.ranks());
-    const tbe::Buckets<std::int32_t> output{sent_.resized(indices.size(), bags)};
+    const tbe::Buckets<std::int64_t> output{sent_.resized(indices.size(), bags)};
     tbe::check(tbe::ops::bucketize(plan_.model(), {plan_.ranks()}, input, output, memory, one_thread()));
   } else {
-    const tbe::Jagged<std::int32_t> output = sent_.resized(indices.size(), own_lengths_.size());
+    const tbe::Jagged<std::int64_t> output = sent_.resized(indices.size(), own_lengths_.size());
     tbe::check(tbe::ops::permute_features({feature_order_, features}, input, output, memory, one_thread()));
   }
 }
 
 /// Bags arrive by rank and then by feature, but a lookup takes them by feature and then by rank.
-tbe::Batch<std::int32_t> Exchange::sort_by_feature() {
+tbe::Batch<std::int64_t> Exchange::sort_by_feature() {
   const int features = plan_.shard(world_.rank()).layout.feature_count();
   std::vector<std::int32_t> arrived_sizes;
   for (const std::int32_t size : samples_) arrived_sizes.insert(arrived_sizes.end(), std::size_t(features), size);
@@ -90,7 +90,7 @@ tbe::Batch<std::int32_t> Exchange::sort_by_feature() {
                                         one_thread()));
   offsets_.resize(shard_ids_.lengths.size() + 1);
   tbe::check(tbe::ops::lengths_to_offsets(shard_ids_.lengths, offsets_, memory, one_thread()));
-  tbe::Batch<std::int32_t> batch{shard_ids_.indices, offsets_};
+  tbe::Batch<std::int64_t> batch{shard_ids_.indices, offsets_};
   batch.batch_sizes = tbe::BatchSizes{shard_sizes_, plan_.ranks()};
   return batch;
 }

@@ -20,7 +20,7 @@ class Exchange {
   Exchange(const ShardPlan& plan, const World& world);
 
   /// Takes this rank's fixed batch. Returns the variable batch for its shard, which is valid until the next call.
-  tbe::Batch<std::int32_t> send_ids(const Bags& own);
+  tbe::Batch<std::int64_t> send_ids(const Bags& own);
 
   /// Takes that batch's output as it is. Sets `pooled` to what one lookup in the whole model would have given.
   void send_pooled(const std::vector<float>& shard_output, std::vector<float>& pooled);
@@ -30,15 +30,15 @@ class Exchange {
 
  private:
   struct Ids {
-    std::vector<std::int32_t> indices;
+    std::vector<std::int64_t> indices;
     std::vector<std::int32_t> lengths;
 
-    tbe::Jagged<std::int32_t> view() { return {indices, lengths}; }
-    tbe::Jagged<std::int32_t> resized(std::size_t index_count, std::size_t bags);
+    tbe::Jagged<std::int64_t> view() { return {indices, lengths}; }
+    tbe::Jagged<std::int64_t> resized(std::size_t index_count, std::size_t bags);
   };
 
   void sort_by_destination(const Bags& own);
-  tbe::Batch<std::int32_t> sort_by_feature();
+  tbe::Batch<std::int64_t> sort_by_feature();
   tbe::RoutingWorkspace workspace(const tbe::RoutingLimits& largest);
   template <class Copy>
   void each_pooled_row(Copy copy) const;

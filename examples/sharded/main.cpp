@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <numeric>
 #include <tbe/tbe.hpp>
 
 #include "common/batches.hpp"
@@ -33,6 +34,7 @@ struct Settings {
   std::optional<std::int64_t> memory_mib;
   std::optional<std::string> resume;
   std::optional<std::string> save;
+  KeySettings keys;
   EmbeddingSettings tables;
 };
 
@@ -47,7 +49,7 @@ Option folder_option(const std::string& name, const std::string& help, std::opti
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
   std::string sharding = "table";
-  const Command command{
+  Command command{
       "Usage: mpirun -n RANKS tbe_sharded [OPTIONS] [FILE]\n\n"
       "Trains tbe_criteo's model with its tables spread over the ranks, and prints its log loss on the last\n"
       "fifth of the log. Every rank reads FILE. Without one, the log is generated.",
@@ -62,6 +64,7 @@ Settings parse_settings(int argc, char** argv) {
        number_option("threads", "of each rank", settings.threads, {1, 1024}),
        optional_number_option("memory", "MiB that a rank has for tables and state", settings.memory_mib,
                               {1, 1 << 24})}};
+  add_key_options(command, settings.keys);
   settings.path = parse_command_line(command, argc, argv);
   settings.sharding = sharding_named(sharding);
   return settings;
@@ -84,21 +87,26 @@ class Trainer {
         exchange_(plan_, world),
         tables_(plan_.shard(world.rank()).layout, make_optimizer<tbe::RowwiseAdagrad>(settings.tables.lr),
                 tbe::TrainingOptions{tbe::Bounds::fail, settings.tables.seed, {}}, tbe::Cpu(settings.threads)) {
-    tables_.initialize(tbe::Uniform{-settings.tables.initial_range, settings.tables.initial_range});
+    tables_.initialize(initial_values);
   }
 
   const ShardPlan& plan() const { return plan_; }
   ShardTables& tables() { return tables_; }
 
   /// The sum over this rank's slice.
-  double loss(Impressions batch) {
+  double loss(Impressions batch, bool trains = false) {
     const auto start_of = [&](int rank) { return batch.size() * std::size_t(rank) / std::size_t(world_.size()); };
     const Impressions own(batch.data() + start_of(world_.rank()),
                           start_of(world_.rank() + 1) - start_of(world_.rank()));
-    ClickModel::fill_bags(own, bags_);
-    shard_batch_ = exchange_.send_ids(bags_);
-    shard_values_.resize(tables_.output_shape(shard_batch_).size());
-    tables_.forward(shard_batch_, shard_values_);
+    model_.fill_bags(own, bags_);
+    const tbe::Batch<std::int64_t> shard_batch = exchange_.send_ids(bags_);
+    shard_values_.resize(tables_.output_shape(shard_batch).size());
+    if (trains) {
+      tables_.prefetch(shard_batch, planned_);
+      tables_.forward(planned_, shard_values_);
+    } else {
+      tables_.forward(shard_batch, shard_values_);
+    }
     exchange_.send_pooled(shard_values_, pooled_);
     const double sum = model_.loss_and_gradient(own, pooled_, gradient_);
     if (!std::isfinite(sum)) throw std::runtime_error("training diverged; try a lower --lr");
@@ -106,9 +114,9 @@ class Trainer {
   }
 
   void step(Impressions batch) {
-    loss(batch);
+    loss(batch, true);
     exchange_.send_gradient(gradient_, shard_values_);
-    tables_.backward(shard_batch_, shard_values_);
+    tables_.backward(planned_, shard_values_);
   }
 
  private:
@@ -118,7 +126,7 @@ class Trainer {
   Exchange exchange_;
   ShardTables tables_;
   Bags bags_;
-  tbe::Batch<std::int32_t> shard_batch_;
+  tbe::PlanBuffer planned_;
   std::vector<float> shard_values_;  // The shard's output, and then its gradient.
   std::vector<float> pooled_;
   std::vector<float> gradient_;
@@ -131,6 +139,9 @@ void require_agreement(const Settings& settings, std::size_t log_size, const Wor
                                                           {"--dim", settings.dim},
                                                           {"--epochs", settings.epochs},
                                                           {"--batch-size", settings.batch_size},
+                                                          {"the use of --keys", settings.keys.used ? 1 : 0},
+                                                          {"--capacity", settings.keys.capacity},
+                                                          {"--admit-after", settings.keys.admit_after},
                                                           {"--memory", settings.memory_mib.value_or(0)},
                                                           {"the use of --resume", settings.resume ? 1 : 0},
                                                           {"the use of --save", settings.save ? 1 : 0}};
@@ -156,6 +167,15 @@ void print_memory(const ShardPlan& plan, const World& world) {
   }
 }
 
+void print_keys(const ShardTables& tables, const World& world) {
+  KeyTotals totals = key_totals_of(tables);
+  for (std::int64_t* figure : {&totals.held, &totals.evicted, &totals.refused, &totals.bytes}) {
+    const std::vector<std::int64_t> by_rank = world.all_gather(*figure);
+    *figure = std::accumulate(by_rank.begin(), by_rank.end(), std::int64_t{0});
+  }
+  if (world.rank() == 0) totals.print();
+}
+
 void run(const Settings& settings, const World& world) {
   std::vector<Impression> log;
   world.together([&] {
@@ -172,7 +192,7 @@ void run(const Settings& settings, const World& world) {
                 training.size(), held_out.size());
   }
 
-  const ClickModel model(settings.dim, training);
+  const ClickModel model(settings.dim, training, settings.keys);
   std::optional<Trainer> trainer;
   world.together([&] { trainer.emplace(model, settings, world); });
   if constexpr (built_with_checkpoints) {
@@ -187,6 +207,7 @@ void run(const Settings& settings, const World& world) {
     });
   }
   if (prints) progress.finish();
+  if (model.keyed()) print_keys(trainer->tables(), world);
   if constexpr (built_with_checkpoints) {
     if (settings.save) save_shards(trainer->tables(), trainer->plan().model(), *settings.save, world);
   }

@@ -1,6 +1,7 @@
 #include "sharded/shard_plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <iterator>
 #include <numeric>
@@ -50,6 +51,12 @@ std::vector<int> assign(const std::vector<Load>& tables, const PlanRequest& requ
 const Shard& fullest(const std::vector<Shard>& shards) {
   return *std::max_element(shards.begin(), shards.end(),
                            [](const Shard& a, const Shard& b) { return a.load.bytes < b.load.bytes; });
+}
+
+/// A hash gives some rank more than its share of the keys, but hardly ever by six standard deviations.
+std::int64_t capacity_of_share(std::int64_t capacity, int ranks) {
+  const double share = static_cast<double>(capacity) / ranks;
+  return std::min(capacity, static_cast<std::int64_t>(std::ceil(share + 6 * std::sqrt(share))));
 }
 
 }  // namespace
@@ -119,6 +126,12 @@ std::vector<Shard> ShardPlan::split_rows() const {
       tbe::Table& part = tbe::Span{parts}[table];
       const std::int64_t first = blocks.first_row(model_, table, rank);
       part.id = table;
+      if (part.keys) {
+        part.rows = capacity_of_share(part.rows, ranks());
+        part.keys->rank = rank;
+        part.keys->ranks = ranks();
+        continue;
+      }
       part.first_row += first;
       part.rows = blocks.first_row(model_, table, rank + 1) - first;
       part.padding_row -= first;

@@ -103,6 +103,11 @@ void World::all_to_all(const Counts& counts, tbe::Span<const std::int32_t> sent,
   exchange(MPI_INT32_T, counts, sent, received);
 }
 
+void World::all_to_all(const Counts& counts, tbe::Span<const std::int64_t> sent,
+                       std::vector<std::int64_t>& received) const {
+  exchange(MPI_INT64_T, counts, sent, received);
+}
+
 void World::all_to_all(const Counts& counts, tbe::Span<const float> sent, std::vector<float>& received) const {
   exchange(MPI_FLOAT, counts, sent, received);
 }

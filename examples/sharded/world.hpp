@@ -31,6 +31,7 @@ class World {
   double sum(double value) const;
 
   void all_to_all(const Counts& counts, tbe::Span<const std::int32_t> sent, std::vector<std::int32_t>& received) const;
+  void all_to_all(const Counts& counts, tbe::Span<const std::int64_t> sent, std::vector<std::int64_t>& received) const;
   void all_to_all(const Counts& counts, tbe::Span<const float> sent, std::vector<float>& received) const;
 
   /// Adds up what all ranks send, and gives each its share of that.

@@ -43,19 +43,21 @@ set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
 add_example_tests(tbe_serving serving.sh publishes)
 add_example_tests(tbe_criteo criteo.sh
   saved_forms malformed_lines unusable_files command_line generated_log every_column last_fifth
-  other_optimizers sixteen_bits missing_combinations)
+  other_optimizers sixteen_bits missing_combinations keys)
 add_example_tests(tbe_movielens movielens.sh
   saved_forms malformed_lines unusable_files command_line learns_tastes huge_ids recommendations genres bad_movies)
 
 if(TBE_DATA_DIR)
-  add_example_tests(tbe_criteo criteo.sh real_data real_data_combinations)
+  add_example_tests(tbe_criteo criteo.sh real_data real_data_combinations real_data_features)
   add_example_tests(tbe_movielens movielens.sh real_data)
 endif()
 
 if(TBE_BUILD_CUDA)
   add_example_tests(tbe_criteo criteo.sh missing_cuda_combination)
   add_gpu_test(criteo tbe_criteo criteo.sh cuda)
+  add_gpu_test(criteo_keys tbe_criteo criteo.sh cuda_keys)
   add_gpu_test(own_memory tbe_own_memory own_memory.sh two_steps)
+  add_gpu_test(cached_tables tbe_cached_tables cached_tables.sh same_loss)
   if(TBE_DATA_DIR AND TBE_FULL_TESTS)
     add_gpu_test(criteo_real_data tbe_criteo criteo.sh cuda_real_data)
   endif()

@@ -86,7 +86,7 @@ close_to() { holds "$figure - $1 <= $2 && $1 - $figure <= $2"; }
 # optimizers_learn MARGIN [FILE]
 optimizers_learn() {
   local optimizer seen=
-  for optimizer in rowwise_adagrad adam sgd; do
+  for optimizer in rowwise_adagrad adam sgd ftrl_and_adagrad; do
     run --optimizer "$optimizer" "${@:2}"
     holds "$figure < $constant - $1"
     [[ $seen != *"$figure"* ]] || fail "$optimizer gives $figure, as another optimizer does"
@@ -105,6 +105,39 @@ sixteen_bits_match() {
   done
 }
 
+# no_worse_with "OPTIONS" [FILE]
+no_worse_with() {
+  run "${@:2}"
+  local plain=$figure
+  run $1 "${@:2}"
+  holds "$figure <= $plain"
+}
+
+keys() {
+  # Two tables for each distinct value of a category in the training part. A missing value counts as one.
+  local distinct
+  distinct=$(awk -F '\t' 'NR <= 400 { for (f = 15; f <= 40; ++f) n += !seen[f, $f]++ } END { print 2 * n }' log)
+  run log --keys --epochs 10
+  printed "keys: $distinct held, 0 evicted, 0 refused"
+  holds "$figure < $constant - 0.1"
+  run log --capacity 50 --batch-size 8 --epochs 3
+  printed "keys: $((2 * (25 * 50 + 2))) held"
+  grep -qE ' [1-9][0-9]* evicted, 0 refused' out || fail "nothing was evicted: $(cat out)"
+  holds "$figure < $constant - 0.05"
+  run log --capacity 2
+  grep -qE ' [1-9][0-9]* refused' out || fail "nothing was refused: $(cat out)"
+  run log --admit-after 5
+  printed "keys: 0 held"
+  refuses "--capacity takes a" log --capacity 0
+}
+
+real_data_features() {
+  for file in kaggle_head_10000.tsv kaggle_spread_4584.csv terabyte_day0_10000.tsv; do
+    no_worse_with --keys "$data/criteo/$file"
+    no_worse_with --optimizer=ftrl_and_adagrad "$data/criteo/$file"
+  done
+}
+
 other_optimizers() { optimizers_learn 0.12; }
 
 sixteen_bits() { sixteen_bits_match; }
@@ -118,6 +151,7 @@ real_data_combinations() {
 
 missing_combinations() {
   local offered="(rowwise_adagrad, fp32) (rowwise_adagrad, fp16) (rowwise_adagrad, bf16) (adam, fp32) (sgd, fp32)"
+  offered+=" (ftrl_and_adagrad, fp32)"
   succeeds --help
   printed "$offered"
   refuses "not compiled for (adam, fp16); it has $offered" log --optimizer adam --precision fp16
@@ -139,6 +173,7 @@ resumes() {
 
 save_and_resume() {
   resumes --dim 1 --optimizer adam
+  resumes --dim 1 --optimizer ftrl_and_adagrad --capacity 60 --admit-after 2 --batch-size 16
   resumes --dim 2 --precision fp16
   local saved=$figure
   run log --dim 2 --precision fp16 --resume resumed --lr 0
@@ -193,6 +228,11 @@ cuda() {
   two_steps=$(host_waits short --dim 1 --batch-size 8)
   eight_steps=$(host_waits short --dim 1 --batch-size 2)
   [[ $two_steps == "$eight_steps" ]] || fail "a step waits or allocates: $two_steps became $eight_steps"
+}
+
+cuda_keys() {
+  head -n 120 log >short
+  cuda_matches_cpu short --dim 2 --lr 0.2 --batch-size 24 --capacity 100
 }
 
 cuda_real_data() { cuda_matches_cpu "$data/criteo/kaggle_head_10000.tsv"; }

@@ -14,7 +14,7 @@ namespace test {
 namespace {
 
 using example::Sharding;
-using Tables = tbe::EmbeddingBags<std::int32_t, tbe::Half>;
+using Tables = tbe::EmbeddingBags<std::int64_t, tbe::Half>;
 
 void require(bool condition, const std::string& otherwise) {
   if (!condition) throw std::runtime_error(otherwise);
@@ -71,7 +71,7 @@ void check(Sharding sharding, const example::World& world, bool with_bad_id) {
 
     example::Bags own = slice(input, samples, first, count);
     if (with_bad_id && step == 5) own = {{23}, {0, 1, 1, 1}};
-    const tbe::Batch<std::int32_t> batch = exchange.send_ids(own);
+    const tbe::Batch<std::int64_t> batch = exchange.send_ids(own);
     Floats values(shard.output_shape(batch).size());
     shard.forward(batch, values);
     Floats pooled;

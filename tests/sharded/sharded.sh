@@ -42,6 +42,8 @@ exchanges() {
 
 same_loss() { agrees_with_one_process "1 2 3 4" log --epochs 2 --batch-size 50; }
 
+same_loss_with_keys() { agrees_with_one_process "1 2 3 4" log --epochs 2 --batch-size 50 --capacity 60; }
+
 # Some rank has no sample in every step, and only one has any in the last.
 tiny_batches() { agrees_with_one_process 3 log --batch-size 2 --dim 2; }
 
@@ -71,22 +73,27 @@ bad_input() {
   refuses "--sharding takes table or row, not 'column'" -n 2 "$sharded" log --sharding column
 }
 
-# Three epochs in three jobs, each with other ranks and shards, against one job.
-resumes() {
-  run -n 1 "$sharded" log --dim 2 --epochs 3
+# resumes_with ARGUMENTS...: three epochs in three jobs, each with other ranks and shards, against one job.
+resumes_with() {
+  local model=(log --dim 2 "$@")
+  run -n 1 "$sharded" "${model[@]}" --epochs 3
   local unbroken=$figure
-  run -n 3 "$sharded" log --dim 2 --sharding row --save saved
+  run -n 3 "$sharded" "${model[@]}" --sharding row --save saved
   [[ $(ls saved/latest | xargs) == "rank-0.safetensors rank-1.safetensors rank-2.safetensors" ]] ||
     fail "saved: $(ls -R saved)"
   holds "$figure > $unbroken + 0.001"
-  run -n 2 "$sharded" log --dim 2 --sharding table --resume saved --save saved
+  run -n 2 "$sharded" "${model[@]}" --sharding table --resume saved --save saved
   [[ $(find saved -type f | wc -l) == 2 ]] || fail "the earlier save is left: $(ls -R saved)"
   local two_epochs=$figure
-  run -n 4 "$sharded" log --dim 2 --sharding row --resume saved
+  run -n 4 "$sharded" "${model[@]}" --sharding row --resume saved
   holds "$figure == $unbroken"
-  run -n 1 "$sharded" log --dim 2 --resume saved --lr 0
+  run -n 1 "$sharded" "${model[@]}" --resume saved --lr 0
   holds "$figure == $two_epochs"
 }
+
+resumes() { resumes_with; }
+
+resumes_with_keys() { resumes_with --capacity 60; }
 
 bad_checkpoints() {
   refuses "absent holds no finished save" -n 2 "$sharded" log --dim 1 --resume absent

@@ -1,0 +1,56 @@
+// The options and the report of a click model with keyed tables.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <tbe/core/layout.hpp>
+
+#include "common/command_line.hpp"
+#include "criteo/click_model.hpp"
+
+namespace example {
+
+inline void add_key_options(Command& command, KeySettings& keys) {
+  command.options.push_back(flag_option("keys", "look categories up as they are, in keyed tables", keys.used));
+  for (Option option :
+       {number_option("capacity", "keys of each column; implies --keys", keys.capacity, {1, 1 << 30}),
+        number_option("admit-after", "steps that a key must occur in; implies --keys", keys.admit_after, {1, 100})}) {
+    option.set = [&keys, set = option.set](const std::string& text) {
+      set(text);
+      keys.used = true;
+    };
+    command.options.push_back(option);
+  }
+}
+
+/// Over all keyed tables. A column has two, so each of its values counts twice.
+struct KeyTotals {
+  std::int64_t held = 0;
+  std::int64_t evicted = 0;
+  std::int64_t refused = 0;
+  std::int64_t bytes = 0;
+
+  void print() const {
+    std::printf("keys: %lld held, %lld evicted, %lld refused for want of room; the tables take %.1f MiB\n",
+                static_cast<long long>(held), static_cast<long long>(evicted), static_cast<long long>(refused),
+                static_cast<double>(bytes) / (1 << 20));
+  }
+};
+
+template <class Tables>
+KeyTotals key_totals_of(const Tables& tables) {
+  tables.synchronize();
+  KeyTotals totals;
+  totals.bytes = static_cast<std::int64_t>(tables.table_bytes());
+  for (int table = 0; table < tables.layout().table_count(); ++table) {
+    if (!tables.layout().table(table).keys) continue;
+    const tbe::KeyCounts counts = tables.key_counts(table);
+    totals.held += counts.held;
+    totals.evicted += counts.evicted;
+    totals.refused += counts.refused;
+  }
+  return totals;
+}
+
+}  // namespace example
