@@ -97,6 +97,8 @@ class Checker:
                     ended += 1
                 elif "kernel" in launch:
                     phases[ended].append(launch)
+        if case.model in ("keyed", "cached"):  # Their plan is a prefetch, which comes first.
+            return Step(*(Phase(phases[number], case.lookups()) for number in (2, 1, 3)))
         self.forward_kernels.update(re.findall(r"(\w+)<", launch["kernel"])[0] for launch in phases[1])
         return Step(*(Phase(launches, case.lookups()) for launches in phases[1:]))
 
@@ -208,6 +210,20 @@ def check_quantized(checker: Checker) -> None:
             checker.check(f"{name} instructions", forward.instructions, most=31)
 
 
+def check_keys_and_caches(checker: Checker) -> None:
+    for model in ("keyed", "cached"):
+        steps = (checker.step(Case(model, (4,) * tables, 2000, 8192 // tables, 1)) for tables in (2, 128))
+        few, many = (len(step.forward.launches + step.backward.launches) for step in steps)
+        checker.check(f"launches of a step on 128 {model} tables", many, least=1, most=few)
+    find, _lookup = checker.step(Case("keyed", (4,), 1_000_000, 4096, 1)).forward.launches
+    checker.check("sectors of a find", (find["dram_read_bytes"] / 4096 - 8) / 32, least=1, most=2)
+    # 2,960 of these ids are distinct, and each brings its row and its accumulator.
+    loading = checker.step(Case("cached", (128,), 6000, 4096, 1)).plan.main
+    checker.check(
+        "bytes read to fill a cache, over those of its rows", loading["dram_read_bytes"] / 2960 / 516, 0.98, 1.1
+    )
+
+
 def check_compiled_kernels(checker: Checker, build_log: str, ptx: str) -> None:
     usage = r"Function properties for (_ZN3tbe\S+)\s+(\d+) bytes stack frame.*\n.*Used (\d+) registers"
     ours = re.findall(usage, build_log)
@@ -230,6 +246,7 @@ def main() -> None:
     check_plan_launches(checker)
     check_widths(checker)
     check_quantized(checker)
+    check_keys_and_caches(checker)
     check_compiled_kernels(checker, Path(build_log).read_text(), Path(ptx).read_text())
     print(f"{sum(checker.results)} passed, {checker.results.count(False)} failed")
     sys.exit(0 if all(checker.results) else 1)

@@ -32,11 +32,15 @@ struct Shape {
   std::vector<int> dims;
   tbe::Rounding rounding = tbe::Rounding::nearest;
 
-  tbe::Layout layout() const {
+  template <class Change>
+  tbe::Layout layout(const Change& change) const {
     std::vector<tbe::Table> tables;
     tables.reserve(dims.size());
-    for (const int dim : dims) tables.emplace_back("table", rows, dim);
+    for (const int dim : dims) change(tables.emplace_back("table", rows, dim));
     return tbe::Layout(tables);
+  }
+  tbe::Layout layout() const {
+    return layout([](tbe::Table& /*table*/) {});
   }
 };
 
@@ -49,9 +53,9 @@ template <int number, class Work>
 #endif
 }
 
-/// Looks up a batch, and then calls `rest(batch, output)`.
-template <class index_t, class value_t, class Device, class Owner, class Rest>
-void look_up(const Owner& bags, const Shape& shape, Rest rest) {
+/// Calls any `first(batch)`, looks up the batch, and then calls `rest(batch, output)`.
+template <class index_t, class value_t, class Device, class Owner, class Rest, class... First>
+void look_up(const Owner& bags, const Shape& shape, Rest rest, First... first) {
   std::mt19937 engine(1);
   const std::size_t bag_count = shape.dims.size() * shape.batch_size;
   const bench::DeviceArray<index_t, Device> indices(bag_count * shape.bag_length,
@@ -61,6 +65,7 @@ void look_up(const Owner& bags, const Shape& shape, Rest rest) {
   const tbe::Batch<index_t> batch{indices.span, offsets.span};
   const bench::DeviceArray<value_t, Device> values(bags.output_shape(batch).size(), [](std::size_t) { return 0.0F; });
   phase<0>([&] { bags.synchronize(); });
+  (first(batch), ...);
   phase<1>([&] { bags.forward(batch, values.span); });
   rest(batch, values.span);
   bags.synchronize();
@@ -86,6 +91,18 @@ void serve(const Shape& shape, tbe::RowFormat format) {
   const tbe::QuantizedBags<int, tbe::Sum, Plain> bags(shape.layout(), std::vector(shape.dims.size(), format), options);
   look_up<int, float, Plain>(bags, shape, [](const auto&...) {});
 }
+
+/// The phases are a prefetch that admits or loads every row, a lookup of the same batch, and the update.
+void train_prefetched(const Shape& shape, const tbe::Layout& layout) {
+  tbe::EmbeddingBags<std::int64_t, float, tbe::RowwiseAdagrad, tbe::Sum, Plain> bags(layout);
+  tbe::PlanBuffer plan;
+  look_up<std::int64_t, float, Plain>(
+      bags, shape,
+      [&](const tbe::Batch<std::int64_t>& /*batch*/, tbe::Span<float> values) {
+        phase<3>([&] { bags.backward(plan, values); });
+      },
+      [&](const tbe::Batch<std::int64_t>& batch) { phase<2>([&] { bags.prefetch(batch, plan); }); });
+}
 #endif
 
 std::map<std::string, std::function<void(const Shape&)>> models() {
@@ -99,6 +116,15 @@ std::map<std::string, std::function<void(const Shape&)>> models() {
   };
   all["adam"] = train<int, float, tbe::Adam, Plain>;
   all["rowwise-adagrad"] = train<std::int64_t, float, tbe::RowwiseAdagrad, Plain>;
+  all["keyed"] = [](const Shape& shape) {
+    train_prefetched(shape, shape.layout([](tbe::Table& table) { table.keys = tbe::Keys{}; }));
+  };
+  all["cached"] = [](const Shape& shape) {
+    train_prefetched(shape, shape.layout([](tbe::Table& table) {
+      table.placement = tbe::Placement::cached;
+      table.cache_rows = table.rows;
+    }));
+  };
   for (const std::string format : {"fp32", "fp16", "fp8", "int8", "int4", "int2"})
     all["quantized-" + format] = [=](const Shape& shape) { serve(shape, tbe::row_format_named(format).value()); };
 #endif

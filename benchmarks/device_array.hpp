@@ -41,13 +41,18 @@ class DeviceBatches {
       return integers_.emplace_back(values.size(), [&](std::size_t i) { return values[i]; }).span;
     };
     for (const HostBatch& host : batches) {
-      tbe::Batch<index_t>& batch = views_.emplace_back(upload(host.indices), upload(host.offsets));
+      const tbe::Span<index_t> indices = upload(host.indices);
+      tbe::Batch<index_t>& batch = views_.emplace_back(indices, upload(host.offsets));
       if (workload.variable()) batch.batch_sizes = tbe::BatchSizes{sizes_, 1};
     }
   }
 
   const tbe::Batch<index_t>& operator[](int batch) const {
     return views_[static_cast<std::size_t>(batch % batch_count)];
+  }
+
+  tbe::Span<index_t> indices(int batch) const {
+    return integers_[2 * static_cast<std::size_t>(batch % batch_count)].span;
   }
 
  private:

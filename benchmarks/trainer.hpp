@@ -15,21 +15,32 @@ struct Setup {
   std::string workload = "default";
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
   /// "adam", "fp16" (tables), "mixed" (fp16 tables, bf16 output, int32 ids) and "managed" (the tables' placement).
-  /// "int8", "int4", "int2" and "fp8" are served tables. On a GPU there are also "sequence", which does not pool, and
-  /// "overlap", which plans beside forward.
+  /// "int8", "int4", "int2" and "fp8" are served tables, and keyed_trainer.hpp has those that start with "keyed". On a
+  /// GPU there are also "sequence", which does not pool; "overlap", which plans beside forward; "cached"; and
+  /// "prefetch", which fills the caches a batch ahead.
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
   tbe::ParallelFor parallel_for{};
 
   bool served() const { return variant == "fp8" || variant.rfind("int", 0) == 0; }
-  tbe::Placement placement() const { return variant == "managed" ? tbe::Placement::managed : tbe::Placement::device; }
+  bool keyed() const { return variant.rfind("keyed", 0) == 0; }
+  tbe::Placement placement() const {
+    if (variant == "cached" || variant == "prefetch") return tbe::Placement::cached;
+    return variant == "managed" ? tbe::Placement::managed : tbe::Placement::device;
+  }
 };
 
 /// A table's memory.
 struct TableBytes {
   std::byte* data;
   std::size_t row_bytes;
+};
+
+/// What has happened to all the tables so far.
+struct Totals {
+  std::uint64_t admitted_keys = 0;
+  std::uint64_t bytes_to_caches = 0;
 };
 
 class Trainer {
@@ -49,6 +60,7 @@ class Trainer {
   virtual TableBytes table_bytes(int table) = 0;
   /// Copies a table as it is stored, to the memory of the host or of the device. Returns when done.
   virtual void copy_table(int table, void* target) = 0;
+  virtual Totals totals() { return {}; }
 
   /// The gradient's values.
   static float gradient_at(std::size_t element) {

@@ -14,11 +14,7 @@ template <class index_t, class emb_t, class value_t, class Optimizer, class Devi
 class TypedTrainer : public Trainer {
  public:
   TypedTrainer(const Setup& setup, const Device& device)
-      : Trainer(setup),
-        bags_(workload.layout(setup.placement()), {}, device),
-        output_(largest_output(), [](std::size_t /*element*/) { return 0.0F; }),
-        gradient_(largest_output(), gradient_at),
-        views_(workload, batches) {
+      : TypedTrainer(setup, device, [&](const Workload& own) { return own.layout(setup.placement()); }) {
     bags_.initialize({-0.5F, 0.5F});
   }
 
@@ -34,21 +30,47 @@ class TypedTrainer : public Trainer {
 
   std::size_t output_bytes() const override { return output_.span.size() * sizeof(value_t); }
 
-  void read_table(int table, float* values) override {
-    bags_.read_rows(table, 0, {values, bags_.memory(table).weights.shape().size()});
-  }
+  void read_table(int table, float* values) override { bags_.read_rows(table, 0, {values, weight_count(table)}); }
 
   TableBytes table_bytes(int table) override {
-    const tbe::MatrixView<emb_t> weights = bags_.memory(table).weights;
-    return {reinterpret_cast<std::byte*>(weights.data), static_cast<std::size_t>(weights.cols) * sizeof(emb_t)};
+    TableBytes bytes{};
+    bags_.with_memory(table, [&](const tbe::TableMemory<emb_t>& memory) {
+      bytes = {reinterpret_cast<std::byte*>(memory.weights.data),
+               static_cast<std::size_t>(memory.weights.cols) * sizeof(emb_t)};
+    });
+    return bytes;
   }
 
   void copy_table(int table, void* target) override {
-    const tbe::MatrixView<emb_t> weights = bags_.memory(table).weights;
-    tbe::check(bags_.device().copy(target, weights.data, weights.shape().size() * sizeof(emb_t)));
+    tbe::check(bags_.device().copy(target, table_bytes(table).data, weight_count(table) * sizeof(emb_t)));
+  }
+
+  Totals totals() override {
+    bags_.synchronize();
+    Totals all;
+    for (int number = 0; number < bags_.layout().table_count(); ++number) {
+      const tbe::Table& table = bags_.layout().table(number);
+      if (table.keys) all.admitted_keys += static_cast<std::uint64_t>(bags_.key_counts(number).admitted);
+      all.bytes_to_caches += bags_.cache_counts(number).loads * static_cast<std::size_t>(table.dim) * sizeof(emb_t);
+    }
+    return all;
   }
 
  protected:
+  template <class LayoutOf>
+  TypedTrainer(const Setup& setup, const Device& device, const LayoutOf& layout_of)
+      : Trainer(setup),
+        bags_(layout_of(workload), {}, device),
+        output_(largest_output(), [](std::size_t /*element*/) { return 0.0F; }),
+        gradient_(largest_output(), gradient_at),
+        views_(workload, batches) {}
+
+  /// Of the workload's rows, beyond which a keyed table has spare ones.
+  std::size_t weight_count(int table) const {
+    const Feature& feature = workload.features[static_cast<std::size_t>(table)];
+    return static_cast<std::size_t>(feature.rows * feature.dim);
+  }
+
   static constexpr bool pools = !std::is_same_v<Pooling, tbe::Sequence>;
 
   std::size_t largest_output() const { return pools ? workload.output_size() : largest_sequence(workload, batches); }
@@ -78,7 +100,7 @@ template <class Device>
 std::unique_ptr<Trainer> make_trainer_on(const Setup& setup, const Device& device) {
   using std::int64_t;
   if (setup.served()) return make_server(setup);
-  if (setup.variant == "adagrad" || setup.variant == "managed")
+  if (setup.variant == "adagrad" || setup.placement() != tbe::Placement::device)
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::RowwiseAdagrad, Device>>(setup, device);
   if (setup.variant == "sgd")
     return std::make_unique<TypedTrainer<int64_t, float, float, tbe::Sgd, Device>>(setup, device);

@@ -129,8 +129,11 @@ Workload with_fewer_rows(Workload workload, const std::string& divisor_text) {
 
 tbe::Layout Workload::layout(tbe::Placement placement) const {
   std::vector<tbe::Table> tables;
-  for (const Feature& feature : features)
-    tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim).placement = placement;
+  for (const Feature& feature : features) {
+    tbe::Table& table = tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim);
+    table.placement = placement;
+    if (placement == tbe::Placement::cached) table.cache_rows = (feature.rows + 9) / 10;
+  }
   return tbe::Layout(tables);
 }
 

@@ -25,6 +25,7 @@ struct Workload {
   Lengths lengths = Lengths::fixed;
   std::size_t update_size = 200'000;  // The rows of an in-place update.
 
+  /// A cache has a tenth of its table's rows.
   tbe::Layout layout(tbe::Placement placement = tbe::Placement::device) const;
   bool variable() const;
   std::size_t output_size() const;

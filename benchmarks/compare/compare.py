@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from chart import draw
+from keys import compare_keys
 from ours import Ours, Setup, serial_share
 from peers import Fbgemm, TorchLookup
 from serving import compare_serving
@@ -111,6 +112,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
     parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
+    parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
     parser.add_argument("--sweep", action="store_true", help="compare many widths, bag lengths and numbers of tables")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into this SVG or PNG file")
     arguments = parser.parse_args()
@@ -118,6 +120,9 @@ def main() -> None:
     torch.set_num_threads(1)
     if arguments.serving:
         compare_serving(arguments.workloads, options)
+        return
+    if arguments.keys:
+        compare_keys(arguments.workloads, 2 if arguments.threads else 1, options)
         return
     if arguments.threads:
         for workload in arguments.workloads or IN_THE_MEAN:

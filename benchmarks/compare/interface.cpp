@@ -72,6 +72,8 @@ const std::byte* tbe_table_bytes(const Session* session, int table, std::size_t*
   return bytes.data;
 }
 
+void tbe_read_totals(const Session* session, bench::Totals* totals) { *totals = session->trainer->totals(); }
+
 int tbe_update_size(const Session* session) { return static_cast<int>(session->trainer->workload.update_size); }
 
 void tbe_read_update(const Session* session, int batch, std::int32_t* tables, std::int64_t* rows) {

@@ -19,6 +19,10 @@ class Feature(ctypes.Structure):
     )
 
 
+class Totals(ctypes.Structure):
+    _fields_ = (("admitted_keys", ctypes.c_uint64), ("bytes_to_caches", ctypes.c_uint64))
+
+
 @dataclass(frozen=True)
 class Setup:
     workload: str
@@ -116,6 +120,11 @@ class Ours:
         tables, rows = np.empty(self.update_size, np.int32), np.empty(self.update_size, np.int64)
         self._c.tbe_read_update(self._session, number, pointer_to(tables), pointer_to(rows))
         return tables, rows
+
+    def totals(self) -> Totals:
+        totals = Totals()
+        self._c.tbe_read_totals(self._session, ctypes.byref(totals))
+        return totals
 
     def forward(self, batch: int) -> None:
         """Unlike `run`, it does not wait for a GPU. Nor does `backward`."""

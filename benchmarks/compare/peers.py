@@ -23,6 +23,11 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_common import (  # noqa: E402
 )
 
 OPTIMIZERS = {"sgd": EmbOptimType.EXACT_SGD, "adam": EmbOptimType.ADAM}
+LOCATIONS = {
+    "managed": EmbeddingLocation.MANAGED,
+    "cached": EmbeddingLocation.MANAGED_CACHING,
+    "prefetch": EmbeddingLocation.MANAGED_CACHING,
+}
 
 
 def version() -> str:
@@ -41,7 +46,7 @@ def tensors_of(ours: Ours, device: str, dtype: torch.dtype = torch.int64) -> lis
 def location_of(ours: Ours, device: str) -> EmbeddingLocation:
     if device == "cpu":
         return EmbeddingLocation.HOST
-    return EmbeddingLocation.MANAGED if ours.setup.variant == "managed" else EmbeddingLocation.DEVICE
+    return LOCATIONS.get(ours.setup.variant, EmbeddingLocation.DEVICE)
 
 
 def copy_table(ours: Ours, number: int, target: torch.Tensor) -> torch.Tensor:
@@ -63,6 +68,7 @@ class Fbgemm:
             weights_precision=SparseType.FP16 if variant == "fp16" else SparseType.FP32,
             pooling_mode=PoolingMode.SUM if ours.pools else PoolingMode.NONE,
             bounds_check_mode=BoundsCheckMode.NONE,
+            cache_load_factor=0.1,
         )
         for number, table in enumerate(self._module.split_embedding_weights()):
             if ours.features[number].dim == table.shape[1]:
@@ -82,6 +88,9 @@ class Fbgemm:
         whole = torch.tensor(gradient, device=device)
         self._gradients = [whole if ours.pools else whole[: ours.output_size_of(n)] for n in range(BATCH_COUNT)]
         self._output = torch.empty(0)
+
+    def replace_ids(self, batch: int, indices: torch.Tensor) -> None:
+        self._batches[batch][0] = indices
 
     def queue(self, batch: int, step: bool) -> None:
         with torch.set_grad_enabled(step):

@@ -80,6 +80,22 @@ class Stopwatch {
   bool host_waited_ = false;
 };
 
+using Memory = std::unique_ptr<char, cudaError_t (*)(void*)>;
+
+Memory device_memory(std::size_t bytes) {
+  char* memory = nullptr;
+  check(cudaMalloc(&memory, bytes));
+  return {memory, cudaFree};
+}
+
+std::size_t copy_bytes() { return 16 * static_cast<std::size_t>(properties().l2CacheSize); }
+
+double rate_of_copy(char* to, const char* from) {
+  const std::size_t bytes = copy_bytes();
+  const auto copy = [&](int) { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault)); };
+  return 1e6 * static_cast<double>(bytes) / time_calls(copy, 3).device_us;
+}
+
 }  // namespace
 
 void check_last_call() { check(cudaGetLastError()); }
@@ -94,13 +110,17 @@ std::size_t free_bytes() {
 }
 
 double copy_rate() {
-  const std::size_t bytes = 16 * static_cast<std::size_t>(properties().l2CacheSize);
-  char* memory = nullptr;
-  check(cudaMalloc(&memory, 2 * bytes));
-  const std::unique_ptr<char, decltype(&cudaFree)> owner(memory, cudaFree);
-  check(cudaMemset(memory, 1, bytes));
-  const auto copy = [&](int) { check(cudaMemcpyAsync(memory + bytes, memory, bytes, cudaMemcpyDeviceToDevice)); };
-  return 2e6 * static_cast<double>(bytes) / time_calls(copy, 3).device_us;
+  const Memory memory = device_memory(2 * copy_bytes());
+  check(cudaMemset(memory.get(), 1, copy_bytes()));
+  return 2 * rate_of_copy(memory.get() + copy_bytes(), memory.get());
+}
+
+double bus_rate() {
+  char* pinned = nullptr;
+  check(cudaMallocHost(&pinned, copy_bytes()));
+  const Memory host(pinned, cudaFreeHost);
+  std::fill_n(pinned, copy_bytes(), 1);
+  return rate_of_copy(device_memory(copy_bytes()).get(), pinned);
 }
 
 Timing time_calls(const std::function<void(int)>& queue, int rounds) {

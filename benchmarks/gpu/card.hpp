@@ -19,6 +19,9 @@ std::size_t free_bytes();
 /// Bytes read plus bytes written, a second, in copies far larger than the card's cache.
 double copy_rate();
 
+/// Bytes a second, in large copies from pinned host memory to the card.
+double bus_rate();
+
 /// Of one call.
 struct Timing {
   double device_us;

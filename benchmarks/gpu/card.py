@@ -17,6 +17,7 @@ class Card:
         self._c.tbe_card_name.restype = ctypes.c_char_p
         self._c.tbe_free_bytes.restype = ctypes.c_double
         self._c.tbe_copy_rate.restype = ctypes.c_double
+        self._c.tbe_bus_rate.restype = ctypes.c_double
 
     def name(self) -> str:
         return str(self._c.tbe_card_name().decode())
@@ -26,6 +27,9 @@ class Card:
 
     def copy_rate(self) -> float:
         return float(self._c.tbe_copy_rate())
+
+    def bus_rate(self) -> float:
+        return float(self._c.tbe_bus_rate())
 
     def time(self, queue: Callable[[int], None], rounds: int) -> Times:
         """See `time_calls` in card.hpp."""

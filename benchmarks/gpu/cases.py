@@ -33,14 +33,26 @@ QUANTIZED = [
 ]
 # The training cases whose ids are uniform and whose rows come from memory, not from the card's cache.
 UNIFORM = [case for case in TRAINING if case.partition(":")[0] in ("default", "gpu-uniform", "dlrm", "gpu-d256")]
+KEYED = ["gpu-uniform:keyed", "gpu-skewed:keyed", "gpu-mlperf:keyed"]
+CACHED = ["gpu-host:cached", "gpu-host:prefetch"]
+# Its ids are uniform, so most of them miss the cache.
+MISSING = "8x1000000x128x2048x20:prefetch"
 # No target rests on these.
-OTHERS = ["gpu-uniform:int4:update", "gpu-uniform:overlap", "gpu-mlperf:overlap", "gpu-host:managed"]
-STANDARD = TRAINING + QUANTIZED + OTHERS
+OTHERS = [
+    "gpu-uniform:int4:update",
+    "gpu-uniform:overlap",
+    "gpu-mlperf:overlap",
+    "gpu-host:managed",
+    "gpu-skewed:keyed_evicting",
+]
+STANDARD = [*TRAINING, *QUANTIZED, *KEYED, *CACHED, MISSING, *OTHERS]
 
 FORMATS = ["int8", "int4", "int2", "fp8"]
+# In these variants forward does some of backward's work, so only their sum compares.
+WHOLE_STEPS = ["overlap", "prefetch", "keyed", "keyed_evicting"]
 # The bytes that a weight and its optimizer state take, in each variant. The formats' are upper bounds.
 WEIGHT_BYTES = {
-    **dict.fromkeys(["adagrad", "sgd", "sequence", "managed", "overlap"], 4),
+    **dict.fromkeys(["adagrad", "sgd", "sequence", "managed", "cached", *WHOLE_STEPS], 4),
     "adam": 12,
     "fp16": 2,
     **dict.fromkeys(FORMATS, 1),
@@ -68,6 +80,8 @@ class Measurement(TypedDict):
     # The tables were given this many times fewer rows, to fit the card.
     row_divisor: int
     difference: float | None
+    # What a step brings from the host into the caches.
+    bytes_to_caches: float
     # Of a training case: forward, backward and step. Otherwise lookup, or update.
     passes: dict[str, Pass]
 
@@ -75,6 +89,7 @@ class Measurement(TypedDict):
 class Machine(TypedDict):
     card: str
     copy_rate: float
+    bus_rate: float
     peer: str
 
 

@@ -16,6 +16,8 @@ double tbe_free_bytes() { return static_cast<double>(bench::free_bytes()); }
 
 double tbe_copy_rate() { return bench::copy_rate(); }
 
+double tbe_bus_rate() { return bench::bus_rate(); }
+
 void tbe_time_calls(void (*queue)(int), int rounds, bench::Timing* timing) {
   *timing = bench::time_calls(queue, rounds);
 }

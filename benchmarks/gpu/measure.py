@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 from card import Card
-from cases import FORMATS, WEIGHT_BYTES, Machine, Measurement, Pass, Times, parse
-from ours import Ours, Setup, weight_count
+from cases import FORMATS, WEIGHT_BYTES, WHOLE_STEPS, Machine, Measurement, Pass, Times, parse
+from ours import BATCH_COUNT, Ours, Setup, weight_count
 from stages import RESULT
 
 Queue = Callable[[int], None]
@@ -72,7 +72,7 @@ def our_passes(ours: Ours, updates: bool) -> dict[str, tuple[Queue, float]]:
         ours.backward(batch)
 
     forward, backward = rows + streams, 2 * rows * (3 if ours.setup.variant == "adam" else 1) + streams
-    if ours.setup.variant == "overlap":  # Its forward does some of backward's work, so only their sum compares.
+    if ours.setup.variant in WHOLE_STEPS:
         return {"step": (step, forward + backward)}
     return {
         "forward": (ours.forward, forward),
@@ -109,11 +109,21 @@ def time_side(queue: Queue, options: Options) -> Times:
     return times
 
 
+def bytes_to_caches(ours: Ours) -> float:
+    """Its calls wait, and so report any fault of the timed ones."""
+    before = ours.totals().bytes_to_caches
+    for batch in range(BATCH_COUNT):
+        ours.run(batch, step=ours.setup.variant not in FORMATS)
+    return float(ours.totals().bytes_to_caches - before) / BATCH_COUNT
+
+
 def measure(case: str, options: Options) -> Measurement:
     workload, variant, updates = parse(case)
     divisor = row_divisor(workload, variant, options)
     with closing(Ours(options.library, Setup(workload + (f"/{divisor}" if divisor > 1 else ""), variant))) as ours:
-        peer = open_peer(ours, updates, options.peer_device) if options.peer_device else Peer()
+        # FBGEMM has no rows for keys that it has never seen.
+        device = None if variant == "keyed_evicting" else options.peer_device
+        peer = open_peer(ours, updates, device) if device else Peer()
         passes = {
             name: Pass(
                 ours=time_side(queue, options),
@@ -122,9 +132,13 @@ def measure(case: str, options: Options) -> Measurement:
             )
             for name, (queue, least_bytes) in our_passes(ours, updates).items()
         }
-        # This waits, and so reports any fault of the timed calls.
-        ours.run(0, step=False)
-        return Measurement(shape=describe(ours), row_divisor=divisor, difference=peer.difference, passes=passes)
+        return Measurement(
+            shape=describe(ours),
+            row_divisor=divisor,
+            difference=peer.difference,
+            bytes_to_caches=bytes_to_caches(ours),
+            passes=passes,
+        )
 
 
 def describe_machine(options: Options) -> Machine:
@@ -135,7 +149,7 @@ def describe_machine(options: Options) -> Machine:
 
         peer = f"FBGEMM {peers.version()} on `{options.peer_device}`, with PyTorch {torch.__version__}"
     card = Card(options.library)
-    return Machine(card=card.name(), copy_rate=card.copy_rate(), peer=peer)
+    return Machine(card=card.name(), copy_rate=card.copy_rate(), bus_rate=card.bus_rate(), peer=peer)
 
 
 def free_peer_memory() -> None:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cases import QUANTIZED, TRAINING, UNIFORM, Machine, Measurement, Pass, Times
+from cases import CACHED, KEYED, MISSING, QUANTIZED, TRAINING, UNIFORM, Machine, Measurement, Pass, Times, parse
 from stages import Outcome
 
 TITLES = {
@@ -86,6 +86,18 @@ def targets(run: Run) -> list[list[str]]:
             label = f"{name.capitalize()} on uniform ids: share of copy, lowest"
             lowest = f"{values[worst]:.0%} (`{worst}`)"
             rows.append([label, f"{least:.0%}", lowest, verdict(values[worst], least, len(UNIFORM) - len(values))])
+    steps = figures("step", list(run.cases.keys() & {*TRAINING, *KEYED, MISSING}), lambda own: device_us(own["ours"]))
+    for case in KEYED:
+        if case in steps and (plain := parse(case)[0]) in steps:
+            share = steps[plain] / steps[case]
+            rows.append(
+                [f"`{case}`: share of a plain step's speed", "87%", f"{share:.0%}", verdict(share, 1 / 1.15, 0)]
+            )
+    for case, value in figures("step", CACHED, speed_up).items():
+        rows.append([f"`{case}`: speed-up of a step", "1.5", f"{value:.2f}", verdict(value, 1.5, 0)])
+    if MISSING in steps and run.machine:
+        share = 1e6 * run.cases[MISSING]["bytes_to_caches"] / steps[MISSING] / run.machine["bus_rate"]
+        rows.append([f"`{MISSING}`: share of the bus's rate", "80%", f"{share:.0%}", verdict(share, 0.8, 0)])
     return rows
 
 

@@ -11,7 +11,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from cases import QUANTIZED, TRAINING, Machine, Measurement, Pass, Times
+from cases import CACHED, MISSING, QUANTIZED, TRAINING, Machine, Measurement, Pass, Times
 from report import Run, kernel_name, markdown
 from stages import RESULT, ROOT, Stage, run_items, run_together
 
@@ -23,15 +23,26 @@ def timed(ours: float, peer: float) -> Pass:
 
 
 def complete_run() -> Run:
-    run = Run(machine=Machine(card="a card", copy_rate=1e6, peer="a peer"))
+    run = Run(machine=Machine(card="a card", copy_rate=1e6, bus_rate=1e5, peer="a peer"))
     for case in TRAINING + QUANTIZED:
         passes = {"forward": timed(100, 120), "backward": timed(150, 1), "step": timed(200, 400)}
         own = passes if case in TRAINING else {"lookup": timed(100, 100)}
-        run.cases[case] = Measurement(shape="a shape", row_divisor=1, difference=0, passes=own)
+        run.cases[case] = Measurement(shape="a shape", row_divisor=1, difference=0, bytes_to_caches=0, passes=own)
     return run
 
 
 class ReportTest(unittest.TestCase):
+    def test_keys_and_caches_are_held_to_their_aims(self) -> None:
+        run = complete_run()
+        for case, us in (("gpu-uniform:keyed", 220), ("gpu-skewed:keyed", 250), (CACHED[0], 250), (MISSING, 100)):
+            passes = {"step": timed(us, 400)}
+            run.cases[case] = Measurement(shape="", row_divisor=1, difference=0, bytes_to_caches=7, passes=passes)
+        report = markdown(run)
+        self.assertIn("`gpu-uniform:keyed`: share of a plain step's speed | 87% | 91% | met", report)
+        self.assertIn("`gpu-skewed:keyed`: share of a plain step's speed | 87% | 80% | **missed**", report)
+        self.assertIn("`gpu-host:cached`: speed-up of a step | 1.5 | 1.60 | met", report)
+        self.assertIn("share of the bus's rate | 80% | 70% | **missed**", report)
+
     def test_targets_are_met_or_missed(self) -> None:
         run = complete_run()
         run.cases["gpu-hot"]["passes"]["step"] = timed(200, 210)
@@ -120,6 +131,7 @@ class CommandTest(InFolder):
         (self.folder / "bundle").mkdir()
         (self.folder / "bundle/libtbe_compare_cuda.so").symlink_to(Path(os.environ["TBE_COMPARE_LIBRARY"]).resolve())
         variants = ["", ":sgd", ":fp16", ":managed", ":overlap", ":sequence", ":int8", ":int4", ":int2", ":int4:update"]
+        variants += [":cached", ":prefetch", ":keyed", ":keyed_evicting"]
         cases = [*(f"tiny/10{variant}" for variant in variants), "tiny-vbe", "2x50x6x4x3"]
         options = ["--no-tests", "--rounds=1", "--peer-device=cpu"]
         python = os.getenv("TBE_PYTHON", sys.executable)

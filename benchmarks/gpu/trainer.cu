@@ -1,7 +1,9 @@
 #include <tbe/cuda.cuh>
 
+#include "../keyed_trainer.hpp"
 #include "../typed_trainer.hpp"
 #include "card.hpp"
+#include "prefetching_trainer.cuh"
 
 namespace bench {
 namespace {
@@ -34,6 +36,8 @@ class OverlappingTrainer final : public AdagradTrainer<tbe::Sum> {
 std::unique_ptr<Trainer> make_trainer(const Setup& setup) {
   if (setup.variant == "sequence") return std::make_unique<AdagradTrainer<tbe::Sequence>>(setup, tbe::Cuda());
   if (setup.variant == "overlap") return std::make_unique<OverlappingTrainer>(setup);
+  if (setup.variant == "prefetch") return std::make_unique<PrefetchingTrainer>(setup);
+  if (setup.keyed()) return std::make_unique<KeyedTrainer<tbe::Cuda>>(setup, tbe::Cuda());
   return make_trainer_on(setup, tbe::Cuda());
 }
 

@@ -80,7 +80,9 @@ class Comparison:
 
     def problem(self, batch: Batch, values: Tensor) -> ctypes.Array[ctypes.c_int64]:
         sizes = [self.workload.tables, self.workload.rows, self.workload.dim, self.workload.samples]
-        return (ctypes.c_int64 * 8)(*sizes, *(t.data_ptr() for t in (batch.indices, batch.offsets, self.weights, values)))
+        return (ctypes.c_int64 * 8)(
+            *sizes, *(t.data_ptr() for t in (batch.indices, batch.offsets, self.weights, values))
+        )
 
     def by_feature(self, values: Tensor) -> Tensor:
         """From our order of the bags in an output to PyTorch's."""
