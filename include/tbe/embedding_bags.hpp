@@ -586,12 +586,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the distribution is wrong or too wide for `emb_t`.
-  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   void initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
     report(try_initialize(table, values, on));
   }
   /// The form of `initialize` that returns its error instead of throwing it.
-  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) { return fill(table, values, device); });
   }
@@ -601,12 +601,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If the distribution is wrong or too wide for `emb_t`.
-  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   void initialize(const Values& values, OptionalDevice<Device> on = {}) {
     report(try_initialize(values, on));
   }
   /// The form of `initialize` that returns its error instead of throwing it.
-  template <class Values = Uniform, detail::IfDistribution<Values> = 0>
+  template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   Status try_initialize(const Values& values, OptionalDevice<Device> on = {}) {
     return attempt(on, [&](const Device& device) -> Status {
       for (int table = 0; table < this->layout().table_count(); ++table) TBE_DETAIL_TRY(fill(table, values, device));
@@ -707,6 +707,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @}
 
  private:
+  friend detail::Access;
   using On = OptionalDevice<Device>;
 
   /// Allocates no device memory, and so cannot fail.

@@ -205,6 +205,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
  private:
+  friend detail::Access;
+
   /// Allocates no device memory, and so cannot fail.
   QuantizedBags(const QuantizedOptions& options, const Layout& layout, const Device& device)
       : Base(layout, options.bounds, options.allocator, device) {}

@@ -89,9 +89,5 @@ Status check_distributions(Span<const Distribution> values, int tables) {
   return {};
 }
 
-/// Admits what converts to a Distribution. A call that defaults `Values` to Uniform also takes `{low, high}`.
-template <class Values>
-using IfDistribution = std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int>;
-
 }  // namespace detail
 TBE_NAMESPACE_END

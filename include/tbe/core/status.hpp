@@ -74,7 +74,11 @@ class [[nodiscard]] Status {
   /// The cause in words, or "ok".
   TBE_DETAIL_OUT_OF_LINE std::string message() const {
     std::string text;
-    if (about_table_ >= 0) text = Status(code_, "table {}: ", about_table_).message();
+    if (about_table_ >= 0) {
+      char prefix[24];
+      static_cast<void>(std::snprintf(prefix, sizeof prefix, "table %d: ", static_cast<int>(about_table_)));
+      text = prefix;
+    }
     std::size_t used = 0;
     for (const char* at = pattern_; *at != '\0'; ++at) {
       if (std::strncmp(at, "{}", 2) == 0 && used < values_.size()) {

@@ -35,6 +35,22 @@ struct Access {
   static auto& history(Owner& owner) {
     return owner.history_;
   }
+
+  /// Makes an owner of tables that a binding holds: see `TableStore::borrow`. `first` makes it, and `second` fills it.
+  template <class Owner, class... Arguments>
+  static Owner unfinished(const Arguments&... first) {
+    return Owner(first...);
+  }
+
+  template <class Owner, class... Arguments>
+  static auto finish(Owner& owner, const Arguments&... second) {
+    return owner.create(second...);
+  }
+
+  template <class Owner>
+  static auto& store(Owner& owner) {
+    return owner.store_;
+  }
 };
 
 }  // namespace detail

@@ -22,7 +22,7 @@ namespace detail {
 /// Room to draw rows in, as the encoded values of an update. Each takes as much as the widest.
 template <class emb_t, class index_t>
 RowValues take_drawn_rows(Arena& arena, const TableSet<emb_t>& tables, const RowIds<index_t>& ids) {
-  const std::int64_t row_bytes = max<std::int64_t>(Access::contents(tables).encodings.widest_row, 1);
+  const auto row_bytes = max<std::int64_t>(Access::contents(tables).encodings.widest_row, 1);
   const std::int64_t bytes = entries_within_limit(ids.rows.size()) * row_bytes;
   return {arena.take<std::byte>(bytes), bytes, static_cast<int>(row_bytes)};
 }

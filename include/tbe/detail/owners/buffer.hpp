@@ -29,7 +29,11 @@ class Buffer {
 
   Span<std::byte> bytes() const { return bytes_; }
   /// All that it holds, with what it keeps for graphs.
-  std::size_t size() const { return bytes_.size() + (outgrown_ == nullptr ? 0 : outgrown_->size()); }
+  std::size_t size() const {
+    std::size_t total = 0;
+    for (const Buffer* part = this; part != nullptr; part = part->outgrown_.get()) total += part->bytes_.size();
+    return total;
+  }
 
   /// Growing loses the contents; failing to grow loses nothing. Memory that a graph may have captured is kept until the
   /// buffer is destroyed.

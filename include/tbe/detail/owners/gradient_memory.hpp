@@ -44,7 +44,7 @@ class GradientMemory {
     // Only the plan knows which tables the ids are in. It is asked if the worst case is costly, and has no room yet.
     if (Device::has_data && compact_ && compact_->floats == 0 && floats > max(room_, ids * spare_floats)) {
       if (!QueuesOf<Device>::capturing(device)) {
-        std::int64_t* counted = Arena(workspace.scratch.bytes()).take<std::int64_t>(1);
+        auto* counted = Arena(workspace.scratch.bytes()).take<std::int64_t>(1);
         std::int64_t needed = 0;
         TBE_DETAIL_TRY(ops::count_floats(tables, workspace.plan, counted, device));
         TBE_DETAIL_TRY(device.copy(&needed, counted, sizeof needed));

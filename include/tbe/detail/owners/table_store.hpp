@@ -80,19 +80,27 @@ struct StoredTable {
       return lay_out(own_storage, {source, "a table and its optimizer state", ordinary(table.placement)},
                      [&](Arena& arena) { take_arrays(arena); });
     }
+    // The cache first, since pinning takes long.
+    TBE_DETAIL_TRY(allocate_cache(table, source));
+    return lay_out(own_storage, {source, "a cached table, in pinned host memory", Placement::cached},
+                   [&](Arena& arena) { take_rows(arena); });
+  }
+
+  TBE_DETAIL_COLD Status allocate_cache(const Table& table, const MemorySource& source) {
     TableInfo shape{};
     shape.resolver.stored_rows = static_cast<std::uint32_t>(rows.rows);
     shape.stride = static_cast<decltype(shape.stride)>(rows.stride);
     for (std::size_t slot = 0; slot < slots.size(); ++slot)
       shape.resets[slot].floats = slots[slot].per_weight ? encoding.dim : 1;
-    // The cache first, since pinning takes long.
-    TBE_DETAIL_TRY(
-        lay_out(cache_storage, {source, "a table's cache, on the device", Placement::device}, [&](Arena& arena) {
-          cache = arena.take_bytes(round_up(cache_bytes(table, shape), sizeof(float)));
-          take_changed_bits(arena);
-        }));
-    return lay_out(own_storage, {source, "a cached table, in pinned host memory", Placement::cached},
-                   [&](Arena& arena) { take_rows(arena); });
+    return lay_out(cache_storage, {source, "a table's cache, on the device", Placement::device}, [&](Arena& arena) {
+      cache = arena.take_bytes(round_up(cache_bytes(table, shape), sizeof(float)));
+      take_changed_bits(arena);
+    });
+  }
+
+  template <class Device>
+  Status clear_cache(const Device& device) const {
+    return device.fill({reinterpret_cast<float*>(cache.data()), cache.size() / sizeof(float)}, 0);
   }
 
   /// Rows start at zero, state at its slot's initial value, and no row has changed.
@@ -100,8 +108,7 @@ struct StoredTable {
   TBE_DETAIL_COLD Status clear(bool is_zeros, const Device& device) const {
     if (!is_zeros) TBE_DETAIL_TRY(device.fill(words(), 0));
     if (!is_zeros) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(changed.data()), changed.size()}, 0));
-    if (!is_zeros && !cache.empty())
-      TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(cache.data()), cache.size() / sizeof(float)}, 0));
+    if (!is_zeros && !cache.empty()) TBE_DETAIL_TRY(clear_cache(device));
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       if (!is_zeros || slots[slot].initial != 0) TBE_DETAIL_TRY(device.fill(state[slot], slots[slot].initial));
     }
@@ -114,8 +121,14 @@ struct StoredTable {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
       return {encoding.format, rows, remapping, encoding.fp8, index, key_counts, cache};
     } else {
-      TableMemory<emb_t> typed{
-          {reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim}, state, {}, changed, index, key_counts, cache};
+      const std::int64_t stride = rows.stride / std::int64_t{sizeof(emb_t)};
+      TableMemory<emb_t> typed{{reinterpret_cast<emb_t*>(rows.data), rows.rows, encoding.dim, stride},
+                               state,
+                               {},
+                               changed,
+                               index,
+                               key_counts,
+                               cache};
       for (std::size_t slot = 0; slot < slots.size(); ++slot) typed.initial_state[slot] = slots[slot].initial;
       return typed;
     }
@@ -178,20 +191,20 @@ class TableStore {
     return total;
   }
 
+  /// Has `allocate` take each table's arrays as they are, from `lend(lender, index, table)`. It still makes the caches.
+  void borrow(void (*lend)(const void*, int, StoredTable&), const void* lender) {
+    lend_ = lend;
+    lender_ = lender;
+  }
+
   /// The records are left to the caller.
   template <class Device>
   TBE_DETAIL_COLD Status allocate(const Layout& layout, const BesideWeights& beside, const MemorySource& allocator,
                                   const Device& device) {
     caches_ = uses_caches(layout, device);
     for (StoredTable& table : tables_) table.beside = beside;
-    TBE_DETAIL_TRY(allocate_block(layout, Placement::device, allocator));
-    TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, allocator));
-    for (int index = 0; index < layout.table_count(); ++index) {
-      const Table& table = layout.table(index);
-      if (lies_alone(layout, index))
-        TBE_DETAIL_TRY(tables()[index].allocate_alone(table, gets_cache(table), allocator).in_table(index));
-    }
-    for (const StoredTable& table : tables_) TBE_DETAIL_TRY(table.clear(allocator.allocator().zeroes, device));
+    TBE_DETAIL_TRY(lend_ != nullptr ? borrow_tables(layout, allocator, device)
+                                    : make_tables(layout, allocator, device));
     TBE_DETAIL_TRY(
         record_storage_.reserve(bytes_for<StoredRecords>(layout, trains_), allocator, "the tables' metadata"));
     Arena arena(record_storage_.bytes());
@@ -207,6 +220,32 @@ class TableStore {
   }
 
  private:
+  template <class Device>
+  TBE_DETAIL_COLD Status make_tables(const Layout& layout, const MemorySource& allocator, const Device& device) {
+    TBE_DETAIL_TRY(allocate_block(layout, Placement::device, allocator));
+    TBE_DETAIL_TRY(allocate_block(layout, Placement::managed, allocator));
+    for (int index = 0; index < layout.table_count(); ++index) {
+      const Table& table = layout.table(index);
+      if (lies_alone(layout, index))
+        TBE_DETAIL_TRY(tables()[index].allocate_alone(table, gets_cache(table), allocator).in_table(index));
+    }
+    for (const StoredTable& table : tables_) TBE_DETAIL_TRY(table.clear(allocator.allocator().zeroes, device));
+    return {};
+  }
+
+  template <class Device>
+  TBE_DETAIL_COLD Status borrow_tables(const Layout& layout, const MemorySource& allocator, const Device& device) {
+    for (int index = 0; index < layout.table_count(); ++index) {
+      StoredTable& table = tables()[index];
+      if (gets_cache(layout.table(index))) {
+        TBE_DETAIL_TRY(table.allocate_cache(layout.table(index), allocator).in_table(index));
+        TBE_DETAIL_TRY(table.clear_cache(device));
+      }
+      lend_(lender_, index, table);
+    }
+    return {};
+  }
+
   bool gets_cache(const Table& table) const { return caches_ && table.placement == Placement::cached; }
 
   /// A large keyed table has a block of its own, so that growing gives its memory back.
@@ -239,6 +278,8 @@ class TableStore {
   std::vector<StoredTable> tables_;
   bool trains_ = false;
   bool caches_ = false;
+  void (*lend_)(const void*, int, StoredTable&) = nullptr;
+  const void* lender_ = nullptr;
   Buffer on_device_;
   Buffer managed_;
   Buffer record_storage_;

@@ -94,7 +94,8 @@ template <class Pooling>
 std::vector<FeaturePooling> feature_poolings(const Layout& layout) {
   if (poolings_of(layout) != nullptr) return poolings_of(layout)->features;
   FeaturePooling first{name_in<FirstOf<Pooling>>(Listed<Pooling>{})};
-  return std::vector<FeaturePooling>(static_cast<std::size_t>(layout.feature_count()), first);
+  std::vector<FeaturePooling> all(static_cast<std::size_t>(layout.feature_count()), first);
+  return all;
 }
 
 template <class Pooling>

@@ -137,6 +137,7 @@ class SlotList {
     for (const StateSlot& slot : state.slots) slots_[size_++] = slot;
   }
 
+  void push_back(const StateSlot& slot) { slots_[size_++] = slot; }
   std::size_t size() const { return size_; }
   const StateSlot& operator[](std::size_t slot) const { return slots_[slot]; }
   const StateSlot* begin() const { return slots_.data(); }

@@ -44,7 +44,7 @@ TBE_DETAIL_COLD inline FileStatus describe_extras(const std::string& path, const
   }
   for (const auto& [key, value] : options.strings) {
     if (is_reserved_key(key))
-      return refuse(text("the key ", quote(key), " is reserved, as are \"tbe\" and all that start with \"tbe_\""));
+      return refuse(text("the key ", quote(key), R"( is reserved, as are "tbe" and all that start with "tbe_")"));
     if (!is_utf8(key) || !is_utf8(value))
       return refuse(text("the string ", quote(key), " is not UTF-8; save other bytes as a tensor"));
     metadata[key] = value;

@@ -23,7 +23,7 @@ namespace detail::io {
 class Loader {
  public:
   /// A load leaves the history and the step record that `owner` is to have in that view.
-  Loader(OwnerView& owner, const LoadOptions& options) : owner_(owner), options_(options) {}
+  Loader(OwnerView& owner, LoadOptions options) : owner_(owner), options_(std::move(options)) {}
 
   TBE_DETAIL_COLD FileStatus load(const PathList& paths, LoadReport& report) {
     TBE_DETAIL_TRY(open(paths));

@@ -73,8 +73,7 @@ struct LocateKeys {
     const KeyTable* table = keys.tables.table_of(feature).keys;
     // Bad offsets are the plan's to report.
     const Range positions = keys.positions_of({bag, bag + 1});
-    for (std::int64_t at = max<std::int64_t>(positions.begin, 0); at < min<std::int64_t>(positions.end, keys.id_count);
-         ++at) {
+    for (auto at = max<std::int64_t>(positions.begin, 0); at < min<std::int64_t>(positions.end, keys.id_count); ++at) {
       kept.numbers[at] = static_cast<std::uint32_t>(kept.ids[at]);
       if (table == nullptr || kept.ids[at] == no_row) continue;
       const std::uint32_t row = table->index.find(keys.ids[at]);

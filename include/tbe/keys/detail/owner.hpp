@@ -30,10 +30,14 @@ class OwnedKeys {
         tables[table].index = arena.take_bytes(index_bytes(layout.table(table)));
       return round_up<std::size_t>(arena.bytes(), sizeof(float));
     };
-    TBE_DETAIL_TRY(indexes_.reserve(take_indexes(Arena()), source, "the tables' keys"));
-    take_indexes(Arena(indexes_.bytes()));
-    if (!source.allocator().zeroes)
-      TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(indexes_.bytes().data()), indexes_.size() / 4}, 0));
+    bool borrowed = false;
+    for (const StoredTable& table : tables) borrowed |= !table.index.empty();
+    if (!borrowed) {
+      TBE_DETAIL_TRY(indexes_.reserve(take_indexes(Arena()), source, "the tables' keys"));
+      take_indexes(Arena(indexes_.bytes()));
+      if (!source.allocator().zeroes)
+        TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(indexes_.bytes().data()), indexes_.size() / 4}, 0));
+    }
     // In host memory that the device writes, which only the device's own allocator is sure to give.
     const std::vector<KeyCounts> none(tables.size());
     const std::size_t bytes = none.size() * sizeof(KeyCounts);

@@ -85,7 +85,9 @@ struct BagPooler {
   /// Each tile and each mean reads them again, which saves registers. Groups past the last bag take that one as empty,
   /// which is less code than idling, and store nothing.
   TBE_DETAIL_DEVICE Range positions_of(unsigned bag, unsigned end) const {
-    return findings.positions_of(on.call.lookup, static_cast<std::int32_t>(min(bag, computed_once(end) - 1)));
+    constexpr bool short_of_registers = Cut::tiled || Cut::largest == 8 || scaled || Config::weighted;
+    const unsigned last = (short_of_registers ? computed_once(end) : end) - 1;
+    return findings.positions_of(on.call.lookup, static_cast<std::int32_t>(min(bag, last)));
   }
 
   /// What is left of a bag.
@@ -119,7 +121,7 @@ struct BagPooler {
     const std::byte* columns = computed_once(on.feature.data + skipped);
     const std::byte* zeros = on.zeros();
     const int step = static_cast<int>(lanes.count);
-    bool any_bad = false;
+    BadIdCheck<Config> check;
 #pragma unroll 1
     for (int first = static_cast<int>(lanes.lane); first < slots; first += ids_in_flight * step) {
       const unsigned position = bag.position + first;
@@ -135,7 +137,6 @@ struct BagPooler {
         for (int i = 0; i < ids_in_flight && (i == 0 || i * step < slots - first); ++i) body(i);
       };
       [[maybe_unused]] std::uint32_t headers[ids_in_flight]{};
-      BadIdCheck<Config> check;
       for_each_slot([&](int i) {
         const Resolved id = on.resolve(ids[i]);
         check.add(ids[i], id);
@@ -150,9 +151,8 @@ struct BagPooler {
       });
       if constexpr (Config::quantized)
         for_each_slot([&](int i) { list.factors[place + i * step] = affine_of(headers[i], weights[i]); });
-      any_bad |= check.any(on.feature);
     }
-    if (TBE_DETAIL_LIKELY(!any_bad)) return;
+    if (TBE_DETAIL_LIKELY(!check.any(on.feature))) return;
 #pragma unroll 1
     for (int slot = static_cast<int>(lanes.lane); slot < min(stretch, bag.count); slot += step) {
       const unsigned place = lanes.group * stretch + slot;

@@ -10,7 +10,8 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 struct BlockTeam {
-  static constexpr int most_threads = warp_size * warp_size;
+  /// With more, admission would spill registers.
+  static constexpr int most_threads = 512;
 
   std::uint32_t* scores;
   std::uint32_t* warp_values;  // One for each lane of a warp, in shared memory like the scores.

@@ -173,7 +173,7 @@ TBE_DETAIL_DEVICE DistinctKeys distinct_keys(const BlockTeam& team, const KeyCal
 }
 
 template <class Job>
-TBE_DETAIL_KERNEL void __launch_bounds__(BlockTeam::most_threads)
+TBE_DETAIL_KERNEL void __launch_bounds__(BlockTeam::most_threads, 1)
     run_key_jobs(const TBE_DETAIL_IN_PLACE KeyJobCall<Job> call) {
   __shared__ std::uint32_t scores[most_samples];
   __shared__ std::uint32_t warp_values[warp_size];
