@@ -14,7 +14,7 @@ $(stages):
 $(filter-out install-%,$(stages)): install-debian
 tests install-torch lint-python: install-python
 cuda counts cuda-12: install-ptxsim
-pytorch tidy: install-torch
+pytorch: install-torch
 # These use what `tests` has built.
 cuda cuda-12 pytorch sanitizers released packages clang vector-calls: tests
 vector-calls: counts

@@ -161,18 +161,28 @@ def test_skipped_ids_and_empty_batches(device):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"optimizer": "lion"}, r"not compiled for \(lion, fp32\); it has \(sgd, fp32\)"),
-        ({"dtype": torch.float64}, "not compiled for .*float64"),
+        ({"optimizer": "lion"}, "optimizer must be one of sgd, .* not 'lion'"),
+        ({"dtype": torch.float64}, "dtype must be one of .*float64"),
         ({"eps": 1}, "sgd has no setting 'eps'"),
         ({"optimizer": "adam", "beta1": 1}, "beta1 must be less than 1"),
         ({"lr": -1}, "lr must be finite"),
-        ({"pooling": "max"}, "pooling must be one of"),
+        ({"lr": "fast"}, "lr must be finite"),
+        ({"optimizer": "adam", "eps": float("nan")}, "eps must be a finite number"),
+        ({"optimizer": ["sgd", "adam"]}, "optimizer has 2 entries"),
+        ({"optimizer": "rowwise_adagrad", "decay": "adagradw"}, "decay must be one of l2, decoupled"),
+        ({"pooling": "median"}, "pooling must be one of"),
+        ({"pooling": [0]}, "pooling must be a whole number"),
+        ({"bounds": "wrap"}, "bounds must be one of"),
+        ({"output_dtype": torch.int8}, "output_dtype must be one of"),
+        ({"device": "abacus"}, "device 'abacus'"),
+        ({"sparse": True}, "sparse needs optimizer=None"),
+        ({"tables": [(2.5, 2)]}, "tables: table 0 .* rows must be a whole number"),
         ({"features": [1]}, "feature 0 reads table 1"),
     ],
 )
 def test_bad_options_raise(options, words):
     with pytest.raises(ValueError, match=words):
-        tbe_torch.EmbeddingBags([(3, 2)], **options)
+        tbe_torch.EmbeddingBags(**{"tables": [(3, 2)]} | options)
 
 
 def test_a_bad_permutation_raises(device):
@@ -181,5 +191,5 @@ def test_a_bad_permutation_raises(device):
         tbe_torch.permute_pooled(pooled, [1, 2], [2])
     with pytest.raises(RuntimeError, match="is 2 by 3, but the permutation needs 2 by 4"):
         tbe_torch.permute_pooled(pooled, [2, 2], [0])
-    with pytest.raises(RuntimeError, match=r"not compiled for \(Double\)"):
+    with pytest.raises(RuntimeError, match=r"not torch\.float64"):
         tbe_torch.permute_pooled(pooled.double(), [1, 2], [0])

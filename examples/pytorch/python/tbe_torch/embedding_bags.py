@@ -1,24 +1,29 @@
 """The module that owns tables and their optimizer."""
 
-import math
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from . import _native
-from .operators import Lookup, Training
+from .interface import FileCall, list_of
+from .options import ELEMENTS, FORMATS, Optimizer, Table, one_of, rate, tables_of
+from .spec import layout_of
+from .tables import Path, Tables
 
-_TABLE_TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+Optimizers = str | Optimizer | Sequence[str | Optimizer] | None
+_OPTIONS = {"stochastic_rounding": True, "max_gradient": 0.0, "track_changes": False, "sparse": False}
 
-BatchSizes = Sequence[int] | Sequence[Sequence[int]] | Tensor
 
+class EmbeddingBags(Tables):
+    """Lookups in many tables. Backward steps the optimizer on the rows that were looked up.
 
-class EmbeddingBags(nn.Module):
-    """Pooled lookups in many tables. Backward steps the optimizer on the rows that were looked up.
-
-    `tables` are `(rows, dim)`, and `features` the table of each feature: by default one feature for each table.
-    `settings` are the optimizer's own, such as `eps`. Tables start from N(0, 1), as in `nn.EmbeddingBag`.
+    `tables` are `(rows, dim)` or Tables, and `features` the table of each feature: by default one feature for each
+    table. `optimizer` is one for all tables or a list. If it is None the tables are ordinary parameters. `settings`
+    are the optimizer's own, such as `eps`, and `stochastic_rounding`, `max_gradient`, `track_changes` and `sparse`.
+    Tables start from N(0, 1), as in `nn.EmbeddingBag`.
     """
 
     step: Tensor
@@ -27,110 +32,137 @@ class EmbeddingBags(nn.Module):
 
     def __init__(
         self,
-        tables: Sequence[tuple[int, int]],
-        optimizer: str = "sgd",
-        lr: float = 0.01,
+        tables: Sequence[tuple[int, int] | Table],
+        optimizer: Optimizers = "sgd",
+        lr: float | None = None,
         *,
         features: Sequence[int] | None = None,
-        pooling: str = "sum",
+        pooling: str | Sequence[str | int] = "sum",
         bounds: str = "fail",
         dtype: torch.dtype = torch.float32,
+        output_dtype: torch.dtype = torch.float32,
         device: torch.device | str | None = None,
-        **settings: float,
+        **settings: Any,
     ) -> None:
-        super().__init__()
-        self.features = list(range(len(tables)) if features is None else features)
-        _check_layout(tables, self.features)
-        self.pooling = _one_of("pooling", pooling, "sum", "mean")
-        self.bounds = _one_of("bounds", bounds, "fail", "skip", "trust")
-        self.optimizer = optimizer
-        self.settings = {name: float(value) for name, value in settings.items()}
-        slots = _native.state_slots(optimizer, _TABLE_TYPES.get(dtype, str(dtype)), self.settings)
-        self._initial_state = [initial for _, initial, _ in slots]
+        spec = layout_of(tables_of(tables), features, pooling)
+        options = {name: settings.pop(name, default) for name, default in _OPTIONS.items()}
+        options["max_gradient"] = rate("max_gradient", options["max_gradient"])
+        optimizers = _optimizers(optimizer, len(spec.tables), settings)
+        if not optimizers and (options["track_changes"] or any(own.keys or own.cache_rows for own in spec.tables)):
+            raise ValueError("optimizer must not be None for keys, cache_rows or track_changes")
+        if optimizers and options["sparse"]:
+            raise ValueError("sparse needs optimizer=None, since fused tables have no gradient")
+        # The module's rate is the one given, or else the first table's. Each table's is a fixed multiple of it.
+        first_lr = next((own.lr for own in optimizers if own.lr), 0.01) if lr is None else rate("lr", lr)
+        if first_lr == 0 and any(own.lr for own in optimizers):
+            raise ValueError("lr must not be 0 if a table has a rate of its own")
+        factors = tuple(1.0 if own.lr is None or first_lr == 0 else own.lr / first_lr for own in optimizers)
+        super().__init__(replace(spec, optimizers=optimizers, rate_factors=factors, **options), bounds, output_dtype)
+        self.pooling, self.optimizer, self.settings, self._first_lr = pooling, optimizer, settings, first_lr
+        self._initial_state: dict[str, float] = {}
+        self._allocate(one_of("dtype", dtype, list(ELEMENTS)), _device(device))
+        self.reset_parameters()
 
-        self._table_names = [f"table_{number}" for number in range(len(tables))]
-        self._state_names = []
-        for name, (rows, dim) in zip(self._table_names, tables, strict=True):
-            self.register_buffer(name, torch.randn(rows, dim, dtype=dtype, device=device))
-            for slot, initial, per_weight in slots:
-                self._state_names.append(f"{name}_{slot}")
-                state = torch.full((rows, dim) if per_weight else (rows,), initial, dtype=torch.float32, device=device)
-                self.register_buffer(self._state_names[-1], state)
-        self.register_buffer("step", torch.zeros((), dtype=torch.int64, device=device))
-        self.register_buffer("seed", torch.randint(2**62, (), device=device))
-        # A tensor, so that a new rate neither recompiles nor invalidates a CUDA graph.
-        self.register_buffer("lr", torch.zeros((), dtype=torch.float32, device=device))
-        self.set_learning_rate(lr)
-        # Tables have no gradient, so this is what makes autograd visit the lookup.
-        self.anchor = nn.Parameter(torch.empty(0, device=device))
-
-    def tables(self) -> list[Tensor]:
-        """The `[rows, dim]` tables themselves, not copies."""
-        return [getattr(self, name) for name in self._table_names]
+    def reset_parameters(self) -> None:
+        """Draws new tables and a new seed, and restarts the optimizer. Call it after `to_empty`."""
+        self._clear_records()
+        with torch.no_grad():
+            for table, described in zip(self.tables(), self._engine.spec.tables, strict=True):
+                table.zero_() if described.keys else table.normal_()
+                if described.padding_idx is not None:
+                    table[described.padding_idx] = 0
+        for name, initial in self._initial_state.items():
+            self.get_buffer(name).fill_(initial)
+        if self._fused:
+            self.step.zero_()
+            self.seed.random_(2**62)
+            self.lr.fill_(self._first_lr)
 
     def set_learning_rate(self, lr: float) -> None:
-        if not 0 <= lr < math.inf:
-            raise ValueError(f"lr must be finite and not negative, not {lr}")
-        self.lr.fill_(lr)
+        if not self._fused:
+            raise ValueError("these tables are parameters, so their rate is that of your own optimizer")
+        self.lr.fill_(rate("lr", lr))
 
-    def forward(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None = None, batch_sizes: BatchSizes | None = None
-    ) -> Tensor:
-        """Bag j is `indices[offsets[j]:offsets[j + 1]]`, and bags are ordered by feature, then by sample.
+    def optimizer_state(self, table: int) -> dict[str, Tensor]:
+        """A table's state itself, by the name of each slot."""
+        self.tables()
+        slots = self._engine.spec.slots(self._number(table))
+        return {slot.name: self.get_buffer(f"table_{table}_{slot.name}") for slot in slots}
 
-        The result is fp32, `[samples, total dim]`. With `batch_sizes`, which are `[feature]` or `[feature][rank]`, it
-        is flat: one `[size, dim]` block for each rank and feature, in that order.
-        """
-        sizes, ranks = (None, 1) if batch_sizes is None else _flatten(batch_sizes)
-        lookup = Lookup(
-            self.tables(), self.features, indices, offsets, weights, sizes, ranks, self.pooling, self.bounds
-        )
-        names, values = list(self.settings), list(self.settings.values())
-        training = Training(self._state(), self.step, self.seed, self.lr, self.optimizer, names, values)
-        output: Tensor = torch.ops.tbe.forward(*lookup, self.anchor, *training)
-        return output
-
-    def update_rows(self, tables: Tensor, rows: Tensor, values: Tensor, reset_state: bool = False) -> None:
-        """Overwrites row `rows[i]` of table `tables[i]`. `values` are the new rows back to back.
-
-        The last duplicate wins, a row of -1 is dropped, and after an error nothing has changed.
-        """
-        if tables.dtype == torch.int64:
-            # Clamped, so that a number too large for int32 is still no table.
-            tables = tables.clamp(-(2**31), 2**31 - 1).int()
-        state, initial = (self._state(), self._initial_state) if reset_state else ([], [])
-        torch.ops.tbe.update_rows(self.tables(), tables, rows, values.detach().reshape(-1), state, initial)
+    def save_delta(self, path: Path, formats: str | Sequence[str], total_rows: Sequence[int] = ()) -> None:
+        """Writes the rows that have changed since the last delta, in a server's formats. It needs `track_changes`."""
+        listed = list_of(ctypes.c_int, [FORMATS.index(own) for own in formats_of(formats, len(self._table_names))])
+        totals = list_of(ctypes.c_int64, total_rows)
+        self._call_on_files("save_deltas", [path], FileCall(formats=listed, total_rows=totals))
 
     def extra_repr(self) -> str:
-        shapes = [tuple(table.shape) for table in self.tables()]
+        shapes = [tuple(table.shape) for table in self._weights()]
         return f"{shapes}, optimizer={self.optimizer!r}, pooling={self.pooling!r}"
 
-    def _state(self) -> list[Tensor]:
-        return [getattr(self, name) for name in self._state_names]
+    def _unsaved_state(self) -> dict[str, Tensor]:
+        return {}
+
+    def _add_table(self, number: int, table: Tensor) -> None:
+        if self._fused:
+            self._add_buffer(self._table_names[number], table, number)
+        else:
+            self.register_parameter(self._table_names[number], nn.Parameter(table))
+
+    def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
+        spec = self._engine.spec
+        for number, table in enumerate(spec.tables):
+            place = self._device_of(number, device)
+            self._add_table(number, torch.empty(table.rows, table.dim, dtype=dtype, **place))
+            for slot in spec.slots(number):
+                name, shape = f"table_{number}_{slot.name}", (table.rows, table.dim)[: 1 + slot.per_weight]
+                self._state_names.append(name)
+                self._initial_state[name] = slot.initial
+                self._add_buffer(name, torch.empty(shape, dtype=torch.float32, **place), number)
+        self._add_records(device)
+        if spec.counts_rows():
+            self._state_names.append("max_counter")
+            self._initial_state["max_counter"] = 1
+            self.register_buffer("max_counter", torch.empty((), dtype=torch.float32, device=device))
+        if self._fused:
+            # The rate is a tensor, so that a new one neither recompiles nor invalidates a CUDA graph.
+            for name, own in (("step", torch.int64), ("seed", torch.int64), ("lr", torch.float32)):
+                self.register_buffer(name, torch.empty((), dtype=own, device=device))
+            # Tables have no gradient, so this is what makes autograd visit the lookup.
+            self.anchor = nn.Parameter(torch.empty(0, dtype=torch.float32, device=device))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_engine" in state:
+            super().__setstate__(state)
+            return
+        # Version 0.1 pickled a module as its options and its tensors.
+        tables = [state["_buffers"][name] for name in state["_table_names"]]
+        options = {name: state[name] for name in ("features", "pooling", "bounds")} | state["settings"]
+        shapes, device = [table.shape for table in tables], tables[0].device
+        EmbeddingBags.__init__(self, shapes, state["optimizer"], dtype=tables[0].dtype, device="meta", **options)
+        self._buffers.update(state["_buffers"], _place=torch.empty(0, dtype=torch.uint8, device=device))
+        self.anchor, self.training = state["_parameters"]["anchor"], state["training"]
 
 
-def _one_of(name: str, value: str, *choices: str) -> str:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    return value
+def formats_of(formats: str | Sequence[str], tables: int) -> tuple[str, ...]:
+    listed = [formats] * tables if isinstance(formats, str) else formats
+    if len(listed) != tables:
+        raise ValueError(f"formats has {len(listed)} entries, but there are {tables} tables")
+    return tuple(one_of("formats", own, FORMATS) for own in listed)
 
 
-def _check_layout(tables: Sequence[tuple[int, int]], features: list[int]) -> None:
-    if not tables or not features:
-        raise ValueError("there must be at least one table and one feature")
-    for number, (rows, dim) in enumerate(tables):
-        if rows < 0 or dim < 1:
-            raise ValueError(f"table {number} has {rows} rows and dim {dim}")
-    for feature, table in enumerate(features):
-        if not 0 <= table < len(tables):
-            raise ValueError(f"feature {feature} reads table {table}, but there are {len(tables)} tables")
+def _device(device: torch.device | str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise ValueError(f"device {device!r} cannot be used: {error}") from None
 
 
-def _flatten(batch_sizes: BatchSizes) -> tuple[list[int], int]:
-    """The sizes in one list, and the number of ranks."""
-    entries = batch_sizes.tolist() if isinstance(batch_sizes, Tensor) else batch_sizes
-    lists = [entry if isinstance(entry, Sequence) else [entry] for entry in entries]
-    ranks = len(lists[0]) if lists else 1
-    if any(len(sizes) != ranks for sizes in lists):
-        raise ValueError("every feature must have a batch size for each rank")
-    return [size for sizes in lists for size in sizes], ranks
+def _optimizers(given: Optimizers, tables: int, settings: Mapping[str, Any]) -> tuple[Optimizer, ...]:
+    if settings and not isinstance(given, str):
+        raise ValueError(f"{next(iter(settings))} is no option of the module; give it to the Optimizer that takes it")
+    if given is None:
+        return ()
+    listed = given if isinstance(given, Sequence) and not isinstance(given, str) else [given] * tables
+    if len(listed) != tables:
+        raise ValueError(f"optimizer has {len(listed)} entries, but there are {tables} tables")
+    return tuple(own if isinstance(own, Optimizer) else Optimizer(own, **settings) for own in listed)

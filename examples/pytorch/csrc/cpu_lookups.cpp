@@ -1,3 +1,0 @@
-#include "lookups.hpp"
-
-template struct tbe_torch::Lookups<tbe_torch::OnCpu>;

@@ -1,3 +1,0 @@
-#include "updates.hpp"
-
-template struct tbe_torch::Updates<tbe_torch::OnCpu>;

@@ -1,0 +1,151 @@
+// An owner whose tables are PyTorch's tensors, and the calls that training and serving share.
+#pragma once
+
+#include <cstdint>
+#include <tbe/tbe.hpp>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "device.hpp"
+#include "interface.hpp"
+
+namespace tbe_torch {
+
+using tbe::detail::Access;
+
+using SumOrMean = tbe::PerFeature<tbe::Sum, tbe::Mean>;
+/// Sequences without padding have an output of another shape, and so are a type of their own.
+using AnyPooling = tbe::PerFeature<tbe::Sum, tbe::Mean, tbe::Max, tbe::Sequence>;
+
+inline tbe::Table table_of(const TableDescription& described) {
+  tbe::Table table(described.name, described.weights.rows, described.dim);
+  table.padding_row = described.padding_row;
+  table.id = described.id;
+  table.first_row = described.first_row;
+  table.cache_rows = described.cache_rows;
+  table.placement = static_cast<tbe::Placement>(described.placement);
+  if (described.admit_after != 0) {
+    tbe::Keys& keys = table.keys.emplace();
+    keys.initial = tbe::Uniform{described.low, described.high};
+    keys.admit_after = described.admit_after;
+    keys.eviction = static_cast<tbe::Eviction>(described.eviction);
+    keys.evict_after = described.evict_after;
+  }
+  return table;
+}
+
+template <class Pooling>
+tbe::Layout layout_of(const Description& description) {
+  std::vector<tbe::Table> tables;
+  for (const TableDescription& table : description.tables.span<TableDescription>()) tables.push_back(table_of(table));
+  const tbe::Span<int> features = description.features.span<int>();
+  tbe::Layout layout(std::move(tables), std::vector<int>(features.begin(), features.end()));
+  [[maybe_unused]] int feature = 0;
+  for ([[maybe_unused]] const int pooling : description.poolings.span<int>()) {
+    if constexpr (!std::is_same_v<Pooling, tbe::Sequence>) {
+      if (pooling == mean_pooling) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Mean{});
+    }
+    if constexpr (std::is_same_v<Pooling, AnyPooling>) {
+      if (pooling == max_pooling) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Max{});
+      if (pooling > 0) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Sequence{pooling});
+    }
+    ++feature;
+  }
+  tbe::check(layout.status());
+  return layout;
+}
+
+/// Gives an owner one table, as its tensors have it.
+template <class Element>
+void lend_table(const void* description, int index, tbe::detail::StoredTable& table) {
+  const TableDescription& given = static_cast<const Description*>(description)->tables.span<TableDescription>()[index];
+  table.rows.data = static_cast<std::byte*>(given.weights.data);
+  table.rows.stride = given.weights.stride * std::int64_t{sizeof(Element)};
+  // The operator that overwrites rows is given state, but no optimizer.
+  for (auto slot = static_cast<int>(table.slots.size()); slot < given.slot_count; ++slot)
+    table.slots.push_back({"", given.slots[slot].initial, given.slots[slot].per_weight != 0});
+  for (std::size_t slot = 0; slot < table.state.size(); ++slot) table.state[slot] = given.state[slot].span<float>();
+  table.changed = given.changed.span<std::uint32_t>();
+  table.index = given.index.span<std::byte>();
+}
+
+struct Indexes {
+  static void index_bytes(Indexes* /*none*/, TableDescription& table) {
+    table.index.cols = static_cast<std::int64_t>(tbe::ops::index_bytes(table_of(table)));
+  }
+};
+
+/// Python calls the static functions, each of which is compiled only if it is exported.
+template <class Bags, class output_t>
+struct Tables {
+  Bags bags;
+
+  static tbe::Batch<std::int64_t> batch_of(const LookupCall& call) {
+    const auto offsets = [&](auto type) {
+      return tbe::Offsets(static_cast<const decltype(type)*>(call.offsets), call.offset_count);
+    };
+    tbe::Batch<std::int64_t> batch{{static_cast<const std::int64_t*>(call.indices), call.index_count},
+                                   call.offsets_are_64_bit != 0 ? offsets(std::int64_t{}) : offsets(std::int32_t{}),
+                                   {call.weights, call.weights == nullptr ? 0 : call.index_count}};
+    if (call.ranks != 0) batch.batch_sizes = tbe::BatchSizes{{call.sizes, call.size_count}, call.ranks};
+    batch.bounds = static_cast<tbe::Bounds>(call.bounds);
+    return batch;
+  }
+
+  static tbe::RowIds<std::int64_t> ids_of(const RowsCall& call) {
+    return {call.tables.span<const std::int32_t>(), call.rows.span<const std::int64_t>()};
+  }
+
+  void poll(const On& on) const {
+    if (on.polls != 0) bags.poll(device_of(on));
+  }
+
+  /// Copies the module's tensors to the step record. The host reads none of them.
+  void take(const Scalars& scalars, const On& on) const {
+    each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, field, tensor, sizeof *field); });
+  }
+
+  void give(const Scalars& scalars, const On& on) const {
+    each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, tensor, field, sizeof *field); });
+  }
+
+  static void forward(Tables* self, LookupCall& call) {
+    self->take(call.scalars, call.on);
+    self->bags.forward(batch_of(call), call.values.span<output_t>(), device_of(call.on));
+    self->poll(call.on);
+  }
+
+  static void update_rows(Tables* self, RowsCall& call) {
+    tbe::UpdateOptions options;
+    options.reset_state = call.reset_state != 0;
+    self->take(call.scalars, call.on);
+    self->bags.update_rows(ids_of(call), call.values.span<const float>(), options, device_of(call.on));
+    self->poll(call.on);
+  }
+
+  static void gather_rows(Tables* self, RowsCall& call) {
+    self->bags.gather_rows(ids_of(call), call.values.span<float>(), device_of(call.on));
+    self->poll(call.on);
+  }
+
+  static void erase(Tables* self, RowsCall& call) {
+    self->bags.erase(ids_of(call), device_of(call.on));
+    self->poll(call.on);
+  }
+
+  static void flush(Tables* self, On& on) { self->bags.flush(device_of(on)); }
+  static void synchronize(Tables* self, On& on) { self->bags.synchronize(device_of(on)); }
+
+ private:
+  template <class Copy>
+  void each_scalar(const Scalars& scalars, Copy copy) const {
+    tbe::StepRecord* record = bags.tables().step_record();
+    if (scalars.step != nullptr) copy(scalars.step, &record->step);
+    if (scalars.seed != nullptr) copy(scalars.seed, &record->seed);
+    if (scalars.lr != nullptr) copy(scalars.lr, &record->lr);
+    if (scalars.max_counter != nullptr) copy(scalars.max_counter, &record->max_counter);
+  }
+};
+
+}  // namespace tbe_torch

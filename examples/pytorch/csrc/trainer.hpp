@@ -1,0 +1,112 @@
+// Tables that train.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <type_traits>
+#include <vector>
+
+#include "optimizers.hpp"
+#include "tables.hpp"
+
+namespace tbe_torch {
+
+inline std::vector<tbe::SparseGradient> gradients_of(const GradientsCall& call) {
+  std::vector<tbe::SparseGradient> list;
+  for (const Gradient& given : call.gradients.span<Gradient>()) {
+    list.push_back({given.tables.span<std::int32_t>(), given.rows.span<std::int64_t>(), given.values.matrix<float>(),
+                    given.count, given.starts.span<std::int64_t>()});
+  }
+  return list;
+}
+
+/// `Optimizers` is Same or Mixed. The gradient has the type of the output.
+template <class emb_t, class Optimizers, class Pooling, class output_t>
+struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimizers::type, Pooling, Device>, output_t> {
+  using Bags = tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimizers::type, Pooling, Device>;
+
+  /// With room for the worst case, so that the host never waits to learn a size.
+  tbe::GradientBuffer result{tbe::Compact{tbe::limits::weights}};
+
+  static void create(Trainer* /*none*/, Description& description) {
+    const tbe::Layout layout = layout_of<Pooling>(description);
+    const tbe::Span<TableDescription> tables = description.tables.span<TableDescription>();
+    tbe::TrainingOptions options;
+    options.track_changes = description.tracks_changes != 0;
+    auto bags = Access::unfinished<Bags>(options, layout, Optimizers::make(tables), device_of(description.on));
+    Access::store(bags).borrow(lend_table<emb_t>, &description);
+    tbe::check(Access::finish(bags, layout));
+    bags.set_rounding(static_cast<tbe::Rounding>(description.rounding));
+    bags.set_max_gradient(description.max_gradient);
+    for (int table = 0; table < layout.table_count(); ++table) bags.set_rate_factor(table, tables[table].rate_factor);
+    description.owner = new Trainer{{std::move(bags)}};
+  }
+
+  static void destroy(Trainer* self, On& /*on*/) { delete self; }
+
+  static void weight_gradient([[maybe_unused]] Trainer* self, [[maybe_unused]] LookupCall& call) {
+    if constexpr (std::is_same_v<Pooling, tbe::Sequence>) {
+      throw std::runtime_error("pooling='sequence' takes no per-sample weights");
+    } else {
+      self->take(call.scalars, call.on);
+      self->bags.weight_gradient(self->batch_of(call), call.values.matrix<const output_t>(),
+                                 tbe::Span(call.weight_gradient, call.index_count), device_of(call.on));
+    }
+  }
+
+  static void backward(Trainer* self, LookupCall& call) {
+    self->take(call.scalars, call.on);
+    self->bags.backward(self->batch_of(call), call.values.matrix<const output_t>(), device_of(call.on));
+    self->give({call.scalars.step, nullptr, nullptr, call.scalars.max_counter}, call.on);
+    self->poll(call.on);
+  }
+
+  static void apply(Trainer* self, GradientsCall& call) {
+    const auto list = gradients_of(call);
+    self->take(call.scalars, call.on);
+    self->bags.apply(tbe::Span<const tbe::SparseGradient>(list), device_of(call.on));
+    self->give({call.scalars.step, nullptr, nullptr, call.scalars.max_counter}, call.on);
+    self->poll(call.on);
+  }
+
+  static void sparse_backward(Trainer* self, LookupCall& call) {
+    self->bags.sparse_backward(self->batch_of(call), call.values.matrix<const output_t>(), self->result,
+                               device_of(call.on));
+  }
+
+  static void merge(Trainer* self, GradientsCall& call) {
+    const auto list = gradients_of(call);
+    self->bags.merge(tbe::Span<const tbe::SparseGradient>(list), self->result, device_of(call.on));
+  }
+
+  /// What `copy_result` has to copy: on the host what is in use, and otherwise all that may be.
+  static void measure_result(Trainer* self, GradientsCall& call) {
+    const tbe::SparseGradient& view = self->result.view();
+    auto entries = static_cast<std::int64_t>(view.tables.size());
+    std::int64_t floats = view.values.cols;
+    if constexpr (Device::on_host) {
+      entries = *view.count;
+      floats = entries == 0 ? 0 : view.starts[entries - 1] + self->bags.layout().table(view.tables[entries - 1]).dim;
+    }
+    call.result.rows.cols = entries;
+    call.result.values.cols = floats;
+  }
+
+  static void copy_result(Trainer* self, GradientsCall& call) {
+    const tbe::SparseGradient& view = self->result.view();
+    const auto copy = [&](const Array& to, const auto* from) {
+      copy_within(call.on, to.data, from, static_cast<std::size_t>(to.cols) * sizeof *from);
+    };
+    copy(call.result.tables, view.tables.data());
+    copy(call.result.rows, view.rows.data());
+    copy(call.result.starts, view.starts.data());
+    copy(call.result.values, view.values.data);
+    copy_within(call.on, call.result.count, view.count, sizeof *view.count);
+  }
+
+  static void result_to_dense(Trainer* self, GradientsCall& call) {
+    self->bags.to_dense({self->result}, call.dense.span<float>(), device_of(call.on));
+  }
+};
+
+}  // namespace tbe_torch

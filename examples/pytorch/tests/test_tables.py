@@ -1,0 +1,135 @@
+"""Optimizers for each table, sequences, keys, quantized tables, files and graphs."""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import pytest
+import tbe_torch
+import torch
+from reference import FEATURES, TABLES, random_batch
+from tbe_torch import EmbeddingBags, Keys, Optimizer, QuantizedEmbeddingBags, Table
+from tbe_torch.kinds import OPTIMIZERS
+from torch.testing import assert_close
+
+SAMPLES = Path(__file__).parent / "version_1"
+SCALED_SGD = """
+struct Scaled {
+  float lr = 0.01F;
+  float gain = 1;
+
+  template <class Row>
+  TBE_HOST_DEVICE void operator()(const tbe::Step& step, Row& weights, Row& gradient) const {
+    tbe::for_each([&](auto& w, auto g) { w = w - g * (step.lr * gain); }, weights, gradient);
+  }
+};
+"""
+
+
+def singles(keys, device):
+    return torch.tensor(keys, device=device), torch.arange(len(keys) + 1, device=device)
+
+
+def test_each_table_has_its_optimizer_and_each_feature_its_pooling(device):
+    optimizers = [
+        Optimizer.from_cpp("Scaled", SCALED_SGD, gain=4),
+        Optimizer("adagrad", 0.25, initial_accumulator=3, eps=0),
+    ]
+    options = {"features": [0, 1, 0], "pooling": ["max", "sum", 2], "output_dtype": torch.bfloat16, "device": device}
+    bags = EmbeddingBags([(2, 1), (1, 2)], optimizers, 0.5, **options)
+    bags.table_0.copy_(torch.tensor([[1], [2]]))
+    bags.table_1.fill_(1)
+    output = bags(torch.tensor([0, 1, 0, 1], device=device), torch.tensor([0, 2, 3, 4], device=device))
+    assert (output.tolist(), output.dtype) == ([[2, 1, 1, 2, 0]], torch.bfloat16)
+    output.sum().backward()
+    assert [table.tolist() for table in bags.tables()] == [[[1], [-2]], [[0.875, 0.875]]]
+    assert bags.optimizer_state(1)["accumulator"].tolist() == [[4, 4]]
+
+
+def test_every_optimizer_names_its_state():
+    slots = {name: list(EmbeddingBags([(2, 2)], name).optimizer_state(0)) for name in OPTIMIZERS}
+    assert len(slots) == 13
+    assert slots["ftrl"] == ["linear", "accumulator"]
+    assert slots["cowclip_adagrad"] == ["accumulator", "last_step", "counter"]
+
+
+def keyed_bags(device, **options):
+    return EmbeddingBags([Table(3, 2, keys=Keys(low=0, high=0), cache_rows=2)], lr=1, device=device, **options)
+
+
+def test_keys_are_admitted_evicted_and_saved(device):
+    bags = keyed_bags(device)
+    for keys in ([2**62, -5, 2**62], [7, -5], [8]):
+        bags(*singles(keys, device)).sum().backward()
+    assert bags.key_counts(0) == (3, 4, 1, 0)
+    file = io.BytesIO()
+    torch.save(bags.state_dict(), file)
+    resumed = keyed_bags("meta").to_empty(device=device)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    for module in (resumed, copy.deepcopy(bags), pickle.loads(pickle.dumps(bags)), bags):
+        module.erase(0, torch.tensor([7], device=device))
+        module(*singles([9], device)).sum().backward()
+        rows = module.gather_rows(0, torch.tensor([2**62, -5, 7, 8, 9], device=device))
+        assert rows[:, 0].tolist() == [0, -2, 0, -1, -1]
+    with pytest.raises(RuntimeError, match="not the keys"):
+        resumed.load_state_dict(bags.state_dict() | {"table_0_keys": torch.arange(20)})
+
+
+def test_a_server_follows_checkpoints_and_deltas(device, tmp_path):
+    trainer = keyed_bags(device, track_changes=True)
+    server = QuantizedEmbeddingBags([Table(3, 2, keys=Keys())], "int8", device=device)
+    trainer(*singles([10, 11, 12], device)).sum().backward()
+    trainer.save(tmp_path / "model")
+    assert server.load(tmp_path / "model") == []
+    for number, keys in enumerate([[12, 11], [13]]):
+        trainer(*singles(keys, device)).sum().backward()
+        trainer.save_delta(tmp_path / f"delta{number}", "int8")
+        server.load_delta(tmp_path / f"delta{number}")
+    batch = singles([10, 11, 12, 13], device)
+    for served in (server, QuantizedEmbeddingBags.from_float(trainer, "fp16")):
+        assert served(*batch)[:, 1].tolist() == [0, -2, -2, -1]
+    with pytest.raises(RuntimeError, match="already"):
+        server.load_delta(tmp_path / "delta1")
+    resumed = keyed_bags(device, track_changes=True)
+    resumed.load(tmp_path / "model")
+    assert (resumed.step, resumed.seed) == (1, trainer.seed)
+
+
+def test_what_version_1_stored_still_loads():
+    saved = torch.load(SAMPLES / "state_dict.pt")
+    bags = EmbeddingBags([(3, 2), (4, 1)], "rowwise_adagrad")
+    bags.load_state_dict(saved)
+    for module in (bags, torch.load(SAMPLES / "module.pt", weights_only=False)):
+        assert_close(module.state_dict(), saved, rtol=0, atol=0)
+        module(*singles([1, 2], "cpu")).sum().backward()
+        assert module.step == saved["step"] + 1
+
+
+MODULES = {
+    "fused": lambda: EmbeddingBags(TABLES, "adam", features=FEATURES),
+    "parameters": lambda: EmbeddingBags(TABLES, None, features=FEATURES, pooling="mean"),
+    "keyed": lambda: EmbeddingBags([Table(200, dim, keys=Keys()) for _, dim in TABLES], features=FEATURES),
+    "quantized": lambda: QuantizedEmbeddingBags.from_float(EmbeddingBags(TABLES, features=FEATURES), "int4"),
+    "bag": lambda: tbe_torch.EmbeddingBag(200, 3, include_last_offset=True),
+}
+TRACERS = {
+    "dynamo": lambda module, batch: torch.compile(module, fullgraph=True, backend="aot_eager"),
+    "export": lambda module, batch: torch.export.export(module, batch).module(),
+    "fx": lambda module, batch: torch.fx.symbolic_trace(module),
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("kind", MODULES)
+def test_graphs_compute_what_the_module_does(kind, tracer):
+    module, batch = MODULES[kind](), random_batch(5, "cpu")
+    eager = copy.deepcopy(module)
+    traced = TRACERS[tracer](module, batch)
+    results = []
+    for side in (traced, eager):
+        if kind != "quantized":
+            side(*batch).square().sum().backward()
+        results.append([side(*batch), *(own.grad for own in side.parameters() if own.numel())])
+    assert results[0][0].any()
+    assert_close(*results)
