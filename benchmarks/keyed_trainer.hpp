@@ -22,7 +22,7 @@ namespace bench {
 inline constexpr std::size_t ids_per_new_key = 20;
 
 /// No two numbers have the same hash.
-TBE_HOST_DEVICE inline std::int64_t hash_of(std::uint64_t number) {
+TBE_HOST_DEVICE std::int64_t hash_of(std::uint64_t number) {
   number = (number ^ number >> 31) * 0xd6e8feb86659fd93U;
   return static_cast<std::int64_t>((number ^ number >> 29) * 0x9e3779b97f4a7c15U);
 }

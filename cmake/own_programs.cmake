@@ -64,3 +64,9 @@ function(tbe_as_cuda result)
   endforeach()
   set(${result} ${wrappers} PARENT_SCOPE)
 endfunction()
+
+# Replaces the build type's -O flag for this folder's CUDA sources. It is the host compiler's alone, and nvcc would let
+# it override one given with -Xcompiler.
+macro(tbe_set_cuda_host_optimisation flag)
+  string(REGEX REPLACE "-O[0-3]" ${flag} CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+endmacro()

@@ -50,7 +50,7 @@ target_link_libraries(tbe_movielens PRIVATE tbe_example_common tbe::precompiled)
 if(TBE_BUILD_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS criteo/*.cu)
   target_sources(tbe_criteo PRIVATE ${cuda_sources})
-  set_source_files_properties(${cuda_sources} PROPERTIES COMPILE_OPTIONS -Xcompiler=-O1)
+  tbe_set_cuda_host_optimisation(-O1)
   target_compile_definitions(tbe_criteo PRIVATE EXAMPLE_WITH_CUDA)
 
   add_executable(tbe_own_memory own_memory.cu)
@@ -58,7 +58,6 @@ if(TBE_BUILD_CUDA)
 
   add_executable(tbe_cached_tables cached_tables.cu)
   target_link_libraries(tbe_cached_tables PRIVATE tbe_click_model)
-  target_compile_options(tbe_cached_tables PRIVATE -Xcompiler=-O1)
 endif()
 
 add_custom_target(tbe_demo COMMAND tbe_criteo COMMENT "Training a click model on a generated log" USES_TERMINAL)

@@ -138,6 +138,7 @@ void train(int argc, char** argv) {
        number_option("cache-rows", "rows of each large table on the GPU; 0 keeps the tables there whole",
                      settings.cache_rows, {0, category_rows})}};
   const auto path = parse_command_line(command, argc, argv);
+  require_gpu("it");
   const std::vector<Impression> log = path ? read_click_log(*path) : generate_click_log(settings.samples, 1);
   const ClickModel model(settings.dim, log);
 

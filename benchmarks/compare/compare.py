@@ -15,6 +15,7 @@ from keys import compare_keys
 from ours import Ours, Setup, serial_share
 from peers import Fbgemm, TorchLookup
 from serving import compare_serving
+from through_python import SMALL_CALL, compare_through_python
 from timing import PREFETCHES, Options, median_ms
 
 IN_THE_MEAN = ["default", "skewed", "dlrm", "mlperf", "narrow"]
@@ -113,6 +114,7 @@ def main() -> None:
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
     parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
     parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
+    parser.add_argument("--python", action="store_true", help="compare tbe_torch, which must be installed")
     parser.add_argument("--sweep", action="store_true", help="compare many widths, bag lengths and numbers of tables")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into this SVG or PNG file")
     arguments = parser.parse_args()
@@ -120,6 +122,9 @@ def main() -> None:
     torch.set_num_threads(1)
     if arguments.serving:
         compare_serving(arguments.workloads, options)
+        return
+    if arguments.python:
+        compare_through_python(arguments.workloads or [*IN_THE_MEAN, SMALL_CALL], options)
         return
     if arguments.keys:
         compare_keys(arguments.workloads, 2 if arguments.threads else 1, options)

@@ -62,7 +62,7 @@ class Fbgemm:
         self._on_gpu = device == "cuda"
         variant = ours.setup.variant
         place = location_of(ours, device), training.ComputeDevice.CUDA if self._on_gpu else training.ComputeDevice.CPU
-        self._module = training.SplitTableBatchedEmbeddingBagsCodegen(
+        self.module = training.SplitTableBatchedEmbeddingBagsCodegen(
             [(feature.rows, feature.dim + -feature.dim % 4, *place) for feature in ours.features],
             optimizer=OPTIMIZERS.get(variant, EmbOptimType.EXACT_ROWWISE_ADAGRAD),
             weights_precision=SparseType.FP16 if variant == "fp16" else SparseType.FP32,
@@ -70,7 +70,7 @@ class Fbgemm:
             bounds_check_mode=BoundsCheckMode.NONE,
             cache_load_factor=0.1,
         )
-        for number, table in enumerate(self._module.split_embedding_weights()):
+        for number, table in enumerate(self.module.split_embedding_weights()):
             if ours.features[number].dim == table.shape[1]:
                 copy_table(ours, number, table)
             else:
@@ -94,9 +94,7 @@ class Fbgemm:
 
     def queue(self, batch: int, step: bool) -> None:
         with torch.set_grad_enabled(step):
-            self._output = self._module(
-                *self._batches[batch % BATCH_COUNT], batch_size_per_feature_per_rank=self._sizes
-            )
+            self._output = self.module(*self._batches[batch % BATCH_COUNT], batch_size_per_feature_per_rank=self._sizes)
         if step:
             self._output.backward(self._gradients[batch % BATCH_COUNT].view_as(self._output))
 

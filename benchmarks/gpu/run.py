@@ -73,7 +73,7 @@ def build_python(folder: Folder, architectures: str) -> list[Outcome]:
         environment["TORCH_CUDA_ARCH_LIST"] = ";".join(f"{own[:-1]}.{own[-1]}" for own in numbers) + "+PTX"
     install = [folder.python(), "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target"]
     command: list[str | Path] = [*install, folder.bundle / "pytorch", "./examples/pytorch"]
-    return [*outcomes, folder.run("building the PyTorch binding", command, **environment)]
+    return [*outcomes, folder.run("building the PyTorch package", command, **environment)]
 
 
 def build(folder: Folder) -> list[Outcome]:

@@ -33,8 +33,9 @@ tbe::Layout ClickModel::layout() const {
       table.keys->admit_after = keys_.admit_after;
     }
   };
-  add_tables("factors_", machine_.dim, initial_values);
-  add_tables("weights_", 1, {0, 0});  // A new key says nothing about the click until it is trained.
+  // Most keys are seen once or twice, so a new one should say little about the click until it is trained.
+  add_tables("factors_", machine_.dim, {-0.003F, 0.003F});
+  add_tables("weights_", 1, {0, 0});
   return tbe::Layout(tables);
 }
 

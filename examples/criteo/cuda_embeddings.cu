@@ -152,12 +152,6 @@ class CudaEmbeddings final : public Embeddings {
   tbe::EmbeddingBags<std::int64_t, emb_t, Optimizer, tbe::Sum, tbe::Cuda> tables_;
 };
 
-void require_gpu() {
-  int count = 0;
-  check(cudaGetDeviceCount(&count), "--device cuda found no GPU");
-  if (count == 0) throw std::runtime_error("--device cuda found no GPU");
-}
-
 }  // namespace
 
 std::unique_ptr<Embeddings> make_cuda_embeddings(const tbe::Layout& layout, const EmbeddingSettings& settings) {
@@ -165,7 +159,7 @@ std::unique_ptr<Embeddings> make_cuda_embeddings(const tbe::Layout& layout, cons
   CudaCombinations::dispatch({settings.optimizer, settings.precision}, [&](auto optimizer, auto precision) {
     using Optimizer = typename decltype(optimizer)::type;
     using Tables = CudaEmbeddings<typename decltype(precision)::type, Optimizer>;
-    require_gpu();
+    require_gpu("--device cuda");
     embeddings = std::make_unique<Tables>(layout, make_optimizer<Optimizer>(settings.lr), settings);
   });
   return embeddings;

@@ -48,4 +48,10 @@ inline Handle<void*> pin(const void* memory, std::size_t bytes) {
           }};
 }
 
+inline void require_gpu(const std::string& user) {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), (user + " found no GPU").c_str());
+  if (count == 0) throw std::runtime_error(user + " found no GPU");
+}
+
 }  // namespace example

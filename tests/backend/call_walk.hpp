@@ -15,7 +15,7 @@ namespace test::call_walk {
 
 /// Whatever a call takes is made beforehand, so that only the library allocates during one.
 struct World {
-  World(std::uint64_t seed, int samples, const Device& on)
+  World(std::uint64_t seed, int samples, const Device& on)  // NOLINT(modernize-pass-by-value): it is used again.
       : device(on),
         random(seed),
         fixed(random.batch(id_ranges, {samples, longest_bag, true, 0, true})),

@@ -143,7 +143,8 @@ class History {
 
  private:
   KeyedBags owner_of(const tbe::Table& table, int threads) const {
-    return KeyedBags(tbe::Layout({table}, {0, 0}), configured(tbe::RowwiseAdagrad{}, spec_.settings), make_device(Spec{}.with(&Spec::threads, threads)));
+    return KeyedBags(tbe::Layout({table}, {0, 0}), configured(tbe::RowwiseAdagrad{}, spec_.settings),
+                     make_device(Spec{}.with(&Spec::threads, threads)));
   }
 
   Input held_only(Input ids) const {

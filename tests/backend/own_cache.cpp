@@ -112,6 +112,7 @@ TEST_CASE("ops train a cached table two batches ahead, with the bits of an owner
   std::deque<SlottedBatch> ahead;
   for (int step = 0; step < 10; ++step) {
     std::vector<tbe::CacheSlots> pinned;
+    pinned.reserve(ahead.size());
     for (const SlottedBatch& earlier : ahead) pinned.push_back(earlier.slots);
     SlottedBatch& last = ahead.emplace_back(random.batch(table.layout, {3, 5}));
     require_ok(tbe::ops::fill_cache<tbe::Sum>(table.tables, last.batch, last.slots, {table.scratch.span(), pinned},

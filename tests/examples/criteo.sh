@@ -131,9 +131,17 @@ keys() {
   refuses "--capacity takes a" log --capacity 0
 }
 
+total_of_seeds() {
+  for seed in 1 2 3 4 5; do
+    run --seed $seed "$@" >&2
+    echo "$figure"
+  done | awk '{ total += $1 } END { print NR == 5 ? total : "failed)" }'
+}
+
 real_data_features() {
   for file in kaggle_head_10000.tsv kaggle_spread_4584.csv terabyte_day0_10000.tsv; do
-    no_worse_with --keys "$data/criteo/$file"
+    # Keys start from other random values, and a seed alone moves these small logs' loss by up to 0.002.
+    holds "$(total_of_seeds --keys "$data/criteo/$file") <= $(total_of_seeds "$data/criteo/$file")"
     no_worse_with --optimizer=ftrl_and_adagrad "$data/criteo/$file"
   done
 }

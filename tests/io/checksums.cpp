@@ -134,7 +134,7 @@ TEST_CASE_METHOD(ScratchFolder, "the option that a refusal names loads an edited
   Trainer trainer = trained(2);
   tbe::save(trainer, "model");
   std::string file = read_file("model");
-  file.replace(file.find("\\\"step\\\":2"), 10, "\\\"step\\\":5");
+  file.replace(file.find(R"(\"step\":2)"), 10, R"(\"step\":5)");
   file.replace(start_of(file, "user.weights"), 2, "\x00\x42", 2);  // 3 in fp16.
   write_file("edited", file);
 

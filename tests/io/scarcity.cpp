@@ -198,8 +198,8 @@ TEST_CASE_METHOD(ScratchFolder, "a header past a limit is refused within 128 MB"
   refused(manifest(std::string(1000, '[')), "its metadata is nested deeper than the limit of 32");
   refused(R"({"a":{"dtype":"U8","data_offsets":[0,0],"shape":[)" + repeated("0,", 64) + "0]}}", "no valid \"shape\"");
   if (!TBE_FULL_TESTS) return;
-  refused("{\"" + std::string(15'999'000, 'a') + "\\x", "its header is not a JSON object");
-  refused("{" + std::string(15'999'000, '\n') + "x", "its header is not a JSON object");
+  refused("{\"" + std::string().append(15'999'000, 'a') + "\\x", "its header is not a JSON object");
+  refused("{" + std::string().append(15'999'000, '\n') + "x", "its header is not a JSON object");
   refused(manifest("[" + repeated("0,", 4'000'000) + "0]"), "its metadata has more values than the limit");
 }
 

@@ -13,6 +13,7 @@ Spec spec_named(const std::string& name) {
   std::istringstream(name) >> spec.pooling >> spec.optimizer >> spec.index >> spec.table >> spec.values >> spec.tuning;
   if (spec.pooling == "mixed") spec.poolings = {{"max"}, {"sequence", 4}, {"mean"}, {"sum"}, {"max"}};
   spec.settings.weight_decay = 0.01F;
+  spec.settings.counter_halflife = 4;
   spec.settings.initial_accumulator = 0.125F;
   return spec;
 }

@@ -29,7 +29,7 @@ TEST_CASE("Max by hand: negative rows, ties, absent ids and empty bags", "[every
   Trial trial(tbe::Layout({table}), GENERATE(only_max(), mixing({{"max"}})));
   trial.set_table(0, {-1, -5, 2, -3, -4, 2, -1, -6, 7, -infinity, -8, 0, 9, 9, 9});
   const Input input({1, 2, 0, 0, 1, -1, 4, 4, 3, -1, 3}, {0, 3, 5, 5, 7, 11});
-  require_close(look_up(*trial, input), {-1, -4, 7, -1, -4, 2, 0, 0, 0, 0, 0, 0, -infinity, -8, 0}, 0);
+  require_close(look_up(*trial, input), {-1, -4, 7, -1, -4, 2, 0, 0, 0, 0, 0, 0, -HUGE_VAL, -8, 0}, 0);
   const Floats gradient{1, 2, 3, 10, 20, 30, 5, 5, 5, 6, 6, 6, 100, 200, 300};
   require_close(dense_gradient(*trial, input, gradient), {10, 0, 30, 0, 22, 0, 1, 0, 3, 100, 200, 300, 0, 0, 0}, 0);
 }
@@ -37,7 +37,7 @@ TEST_CASE("Max by hand: negative rows, ties, absent ids and empty bags", "[every
 TEST_CASE("a gradient that is not finite reaches only the row that holds the maximum", "[every model]") {
   Trial trial(layout_of({2}, 2), mixing({{"max"}}));
   trial.set_table(0, {1, 4, 2, 3});
-  require_close(dense_gradient(*trial, Input({0, 1}, {0, 2}), {infinity, 1}), {0, 1, infinity, 0}, 0);
+  require_close(dense_gradient(*trial, Input({0, 1}, {0, 2}), {infinity, 1}), {0, 1, HUGE_VAL, 0}, 0);
 }
 
 TEST_CASE("as in PyTorch, a NaN is the maximum only in a bag's first row", "[every model]") {
