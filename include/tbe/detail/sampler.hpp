@@ -62,7 +62,7 @@ struct Sampler {
 
   TBE_HOST_DEVICE float uniform(std::uint32_t bits) const {
     // Two 24-bit factors multiply exactly in double, so it does not matter whether the compiler fuses the arithmetic.
-    const double unit = static_cast<double>(bits >> 8) * 0x1p-24;
+    const double unit = static_cast<double>(static_cast<std::int32_t>(bits >> 8)) * 0x1p-24;
     return static_cast<float>(static_cast<double>(low) + unit * static_cast<double>(high - low));
   }
 

@@ -36,7 +36,10 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
   header.capacity = {lookup.id_count, lookup.bags.count, header.geometry.own_elements,
                      detail::max_pooled_dim<Pooling>(tables.layout())};
   header.pooled = detail::pools<Pooling>;
-  header.scaled = detail::scales<Pooling> || lookup.weights != nullptr;
+  // A GPU's kernels go by the type alone.
+  const bool scales = Device::on_host ? detail::any_scales(tables.layout(), static_cast<const Pooling*>(nullptr))
+                                      : detail::scales<Pooling>;
+  header.scaled = scales || lookup.weights != nullptr;
   header.layout = tables.layout().fingerprint();
   if (lookup.bags.count > 0) {
     const detail::PlanCall<index_t, Pooling> call{lookup, header, detail::Access::storage(result), scratch};

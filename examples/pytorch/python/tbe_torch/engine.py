@@ -32,6 +32,15 @@ class Memory(NamedTuple):
     lr: Tensor | None = None
 
 
+class Prepared(NamedTuple):
+    """A batch that has been checked, for the tensors that `owner` was made for."""
+
+    memory: Memory
+    batch: Batch
+    owner: Owner
+    call: LookupCall
+
+
 def _after_backward(work: Callable[[], None]) -> None:
     """Runs it when the backward pass ends, after DDP's own last step."""
     queue = torch.autograd.Variable._execution_engine.queue_callback
@@ -79,28 +88,33 @@ class Engine:
     def leave_history(self) -> None:
         self.history[:] = list(_NO_HISTORY)
 
-    def forward(self, memory: Memory, batch: Batch) -> Tensor:
+    def prepare(self, memory: Memory, batch: Batch) -> Prepared:
+        owner = self.owner(memory, self._device(memory, batch))
+        call = batch.call(owner.device)
+        call.scalars = owner.scalars(memory.step, memory.seed, memory.lr)
+        return Prepared(memory, batch, owner, call)
+
+    def forward(self, prepared: Prepared) -> Tensor:
         if (ddp := DistributedDataParallel._active_ddp_module) is not None and ddp is not self._seen_ddp():
             self._seen_ddp = weakref.ref(ddp)
             self._join(ddp)
-        owner = self.owner(memory, self._device(memory, batch))
-        call = batch.call(owner.device)
+        _, batch, owner, call = prepared
         shape = batch.output_shape(self.spec.dims, self.spec.pools)
         output = torch.empty(shape, dtype=self.spec.output_dtype, device=owner.device)
-        call.values, call.on, call.scalars = view_of(output), native.on(owner.device), owner.scalars(*memory[1:])
+        call.values, call.on = view_of(output), native.on(owner.device)
         owner.call("forward", call)
         return output
 
-    def weight_gradient(self, memory: Memory, batch: Batch, gradient: Tensor) -> Tensor:
-        owner, call = self._backward_call(memory, batch, gradient)
+    def weight_gradient(self, prepared: Prepared, gradient: Tensor) -> Tensor:
+        _, batch, owner, call = self._with_gradient(prepared, gradient)
         result = torch.empty(batch.indices.shape, dtype=torch.float32, device=owner.device)
         call.weight_gradient = result.data_ptr()
         owner.call("weight_gradient", call)
         return result
 
-    def backward(self, memory: Memory, batch: Batch, gradient: Tensor) -> None:
+    def backward(self, prepared: Prepared, gradient: Tensor, anchor_gets_gradient: bool = True) -> None:
         """Takes a step, or keeps the gradient for a FusedOptimizer."""
-        owner, call = self._backward_call(memory, batch, gradient)
+        memory, _, owner, call = self._with_gradient(prepared, gradient)
         ddp = self._ddp()
         if self.spec.defers:
             owner.call("sparse_backward", call)
@@ -114,8 +128,12 @@ class Engine:
             owner.call("sparse_backward", call)
             self.apply(memory, gradients.shares_of_mean(gradients.result_of(owner), ddp.process_group))
         # Some functions, such as the infinity norm, refuse the anchor's empty gradient.
-        if (module := self._module()) is not None:
+        if anchor_gets_gradient and (module := self._module()) is not None:
             _after_backward(lambda: setattr(module.anchor, "grad", None))
+
+    def anchor_needs_gradient(self) -> bool:
+        """DDP waits for one, and `torch.autograd.grad` returns one. A plain `backward` does without."""
+        return self._ddp() is not None or not torch.autograd._is_checkpoint_valid()
 
     def apply(self, memory: Memory, parts: Sequence[gradients.Gradient]) -> None:
         owner = self.owner(memory, parts[0].values.device)
@@ -132,9 +150,9 @@ class Engine:
             anchor.grad = self._shown = None
         return [shown._replace(values=values)] if values.shape == shown.values.shape else []
 
-    def table_gradients(self, memory: Memory, batch: Batch, gradient: Tensor, sparse: bool = False) -> list[Tensor]:
+    def table_gradients(self, prepared: Prepared, gradient: Tensor, sparse: bool = False) -> list[Tensor]:
         """For tables that are parameters."""
-        owner, call = self._backward_call(memory, batch, gradient)
+        memory, _, owner, call = self._with_gradient(prepared, gradient)
         owner.call("sparse_backward", call)
         tables = memory.arrays[: len(self.spec.tables)]
         if sparse:
@@ -170,14 +188,16 @@ class Engine:
         anchor: Tensor = module.anchor
         return anchor
 
-    def _backward_call(self, memory: Memory, batch: Batch, gradient: Tensor) -> tuple[Owner, LookupCall]:
-        owner = self.owner(memory, self._device(memory, batch))
+    def _with_gradient(self, prepared: Prepared, gradient: Tensor) -> Prepared:
+        memory, batch, owner, call = prepared
+        if owner is not self._owner or not owner.is_at(memory.arrays):
+            memory, batch, owner, call = prepared = self.prepare(memory, batch)
         if gradient.dtype != self.spec.output_dtype or gradient.device != owner.device:
             raise RuntimeError(f"the gradient must be {ELEMENTS[self.spec.output_dtype]}, on {owner.device}")
-        call = batch.call(owner.device)
-        call.kept.append(with_contiguous_rows(gradient))
-        call.values, call.on, call.scalars = view_of(call.kept[-1]), native.on(owner.device), owner.scalars(*memory[1:])
-        return owner, call
+        call.gradient = with_contiguous_rows(gradient)
+        call.values, call.on = view_of(call.gradient), native.on(owner.device)
+        call.scalars = owner.scalars(memory.step, memory.seed, memory.lr)
+        return prepared
 
     def _show_gradient(self, owner: Owner) -> None:
         if not self._collected:

@@ -5,9 +5,10 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from .batch import Batch
-from .engine import Engine, Memory, engine_named
+from .engine import Engine, Memory, Prepared, engine_named
 from .operators import Lookup, Training
 
 BatchSizes = Sequence[int] | Sequence[Sequence[int]] | Tensor
@@ -17,24 +18,26 @@ class _Eager(torch.autograd.Function):
     """What the operators do, without the dispatcher, which would cost more than a small batch does."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Engine, Memory, Batch], weights: Tensor | None, *trained: Tensor) -> Tensor:
-        engine, memory, batch = call
-        ctx.call = call
-        ctx.save_for_backward(batch.indices, batch.offsets, weights, *trained)
-        return engine.forward(memory, batch)
+    def forward(ctx: Any, call: tuple[Engine, Prepared], weights: Tensor | None, *trained: Tensor) -> Tensor:
+        engine, prepared = ctx.call = call
+        ctx.save_for_backward(prepared.batch.indices, prepared.batch.offsets, weights, *trained)
+        return engine.forward(prepared)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        engine, memory, batch = ctx.call
-        _, _, _, *trained = ctx.saved_tensors
-        of_weights = engine.weight_gradient(memory, batch, gradient) if ctx.needs_input_grad[1] else None
-        if not any(ctx.needs_input_grad[2:]):
-            return None, of_weights, *[None] * len(trained)
-        if not engine.spec.optimizers:
-            return None, of_weights, *engine.table_gradients(memory, batch, gradient, engine.spec.sparse)
-        engine.backward(memory, batch, gradient)
-        return None, of_weights, torch.zeros_like(trained[0])
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return (once_differentiable(_differentiate) if torch.is_grad_enabled() else _differentiate)(ctx, gradient)
+
+
+def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (engine, prepared), (_, _, _, *trained), needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
+    of_weights = engine.weight_gradient(prepared, gradient) if needed[1] else None
+    if not any(needed[2:]):
+        return None, of_weights, *[None] * len(trained)
+    if not engine.spec.optimizers:
+        return None, of_weights, *engine.table_gradients(prepared, gradient, engine.spec.sparse)
+    wanted = engine.anchor_needs_gradient()
+    engine.backward(prepared, gradient, wanted)
+    return None, of_weights, torch.zeros_like(trained[0]) if wanted else None
 
 
 def _is_watched(indices: Tensor) -> bool:
@@ -68,10 +71,12 @@ def look_up(names: tuple[str, str], tensors: Sequence[Any], inputs: Sequence[Any
         lookup = Lookup(list(tables), [], indices, offsets, weights, sizes, ranks, "sum", bounds)
         training = Training(list(state), scalars[0], scalars[1], scalars[2], "", [], [])
         return cast(Tensor, torch.ops.tbe.forward(*lookup, anchor, *training, model))
-    engine, memory = engine_named(model), Memory([*tables, *state], *scalars)
-    batch = Batch(indices, offsets, weights, sizes, ranks, bounds)
+    engine = engine_named(model)
+    prepared = engine.prepare(
+        Memory([*tables, *state], *scalars), Batch(indices, offsets, weights, sizes, ranks, bounds)
+    )
     if not torch.is_grad_enabled():
-        return engine.forward(memory, batch)
+        return engine.forward(prepared)
     if anchor is not None and any(table.requires_grad for table in tables):
         raise RuntimeError("a table must not require a gradient: backward updates it in place")
-    return cast(Tensor, _Eager.apply((engine, memory, batch), weights, *(tables if anchor is None else [anchor])))
+    return cast(Tensor, _Eager.apply((engine, prepared), weights, *(tables if anchor is None else [anchor])))

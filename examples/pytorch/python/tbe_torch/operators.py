@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .batch import Batch, require
-from .engine import Engine, Memory, changed, engine_for, engine_named, spec_in
+from .engine import Engine, Memory, Prepared, changed, engine_for, engine_named, spec_in
 from .options import Optimizer, Slot, tables_of
 from .spec import layout_of
 
@@ -92,30 +92,32 @@ def _training(arguments: tuple[Any, ...]) -> tuple[Training, str]:
 def _forward(*arguments: Any) -> Tensor:
     lookup, (training, model) = Lookup(*arguments[:_ANCHOR]), _training(arguments[_ANCHOR + 1 :])
     memory = Memory([*lookup.tables, *training.state], *training[1:4]) if model else Memory(lookup.tables)
-    return _engine(lookup, model).forward(memory, _batch(lookup))
+    engine = _engine(lookup, model)
+    return engine.forward(engine.prepare(memory, _batch(lookup)))
 
 
-def _reader(arguments: tuple[Any, ...]) -> tuple[Engine, Memory, Batch]:
+def _reader(arguments: tuple[Any, ...]) -> tuple[Engine, Prepared]:
     lookup, (state, model) = Lookup(*arguments[:_ANCHOR]), (*arguments[_ANCHOR:], None, "")[:2]
-    return _engine(lookup, model or ""), Memory([*lookup.tables, *(state or [])]), _batch(lookup)
+    engine = _engine(lookup, model or "")
+    return engine, engine.prepare(Memory([*lookup.tables, *(state or [])]), _batch(lookup))
 
 
 def _weight_gradient(gradient: Tensor, *arguments: Any) -> Tensor:
-    engine, memory, batch = _reader(arguments)
-    return engine.weight_gradient(memory, batch, gradient)
+    engine, prepared = _reader(arguments)
+    return engine.weight_gradient(prepared, gradient)
 
 
 def _table_gradients(gradient: Tensor, *arguments: Any) -> list[Tensor]:
-    engine, memory, batch = _reader(arguments)
-    return engine.table_gradients(memory, batch, gradient)
+    engine, prepared = _reader(arguments)
+    return engine.table_gradients(prepared, gradient)
 
 
 def _keep_gradient(gradient: Tensor, *arguments: Any) -> Tensor:
     """For a FusedOptimizer. It writes no table, and returns the anchor's gradient so that a graph keeps the call."""
-    engine, memory, batch = _reader(arguments)
+    engine, prepared = _reader(arguments)
     if not engine.spec.defers:
         raise RuntimeError("this graph needs the FusedOptimizer that its module had when it was made")
-    engine.backward(memory, batch, gradient)
+    engine.backward(prepared, gradient)
     return _keep_gradient_meta(gradient)
 
 
@@ -128,7 +130,8 @@ def _backward(gradient: Tensor, *arguments: Any) -> None:
     names, values = training.setting_names, training.setting_values
     require(len(names) == len(values), "there are {} setting names, but {} values", len(names), len(values))
     engine = _engine(lookup, model, (training.optimizer, tuple(zip(names, values, strict=True))))
-    engine.backward(Memory([*lookup.tables, *training.state], *training[1:4]), _batch(lookup), gradient)
+    memory = Memory([*lookup.tables, *training.state], *training[1:4])
+    engine.backward(engine.prepare(memory, _batch(lookup)), gradient)
 
 
 def _update_rows(tables: list[Tensor], *arguments: Any) -> None:

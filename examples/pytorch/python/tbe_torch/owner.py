@@ -44,6 +44,10 @@ def _aligned(index: Tensor) -> Tensor:
     return index
 
 
+def _forms_of(memory: Sequence[Tensor]) -> list[Any]:
+    return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in memory]
+
+
 class Owner:
     """It holds no reference to its tensors, unless it has a cache of them. `fits` says whether they are still there."""
 
@@ -80,10 +84,21 @@ class Owner:
         self._pointer = description.owner
         destroy = native.function(self._units["destroy"], "destroy", device)
         weakref.finalize(self, destroy, self._pointer, description.on).atexit = False
-        self._places = self._places_of(memory)
+        self._forms = _forms_of(memory)
+        self._addresses = list(map(Tensor.data_ptr, memory))
+        self._objects: list[int] = []
+        self._scalars: tuple[tuple[int, ...], Scalars] = (), Scalars()
+
+    def is_at(self, memory: Sequence[Tensor]) -> bool:
+        return self._addresses == list(map(Tensor.data_ptr, memory))
 
     def fits(self, memory: Sequence[Tensor]) -> bool:
-        return self._places == self._places_of(memory)
+        """The forms take long to compare, so it is not done for the very tensors of the last call."""
+        objects = [*map(id, memory), *map(Tensor.numel, memory)]
+        if not self.is_at(memory) or (objects != self._objects and self._forms != _forms_of(memory)):
+            return False
+        self._objects = objects
+        return True
 
     def call(self, name: str, arguments: Any) -> None:
         if name not in self._functions:
@@ -99,6 +114,9 @@ class Owner:
     def scalars(self, step: Tensor | None, seed: Tensor | None, lr: Tensor | None) -> Scalars:
         if step is None or seed is None or lr is None:
             return Scalars()
+        addresses = step.data_ptr(), seed.data_ptr(), lr.data_ptr()
+        if addresses == self._scalars[0]:
+            return self._scalars[1]
         for name, tensor, dtype in (
             ("step", step, torch.int64),
             ("seed", seed, torch.int64),
@@ -106,10 +124,8 @@ class Owner:
         ):
             if tensor.dtype != dtype or tensor.numel() != 1 or tensor.device != self.device:
                 raise RuntimeError(f"{name} must be one {dtype} on {self.device}")
-        return Scalars(step.data_ptr(), seed.data_ptr(), lr.data_ptr(), self._max_counter)
-
-    def _places_of(self, memory: Sequence[Tensor]) -> list[Any]:
-        return [(tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype) for tensor in memory]
+        self._scalars = addresses, Scalars(*addresses, self._max_counter)
+        return self._scalars[1]
 
     def _next(self, arrays: Iterator[Tensor], name: str, dtype: torch.dtype, size: int) -> Tensor:
         tensor = next(arrays, None)

@@ -112,6 +112,21 @@ PoolingSummary summary_of(const Layout& layout) {
   return summary;
 }
 
+/// Whether the pooling of any feature has a factor.
+template <class Pooling>
+bool any_scales(const Layout& /*layout*/, const Pooling* /*type*/) {
+  return scales<Pooling>;
+}
+
+template <class First, class... Others>
+bool any_scales(const Layout& layout, const PerFeature<First, Others...>* /*type*/) {
+  if (scales<First> || poolings_of(layout) == nullptr) return scales<First>;
+  bool any = false;
+  for ([[maybe_unused]] const FeaturePoolings::Use& use : poolings_of(layout)->uses)
+    any |= ((scales<Others> && use.kind == kind_of<Others, PerFeature<First, Others...>>) || ...);
+  return any;
+}
+
 TBE_DETAIL_OUT_OF_LINE inline Status check_kinds(const FeaturePoolings& poolings, Span<const PoolingKind> listed) {
   for (const FeaturePoolings::Use& use : poolings.uses) {
     bool known = false;

@@ -19,6 +19,20 @@ TBE_HOST_DEVICE emb_t initial_value(const Sampler& sampler, const RowRandom& ran
   return static_cast<emb_t>(sampler(random(static_cast<std::uint32_t>(column))));
 }
 
+/// Writes every `step`th initial value of a row, from column `first` on.
+template <class emb_t>
+TBE_HOST_DEVICE void write_initial_values(Span<emb_t> row, const Sampler sampler, const RowRandom random, int first = 0,
+                                          int step = 1) {
+  const auto dim = static_cast<int>(row.size());
+  // A loop of its own, which the compiler can vectorise.
+  if (sampler.kind == Sampler::Kind::uniform) {
+    for (int column = first; column < dim; column += step)
+      row[column] = static_cast<emb_t>(sampler.uniform(random(static_cast<std::uint32_t>(column))));
+    return;
+  }
+  for (int column = first; column < dim; column += step) row[column] = initial_value<emb_t>(sampler, random, column);
+}
+
 /// Fills one table.
 template <class emb_t>
 struct InitializeCall {

@@ -202,9 +202,7 @@ TBE_HOST_DEVICE void start_row(const TableList& tables, const Admitted& admitted
   const RowRandom bits = TableRandom(tables.step == nullptr ? 0 : tables.step->seed, 0, table).id(admitted.key);
   const int dim = table.dim;
   for_each_copy(table, admitted.row, [&](const CopyOfRow& copy) {
-    auto* weights = copy.data<emb_t>();
-    for (int column = lanes.index; column < dim; column += lanes.count)
-      weights[column] = initial_value<emb_t>(sampler, bits, column);
+    write_initial_values(Span<emb_t>(copy.data<emb_t>(), dim), sampler, bits, lanes.index, lanes.count);
     copy.table.reset_state(copy.row, lanes);
   });
 }

@@ -20,7 +20,7 @@ TBE_DETAIL_INLINE void initialize_rows(const InitializeCall<emb_t> call, Range r
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {
     const RowRandom bits = random.row(row);
     auto* weights = table.row<emb_t>(row);
-    for (int column = 0; column < dim; ++column) weights[column] = initial_value<emb_t>(call.sampler, bits, column);
+    write_initial_values(Span<emb_t>(weights, dim), call.sampler, bits);
     if (table.resolver.ids.is_padding(row)) std::fill_n(weights, dim, emb_t{});
   }
 }

@@ -89,7 +89,7 @@ class Finder {
   int missing(int i) const { return places_[i]; }
 
  private:
-  static constexpr int distance = 16;
+  static constexpr int distance = 32;
 
   /// The row of the first slot whose tag matches, or else some row.
   TBE_DETAIL_INLINE static std::uint32_t likeliest(const KeyIndex& index, KeyProbe at) {
