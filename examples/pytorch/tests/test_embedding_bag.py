@@ -1,5 +1,7 @@
 """EmbeddingBag beside nn.EmbeddingBag."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import tbe_torch
 import torch
@@ -54,3 +56,17 @@ def test_gradients_scaled_by_frequency(device):
 def test_bad_inputs_raise(inputs, error, words):
     with pytest.raises(error, match=words):
         tbe_torch.EmbeddingBag(3, 2)(*map(torch.tensor, inputs))
+
+
+def test_threads_and_bags_of_one_shape_do_not_mix():
+    bags, ids = [tbe_torch.EmbeddingBag(50, 4, mode="sum") for _ in range(2)], torch.randint(50, (2000, 3))
+    counts = torch.bincount(ids.flatten(), minlength=50)[:, None].expand(50, 4).float()
+
+    def check(number):
+        bag = bags[number % 2]
+        output = bag(ids)
+        assert_close(output, bag.weight[ids].sum(1))
+        assert_close(torch.autograd.grad(number * output.sum(), bag.weight)[0], number * counts)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(100)))

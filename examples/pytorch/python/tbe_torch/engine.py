@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from .spec import Spec, parse
 
 _ENGINES: "weakref.WeakValueDictionary[str, Engine]" = weakref.WeakValueDictionary()
 _NO_HISTORY = (0, 0, -1)
+_MOST_OWNERS = 128
 
 
 class Memory(NamedTuple):
@@ -56,6 +58,10 @@ class Engine:
         self.history = (ctypes.c_int64 * 3)(*_NO_HISTORY)
         self._module = weakref.ref(module) if module is not None else lambda: None
         self._owner: Owner | None = None
+        # With no module, an engine serves all tables of its shape. It finds their owners by address.
+        self._owners: dict[int, Owner] | None = {} if module is None else None
+        # An owner has one workspace for its gradients, so threads take turns with it.
+        self._turn = threading.RLock()
         self._ddp: Callable[[], DistributedDataParallel | None] = lambda: None
         self._seen_ddp: Callable[[], DistributedDataParallel | None] = lambda: None
         self._collected: list[gradients.Gradient] = []
@@ -68,10 +74,16 @@ class Engine:
         self._take_name()
 
     def owner(self, memory: Memory, device: torch.device) -> Owner:
-        if self._owner is None or self._owner.device != device or not self._owner.fits(memory.arrays):
+        owner = self._owner if self._owners is None else self._owners.get(memory.arrays[0].data_ptr())
+        if owner is None or owner.device != device or not owner.fits(memory.arrays):
             self.release()
-            self._owner = Owner(self.spec, memory.arrays, device)
-        return self._owner
+            owner = Owner(self.spec, memory.arrays, device)
+            if self._owners is not None:
+                if len(self._owners) >= _MOST_OWNERS:
+                    self._owners.clear()
+                self._owners[memory.arrays[0].data_ptr()] = owner
+        self._owner = owner
+        return owner
 
     def flush(self) -> None:
         if self._owner:
@@ -114,6 +126,10 @@ class Engine:
 
     def backward(self, prepared: Prepared, gradient: Tensor, anchor_gets_gradient: bool = True) -> None:
         """Takes a step, or keeps the gradient for a FusedOptimizer."""
+        with self._turn:
+            self._backward(prepared, gradient, anchor_gets_gradient)
+
+    def _backward(self, prepared: Prepared, gradient: Tensor, anchor_gets_gradient: bool) -> None:
         memory, _, owner, call = self._with_gradient(prepared, gradient)
         ddp = self._ddp()
         if self.spec.defers:
@@ -152,6 +168,10 @@ class Engine:
 
     def table_gradients(self, prepared: Prepared, gradient: Tensor, sparse: bool = False) -> list[Tensor]:
         """For tables that are parameters."""
+        with self._turn:
+            return self._table_gradients(prepared, gradient, sparse)
+
+    def _table_gradients(self, prepared: Prepared, gradient: Tensor, sparse: bool) -> list[Tensor]:
         memory, _, owner, call = self._with_gradient(prepared, gradient)
         owner.call("sparse_backward", call)
         tables = memory.arrays[: len(self.spec.tables)]
