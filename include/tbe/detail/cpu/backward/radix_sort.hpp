@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "../../../core/span.hpp"
@@ -29,10 +30,20 @@ class RadixSort {
   /// 0 for so few keys that `insertion_sort` is quicker.
   int passes() const { return passes_; }
 
-  TBE_DETAIL_OUT_OF_LINE void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts) const {
+  /// Also requests as many keys of `target`, in order. A scatter into memory that is not cached would wait for each
+  /// line.
+  TBE_DETAIL_OUT_OF_LINE void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts,
+                                    const std::uint64_t* target) const {
     const Digit digit = digit_of(pass);
     std::fill_n(counts, digit.mask + 1, 0U);
-    for (const std::uint64_t key : keys) ++counts[digit(key)];
+    in_groups<8>(keys.size(), [&](std::size_t first, auto size) TBE_DETAIL_INLINE_LAMBDA {
+      __builtin_prefetch(target + first, 1);
+      std::uint32_t digits[size];
+      TBE_DETAIL_UNROLL(8)
+      for (std::size_t i = 0; i < size; ++i) digits[i] = digit(keys[first + i]);
+      TBE_DETAIL_UNROLL(8)
+      for (const std::uint32_t own : digits) ++counts[own];
+    });
   }
 
   /// From the counts of all parts, `most_digits` apart, to where `part` puts its first key of each digit.
@@ -53,26 +64,14 @@ class RadixSort {
     }
   }
 
-  /// Every pass, on one thread, back and forth between `keys` and `spare`. A pass counts the next one's digits as it
-  /// goes.
+  /// Every pass, on one thread, back and forth between `keys` and `spare`.
   void sort_alone(Span<std::uint64_t> keys, std::uint64_t* spare) const {
-    std::uint32_t counts[most_digits];
     std::uint32_t starts[most_digits];
-    const std::size_t digits = std::size_t{1} << digit_bits_;
-    count(0, keys, counts);
-    for (int pass = 0;; ++pass) {
+    for (int pass = 0; pass < passes_; ++pass) {
+      count(pass, keys, starts, spare);
       std::uint32_t total = 0;
-      for (std::size_t digit = 0; digit < digits; ++digit) {
-        starts[digit] = total;
-        total += std::exchange(counts[digit], 0U);
-      }
-      if (pass == passes_ - 1) return scatter(pass, keys, starts, spare);
-      const Digit digit = digit_of(pass);
-      const Digit next = digit_of(pass + 1);
-      for (const std::uint64_t key : keys) {
-        spare[starts[digit(key)]++] = key;
-        ++counts[next(key)];
-      }
+      for (std::uint32_t& start : Span(starts, std::size_t{1} << digit_bits_)) total += std::exchange(start, total);
+      scatter(pass, keys, starts, spare);
       keys = {std::exchange(spare, keys.data()), keys.size()};
     }
   }
@@ -80,7 +79,16 @@ class RadixSort {
   TBE_DETAIL_OUT_OF_LINE void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts,
                                       std::uint64_t* sorted) const {
     const Digit digit = digit_of(pass);
-    for (const std::uint64_t key : keys) sorted[starts[digit(key)]++] = key;
+    in_groups<4>(keys.size(), [&](std::size_t first, auto size) TBE_DETAIL_INLINE_LAMBDA {
+      std::uint64_t own[size];
+      std::uint32_t places[size];
+      TBE_DETAIL_UNROLL(4)
+      for (std::size_t i = 0; i < size; ++i) own[i] = keys[first + i];
+      TBE_DETAIL_UNROLL(4)
+      for (std::size_t i = 0; i < size; ++i) places[i] = starts[digit(own[i])]++;
+      TBE_DETAIL_UNROLL(4)
+      for (std::size_t i = 0; i < size; ++i) sorted[places[i]] = own[i];
+    });
   }
 
   static void insertion_sort(Span<std::uint64_t> keys) {
@@ -102,6 +110,16 @@ class RadixSort {
     std::uint32_t mask;
     std::uint32_t operator()(std::uint64_t key) const { return static_cast<std::uint32_t>(key >> shift) & mask; }
   };
+
+  /// Calls `body(first, size)` for groups of `most` keys, and then for single ones. A body does all its loads before
+  /// its stores, so that few loads come behind a store whose address is not yet known.
+  template <std::size_t most, class Body>
+  TBE_DETAIL_INLINE static void in_groups(std::size_t count, Body body) {
+    std::size_t first = 0;
+    for (; first + most <= count; first += most) body(first, std::integral_constant<std::size_t, most>{});
+    for (; first < count; ++first) body(first, std::integral_constant<std::size_t, 1>{});
+  }
+
   Digit digit_of(int pass) const { return {32 + pass * digit_bits_, (1U << digit_bits_) - 1}; }
 
   int passes_ = 0;

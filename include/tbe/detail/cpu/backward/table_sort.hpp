@@ -54,7 +54,7 @@ class TableSort {
       const Range share = part_.of({0, table_.entries});
       const Span<const std::uint64_t> keys(keys_before(pass) + share.begin, share.size());
       if (counting) {
-        sort_.count(pass, keys, own_counts);
+        sort_.count(pass, keys, own_counts, keys_before(pass + 1) + share.begin);
       } else {
         std::uint32_t starts[RadixSort::most_digits];
         sort_.find_starts(counts_, static_cast<std::size_t>(part_.index), starts);
