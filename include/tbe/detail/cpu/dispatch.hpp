@@ -51,19 +51,10 @@ struct Duty {
   static constexpr bool has_any(int from, int to) { return max(from, least) <= min(to, most); }
 };
 
-/// 64 and 128 are the commonest widths. One that is twice what `fewer` vectors hold gets a form of its own, unless the
-/// next general form, of `registers`, fits it exactly.
-template <class Set, int fewer, int registers = 0>
-inline constexpr bool has_common_form = registers != 2 * fewer &&
-                                        (fewer * Set::lanes == 32 || fewer * Set::lanes == 64);
-
 /// The general forms that hold more than `fewer` vectors: those of the list, and then the one in scratch.
 template <class SetDuty, int fewer, class Kernel>
 auto run_general(const Kernel& kernel, int dim, RegisterForms<> /*forms*/) {
   using Set = typename SetDuty::Set;
-  if constexpr (has_common_form<Set, fewer>) {
-    if (dim == 2 * fewer * Set::lanes) return run_as<Width<Set, 2 * fewer, 2 * fewer * Set::lanes>>(kernel, dim);
-  }
   constexpr bool may_be_partial = fewer == 0 && SetDuty::has_any(1, Set::lanes - 1);
   return run_as<Width<Set, 0, 0, may_be_partial ? 1 : 0>>(kernel, dim);
 }
@@ -74,9 +65,6 @@ auto run_general(const Kernel& kernel, int dim, RegisterForms<registers, others.
   // A row of one vector takes a form for two as it is: its last vector repeats all of its first.
   using RowWidth = Width<Set, registers, 0, registers == 2 ? 2 : fewer + 1>;
   constexpr int widest = registers * Set::lanes;
-  if constexpr (has_common_form<Set, fewer, registers>) {
-    if (dim == 2 * fewer * Set::lanes) return run_as<Width<Set, 2 * fewer, 2 * fewer * Set::lanes>>(kernel, dim);
-  }
   if constexpr (!SetDuty::has_any(widest + 1, limits::dim)) {
     return run_as<RowWidth>(kernel, dim);
   } else {
@@ -87,9 +75,21 @@ auto run_general(const Kernel& kernel, int dim, RegisterForms<registers, others.
   }
 }
 
+/// 64 and 128 are the commonest widths, and get forms of their own where the registers can nearly hold them.
+template <class SetDuty, int dim>
+inline constexpr bool has_common_form =
+    !std::is_same_v<typename SetDuty::Set, Portable> && SetDuty::has_any(dim, dim) &&
+    dim <= 2 * SetDuty::Set::register_vectors * SetDuty::Set::lanes;
+
 template <class SetDuty, class Kernel, bool in_registers>
 auto run_on(const Kernel& kernel, int dim, Forms<in_registers> /*forms*/) {
   using Set = typename SetDuty::Set;
+  if constexpr (in_registers && has_common_form<SetDuty, 64>) {
+    if (dim == 64) return run_as<Width<Set, 64 / Set::lanes, 64>>(kernel, dim);
+  }
+  if constexpr (in_registers && has_common_form<SetDuty, 128>) {
+    if (dim == 128) return run_as<Width<Set, 128 / Set::lanes, 128>>(kernel, dim);
+  }
   // A kernel in scratch keeps the form for one vector, so that wider rows are spared its masks.
   using OneVector = std::conditional_t<std::is_same_v<Set, Portable> || std::is_same_v<typename Set::Tail, Whole>,
                                        RegisterForms<>, RegisterForms<1>>;

@@ -37,8 +37,9 @@ struct Prefetch {
     constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
     const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
     // A request too many costs less than a test at run time.
-    if ((slice.last && RowWidth::varies) || byte % cache_line == 0) prefetch_byte(byte);
-    if (slice.last) prefetch_byte(static_cast<std::uintptr_t>(slice.column) * sizeof(T) + vector_bytes - 1);
+    const std::uintptr_t start = static_cast<std::uintptr_t>(slice.column) * sizeof(T);
+    if ((slice.last && RowWidth::varies) || byte % cache_line == 0) prefetch_byte(start);
+    if (slice.last) prefetch_byte(start + vector_bytes - 1);
   }
 
   /// A row of at most two cache lines, with no loop.

@@ -36,7 +36,8 @@ class RadixSort {
                                     const std::uint64_t* target) const {
     const Digit digit = digit_of(pass);
     std::fill_n(counts, digit.mask + 1, 0U);
-    in_groups<8>(keys.size(), [&](std::size_t first, auto size) TBE_DETAIL_INLINE_LAMBDA {
+    in_groups<8>(keys.size(), [&](std::size_t first, auto group) TBE_DETAIL_INLINE_LAMBDA {
+      constexpr std::size_t size = decltype(group)::value;
       __builtin_prefetch(target + first, 1);
       std::uint32_t digits[size];
       TBE_DETAIL_UNROLL(8)
@@ -79,7 +80,8 @@ class RadixSort {
   TBE_DETAIL_OUT_OF_LINE void scatter(int pass, Span<const std::uint64_t> keys, std::uint32_t* starts,
                                       std::uint64_t* sorted) const {
     const Digit digit = digit_of(pass);
-    in_groups<4>(keys.size(), [&](std::size_t first, auto size) TBE_DETAIL_INLINE_LAMBDA {
+    in_groups<4>(keys.size(), [&](std::size_t first, auto group) TBE_DETAIL_INLINE_LAMBDA {
+      constexpr std::size_t size = decltype(group)::value;
       std::uint64_t own[size];
       std::uint32_t places[size];
       TBE_DETAIL_UNROLL(4)
@@ -111,7 +113,7 @@ class RadixSort {
     std::uint32_t operator()(std::uint64_t key) const { return static_cast<std::uint32_t>(key >> shift) & mask; }
   };
 
-  /// Calls `body(first, size)` for groups of `most` keys, and then for single ones. A body does all its loads before
+  /// Calls `body(first, group)` for groups of `most` keys, and then for single ones. A body does all its loads before
   /// its stores, so that few loads come behind a store whose address is not yet known.
   template <std::size_t most, class Body>
   TBE_DETAIL_INLINE static void in_groups(std::size_t count, Body body) {

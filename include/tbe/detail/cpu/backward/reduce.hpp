@@ -130,7 +130,9 @@ struct ReduceJob {
           const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
           for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
             sink.prefetch_for(ready.row(run)).prefetch_all(table.dim);
-          context.run(SumRuns<std::decay_t<decltype(sink)>>{ready, share, ahead, rows, sink}, table.dim);
+          context.run(
+              SumRuns<std::decay_t<decltype(sink)>>{ready, share, ahead, rows, sink, gains_from_bursts(table, own)},
+              table.dim);
         });
         left.begin += share.size();
       }

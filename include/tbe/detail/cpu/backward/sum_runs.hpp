@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "../../../core/matrix_view.hpp"
+#include "../../../core/table_set.hpp"
 #include "../../integers.hpp"
 #include "../../update/pieces.hpp"
 #include "../abi.hpp"
@@ -126,6 +127,15 @@ struct RunRows {
   std::int64_t row_ahead;  // The row to prefetch.
 };
 
+inline constexpr std::int64_t burst_runs = 64;
+
+/// Bursts help where few rows share a page. Narrow rows take so few instructions that the processor walks for several
+/// at once anyway, and does so while it computes.
+inline bool gains_from_bursts(const TableInfo& table, const TablePlan& plan) {
+  constexpr std::int64_t least_gap = 2048;
+  return table.row_bytes > 2 * cache_line && table.rows() * table.stride >= plan.runs * least_gap;
+}
+
 /// Calls `sink(gradient, RunRows)` for each run of `share`.
 template <class Sink, class TableRuns = Runs>
 struct SumRuns {
@@ -134,6 +144,13 @@ struct SumRuns {
   std::int64_t ahead;
   float* scratch;
   Sink sink;
+  bool bursts = false;
+
+  /// See Segment::prefetch_pages.
+  TBE_DETAIL_INLINE void prefetch_pages(std::int64_t first) const {
+    const std::int64_t end = min(first + burst_runs, share.end);
+    for (std::int64_t run = first; run < end; ++run) sink.prefetch_for(runs.row(run)).prefetch_byte(0);
+  }
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& plain) const {
@@ -142,6 +159,7 @@ struct SumRuns {
     std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
     Range entries{0, runs.begin(share.begin)};
     for (std::int64_t run = share.begin; run < share.end; ++run) {
+      if (TBE_DETAIL_UNLIKELY(run % burst_runs == 0) && bursts) prefetch_pages(run + burst_runs);
       entries = {entries.end, runs.end(run)};
       const RunRows at{run, runs.row(run), runs.row(min(run + ahead, share.end - 1))};
       if constexpr (spreads) width.spread(sink.prefetch_for(at.row_ahead), Sink::passes);
