@@ -33,13 +33,19 @@ struct Prefetch {
 
   /// Requests what corresponds to one vector of the current row, so that a wide row's requests are spread out.
   template <class RowWidth, class RowSlice>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
+  TBE_DETAIL_INLINE void prefetch(const RowWidth& width, const RowSlice& slice) const {
     constexpr std::uintptr_t vector_bytes = RowWidth::Set::lanes * sizeof(T);
-    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.vector) * vector_bytes;
-    // A request too many costs less than a test at run time.
     const std::uintptr_t start = static_cast<std::uintptr_t>(slice.column) * sizeof(T);
-    if ((slice.last && RowWidth::varies) || byte % cache_line == 0) prefetch_byte(start);
-    if (slice.last) prefetch_byte(start + vector_bytes - 1);
+    const bool starts_line = static_cast<std::uintptr_t>(slice.vector) * vector_bytes % cache_line == 0;
+    if (!slice.last) {
+      if (starts_line) prefetch_byte(start);
+    } else if ((address | static_cast<std::uintptr_t>(width.dim()) * sizeof(T)) % cache_line == 0) {
+      // A second request for a line that is on its way is not free. The rows of a table all take the same branch.
+      if (vector_bytes == cache_line) prefetch_byte(start);
+    } else {
+      if (RowWidth::varies || starts_line) prefetch_byte(start);
+      prefetch_byte(start + vector_bytes - 1);
+    }
   }
 
   /// A row of at most two cache lines, with no loop.
@@ -63,18 +69,6 @@ TBE_DETAIL_INLINE bool in_whole_lines(const T* first_row, std::int64_t stride, i
              cache_line ==
          0;
 }
-
-/// A Prefetch for rows that are `in_whole_lines`, whose last byte needs no request of its own.
-template <class T>
-struct LinePrefetch {
-  Prefetch<T> row;
-
-  template <class RowWidth, class RowSlice>
-  TBE_DETAIL_INLINE void prefetch(const RowWidth& /*width*/, const RowSlice& slice) const {
-    const std::uintptr_t byte = static_cast<std::uintptr_t>(slice.column) * sizeof(T);
-    if (byte % cache_line == 0) row.prefetch_byte(byte);
-  }
-};
 
 /// The Width of rows in scratch, which take several passes each. Every pass requests some more of an upcoming row, so
 /// that memory is busy throughout and not only during one of them.

@@ -23,14 +23,8 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   bool streaming;
   FeaturePolicy<Pooling> policy{};
 
-  template <class RowWidth, class Next = Prefetch<emb_t>>
+  template <class RowWidth>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
-    // Only where a tuning has asked for the width, since it doubles the kernel.
-    if constexpr (!quantized && RowWidth::named && RowWidth::in_registers <= RowWidth::Set::register_vectors &&
-                  std::is_same_v<Next, Prefetch<emb_t>>) {
-      if (in_whole_lines(segment.data, segment.stride, width.dim() * int{sizeof(emb_t)}))
-        return operator()<RowWidth, LinePrefetch<emb_t>>(width);
-    }
     Findings findings;
     const Decoder<Format, RowWidth> fresh(this->panel);
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
@@ -46,7 +40,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
           }
           rows.prefetch_pages(at);
           Resolved id = rows.resolve(at);
-          Next next{Prefetch<emb_t>::in(segment, rows.row_ahead(at))};
+          const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(at));
           if (TBE_DETAIL_LIKELY(id.present)) {
             decoder.add(total, segment.template row<emb_t>(id), weight_of(at - segment.ids), next);
           } else {
