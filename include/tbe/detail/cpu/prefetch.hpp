@@ -58,7 +58,9 @@ struct Prefetch {
 
   TBE_DETAIL_INLINE void prefetch_all(int dim) const {
     const std::uintptr_t bytes = static_cast<std::uintptr_t>(dim) * sizeof(T);
-    for (std::uintptr_t byte = 0; byte < bytes; byte += cache_line) prefetch_byte(byte);
+    // A quantized row's header often takes it just past whole lines, and its last byte then stands for that line.
+    prefetch_byte(0);
+    for (std::uintptr_t byte = cache_line; byte + 4 < bytes; byte += cache_line) prefetch_byte(byte);
     prefetch_byte(bytes - 1);
   }
 };

@@ -120,9 +120,8 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
     Floats<Set> header = Set::two_halves(row - skipped_bytes);
     if constexpr (!std::is_same_v<Factor, Unscaled>) header *= factor;
     headers += header;
-    total.add_each(header.native[0], [&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      return Set::to_floats(codes(row + integer_header_bytes, slice));
-    });
+    total.add_each(header.native[0], [&](const auto& slice)
+                                         TBE_DETAIL_INLINE_LAMBDA { return codes(row + integer_header_bytes, slice); });
   }
 
   TBE_DETAIL_KERNEL_PART void finish(Row<RowWidth>& total) { total.shift(headers.native[1]); }
@@ -135,29 +134,31 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
     const Floats<Set> scale = header.native[0];
     const Floats<Set> bias = header.native[1];
     width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      body(slice.slot, Set::multiply_add(scale, Set::to_floats(codes(row + integer_header_bytes, slice)), bias));
+      body(slice.slot, Set::multiply_add(scale, codes(row + integer_header_bytes, slice), bias));
     });
   }
 
  private:
   /// The codes that one 32-bit word gives to its lanes.
-  static constexpr int group = min(Set::lanes, 8);
+  static constexpr int group = min(Set::lanes, 32 / bits);
 
   template <class Lanes>
-  TBE_DETAIL_INLINE static Bits<Set> codes(const std::byte* first, const Slice<Lanes>& slice) {
+  TBE_DETAIL_INLINE static Floats<Set> codes(const std::byte* first, const Slice<Lanes>& slice) {
     if constexpr (bits == 8) {
-      return Set::widen(load_bytes<Set>(first + slice.column, slice.lanes));
+      return Set::to_floats(Set::widen(load_bytes<Set>(first + slice.column, slice.lanes)));
     } else {
       const Bits<Set> places = (Set::lane_numbers() & (group - 1U)) * std::uint32_t{bits} + (32U - group * bits);
       Bits<Set> words;
-      if constexpr (std::is_same_v<Lanes, Whole>) {
+      if constexpr (std::is_same_v<Lanes, Whole> && group == Set::lanes) {
+        words = word_before(first, slice.column + group, slice.last);
+      } else if constexpr (std::is_same_v<Lanes, Whole>) {
         words = Set::two_words(word_before(first, slice.column + group, slice.last),
                                word_before(first, slice.column + Set::lanes, slice.last));
       } else {
         const std::ptrdiff_t end = slice.column + slice.lanes.count;
         words = word_before(first, end, false) << (-end * bits & 7) >> (group - slice.lanes.count) * bits;
       }
-      return words >> places & ((1U << bits) - 1);
+      return Set::template low_bits_to_floats<bits>(words >> places);
     }
   }
 

@@ -16,7 +16,7 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-/// See Segment::prefetch_pages. Whole rows are prefetched no further ahead than this, so that their pages are ready.
+/// See Segment::prefetch_pages. A burst lies beyond the rows that are prefetched whole, so that their pages are ready.
 inline constexpr std::int64_t burst = 32;
 
 /// See PoolBags::add_in_groups. Rows are prefetched at least this far ahead.
@@ -74,9 +74,10 @@ struct Segment {
   TBE_DETAIL_INLINE void prefetch_pages(const index_t* id) const {
     if (TBE_DETAIL_LIKELY(reinterpret_cast<std::uintptr_t>(id) % (burst * sizeof(index_t)) >= count * sizeof(index_t)))
       return;
-    if (!bursts || ids + positions.end - id < 2 * burst) return;
+    const std::int64_t lead = max(ahead, burst);
+    if (!bursts || ids + positions.end - id < lead + burst) return;
     TBE_DETAIL_UNROLL(1)
-    for (const index_t* next = id + burst; next < id + 2 * burst; next += 4) {
+    for (const index_t* next = id + lead; next < id + lead + burst; next += 4) {
       for (int i = 0; i < 4; ++i) Prefetch<std::byte>::in(*this, next[i]).prefetch_byte(0);
     }
   }
@@ -189,8 +190,10 @@ Findings each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags,
 
   const bool bursts =
       gains_from_bursts(Span(lookup.ids + positions.begin, positions.size()), table.row_bytes, context.isa);
-  const std::int64_t wanted = std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.row_bytes),
-                                                       rows_in_group, bursts ? burst : 3 * burst / 4);
+  // A narrow row is added so quickly that the time which memory takes to answer spans more of them.
+  const std::int64_t furthest = !bursts ? 3 * burst / 4 : table.row_bytes < 4 * cache_line ? 2 * burst : burst;
+  const std::int64_t wanted =
+      std::clamp<std::int64_t>(rows_ahead(Tuning::prefetch_bytes, table.row_bytes), rows_in_group, furthest);
   const std::int64_t last = max(positions.end - 1, positions.begin);
   const std::int64_t ahead = min(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);

@@ -110,9 +110,16 @@ struct Avx2 {
     std::memcpy(&pair, from, sizeof pair);
     return from_half(shorts(_mm_cvtsi32_si128(pair)));
   }
-  TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
   TBE_DETAIL_TARGET static F to_floats(const U& numbers) {
     return F(_mm256_cvtepi32_ps(reinterpret_cast<__m256i>(numbers.native)));
+  }
+  template <int low>
+  TBE_DETAIL_TARGET static F low_bits_to_floats(const U& words) {
+    if constexpr (low == 2) {
+      return F(_mm256_permutevar_ps(F::Native{0, 1, 2, 3, 0, 1, 2, 3}, reinterpret_cast<__m256i>(words.native)));
+    } else {
+      return to_floats(words & ((1U << low) - 1));
+    }
   }
 
   TBE_DETAIL_TARGET static F multiply_add(const F& a, const F& b, const F& c) {

@@ -84,11 +84,18 @@ struct Avx512 {
     std::memcpy(&pair, from, sizeof pair);
     return from_half(shorts(_mm256_zextsi128_si256(_mm_cvtsi32_si128(pair))));
   }
+  /// The first word in the first eight lanes, and the second in the others. No narrower set needs this.
   TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t second) {
     return bits(_mm512_mask_set1_epi32(_mm512_set1_epi32(static_cast<int>(first)), 0xff00, static_cast<int>(second)));
   }
   TBE_DETAIL_TARGET static F to_floats(const U& numbers) {
     return F(_mm512_maskz_cvtepi32_ps(all, reinterpret_cast<__m512i>(numbers.native)));
+  }
+  template <int low>
+  TBE_DETAIL_TARGET static F low_bits_to_floats(const U& words) {
+    constexpr F::Native two{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+    constexpr F::Native four{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return F(_mm512_maskz_permutexvar_ps(all, reinterpret_cast<__m512i>(words.native), low == 2 ? two : four));
   }
 
   TBE_DETAIL_TARGET static F multiply_add(const F& a, const F& b, const F& c) {

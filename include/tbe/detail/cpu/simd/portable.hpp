@@ -121,10 +121,13 @@ struct FourLanes {
   }
   /// Two halves from memory in the first two lanes, and zeros in the others.
   static F two_halves(const void* from) { return Set::from_half(load_shorts(from, Tail{2})); }
-  /// The first word in the first eight lanes, and the second in any others.
-  static U two_words(std::uint32_t first, std::uint32_t /*second*/) { return broadcast(first); }
   /// Of numbers below 2^23.
   static F to_floats(const U& numbers) { return from_bits(numbers | 0x4b000000U) - 0x1p23F; }
+  /// The same for the lowest 2 or 4 bits of each lane, whatever the others are.
+  template <int low>
+  static F low_bits_to_floats(const U& words) {
+    return Set::to_floats(words & ((1U << low) - 1));
+  }
 
   static F multiply_add(const F& a, const F& b, const F& c) { return a * b + c; }
   static F sqrt(const F& x) {
