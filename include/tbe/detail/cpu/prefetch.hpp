@@ -48,6 +48,11 @@ struct Prefetch {
     }
   }
 
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void prefetch_row(const RowWidth& width) const {
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { prefetch(width, slice); });
+  }
+
   /// A row of at most two cache lines, with no loop.
   TBE_DETAIL_INLINE void prefetch_few(int dim) const {
     const std::uintptr_t last = static_cast<std::uintptr_t>(dim) * sizeof(T) - 1;
@@ -86,13 +91,13 @@ class SpreadingWidth : public RowWidth {
     if (this->dim() < 256) passes = min<std::uintptr_t>(passes, 4);
     next_ = row.address;
     last_ = row.address + static_cast<std::uintptr_t>(this->dim()) * sizeof(T) - 1;
-    step_ = floats_per_line * sizeof(T) / passes;
+    step_ = floats_per_request * sizeof(T) / passes;
   }
 
   template <class Body>
   TBE_DETAIL_INLINE void each(Body body) const {
     RowWidth::each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      if (slice.vector % (floats_per_line / RowWidth::Set::lanes) == 0) {
+      if (slice.vector % (floats_per_request / RowWidth::Set::lanes) == 0) {
         __builtin_prefetch(reinterpret_cast<const void*>(min(next_, last_)));  // NOLINT(performance-no-int-to-ptr)
         next_ += step_;
       }
@@ -101,7 +106,7 @@ class SpreadingWidth : public RowWidth {
   }
 
  private:
-  static constexpr int floats_per_line = cache_line / sizeof(float);
+  static constexpr int floats_per_request = max<int>(cache_line / sizeof(float), 2 * RowWidth::Set::lanes);
 
   mutable std::uintptr_t next_ = 0;
   std::uintptr_t last_ = 0;

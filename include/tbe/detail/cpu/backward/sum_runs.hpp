@@ -27,8 +27,10 @@ class Runs {
         gradient_(gradient.data),
         piece_sums_(piece_sums + table.first_entry),
         count_(table.runs),
+        last_entry_(end(count_ - 1) - 1),
         dim_(gradient.cols),
-        shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))) {}
+        shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))),
+        large_gradient_(gradient.rows * gradient.cols > floats_in_cache) {}
 
   std::int64_t count() const { return count_; }
   int dim() const { return static_cast<int>(dim_); }
@@ -63,10 +65,27 @@ class Runs {
   /// The runs of one part, counting a row, which comes from memory, as eight entries, which come from the cache.
   Range balanced_share(const TablePart& part) const { return part.alone() ? Range{0, count_} : share_of_several(part); }
 
+  /// Whether the gradient is too large to stay in a core's own cache.
+  bool has_large_gradient() const { return large_gradient_; }
+
+  /// Requests the sources of the few entries after a run, but for those that earlier runs have requested.
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void prefetch_after(Range run, const RowWidth& width) const {
+    constexpr std::int64_t ahead = 16;
+    for (std::int64_t entry = max(run.begin + ahead, run.end); entry < run.end + ahead; ++entry)
+      prefetch_for(entry).prefetch_row(width);
+  }
+
   /// Adds some of the entries of a run.
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void add(std::int64_t /*run*/, Range entries, Row<RowWidth>& total) const {
-    if (terms_ == nullptr) {
+    if constexpr (RowWidth::in_registers == 0) {
+      // One form serves scaled plans and others, since a factor of 1 changes no bit and costs a wide row nothing.
+      for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
+        const Term term = term_of(entry);
+        total.add(source(term.source), term.scale, prefetch_for(entry + 2));
+      }
+    } else if (terms_ == nullptr) {
       for (std::int64_t entry = entries.begin; entry < entries.end; ++entry)
         total.add(source(order_[entry]), Unscaled{});
     } else {
@@ -84,6 +103,13 @@ class Runs {
   TBE_DETAIL_INLINE const float* source(std::uint32_t number) const { return gradient_ + number * dim_; }
 
  private:
+  static constexpr std::int64_t floats_in_cache = 256 * 1024;
+
+  /// The source of an entry, or of the last if there are not that many.
+  TBE_DETAIL_INLINE Prefetch<float> prefetch_for(std::int64_t entry) const {
+    return {gradient_, term_of(min(entry, last_entry_)).source, dim_};
+  }
+
   TBE_DETAIL_COLD Range share_of_several(const TablePart& part) const {
     const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
     const auto run_at = [&](std::int64_t at) {
@@ -99,8 +125,10 @@ class Runs {
   const float* gradient_;
   float* piece_sums_;
   std::int64_t count_;
+  std::int64_t last_entry_;
   std::int64_t dim_;
   std::int32_t shortest_piece_;
+  bool large_gradient_;
 };
 
 template <class TableRuns = Runs>
@@ -162,7 +190,11 @@ struct SumRuns {
       if (TBE_DETAIL_UNLIKELY(run % burst_runs == 0) && bursts) prefetch_pages(run + burst_runs);
       entries = {entries.end, runs.end(run)};
       const RunRows at{run, runs.row(run), runs.row(min(run + ahead, share.end - 1))};
-      if constexpr (spreads) width.spread(sink.prefetch_for(at.row_ahead), Sink::passes);
+      if constexpr (spreads) {
+        width.spread(sink.prefetch_for(at.row_ahead), Sink::passes);
+      } else if (TBE_DETAIL_UNLIKELY(runs.has_large_gradient())) {
+        runs.prefetch_after(entries, width);
+      }
       Row<decltype(width)> total(width, scratch);
       total.clear();
       if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {

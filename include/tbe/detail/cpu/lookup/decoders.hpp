@@ -20,7 +20,7 @@ TBE_CPU_NAMESPACE_BEGIN
 template <class Format, class Next, class RowWidth>
 TBE_DETAIL_KERNEL_PART void request(const Next& next, const RowWidth& width) {
   if constexpr (Format::bits > 8) {
-    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { next.prefetch(width, slice); });
+    next.prefetch_row(width);
   } else {
     next.prefetch_all(elements_in<Format>(width.dim()));
   }
