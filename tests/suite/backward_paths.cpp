@@ -123,6 +123,22 @@ TEST_CASE("offsets that make features overlap fail the step, whatever the batch'
   trial.check_backward(trial.random.batch(trial->layout()));
 }
 
+TEST_CASE("a gradient too large for a core's cache, up to the last ids of the batch, which name no row") {
+  Trial trial(layout_of({GENERATE(64, 136)}, 3000));
+  Input input = bags_of_lengths(trial, std::vector<int>(4100, 1));
+  std::fill(input.indices.end() - 20, input.indices.end(), -1);
+  if (GENERATE(false, true)) input.weights = trial.random.values(input.indices.size());
+  trial.check_backward(input);
+}
+
+TEST_CASE("rows that lie pages apart, in numbers around those whose pages a CPU requests at once") {
+  Trial trial(layout_of({40}, 4000));
+  Input input({}, {0});
+  for (std::int64_t left = GENERATE(64, 65, 128, 129); left > 0; --left) input.indices.push_back(left * 31);
+  input.offsets.push_back(static_cast<std::int64_t>(input.indices.size()));
+  trial.check_backward(input);
+}
+
 const std::vector<int> widths_at_limits{64, 65, 127, 128, 129, 256, 260, 512, 513, 768, 1023, 1024, 1025};
 const std::vector<std::size_t> short_runs{1, 2, 3, 4, 5, 0, 9, 1};
 
