@@ -33,16 +33,12 @@ struct Files {
     }
   }
 
-  static void save_deltas(Self* self, FileCall& call) {
-    std::vector<tbe::DeltaFile> files;
-    const int* format = call.formats.span<const int>().data();
-    for (const std::string& path : paths(call)) {
-      tbe::DeltaOptions& options = files.emplace_back(tbe::DeltaFile{path}).options;
-      options.total_rows = total_rows(call);
-      for (int table = 0; table < self->bags.layout().table_count(); ++table)
-        options.formats.push_back(static_cast<tbe::RowFormat>(*format++));
-    }
-    with_records(*self, call, [&] { tbe::save_deltas(self->bags, files, device_of(call.on)); });
+  static void save_delta(Self* self, FileCall& call) {
+    tbe::DeltaOptions options;
+    options.total_rows = total_rows(call);
+    for (const int format : call.formats.span<const int>())
+      options.formats.push_back(static_cast<tbe::RowFormat>(format));
+    with_records(*self, call, [&] { tbe::save_delta(self->bags, paths(call)[0], options, device_of(call.on)); });
   }
 
   static void load_delta(Self* self, FileCall& call) {

@@ -28,10 +28,6 @@ struct Server : Tables<tbe::QuantizedBags<std::int64_t, Pooling, Device>, output
   static void quantize(Server* self, TableCall& call) {
     self->bags.quantize(call.table, call.first_row, call.values.matrix<const float>(), device_of(call.on));
   }
-
-  static void dequantize(Server* self, TableCall& call) {
-    self->bags.dequantize(call.table, call.first_row, call.values.matrix<float>(), device_of(call.on));
-  }
 };
 
 }  // namespace tbe_torch

@@ -93,7 +93,7 @@ class EmbeddingBags(Tables):
         """Writes the rows that have changed since the last delta, in a server's formats. It needs `track_changes`."""
         listed = list_of(ctypes.c_int, [FORMATS.index(own) for own in formats_of(formats, len(self._table_names))])
         totals = list_of(ctypes.c_int64, total_rows)
-        self._call_on_files("save_deltas", [path], FileCall(formats=listed, total_rows=totals))
+        self._call_on_files("save_delta", [path], FileCall(formats=listed, total_rows=totals))
 
     def extra_repr(self) -> str:
         shapes = [tuple(table.shape) for table in self._weights()]

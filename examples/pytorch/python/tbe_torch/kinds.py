@@ -75,7 +75,7 @@ class OwnerKind:
         shared = "create destroy forward update_rows gather_rows flush synchronize"
         if self.element == "quantized":
             header, owner = "server.hpp", f"Server<{self.pooling}, {output}>"
-            parts = {owner: [f"{shared} quantize dequantize"], f"Files<{owner}>": ["save load load_delta"]}
+            parts = {owner: [f"{shared} quantize"], f"Files<{owner}>": ["save load load_delta"]}
         else:
             listed = ", ".join(kind.configured() for kind in self.optimizers)
             optimizers = f"{'Mixed' if self.per_table else 'Same'}<{listed}>"
@@ -83,7 +83,7 @@ class OwnerKind:
             sparse = "sparse_backward merge apply measure_result copy_result result_to_dense"
             parts = {
                 owner: [f"{shared} weight_gradient backward {sparse}"],
-                f"Files<{owner}>": ["save load save_deltas"],
+                f"Files<{owner}>": ["save load save_delta"],
             }
         parts[owner].append("erase")
         parts[f"Keys<{owner}>"] = ["key_counts read_keys write_keys"]

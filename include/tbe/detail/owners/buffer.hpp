@@ -9,6 +9,7 @@
 #include "../../core/config.hpp"
 #include "../../core/span.hpp"
 #include "../../core/status.hpp"
+#include "../arena.hpp"
 #include "../integers.hpp"
 #include "memory_source.hpp"
 
@@ -67,6 +68,30 @@ class Buffer {
   std::uint64_t captures_before_ = 0;
   std::unique_ptr<Buffer> outgrown_;
 };
+
+struct BufferRequest {
+  const MemorySource& source;
+  const char* purpose;
+  Placement placement = Placement::device;
+};
+
+/// Calls `take(arena)` once to size the buffer, in whole words, and again to place the arrays in it.
+template <class Take>
+Status lay_out(Buffer& buffer, const BufferRequest& request, const Take& take) {
+  Arena arena;
+  take(arena);
+  TBE_DETAIL_TRY(
+      buffer.reserve(round_up(arena.bytes(), sizeof(float)), request.source, request.purpose, request.placement));
+  arena = Arena(buffer.bytes());
+  take(arena);
+  return {};
+}
+
+/// Zeroes an array of whole words, which is what a device can fill.
+template <class T, class Device>
+Status clear_words(Span<T> array, const Device& device) {
+  return device.fill({reinterpret_cast<float*>(array.data()), array.size() * sizeof(T) / sizeof(float)}, 0);
+}
 
 /// A buffer whose contents another thread may go on reading after they have been given up.
 class SharedBuffer {

@@ -98,17 +98,12 @@ struct StoredTable {
     });
   }
 
-  template <class Device>
-  Status clear_cache(const Device& device) const {
-    return device.fill({reinterpret_cast<float*>(cache.data()), cache.size() / sizeof(float)}, 0);
-  }
-
   /// Rows start at zero, state at its slot's initial value, and no row has changed.
   template <class Device>
   TBE_DETAIL_COLD Status clear(bool is_zeros, const Device& device) const {
     if (!is_zeros) TBE_DETAIL_TRY(device.fill(words(), 0));
-    if (!is_zeros) TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(changed.data()), changed.size()}, 0));
-    if (!is_zeros && !cache.empty()) TBE_DETAIL_TRY(clear_cache(device));
+    if (!is_zeros) TBE_DETAIL_TRY(clear_words(changed, device));
+    if (!is_zeros && !cache.empty()) TBE_DETAIL_TRY(clear_words(cache, device));
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       if (!is_zeros || slots[slot].initial != 0) TBE_DETAIL_TRY(device.fill(state[slot], slots[slot].initial));
     }
@@ -135,23 +130,6 @@ struct StoredTable {
   }
 
   bool is_cached() const { return cache_storage.size() != 0; }
-
- private:
-  struct Request {
-    const MemorySource& source;
-    const char* purpose;
-    Placement placement;
-  };
-
-  template <class Take>
-  static Status lay_out(Buffer& storage, const Request& request, const Take& take) {
-    Arena arena;
-    take(arena);
-    TBE_DETAIL_TRY(storage.reserve(arena.bytes(), request.source, request.purpose, request.placement));
-    arena = Arena(storage.bytes());
-    take(arena);
-    return {};
-  }
 };
 
 /// The small arrays of a model. Only training tables have a step record.
@@ -205,17 +183,13 @@ class TableStore {
     for (StoredTable& table : tables_) table.beside = beside;
     TBE_DETAIL_TRY(lend_ != nullptr ? borrow_tables(layout, allocator, device)
                                     : make_tables(layout, allocator, device));
-    TBE_DETAIL_TRY(
-        record_storage_.reserve(bytes_for<StoredRecords>(layout, trains_), allocator, "the tables' metadata"));
-    Arena arena(record_storage_.bytes());
-    records_ = StoredRecords(arena, layout, trains_);
-    return {};
+    return lay_out(record_storage_, {allocator, "the tables' metadata"},
+                   [&](Arena& arena) { records_ = StoredRecords(arena, layout, trains_); });
   }
 
   template <class Device>
   Status clear_changes(const Device& device) {
-    for (const StoredTable& table : tables_)
-      TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(table.changed.data()), table.changed.size()}, 0));
+    for (const StoredTable& table : tables_) TBE_DETAIL_TRY(clear_words(table.changed, device));
     return {};
   }
 
@@ -239,7 +213,7 @@ class TableStore {
       StoredTable& table = tables()[index];
       if (gets_cache(layout.table(index))) {
         TBE_DETAIL_TRY(table.allocate_cache(layout.table(index), allocator).in_table(index));
-        TBE_DETAIL_TRY(table.clear_cache(device));
+        TBE_DETAIL_TRY(clear_words(table.cache, device));
       }
       lend_(lender_, index, table);
     }
@@ -257,22 +231,17 @@ class TableStore {
 
   /// One block for all tables of a placement: small tables share huge pages, and a model that cannot fit fails at once.
   TBE_DETAIL_COLD Status allocate_block(const Layout& layout, Placement placement, const MemorySource& allocator) {
-    Buffer& block = placement == Placement::device ? on_device_ : managed_;
-    TBE_DETAIL_TRY(block.reserve(take_arrays(Arena(), layout, placement), allocator,
-                                 trains_ ? "the tables and their optimizer state" : "the tables", placement));
-    take_arrays(Arena(block.bytes()), layout, placement);
-    return {};
-  }
-
-  /// Returns the bytes that they take, which is 0 if no table has this placement.
-  TBE_DETAIL_COLD std::size_t take_arrays(Arena arena, const Layout& layout, Placement placement) {
-    std::size_t bytes = 0;
+    std::vector<StoredTable*> members;
     for (int index = 0; index < layout.table_count(); ++index) {
-      if (ordinary(layout.table(index).placement) != placement || lies_alone(layout, index)) continue;
-      tables()[index].take_arrays(arena);
-      bytes = arena.bytes();
+      if (ordinary(layout.table(index).placement) == placement && !lies_alone(layout, index))
+        members.push_back(&tables()[index]);
     }
-    return bytes;
+    if (members.empty()) return {};
+    const char* purpose = trains_ ? "the tables and their optimizer state" : "the tables";
+    return lay_out(placement == Placement::device ? on_device_ : managed_, {allocator, purpose, placement},
+                   [&](Arena& arena) {
+                     for (StoredTable* table : members) table->take_arrays(arena);
+                   });
   }
 
   std::vector<StoredTable> tables_;

@@ -60,9 +60,9 @@ struct DrawCall {
     const RowRandom random = TableRandom(seed, 0, table).id(id);
     auto* to = reinterpret_cast<emb_t*>(static_cast<std::byte*>(const_cast<void*>(rows.values.data)) +
                                         entry * rows.values.alignment);
-    const bool zeros = table.resolver.ids.is_padding(id);
-    for (int column = lanes.index; column < table.dim; column += lanes.count)
-      to[column] = zeros ? emb_t{} : initial_value<emb_t>(sampler, random, column);
+    if (!table.resolver.ids.is_padding(id))
+      return write_initial_values(Span<emb_t>(to, table.dim), sampler, random, lanes.index, lanes.count);
+    for (int column = lanes.index; column < table.dim; column += lanes.count) to[column] = emb_t{};
   }
 };
 

@@ -25,18 +25,15 @@ class OwnedKeys {
                                   const Device& device) {
     source_ = source;
     if (!layout.has_keys()) return {};
-    const auto take_indexes = [&](Arena arena) {
+    const auto take_indexes = [&](Arena& arena) {
       for (int table = 0; table < layout.table_count(); ++table)
         tables[table].index = arena.take_bytes(index_bytes(layout.table(table)));
-      return round_up<std::size_t>(arena.bytes(), sizeof(float));
     };
     bool borrowed = false;
     for (const StoredTable& table : tables) borrowed |= !table.index.empty();
     if (!borrowed) {
-      TBE_DETAIL_TRY(indexes_.reserve(take_indexes(Arena()), source, "the tables' keys"));
-      take_indexes(Arena(indexes_.bytes()));
-      if (!source.allocator().zeroes)
-        TBE_DETAIL_TRY(device.fill({reinterpret_cast<float*>(indexes_.bytes().data()), indexes_.size() / 4}, 0));
+      TBE_DETAIL_TRY(lay_out(indexes_, {source, "the tables' keys"}, take_indexes));
+      if (!source.allocator().zeroes) TBE_DETAIL_TRY(clear_words(indexes_.bytes(), device));
     }
     // In host memory that the device writes, which only the device's own allocator is sure to give.
     const std::vector<KeyCounts> none(tables.size());
