@@ -8,7 +8,7 @@
 namespace test {
 namespace guard {
 
-const std::vector<int> dims{1, 7, 64, 300, 1030, 2100};
+const std::vector<int> dims{1, 7, 64, 256, 300, 1030, 2100};
 
 /// One bag for each table, with these ids.
 Input in_every_table(const Ints& ids) {

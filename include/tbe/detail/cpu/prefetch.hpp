@@ -84,14 +84,18 @@ class SpreadingWidth : public RowWidth {
  public:
   TBE_DETAIL_INLINE explicit SpreadingWidth(const RowWidth& width) : RowWidth(width) {}
 
-  /// `passes` is the fewest that the current row can take.
+  /// `passes` is the fewest that a row can take. `row` only gives the type of the rows.
   template <class T>
-  TBE_DETAIL_INLINE void spread(const Prefetch<T>& row, std::uintptr_t passes) {
+  TBE_DETAIL_INLINE void set_pace(const Prefetch<T>& /*row*/, int passes) {
     // The processor itself looks past a short row's last passes.
-    if (this->dim() < 256) passes = min<std::uintptr_t>(passes, 4);
+    if (this->dim() < 256) passes = min(passes, 4);
+    step_ = static_cast<std::uintptr_t>(divide_up(floats_per_request * int{sizeof(T)}, passes));
+  }
+
+  template <class T>
+  TBE_DETAIL_INLINE void spread(const Prefetch<T>& row) {
     next_ = row.address;
     last_ = row.address + static_cast<std::uintptr_t>(this->dim()) * sizeof(T) - 1;
-    step_ = floats_per_request * sizeof(T) / passes;
   }
 
   template <class Body>

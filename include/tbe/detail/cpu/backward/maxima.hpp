@@ -112,7 +112,7 @@ class MaxRuns : public Runs {
 
 /// The sink that fills a tile.
 struct StoreInTile {
-  static constexpr int passes = 1;
+  static constexpr int passes() { return 1; }
 
   RunTile tile;
   std::int64_t first_run;

@@ -13,7 +13,7 @@
 TBE_CPU_NAMESPACE_BEGIN
 
 struct StoreRows {
-  static constexpr int passes = 3;
+  static constexpr int passes() { return 3; }
 
   GradientStore store;
   TableInfo table;

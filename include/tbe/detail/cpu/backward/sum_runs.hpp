@@ -185,13 +185,14 @@ struct SumRuns {
     [[maybe_unused]] const typename FloatMode<Sink>::type mode;
     constexpr bool spreads = RowWidth::in_registers == 0;
     std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
+    if constexpr (spreads) width.set_pace(sink.prefetch_for(0), sink.passes());
     Range entries{0, runs.begin(share.begin)};
     for (std::int64_t run = share.begin; run < share.end; ++run) {
       if (TBE_DETAIL_UNLIKELY(run % burst_runs == 0) && bursts) prefetch_pages(run + burst_runs);
       entries = {entries.end, runs.end(run)};
       const RunRows at{run, runs.row(run), runs.row(min(run + ahead, share.end - 1))};
       if constexpr (spreads) {
-        width.spread(sink.prefetch_for(at.row_ahead), Sink::passes);
+        width.spread(sink.prefetch_for(at.row_ahead));
       } else if (TBE_DETAIL_UNLIKELY(runs.has_large_gradient())) {
         runs.prefetch_after(entries, width);
       }

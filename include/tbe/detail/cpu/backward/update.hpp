@@ -22,8 +22,6 @@ TBE_CPU_NAMESPACE_BEGIN
 template <class emb_t, class Optimizer>
 struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
-  /// Clearing, adding, reading, stepping and writing; and one for any state.
-  static constexpr int passes = Slots::count == 0 ? 5 : 6;
 
   /// The few members of a TableInfo that the kernel needs, since it starts by copying them.
   struct Table {
@@ -40,6 +38,12 @@ struct StepRows {
   Table table;
   TableUpdate<Optimizer> update;
   float* scratch;
+  /// A stored row that looks just as it would in scratch need not be copied there, unless the guard may refuse it.
+  bool steps_in_place = std::is_same_v<emb_t, float> && !update.guard.on &&
+                        in_whole_lines(table.data, table.stride, table.dim* int{sizeof(float)});
+
+  /// Clearing, adding and stepping; reading and writing; and one for any state.
+  TBE_DETAIL_INLINE int passes() const { return 3 + (steps_in_place ? 0 : 2) + (Slots::count == 0 ? 0 : 1); }
 
   std::int64_t row_bytes() const {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
@@ -50,9 +54,10 @@ struct StepRows {
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
     auto* stored = reinterpret_cast<emb_t*>(table.data + at.row * table.stride);
-    Row<RowWidth> weights(gradient.width(), scratch);
+    const bool in_place = RowWidth::in_registers == 0 && steps_in_place;
+    Row<RowWidth> weights(gradient.width(), in_place ? reinterpret_cast<float*>(stored) : scratch);
     if constexpr (RowWidth::in_registers == 0) {
-      weights.read(stored);  // See SpreadingWidth.
+      if (!in_place) weights.read(stored);  // See SpreadingWidth.
     } else {
       weights.read(stored, prefetch_for(at.row_ahead));
     }
@@ -60,7 +65,7 @@ struct StepRows {
     RowHandle gradient_handle(gradient);
     if (!with_state<0>(gradient.width(), at, weights_handle, gradient_handle)) return update.guard.count_row();
     if constexpr (std::is_same_v<emb_t, float>) {
-      weights.write(stored);
+      if (!in_place) weights.write(stored);
     } else if (update.stochastic) {
       weights.write_stochastic(stored, update.random.row(at.row));
     } else {
