@@ -32,7 +32,7 @@ TEST_CASE("a guarded step leaves alone, and counts, exactly the rows that would 
     require_ok(trial->backward(input, gradient));
     trial.reference.backward(in_every_table({0, 2}), gradient);
     trial.check_tables();
-    REQUIRE(trial->step_record().skipped_rows == 6);
+    REQUIRE(trial->step_record().skipped_rows == static_cast<std::int64_t>(dims.size()));
     REQUIRE(trial->step_record().skipped_steps == 0);
     trial.check_backward(in_every_table({1}));
   }
