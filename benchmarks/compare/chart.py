@@ -18,7 +18,7 @@ def draw_panels(processors: dict[str, Speedups], path: Path) -> None:
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick <= 1.5 * max(everything)]
     height = 1.4 + 0.42 * max(map(len, processors.values()))
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tbe", "font.family": "sans-serif"}):
-        figure = pyplot.figure(figsize=(max(7.5, 3.4 * len(processors)), height), layout="constrained")
+        figure = pyplot.figure(figsize=(max(7.5, 3.7 * len(processors)), height), layout="constrained")
         for panel, (processor, speedups) in enumerate(processors.items()):
             axes = figure.add_subplot(1, len(processors), panel + 1)
             for part, (label, colour) in enumerate(PARTS):

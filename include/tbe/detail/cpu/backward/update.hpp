@@ -40,7 +40,7 @@ struct StepRows {
   float* scratch;
   /// A stored row that looks just as it would in scratch need not be copied there, unless the guard may refuse it.
   bool steps_in_place = std::is_same_v<emb_t, float> && !update.guard.on &&
-                        in_whole_lines(table.data, table.stride, table.dim* int{sizeof(float)});
+                        in_whole_lines(table.data, table.stride, int{sizeof(float)} * table.dim);
 
   /// Clearing, adding and stepping; reading and writing; and one for any state.
   TBE_DETAIL_INLINE int passes() const { return 3 + (steps_in_place ? 0 : 2) + (Slots::count == 0 ? 0 : 1); }
