@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "../../core/config.hpp"
+#include "../../detail/owners/buffer.hpp"
 #include "../../detail/owners/scratch_pool.hpp"
 #include "../../keys/detail/pins.hpp"
 #include "../ops.hpp"
