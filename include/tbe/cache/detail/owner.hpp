@@ -30,10 +30,14 @@ class OwnedCaches {
 
   /// Allocates what a fill for this many ids needs and, with `finds`, what a lookup does.
   template <class emb_t>
-  Status reserve(const CacheUser<emb_t>& user, std::int64_t ids, bool finds, const Device& device) {
-    if (!may_cache<Device> || !has_caches(user.tables)) return {};
-    TBE_DETAIL_TRY(scratch_.use(device, [&](Buffer& buffer) { return fit_fill(user, ids, buffer); }));
-    return finds ? found_.use(device, [&](Buffer& buffer) { return fit_find(user, ids, buffer); }) : Status{};
+  Status reserve([[maybe_unused]] const CacheUser<emb_t>& user, [[maybe_unused]] std::int64_t ids,
+                 [[maybe_unused]] bool finds, [[maybe_unused]] const Device& device) {
+    if constexpr (may_cache<Device>) {
+      if (!has_caches(user.tables)) return {};
+      TBE_DETAIL_TRY(scratch_.use(device, [&](Buffer& buffer) { return fit_fill(user, ids, buffer); }));
+      if (finds) return found_.use(device, [&](Buffer& buffer) { return fit_find(user, ids, buffer); });
+    }
+    return {};
   }
 
   /// Returns `use(batch)`, once the batch has its slots. It changes no cache.
