@@ -307,6 +307,6 @@ class Walk {
   std::vector<Floats> outcomes_;
 };
 
-inline constexpr std::uint64_t seeds = TBE_FULL_TESTS ? 8 : Device::on_host ? 2 : 1;
+inline constexpr std::uint64_t seeds = TBE_FULL_TESTS ? 8 : Device::on_host ? 3 : 1;
 
 }  // namespace test::call_walk

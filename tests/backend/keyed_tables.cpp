@@ -106,6 +106,15 @@ TEST_CASE("a sparse gradient holds keys, and apply admits them") {
   REQUIRE(rows_by_key(split) == rows_by_key(fused));
 }
 
+TEST_CASE("a sparse gradient counts once each key that it has no room for") {
+  KeyedBags bags(tbe::Layout({keyed_table(3, 1)}), {}, make_device());
+  tbe::GradientBuffer sparse;
+  const Mirror<float> gradient(Floats(6, 1));
+  require_ok(
+      finished(bags, bags.try_sparse_backward(KeyedBatch(singles({1, 2, 3, 4, 5, 5})).batch, gradient.span(), sparse)));
+  REQUIRE(bags.key_counts(0).refused == 2);
+}
+
 TEST_CASE("rows are updated and gathered by key, in training and quantized tables") {
   const tbe::Layout layout({keyed_table(3, 2)});
   const auto check = [](auto bags) {

@@ -102,7 +102,7 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
 
 /// The first step to a sparse gradient of keys: numbers each table's distinct keys, held or not, so that `plan` and
 /// `sparse_backward` can take the numbers as rows. It admits nothing. Keys past a table's capacity become `no_row`, and
-/// count as refused.
+/// `name_keys` counts them as refused.
 /// @tparam Pooling The pooling that `forward` was given.
 /// @param tables A bound set with a keyed table.
 /// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.

@@ -117,6 +117,7 @@ struct KeyTally {
   std::uint32_t first_admitted;  // Its keys are consecutive among the admitted ones.
   std::uint32_t from_end;        // The complement of its first listed position.
   std::uint32_t last;            // Its last listed position.
+  std::uint32_t unnumbered;      // The keys that the Number job had no room for.
 };
 
 struct KeyScratch {

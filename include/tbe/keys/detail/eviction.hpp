@@ -15,6 +15,15 @@ namespace detail {
 /// The score that each table's own Eviction gives.
 struct ScoreByEviction {};
 
+/// The host may be reading it.
+TBE_HOST_DEVICE void publish(std::int64_t& count, std::int64_t value) {
+#ifdef __CUDA_ARCH__
+  *static_cast<volatile std::int64_t*>(&count) = value;
+#else
+  __atomic_store_n(&count, value, __ATOMIC_RELAXED);
+#endif
+}
+
 /// One table's index while a team works on it. Each thread has a copy of the state, and changes it alike.
 struct OpenIndex {
   const KeyTable keys;
@@ -71,16 +80,6 @@ struct OpenIndex {
   TBE_HOST_DEVICE void released(std::uint32_t count) {
     state.free_count += count;
     state.counts.evicted += count;
-  }
-
- private:
-  /// The host may be reading it.
-  TBE_HOST_DEVICE static void publish(std::int64_t& count, std::int64_t value) {
-#ifdef __CUDA_ARCH__
-    *static_cast<volatile std::int64_t*>(&count) = value;
-#else
-    __atomic_store_n(&count, value, __ATOMIC_RELAXED);
-#endif
   }
 };
 

@@ -41,7 +41,7 @@ Status list_entries(const TableList& tables, Span<const SparseGradient> gradient
   return {};
 }
 
-/// Replaces the numbers that the Number job gave out by their keys.
+/// Replaces the numbers that the Number job gave out by their keys, and counts the keys that got none.
 struct NameEntries {
   TableList tables;
   SparseGradient gradient;
@@ -49,8 +49,15 @@ struct NameEntries {
   const Admitted* names;
 
   TBE_HOST_DEVICE void operator()(std::int64_t entry) const {
-    if (entry >= *gradient.count || tables.tables[gradient.tables[entry]].keys == nullptr) return;
-    gradient.rows[entry] = names[tallies[gradient.tables[entry]].first_admitted + gradient.rows[entry]].key;
+    if (entry >= *gradient.count) return;
+    const std::int32_t table = gradient.tables[entry];
+    const KeyTable* keys = tables.tables[table].keys;
+    if (keys == nullptr) return;
+    gradient.rows[entry] = names[tallies[table].first_admitted + gradient.rows[entry]].key;
+    // The entries are sorted by table, so one alone does this for each.
+    if (tallies[table].unnumbered == 0 || (entry != 0 && gradient.tables[entry - 1] == table)) return;
+    keys->state->counts.refused += tallies[table].unnumbered;
+    if (keys->report != nullptr) publish(keys->report->refused, keys->state->counts.refused);
   }
 };
 

@@ -165,8 +165,7 @@ struct Erase {
 struct Number {
   template <class Team>
   TBE_HOST_DEVICE void operator()(const Team& team, const DistinctKeys& keys) const {
-    OpenIndex open(team, keys.call, keys.table);
-    const std::uint32_t numbered = min(keys.count, open.keys.index.capacity);
+    const std::uint32_t numbered = min(keys.count, keys.call.indexes[keys.table].index.capacity);
     std::uint32_t* order = keys.call.scratch.ready + keys.start;
     std::uint32_t placed = 0;
     for (int held = 1; held >= 0; --held) {
@@ -180,9 +179,8 @@ struct Number {
       names[number] = {keys.table, number, keys.key(order[number]), no_row};
       keys.call.set_row(keys.position(order[number]), number);
     });
-    if (numbered == keys.count) return;
-    open.state.counts.refused += keys.count - numbered;
-    open.close(team);
+    // NameEntries counts them as refused, so that a call which fails before that has changed nothing.
+    if (team.leads()) keys.call.scratch.tallies[keys.table].unnumbered = keys.count - numbered;
   }
 };
 
