@@ -1,7 +1,6 @@
 // The Model of one EmbeddingBags type.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <type_traits>
@@ -180,11 +179,8 @@ class TypedModel final : public Model {
 
   Floats state(int table, int slot) override {
     Floats values;
-    // Under nvcc 12, GCC would warn of a bare lambda's visibility, since `Types` may be in an unnamed namespace.
-    const std::function<void(const tbe::TableMemory<typename Types::emb_t>&)> read = [&](const auto& memory) {
-      values = to_host<float>(memory.state.at(static_cast<std::size_t>(slot)));
-    };
-    bags_.with_memory(table, read);
+    bags_.with_memory(
+        table, [&](const auto& memory) { values = to_host<float>(memory.state.at(static_cast<std::size_t>(slot))); });
     return values;
   }
 

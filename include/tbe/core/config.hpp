@@ -10,12 +10,23 @@
 #define TBE_NAMESPACE tbe
 #endif
 
+// Under nvcc 12, GCC would warn of the visibility of our lambdas if a policy is in an unnamed namespace.
+#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ < 13
+#define TBE_DETAIL_QUIET_BEGIN _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wattributes\"")
+#define TBE_DETAIL_QUIET_END _Pragma("GCC diagnostic pop")
+#else
+#define TBE_DETAIL_QUIET_BEGIN
+#define TBE_DETAIL_QUIET_END
+#endif
+
 #define TBE_NAMESPACE_BEGIN \
+  TBE_DETAIL_QUIET_BEGIN    \
   namespace TBE_NAMESPACE { \
   inline namespace v0_1 {
 #define TBE_NAMESPACE_END \
   }                       \
-  }
+  }                       \
+  TBE_DETAIL_QUIET_END
 
 // Forced, so that the body takes the instruction set of the kernel that calls it.
 #define TBE_DETAIL_INLINE_LAMBDA __attribute__((always_inline))
