@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
-#include <tuple>
 #include <utility>
 
 #include "common/numbers.hpp"
@@ -16,6 +15,7 @@ namespace {
 
 constexpr std::size_t longest_line = 65535;
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+constexpr std::string_view separators = "\t,;|";
 
 std::string_view trimmed(std::string_view text) {
   while (!text.empty() && text.front() == ' ') text.remove_prefix(1);
@@ -45,19 +45,68 @@ bool counts_from(char first, const std::vector<std::string_view>& names) {
   });
 }
 
+/// The character that Excel's line `sep=;` names, or 0 for any other line.
+char named_separator(std::string_view line) {
+  if (line.front() == '"') line.remove_prefix(1);
+  return line.size() > 4 && line[3] == '=' && plain_name(line.substr(0, 3)) == "sep" ? line[4] : '\0';
+}
+
+/// Text that is alone on its line. If it starts with a digit it may be a damaged record, which must not be skipped.
+bool is_title(const std::vector<std::string_view>& fields) {
+  const auto is_filled = [](std::string_view field) { return !field.empty(); };
+  const auto text = std::find_if(fields.begin(), fields.end(), is_filled);
+  return text != fields.end() && std::isdigit(static_cast<unsigned char>(text->front())) == 0 &&
+         std::none_of(text + 1, fields.end(), is_filled);
+}
+
 }  // namespace
 
 RecordReader::RecordReader(std::string path)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rb"), std::fclose) {
   if (!file_) throw std::runtime_error(path_ + ": cannot open: " + std::strerror(errno));
-  if (!read_fields()) throw std::runtime_error(path_ + ": the file is empty");
+  if (!read_ahead()) throw std::runtime_error(path_ + ": the file is empty");
+  skip_titles();
+  check_first_line();
   read_header();
+}
+
+void RecordReader::skip_titles() {
+  char named = 0;
+  while (!ahead_.empty() || read_ahead()) {
+    const auto& [number, line] = ahead_.front();
+    if (const char separator = named_separator(line); separator != 0) {
+      if (separators.find(separator) == std::string_view::npos)
+        fail_at(number, "this sep= line must name a tab, a comma, a semicolon or a vertical bar");
+      named = separator;
+      ahead_.pop_front();
+      continue;
+    }
+    const std::size_t first = line.find_first_of(separators);
+    separator_ = named != 0 ? named : first == std::string::npos ? '\t' : line[first];
+    read_fields();
+    if (!is_title(fields_)) return;
+  }
+  throw std::runtime_error(path_ + ": no line has fields with a tab, a comma or a semicolon between them");
+}
+
+/// A title of several fields cannot be told from a damaged header or record, so it is named and not skipped.
+void RecordReader::check_first_line() {
+  if (fields_.size() == 1) fail("no tab, comma or semicolon between fields; if this line is a title, remove it");
+  if (ahead_.empty() && !read_ahead()) return;
+  Line following = ahead_.front();
+  std::vector<std::string_view> fields;
+  split(following, fields);
+  const std::string other = "line " + std::to_string(following.number);
+  if (fields.size() != fields_.size()) {
+    fail("this line has " + std::to_string(fields_.size()) + " fields, but " + other + " has " +
+         std::to_string(fields.size()) + "; if this line is a title, remove it");
+  }
+  if (std::none_of(fields.begin(), fields.end(), is_number))
+    fail(other + " holds no number, so it is no record; keep one line of header, and remove any title or units");
 }
 
 void RecordReader::read_header() {
   const bool has_number = std::any_of(fields_.begin(), fields_.end(), is_number);
-  if (!has_number && fields_.size() == 1)
-    fail("no tab, comma or semicolon: the file must start with its header or first record");
   const bool unnamed_first = fields_[0].empty() || fields_[0] == "Unnamed: 0";
   std::vector<std::string_view> labels(fields_.begin() + (unnamed_first ? 1 : 0), fields_.end());
   while (labels.back().empty() && labels.size() > 1) labels.pop_back();
@@ -94,7 +143,7 @@ bool RecordReader::has_fields(std::size_t count) {
 std::vector<std::string> RecordReader::peek(std::size_t count) {
   std::vector<std::string> fields;
   while (fields.size() < count && (fields.size() < ahead_.size() || read_ahead())) {
-    const std::string& line = ahead_[fields.size()].second;
+    const std::string& line = ahead_[fields.size()].text;
     std::string field = line.substr(0, line.find(separator_));
     field.erase(std::remove(field.begin(), field.end(), '"'), field.end());
     fields.emplace_back(trimmed(field));
@@ -119,7 +168,8 @@ std::optional<std::size_t> RecordReader::find(const Column& column) const {
 void RecordReader::fail_without(const Column& column) const {
   std::string wanted = column.name;
   for (const std::string& name : column.other_names) wanted += " or " + name;
-  throw std::runtime_error(path_ + ": the header has no column " + wanted);
+  throw std::runtime_error(path_ + ": the header has no column " + wanted +
+                           "; if that line is no header but a title, remove it");
 }
 
 bool RecordReader::locate(std::vector<Column>& columns) const {
@@ -161,8 +211,10 @@ bool RecordReader::flag(const Column& column) const {
   return value == 1;
 }
 
-void RecordReader::fail(const std::string& cause) const {
-  throw std::runtime_error(path_ + ":" + std::to_string(line_number_) + ": " + cause);
+void RecordReader::fail(const std::string& cause) const { fail_at(line_.number, cause); }
+
+void RecordReader::fail_at(std::size_t line_number, const std::string& cause) const {
+  throw std::runtime_error(path_ + ":" + std::to_string(line_number) + ": " + cause);
 }
 
 void RecordReader::reject(const Column& column, const std::string& expected) const {
@@ -174,10 +226,7 @@ void RecordReader::reject(const Column& column, const std::string& expected) con
 /// A line ends in LF, CRLF or CR.
 bool RecordReader::read_line(std::string& line) {
   std::FILE* const file = file_.get();
-  const auto refuse = [&](const std::string& cause) {
-    line_number_ = lines_read_;
-    fail(cause);
-  };
+  const auto refuse = [&](const std::string& cause) { fail_at(lines_read_, cause); };
   line.clear();
   ++lines_read_;
   int byte = 0;
@@ -198,38 +247,36 @@ bool RecordReader::read_ahead() {
   do {
     if (!read_line(line)) return false;
   } while (line.find_first_not_of(" \t,;|\"") == std::string::npos);
-  ahead_.emplace_back(lines_read_, std::move(line));
+  ahead_.push_back({lines_read_, std::move(line)});
   return true;
 }
 
 bool RecordReader::read_fields() {
   if (ahead_.empty() && !read_ahead()) return false;
-  std::tie(line_number_, line_) = std::move(ahead_.front());
+  line_ = std::move(ahead_.front());
   ahead_.pop_front();
-  if (separator_ == 0) {
-    const std::size_t first = line_.find_first_of("\t,;|");
-    separator_ = first == std::string::npos ? '\t' : line_[first];
-  }
-  split(line_.data(), line_.data() + line_.size());
+  split(line_, fields_);
   if (numbers_rows_) fields_.erase(fields_.begin());
   return true;
 }
 
 /// Removes quotes in place, since a field only gets shorter by it.
-void RecordReader::split(char* at, const char* end) {
-  fields_.clear();
-  for (;; ++at) {
+void RecordReader::split(Line& line, std::vector<std::string_view>& fields) const {
+  fields.clear();
+  const char* const end = line.text.data() + line.text.size();
+  for (char* at = line.text.data();; ++at) {
     while (at != end && *at == ' ') ++at;
     char* const field = at;
     char* written = at;
     if (at != end && *at == '"') {
       for (++at;; *written++ = *at++) {
-        if (at == end) fail("field " + std::to_string(fields_.size() + 1) + " opens a quote that never closes");
+        if (at == end)
+          fail_at(line.number, "field " + std::to_string(fields.size() + 1) + " opens a quote that never closes");
         if (*at == '"' && (++at == end || *at != '"')) break;  // Two quotes stand for one.
       }
     }
     while (at != end && *at != separator_) *written++ = *at++;
-    fields_.push_back(trimmed({field, static_cast<std::size_t>(written - field)}));
+    fields.push_back(trimmed({field, static_cast<std::size_t>(written - field)}));
     if (at == end) return;
   }
 }

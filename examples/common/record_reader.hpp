@@ -9,7 +9,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace example {
@@ -22,9 +21,10 @@ struct Column {
   std::vector<std::string> other_names{};
 };
 
-/// The separator is the first tab, comma, semicolon or vertical bar of the first line. That line is a header if it
-/// holds no number, or only numbers the columns. A byte-order mark, CR, blank lines, quotes and spaces around a field,
-/// and the unnamed column in which a data frame numbers its rows are skipped.
+/// The separator is the one that Excel's `sep=` line names, or else the first tab, comma, semicolon or vertical bar of
+/// the first line. That line is a header if it holds no number, or only numbers the columns. Titles above it, a
+/// byte-order mark, CR, blank lines, quotes and spaces around a field, and the unnamed column in which a data frame
+/// numbers its rows are skipped.
 ///
 /// Every error is a std::runtime_error that names the file, the line and the cause.
 class RecordReader {
@@ -63,19 +63,26 @@ class RecordReader {
   [[noreturn]] void reject(const Column& column, const std::string& expected) const;
 
  private:
+  struct Line {
+    std::size_t number = 0;
+    std::string text;
+  };
+
+  void skip_titles();
+  void check_first_line();
   void read_header();
   std::optional<std::size_t> find(const Column& column) const;
   [[noreturn]] void fail_without(const Column& column) const;
+  [[noreturn]] void fail_at(std::size_t line_number, const std::string& cause) const;
   bool read_line(std::string& line);
   bool read_ahead();
   bool read_fields();
-  void split(char* at, const char* end);
+  void split(Line& line, std::vector<std::string_view>& fields) const;
 
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  std::string line_;
-  std::size_t line_number_ = 0;
-  std::deque<std::pair<std::size_t, std::string>> ahead_;  // Lines that have been read but not split, by number.
+  Line line_;
+  std::deque<Line> ahead_;  // Lines that have been read but not split.
   std::size_t lines_read_ = 0;
   bool numbers_rows_ = false;
   std::size_t used_fields_ = SIZE_MAX;

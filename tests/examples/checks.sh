@@ -80,6 +80,26 @@ write_saved_forms() {
   sed 's/,/, /g' forms/commas >forms/spaces
   sed 's/,/","/g; s/.*/"&"/' forms/commas >forms/quotes
   { printf '\xef\xbb\xbf' && tr '\t' ';' <forms/header | awk '{ printf "%s\r\n\r\n", $0 }'; } >forms/all_at_once
+  printf 'Export of 5 May\n\nBy Ann\n' | cat - "$1" >forms/titles
+  awk -F '\t' 'NR == 1 { printf "\"Export, May\""; for (f = 1; f < NF; ++f) printf "\t"; print "" } 1' forms/header |
+    tr '\t' ',' >forms/title_in_a_cell
+  printf 'sep=;\r\n' | cat - forms/semicolons >forms/sep_line
+  # Only the sep= line says that the header's first comma is no separator.
+  { echo '"sep=;"' && tr '\t' ';' <forms/header | sed '1s/^/Day, hour;/; 2,$s/^/7;/'; } >forms/sep_line_and_names
+}
+
+# names_titles FILE HEADER: a line that may be a title, or may be damaged, is neither read nor skipped.
+names_titles() {
+  local title
+  printf '%b\n' "$2" | cat - "$1" >with_header
+  for title in '2024 export' 'Export, 5 May' 'Export,of,5,May'; do
+    echo "$title" | cat - "$1" >bad; refuses "if this line is a title, remove it" bad
+    echo "$title" | cat - with_header >bad; refuses "if this line is a title, remove it" bad
+  done
+  sed '1{h; s/[^\t]//g; s/\t/Export\tMay/; G}' with_header >bad; refuses "bad:1: line 2 holds no number" bad
+  echo 'sep=:' | cat - "$1" >bad; refuses "bad:1: this sep= line must name a tab" bad
+  { echo Export && with_field "$1" 7 1 x; } >bad; refuses "bad:8: " bad
+  printf 'Export\nNothing today\n' >bad; refuses "bad: no line has fields" bad
 }
 
 # refuses_unusable_files GOOD_FILE

@@ -16,9 +16,10 @@ write_log() {
     }'
 }
 write_log 500 15 >log
+header="Label$(printf '\\tI%d' {1..13})$(printf '\\tC%d' {1..26})"
 
 saved_forms() {
-  write_saved_forms log "Label$(printf '\\tI%d' {1..13})$(printf '\\tC%d' {1..26})"
+  write_saved_forms log "$header"
   awk '{ print (NR == 1 ? "Id" : 1000 + NR) "\t" $0 }' forms/header >forms/leading_id
   awk -F '\t' -v OFS='\t' '$2 != "" { $2 = $2 ".0" } 1' log >forms/counts_as_floats
   awk '{ print NR - 1 "\t" $0 }' log >forms/ids_from_zero
@@ -40,6 +41,7 @@ malformed_lines() {
   sed 's/$/\t/; 9s/$/5/' log >bad; refuses "bad:9: expected nothing after field 40" bad
   cut -f 1-39 log >bad; refuses "bad:1: expected 40 fields" bad
   { echo && echo && with_field log 7 1 2; } | awk '{ printf "%s\r\n", $0 }' >bad; refuses "bad:9: label" bad
+  names_titles log "$header"
 }
 
 unusable_files() { refuses_unusable_files log; }

@@ -43,6 +43,7 @@ malformed_lines() {
   { printf 'film\tviewer\trating\ttimestamp\n' && cat ratings; } >bad; refuses "no column userId" bad
   { printf 'userId\tmovieId\trating\tRating\n' && cat ratings; } >bad; refuses "more than one column rating" bad
   { printf '0\t1\t2\n' && cut -f 1-3 ratings; } >bad; refuses "bad:1: this line could be a record" bad
+  names_titles ratings 'userId\tmovieId\trating\ttimestamp'
 }
 
 unusable_files() { refuses_unusable_files ratings; }
