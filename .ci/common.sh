@@ -12,6 +12,7 @@ precompiled=$build/gcc/libtbe_precompiled.a
 shared=$(dirname "$PWD")/shared
 ptxsim=$shared/ptxsim/run
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wundef -Werror)
+released=38c448ad0ad855b6dd0760cdeef6bd0bcf10edb2
 
 # .ci/run repeats these lines at its end.
 skipped() { echo "Skipped: $*"; }
@@ -20,6 +21,17 @@ skip_stage() { skipped "$@" && exit 77; }
 has_nvcc() { command -v nvcc >/dev/null; }
 has_gpu() { nvidia-smi -L 2>/dev/null | grep -q GPU; }
 has_ptxsim() { has_nvcc && [[ -e $ptxsim ]]; }
+# Only a shallow clone may lack it.
+has_released() {
+  git cat-file -e "$released^{commit}" 2>/dev/null || [[ $(git rev-parse --is-shallow-repository) == false ]]
+}
+
+# extract_doc_blocks FOLDER: also sets `doc_flags`, with which the contexts in that folder compile.
+extract_doc_blocks() {
+  rm -rf "$1"
+  python3 .ci/doc_blocks.py "$1" $(has_released && echo $released)
+  doc_flags=(-I"$PWD/include" -I"$1" -DTBE_TEST_CATCH_VERSION=2)
+}
 
 # configure FOLDER CMAKE_ARGUMENT...
 configure() {

@@ -28,7 +28,7 @@ class Source:
     flags: tuple[str, ...]
 
     def includes(self) -> set[Path]:
-        rule = subprocess.check_output(["clang++", "-MM", *self.flags, self.path], text=True)
+        rule = subprocess.check_output(["clang++", "-MM", "-MG", *self.flags, self.path], text=True)
         return {Path(word).resolve() for word in rule.split()[1:] if word != "\\"}
 
     def is_one_of(self, names: tuple[str, ...]) -> bool:
@@ -79,17 +79,18 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
     parser.add_argument("files", type=Path, nargs="*")
     parser.add_argument("--other-flags", default="", help="for the sources that CMake does not build")
+    parser.add_argument("--joined", type=Path, action="append", default=[], help="one that includes several of those")
     parser.add_argument("--thorough", action="store_true", help="add the static analyser, and every type's kernels")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
 
     files = {path.resolve() for path in arguments.files}
-    sources = sources_of(arguments.build)
+    other_flags = tuple(shlex.split(arguments.other_flags))
+    sources = sources_of(arguments.build) + [Source(path, other_flags) for path in arguments.joined]
     kernels = []
     if any(path.is_relative_to(LIBRARY) for path in files):
         kernels = [s for s in sources if s.is_one_of(WITH_EVERY_KERNEL if arguments.thorough else WITH_KERNELS)]
     files = files.difference(*(source.includes() for source in kernels))
-    other_flags = tuple(shlex.split(arguments.other_flags))
     chosen = kernels + cover(files, sources, other_flags, arguments.build / "other_headers.cpp")
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda source: passes(source, source in kernels, arguments.thorough), chosen))
