@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tbe VERSION 0.1.0 DESCRIPTION "Table-batched embeddings" LANGUAGES CXX)
+project(tbe VERSION 0.2.0 DESCRIPTION "Table-batched embeddings" LANGUAGES CXX)
 
 option(TBE_BUILD_TESTS "Build the tests (needs Catch2)" ${PROJECT_IS_TOP_LEVEL})
 option(TBE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -1,4 +1,4 @@
-"""Fails if a header under the given folder includes anything but the library itself and its platform."""
+"""Fails if a header under the given folder includes anything but its own layer, those below it, and its platform."""
 
 import re
 import sys
@@ -9,14 +9,37 @@ SYSTEM = r"(\w+intrin|arm_neon|omp|fcntl|unistd|dirent|sys/\w+)\.h"
 CUDA = r"cuda_\w+\.h"
 JSON = r"nlohmann/json(_fwd)?\.hpp"
 
+# From the bottom up, as docs/architecture.md describes them. A header is in the last layer that has a pattern for it.
+LAYERS = {
+    "core": r"core/.*",
+    "policies": r"policies/.*",
+    "tables": r"detail/tables/.*",
+    "index": r"detail/index/.*",
+    "kernels": r"(detail/(kernels|cpu|cuda|index/cpu|index/cuda)|cpu|cuda|meta|routing/detail)/.*|routing/views\.hpp",
+    "stages": r"detail/stages/.*|routing/detail/(arguments|describe)\.hpp|(calls|encoding)\.hpp",
+    "operations": r"(ops|detail/model)/.*|routing/(?!views)\w+\.hpp",
+    "owners": r"(buffers|dispatch|error|table_owner|\w+_bags|tbe)\.hpp|cuda\.cuh",
+    "io": r"io/.*",
+}
+BASE = r"detail/base/.*|core/(config|span|status|fault)\.hpp"
+
+
+def layer_of(root: Path, header: Path) -> int:
+    path = header.relative_to(root / "tbe").as_posix()
+    if re.fullmatch(BASE, path):
+        return 0
+    layers = [number for number, pattern in enumerate(LAYERS.values(), 1) if re.fullmatch(pattern, path)]
+    if not layers:
+        sys.exit(f"{path} is in no layer")
+    return layers[-1]
+
 
 def is_allowed(root: Path, header: Path, spelling: str) -> bool:
     name = spelling[1:-1]
     optional = root / "tbe" / "io"
     if spelling.startswith('"'):
         target = (header.parent / name).resolve()
-        reaches_optional = target.is_relative_to(optional) and not header.is_relative_to(optional)
-        return target.is_file() and target.is_relative_to(root) and not reaches_optional
+        return target.is_file() and target.is_relative_to(root) and layer_of(root, target) <= layer_of(root, header)
     patterns = [STANDARD, SYSTEM]
     if header.suffix == ".cuh":
         patterns.append(CUDA)

@@ -22,7 +22,7 @@ target_link_libraries(tbe_click_model PUBLIC tbe_example_common)
 
 add_executable(tbe_criteo criteo/main.cpp criteo/embeddings.cpp)
 # Only the parts of tbe::precompiled that it needs, so that the demo does not wait for the others.
-target_link_libraries(tbe_criteo PRIVATE tbe_click_model tbe_precompiled_lookups tbe_precompiled_updates)
+target_link_libraries(tbe_criteo PRIVATE tbe_click_model tbe_precompiled_model tbe_precompiled_lookups tbe_precompiled_updates)
 set_source_files_properties(criteo/embeddings.cpp PROPERTIES COMPILE_OPTIONS ${tbe_glue_options})
 if(nlohmann_json_FOUND)
   target_link_libraries(tbe_criteo PRIVATE nlohmann_json::nlohmann_json)

@@ -10,12 +10,15 @@ namespace detail {
 /// The default tuning as another type, so that its device compiles the kernels and does not call the library again.
 struct PrecompiledTuning : CpuTuning {};
 
+inline BasicCpu<PrecompiledTuning> device_with(const CpuSettings& settings) {
+  // A copy of the function might allocate, but a reference to it does not.
+  const ParallelFor parallel_for = settings.parallel_for ? ParallelFor(std::cref(settings.parallel_for)) : nullptr;
+  return BasicCpu<PrecompiledTuning>(settings.threads, parallel_for).limited_to(settings.isa);
+}
+
 template <class... Arguments>
 Status Precompiled<Arguments...>::run(const CpuSettings& settings, const Arguments&... arguments) {
-  // A copy of the function might allocate, but a reference to it does not.
-  const BasicCpu<PrecompiledTuning> device(
-      settings.threads, settings.parallel_for ? ParallelFor(std::cref(settings.parallel_for)) : nullptr);
-  return device.limited_to(settings.isa).run(arguments...);
+  return device_with(settings).run(arguments...);
 }
 
 }  // namespace detail

@@ -16,8 +16,8 @@ add_library(tbe::precompiled ALIAS tbe_precompiled)
 target_link_libraries(tbe_precompiled PUBLIC tbe::tbe PRIVATE tbe_precompiled_settings)
 target_compile_definitions(tbe_precompiled INTERFACE TBE_DETAIL_PRECOMPILED)
 
-# Each part is a target, so that the demo can build only the two that it needs.
-foreach(tbe_part lookups updates variants serving)
+# Each part is a target, so that the demo can build only those that it needs.
+foreach(tbe_part model lookups updates variants serving)
   add_library(tbe_precompiled_${tbe_part} OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/${tbe_part}.cpp)
   target_link_libraries(tbe_precompiled_${tbe_part} PRIVATE tbe_precompiled_settings)
   target_compile_definitions(tbe_precompiled_${tbe_part} INTERFACE TBE_DETAIL_PRECOMPILED)

@@ -6,24 +6,32 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <memory>
 
 #include "core/config.hpp"
 #include "core/row_update.hpp"
 #include "core/sparse_gradient.hpp"
-#include "detail/access.hpp"
-#include "detail/emptied_by_move.hpp"
-#include "detail/owners/gradient_memory.hpp"
-#include "detail/owners/results.hpp"
-#include "detail/owners/workspace.hpp"
+#include "detail/base/access.hpp"
+#include "detail/model/plans.hpp"
+#include "detail/model/results.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// The plan of one batch together with its memory. An owner's `plan`, `prefetch` or `forward` fills it, and `backward`
-/// takes it. Reusing one allocates nothing once it has seen the largest batch. It can be moved but not copied.
+/// The plan of one batch together with its memory and a copy of the batch. An owner's `plan`, `prefetch` or `forward`
+/// fills it, and every call that takes a batch takes it instead. Reusing one allocates nothing once it has seen the
+/// largest batch. It can be moved but not copied.
 class PlanBuffer {
+ public:
+  /// Drops the plan and keeps the memory. The keys and cached rows of a prefetched plan may then be evicted again, as
+  /// they may once its buffer is reused or destroyed.
+  void clear() {
+    if (contents_ != nullptr) contents_->clear();
+  }
+
  private:
   friend detail::Access;
-  detail::EmptiedByMove<detail::Workspace> contents_;
+
+  std::unique_ptr<detail::PlanState> contents_;
 };
 
 /// A SparseGradient together with its memory. An owner's `sparse_backward` and `merge` fill it. Reusing one allocates
@@ -70,11 +78,7 @@ class UpdateBuffer {
 
  private:
   friend detail::Access;
-  struct Contents {
-    detail::Buffer storage;
-    PreparedUpdate update;
-  };
-  detail::EmptiedByMove<Contents> contents_;
+  detail::EmptiedByMove<detail::UpdateMemory> contents_;
 };
 
 /// A list of rows, sorted by table and row, that `EmbeddingBags::changed_rows` fills. A keyed table's rows are named by

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "core/config.hpp"
-#include "detail/calls.hpp"
+#include "detail/kernels/calls.hpp"
 #include "policies/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN

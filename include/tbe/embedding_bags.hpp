@@ -12,10 +12,7 @@
 #include "core/options.hpp"
 #include "cpu/device.hpp"
 #include "ops/backward.hpp"
-#include "ops/global_decay.hpp"
-#include "ops/initialize.hpp"
-#include "ops/sparse.hpp"
-#include "ops/step.hpp"
+#include "ops/rows.hpp"
 #include "policies/pooling.hpp"
 #include "policies/sgd.hpp"
 #include "table_owner.hpp"
@@ -23,21 +20,22 @@
 TBE_NAMESPACE_BEGIN
 
 /// Owns trainable tables, their optimizer state, and the workspace of a training step. The tables start at zero. Its
-/// base, TableOwner, has the plain `forward` and the calls on rows, and says how errors and faults are reported.
+/// base, TableOwner, has `forward`, `prefetch` and the calls on rows, and says how errors and faults are reported.
 ///
 /// Threads may share an owner for its const calls. `plan` and `prepare_update` may also run beside an update; the other
-/// const calls may not. An owner can be moved but not copied.
+/// const calls may not. `prefetch` says what it may run beside. An owner can be moved but not copied.
 ///
-/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
+/// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam emb_t The type of the weights: `float`, Half, BFloat16, or a type that StoredAs admits.
 /// @tparam Optimizer One of the library's, such as RowwiseAdagrad, your own, or a PerTable list of them.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Pooling, Device> {
   using Base = TableOwner<index_t, emb_t, Pooling, Device>;
-  using Base::allocator_, Base::attempt, Base::device_, Base::look_up, Base::report, Base::shared_, Base::store_,
-      Base::tables_, Base::with_bounds;
+  using Base::attempt, Base::bound, Base::model, Base::report, Base::request_for, Base::state_;
+  using typename Base::Lease;
+  using typename Base::On;
 
  public:
   /// Allocates the tables and their optimizer state, and returns when they are ready.
@@ -50,7 +48,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   TBE_DETAIL_OUT_OF_LINE EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
                                        const Device& device = {})
       : EmbeddingBags(options, layout, optimizer, device) {
-    report(create(layout));
+    report(create(options, nullptr));
   }
 
   /// Allocates the tables and their optimizer state with the default TrainingOptions, and returns when they are ready.
@@ -68,7 +66,35 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
                                                   const Device& device = {}) {
     return detail::without_throwing([&]() -> Status {
       EmbeddingBags bags(options, layout, optimizer, device);
-      TBE_DETAIL_TRY(bags.create(layout));
+      TBE_DETAIL_TRY(bags.create(options, nullptr));
+      result = std::move(bags);
+      return {};
+    });
+  }
+
+  /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves the weights and
+  /// the optimizer's state as they are. Such tables cannot `grow`.
+  /// @param layout The tables and the features that read them.
+  /// @param memory One for each table, with its weights and the state that the optimizer needs. The owner allocates the
+  ///   `index`, `key_counts`, `changed` and `cache` that it needs and that are left out.
+  /// @param optimizer Its settings, and the first learning rate.
+  /// @param options The bounds mode, the seed, the allocator, and whether to track changed rows.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout or a setting is wrong, a table's memory does not fit them, or memory runs out.
+  static EmbeddingBags borrow(const Layout& layout, Span<const TableMemory<emb_t>> memory,
+                              const Optimizer& optimizer = {}, const TrainingOptions& options = {},
+                              const Device& device = {}) {
+    EmbeddingBags bags(options, layout, optimizer, device);
+    bags.report(bags.create(options, &memory));
+    return bags;
+  }
+  /// The form of `borrow` that writes to `result`, and returns its error instead of throwing it.
+  static Status try_borrow(std::optional<EmbeddingBags>& result, const Layout& layout,
+                           Span<const TableMemory<emb_t>> memory, const Optimizer& optimizer = {},
+                           const TrainingOptions& options = {}, const Device& device = {}) {
+    return detail::without_throwing([&]() -> Status {
+      EmbeddingBags bags(options, layout, optimizer, device);
+      TBE_DETAIL_TRY(bags.create(options, &memory));
       result = std::move(bags);
       return {};
     });
@@ -77,35 +103,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The optimizer that the owner was made with. Its `lr` is the first rate; `step_record` has the one in force.
   const Optimizer& optimizer() const { return optimizer_; }
 
-  /// The lookup of TableOwner::forward. Under GlobalDecayAdagrad it sees each row with the decay that it has missed.
-  /// @param batch The ids and offsets, in device memory.
-  /// @param output Receives the result, with the shape that `output_shape` gives.
-  /// @param on Replaces the owner's device for this call.
-  /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault.
-  template <class Output>
-  void forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
-    report(try_forward(batch, std::forward<Output>(output), on));
-  }
-  /// The form of `forward` that returns its error instead of throwing it.
-  template <class Output>
-  Status try_forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
-    if constexpr (detail::decays_globally<Optimizer>) {
-      return attempt(on, [&](const Device& device) {
-        return look_up(batch, device, [&](const Batch<index_t>& mapped) {
-          return pool(mapped, std::forward<Output>(output), device);
-        });
-      });
-    } else {
-      return Base::try_forward(batch, std::forward<Output>(output), on);
-    }
-  }
+  using Base::forward, Base::try_forward;
 
   /// @name Training
   /// @{
 
   /// Sums the gradient of each distinct row of the batch, steps the optimizer once on each of those rows, and advances
   /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all. Keyed
-  /// tables admit the batch's keys first, so a key is trained in the step that admits it. Caches take in its rows.
+  /// tables admit the batch's keys, but train only those that `forward` read: keys that had a row, and new ones whose
+  /// row starts at zeros and is summed. Caches take in its rows.
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
   ///   float, Half or BFloat16.
@@ -119,55 +125,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) { return step(batch, gradient, device); });
-  }
-
-  /// Prepares a batch for `forward(plan, output)` and `backward(plan, gradient)`. It counts the batch as a step of the
-  /// keyed tables, admits its keys, brings its rows into the caches, and plans it. The rows are pinned until that
-  /// `backward`, or until the buffer is reused or dropped. Keys stay admitted even if the `backward` fails.
-  ///
-  /// It may run, on another thread or stream, beside the `forward` and `backward` of other prefetched plans, and beside
-  /// nothing else. So that it does not matter which is first, a `backward` on another thread or stream than this call's
-  /// does not end its pins for this call.
-  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
-  /// @param result Receives the plan. After an error it holds none.
-  /// @param on Replaces the owner's device for this call.
-  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
-  ///   which no key has been admitted or counted, and `backward` on this plan changes nothing.
-  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
-    report(try_prefetch(batch, result, on));
-  }
-  /// The form of `prefetch` that returns its error instead of throwing it.
-  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
-    return fill_buffer(batch, result, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
-      TBE_DETAIL_TRY(this->bring_in(mapped, workspace, device));
-      return workspace.fill_plan<Pooling>(tables_, workspace.kept.resolved<index_t>(), device);
-    });
-  }
-
-  /// Looks up a prefetched batch, with the same results as `forward` on the batch itself.
-  /// @param planned What `prefetch` filled. If that ran on a stream of your own, order this call after it.
-  /// @param output Receives the result, as in `forward`.
-  /// @param on Replaces the owner's device for this call.
-  /// @throws Error If the buffer holds no batch that was prefetched for this layout, or the output has the wrong shape.
-  template <class Output>
-  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
-    report(try_forward(planned, std::forward<Output>(output), on));
-  }
-  /// The form of `forward` that returns its error instead of throwing it.
-  template <class Output>
-  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      return look_up(planned, device,
-                     [&](const Batch<index_t>& rows) { return pool(rows, std::forward<Output>(output), device); });
-    });
+    return step(request_for(batch), detail::values_of<Device>(gradient), on);
   }
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
   /// table, so it can run early, on another thread or stream. With keyed tables it only checks and keeps the batch: its
   /// `backward` admits the keys and groups them.
-  /// @param batch The batch. The plan does not refer to its ids, offsets or weights, but it does to its `map`, if it
-  ///   brings one.
+  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
   /// @param result Receives the plan.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
@@ -177,9 +141,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `plan` that returns its error instead of throwing it.
   Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
-    return fill_buffer(batch, result, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
-      return make_plan(mapped, workspace, device);
-    });
+    return this->fill_plan(batch, detail::Intent::plan, result, on);
   }
 
   /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`.
@@ -204,16 +166,20 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Output>
   Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
                      OptionalDevice<Device> on = {}) const {
-    return fill_buffer(batch, planned, on, [&](detail::Workspace& workspace, const auto& mapped, const Device& device) {
-      return shared_->side_by_side.run(
-          device,
-          [&](const Device& main) {
-            return this->with_rows_found(mapped, main, [&](const Batch<index_t>& rows) {
-              return pool(rows, std::forward<Output>(output), main);
-            });
-          },
-          [&](const Device& side) { return make_plan(mapped, workspace, side); });
-    });
+    const auto values = detail::output_of<Device>(std::forward<Output>(output));
+    return Base::clear_unless_ok(
+        planned, attempt(on, [&](Lease& lease, const Device& device) -> Status {
+          detail::PlanState& plan = Base::state_of(planned);
+          detail::Request request = request_for(planned);
+          detail::Work work;
+          request.is_fresh = true;
+          TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, detail::Intent::plan, plan, lease, work));
+          const auto look_up = [&] { return this->look_up(request, values, lease, device); };
+          if (work.is_planned) return look_up();
+          return lease.side_by_side(device, look_up, [&](const Device& side) {
+            return detail::stages::plan<index_t, emb_t, Pooling>(bound(), plan.batch, plan.plan, work.scratch, side);
+          });
+        }));
   }
 
   /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
@@ -230,20 +196,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) -> Status {
-      const detail::Workspace& workspace = detail::Access::contents(planned);
-      const detail::BatchCopy& kept = workspace.kept;
-      const bool is_unpinned =
-          kept.fits<index_t>(this->layout(), shared_->keys.board()) && !kept.pin.is_current(shared_->keys.board());
-      if (is_unpinned && this->layout().has_keys()) {
-        TBE_DETAIL_TRY(step(kept.given<index_t>(), gradient, device));
-      } else {
-        if (is_unpinned) TBE_DETAIL_TRY(fill_caches(kept.given<index_t>(), device));
-        TBE_DETAIL_TRY(update(workspace.plan, gradient, device));
-      }
-      kept.pin.finish(shared_->keys.board(), detail::queue_of(device));
-      return {};
-    });
+    return step(request_for(planned), detail::values_of<Device>(gradient), on);
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
@@ -263,16 +216,22 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Gradient, class Output>
   Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
                              OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      return look_up(batch, device, [&](const Batch<index_t>& mapped) {
-        if constexpr (detail::decays_globally<Optimizer>) {
-          return ops::decayed_weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output),
-                                                       optimizer_, device);
-        } else {
-          return ops::weight_gradient<Pooling>(tables_, mapped, gradient, std::forward<Output>(output), device);
-        }
-      });
-    });
+    detail::require_device_memory<Device, Output>();
+    return differentiate(request_for(batch), detail::values_of<Device>(gradient), std::forward<Output>(output), on);
+  }
+
+  /// The same for the batch of a plan, with the rows that its `forward` reads.
+  template <class Gradient, class Output>
+  void weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output,
+                       OptionalDevice<Device> on = {}) const {
+    report(try_weight_gradient(planned, gradient, std::forward<Output>(output), on));
+  }
+  /// The form of `weight_gradient` that returns its error instead of throwing it.
+  template <class Gradient, class Output>
+  Status try_weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output,
+                             OptionalDevice<Device> on = {}) const {
+    detail::require_device_memory<Device, Output>();
+    return differentiate(request_for(planned), detail::values_of<Device>(gradient), std::forward<Output>(output), on);
   }
 
   /// @}
@@ -284,7 +243,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it.
   /// @param result Receives an entry for each distinct row, sorted by table and row. A keyed table has one for each
-  ///   distinct key, held or not, in the order in which they first occur.
+  ///   distinct key, held or not, in the order in which they first occur. A key that will not be trained has zeros.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `apply` with this result changes nothing.
@@ -297,23 +256,21 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Gradient>
   Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
                              OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
-      return write_to(result, [&](detail::GradientMemory& memory) {
-        Batch<index_t> mapped = with_bounds(batch);
-        TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
-        const auto sum = [&](const Batch<index_t>& rows) {
-          TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
-          if (this->layout().has_keys())
-            TBE_DETAIL_TRY(ops::locate_keys<Pooling>(tables_, mapped, workspace_.plan, device));
-          TBE_DETAIL_TRY(memory.fit_plan(tables_, workspace_, allocator_, device));
-          return ops::sparse_backward(tables_, workspace_.plan, gradient, memory.view(), workspace_.scratch.bytes(),
-                                      device);
-        };
-        return this->layout().has_keys()
-                   ? shared_->keys.template sum_by_key<Pooling>(tables_, mapped, memory.view(), device, sum)
-                   : sum(mapped);
-      });
-    });
+    return forget_unless_ok(result, sum(request_for(batch), detail::values_of<Device>(gradient), result, on));
+  }
+
+  /// The same for the batch of a plan. A prefetched one has an entry for each key that it reads, in the order of their
+  /// rows, and its `apply` counts no second step.
+  template <class Gradient>
+  void sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result,
+                       OptionalDevice<Device> on = {}) {
+    report(try_sparse_backward(planned, gradient, result, on));
+  }
+  /// The form of `sparse_backward` that returns its error instead of throwing it.
+  template <class Gradient>
+  Status try_sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result,
+                             OptionalDevice<Device> on = {}) {
+    return forget_unless_ok(result, sum(request_for(planned), detail::values_of<Device>(gradient), result, on));
   }
 
   /// Adds up sparse gradients, steps the optimizer once on each row of the sum, and advances the count of updates.
@@ -324,11 +281,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void apply(GradientList gradients, OptionalDevice<Device> on = {}) { report(try_apply(gradients, on)); }
   /// The form of `apply` that returns its error instead of throwing it.
   Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(reserve_merge(gradients, device));
-      return shared_->keys.admitting(device, true, [&](const detail::Admission<Device>& admission) {
-        return detail::apply_gradients(tables_, gradients, optimizer_, workspace_.scratch.bytes(), admission, device);
-      });
+    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::Reduction<float> sum{};
+      TBE_DETAIL_TRY(model().plan_apply(gradients, sum, lease));
+      return detail::stages::update<emb_t>(bound(), sum, optimizer_, device);
     });
   }
 
@@ -343,13 +299,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `merge` that returns its error instead of throwing it.
   Status try_merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
+    return attempt_step(on, [&](Lease& lease, const Device& /*device*/) -> Status {
       TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-      return write_to(result, [&](detail::GradientMemory& memory) {
-        TBE_DETAIL_TRY(reserve_merge(gradients, device));
-        TBE_DETAIL_TRY(memory.fit_sum(this->layout(), gradients, allocator_));
-        return ops::merge(tables_, gradients, memory.view(), workspace_.scratch.bytes(), device);
-      });
+      return forget_unless_ok(result, detail::without_throwing([&] {
+                                return model().merge(gradients, detail::Access::contents(result), lease);
+                              }));
     });
   }
 
@@ -367,11 +321,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `to_dense` that returns its error instead of throwing it.
   template <class Output>
   Status try_to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
-      detail::require_device_memory<Device, Output>();
-      TBE_DETAIL_TRY(reserve_merge(gradients, device));
-      return ops::to_dense(tables_, gradients, std::forward<Output>(dense), workspace_.scratch.bytes(), device);
-    });
+    detail::require_device_memory<Device, Output>();
+    const Span<float> values(std::forward<Output>(dense));
+    return attempt_step(
+        on, [&](Lease& lease, const Device& /*device*/) { return model().to_dense(gradients, values, lease); });
   }
 
   /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
@@ -385,9 +338,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `gradient_norm` that returns its error instead of throwing it.
   Status try_gradient_norm(const SparseGradient& gradient, double* norm, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(reserve_merge({}, device));
-      return ops::gradient_norm(tables_, gradient, norm, workspace_.scratch.bytes(), device);
+    if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().norm({gradient, {}, {}, norm, nullptr}, lease);
     });
   }
 
@@ -403,9 +356,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `clip_by_norm` that returns its error instead of throwing it.
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
-    return attempt_step(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(reserve_merge({}, device));
-      return ops::clip_by_norm(tables_, gradient, clip, workspace_.scratch.bytes(), device);
+    return attempt_step(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().norm({gradient, {}, clip, nullptr, nullptr}, lease);
     });
   }
 
@@ -426,8 +378,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `step_record` that writes to `record`, and returns its error instead of throwing it.
   Status try_step_record(StepRecord& record, OptionalDevice<Device> on = {}) const {
-    return attempt(on,
-                   [&](const Device& device) { return device.copy(&record, tables_.step_record(), sizeof record); });
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
+      return device.copy(&record, bound().list.step, sizeof record);
+    });
   }
 
   /// Sets the learning rate of the updates that follow. The optimizer's own `lr` is only the first rate.
@@ -526,7 +479,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `skip_if_not_finite` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) { return ops::skip_if_not_finite(tables_, gradient, device); });
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
+      return ops::skip_if_not_finite(this->tables(), gradient, device);
+    });
   }
 
   /// @}
@@ -540,13 +495,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) { report(try_reserve(largest, on)); }
   /// The form of `reserve` that returns its error instead of throwing it.
   Status try_reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(reserve_in(workspace_, largest, device));
-      if constexpr (detail::decays_globally<Optimizer>)
-        TBE_DETAIL_TRY(with_floats(largest.indices, device, [](Span<float> /*scratch*/) { return Status{}; }));
-      return shared_->maps.use(
-          device, [&](detail::MapBuffer& map) { return map.reserve(this->layout(), largest.ranks, allocator_); });
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return reserve_for(nullptr, largest, lease); });
   }
 
   /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
@@ -559,22 +508,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `reserve` that returns its error instead of throwing it.
   Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      detail::Workspace& workspace = detail::Access::contents(buffer);
-      Capacity capacity;
-      TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
-      TBE_DETAIL_TRY(workspace.kept.reserve<index_t>(tables_, capacity, allocator_));
-      shared_->keys.board().reserve();
-      return reserve_in(workspace, largest, device);
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return reserve_for(&Base::state_of(buffer), largest, lease);
     });
   }
 
   /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
-  std::size_t workspace_bytes() const {
-    return shared_ == nullptr ? 0
-                              : workspace_.bytes() + shared_->maps.bytes() + shared_->rows.bytes() +
-                                    shared_->keys.workspace_bytes() + shared_->caches.workspace_bytes();
-  }
+  std::size_t workspace_bytes() const { return state_ == nullptr ? 0 : model().workspace_bytes(); }
 
   /// @}
   /// @name Initial values
@@ -593,7 +533,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `initialize` that returns its error instead of throwing it.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) { return fill(table, values, device); });
+    return fill(
+        {table, std::int64_t{table} + 1}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
   }
 
   /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
@@ -608,10 +549,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `initialize` that returns its error instead of throwing it.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   Status try_initialize(const Values& values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) -> Status {
-      for (int table = 0; table < this->layout().table_count(); ++table) TBE_DETAIL_TRY(fill(table, values, device));
-      return {};
-    });
+    return fill(
+        {0, this->layout().table_count()}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
   }
 
   /// Fills each table as `initialize` does, from a distribution of its own.
@@ -623,12 +562,16 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   /// The form of `initialize_each` that returns its error instead of throwing it.
   Status try_initialize_each(const std::vector<Distribution>& values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) -> Status {
-      TBE_DETAIL_TRY(detail::check_distributions<detail::Stored<emb_t>>(values, this->layout().table_count()));
-      for (int table = 0; table < this->layout().table_count(); ++table)
-        TBE_DETAIL_TRY(fill(table, Span(values)[table], device));
-      return {};
-    });
+    const int tables = this->layout().table_count();
+    if (state_ != nullptr && detail::size_of(values) != tables) {
+      return detail::invalid("the layout has {} tables, but the list has {} distributions", tables, values.size())
+          .in_table(detail::size_of(values) < tables ? static_cast<int>(values.size()) : -1);
+    }
+    for (int table = 0; table < tables; ++table)
+      TBE_DETAIL_TRY(
+          detail::check_distribution(Span(values)[table], detail::format_of<detail::Stored<emb_t>>).in_table(table));
+    return fill(
+        {0, tables}, [&](std::int64_t table) { return Span(values)[table]; }, on);
   }
 
   /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state.
@@ -644,14 +587,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// The form of `initialize_rows` that returns its error instead of throwing it.
   template <class row_t>
   Status try_initialize_rows(const RowIds<row_t>& ids, const Distribution& values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_row_count(ids));
-      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
-        TBE_DETAIL_TRY(scratch.reserve(ops::initialize_bytes(tables_, ids), allocator_, "an update"));
-        PreparedUpdate update;
-        TBE_DETAIL_TRY(detail::prepare_drawn_rows(tables_, ids, {values, seed_}, scratch.bytes(), update, device));
-        return ids.rows.empty() ? Status{} : this->write(update, {}, device);
-      });
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      Span<std::byte> scratch;
+      TBE_DETAIL_TRY(detail::stages::check<Device>(bound(), ids));
+      TBE_DETAIL_TRY(model().scratch(ops::initialize_bytes(this->tables(), ids), lease, scratch));
+      PreparedUpdate update(scratch);
+      TBE_DETAIL_TRY(detail::stages::draw<emb_t>(bound(), ids, {values, seed_}, update, device));
+      return model().commit(update, {}, lease);
     });
   }
 
@@ -660,7 +602,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @{
 
   /// Whether the owner was made with TrainingOptions::track_changes.
-  bool tracks_changes() const { return tracks_changes_; }
+  bool tracks_changes() const { return state_ != nullptr && model().store().tracks_changes; }
 
   /// Lists the rows that any call has written since `mark_published`. It waits for the device.
   /// @param result Receives the rows, sorted by table and row.
@@ -669,16 +611,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const { report(try_changed_rows(result, on)); }
   /// The form of `changed_rows` that returns its error instead of throwing it.
   Status try_changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      detail::RowList& list = detail::Access::contents(result);
-      list.clear();
-      TBE_DETAIL_TRY(check_tracking());
-      for (int table = 0; table < this->layout().table_count(); ++table) {
-        TBE_DETAIL_TRY(with_published(table, device, [&](const detail::PublishedKeys* keys) {
-          return list.append(table, this->layout().table(table).dim, store_.table(table).changed, keys, device);
-        }));
-      }
-      return list.upload(allocator_, device);
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().changed_rows(detail::Access::contents(result), lease);
     });
   }
 
@@ -689,204 +623,147 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void mark_published(OptionalDevice<Device> on = {}) { report(try_mark_published(on)); }
   /// The form of `mark_published` that returns its error instead of throwing it.
   Status try_mark_published(OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(check_tracking());
-      // Whatever can fail comes first.
-      for (const bool forgets : {false, true}) {
-        for (int table = 0; table < this->layout().table_count(); ++table) {
-          TBE_DETAIL_TRY(with_published(table, device, [&](detail::PublishedKeys* keys) {
-            if (forgets && keys != nullptr) keys->departed.clear();
-            return Status{};
-          }));
-        }
-      }
-      return store_.clear_changes(device);
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().mark_published(lease); });
   }
 
   /// @}
 
  private:
   friend detail::Access;
-  using On = OptionalDevice<Device>;
 
-  /// Allocates no device memory, and so cannot fail.
+  /// Allocates no device memory.
   EmbeddingBags(const TrainingOptions& options, const Layout& layout, const Optimizer& optimizer, const Device& device)
-      : Base(layout, options.bounds, options.allocator, device),
-        optimizer_(optimizer),
-        seed_(options.seed),
-        tracks_changes_(options.track_changes) {}
+      : Base(layout, options.bounds, device), optimizer_(optimizer), seed_(options.seed) {}
 
-  TBE_DETAIL_COLD Status create(const Layout& layout) {
-    TBE_DETAIL_TRY(this->open(layout));
+  /// `lent` is null if the owner is to allocate the tables.
+  TBE_DETAIL_COLD Status create(const TrainingOptions& options, const Span<const TableMemory<emb_t>>* lent) {
+    const Layout& layout = this->layout();
+    TBE_DETAIL_TRY(detail::check_layout(layout, detail::list_of<Pooling>()));
     TBE_DETAIL_TRY(detail::check_optimizers(optimizer_, layout.table_count()));
-    TBE_DETAIL_TRY(detail::check_shared_settings(optimizer_, layout.table_count()));
-    for (int index = 0; index < layout.table_count(); ++index) {
-      const Table& table = layout.table(index);
-      store_.tables()[index].set_shape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
-      store_.tables()[index].slots = detail::slots_of(optimizer_, index);
-    }
-
-    TBE_DETAIL_TRY(this->allocate(layout, {tracks_changes_}));
-    StepRecord record;
-    record.seed = seed_;
-    record.tables = store_.records().table_steps;
-    record.lr = detail::first_rate(optimizer_);
-    const auto first_step = [&](std::int64_t table) {
-      return TableStep{detail::first_rate_factor(optimizer_, static_cast<int>(table))};
+    if (lent != nullptr) TBE_DETAIL_TRY(detail::check_memory_count(layout, lent->size()));
+    const auto shape_of = [&](std::size_t index) {
+      const Table& table = layout.tables()[index];
+      detail::TableShape shape =
+          lent != nullptr ? detail::TableShape(detail::bytes_of((*lent)[index]), table.dim)
+                          : detail::TableShape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
+      shape.slots = detail::slots_of(optimizer_, static_cast<int>(index));
+      shape.rate_factor = detail::first_rate_factor(optimizer_, static_cast<int>(index));
+      return shape;
     };
-    TBE_DETAIL_TRY(detail::upload_each(record.tables, layout.table_count(), first_step, device_));
-    // A copy waits, so the owner is ready for any stream.
-    return device_.copy(tables_.step_record(), &record, sizeof record);
+    if constexpr (detail::any_has<detail::ShareHook, Optimizer>) {
+      state_->optimizer = std::make_shared<Optimizer>(optimizer_);
+      state_->weigh = [](const typename Base::State& state, detail::ResolvedBatch& batch, float* to,
+                         const Device& device) {
+        return detail::stages::weigh<index_t>(detail::Access::contents(state.tables), batch,
+                                              *static_cast<const Optimizer*>(state.optimizer.get()), to, device);
+      };
+    }
+    const StepRecord record{0, seed_, detail::first_rate(optimizer_)};
+    TBE_DETAIL_TRY(
+        Base::create({layout.tables().size(), shape_of}, options.allocator, {{}, {}, options.track_changes, record}));
+    return detail::check_update<Device>(bound(), optimizer_);
   }
 
-  /// As `attempt`, for a call that is part of a step.
+  /// As `attempt`, for a call that is part of a step. If it fails, the next step is not skipped in its place.
   template <class Call>
   Status attempt_step(On on, const Call& call) {
-    return attempt(on, [&](const Device& device) {
-      detail::PendingSkip skip(tables_.step_record(), device);
-      return skip.keep_if_ok(call(device));
+    detail::PendingSkip skip(this->tables().step_record(), on.or_else(this->device()));
+    return skip.keep_if_ok(attempt(on, call));
+  }
+
+  template <class T>
+  TBE_DETAIL_OUT_OF_LINE Status step(detail::Request request, const detail::Values<T>& gradient, On on) {
+    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::Work work;
+      detail::Reduction<std::remove_const_t<T>> sum;
+      request.values = &gradient;
+      request.scans = detail::any_has<detail::CounterHook, Optimizer>;
+      TBE_DETAIL_TRY(model().resolve(request, detail::Intent::train, lease, work));
+      if (!work.is_planned)
+        TBE_DETAIL_TRY(
+            detail::stages::plan<index_t, emb_t, Pooling>(bound(), work.batch, work.plan, work.scratch, device));
+      TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
+      TBE_DETAIL_TRY(detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
+      model().note_step(request.plan, detail::Intent::train);
+      return {};
     });
   }
 
-  Status fill(int table, const Distribution& values, const Device& device) {
-    return ops::initialize(tables_, table, values, seed_, device);
-  }
-
-  template <class Output>
-  Status pool(const Batch<index_t>& batch, Output&& output, const Device& device) const {
-    if constexpr (detail::decays_globally<Optimizer>) {
-      return with_floats(detail::size_of(batch.indices), device, [&](Span<float> scratch) {
-        return ops::decayed_forward<Pooling>(tables_, batch, std::forward<Output>(output), optimizer_, scratch, device);
-      });
-    } else {
-      return ops::forward<Pooling>(tables_, batch, std::forward<Output>(output), device);
-    }
-  }
-
-  /// Returns `call(scratch)`, with a float for each of `indices`.
-  template <class Call>
-  Status with_floats(std::int64_t indices, const Device& device, const Call& call) const {
-    TBE_DETAIL_TRY(detail::check_count("indices", indices, limits::indices));
-    return shared_->rows.use(device, [&](detail::Buffer& scratch) {
-      TBE_DETAIL_TRY(scratch.reserve(static_cast<std::size_t>(indices) * sizeof(float), allocator_, "scratch"));
-      return call(Span(reinterpret_cast<float*>(scratch.bytes().data()), indices));
+  template <class T>
+  TBE_DETAIL_OUT_OF_LINE Status sum(detail::Request request, const detail::Values<T>& gradient, GradientBuffer& result,
+                                    On on) {
+    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::Work work;
+      detail::Reduction<std::remove_const_t<T>> sum;
+      detail::GradientMemory& memory = detail::Access::contents(result);
+      request.values = &gradient;
+      TBE_DETAIL_TRY(model().resolve(request, detail::Intent::sum, lease, work));
+      if (!work.is_planned)
+        TBE_DETAIL_TRY(
+            detail::stages::plan<index_t, emb_t, Pooling>(bound(), work.batch, work.plan, work.scratch, device));
+      TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
+      TBE_DETAIL_TRY(model().fit_gradient(work, memory, lease));
+      TBE_DETAIL_TRY(detail::stages::store(bound(), sum, memory.view(), device));
+      TBE_DETAIL_TRY(model().name_gradient(work, memory, lease));
+      model().note_step(request.plan, detail::Intent::sum);
+      return {};
     });
   }
 
-  Status check_tracking() const {
-    return tracks_changes_ ? Status{}
-                           : detail::invalid("these tables were not made with TrainingOptions::track_changes");
-  }
+  template <class T>
+  Status differentiate(detail::Request request, const detail::Values<T>& gradient, Span<float> result, On on) const {
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::Work work;
+      request.values = &gradient;
 
-  /// Returns `use(keys)`, with what servers may know of a keyed table, or with null.
-  template <class Use>
-  Status with_published(int table, const Device& device, const Use& use) const {
-    const Table& described = this->layout().table(table);
-    if (!described.keys) return use(nullptr);
-    return shared_->keys.with_published(detail::index_of(described, store_.table(table)), table, device,
-                                        [&](detail::PublishedKeys& keys) { return use(&keys); });
-  }
-
-  /// Makes room in a buffer, and returns `write(workspace, batch, device)`.
-  template <class Write>
-  Status fill_buffer(const Batch<index_t>& batch, PlanBuffer& buffer, On on, const Write& write) const {
-    return this->write_plan(buffer, on, [&](detail::Workspace& workspace, const Device& device) -> Status {
-      Batch<index_t> mapped = with_bounds(batch);
-      TBE_DETAIL_TRY(workspace.make_room<Pooling>(this->layout(), mapped, allocator_, device));
-      return write(workspace, mapped, device);
+      TBE_DETAIL_TRY(model().resolve(request, detail::Intent::read, lease, work));
+      TBE_DETAIL_TRY(
+          detail::stages::weight_gradient<index_t, emb_t, Pooling>(bound(), work.batch, gradient, result, device));
+      work.batch.weights = result.data();
+      return detail::stages::weigh<index_t>(bound(), work.batch, optimizer_, result.data(), device);
     });
   }
 
-  /// Rows change hands between a plan and its backward, so keys cannot be grouped yet.
-  TBE_DETAIL_OUT_OF_LINE Status make_plan(const Batch<index_t>& mapped, detail::Workspace& workspace,
-                                          const Device& device) const {
-    const bool has_keys = this->layout().has_keys();
-    if (has_keys || detail::has_caches(tables_)) TBE_DETAIL_TRY(this->keep(mapped, workspace.kept, device));
-    return has_keys ? shared_->keys.template check<Pooling>(tables_, mapped, device)
-                    : workspace.fill_plan<Pooling>(tables_, mapped, device);
-  }
-
-  Status fill_caches([[maybe_unused]] const Batch<index_t>& rows, [[maybe_unused]] const Device& device) {
-    if constexpr (detail::may_cache<Device>) {
-      if (!detail::has_caches(tables_)) return {};
-      detail::KeySource source;
-      TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables_, rows, source));
-      return shared_->caches.fill(this->cache_user(), source, nullptr, device);
-    }
-    return {};
-  }
-
-  /// The whole backward pass of a batch.
-  template <class Gradient>
-  TBE_DETAIL_OUT_OF_LINE Status step(const Batch<index_t>& batch, const Gradient& gradient, const Device& device) {
-    Batch<index_t> mapped = with_bounds(batch);
-    TBE_DETAIL_TRY(workspace_.template make_room<Pooling>(this->layout(), mapped, allocator_, device));
-    const auto train = [&](const Batch<index_t>& rows) {
-      TBE_DETAIL_TRY(workspace_.template fill_plan<Pooling>(tables_, rows, device));
-      TBE_DETAIL_TRY(fill_caches(rows, device));
-      return update(workspace_.plan, gradient, device);
-    };
-    if (!this->layout().has_keys()) return train(mapped);
-    // A call that is going to fail must admit nothing.
-    detail::Geometry geometry;
-    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
-    TBE_DETAIL_TRY(detail::values_of<Device>(gradient).fit(geometry, "gradient"));
-    TBE_DETAIL_TRY(shared_->caches.reserve(this->cache_user(), detail::size_of(mapped.indices), false, device));
-    const auto admit = [&](Span<index_t> rows) {
-      return shared_->keys.template admit<Pooling>(tables_, mapped, rows, detail::KeyPurpose::update, device);
-    };
-    return shared_->keys.with_resolved(mapped, device, admit, train);
-  }
-
-  template <class Gradient>
-  TBE_DETAIL_OUT_OF_LINE Status update(const Plan& planned, const Gradient& gradient, On on) {
-    const Device& device = on.or_else(device_);
-    TBE_DETAIL_TRY(workspace_.reserve_scratch(this->layout(), planned.capacity(), allocator_, device));
-    return ops::backward(tables_, planned, gradient, optimizer_, workspace_.scratch.bytes(), device);
+  /// `values(table)` is the distribution of each of `tables`.
+  template <class Values>
+  Status fill(detail::Range tables, const Values& values, On on) {
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      TBE_DETAIL_TRY(lease.pause());
+      for (std::int64_t table = tables.begin; table < tables.end; ++table)
+        TBE_DETAIL_TRY(ops::initialize(this->tables(), static_cast<int>(table), values(table), seed_, device));
+      return {};
+    });
   }
 
   template <class T>
   Status set(T StepRecord::*member, T value, On on) {
-    return attempt(on, [&](const Device& device) { return ops::set(tables_.step_record(), member, value, device); });
+    return attempt(
+        on, [&](Lease& /*lease*/, const Device& device) { return ops::set(bound().list.step, member, value, device); });
   }
 
   template <class T>
   Status set(int table, T TableStep::*member, T value, On on) {
-    return attempt(on, [&](const Device& device) {
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-      return ops::set(store_.records().table_steps + table, member, value, device);
+      return ops::set(model().store().table_steps + table, member, value, device);
     });
   }
 
   /// A failure must not leave the previous gradient looking like this one.
-  template <class Write>
-  static Status write_to(GradientBuffer& buffer, Write write) {
-    detail::GradientMemory& memory = detail::Access::contents(buffer);
-    const Status status = detail::without_throwing([&] { return write(memory); });
-    if (!status.ok()) memory.forget();
+  static Status forget_unless_ok(GradientBuffer& buffer, const Status& status) {
+    if (!status.ok()) detail::Access::contents(buffer).forget();
     return status;
   }
 
-  Status reserve_merge(GradientList gradients, On on) {
-    TBE_DETAIL_TRY(detail::check_count("entries of sparse gradients", detail::entries_in(gradients), limits::indices));
-    return workspace_.scratch.reserve(ops::merge_bytes(this->layout(), gradients, on.or_else(device_)), allocator_,
-                                      "scratch");
-  }
-
-  Status reserve_in(detail::Workspace& workspace, const BatchLimits& largest, On on) const {
-    Capacity capacity;
-    TBE_DETAIL_TRY(ops::capacity_of<Pooling>(this->layout(), largest, capacity));
-    TBE_DETAIL_TRY(workspace.reserve(this->layout(), capacity, allocator_, on.or_else(device_)));
-    TBE_DETAIL_TRY(shared_->keys.reserve(this->layout(), capacity.indices, on.or_else(device_)));
-    TBE_DETAIL_TRY(shared_->caches.reserve(this->cache_user(), capacity.indices, true, on.or_else(device_)));
-    return workspace.map.reserve(this->layout(), largest.ranks, allocator_);
+  Status reserve_for(detail::PlanState* plan, const BatchLimits& largest, Lease& lease) const {
+    detail::Request request = request_for(Batch<index_t>());
+    request.plan = plan;
+    request.weighs = state_->weigh != nullptr;
+    return model().reserve(request, largest, lease);
   }
 
   Optimizer optimizer_;
   std::uint64_t seed_;
-  bool tracks_changes_;
-  detail::EmptiedByMove<detail::Workspace> workspace_;
 };
 
 TBE_NAMESPACE_END

@@ -41,10 +41,8 @@ namespace detail {
 [[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error_in(const Layout& layout,
                                                                              const Status& status) {
   const Fault fault = status.fault();
-  int table = status.table();
-  if ((fault.code == Code::bad_id || fault.code == Code::bad_offsets) && fault.routing == 0)
-    table = layout.table_of(static_cast<int>(fault.feature));
-  if (fault.code == Code::bad_length) table = static_cast<int>(fault.table);
+  const bool of_batch = fault.code == Code::bad_id || fault.code == Code::bad_offsets || fault.code == Code::bad_length;
+  const int table = of_batch && fault.routing == 0 ? static_cast<int>(fault.table) : status.table();
   std::string note;
   if (table >= 0 && table < layout.table_count())
     note.append(" (table \"").append(layout.table(table).name).append("\")");

@@ -10,10 +10,9 @@
 #include "core/config.hpp"
 #include "core/options.hpp"
 #include "cpu/device.hpp"
-#include "detail/owners/quantized_tables.hpp"
-#include "detail/owners/set_aside.hpp"
+#include "detail/model/store.hpp"
 #include "encoding.hpp"
-#include "ops/quantize.hpp"
+#include "ops/rows.hpp"
 #include "policies/pooling.hpp"
 #include "table_owner.hpp"
 
@@ -22,16 +21,18 @@ TBE_NAMESPACE_BEGIN
 /// Owns tables for serving, each in a row format of its own. They start at zero, and can be looked up and overwritten,
 /// but not trained. Its base, TableOwner, has the lookups and the in-place updates, and says how errors are reported.
 ///
-/// Threads may share an owner for its const calls. Only `prepare_update` may also run beside a call that is not const.
+/// Threads may share an owner for its const calls. `prefetch` may run beside them too, and `prepare_update` beside
+/// any call.
 /// An owner can be moved but not copied.
 ///
-/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
-/// @tparam Pooling Sum, Mean, Sequence or a policy of your own.
+/// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
+/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized, Pooling, Device> {
   using Base = TableOwner<index_t, Quantized, Pooling, Device>;
-  using Base::allocator_, Base::attempt, Base::device_, Base::report, Base::shared_, Base::store_, Base::tables_;
+  using Base::attempt, Base::bound, Base::model, Base::report;
+  using typename Base::Lease;
 
  public:
   /// Allocates the tables, and returns when they are ready.
@@ -44,7 +45,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   TBE_DETAIL_OUT_OF_LINE QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats,
                                        const QuantizedOptions& options, const Device& device = {})
       : QuantizedBags(options, layout, device) {
-    check(create(layout, formats, options));
+    check(create(formats, options));
   }
 
   /// Allocates the tables with the default QuantizedOptions, and returns when they are ready.
@@ -62,7 +63,32 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
                                                   const QuantizedOptions& options = {}, const Device& device = {}) {
     return detail::without_throwing([&]() -> Status {
       QuantizedBags bags(options, layout, device);
-      TBE_DETAIL_TRY(bags.create(layout, formats, options));
+      TBE_DETAIL_TRY(bags.create(formats, options));
+      result = std::move(bags);
+      return {};
+    });
+  }
+
+  /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves them as they
+  /// are.
+  /// @param layout The tables and the features that read them.
+  /// @param memory One for each table. The owner allocates the `index`, `key_counts` and `cache` that are left out.
+  /// @param options The bounds mode and the allocator. The rest is what `memory` says.
+  /// @param device The device that calls run on by default.
+  /// @throws Error If the layout is wrong, a table's memory does not fit it, or memory runs out.
+  static QuantizedBags borrow(const Layout& layout, Span<const TableMemory<Quantized>> memory,
+                              const QuantizedOptions& options = {}, const Device& device = {}) {
+    QuantizedBags bags(options, layout, device);
+    check(bags.create_over(memory, options));
+    return bags;
+  }
+  /// The form of `borrow` that writes to `result`, and returns its error instead of throwing it.
+  static Status try_borrow(std::optional<QuantizedBags>& result, const Layout& layout,
+                           Span<const TableMemory<Quantized>> memory, const QuantizedOptions& options = {},
+                           const Device& device = {}) {
+    return detail::without_throwing([&]() -> Status {
+      QuantizedBags bags(options, layout, device);
+      TBE_DETAIL_TRY(bags.create_over(memory, options));
       result = std::move(bags);
       return {};
     });
@@ -73,47 +99,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// @throws Error If there is no such table.
   const RowEncoding& encoding(int table) const {
     report(detail::check_table_number(this->layout(), table));
-    return store_.table(table).encoding;
-  }
-
-  using Base::forward, Base::try_forward;
-
-  /// Prepares a batch for `forward(plan, output)`: it finds the batch's keys, and brings its rows into the caches. They
-  /// are pinned until the buffer is reused or dropped. It may run, on another stream, beside the `forward` of other
-  /// prefetched plans, and beside nothing else.
-  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
-  /// @param result Receives the plan. After an error it holds none.
-  /// @param on Replaces the owner's device for this call.
-  /// @throws Error If a size or a pointer is wrong, or memory runs out. Bad ids and offsets are left for `forward`.
-  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
-    report(try_prefetch(batch, result, on));
-  }
-  /// The form of `prefetch` that returns its error instead of throwing it.
-  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
-    return this->write_plan(result, on, [&](detail::Workspace& workspace, const Device& device) -> Status {
-      Batch<index_t> mapped = this->with_bounds(batch);
-      TBE_DETAIL_TRY(workspace.start(this->layout(), mapped, allocator_, device));
-      return this->bring_in(mapped, workspace, device);
-    });
-  }
-
-  /// Looks up a prefetched batch, with the same results as `forward` on the batch itself.
-  /// @param planned What `prefetch` filled. If that ran on a stream of your own, order this call after it.
-  /// @param output Receives the result, as in `forward`.
-  /// @param on Replaces the owner's device for this call.
-  /// @throws Error If the buffer holds no batch that was prefetched for this layout, or the output has the wrong shape.
-  template <class Output>
-  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
-    report(try_forward(planned, std::forward<Output>(output), on));
-  }
-  /// The form of `forward` that returns its error instead of throwing it.
-  template <class Output>
-  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      return this->look_up(planned, device, [&](const Batch<index_t>& rows) {
-        return ops::forward<Pooling>(tables_, rows, std::forward<Output>(output), device);
-      });
-    });
+    return model().store()[table].encoding;
   }
 
   /// Copies encoded rows, such as FBGEMM's, from host memory, and returns when it is done. The bytes are stored as they
@@ -132,11 +118,15 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `write_encoded_rows` that returns its error instead of throwing it.
   Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
                                 int row_alignment = 1, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-      return this->on_host(table, first_row, detail::size_of(bytes) / encoding(table).row_bytes(), device, [&] {
-        return detail::write_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
-      });
+      TBE_DETAIL_TRY(lease.pause());
+      const detail::StoredTable& stored = model().store()[table];
+      return detail::stages::write_on_host(
+          bound(), detail::rows_from({table, first_row}, detail::size_of(bytes) / stored.encoding.row_bytes()), device,
+          [&] {
+            return detail::write_encoded(stored, {table, first_row}, {bytes, row_alignment}, device);
+          });
     });
   }
 
@@ -155,9 +145,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `read_encoded_rows` that returns its error instead of throwing it.
   Status try_read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
                                OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
-      return detail::read_encoded(store_.table(table), {table, first_row}, {bytes, row_alignment}, device);
+      return detail::read_encoded(model().store()[table], {table, first_row}, {bytes, row_alignment}, device);
     });
   }
 
@@ -175,14 +165,18 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `quantize` that returns its error instead of throwing it.
   template <class T>
   Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_range<Device>(tables_, table, values));
-      const auto encode = [&](MatrixView<T> rows) { return ops::quantize(tables_, {table, first_row}, rows, device); };
-      if (!detail::Extent(values).overlaps(detail::Extent(store_.table(table).rows))) return encode(values);
-      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
-        TBE_DETAIL_TRY(detail::set_aside(values, scratch, allocator_, device));
-        return encode(values);
-      });
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      TBE_DETAIL_TRY(detail::check_range<Device>(bound(), table, values));
+      TBE_DETAIL_TRY(lease.pause());
+      // Rows that lie in the table are read from a copy.
+      if (detail::Extent(values).overlaps(detail::Extent(model().store()[table].rows))) {
+        const std::size_t bytes = static_cast<std::size_t>(detail::Extent::span_of(values)) * sizeof(T);
+        Span<std::byte> scratch;
+        TBE_DETAIL_TRY(model().scratch(bytes + detail::Arena::alignment, lease, scratch));
+        void* copy = detail::Arena(scratch).take_bytes(bytes).data();
+        TBE_DETAIL_TRY(device.copy(copy, std::exchange(values.data, static_cast<T*>(copy)), bytes));
+      }
+      return ops::quantize(this->tables(), {table, first_row}, values, device);
     });
   }
 
@@ -199,8 +193,9 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// The form of `dequantize` that returns its error instead of throwing it.
   Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values,
                         OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      return ops::dequantize(tables_, {table, first_row}, values, device);
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      TBE_DETAIL_TRY(lease.read());
+      return ops::dequantize(this->tables(), {table, first_row}, values, device);
     });
   }
 
@@ -209,19 +204,22 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
 
   /// Allocates no device memory, and so cannot fail.
   QuantizedBags(const QuantizedOptions& options, const Layout& layout, const Device& device)
-      : Base(layout, options.bounds, options.allocator, device) {}
+      : Base(layout, options.bounds, device) {}
 
-  TBE_DETAIL_COLD Status create(const Layout& layout, const std::vector<RowFormat>& formats,
-                                const QuantizedOptions& options) {
-    TBE_DETAIL_TRY(this->open(layout));
-    TBE_DETAIL_TRY(detail::shape_quantized(store_.tables(), layout, formats, options));
-    for (int table = 0; table < layout.table_count(); ++table)
-      TBE_DETAIL_TRY(detail::copy_remapping(store_.tables()[table], detail::ordinary(layout.table(table).placement),
-                                            allocator_, device_));
-    TBE_DETAIL_TRY(this->allocate(layout, {}));
-    // A copy waits, so the owner is ready for any stream.
-    const FaultRecord empty{};
-    return device_.copy(tables_.fault_record(), &empty, sizeof empty);
+  TBE_DETAIL_COLD Status create(const std::vector<RowFormat>& formats, const QuantizedOptions& options) {
+    std::vector<detail::TableShape> shapes;
+    TBE_DETAIL_TRY(detail::check_layout(this->layout(), detail::list_of<Pooling>()));
+    TBE_DETAIL_TRY(detail::shape_quantized(shapes, this->layout(), formats, options));
+    return Base::create({shapes.size(), [&](std::size_t table) { return shapes[table]; }}, options.allocator, {});
+  }
+
+  TBE_DETAIL_COLD Status create_over(Span<const TableMemory<Quantized>> memory, const QuantizedOptions& options) {
+    TBE_DETAIL_TRY(detail::check_layout(this->layout(), detail::list_of<Pooling>()));
+    TBE_DETAIL_TRY(detail::check_memory_count(this->layout(), memory.size()));
+    const auto shape = [&](std::size_t table) {
+      return detail::TableShape(detail::bytes_of(memory[table]), this->layout().tables()[table].dim);
+    };
+    return Base::create({memory.size(), shape}, options.allocator, {});
   }
 };
 

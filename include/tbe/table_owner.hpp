@@ -4,32 +4,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "buffers.hpp"
-#include "cache/detail/owner.hpp"
 #include "core/arguments.hpp"
 #include "core/config.hpp"
-#include "core/with_pooling.hpp"
-#include "detail/emptied_by_move.hpp"
-#include "detail/exceptions.hpp"
-#include "detail/owners/history.hpp"
-#include "detail/owners/overlap.hpp"
-#include "detail/owners/row_transfers.hpp"
-#include "detail/owners/scratch_pool.hpp"
-#include "detail/owners/table_store.hpp"
-#include "detail/pooling/table_sets.hpp"
+#include "detail/base/access.hpp"
+#include "detail/base/exceptions.hpp"
+#include "detail/model/precompiled.hpp"
+#include "detail/stages/lookup.hpp"
 #include "error.hpp"
-#include "keys/detail/growth.hpp"
-#include "keys/detail/owner.hpp"
-#include "ops/faults.hpp"
-#include "ops/forward.hpp"
-#include "ops/initialize.hpp"
-#include "ops/rows.hpp"
+#include "ops/bind.hpp"
+#include "policies/with_pooling.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -42,7 +31,7 @@ TBE_NAMESPACE_BEGIN
 ///
 /// An owner that has been moved from has no tables and no memory, and its calls fail until another is assigned to it.
 ///
-/// @tparam index_t The type of the ids: `std::int32_t` or `std::int64_t`.
+/// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam emb_t The type of the tables' elements, or Quantized.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @tparam Device Cpu, Cuda, Meta or a device of your own.
@@ -53,16 +42,19 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   using device_type = Device;
 
   /// The tables and the features that the owner was made with.
-  const Layout& layout() const { return tables_.layout(); }
+  const Layout& layout() const { return tables().layout(); }
   /// The device that a call runs on unless it is given another.
   const Device& device() const { return device_; }
   /// The owner's tables as the functions of `tbe::ops` take them.
-  const TableSet<emb_t>& tables() const { return tables_; }
+  const TableSet<emb_t>& tables() const {
+    static const TableSet<emb_t> none;
+    return state_ == nullptr ? none : state_->tables;
+  }
   /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
-  std::size_t table_bytes() const { return shared_ == nullptr ? 0 : store_.bytes() + shared_->keys.table_bytes(); }
+  std::size_t table_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(false); }
 
   /// The bytes of pinned host memory that it holds for cached tables and their state. `table_bytes` has their caches.
-  std::size_t host_bytes() const { return store_.pinned_bytes(); }
+  std::size_t host_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(true); }
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
   /// through them marks no row as changed.
@@ -70,9 +62,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
-    if (store_.table(table).is_cached())
+    if (model().store()[table].is_cached)
       report(detail::invalid("table {} has a cache, so only with_memory gives views of it", table));
-    return Span(memory_)[table];
+    return Span(state_->memory)[table];
   }
 
   /// What calls do about an id outside its table, unless the batch has a mode of its own.
@@ -82,10 +74,18 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Names the publication that the tables are at, or have changed from. It starts at 0. Checkpoints keep it, and
   /// deltas lead from one version to another.
-  std::uint64_t version() const { return history_.get().version; }
+  std::uint64_t version() const { return history().version; }
   /// Sets the version, and leaves the history that the tables were in: a server then follows whichever delta leads from
   /// this version. Loading a checkpoint, and saving or loading a delta, set the version themselves.
-  void set_version(std::uint64_t version) { history_.set({version}); }
+  void set_version(std::uint64_t version) { set_history({version}); }
+
+  /// The version together with the series that it belongs to, for a caller who stores the tables in a format of its
+  /// own.
+  History history() const { return state_ == nullptr ? History{} : model().history(); }
+  /// Puts the tables back into a series, at what `history` gave when they were stored.
+  void set_history(const History& history) {
+    if (state_ != nullptr) model().set_history(history);
+  }
 
   /// @name Lookups
   /// @{
@@ -104,8 +104,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `set_pooling` that returns its error instead of throwing it.
   template <class Policy>
   TBE_DETAIL_OUT_OF_LINE Status try_set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      return detail::change_pooling(tables_, with_pooling<Pooling>(layout(), feature, policy), feature, device);
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
+      return detail::stages::change_poolings(bound(), with_pooling<Pooling>(layout(), feature, policy),
+                                             {feature, std::int64_t{feature} + 1}, device);
     });
   }
 
@@ -121,7 +122,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `output_shape` that writes to `shape`, and returns its error instead of throwing it.
   TBE_DETAIL_OUT_OF_LINE Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
-    return attempt({}, [&](const Device& /*device*/) { return ops::output_shape<Pooling>(layout(), batch, shape); });
+    return attempt({}, [&](Lease& /*lease*/, const Device& /*device*/) {
+      return model().output_shape(request_for(batch).batch, shape);
+    });
   }
 
   /// Looks up the rows of each bag and pools them. An empty bag gives zeros. No table changes.
@@ -142,11 +145,48 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Output>
   TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output,
                                             OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      return look_up(batch, device, [&](const Batch<index_t>& mapped) {
-        return ops::forward<Pooling>(tables_, mapped, std::forward<Output>(output), device);
-      });
-    });
+    const auto values = detail::output_of<Device>(std::forward<Output>(output));
+    return attempt(
+        on, [&](Lease& lease, const Device& device) { return look_up(request_for(batch), values, lease, device); });
+  }
+
+  /// Looks up the batch of a plan. A prefetched one reads the keys that had a row when its prefetch ended. Any other
+  /// gives the same results as `forward` on the batch itself.
+  /// @param planned What `prefetch` or `plan` filled. If that ran on a stream of your own, order this call after it.
+  /// @param output Receives the result, as in `forward`.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If the buffer holds no plan for this layout, or the output has the wrong shape.
+  template <class Output>
+  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    report(try_forward(planned, std::forward<Output>(output), on));
+  }
+  /// The form of `forward` that returns its error instead of throwing it.
+  template <class Output>
+  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+    const auto values = detail::output_of<Device>(std::forward<Output>(output));
+    return attempt(
+        on, [&](Lease& lease, const Device& device) { return look_up(request_for(planned), values, lease, device); });
+  }
+
+  /// Prepares a batch for the calls that take its plan. It finds the batch's keys and brings its rows into the caches.
+  /// A trainer also counts it as a step of the keyed tables, admits its keys, and groups its ids. The rows are pinned
+  /// until the buffer is reused, cleared or destroyed. Keys stay admitted even if the step then fails.
+  ///
+  /// It may run, on another thread or stream, beside the steps of other prefetched plans, and beside lookups,
+  /// `gather_rows` and saves.
+  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
+  /// @param result Receives the plan. After an error it holds none.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If a size or a pointer is wrong, or memory runs out. For a trainer a bad id or bad offsets are a
+  /// fault,
+  ///   after which no key has been admitted or counted, and `backward` on this plan changes nothing. A server leaves
+  ///   them for `forward`.
+  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    report(try_prefetch(batch, result, on));
+  }
+  /// The form of `prefetch` that returns its error instead of throwing it.
+  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+    return fill_plan(batch, detail::Intent::prefetch, result, on);
   }
 
   /// @}
@@ -168,14 +208,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `write_rows` that returns its error instead of throwing it.
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values,
                         OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) -> Status {
-      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-      const std::int64_t rows = detail::size_of(values) / layout().table(table).dim;
-      TBE_DETAIL_TRY(on_host(table, first_row, rows, device, [&] {
-        return detail::write_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device);
-      }));
-      if constexpr (trains) TBE_DETAIL_TRY(detail::mark_changed(tables_, table, {first_row, first_row + rows}, device));
-      return {};
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().write_rows({table, first_row}, values, lease);
     });
   }
 
@@ -190,11 +224,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `read_rows` that returns its error instead of throwing it.
   Status try_read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-      const auto rows = detail::rows_from({table, first_row}, detail::size_of(values) / layout().table(table).dim);
-      TBE_DETAIL_TRY(detail::sync_cache(tables_, rows, detail::SyncCacheCall::Way::flush, device));
-      return detail::read_floats<detail::TableType<emb_t>>(store_.table(table), {table, first_row}, values, device);
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().read_rows({table, first_row}, values, lease);
     });
   }
 
@@ -217,13 +248,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `gather_rows` that returns its error instead of throwing it.
   template <class row_t, class Output>
   Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_row_count(ids));
-      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
-        TBE_DETAIL_TRY(scratch.reserve(ops::gather_bytes(ids), allocator_, "scratch"));
-        return ops::gather_rows(tables_, ids, std::forward<Output>(values), scratch.bytes(), device);
-      });
-    });
+    const detail::RowValues rows = detail::row_output_of<Device>(std::forward<Output>(values));
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().gather(ids, rows, lease); });
   }
 
   /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped. A keyed
@@ -245,15 +271,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class row_t, class Values>
   Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
                          OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_row_count(ids));
-      return shared_->rows.use(device, [&](detail::Buffer& scratch) {
-        TBE_DETAIL_TRY(scratch.reserve(detail::update_bytes(tables_, ids, values, true), allocator_, "an update"));
-        PreparedUpdate update(scratch.bytes());
-        TBE_DETAIL_TRY(detail::prepare_at_once(tables_, ids, values, options, update, device));
-        return write(update, {}, device);
-      });
-    });
+    const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options,
+                                   /*at_once=*/true};
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().update(update, nullptr, lease); });
   }
 
   /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
@@ -291,13 +311,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class row_t, class Values>
   Status try_prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
                             const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      auto& [storage, update] = detail::Access::contents(result);
-      update = {};
-      TBE_DETAIL_TRY(detail::check_row_count(ids));
-      TBE_DETAIL_TRY(storage.reserve(ops::update_bytes(tables_, ids, values), allocator_, "an update"));
-      update = PreparedUpdate(storage.bytes());
-      return ops::prepare_update(tables_, ids, values, options, update, device);
+    const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options};
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().update(update, &detail::Access::contents(result), lease);
     });
   }
 
@@ -311,8 +327,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `commit` that returns its error instead of throwing it.
   Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
-    return attempt(on,
-                   [&](const Device& device) { return write(detail::Access::contents(update).update, slice, device); });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
+      return model().commit(detail::Access::contents(update).update, slice, lease);
+    });
   }
 
   /// @}
@@ -331,8 +348,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `key_counts` that writes to `counts`, and returns its error instead of throwing it.
   Status try_key_counts(int table, KeyCounts& counts) const {
     TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
-    counts = detail::OwnedKeys<Device>::counts_of(store_.table(table));
-    return {};
+    return model().key_counts(table, counts);
   }
 
   /// The key of each row of a keyed table, or `no_row` where the row is free. It waits for the device.
@@ -346,19 +362,42 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `keys` that writes to `by_row`, and returns its error instead of throwing it.
   Status try_keys(int table, std::vector<std::int64_t>& by_row, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
-      const detail::KeyIndex index = detail::index_of(layout().table(table), store_.table(table)).index;
-      by_row.assign(index.capacity, no_row);
-      return detail::fetch_records(index.records, {0, index.capacity}, device,
-                                   [&](std::int64_t row, const detail::KeyRecord& record) {
-                                     by_row[static_cast<std::size_t>(row)] = record.key();
-                                   });
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().list_keys(table, by_row, lease); });
+  }
+
+  /// All that a keyed table's future depends on beside its rows and their state: its keys, their scores and its pending
+  /// counts. It is for a caller who stores the tables in a format of its own, and waits for the device.
+  /// @param table The table's place in the layout.
+  /// @param on Replaces the owner's device for this call.
+  /// @return Words that every later release takes, on any device.
+  /// @throws Error If there is no such table, it has no keys, or memory runs out.
+  std::vector<std::int64_t> key_state(int table, OptionalDevice<Device> on = {}) const {
+    std::vector<std::int64_t> words;
+    report(try_key_state(table, words, on));
+    return words;
+  }
+  /// The form of `key_state` that writes to `words`, and returns its error instead of throwing it.
+  Status try_key_state(int table, std::vector<std::int64_t>& words, OptionalDevice<Device> on = {}) const {
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().key_state(table, words, lease); });
+  }
+
+  /// Replaces the keys of a table, each in the row that it had, and returns when it is done. The rows do not change.
+  /// @param table The table's place in the layout.
+  /// @param words What `key_state` gave, in host memory.
+  /// @param on Replaces the owner's device for this call.
+  /// @throws Error If there is no such keyed table, the words are damaged or have more rows than it, or memory runs
+  /// out.
+  void set_key_state(int table, HostSpan<const std::int64_t> words, OptionalDevice<Device> on = {}) {
+    report(try_set_key_state(table, words, on));
+  }
+  /// The form of `set_key_state` that returns its error instead of throwing it.
+  Status try_set_key_state(int table, HostSpan<const std::int64_t> words, OptionalDevice<Device> on = {}) {
+    return attempt(on,
+                   [&](Lease& lease, const Device& /*device*/) { return model().set_key_state(table, words, lease); });
   }
 
   /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
-  /// plain table, change nothing. A plan that was prefetched before will find its keys again.
+  /// plain table, change nothing. A prefetched plan neither reads nor trains them any more.
   /// @param ids A table and a key for each entry, in any order, in device memory.
   /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A table that does not exist is
@@ -370,48 +409,26 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `erase` that returns its error instead of throwing it.
   template <class row_t>
   Status try_erase(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) -> Status {
-      TBE_DETAIL_TRY(detail::check_row_ids<Device>(tables_, ids));
-      if (ids.rows.empty()) return {};
-      TBE_DETAIL_TRY(shared_->keys.with_scratch(
-          layout(), detail::size_of(ids.rows), device,
-          [&](Span<std::byte> scratch) { return ops::erase_keys(tables_, ids, scratch, device); }));
-      shared_->keys.board().make_stale();
-      return {};
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().erase(ids, lease); });
   }
 
   /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
-  /// and its score. The table moves, so its `memory`, captured graphs, prepared updates and maps of variable batches
-  /// must be made again, and references into the `layout` end.
+  /// and its score. The table moves, so its `memory`, captured graphs and prepared updates must be made again, and
+  /// references into the `layout` end. Plans stay valid.
   /// @param table The table's place in the layout.
   /// @param rows The new capacity.
   /// @param on Replaces the owner's device for this call.
-  /// @throws Error If there is no such keyed table, `rows` is less than it has or past a limit, or memory runs out.
+  /// @throws Error If there is no such keyed table, its memory is borrowed, `rows` is less than it has or past a limit,
+  /// or memory
+  ///   runs out.
   void grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) { report(try_grow(table, rows, on)); }
   /// The form of `grow` that returns its error instead of throwing it.
   Status try_grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) -> Status {
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) -> Status {
       TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
-      const Table& now = layout().table(table);
-      if (rows < now.rows)
-        return detail::invalid("table {} has {} rows, and cannot shrink to {}", table, now.rows, rows);
-      if (rows == now.rows) return {};
-      TableSet<emb_t> tables(detail::with_capacity(layout(), table, rows), store_.records().metadata,
-                             store_.records().step);
-      TBE_DETAIL_TRY(tables.layout().status());
-      detail::StoredTable grown;
-      TBE_DETAIL_TRY(detail::sync_cache(tables_, {table, detail::all_rows}, detail::SyncCacheCall::Way::flush, device));
-      TBE_DETAIL_TRY(detail::grow_table({now, tables.layout().table(table), table}, store_.table(table), allocator_,
-                                        device, grown));
-      FaultRecord faults;
-      TBE_DETAIL_TRY(device.copy(&faults, tables_.fault_record(), sizeof faults));
-      std::swap(store_.tables()[table], grown);
-      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
-      tables_ = std::move(tables);
-      shared_->keys.board().make_stale();
-      TBE_DETAIL_TRY(detail::bind<emb_t>(tables_, memory_, device));
-      return device.copy(tables_.fault_record(), &faults, sizeof faults);
+      const Status status = model().grow(table, rows, lease);
+      view_table(table);
+      return status;
     });
   }
 
@@ -426,9 +443,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `set_eviction_score` that returns its error instead of throwing it.
   template <class Score>
   Status try_set_eviction_score(const Score& score) {
-    return attempt({}, [&](const Device& /*device*/) {
-      shared_->keys.set_score(score);
-      return Status{};
+    return attempt({}, [&](Lease& lease, const Device& /*device*/) -> Status {
+      TBE_DETAIL_TRY(lease.pause());
+      model().template set_score<Device>(score);
+      return {};
     });
   }
 
@@ -448,9 +466,11 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `cache_counts` that writes to `counts`, and returns its error instead of throwing it.
   Status try_cache_counts(int table, CacheCounts& counts, OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-      const Span<CacheCounts> kept = detail::counts_in(store_.table(table).cache);
+      TBE_DETAIL_TRY(lease.read());
+      const Span<CacheCounts> kept =
+          detail::counts_in(bound().list.has_caches() ? model().store()[table].cache : Span<std::byte>());
       counts = {};
       return device.copy(&counts, kept.data(), kept.size() * sizeof counts);
     });
@@ -469,11 +489,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `warm` that returns its error instead of throwing it.
   template <class row_t>
   Status try_warm(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
-      detail::KeySource source;
-      TBE_DETAIL_TRY(detail::source_of<Device>(tables_, ids, source));
-      return shared_->caches.fill(cache_user(), source, nullptr, device);
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().warm(ids, lease); });
   }
 
   /// Copies every changed row of the caches to the host, with its state. The rows stay cached. No other call needs it,
@@ -483,7 +499,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void flush(OptionalDevice<Device> on = {}) const { report(try_flush(on)); }
   /// The form of `flush` that returns its error instead of throwing it.
   Status try_flush(OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) { return ops::flush_cache(tables_, device); });
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      TBE_DETAIL_TRY(lease.read());
+      return detail::stages::sync_caches(bound(), detail::SyncCacheCall::Way::flush, device);
+    });
   }
 
   /// Lends the views of `memory` for any table. Those of a cached table are of host memory, and have the newest values.
@@ -499,11 +518,12 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The form of `with_memory` that returns its error instead of throwing it.
   template <class Visit>
   Status try_with_memory(int table, const Visit& visit, OptionalDevice<Device> on = {}) {
-    return attempt(on, [&](const Device& device) {
+    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
-      return on_host(table, 0, limits::rows, device, [&]() -> Status {
+      TBE_DETAIL_TRY(lease.pause());
+      return detail::stages::write_on_host(bound(), {table, detail::all_rows}, device, [&]() -> Status {
         TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
-        visit(std::as_const(Span(memory_)[table]));
+        visit(std::as_const(Span(state_->memory)[table]));
         return {};
       });
     });
@@ -520,13 +540,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void synchronize(OptionalDevice<Device> on = {}) const { report(try_synchronize(on)); }
   /// The form of `synchronize` that returns its error instead of throwing it.
   Status try_synchronize(OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      const std::lock_guard<std::mutex> lock(shared_->poller_turn);
-      const Status recorded = ops::synchronize(tables_, device);
-      if (recorded.code() == Code::device_error) return recorded;
-      TBE_DETAIL_TRY(shared_->poller.collect());
-      return recorded;
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().synchronize(lease.device); });
   }
 
   /// Reports a fault of the work that was queued before the previous poll, once that work is done. It never waits. Call
@@ -536,11 +550,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void poll(OptionalDevice<Device> on = {}) const { report(try_poll(on)); }
   /// The form of `poll` that returns its error instead of throwing it.
   Status try_poll(OptionalDevice<Device> on = {}) const {
-    return attempt(on, [&](const Device& device) {
-      // Another thread that is polling or synchronizing reports the fault itself, and may be waiting.
-      const std::unique_lock<std::mutex> lock(shared_->poller_turn, std::try_to_lock);
-      return !lock ? Status{} : shared_->poller.poll(tables_.fault_record(), device);
-    });
+    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().poll(lease.device); });
   }
 
   /// Counts the ids that have been dropped so far under `Bounds::skip`. It waits for the device.
@@ -553,8 +563,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   /// The form of `skipped_ids` that writes to `skipped`, and returns its error instead of throwing it.
   Status try_skipped_ids(SkippedIds& skipped, OptionalDevice<Device> on = {}) const {
-    return attempt(on,
-                   [&](const Device& device) { return detail::read_skipped(tables_.fault_record(), skipped, device); });
+    return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
+      return detail::read_skipped(bound().list.faults, skipped, device);
+    });
   }
 
   /// @}
@@ -562,158 +573,102 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @cond The rest is for the two owners alone.
  protected:
   friend detail::Access;
-  friend detail::KeyAccess;
-  static constexpr bool trains = !std::is_same_v<emb_t, Quantized>;
+  using On = OptionalDevice<Device>;
+  using ModelDevice = typename detail::ModelDevice<Device>::type;
+  using Lease = detail::Lease<ModelDevice>;
 
-  /// What const calls change.
-  struct Shared {
-    detail::ScratchPool<detail::MapBuffer, Device> maps;
-    detail::ScratchPool<detail::Buffer, Device> rows;
-    std::mutex poller_turn;
-    typename Device::FaultPoller poller;
-    detail::SideBySide<Device> side_by_side;
-    detail::OwnedKeys<Device> keys;
-    detail::OwnedCaches<Device> caches;
+  /// It is on the heap, so that a move leaves it where plans and other threads know it to be.
+  struct State {
+    TableSet<emb_t> tables;
+    std::vector<TableMemory<emb_t>> memory;
+    detail::Model<ModelDevice> model{detail::Access::contents(tables)};
+    /// Only for an optimizer that lets lookups see a share of each row.
+    std::shared_ptr<const void> optimizer;
+    Status (*weigh)(const State&, detail::ResolvedBatch&, float*, const Device&) = nullptr;
+
+    explicit State(const Layout& layout) : tables(layout, {}), memory(layout.tables().size()) {}
   };
 
-  TBE_DETAIL_COLD TableOwner(const Layout& layout, Bounds bounds, const std::optional<Allocator>& allocator,
-                             Device device)
-      : device_(std::move(device)),
-        allocator_(allocator ? *allocator : device_.allocator(), device_),
-        bounds_(bounds),
-        store_(detail::TableStore(layout, trains)),
-        memory_(std::vector<TableMemory<emb_t>>(layout.tables().size())) {
-    tables_ = TableSet<emb_t>(layout, {});
+  TableOwner(const Layout& layout, Bounds bounds, Device device)
+      : device_(std::move(device)), bounds_(bounds), state_(new State(layout)) {}
+
+  TBE_DETAIL_COLD Status create(detail::Listing<detail::TableShape> shapes, const std::optional<Allocator>& allocator,
+                                detail::ModelOptions options) {
+    options.allocator = allocator ? *allocator : device_.allocator();
+    options.admission = detail::Admission::of<emb_t, Device>();
+    TBE_DETAIL_TRY(model().create(detail::list_of<Pooling>(), shapes, options, device_));
+    for (int table = 0; table < layout().table_count(); ++table) view_table(table);
+    return {};
   }
 
-  /// The first half of making the tables, after which the owner gives each of them its shape.
-  TBE_DETAIL_COLD Status open(const Layout& layout) {
-    TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
-    if (allocator_.allocator().allocate == nullptr || allocator_.allocator().deallocate == nullptr)
-      return detail::invalid("the allocator needs both allocate and deallocate");
-    return shared_->poller.open();
+  void view_table(int table) {
+    Span<TableMemory<emb_t>>{state_->memory}[table] = detail::memory_of<emb_t>(model().store()[table]);
   }
 
-  /// The second half.
-  TBE_DETAIL_COLD Status allocate(const Layout& layout, const detail::BesideWeights& beside) {
-    TBE_DETAIL_TRY(store_.allocate(layout, beside, allocator_, device_));
-    TBE_DETAIL_TRY(shared_->keys.allocate(layout, store_.tables(), allocator_, device_));
-    for (int table = 0; table < layout.table_count(); ++table)
-      Span<TableMemory<emb_t>>{memory_}[table] = store_.table(table).template memory<emb_t>();
-    tables_ = TableSet<emb_t>(detail::owned_layout<Pooling>(layout), store_.records().metadata, store_.records().step);
-    return detail::bind<emb_t>(tables_, memory_, device_);
-  }
+  detail::Model<ModelDevice>& model() const { return state_->model; }
+  detail::BoundTables& bound() const { return detail::Access::contents(state_->tables); }
 
-  /// Every `try_` form goes through this, which returns `call(device)`.
+  /// Every `try_` form goes through this. It lends `call` scratch and turns, and makes a Status of any exception.
   template <class Call>
-  Status attempt(OptionalDevice<Device> on, const Call& call) const {
-    if (shared_ == nullptr) return detail::invalid("this owner has been moved from");
+  Status attempt(On on, const Call& call) const {
+    if (state_ == nullptr) return detail::invalid("this owner has been moved from");
     const Device& device = on.or_else(device_);
-    const detail::CaptureNote note(device);
-    return detail::without_throwing([&]() -> Status { return call(device); });
+    const ModelDevice& same = device;
+    Lease lease(model().lender(), same);
+    TBE_DETAIL_RETURN_OR_CAUSE(lease.finish(call(lease, device)))
   }
 
   void report(const Status& status) const {
     if (!status.ok()) detail::raise_error_in(layout(), status);
   }
 
-  Batch<index_t> with_bounds(Batch<index_t> batch) const {
-    batch.bounds = batch.bounds.value_or(bounds_);
-    return batch;
+  detail::Request request_for(const Batch<index_t>& batch) const {
+    return {detail::any_batch<Pooling>(batch, bounds_)};
+  }
+  detail::Request request_for(const PlanBuffer& planned) const {
+    return {detail::any_batch<Pooling>(Batch<index_t>()), detail::Access::contents(planned).get(), /*has_plan=*/true};
   }
 
-  /// Returns `operation(batch)`, once the batch has its bounds, its map, rows in place of its keys, and its slots.
-  template <class Operation>
-  Status look_up(const Batch<index_t>& given, const Device& device, Operation operation) const {
-    Batch<index_t> batch = with_bounds(given);
-    if (!detail::MapBuffer::needed_by(batch)) return with_rows_found(batch, device, operation);
-    return shared_->maps.use(device, [&](detail::MapBuffer& map) {
-      TBE_DETAIL_TRY(map.attach(layout(), batch, allocator_, device));
-      return with_rows_found(batch, device, operation);
-    });
+  template <class out_t>
+  Status look_up(detail::Request request, const detail::Values<out_t>& output, Lease& lease,
+                 const Device& device) const {
+    detail::Work work;
+    request.values = &output;
+    request.weighs = state_->weigh != nullptr;
+    TBE_DETAIL_TRY(model().resolve(request, detail::Intent::read, lease, work));
+    if (request.weighs) TBE_DETAIL_TRY(state_->weigh(*state_, work.batch, work.factors, device));
+    return detail::stages::look_up<index_t, emb_t, Pooling>(bound(), work.batch, output, device);
   }
 
-  /// The same for the batch of a plan. Only while that is pinned are its rows and slots those that were found for it.
-  template <class Operation>
-  Status look_up(const PlanBuffer& planned, const Device& device, Operation operation) const {
-    const detail::BatchCopy& kept = detail::Access::contents(planned).kept;
-    if (!kept.fits<index_t>(layout(), shared_->keys.board()))
-      return detail::invalid("the plan was not filled by a successful prefetch for this layout");
-    return kept.pin.is_current(shared_->keys.board()) ? operation(kept.resolved<index_t>())
-                                                      : with_rows_found(kept.given<index_t>(), device, operation);
+  static detail::PlanState& state_of(PlanBuffer& buffer) {
+    std::unique_ptr<detail::PlanState>& state = detail::Access::contents(buffer);
+    if (state == nullptr) state = std::make_unique<detail::PlanState>();
+    return *state;
   }
 
-  template <class Operation>
-  Status with_rows_found(const Batch<index_t>& batch, const Device& device, const Operation& operation) const {
-    const auto in_slots = [&](const Batch<index_t>& rows) {
-      return shared_->caches.template with_slots<Pooling>(cache_user(), rows, device, operation);
-    };
-    if (!layout().has_keys()) return in_slots(batch);
-    const auto find = [&](Span<index_t> rows) { return ops::find_keys<Pooling>(tables_, batch, rows, device); };
-    return shared_->keys.with_resolved(batch, device, find, in_slots);
-  }
-
-  detail::CacheUser<emb_t> cache_user() const { return {tables_, allocator_, shared_->keys.board()}; }
-
-  /// Returns `write(workspace, device)`. After a failure the buffer holds nothing.
-  template <class Write>
-  Status write_plan(PlanBuffer& buffer, OptionalDevice<Device> on, const Write& write) const {
-    detail::Workspace& workspace = detail::Access::contents(buffer);
-    const Status status = attempt(on, [&](const Device& device) { return write(workspace, device); });
-    if (!status.ok()) workspace.forget();
+  /// A buffer whose filling has failed must not look like the batch before.
+  static Status clear_unless_ok(PlanBuffer& buffer, const Status& status) {
+    if (!status.ok()) buffer.clear();
     return status;
   }
 
-  Status keep(const Batch<index_t>& mapped, detail::BatchCopy& kept, const Device& device) const {
-    detail::Geometry geometry;
-    TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables_, mapped, geometry));
-    return kept.keep(tables_, mapped, allocator_, device);
-  }
-
-  /// Keeps a batch, finds or admits its keys, caches its rows, and pins them.
-  Status bring_in(const Batch<index_t>& mapped, detail::Workspace& workspace, const Device& device) {
-    detail::BatchCopy& kept = workspace.kept;
-    TBE_DETAIL_TRY(keep(mapped, kept, device));
-    const Batch<index_t> given = kept.given<index_t>();
-    detail::KeySource rows;
-    shared_->keys.board().reserve();
-    TBE_DETAIL_TRY(shared_->caches.reserve(cache_user(), detail::size_of(given.indices), false, device));
-    TBE_DETAIL_TRY(detail::source_of<Pooling, Device>(tables_, kept.resolved<index_t>(), rows));
-    if (layout().has_keys()) {
-      if constexpr (trains) {
-        TBE_DETAIL_TRY(shared_->keys.template admit<Pooling>(tables_, given, kept.rows<index_t>(),
-                                                             detail::KeyPurpose::prefetch, device));
-      } else {
-        TBE_DETAIL_TRY(ops::find_keys<Pooling>(tables_, given, kept.rows<index_t>(), device));
-      }
-    }
-    TBE_DETAIL_TRY(shared_->caches.fill(cache_user(), rows, &kept.slots(), device));
-    kept.pin_on(shared_->keys.shared_board(), rows, workspace.map.storage());
-    return {};
-  }
-
-  /// Returns `write()`, which may change some rows of a table as if it had no cache.
-  template <class Write>
-  Status on_host(int table, std::int64_t first_row, std::int64_t rows, const Device& device, const Write& write) {
-    return detail::write_on_host(tables_, detail::rows_from({table, first_row}, rows), device,
-                                 [&] { return detail::without_throwing(write); });
-  }
-
-  /// Commits an update. What it admits spares the rows of prefetched plans.
-  Status write(const PreparedUpdate& update, UpdateSlice slice, const Device& device) {
-    return shared_->keys.admitting(device, true, [&](const detail::Admission<Device>& admission) {
-      return detail::commit_update(tables_, update, slice, admission, device);
-    });
+  Status fill_plan(const Batch<index_t>& batch, detail::Intent intent, PlanBuffer& buffer, On on) const {
+    return clear_unless_ok(buffer, attempt(on, [&](Lease& lease, [[maybe_unused]] const Device& device) -> Status {
+                             detail::PlanState& plan = state_of(buffer);
+                             detail::Work work;
+                             TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, intent, plan, lease, work));
+                             if constexpr (!std::is_same_v<emb_t, Quantized>) {
+                               if (!work.is_planned)
+                                 return detail::stages::plan<index_t, emb_t, Pooling>(bound(), plan.batch, plan.plan,
+                                                                                      work.scratch, device);
+                             }
+                             return {};
+                           }));
   }
 
   Device device_;
-  detail::MemorySource allocator_;
   Bounds bounds_;
-  detail::OwnHistory history_;
-  detail::EmptiedByMove<detail::TableStore> store_;
-  detail::EmptiedByMove<std::vector<TableMemory<emb_t>>> memory_;
-  detail::EmptiedByMove<TableSet<emb_t>> tables_;
-  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
+  std::unique_ptr<State> state_;
   /// @endcond
 };
 

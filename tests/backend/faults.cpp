@@ -62,7 +62,7 @@ TEST_CASE("a fault of a list of rows names its table, row and entry") {
   };
   const tbe::Fault row = update(3);
   REQUIRE(std::tie(row.code, row.table, row.row, row.entry, row.limit) == std::tuple(tbe::Code::bad_row, 1, 9, 2, 7));
-  REQUIRE(std::tie(row.feature, row.bag, row.position, row.value) == std::tuple(1, 9, 2, 7));
+  REQUIRE(std::tie(row.feature, row.bag, row.position) == std::tuple(0, 0, 0));
   const tbe::Fault size = update(2);
   REQUIRE(std::tie(size.code, size.value, size.limit, size.table) == std::tuple(tbe::Code::bad_size, 3, 2, -1));
 }

@@ -50,7 +50,7 @@ TEST_CASE("a new row has values from its distribution, its key and the seed") {
   REQUIRE(rows.at(5) != rows_by_key(reseeded).at(5));
 }
 
-TEST_CASE("a prefetched batch is pinned until its backward, or until its plan is dropped") {
+TEST_CASE("a prefetched batch is pinned past its backward, until its plan is cleared or dropped") {
   KeyedBags bags = owner_of(3);
   tbe::PlanBuffer first;
   tbe::PlanBuffer second;
@@ -60,6 +60,9 @@ TEST_CASE("a prefetched batch is pinned until its backward, or until its plan is
   REQUIRE(held_by(bags) == Ints{1, 2, 3});
   REQUIRE(bags.key_counts(0).refused == 2);
   require_ok(finished(bags, bags.try_backward(first, Mirror<float>(Floats(4, 1)).span())));
+  train_each(bags, {5});
+  REQUIRE(held_by(bags) == Ints{1, 2, 3});
+  first.clear();
   require_ok(step_on(bags, singles({6, 7, 8})));
   REQUIRE(held_by(bags) == Ints{3, 6, 7});
   second = {};
@@ -106,12 +109,14 @@ TEST_CASE("a sparse gradient holds keys, and apply admits them") {
   REQUIRE(rows_by_key(split) == rows_by_key(fused));
 }
 
-TEST_CASE("a sparse gradient counts once each key that it has no room for") {
+TEST_CASE("a sparse gradient names every key, and its apply counts once each that it has no room for") {
   KeyedBags bags(tbe::Layout({keyed_table(3, 1)}), {}, make_device());
   tbe::GradientBuffer sparse;
   const Mirror<float> gradient(Floats(6, 1));
   require_ok(
       finished(bags, bags.try_sparse_backward(KeyedBatch(singles({1, 2, 3, 4, 5, 5})).batch, gradient.span(), sparse)));
+  REQUIRE(bags.key_counts(0).refused == 0);
+  require_ok(finished(bags, bags.try_apply(sparse)));
   REQUIRE(bags.key_counts(0).refused == 2);
 }
 

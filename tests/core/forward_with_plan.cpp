@@ -32,6 +32,8 @@ struct TwoStreams : tbe::Meta {
     return note("plan");
   }
 
+  using tbe::Meta::run;
+
   tbe::Status note(const std::string& step) const {
     *log += (is_side ? "side " : "") + step + ";";
     return {};

@@ -5,7 +5,7 @@
 #include <optional>
 #include <type_traits>
 
-#include "../detail/integers.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
 #include "integer_span.hpp"
 #include "span.hpp"
@@ -66,7 +66,7 @@ struct BatchSizes {
 /// has the same number of samples.
 template <class index_t>
 struct Batch {
-  static_assert(detail::is_index<index_t>, "tbe: index_t must be std::int32_t or std::int64_t");
+  static_assert(detail::is_id<index_t>, "tbe: index_t must be std::int32_t, std::int64_t or std::uint64_t");
 
   /// The ids of all bags, back to back. Those outside every bag are never read.
   Span<const index_t> indices;

@@ -2,7 +2,7 @@
 #pragma once
 
 #define TBE_VERSION_MAJOR 0
-#define TBE_VERSION_MINOR 1
+#define TBE_VERSION_MINOR 2
 #define TBE_VERSION_PATCH 0
 
 /// Define this before including tbe to move a vendored copy into a namespace of its own.
@@ -22,7 +22,7 @@
 #define TBE_NAMESPACE_BEGIN \
   TBE_DETAIL_QUIET_BEGIN    \
   namespace TBE_NAMESPACE { \
-  inline namespace v0_1 {
+  inline namespace v0_2 {
 #define TBE_NAMESPACE_END \
   }                       \
   }                       \

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <type_traits>
 
-#include "../detail/access.hpp"
-#include "../detail/sampler.hpp"
+#include "../detail/base/access.hpp"
 #include "config.hpp"
+#include "detail/sampler.hpp"
 #include "float16.hpp"
-#include "span.hpp"
+#include "row_format.hpp"
 #include "status.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -57,9 +57,8 @@ class Distribution {
 
 namespace detail {
 
-/// Checks a distribution's parameters, and that `Element`, the stored type of a table, holds all of its values.
-template <class Element>
-Status check_distribution(const Distribution& values) {
+/// Checks a distribution's parameters, and that a table of this format holds all of its values.
+TBE_DETAIL_OUT_OF_LINE inline Status check_distribution(const Distribution& values, RowFormat format) {
   const Sampler& sampler = Access::contents(values);
   if (sampler.kind == Sampler::Kind::invalid) {
     return invalid(
@@ -69,24 +68,10 @@ Status check_distribution(const Distribution& values) {
   if (sampler.kind == Sampler::Kind::uniform &&
       (!(sampler.low <= sampler.high) || !is_finite(sampler.high - sampler.low)))
     return invalid("a uniform distribution needs finite bounds, with low at most high");
-  const bool fits = is_finite(static_cast<Element>(sampler.low)) && is_finite(static_cast<Element>(sampler.high));
+  const float largest = max(-sampler.low, sampler.high);
+  const bool fits =
+      format == RowFormat::fp16 ? is_finite(Half(largest)) : format == RowFormat::fp32 || is_finite(BFloat16(largest));
   return fits ? Status{} : invalid("the distribution has values that 16-bit weights cannot hold");
-}
-
-template <class Element>
-Status check_distribution(const Distribution& values, int table) {
-  return check_distribution<Element>(values).in_table(table);
-}
-
-/// Checks a list that has a distribution for each table.
-template <class Element>
-Status check_distributions(Span<const Distribution> values, int tables) {
-  if (size_of(values) != tables) {
-    return invalid("the layout has {} tables, but the list has {} distributions", tables, values.size())
-        .in_table(size_of(values) < tables ? static_cast<int>(values.size()) : -1);
-  }
-  for (int table = 0; table < tables; ++table) TBE_DETAIL_TRY(check_distribution<Element>(values[table], table));
-  return {};
 }
 
 }  // namespace detail

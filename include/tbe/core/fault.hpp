@@ -43,9 +43,6 @@ enum class Code : std::int32_t {
 /// | `bad_slot` | `entry`, `table`, `row` | The slot | |
 /// | `bad_value` | `entry`, `table`, `row` | | |
 /// | `bad_size` | | The values given | The values needed |
-///
-/// Outside a batch, `feature`, `bag` and `position` repeat the first numbers of the message, for programs that read
-/// them there.
 struct Fault {
   Code code = Code::ok;        ///< `ok` if there is no fault.
   std::int64_t feature = 0;    ///< The feature of the bad id or bag.

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../detail/float_bits.hpp"
+#include "../detail/base/floats.hpp"
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN

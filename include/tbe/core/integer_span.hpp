@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../detail/integers.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
 #include "span.hpp"
 
@@ -54,6 +54,20 @@ class IntegerSpan {
 };
 
 namespace detail {
+
+/// Ids of any type.
+template <class Id>
+IntegerSpan integers_in(Span<Id> ids) {
+  return {reinterpret_cast<const std::make_signed_t<Id>*>(ids.data()), ids.size()};
+}
+
+/// As many integers as `like` has, and as wide, at another address.
+inline IntegerSpan integers_at(const void* data, const IntegerSpan& like) {
+  return like.is_64_bit() ? IntegerSpan(static_cast<const std::int64_t*>(data), like.size())
+                          : IntegerSpan(static_cast<const std::int32_t*>(data), like.size());
+}
+
+inline std::int64_t bytes_in(const IntegerSpan& values) { return size_of(values) * (values.is_64_bit() ? 8 : 4); }
 
 /// The values at two places, with one branch.
 TBE_HOST_DEVICE Range values_at(const IntegerSpan& values, Range places) {

@@ -8,11 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "../detail/access.hpp"
-#include "../detail/integers.hpp"
-#include "../detail/layout_data.hpp"
-#include "../detail/pooling/features.hpp"
+#include "../detail/base/access.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
+#include "detail/layout_body.hpp"
 #include "limits.hpp"
 #include "span.hpp"
 #include "status.hpp"
@@ -28,7 +27,7 @@ TBE_NAMESPACE_BEGIN
 class Layout {
  public:
   /// A layout with no tables.
-  Layout() : data_(no_tables()) {}
+  Layout() : contents_(no_tables()) {}
 
   /// A layout in which feature i reads table i.
   explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
@@ -37,8 +36,12 @@ class Layout {
   /// @param tables The tables.
   /// @param feature_tables For each feature, the table that it reads, in any order. An empty list means one feature for
   ///   each table.
-  TBE_DETAIL_OUT_OF_LINE Layout(std::vector<Table> tables, std::vector<int> feature_tables)
-      : data_(std::make_shared<const detail::LayoutData>(std::move(tables), std::move(feature_tables))) {}
+  TBE_DETAIL_OUT_OF_LINE Layout(std::vector<Table> tables, std::vector<int> feature_tables) {
+    std::vector<detail::Feature> features(feature_tables.empty() ? tables.size() : feature_tables.size());
+    for (std::size_t index = 0; index < features.size(); ++index)
+      features[index].table = feature_tables.empty() ? static_cast<int>(index) : feature_tables[index];
+    contents_ = std::make_shared<detail::LayoutBody>(std::move(tables), std::move(features));
+  }
 
   /// A layout in which feature f reads table `feature_tables[f]`, from a list of any integer type.
   template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
@@ -52,57 +55,57 @@ class Layout {
 
   /// Ok, or what is wrong: a table's size, padding row or first row, a feature's table or pooling, or a size past
   /// `tbe::limits`.
-  const Status& status() const { return contents_ ? contents_->status : data_->status; }
+  const Status& status() const { return contents_->status; }
   /// All tables, in the order that they were given.
-  const std::vector<Table>& tables() const { return data_->tables; }
+  const std::vector<Table>& tables() const { return contents_->tables; }
   /// The number of tables.
-  int table_count() const { return static_cast<int>(data_->tables.size()); }
+  int table_count() const { return static_cast<int>(contents_->tables.size()); }
   /// The number of features.
-  int feature_count() const { return static_cast<int>(data_->feature_tables.size()); }
+  int feature_count() const { return static_cast<int>(contents_->features.size()); }
   /// The table at this place in the layout.
-  const Table& table(int index) const { return Span(data_->tables)[index]; }
+  const Table& table(int index) const { return Span(contents_->tables)[index]; }
   /// The place of the table that a feature reads.
-  int table_of(int feature) const { return Span(data_->feature_tables)[feature]; }
+  int table_of(int feature) const { return Span(contents_->features)[feature].table; }
   /// The width of the table that a feature reads.
   int dim_of(int feature) const { return table(table_of(feature)).dim; }
   /// The first column of a feature in the output of a fixed batch. Features lie side by side in their own order, so the
   /// feature takes `columns_of(feature)` columns from there.
-  std::int64_t column_of(int feature) const { return Span(columns())[feature]; }
+  std::int64_t column_of(int feature) const {
+    return feature == feature_count() ? total_dim() : Span(contents_->features)[feature].first_column;
+  }
   /// The columns of output that one bag of a feature takes. They are `dim_of(feature)`, times the `max_length` of a
   /// Sequence within a PerFeature.
   std::int64_t columns_of(int feature) const { return column_of(feature + 1) - column_of(feature); }
   /// The columns of all features added up, which is the number of columns in the output of a fixed batch.
-  std::int64_t total_dim() const { return columns().back(); }
+  std::int64_t total_dim() const { return contents_->total_dim; }
   /// The width of the narrowest table.
-  int min_dim() const { return data_->min_dim; }
+  int min_dim() const { return contents_->min_dim; }
   /// The width of the widest table.
-  int max_dim() const { return data_->max_dim; }
+  int max_dim() const { return contents_->max_dim; }
   /// Whether any table has `keys`.
-  bool has_keys() const { return data_->has_keys; }
+  bool has_keys() const { return contents_->has_keys; }
   /// Whether any table's placement is Placement::cached.
-  bool has_caches() const { return data_->has_caches; }
+  bool has_caches() const { return contents_->has_caches; }
   /// The rows of all tables before this one. `table` may be `table_count()`.
-  std::int64_t rows_before(int table) const { return Span(data_->rows_before)[table]; }
+  std::int64_t rows_before(int table) const { return Span(contents_->before)[table].rows; }
   /// The weights of all tables before this one, which is where it starts in a dense gradient. `table` may be
   /// `table_count()`.
-  std::int64_t weights_before(int table) const { return Span(data_->weights_before)[table]; }
+  std::int64_t weights_before(int table) const { return Span(contents_->before)[table].weights; }
   /// The features that read a table, in rising order.
   Span<const int> features_of(int table) const {
-    const Span starts(data_->feature_starts);
-    return {data_->table_features.data() + starts[table], starts[table + 1] - starts[table]};
+    const auto* own = contents_->before.data() + table;
+    return {contents_->table_features.data() + own->features, own[1].features - own->features};
   }
   /// Equal for layouts with the same sizes, padding rows, features and poolings. It may change between releases.
-  std::uint64_t fingerprint() const { return contents_ ? contents_->fingerprint : data_->fingerprint; }
+  std::uint64_t fingerprint() const { return contents_->shape + contents_->capacities; }
 
  private:
   friend detail::Access;
 
-  const std::vector<std::int64_t>& columns() const { return contents_ ? contents_->columns : data_->columns; }
-
   /// Shared, so that emptying an owner allocates nothing, and never destroyed, so that a static owner can be moved.
-  TBE_DETAIL_OUT_OF_LINE static const std::shared_ptr<const detail::LayoutData>& no_tables() {
+  TBE_DETAIL_OUT_OF_LINE static const std::shared_ptr<detail::LayoutBody>& no_tables() {
     static const Layout* const none = new Layout(std::vector<Table>{});
-    return none->data_;
+    return none->contents_;
   }
 
   template <class Integer>
@@ -112,11 +115,28 @@ class Layout {
     return ints;
   }
 
-  std::shared_ptr<const detail::LayoutData> data_;
-  std::shared_ptr<const detail::FeaturePoolings> contents_;  // Null unless the features have poolings of their own.
+  std::shared_ptr<detail::LayoutBody> contents_;  // Only a layout that shares it with no other may change it.
 };
 
 namespace detail {
+
+inline const LayoutBody& body_of(const Layout& layout) { return *Access::contents(layout); }
+
+/// Whether the features have been given poolings. Otherwise each has the first policy of a call's list.
+inline bool names_poolings(const Layout& layout) { return !body_of(layout).uses.empty(); }
+
+/// A layout with no tables, whose `status()` is `error`.
+TBE_DETAIL_COLD inline Layout failed_layout(const Status& error) {
+  Layout failed(std::vector<Table>{});
+  Access::contents(failed)->status = error;
+  return failed;
+}
+
+/// The tables of a good `layout`, with other features.
+TBE_DETAIL_OUT_OF_LINE inline Layout with_features(Layout layout, std::vector<Feature> features) {
+  Access::contents(layout) = std::make_shared<LayoutBody>(std::vector<Table>(layout.tables()), std::move(features));
+  return layout;
+}
 
 inline Status check_table_number(const Layout& layout, std::int64_t table) {
   if (table >= 0 && table < layout.table_count()) return {};

@@ -13,6 +13,20 @@
 
 TBE_NAMESPACE_BEGIN
 
+/// Where an owner's tables stand in a series of checkpoints and deltas.
+struct History {
+  static constexpr std::uint64_t unnamed = 0;       ///< The `identity` of tables that no file has named yet.
+  static constexpr std::int64_t unknown_step = -1;  ///< The `step` of tables that have taken no file.
+
+  /// The publication that the tables are at, or have changed from.
+  std::uint64_t version = 0;
+  /// Tells the series from every other that counts the same versions. It is a digest of the trainer as it was when it
+  /// wrote its first file.
+  std::uint64_t identity = unnamed;
+  /// The trainer's step when it wrote the last file that these tables took. A trainer has its own in its record.
+  std::int64_t step = unknown_step;
+};
+
 /// How an EmbeddingBags is set up, beyond its layout and optimizer.
 struct TrainingOptions {
   /// What to do about an id outside its table, unless the batch says otherwise.

@@ -7,6 +7,7 @@
 
 #include "bag_map.hpp"
 #include "config.hpp"
+#include "integer_span.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -40,27 +41,29 @@ struct Capacity {
 
 namespace detail {
 
-/// A plan's copy of its batch, in which `backward` finds the maxima; see pooling/calls.hpp. Null without Max.
-struct KeptBatch {
-  std::int64_t* ids = nullptr;
-  std::int64_t* offsets = nullptr;
-  /// What the plan groups each position by, once `ids` are `located`: the stored rows of keys that it has by number.
-  std::uint32_t* numbers = nullptr;
-  bool located = false;
+/// The batch of a plan under Max, whose gradient goes to the rows that hold the maxima. Those depend on the tables and
+/// so cannot be planned: `backward` looks them up again before any of them moves.
+struct MaxBatch {
+  IntegerSpan rows;
+  IntegerSpan offsets;
+  /// What the plan groups each position by, as wide as `rows`. It is `rows` itself, unless keys have been numbered.
+  const void* groups = nullptr;
   /// The device's own table of functions that read it. They are chosen when planning, so that `backward` need not know
   /// the pooling, and only a program that has Max compiles them.
   const void* functions = nullptr;
+  bool is_located = false;  // `ops::locate_keys` has written the rows.
 };
 
 /// What the host knows of a plan. The rest, in the plan's storage, is the device's own affair.
 struct PlanHeader {
   Geometry geometry;
   Capacity capacity;
-  bool pooled = true;        // A gradient row for each bag, not for each index.
-  bool scaled = false;       // Each term has a factor, from the pooling or the weights.
-  bool merges = false;       // Its entries are those of sparse gradients, to which the step record has been applied.
-  std::uint64_t layout = 0;  // Its fingerprint; 0 until filled.
-  KeptBatch kept;
+  bool pooled = true;          // A gradient row for each bag, not for each index.
+  bool scaled = false;         // Each term has a factor, from the pooling or the weights.
+  bool merges = false;         // Its entries are those of sparse gradients, to which the step record has been applied.
+  std::uint64_t layout = 0;    // Its fingerprint; 0 until filled.
+  std::int64_t most_rows = 0;  // If it is not 0, keyed tables have been given this many numbers.
+  MaxBatch max{};
 };
 
 }  // namespace detail

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "../detail/access.hpp"
-#include "../detail/permutation.hpp"
+#include "../detail/base/access.hpp"
 #include "config.hpp"
+#include "detail/permutation.hpp"
 #include "status.hpp"
 
 TBE_NAMESPACE_BEGIN

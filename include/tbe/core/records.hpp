@@ -44,7 +44,8 @@ struct StepRecord {
   std::int32_t guarded = 0;
   /// The number of times that a guarded update has left a row and its state as they were.
   std::int64_t skipped_rows = 0;
-  /// For CounterAdagrad: 1 more than the largest counter of all its tables, when that was last looked for.
+  /// For optimizers with a `counter_slot`, such as CounterAdagrad: 1 more than the largest counter of their tables,
+  /// evicted keys included, when that was last looked for.
   float max_counter = 1;
 };
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "../detail/integers.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
 #include "float16.hpp"
 #include "limits.hpp"

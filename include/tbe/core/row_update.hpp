@@ -4,19 +4,43 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../detail/ops/update_header.hpp"
 #include "bag_map.hpp"
 #include "config.hpp"
 #include "matrix_view.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Floats, or encoded rows if `alignment` is not 0.
+struct RowValues {
+  const void* data = nullptr;
+  std::int64_t size = 0;
+  int alignment = 0;
+
+  TBE_HOST_DEVICE bool encoded() const { return alignment != 0; }
+};
+
+/// What the host knows of a prepared update.
+struct UpdateHeader {
+  std::int32_t entries = 0;
+  std::int64_t staged_bytes = 0;
+  const std::byte* borrowed = nullptr;  // The caller's encoded rows, where an update is committed at once.
+  bool at_once = false;                 // It is committed whole, so a host may leave its duplicates in.
+  bool reset_state = false;
+  MatrixView<std::byte> cache;
+  bool cached = false;
+  bool keyed = false;           // Its storage also has a list of its keys.
+  std::uint64_t encodings = 0;  // The fingerprint of the tables; 0 until filled.
+};
+
+}  // namespace detail
 
 /// Views, in device memory, of a list of rows in any tables and in any order. A row of `no_row` keeps its place among
 /// the values.
 template <class index_t>
 struct RowIds {
-  static_assert(detail::is_index<index_t>, "tbe: index_t must be std::int32_t or std::int64_t");
+  static_assert(detail::is_id<index_t>, "tbe: index_t must be std::int32_t, std::int64_t or std::uint64_t");
 
   Span<const std::int32_t> tables;  ///< For each entry, its table's place in the layout.
   Span<const index_t> rows;         ///< For each entry, its id in that table.

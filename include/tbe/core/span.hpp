@@ -5,8 +5,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "../detail/containers.hpp"
-#include "../detail/integers.hpp"
+#include "../detail/base/containers.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -33,6 +33,12 @@ struct SparseGradient {
   /// Only in the compact form: for each entry, the column of `values` at which its floats start. Entries must not
   /// overlap. The library writes them end to end.
   Span<std::int64_t> starts{};
+
+  /// Says that `prefetch` has counted the keys of its batch as a step, so that `apply` must not count them again.
+  bool prefetched = false;
+  /// Null in a gradient of your own. In a GradientBuffer of keyed tables it has a byte for each entry, which says
+  /// whether the lookup read the key's row, and so whether `apply` trains it.
+  std::uint8_t* marks = nullptr;
 };
 
 /// Makes a GradientBuffer hold its gradients in the compact form of SparseGradient.

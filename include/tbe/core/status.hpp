@@ -8,8 +8,8 @@
 #include <string>
 #include <type_traits>
 
-#include "../detail/fault_messages.hpp"
-#include "../detail/integers.hpp"
+#include "../detail/base/faults.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
 #include "fault.hpp"
 
@@ -31,12 +31,13 @@ class [[nodiscard]] Status {
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
 
   /// The error that a fault stands for, with the library's message for it. A fault whose code is `ok` gives success.
-  TBE_DETAIL_OUT_OF_LINE constexpr explicit Status(const Fault& fault)
-      : code_(fault.code),
-        routing_(fault.routing),
-        table_(detail::saturate<std::int32_t>(fault.table)),
-        pattern_(detail::pattern_of(fault)),
-        values_(detail::numbers_of(fault)) {}
+  TBE_DETAIL_OUT_OF_LINE constexpr explicit Status(Fault fault)
+      : code_(fault.code), routing_(fault.routing), table_(detail::saturate<std::int32_t>(fault.table)) {
+    const detail::FaultMessage message = detail::message_of(fault);
+    pattern_ = message.pattern;
+    members_ = message.members;
+    detail::exchange_members(fault, members_, values_);
+  }
 
   /// Returns a copy in whose message `{name}` stands for `name`, which must be a string that lasts for ever.
   TBE_DETAIL_OUT_OF_LINE constexpr Status about(const char* name) const {
@@ -63,9 +64,12 @@ class [[nodiscard]] Status {
   /// The details of a fault in a batch, a sparse gradient or a list of rows; otherwise a fault whose code is `ok`.
   constexpr Fault fault() const {
     if (code_ < Code::bad_id || (code_ > Code::bad_gradient && code_ < Code::bad_table)) return {};
-    Fault found{code_, values_[0], values_[1], values_[2], values_[3], values_[4], values_[5], table_};
+    Fault found{code_};
+    found.table = table_;
     found.routing = routing_;
-    return detail::with_named_members(found);
+    detail::MessageNumbers numbers = values_;
+    detail::exchange_members(found, members_, numbers);
+    return found;
   }
 
   /// The runtime's own code for Code::device_error, such as a `cudaError_t`; otherwise 0.
@@ -103,6 +107,7 @@ class [[nodiscard]] Status {
   std::int32_t about_table_ = -1;
   const char* pattern_ = "ok";
   const char* name_ = "";
+  const char* members_ = "fbpvls";  // Of a fault: which of its members the values are.
   detail::MessageNumbers values_{};
 };
 

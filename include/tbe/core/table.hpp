@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "../detail/integers.hpp"
-#include "../keys/keys.hpp"
+#include "../detail/base/integers.hpp"
 #include "config.hpp"
+#include "keys.hpp"
 
 TBE_NAMESPACE_BEGIN
 

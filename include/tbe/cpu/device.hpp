@@ -10,23 +10,23 @@
 #include "../core/allocator.hpp"
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../detail/arena.hpp"
+#include "../detail/base/arena.hpp"
 #include "../detail/cpu/abi.hpp"
-#include "../detail/cpu/backward/gradient_checks.hpp"
-#include "../detail/cpu/backward/norm.hpp"
+#include "../detail/cpu/backward/guard.hpp"
 #include "../detail/cpu/backward/plan.hpp"
 #include "../detail/cpu/backward/sparse.hpp"
 #include "../detail/cpu/backward/update.hpp"
+#include "../detail/cpu/in_place.hpp"
 #include "../detail/cpu/lookup/forward.hpp"
 #include "../detail/cpu/lookup/weight_gradient.hpp"
 #include "../detail/cpu/memory.hpp"
 #include "../detail/cpu/permute.hpp"
 #include "../detail/cpu/precompiled.hpp"
-#include "../detail/cpu/rows/in_place.hpp"
-#include "../detail/cpu/rows/initialize.hpp"
-#include "../keys/detail/cpu/kernels.hpp"
-#include "../routing/detail/cpu/kernels.hpp"
-#include "isa.hpp"
+#include "../detail/index/cpu/kernels.hpp"
+#include "../routing/detail/cpu/bucketize.hpp"
+#include "../routing/detail/cpu/expand.hpp"
+#include "../routing/detail/cpu/lengths.hpp"
+#include "../routing/detail/cpu/permute_features.hpp"
 #include "threads.hpp"
 #include "tuning.hpp"
 
@@ -74,6 +74,9 @@ class BasicCpu {
   /// Its memory holds values, unlike Meta's.
   static constexpr bool has_data = true;
 
+  /// Whether it has kernels for keyed tables.
+  static constexpr bool has_keys = Tuning::keys;
+
   /// Every call returns its own fault, so there is none to poll.
   using FaultPoller = NoFaultPoller;
 
@@ -109,10 +112,11 @@ class BasicCpu {
 #if TBE_DETAIL_HOST_PASS
     if (supported_ == 0)
       return detail::invalid("this processor has none of the instruction sets that the tuning names");
-    const int size = threads();
+
     if constexpr (detail::is_precompiled<Tuning, Arguments...>) {
-      return detail::Precompiled<Arguments...>::run({size, parallel_for_, isa_}, arguments...);
+      return detail::Precompiled<Arguments...>::run(settings(), arguments...);
     } else {
+      const int size = threads();
       const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
       return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
     }
@@ -123,6 +127,9 @@ class BasicCpu {
   }
 
  private:
+  friend detail::Access;
+  detail::CpuSettings settings() const { return {threads(), parallel_for_, isa_}; }
+
   int threads_ = 0;
   ParallelFor parallel_for_;
   unsigned supported_ = detail::cpu::supported_isas() & detail::cpu::compiled_isas<Tuning>;

@@ -3,9 +3,15 @@
 
 #include "../core/config.hpp"
 #include "../core/widths.hpp"
-#include "isa.hpp"
 
 TBE_NAMESPACE_BEGIN
+
+/// An instruction set, in rising order. `portable` is four lanes of whatever the compiler targets.
+enum class Isa { portable, neon, avx2, avx512 };
+
+/// A list of instruction sets, for `CpuTuning::isas`.
+template <Isa... sets>
+struct Isas {};
 
 /// Derive from this, override what differs, and name the result in `BasicCpu`.
 struct CpuTuning {
@@ -22,6 +28,9 @@ struct CpuTuning {
   using widths = Widths<>;
   /// Leaves out the general kernels that keep a row in registers. Widths that are not named still work, more slowly.
   static constexpr bool only_named_widths = false;
+
+  /// False leaves out the code for keyed tables, which are then refused.
+  static constexpr bool keys = true;
   /// The instruction sets that get kernels, such as `Isas<Isa::avx2>`. The empty list means the best one of the
   /// processor that `-march` names, or else all of them. On a processor that has none of the list, every operation
   /// returns an error.

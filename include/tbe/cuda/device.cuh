@@ -6,13 +6,12 @@
 #include <cstddef>
 #include <optional>
 
-#include "../cache/detail/cuda/slots.cuh"
 #include "../core/allocator.hpp"
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../detail/arena.hpp"
+#include "../detail/base/arena.hpp"
 #include "../detail/cuda/abi.cuh"
-#include "../detail/cuda/backward/gradient_checks.cuh"
+#include "../detail/cuda/backward/guard.cuh"
 #include "../detail/cuda/backward/merge.cuh"
 #include "../detail/cuda/backward/norm.cuh"
 #include "../detail/cuda/backward/per_table.cuh"
@@ -20,16 +19,19 @@
 #include "../detail/cuda/backward/sparse.cuh"
 #include "../detail/cuda/backward/update.cuh"
 #include "../detail/cuda/faults.cuh"
+#include "../detail/cuda/in_place.cuh"
 #include "../detail/cuda/lookup/forward.cuh"
 #include "../detail/cuda/lookup/weight_gradient.cuh"
 #include "../detail/cuda/memory.cuh"
-#include "../detail/cuda/overlap.cuh"
 #include "../detail/cuda/permute.cuh"
 #include "../detail/cuda/queues.cuh"
-#include "../detail/cuda/rows/in_place.cuh"
 #include "../detail/cuda/runtime.cuh"
-#include "../keys/detail/cuda/kernels.cuh"
-#include "../routing/detail/cuda/kernels.cuh"
+#include "../detail/index/cuda/kernels.cuh"
+#include "../detail/index/cuda/slots.cuh"
+#include "../routing/detail/cuda/bucketize.cuh"
+#include "../routing/detail/cuda/expand.cuh"
+#include "../routing/detail/cuda/lengths.cuh"
+#include "../routing/detail/cuda/permute_features.cuh"
 #include "tuning.cuh"
 
 TBE_NAMESPACE_BEGIN
@@ -96,12 +98,17 @@ class BasicCuda {
   class Overlap {
    public:
     /// Makes the side stream follow the work that the main stream holds now. The first call creates an event.
-    Status fork(const BasicCuda& device) { return overlap_.fork(device); }
+    Status fork(const BasicCuda& device) { return order(device.stream_, *device.side_); }
     /// Makes the main stream follow the work that the side stream holds now. Call it after each successful `fork`.
-    Status join(const BasicCuda& device) { return overlap_.join(device); }
+    Status join(const BasicCuda& device) { return order(*device.side_, device.stream_); }
 
    private:
-    detail::gpu::Overlap overlap_;
+    Status order(cudaStream_t first, cudaStream_t second) {
+      TBE_DETAIL_TRY(event_.record(first));
+      return event_.hold_back(second);
+    }
+
+    detail::gpu::Event event_;
   };
 
   /// @cond How an owner learns what its streams are doing.
@@ -112,7 +119,11 @@ class BasicCuda {
   static constexpr bool on_host = false;
   /// This device's memory holds values, unlike Meta's.
   static constexpr bool has_data = true;
-  /// A table with Placement::cached has a cache on this device.
+  /// Whether it has kernels for keyed tables.
+  static constexpr bool has_keys = Tuning::keys;
+  /// Whether it has kernels for caches.
+  static constexpr bool has_caches = Tuning::caches;
+  /// A table with Placement::cached needs a cache on this device.
   static constexpr bool caches_rows() { return true; }
 
   /// Queues a copy of `bytes` bytes, a few kilobytes at most, from the host to the GPU. The bytes travel as a kernel's

@@ -27,6 +27,10 @@ struct CudaTuning : CudaLookupTuning {
   static constexpr int rows_in_flight = 8;
   /// Widths that get code of their own, in the same launch as all others.
   using widths = Widths<>;
+  /// False leaves out the code for keyed tables, which are then refused.
+  static constexpr bool keys = true;
+  /// False leaves out the code for cached tables, which are then refused.
+  static constexpr bool caches = true;
 
   /// How large a grid may be. A kernel with more work than that loops over it.
   struct Grid {

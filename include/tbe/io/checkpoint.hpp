@@ -15,7 +15,6 @@
 #include "detail/saving.hpp"
 #include "file_info.hpp"
 #include "file_status.hpp"
-#include "load_report.hpp"
 #include "options.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -24,14 +23,14 @@ TBE_NAMESPACE_BEGIN
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
                                            OptionalDevice<typename Bags::device_type> on = {}) {
-  return detail::io::attempt(bags, [&]() -> FileStatus {
+  return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(bags.try_flush(on));
     TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
     TBE_DETAIL_TRY(detail::io::take_snapshots(view));
     if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
     TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options));
-    if (view.manifest.tracks_changes) detail::Access::history(bags).name(view.manifest.identity);
+    if (view.manifest.tracks_changes) detail::Access::model(bags).name_history(view.manifest.identity);
     return {};
   });
 }
@@ -54,15 +53,12 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
                                            LoadReport& report, OptionalDevice<typename Bags::device_type> on = {}) {
-  return detail::io::attempt(bags, [&]() -> FileStatus {
+  return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     const auto& device = on.or_else(bags.device());
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
     detail::io::describe_poolings(bags, device, view);
     LoadReport left_out;
-    view.install_keys = [&](int table, detail::KeyImage&& image) {
-      return detail::KeyAccess::install(bags, table, std::move(image), device);
-    };
     TBE_DETAIL_TRY(
         detail::io::past_caches(bags, device, [&] { return detail::io::Loader(view, options).load(paths, left_out); }));
     if (!options.weights_only) {
@@ -70,7 +66,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
         // The owner keeps a copy of the seed on the host.
         TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
       }
-      detail::Access::history(bags).set(view.manifest.history());
+      bags.set_history(view.manifest.history());
     }
     report = std::move(left_out);
     return {};
@@ -160,7 +156,7 @@ template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
                                                   const std::string& name, Checksums checksums,
                                                   OptionalDevice<typename Bags::device_type> on = {}) {
-  return detail::io::attempt(bags, [&]() -> FileStatus {
+  return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
     detail::io::ForeignTensor tensor;
     TBE_DETAIL_TRY(tensor.open(path, name, checksums));

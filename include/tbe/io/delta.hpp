@@ -32,7 +32,7 @@ template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
                                                   OptionalDevice<typename Bags::device_type> on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
-  return detail::io::attempt(trainer, [&]() -> FileStatus {
+  return detail::io::attempt_paused(trainer, on, [&]() -> FileStatus {
     const auto& device = on.or_else(trainer.device());
     ChangedRows changed;
     TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
@@ -48,7 +48,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
     };
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
-    if (view.manifest.identity == detail::History::unnamed) {
+    if (view.manifest.identity == History::unnamed) {
       TBE_DETAIL_TRY(trainer.try_flush(device));
       TBE_DETAIL_TRY(detail::io::take_snapshots(view));
       TBE_DETAIL_TRY(detail::io::name_history(view));
@@ -58,7 +58,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
         TBE_DETAIL_TRY(trainer.try_key_counts(table, Span(view.tables)[table].index.counts));
     }
     TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
-    detail::Access::history(trainer).set(view.manifest.history());
+    trainer.set_history(view.manifest.history());
     return trainer.try_mark_published(device);
   });
 }
@@ -166,14 +166,14 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
   return detail::io::attempt(server, [&]() -> FileStatus {
     detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
     if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
-    TBE_DETAIL_TRY(delta.check_follows(detail::Access::history(server).get()));
+    TBE_DETAIL_TRY(delta.check_follows(server.history()));
     // A load since the last slice may have undone it.
     const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
     const std::int64_t first = continues ? delta.committed : 0;
     const std::int64_t count = detail::min(rows, delta.size() - first);
     TBE_DETAIL_TRY(delta.write(server, {first, first + count}, on));
     delta.committed = first + count;
-    detail::Access::history(server).set(delta.reached());
+    server.set_history(delta.reached());
     return {};
   });
 }

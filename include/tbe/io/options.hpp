@@ -1,4 +1,4 @@
-// The kinds of file, and the options of saving and loading them.
+// The kinds of file, the options of saving and loading them, and the report of a load.
 #pragma once
 
 #include <cstdint>
@@ -81,6 +81,23 @@ struct DeltaOptions {
 struct DeltaFile {
   std::string path;        ///< The file to write or replace.
   DeltaOptions options{};  ///< How the servers that it is for store their rows.
+};
+
+/// Consecutive rows of one table.
+struct TableRows {
+  std::string name;            ///< The table's name.
+  int table = -1;              ///< Its place in the owner's layout, or -1 for a table in a file.
+  std::int64_t first_row = 0;  ///< The first of the rows, numbered in the whole table if this is a shard.
+  std::int64_t rows = 0;       ///< How many there are.
+};
+
+/// What `load` left out, on both sides.
+struct LoadReport {
+  /// The owner's rows that no file had, which keep their values and their state. Only `LoadOptions::partial` leaves
+  /// any.
+  std::vector<TableRows> left_alone;
+  /// The files' rows that the owner has no place for, such as those of a table that was dropped.
+  std::vector<TableRows> unused;
 };
 
 TBE_NAMESPACE_END

@@ -11,7 +11,7 @@
 #include "../core/config.hpp"
 #include "../core/float16.hpp"
 #include "../core/span.hpp"
-#include "../detail/access.hpp"
+#include "../detail/base/access.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::io {

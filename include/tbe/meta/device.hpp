@@ -6,10 +6,10 @@
 #include "../core/allocator.hpp"
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../detail/arena.hpp"
-#include "../detail/calls.hpp"
+#include "../detail/base/arena.hpp"
 #include "../detail/cpu/backward/workspace.hpp"
 #include "../detail/cuda/backward/workspace.hpp"
+#include "../detail/kernels/calls.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -34,6 +34,8 @@ class Meta {
   static constexpr bool on_host = true;
   /// Its memory holds no values, so null pointers are not refused.
   static constexpr bool has_data = false;
+  /// It sizes caches.
+  static constexpr bool has_caches = true;
   /// A table with Placement::cached has a cache if this device stands for Cuda.
   bool caches_rows() const { return cuda_; }
   /// It has no faults to poll.

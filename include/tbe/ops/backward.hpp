@@ -1,17 +1,20 @@
-// The backward pass: plan the batch, then sum each row's gradient and step the optimizer on it.
+// The backward pass: plan the batch, then step the optimizer on each row, as the step record says.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
 
 #include "../core/config.hpp"
 #include "../core/plan.hpp"
-#include "../detail/calls.hpp"
-#include "../detail/ops/arguments.hpp"
-#include "../detail/ops/backward.hpp"
-#include "../detail/ops/pending_skip.hpp"
-#include "../detail/ops/row_history.hpp"
-#include "../detail/pooling/plans.hpp"
-#include "../detail/update/optimizer_traits.hpp"
+#include "../core/records.hpp"
+#include "../detail/kernels/calls.hpp"
+#include "../detail/stages/plan.hpp"
+#include "../detail/stages/update.hpp"
+#include "../detail/stages/values.hpp"
+#include "../policies/detail/optimizer_traits.hpp"
+#include "../policies/optimizer.hpp"
+#include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {
@@ -30,27 +33,13 @@ template <class Pooling, class emb_t, class index_t, class Device>
 Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& result, Span<std::byte> scratch,
             const Device& device) {
   detail::Access::contents(result) = {};
-  detail::PlanHeader header;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, header.geometry));
-  const auto lookup = detail::lookup_of<Pooling>(tables, batch, header.geometry);
-  header.capacity = {lookup.id_count, lookup.bags.count, header.geometry.own_elements,
-                     detail::max_pooled_dim<Pooling>(tables.layout())};
-  header.pooled = detail::pools<Pooling>;
-  // A GPU's kernels go by the type alone.
-  const bool scales = Device::on_host ? detail::any_scales(tables.layout(), static_cast<const Pooling*>(nullptr))
-                                      : detail::scales<Pooling>;
-  header.scaled = scales || lookup.weights != nullptr;
-  header.layout = tables.layout().fingerprint();
-  if (lookup.bags.count > 0) {
-    const detail::PlanCall<index_t, Pooling> call{lookup, header, detail::Access::storage(result), scratch};
-    if constexpr (detail::has_max<Pooling>) {
-      TBE_DETAIL_TRY(detail::plan_and_keep<detail::TableType<emb_t>>(tables.layout(), call, header, device));
-    } else {
-      TBE_DETAIL_TRY(device.run(tables.layout(), call));
-    }
-  }
-  detail::Access::contents(result) = header;
-  return {};
+  detail::ResolvedBatch checked;
+  TBE_DETAIL_TRY(
+      detail::stages::check<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch), checked));
+  if (checked.capacity.max_pooled_dim != 0)
+    TBE_DETAIL_TRY(detail::keep_max_batch(tables.layout(), checked, detail::Access::storage(result), device));
+  return detail::stages::plan<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, result, scratch,
+                                                       device);
 }
 
 /// Sums the gradient of each distinct row of a plan, steps the optimizer once on each at the rate in the step record,
@@ -68,14 +57,47 @@ Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient&
                 Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
-  detail::BackwardCall<detail::Stored<emb_t>, detail::ValueType<decltype(values)>, Optimizer> call{
-      {}, optimizer, detail::Access::contents(tables).encodings.marks_changes};
-  TBE_DETAIL_TRY(detail::check_update<Device>(tables, optimizer));
-  TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
-  call.reduction.scratch = scratch;
-  if (plan.capacity().bags == 0) return {};
-  TBE_DETAIL_TRY(detail::find_max_counter(tables, optimizer, device));
-  return skip.keep_if_ok(device.run(tables.layout(), call));
+  detail::Reduction<detail::ValueType<decltype(values)>> sum;
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
+  TBE_DETAIL_TRY(detail::reduction_of(detail::Access::contents(tables), plan, values, scratch, sum));
+  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::Access::contents(tables), sum, optimizer, device));
+}
+
+/// Sets one member of a record in device memory, in the order of the device's queue and without waiting, as in
+/// `set(record, &StepRecord::lr, 0.1F, device)`.
+/// @param record A StepRecord or a TableStep.
+/// @param member Which of its members.
+/// @param value The new value.
+/// @param device The device to run on.
+/// @return An error if the record is null, if a rate, scale or limit is negative or not finite, or if a step is
+///   negative or past 2^62.
+template <class Record, class T, class Device>
+Status set(Record* record, T Record::*member, std::decay_t<T> value, const Device& device) {
+  if (record == nullptr) return detail::invalid("the record is a null pointer");
+  Record sample;
+  sample.*member = value;
+  TBE_DETAIL_TRY(detail::check_record(sample));
+  return device.upload(&(record->*member), &value, sizeof(T));
+}
+
+/// Raises the step record's `skip` flag if a gradient holds an infinity or a NaN, so that the next update changes
+/// nothing. It also turns the record's `guard` on, so that update stores only finite values. The host reads nothing.
+/// @param tables A table set that has a step record.
+/// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
+/// @param device The device to run on.
+/// @return An error if there is no step record, or the gradient's shape or pointer is wrong.
+template <class emb_t, class Gradient, class Device>
+Status skip_if_not_finite(const TableSet<emb_t>& tables, const Gradient& gradient, const Device& device) {
+  const auto values = detail::values_of<Device>(gradient);
+  detail::Geometry itself;
+  itself.output = values.shape;
+  itself.variable = values.flat;
+  TBE_DETAIL_TRY(values.fit(itself));
+  if (Device::has_data && tables.step_record() == nullptr)
+    return detail::invalid("an update needs a table set with a step record");
+  using Call = detail::FiniteCall<detail::ValueType<decltype(values)>>;
+  return device.run(tables.layout(),
+                    Call{{values.data, values.shape.rows, values.shape.cols, values.stride}, tables.step_record()});
 }
 
 }  // namespace ops

@@ -1,4 +1,4 @@
-// Tells the device where a layout's tables are.
+// A set of tables in the caller's memory: binding it to a device, and reading its faults.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +6,44 @@
 
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
-#include "../core/table_set.hpp"
-#include "../detail/arena.hpp"
-#include "../detail/ops/describe.hpp"
+#include "../core/records.hpp"
+#include "../core/table_memory.hpp"
+#include "../detail/base/arena.hpp"
+#include "../detail/stages/bind.hpp"
+#include "../detail/tables/findings.hpp"
 
 TBE_NAMESPACE_BEGIN
+
+/// A layout together with a description, in the caller's device memory, of where its tables are. `ops::bind` writes
+/// that description; the other operations take the set.
+template <class emb_t>
+class TableSet {
+ public:
+  /// A set with no tables and no memory.
+  TableSet() = default;
+
+  /// A set that is not bound yet.
+  /// @param layout The tables and the features that read them.
+  /// @param metadata Device memory of at least `ops::metadata_bytes`, which must outlive the set.
+  /// @param step A step record in device memory. Only training needs one.
+  TableSet(const Layout& layout, Span<std::byte> metadata, StepRecord* step = nullptr)
+      : contents_{layout, metadata, std::is_same_v<emb_t, Quantized>} {
+    contents_.list.step = step;
+  }
+
+  /// The tables and the features that the set was made with.
+  const Layout& layout() const { return contents_.layout; }
+  /// The step record that the set was made with, in device memory, or null.
+  StepRecord* step_record() const { return contents_.list.step; }
+  /// Where faults are kept, in device memory, so that your own kernels can test it. It is null until the set is bound.
+  FaultRecord* fault_record() const { return contents_.list.faults; }
+
+ private:
+  friend detail::Access;
+
+  detail::BoundTables contents_;
+};
+
 namespace ops {
 
 /// The bytes of device memory that a TableSet with this layout needs for its metadata.
@@ -25,7 +58,8 @@ inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_f
 template <class emb_t, class Device>
 TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<const TableMemory<emb_t>>> memory,
                                    const Device& device) {
-  return detail::bind(tables, memory, device);
+  const auto bytes = [&](std::size_t table) { return detail::bytes_of(memory[table]); };
+  return detail::stages::bind(detail::Access::contents(tables), {memory.size(), bytes}, device);
 }
 
 /// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
@@ -38,32 +72,18 @@ TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<co
 ///   alignment or pointer.
 template <class emb_t, class Device>
 Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memory, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
-  auto& contents = detail::Access::contents(tables);
-  TBE_DETAIL_TRY(detail::check_memory<Device>(tables.layout(), table, memory));
-  TBE_DETAIL_TRY(detail::check_index<Device>(tables.layout(), table, memory));
-  TBE_DETAIL_TRY(detail::check_cache(tables.layout(), table, memory, device));
-  detail::TableInfo info = detail::describe(tables.layout(), table, memory);
-  if (tables.layout().table(table).keys) {
-    const detail::KeyTable index = detail::describe_index(tables.layout().table(table), memory);
-    info.keys = contents.indexes + table;
-    TBE_DETAIL_TRY(device.upload(contents.indexes + table, &index, sizeof index));
-  }
-  TBE_DETAIL_TRY(device.upload(const_cast<detail::TableInfo*>(contents.list.tables + table), &info, sizeof info));
-  for (const int feature : tables.layout().features_of(table)) {
-    const detail::FeatureInfo described =
-        detail::describe_feature(tables.layout(), feature, detail::stored_rows(memory));
-    TBE_DETAIL_TRY(device.upload(const_cast<detail::FeatureInfo*>(contents.list.features + feature), &described,
-                                 sizeof described));
-  }
-  if (contents.list.has_caches()) {
-    TBE_DETAIL_TRY(detail::bind_cache(tables.layout(), {table, info, memory.cache}, contents.list.tables,
-                                      contents.caches, device));
-  }
-  contents.state_rooms.set(table, detail::state_room_in<Device>(memory));
-  detail::note_encoding(contents.encodings, info);
-  return {};
+  return detail::stages::rebind(detail::Access::contents(tables), table, detail::bytes_of(memory), device);
+}
+
+/// Waits for the device, then returns the first fault in the set's record and clears it. No other operation on tables
+/// waits. On the CPU there is never such a fault, since every operation returns its own.
+/// @param tables A table set that `bind` has filled.
+/// @param device The device to wait for.
+/// @return That fault, a failure of the device, or an error if the set is not bound.
+template <class emb_t, class Device>
+Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
+  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  return detail::take_fault(tables.fault_record(), device);
 }
 
 }  // namespace ops

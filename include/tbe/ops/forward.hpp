@@ -1,14 +1,28 @@
 // The lookup, and the gradient of its per-sample weights. Neither changes a table.
 #pragma once
 
-#include <type_traits>
 #include <utility>
 
 #include "../core/config.hpp"
-#include "../detail/calls.hpp"
-#include "../detail/ops/arguments.hpp"
+#include "../detail/stages/cache.hpp"
+#include "../detail/stages/lookup.hpp"
+#include "../detail/stages/update.hpp"
+#include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Checks a batch and the shape of its values, and takes its slots.
+template <class Device>
+Status open_lookup(const BoundTables& tables, const AnyBatch& batch, const CacheSlots* slots, const ValueShape& values,
+                   ResolvedBatch& checked) {
+  TBE_DETAIL_TRY(stages::check<Device>(tables, batch, checked));
+  TBE_DETAIL_TRY(values.fit(checked.geometry));
+  return stages::take_slots(tables, slots, checked);
+}
+
+}  // namespace detail
+
 namespace ops {
 
 /// Looks up the rows of each bag and pools them. It writes every element of the output that belongs to the batch, and
@@ -25,13 +39,10 @@ namespace ops {
 template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
-  detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
-  TBE_DETAIL_TRY(values.fit(geometry, "output"));
-  using Call = detail::ForwardCall<index_t, detail::TableType<emb_t>, detail::ValueType<decltype(values)>, Pooling>;
-  Call call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, geometry.own_elements};
-  TBE_DETAIL_TRY(detail::use_slots(batch.slots, call.lookup));
-  return device.run(tables.layout(), call);
+  detail::ResolvedBatch checked;
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+                                             batch.slots, values, checked));
+  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values, device);
 }
 
 /// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`.
@@ -46,31 +57,66 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
 Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
                        Output&& output, const Device& device) {
-  static_assert(!std::is_same_v<emb_t, Quantized>, "tbe: quantized tables have no gradients");
-  static_assert(detail::pools<Pooling>, "tbe: Sequence has no per-sample weights to differentiate");
   detail::require_device_memory<Device, Output>();
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
-  detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::check_batch<Pooling, Device>(tables, batch, geometry));
-  TBE_DETAIL_TRY(values.fit(geometry, "gradient"));
-  if constexpr (detail::has_max<Pooling>) TBE_DETAIL_TRY(detail::check_takes_weights<Pooling>(tables.layout()));
-  if (result.size() != batch.indices.size()) {
-    return detail::invalid("the weights' gradient has {} elements, but there are {} indices", result.size(),
-                           batch.indices.size());
-  }
-  if (detail::missing<Device>(result)) return detail::invalid("the weights' gradient is a null pointer");
-  const Span<const std::int32_t> wanted = batch.weights_require_grad;
-  if (!wanted.empty() && detail::size_of(wanted) != tables.layout().feature_count()) {
-    return detail::invalid("weights_require_grad has {} flags, but there are {} features", wanted.size(),
-                           tables.layout().feature_count());
-  }
-  using Call = detail::WeightGradientCall<index_t, detail::Stored<std::remove_const_t<emb_t>>,
-                                          detail::ValueType<decltype(values)>, Pooling>;
-  Call call{detail::lookup_of<Pooling>(tables, batch, geometry), values.data, wanted.empty() ? nullptr : wanted.data(),
-            geometry.own_elements, result.data()};
-  TBE_DETAIL_TRY(detail::use_slots(batch.slots, call.lookup));
-  return device.run(tables.layout(), call);
+  detail::ResolvedBatch checked;
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+                                             batch.slots, values, checked));
+  return detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values,
+                                                                  result, device);
+}
+
+/// As `forward`, but a table whose optimizer has a `share_left`, such as GlobalDecayAdagrad, gives its rows as the next
+/// update will find them: shrunk by the decay that they have missed. It changes no table.
+/// @tparam Pooling As for `forward`.
+/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
+/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
+/// @param output Receives the result, as from `forward`.
+/// @param optimizer The one that `backward` is given, which may be a PerTable list.
+/// @param scratch Device memory for a float for each index.
+/// @param device The device to run on.
+/// @return An error of `forward`, or if the tables lack a step record or a state slot, the scratch is too small, or
+///   Max or Sequence reads a table that decays.
+template <class Pooling, class emb_t, class index_t, class Output, class Optimizer, class Device>
+Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output,
+                       const Optimizer& optimizer, Span<float> scratch, const Device& device) {
+  const auto values = detail::output_of<Device>(std::forward<Output>(output));
+  detail::ResolvedBatch checked;
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+                                             batch.slots, values, checked));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
+  TBE_DETAIL_TRY(detail::check_bytes("scratch", detail::missing<Device>(scratch) ? 0 : scratch.size() * sizeof(float),
+                                     batch.indices.size() * sizeof(float)));
+  TBE_DETAIL_TRY(
+      detail::stages::weigh<index_t>(detail::Access::contents(tables), checked, optimizer, scratch.data(), device));
+  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values, device);
+}
+
+/// As `weight_gradient`, for the lookup of `decayed_forward`.
+/// @tparam Pooling The pooling that the lookup was given.
+/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
+/// @param batch The batch that the lookup was given.
+/// @param gradient The gradient of the output, laid out like it.
+/// @param output Receives a float for each index.
+/// @param optimizer The one that `backward` is given, which may be a PerTable list.
+/// @param device The device to run on.
+/// @return An error of `weight_gradient`, or if the tables lack a step record or a state slot, or Max or Sequence reads
+///   a table that decays.
+template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Optimizer, class Device>
+Status decayed_weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
+                               Output&& output, const Optimizer& optimizer, const Device& device) {
+  detail::require_device_memory<Device, Output>();
+  const Span<float> result(std::forward<Output>(output));
+  const auto values = detail::values_of<Device>(gradient);
+  detail::ResolvedBatch checked;
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+                                             batch.slots, values, checked));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
+  TBE_DETAIL_TRY(detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked,
+                                                                          values, result, device));
+  checked.weights = result.data();
+  return detail::stages::weigh<index_t>(detail::Access::contents(tables), checked, optimizer, result.data(), device);
 }
 
 }  // namespace ops

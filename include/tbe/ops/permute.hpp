@@ -1,18 +1,110 @@
 // Reordering and regrouping column blocks.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "../core/config.hpp"
 #include "../core/limits.hpp"
 #include "../core/matrix_view.hpp"
 #include "../core/pooled_permutation.hpp"
 #include "../core/span.hpp"
-#include "../detail/ops/arguments.hpp"
-#include "../detail/ops/permute.hpp"
+#include "../detail/stages/values.hpp"
 
 TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// A list of MatrixViews, from such a list, from one view, or from flat values that are whole rows.
+template <class Device, class Argument>
+auto matrices_of(Argument& argument, const std::vector<std::int64_t>& widths) {
+  if constexpr (is_matrix_view<std::remove_const_t<Argument>>) {
+    return std::array<std::remove_const_t<Argument>, 1>{argument};
+  } else if constexpr (is_matrix_view<std::remove_const_t<ElementOf<Argument>>>) {
+    return Span(argument);
+  } else {
+    require_device_memory<Device, Argument>();
+    const std::int64_t size = size_of(argument);
+    // Anything else is one row, which is then refused for its width.
+    const bool whole = !widths.empty() && widths[0] > 0 && size % widths[0] == 0;
+    const Shape shape = whole ? Shape{size / widths[0], widths[0]} : Shape{1, size};
+    return std::array<MatrixView<ElementOf<Argument>>, 1>{{{argument.data(), shape.rows, shape.cols}}};
+  }
+}
+
+template <class Device, class T>
+Status check_matrix(const MatrixView<T>& matrix, std::int64_t number, Shape wanted) {
+  if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1)) {
+    return invalid("{name} {} is {} by {} with row stride {}", number, matrix.rows, matrix.cols, matrix.stride);
+  }
+  if (matrix.shape() != wanted) {
+    return invalid("{name} {} is {} by {}, but the permutation needs {} by {}", number, matrix.rows, matrix.cols,
+                   wanted.rows, wanted.cols);
+  }
+  if (matrix.rows > limits::bags || (matrix.rows > 1 && matrix.stride > limits::total_dim)) {
+    return {Code::limit_exceeded,
+            "{name} {} has {} rows at stride {}, past the limit of {} for either",
+            number,
+            matrix.rows,
+            matrix.stride,
+            limits::total_dim};
+  }
+  if (Device::has_data && matrix.data == nullptr && wanted.size() != 0)
+    return invalid("{name} {} is a null pointer", number);
+  return {};
+}
+
+/// The sources or the targets of a call.
+struct PermutedSide {
+  const BlockSums& blocks;
+  const char* name;
+
+  template <class Device, class Matrices>
+  Status check(const Matrices& matrices, std::int64_t rows) const {
+    if (matrices.size() != blocks.widths.size() || lacks_memory(matrices)) {
+      return invalid("{} {name}s were given, but the permutation has {}", matrices.data() ? matrices.size() : 0,
+                     blocks.widths.size())
+          .about(name);
+    }
+    for (std::int64_t i = 0; i < size_of(matrices); ++i)
+      TBE_DETAIL_TRY(check_matrix<Device>(matrices.data()[i], i, {rows, Span(blocks.widths)[i]}).about(name));
+    return {};
+  }
+};
+
+template <class Sources, class Targets, class Device>
+Status permute(PermutedSide read, const Sources& given_sources, PermutedSide written, Targets&& given_targets,
+               const Device& device) {
+  const auto sources = matrices_of<Device>(given_sources, read.blocks.widths);
+  const auto targets = matrices_of<Device>(given_targets, written.blocks.widths);
+  using From = std::remove_pointer_t<decltype(sources.data()->data)>;
+  using To = std::remove_pointer_t<decltype(targets.data()->data)>;
+  static_assert(!std::is_const_v<To>, "tbe: the output must not be const");
+  static_assert(std::is_same_v<Stored<const From>, Stored<const To>>,
+                "tbe: a permutation's inputs and outputs must have one element type");
+  if constexpr (!is_matrix_view<std::decay_t<Targets>>) {
+    static_assert(can_be_viewed<Targets> || is_matrix_view<std::remove_const_t<ElementOf<Targets>>>,
+                  "tbe: the output cannot be a temporary container");
+  }
+
+  const std::int64_t rows = sources.empty() || lacks_memory(sources) ? 0 : sources[0].rows;
+  TBE_DETAIL_TRY(read.check<Device>(sources, rows));
+  TBE_DETAIL_TRY(written.check<Device>(targets, rows));
+  if (rows == 0 || written.blocks.total_width == 0) return {};
+  for (const MatrixView<To>& target : targets) {
+    for (const MatrixView<From>& source : sources) {
+      if (Device::has_data && target.cols > 0 && source.cols > 0 &&
+          static_cast<const void*>(target.data) == source.data)
+        return invalid("a permutation cannot work in place: an {name} is also read").about(written.name);
+    }
+  }
+  return device.run(PermuteCall<From, To>{written.blocks, sources, targets, rows});
+}
+
+}  // namespace detail
+
 namespace ops {
 
 /// Works out the shape of one of a permutation's outputs, and so of its gradient.

@@ -1,4 +1,4 @@
-// The shape of a batch's output and the size of its workspace. Nothing here reads ids or offsets.
+// The shape of a batch's output, its map and the size of its workspace. Nothing here reads ids or offsets.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +10,12 @@
 #include "../core/layout.hpp"
 #include "../core/limits.hpp"
 #include "../core/plan.hpp"
-#include "../detail/ops/measure.hpp"
-#include "../detail/pooling/plans.hpp"
-#include "../detail/update/optimizer_traits.hpp"
+#include "../detail/base/arena.hpp"
+#include "../detail/stages/check.hpp"
+#include "../detail/stages/plan.hpp"
+#include "../detail/stages/variable_batch.hpp"
+#include "../policies/detail/optimizer_traits.hpp"
 #include "../policies/pooling.hpp"
-#include "map_bags.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {
@@ -28,9 +29,9 @@ namespace ops {
 /// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& shape) {
-  detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::measure<Pooling>(layout, batch, geometry));
-  shape = geometry.output;
+  detail::ResolvedBatch measured;
+  TBE_DETAIL_TRY(detail::stages::measure(layout, detail::any_batch<Pooling>(batch), measured));
+  shape = measured.geometry.output;
   return {};
 }
 
@@ -42,10 +43,9 @@ Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& sh
 /// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& capacity) {
-  detail::Geometry geometry;
-  TBE_DETAIL_TRY(detail::measure<Pooling>(layout, batch, geometry));
-  capacity = {detail::size_of(batch.indices), geometry.bags.count, geometry.own_elements,
-              detail::max_pooled_dim<Pooling>(layout)};
+  detail::ResolvedBatch measured;
+  TBE_DETAIL_TRY(detail::stages::measure(layout, detail::any_batch<Pooling>(batch), measured));
+  capacity = measured.capacity;
   return {};
 }
 
@@ -57,18 +57,7 @@ Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& 
 /// @return An error if the layout is wrong, or a size is negative or past a limit.
 template <class Pooling>
 Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& capacity) {
-  TBE_DETAIL_TRY(detail::check_layout<Pooling>(layout));
-  TBE_DETAIL_TRY(detail::check_count("indices", largest.indices, limits::indices));
-  TBE_DETAIL_TRY(detail::check_count("samples", largest.batch_size, limits::bags));
-  TBE_DETAIL_TRY(detail::check_count("blocks (features times ranks)",
-                                     std::int64_t{layout.feature_count()} * largest.ranks, limits::blocks));
-  const std::int64_t bags = largest.batch_size * layout.feature_count();
-  TBE_DETAIL_TRY(detail::check_count("bags", bags, limits::bags));
-  if constexpr (detail::selects<Pooling>) TBE_DETAIL_TRY(detail::check_selections<Pooling>(layout, largest));
-  capacity = {largest.indices, bags,
-              detail::pools<Pooling> ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim(),
-              detail::max_pooled_dim<Pooling>(layout)};
-  return {};
+  return detail::stages::measure(layout, detail::list_of<Pooling>(), largest, capacity);
 }
 
 /// The bytes that a layout's tables of `emb_t` and the state of `optimizer` take, with no padding between rows or
@@ -89,7 +78,7 @@ std::size_t table_bytes(const Layout& layout, const Optimizer& optimizer) {
 /// The bytes of storage that one Plan needs on this device, for any batch within `capacity`.
 template <class Device>
 std::size_t plan_bytes(const Layout& layout, const Capacity& capacity, const Device& device) {
-  return device.plan_bytes(layout, capacity) + detail::kept_bytes(capacity);
+  return device.plan_bytes(layout, capacity) + detail::max_batch_bytes(capacity);
 }
 
 /// The bytes of scratch that `plan`, `backward` and `sparse_backward` need on this device, for any batch within
@@ -97,6 +86,21 @@ std::size_t plan_bytes(const Layout& layout, const Capacity& capacity, const Dev
 template <class Device>
 std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity, const Device& device) {
   return device.scratch_bytes(layout, capacity);
+}
+
+/// The bytes of device memory that a BagMap needs, for variable batches from up to this many ranks.
+inline std::size_t map_bytes(const Layout& layout, int ranks) { return detail::map_bytes(layout, ranks); }
+
+/// Checks the sizes of a variable batch, and writes them to the device in the form that `Batch::map` takes.
+/// @param layout The tables and the features that read them.
+/// @param sizes The sizes, in host memory. They are read before the call returns.
+/// @param map Receives them. Its storage holds at least `map_bytes`.
+/// @param device The device to run on.
+/// @return An error if the sizes or the block offsets are negative, too many or too few, if blocks overlap, or if the
+///   storage is too small.
+template <class Device>
+Status map_bags(const Layout& layout, const BatchSizes& sizes, BagMap& map, const Device& device) {
+  return detail::fill_map(layout, sizes, map, device);
 }
 
 }  // namespace ops

@@ -6,27 +6,12 @@
 
 #include "../core/config.hpp"
 #include "../core/sparse_gradient.hpp"
-#include "../detail/arena.hpp"
-#include "../detail/ops/sparse.hpp"
-#include "../detail/sparse_calls.hpp"
+#include "../detail/base/arena.hpp"
+#include "../detail/kernels/sparse_calls.hpp"
+#include "../detail/stages/sparse.hpp"
 #include "backward.hpp"
 
 TBE_NAMESPACE_BEGIN
-namespace detail {
-
-template <class emb_t, class Optimizer, class Device>
-Status apply_gradients(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
-                       Span<std::byte> scratch, const Admission<Device>& admission, const Device& device) {
-  PendingSkip skip(tables.step_record(), device);
-  BackwardCall<Stored<emb_t>, float, Optimizer> call{{}, optimizer, Access::contents(tables).encodings.marks_changes};
-  call.reduction.scratch = scratch;
-  TBE_DETAIL_TRY(check_update<Device>(tables, optimizer));
-  TBE_DETAIL_TRY(plan_merge(tables, gradients, call, AdmitEntries<emb_t, Device>{tables, admission}, device));
-  TBE_DETAIL_TRY(find_max_counter(tables, optimizer, device));
-  return skip.keep_if_ok(device.run(tables.layout(), call));
-}
-
-}  // namespace detail
 
 namespace ops {
 
@@ -46,17 +31,12 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
                        const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
-  detail::StoreCall<detail::ValueType<decltype(values)>> call{{}, {result, nullptr}};
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  TBE_DETAIL_TRY(detail::reduction_of(tables, plan, values, call.reduction));
-  TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, plan.capacity().indices));
-  const detail::KeptBatch& kept = call.reduction.plan.kept;
-  if (kept.functions != nullptr && !kept.located && tables.layout().has_keys())
+  detail::Reduction<detail::ValueType<decltype(values)>> sum;
+  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::reduction_of(detail::Access::contents(tables), plan, values, scratch, sum));
+  if (sum.plan.max.functions != nullptr && !sum.plan.max.is_located && tables.layout().has_keys())
     return detail::invalid("under Max, a sparse gradient of keyed tables needs ops::locate_keys after its plan");
-  call.reduction.scratch = scratch;
-  const std::int32_t none = 0;
-  return skip.keep_if_ok(plan.capacity().bags == 0 ? device.upload(result.count, &none, sizeof none)
-                                                   : device.run(tables.layout(), call));
+  return skip.keep_if_ok(detail::stages::store(detail::Access::contents(tables), sum, result, device));
 }
 
 /// Counts the floats that the gradient of a plan has in the compact form. The host reads nothing.
@@ -67,30 +47,23 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
 /// @return An error if the plan was not filled, or the pointer is null.
 template <class emb_t, class Device>
 Status count_floats(const TableSet<emb_t>& tables, const Plan& plan, std::int64_t* floats, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_bound(tables));
+  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
   TBE_DETAIL_TRY(detail::check_plan(tables.layout(), plan));
   if (Device::has_data && floats == nullptr) return detail::invalid("the count of floats is a null pointer");
-  const std::int64_t none = 0;
-  TBE_DETAIL_TRY(device.upload(floats, &none, sizeof none));
-  const detail::CountFloatsCall call{detail::Access::contents(tables).list, plan.capacity(),
-                                     detail::Access::storage(plan), floats};
-  return plan.capacity().bags == 0 ? Status{} : device.run(tables.layout(), call);
+  return detail::stages::count_floats(detail::Access::contents(tables), plan, floats, device);
 }
 
 /// The bytes of scratch that `apply`, `merge`, `to_dense`, `gradient_norm` and `clip_by_norm` need on this device, for
 /// any gradients whose capacities add up to `entries`.
 template <class Device>
 std::size_t merge_bytes(const Layout& layout, std::int64_t entries, const Device& device) {
-  return detail::bytes_for<detail::MergeScratch>(layout, entries, entries * layout.max_dim(), device) +
-         detail::NormCall::scratch_bytes;
+  return detail::merge_bytes(layout, entries, entries * layout.max_dim(), device);
 }
 
 /// The same for these gradients, of which it reads only the sizes. Compact ones may need far less.
 template <class Device>
 std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradients, const Device& device) {
-  return detail::bytes_for<detail::MergeScratch>(layout, detail::entries_in(gradients),
-                                                 detail::floats_in(layout, gradients), device) +
-         detail::NormCall::scratch_bytes;
+  return detail::merge_bytes(layout, detail::entries_in(gradients), detail::floats_in(layout, gradients), device);
 }
 
 /// Adds up sparse gradients in their order, steps the optimizer once on each row of the sum, and advances the count of
@@ -106,7 +79,13 @@ std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradien
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
-  return detail::apply_gradients(tables, gradients, optimizer, scratch, {}, device);
+  detail::PendingSkip skip(tables.step_record(), device);
+  detail::Reduction<float> sum{};
+  sum.scratch = scratch;
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
+  TBE_DETAIL_TRY(detail::stages::plan_apply(detail::Access::contents(tables), gradients,
+                                            detail::Admission::of<emb_t, Device>(), sum, device));
+  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::Access::contents(tables), sum, optimizer, device));
 }
 
 /// Adds up sparse gradients into one, in which each row occurs once.
@@ -122,16 +101,7 @@ template <class emb_t, class Device>
 Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
              Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
-  detail::StoreCall<float> call{{}, {result, nullptr}};
-  call.reduction.scratch = scratch;
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  TBE_DETAIL_TRY(detail::check_room<Device>(tables.layout(), result, detail::entries_in(gradients)));
-  TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-  detail::KeyScratch numbers;
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, detail::NumberEntries<emb_t>{tables, numbers}, device));
-  TBE_DETAIL_TRY(device.run(tables.layout(), call));
-  return skip.keep_if_ok(
-      tables.layout().has_keys() ? detail::name_entries(call.reduction.tables, numbers, result, device) : Status{});
+  return skip.keep_if_ok(detail::stages::merge(detail::Access::contents(tables), gradients, result, {scratch}, device));
 }
 
 /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient. A key's gradient goes to
@@ -147,17 +117,7 @@ template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
-  detail::StoreCall<float> call{{}, {{}, dense.data()}};
-  call.reduction.scratch = scratch;
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  const std::int64_t weights = tables.layout().weights_before(tables.layout().table_count());
-  if (detail::size_of(dense) != weights || detail::missing<Device>(dense)) {
-    return detail::invalid("the dense gradient has {} elements, but the tables have {}",
-                           detail::missing<Device>(dense) ? 0 : dense.size(), weights);
-  }
-  TBE_DETAIL_TRY(detail::plan_merge(tables, gradients, call, detail::FindEntries<emb_t>{tables}, device));
-  TBE_DETAIL_TRY(device.fill(dense, 0));
-  return skip.keep_if_ok(dense.empty() ? Status{} : device.run(tables.layout(), call));
+  return skip.keep_if_ok(detail::stages::to_dense(detail::Access::contents(tables), gradients, dense, scratch, device));
 }
 
 /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
@@ -170,10 +130,8 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
 template <class emb_t, class Device>
 Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, double* norm,
                      Span<std::byte> scratch, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_bound(tables));
   if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
-  return detail::run_norm(tables.layout(), {gradient, detail::Access::contents(tables).list, {}, norm, nullptr},
-                          scratch, device);
+  return detail::stages::norm(detail::Access::contents(tables), {gradient, {}, {}, norm, nullptr}, scratch, device);
 }
 
 /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a limit.
@@ -188,18 +146,8 @@ Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradie
 template <class emb_t, class Device>
 Status clip_by_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, const NormClip& clip,
                     Span<std::byte> scratch, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_bound(tables));
-  return detail::run_norm(tables.layout(), {gradient, detail::Access::contents(tables).list, clip, nullptr, nullptr},
-                          scratch, device);
-}
-
-/// The same with only a layout, which cannot say that a table is frozen. It takes only the padded form.
-template <class Device>
-Status clip_by_norm(const Layout& layout, const SparseGradient& gradient, const NormClip& clip, Span<std::byte> scratch,
-                    const Device& device) {
-  TBE_DETAIL_TRY(layout.status());
-  if (detail::is_compact(gradient)) return detail::invalid("clipping a compact gradient needs the table set");
-  return detail::run_norm(layout, {gradient, {}, clip, nullptr, nullptr}, scratch, device);
+  return detail::stages::norm(detail::Access::contents(tables), {gradient, {}, clip, nullptr, nullptr}, scratch,
+                              device);
 }
 
 }  // namespace ops

@@ -8,7 +8,7 @@
 #include "../core/config.hpp"
 #include "../core/records.hpp"
 #include "../core/status.hpp"
-#include "../detail/update/absence.hpp"
+#include "detail/absence.hpp"
 #include "norm.hpp"
 #include "optimizer.hpp"
 #include "rowwise_adagrad.hpp"
@@ -95,7 +95,12 @@ class CounterAdagrad {
                            {"tail_id_threshold", tail_id_threshold}});
   }
 
-  /// Whether the rule reads StepRecord::max_counter. The library looks for the largest counter only then.
+  /// The state slot whose largest value StepRecord::max_counter follows.
+  static constexpr int counter_slot = 2;
+  /// How often the library looks for that value, in steps. It is 0 if the rule does not read it.
+  int counter_period() const { return reads_max_counter() ? max_counter_update_freq : 0; }
+
+  /// Whether the rule reads StepRecord::max_counter.
   bool reads_max_counter() const {
     return learning_rate_mode != CounterRate::equal &&
            (learning_rate_mode != CounterRate::counter_sgd || threshold_is_ratio);

@@ -5,7 +5,7 @@
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../detail/update/absence.hpp"
+#include "detail/absence.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -40,6 +40,9 @@ class GlobalDecayAdagrad {
 
   /// Works out what all rows of a table share in this step.
   TBE_HOST_DEVICE void prepare(const Step& step) { missed_ = detail::SteadyDecay(step.lr * weight_decay); }
+
+  /// The state slot that a lookup gives to `share_left`.
+  static constexpr int share_slot = 1;
 
   /// The share of a stored row that is left when `step` starts, after `prepare`. The step's rate stands for the rates
   /// of all that the row missed.

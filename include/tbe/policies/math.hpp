@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "../core/config.hpp"
-#include "../detail/math.hpp"
+#include "../detail/base/floats.hpp"
 
 TBE_NAMESPACE_BEGIN
 

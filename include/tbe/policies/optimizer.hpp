@@ -20,6 +20,8 @@
 //   auto settings() const                       a std::array of Setting, which checkpoints keep and compare
 //   Status check() const                        refuses bad settings
 //   TBE_HOST_DEVICE void prepare(const Step&)   works out, in a copy of the optimizer, what a table's rows all share
+//
+// docs/extending.md describes two more hooks: one finds the largest counter, and one scales the rows that lookups read.
 #pragma once
 
 #include <array>

@@ -10,7 +10,7 @@
 
 #include "../core/config.hpp"
 #include "../core/span.hpp"
-#include "../detail/update/optimizer_traits.hpp"
+#include "detail/optimizer_traits.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -4,7 +4,7 @@
 
 #include "../core/config.hpp"
 #include "../core/status.hpp"
-#include "../detail/update/absence.hpp"
+#include "detail/absence.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN

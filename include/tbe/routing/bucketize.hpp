@@ -3,7 +3,7 @@
 
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
-#include "../detail/ops/upload.hpp"
+#include "../detail/base/arena.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
 #include "detail/describe.hpp"

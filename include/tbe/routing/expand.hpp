@@ -7,8 +7,8 @@
 
 #include "../core/config.hpp"
 #include "../core/layout.hpp"
-#include "../detail/ops/arguments.hpp"
-#include "../detail/ops/upload.hpp"
+#include "../detail/base/arena.hpp"
+#include "../detail/stages/values.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
 #include "detail/describe.hpp"

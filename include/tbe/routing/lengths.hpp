@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "../core/config.hpp"
-#include "../detail/ops/arguments.hpp"
+#include "../detail/stages/values.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
 #include "workspace.hpp"

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "../core/config.hpp"
-#include "../detail/ops/upload.hpp"
+#include "../detail/base/arena.hpp"
 #include "detail/arguments.hpp"
 #include "detail/calls.hpp"
 #include "detail/describe.hpp"

@@ -6,8 +6,8 @@
 
 #include "../core/config.hpp"
 #include "../core/limits.hpp"
-#include "../detail/arena.hpp"
-#include "../detail/fault.hpp"
+#include "../detail/base/arena.hpp"
+#include "../detail/tables/findings.hpp"
 #include "detail/arguments.hpp"
 #include "detail/scratch.hpp"
 

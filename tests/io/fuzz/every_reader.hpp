@@ -79,7 +79,7 @@ class EveryReader {
   static std::vector<std::byte> rows_of(const Bags& bags) {
     std::vector<std::byte> all;
     for (int table = 0; table < bags.layout().table_count(); ++table) {
-      const auto rows = tbe::detail::stored_rows(bags.memory(table));
+      const auto rows = tbe::detail::bytes_of(bags.memory(table)).rows;
       for (std::int64_t row = 0; row < rows.rows; ++row)
         all.insert(all.end(), rows.row(row), rows.row(row) + rows.cols);
     }

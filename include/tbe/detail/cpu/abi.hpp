@@ -31,7 +31,12 @@
 #define TBE_DETAIL_CPU_ABI_FOR(threads) threads
 #endif
 
-#ifdef _OPENMP
+// With tbe::precompiled an owner has another Model.
+#if defined(_OPENMP) && defined(TBE_DETAIL_PRECOMPILED)
+#define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(precompiled_openmp)
+#elif defined(TBE_DETAIL_PRECOMPILED)
+#define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(precompiled)
+#elif defined(_OPENMP)
 #define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(openmp)
 #else
 #define TBE_DETAIL_CPU_ABI TBE_DETAIL_CPU_ABI_FOR(serial)

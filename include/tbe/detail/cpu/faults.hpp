@@ -1,11 +1,13 @@
-// From what a call's tasks found to its result.
+// The checks of a batch's offsets and lengths, and the way from what a call's tasks found to its result.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../../core/status.hpp"
-#include "../calls.hpp"
+#include "../kernels/calls.hpp"
 #include "abi.hpp"
+#include "team.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -29,6 +31,54 @@ Status report(const Findings& findings, const Lookup<index_t>& lookup, std::uint
   if (findings.fail(lookup.bounds)) return failure(findings, lookup);
   if (skipped != nullptr) __atomic_fetch_add(skipped, findings.skipped(lookup.bounds), __ATOMIC_RELAXED);
   return {};
+}
+
+/// Refuses the first bag of a sequence feature that is longer than the feature's `max_length`.
+template <class index_t>
+Status check_lengths(const Lookup<index_t>& lookup) {
+  for (int feature = 0; feature < lookup.bags.features; ++feature) {
+    if (lookup.tables.poolings[feature] != sequence_kind) continue;
+    const std::int32_t max_length = max_length_of(lookup.tables, feature);
+    const Range bags = lookup.bags.of(feature);
+    for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
+      Fault fault = length_fault(lookup, feature, bag, max_length);
+      if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) continue;
+      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
+      return Status(fault);
+    }
+  }
+  return {};
+}
+
+template <class offset_t>
+bool offsets_rise(const offset_t* offsets, Range bags) {
+  // Any value that is negative, or less than the one before, sets the sign bit. This form needs no 64-bit comparison,
+  // so it is vectorised on any x86-64.
+  using Unsigned = std::make_unsigned_t<offset_t>;
+  Unsigned signs = 0;
+  for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
+    const auto end = static_cast<Unsigned>(offsets[bag + 1]);
+    signs |= end | (end - static_cast<Unsigned>(offsets[bag]));
+  }
+  return static_cast<offset_t>(signs) >= 0;
+}
+
+template <class index_t>
+Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
+  const Range bags{0, lookup.bags.count};
+  Findings findings;
+  Findings bad;
+  bad.bad_bag(0);
+  if (!lookup.holds(lookup.positions_of(bags))) findings.merge(bad);
+  const std::int64_t tasks = team.tasks_for(bags.size() * 8);
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const void* offsets = lookup.offsets.data();
+    const Range share = bags.share(task, tasks);
+    const bool rise = lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
+                                                 : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
+    if (!rise) findings.merge(bad);
+  });
+  return report(findings, lookup, nullptr);
 }
 
 TBE_CPU_NAMESPACE_END

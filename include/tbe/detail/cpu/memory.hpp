@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "../../core/allocator.hpp"
-#include "../integers.hpp"
+#include "../base/integers.hpp"
 #include "abi.hpp"
 
 #ifdef __linux__

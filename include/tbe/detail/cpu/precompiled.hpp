@@ -7,7 +7,6 @@
 
 #include "../../core/config.hpp"
 #include "../../core/status.hpp"
-#include "../../cpu/isa.hpp"
 #include "../../cpu/threads.hpp"
 #include "../../cpu/tuning.hpp"
 
@@ -40,10 +39,11 @@ TBE_NAMESPACE_END
 #include "../../policies/pooling.hpp"
 #include "../../policies/rowwise_adagrad.hpp"
 #include "../../policies/sgd.hpp"
-#include "../calls.hpp"
-#include "../rows/calls.hpp"
-#include "../rows/initial_values.hpp"
-#include "../sparse_calls.hpp"
+#include "../index/jobs.hpp"
+#include "../kernels/calls.hpp"
+#include "../kernels/initial_values.hpp"
+#include "../kernels/row_calls.hpp"
+#include "../kernels/sparse_calls.hpp"
 
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
 
@@ -74,17 +74,27 @@ TBE_NAMESPACE_END
   ENTRY(Layout, PlanCall<std::int64_t, Mean>)                        \
   ENTRY(Layout, BackwardCall<float, float, Adagrad>)                 \
   ENTRY(Layout, WeightGradientCall<std::int32_t, float, float, Sum>) \
-  ENTRY(Layout, WeightGradientCall<std::int64_t, float, float, Sum>) \
-  ENTRY(Layout, StoreCall<float>)                                    \
-  ENTRY(Layout, MergePlanCall)
+  ENTRY(Layout, WeightGradientCall<std::int64_t, float, float, Sum>)
 
 #define TBE_DETAIL_PRECOMPILED_SERVING(ENTRY)                     \
   ENTRY(Layout, ForwardCall<std::int32_t, Quantized, float, Sum>) \
   ENTRY(Layout, ForwardCall<std::int64_t, Quantized, float, Sum>) \
   ENTRY(QuantizeCall<float>)                                      \
-  ENTRY(DequantizeCall)                                           \
-  ENTRY(PrepareCall)                                              \
-  ENTRY(CommitCall)                                               \
+  ENTRY(DequantizeCall)
+
+// These go with the Model, which has the kernels of keys too.
+#define TBE_DETAIL_PRECOMPILED_MODEL(ENTRY) \
+  ENTRY(Layout, NewRowsCall<float>)         \
+  ENTRY(Layout, NewRowsCall<Half>)          \
+  ENTRY(Layout, NewRowsCall<BFloat16>)      \
+  ENTRY(Layout, StoreCall<float>)           \
+  ENTRY(Layout, MergePlanCall)              \
+  ENTRY(Layout, NormCall)                   \
+  ENTRY(FindKeysCall)                       \
+  ENTRY(AdmitKeysCall<ScoreByEviction>)     \
+  ENTRY(MarkCall)                           \
+  ENTRY(PrepareCall)                        \
+  ENTRY(CommitCall)                         \
   ENTRY(GatherCall)
 
 TBE_NAMESPACE_BEGIN
@@ -97,6 +107,7 @@ TBE_DETAIL_PRECOMPILED_LOOKUPS(TBE_DETAIL_LIST)
 TBE_DETAIL_PRECOMPILED_UPDATES(TBE_DETAIL_LIST)
 TBE_DETAIL_PRECOMPILED_VARIANTS(TBE_DETAIL_LIST)
 TBE_DETAIL_PRECOMPILED_SERVING(TBE_DETAIL_LIST)
+TBE_DETAIL_PRECOMPILED_MODEL(TBE_DETAIL_LIST)
 #undef TBE_DETAIL_LIST
 
 }  // namespace detail

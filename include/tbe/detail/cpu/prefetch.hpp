@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "../integers.hpp"
+#include "../base/integers.hpp"
 #include "abi.hpp"
 #include "backward/workspace.hpp"
 

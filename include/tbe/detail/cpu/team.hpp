@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "../../cpu/threads.hpp"
-#include "../exceptions.hpp"
-#include "../integers.hpp"
+#include "../base/exceptions.hpp"
+#include "../base/integers.hpp"
 #include "abi.hpp"
 
 #ifdef _OPENMP

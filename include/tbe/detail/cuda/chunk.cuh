@@ -10,9 +10,8 @@
 #include <type_traits>
 
 #include "../../core/float16.hpp"
-#include "../integers.hpp"
-#include "../update/random.hpp"
-#include "../update/rounding.hpp"
+#include "../base/integers.hpp"
+#include "../kernels/random.hpp"
 #include "abi.cuh"
 
 TBE_NAMESPACE_BEGIN

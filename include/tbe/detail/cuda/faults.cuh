@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "../../core/records.hpp"
-#include "../calls.hpp"
+#include "../kernels/calls.hpp"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -30,8 +30,10 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   fault.step = step == nullptr ? 0 : step->step;
   std::int64_t place = fault.bag;
   if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
-  if (fault.code == Code::bad_gradient) place = min<std::int64_t>(0xc0000001 + fault.position, 0xfffffffe);
-  if (is_about_listed_rows(fault.code)) place = 0xc0000000 + min<std::int64_t>(fault.position, limits::row_ids - 1);
+  if (fault.code == Code::bad_gradient) place = min<std::int64_t>(0xc0000001LL + fault.entry, 0xfffffffe);
+
+  if (is_about_listed_rows(fault.code))
+    place = 0xc0000000 + min<std::int64_t>(max(fault.entry, 0), limits::row_ids - 1);
   const unsigned long long precedence =
       ~(static_cast<unsigned long long>(fault.step) << 32 | static_cast<unsigned long long>(place));
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);
@@ -83,6 +85,22 @@ TBE_DETAIL_DEVICE void report(const Findings& findings, const Lookup<index_t>& l
   if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
 }
 
+/// Whether none of this thread's share of the bags is a sequence that is too long. A plan gives its own record too.
+template <class index_t>
+TBE_DETAIL_DEVICE bool check_lengths(const Lookup<index_t>& lookup, FaultRecord* own_faults) {
+  bool good = true;
+  for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
+    const int feature = lookup.bags.feature_of(bag);
+    if (lookup.tables.poolings[feature] != sequence_kind) return;
+    const Fault fault = length_fault(lookup, feature, bag, max_length_of(lookup.tables, feature));
+    if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) return;
+    good = false;
+    record_fault(lookup.tables.faults, fault, lookup.tables.step);
+    if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+  });
+  return good;
+}
+
 struct FaultMove {
   FaultRecord* from;
   Fault* to;
@@ -106,13 +124,12 @@ class FaultPoller {
   FaultPoller(const FaultPoller&) = delete;
   FaultPoller& operator=(const FaultPoller&) = delete;
   ~FaultPoller() {
-    if (arrived_ != nullptr) static_cast<void>(checked(cudaEventDestroy(arrived_)));
     if (slot_ != nullptr) static_cast<void>(checked(cudaFreeHost(slot_)));
   }
 
   /// Allocates. Call it once, before the others.
   Status open() {
-    TBE_DETAIL_TRY(checked(cudaEventCreateWithFlags(&arrived_, cudaEventDisableTiming)));
+    TBE_DETAIL_TRY(arrived_.open());
     return checked(cudaMallocHost(&slot_, sizeof(Fault)));
   }
 
@@ -123,7 +140,7 @@ class FaultPoller {
     if (pending_ || fetched.code() == Code::device_error) return fetched;
     TBE_DETAIL_TRY(
         Queue<typename Device::Tuning>{device.stream()}.launch(move_fault<FaultMove>, 1, FaultMove{record, slot_}, 1));
-    TBE_DETAIL_TRY(checked(cudaEventRecord(arrived_, device.stream())));
+    TBE_DETAIL_TRY(arrived_.record(device.stream()));
     pending_ = true;
     return fetched;
   }
@@ -131,7 +148,7 @@ class FaultPoller {
   /// Only the first half of `poll`.
   Status collect() {
     if (!pending_) return {};
-    const cudaError_t progress = cudaEventQuery(arrived_);
+    const cudaError_t progress = arrived_.query();
     if (progress == cudaErrorNotReady) return {};
     pending_ = false;
     TBE_DETAIL_TRY(checked(progress));
@@ -140,7 +157,7 @@ class FaultPoller {
 
  private:
   Fault* slot_ = nullptr;
-  cudaEvent_t arrived_ = nullptr;
+  Event arrived_;
   bool pending_ = false;
 };
 

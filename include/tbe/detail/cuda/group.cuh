@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../core/widths.hpp"
-#include "../integers.hpp"
+#include "../base/integers.hpp"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

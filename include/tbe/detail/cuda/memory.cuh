@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "../../core/allocator.hpp"
-#include "../calls.hpp"
-#include "../rows/initial_values.hpp"
-#include "rows/in_place.cuh"
+#include "../kernels/calls.hpp"
+#include "../kernels/initial_values.hpp"
+#include "in_place.cuh"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

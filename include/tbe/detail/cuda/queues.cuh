@@ -3,9 +3,10 @@
 
 #include <cuda_runtime.h>
 
+#include <functional>
+
 #include "../../core/allocator.hpp"
 #include "../../core/status.hpp"
-#include "../owners/queues.hpp"
 #include "memory.cuh"
 #include "runtime.cuh"
 
@@ -18,36 +19,24 @@ struct Queues {
     return checked(cudaStreamIsCapturing(device.stream(), &status)).ok() && status != cudaStreamCaptureStatusNone;
   }
 
-  /// An event cannot cross the edge of a capture, so a graph's work is ordered only by where it is launched.
   class Fence {
    public:
-    Fence() = default;
-    Fence(const Fence&) = delete;
-    Fence& operator=(const Fence&) = delete;
-    ~Fence() {
-      if (event_ != nullptr) static_cast<void>(checked(cudaEventDestroy(event_)));
-    }
-
     template <class Device>
-    Status wait(const Device& device) {
-      captured_ = capturing(device);
-      if (captured_) return {};
-      return checked(event_ == nullptr ? cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)
-                                       : cudaStreamWaitEvent(device.stream(), event_, 0));
+    Status wait(const Device& device) const {
+      return event_.hold_back(device.stream());
     }
     template <class Device>
     Status record(const Device& device) {
-      return captured_ ? Status{} : checked(cudaEventRecord(event_, device.stream()));
+      return event_.record(device.stream());
     }
 
    private:
-    cudaEvent_t event_ = nullptr;
-    bool captured_ = false;
+    Event event_;
   };
 
   /// Waits for the whole GPU, as `cudaFree` does: calls may have run on any stream, and so may their graphs.
   template <class Device>
-  static Drain drain(const Device& /*device*/, const Allocator& allocator) {
+  static std::function<bool()> drain(const Device& /*device*/, const Allocator& allocator) {
     int own = 0;
     if (allocator.deallocate == deallocate || !checked(cudaGetDevice(&own)).ok()) return [] { return true; };
     return [own] {

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "../../core/status.hpp"
-#include "../integers.hpp"
+#include "../base/integers.hpp"
 #include "abi.cuh"
 #include "backward/workspace.hpp"
 
@@ -23,6 +23,33 @@ inline Status checked(cudaError_t error) {
   if (error == cudaErrorMemoryAllocation) return {Code::out_of_memory, "out of memory: CUDA cannot allocate"};
   return Status(Code::device_error, "CUDA error {}: {name}", static_cast<int>(error)).about(cudaGetErrorString(error));
 }
+
+/// A point in a stream's work. A wait is for the point that was recorded last, so one event serves every call.
+class Event {
+ public:
+  Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() {
+    if (event_ != nullptr) static_cast<void>(checked(cudaEventDestroy(event_)));
+  }
+
+  Status open() {
+    return event_ != nullptr ? Status{} : checked(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
+  }
+
+  Status record(cudaStream_t stream) {
+    TBE_DETAIL_TRY(open());
+    return checked(cudaEventRecord(event_, stream));
+  }
+  Status hold_back(cudaStream_t stream) const {
+    return event_ == nullptr ? Status{} : checked(cudaStreamWaitEvent(stream, event_, 0));
+  }
+  cudaError_t query() const { return cudaEventQuery(event_); }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
 
 /// The threads in a block of the kernels that `Kernel`, a nested struct of the tuning, describes.
 template <class Tuning, class Kernel>

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "../../core/span.hpp"
-#include "../arena.hpp"
+#include "../base/arena.hpp"
 #include "chunk.cuh"
 #include "runtime.cuh"
 

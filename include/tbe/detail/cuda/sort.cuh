@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../arena.hpp"
+#include "../base/arena.hpp"
 #include "backward/workspace.hpp"
 #include "chunk.cuh"
 #include "group.cuh"

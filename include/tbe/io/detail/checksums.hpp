@@ -1,5 +1,5 @@
-// The checksums of format version 2. They cover what a header means and not how it is spelled, so a file keeps them
-// when another library saves the same tensors and strings in an order of its own.
+// The checksums of a file, from format version 2 on. They cover what a header means and not how it is spelled, so a
+// file keeps them when another library saves the same tensors and strings in an order of its own.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ TBE_NAMESPACE_BEGIN
 namespace detail::io {
 
 inline constexpr const char* format_key = "tbe_format";
-inline constexpr const char* format_version = "2";
+inline constexpr const char* format_version = "3";
 inline constexpr const char* header_checksum_key = "tbe_checksum";
 /// The tensor with a checksum for each block of the others. Each is stored XORed with the header's, so that one file's
 /// tensors do not pass under another's header.

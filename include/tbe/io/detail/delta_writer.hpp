@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/owners/results.hpp"
+#include "../../detail/model/results.hpp"
 #include "../../encoding.hpp"
 #include "../options.hpp"
 #include "saving.hpp"

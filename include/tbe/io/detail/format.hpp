@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../ops/step.hpp"
+#include "../../ops/backward.hpp"
 #include "json_fields.hpp"
 #include "key_format.hpp"
 #include "manifest.hpp"

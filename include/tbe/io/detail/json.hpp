@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/integers.hpp"
+#include "../../detail/base/integers.hpp"
 #include "messages.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -46,6 +46,9 @@ TBE_DETAIL_COLD inline JsonObject json_of(const Keys& keys, const SavedIndex& in
   json["held"] = index.counts.held;
   json["evicted"] = index.counts.evicted;
   json["refused"] = index.counts.refused;
+  json["forgotten"] = index.counts.forgotten;
+  json["evicted_peaks"] = std::vector<int>(index.evicted_peaks.begin(), index.evicted_peaks.end());
+  json["plan_words"] = index.plan_words;
   json["clock"] = index.clock;
   json["sample_cursor"] = index.sample_cursor;
   json["sweep_cursor"] = index.sweep_cursor;
@@ -75,6 +78,15 @@ TBE_DETAIL_COLD inline void parse_keys(const Field& field, SavedTable& table) {
   index.sweep_cursor = field["sweep_cursor"].integer(0, UINT32_MAX);
   index.pending_keys = field["pending_keys"].integer();
   index.erased_keys = field["erased_keys"].integer();
+  // The rest came with format version 3.
+  if (field["forgotten"].exists()) index.counts.forgotten = field["forgotten"].integer();
+  if (field["plan_words"].exists()) index.plan_words = field["plan_words"].integer();
+  if (!field["evicted_peaks"].exists()) return;
+  std::size_t slot = 0;
+  for (const Field& peak : field["evicted_peaks"].elements()) {
+    if (peak.expect(slot < index.evicted_peaks.size()))
+      index.evicted_peaks[slot++] = static_cast<std::int32_t>(peak.integer(0, INT32_MAX));
+  }
 }
 
 }  // namespace detail::io

@@ -39,11 +39,10 @@ class KeyLoader {
     const std::string& path = shards[0].file->path();
     if (size_of(joined_.keys) > table_.rows) return too_many_keys(path, table_, size_of(joined_.keys));
     if (by_value_ && owner_.manifest.tracks_changes) TBE_DETAIL_TRY(erase_own_keys());
-    KeyImage image;
-    if (const Status built = image.build(table_, place_, joined_); !built.ok()) return bad_file(path, built.message());
-    transfers.add_step([&owner = owner_, place = place_, image = std::move(image)]() mutable {
-      return owner.install_keys(place, std::move(image));
-    });
+    std::function<Status()> install;
+    const Status built = owner_.build_keys(place_, joined_, install);
+    if (!built.ok()) return built.code() == Code::out_of_memory ? FileStatus(built) : bad_file(path, built.message());
+    transfers.add_step(std::move(install));
     return {};
   }
 
@@ -69,11 +68,14 @@ class KeyLoader {
     for (const std::int64_t key : saved.departed) {
       if (table_.takes_key(from, key)) joined_.departed.push_back(key);
     }
+    for (std::size_t slot = 0; slot < saved.evicted_peaks.size(); ++slot)
+      joined_.evicted_peaks[slot] = max(joined_.evicted_peaks[slot], saved.evicted_peaks[slot]);
     // Of the shards that share a saved one, the first takes its counts, so that their totals hold.
     if (from.share().begin < table_.share().begin) return;
     constexpr std::int64_t most = Field::largest_count;
     joined_.counts.evicted = min(joined_.counts.evicted + saved.counts.evicted, most);
     joined_.counts.refused = min(joined_.counts.refused + saved.counts.refused, most);
+    joined_.counts.forgotten = min(joined_.counts.forgotten + saved.counts.forgotten, most);
   }
 
   Status erase_own_keys() {

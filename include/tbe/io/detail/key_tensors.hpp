@@ -20,22 +20,29 @@ FileStatus for_each_list(const SavedTable& table, Snapshot& snapshot, const Visi
   TBE_DETAIL_TRY(visit(table.uses(), snapshot.uses));
   TBE_DETAIL_TRY(visit(table.pending_keys(), snapshot.pending_keys));
   TBE_DETAIL_TRY(visit(table.pending_steps(), snapshot.pending_steps));
-  return visit(table.erased(), snapshot.departed);
+  TBE_DETAIL_TRY(visit(table.erased(), snapshot.departed));
+  return table.index.plan_words == 0 ? FileStatus() : visit(table.plans(), snapshot.plans);
 }
 
 /// Reads each index into the view, and cuts its table short after the last row that has ever had a key.
 TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
-  for (int place = 0; place < size_of(owner.tables); ++place) {
-    LiveTable& table = Span(owner.tables)[place];
+  std::vector<KeySnapshot*> snapshots;
+  for (LiveTable& table : owner.tables) {
+    if (table.keys) TBE_DETAIL_TRY(owner.read_keys(static_cast<int>(snapshots.size()), table.snapshot));
+    snapshots.push_back(table.keys ? &table.snapshot : nullptr);
+  }
+  TBE_DETAIL_TRY(owner.read_plans(snapshots));
+  for (LiveTable& table : owner.tables) {
     if (!table.keys) continue;
-    KeySnapshot& snapshot = table.snapshot;
-    TBE_DETAIL_TRY(owner.read_keys(place, snapshot));
+    const KeySnapshot& snapshot = table.snapshot;
     table.index = {snapshot.counts,
                    snapshot.clock,
                    snapshot.sample_cursor,
                    snapshot.sweep_cursor,
                    size_of(snapshot.pending_keys),
-                   size_of(snapshot.departed)};
+                   size_of(snapshot.departed),
+                   size_of(snapshot.plans),
+                   snapshot.evicted_peaks};
     table.stored_rows = table.weight_rows.rows = size_of(snapshot.keys);
     for (ByteRows& slot : table.state_rows) slot.rows = min(slot.rows, table.stored_rows);
     table.changed_bytes.rows = min(table.changed_bytes.rows, table.changed().shape[0]);
@@ -57,6 +64,7 @@ FileStatus read_list(const SavedFile& file, const Tensor& tensor, std::vector<T>
 
 TBE_DETAIL_COLD inline FileStatus read_snapshot(const SavedFile& file, const SavedTable& table, KeySnapshot& snapshot) {
   snapshot.counts = table.index.counts;
+  snapshot.evicted_peaks = table.index.evicted_peaks;
   snapshot.clock = table.index.clock;
   snapshot.sample_cursor = table.index.sample_cursor;
   snapshot.sweep_cursor = table.index.sweep_cursor;

@@ -13,9 +13,9 @@
 #include "../../core/layout.hpp"
 #include "../../core/records.hpp"
 #include "../../core/row_format.hpp"
-#include "../../detail/owners/history.hpp"
-#include "../../detail/pooling/layouts.hpp"
-#include "../../routing/rank_of_key.hpp"
+#include "../../detail/model/model.hpp"
+#include "../../detail/tables/pooling.hpp"
+#include "../../routing/views.hpp"
 #include "../options.hpp"
 #include "safetensors.hpp"
 
@@ -50,6 +50,8 @@ struct SavedIndex {
   std::int64_t sweep_cursor = 0;
   std::int64_t pending_keys = 0;
   std::int64_t erased_keys = 0;
+  std::int64_t plan_words = 0;
+  std::array<std::int32_t, limits::state_slots> evicted_peaks{};
 };
 
 /// Its `id` is never -1.
@@ -101,6 +103,7 @@ struct SavedTable : Table {
   Tensor uses() const { return {prefix + ".uses", "U32", {stored_rows}}; }
   Tensor pending_keys() const { return {prefix + ".pending_keys", "I64", {index.pending_keys}}; }
   Tensor pending_steps() const { return {prefix + ".pending_steps", "U32", {index.pending_keys}}; }
+  Tensor plans() const { return {prefix + ".plans", "I64", {index.plan_words}}; }
   Tensor erased() const { return {prefix + ".erased", "I64", {index.erased_keys}}; }
 };
 
@@ -134,16 +137,16 @@ struct Manifest {
     std::size_t saved = 0;
     for (const SavedTable& table : tables) saved += table.poolings.size();
     if (saved == 0 || !plain.status().ok()) return plain;
-    std::vector<FeaturePooling> poolings(static_cast<std::size_t>(plain.feature_count()));
+    std::vector<Feature> pooled = body_of(plain).features;
     for (int table = 0; table < plain.table_count(); ++table) {
       const Span<const int> readers = plain.features_of(table);
       const std::vector<FeaturePooling>& own = Span(tables)[table].poolings;
       if (own.size() != readers.size())
         return failed_layout(invalid("table {} has {} poolings for {} features", table, own.size(), readers.size()));
       for (std::size_t place = 0; place < own.size(); ++place)
-        Span<FeaturePooling>{poolings}[readers[place]] = own[place];
+        Span<Feature>{pooled}[readers[place]].pooling = own[place];
     }
-    return with_poolings(plain, std::move(poolings));
+    return with_features(plain, std::move(pooled));
   }
 
   TBE_DETAIL_COLD std::vector<Tensor> tensors_of(const SavedTable& table) const {
@@ -156,6 +159,7 @@ struct Manifest {
       own.insert(own.end(),
                  {table.row_keys(), table.last_seen(), table.uses(), table.pending_keys(), table.pending_steps()});
     if (table.keys) own.push_back(table.erased());
+    if (table.index.plan_words != 0) own.push_back(table.plans());
     return own;
   }
 

@@ -5,20 +5,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <set>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "../../cache/detail/operations.hpp"
 #include "../../core/config.hpp"
-#include "../../core/table_set.hpp"
-#include "../../detail/exceptions.hpp"
-#include "../../detail/ops/describe.hpp"
-#include "../../detail/owners/staging.hpp"
-#include "../../detail/update/optimizer_traits.hpp"
-#include "../../keys/detail/owner.hpp"
+#include "../../core/table_memory.hpp"
+#include "../../detail/base/exceptions.hpp"
+#include "../../detail/model/model.hpp"
+#include "../../detail/model/transfers.hpp"
+#include "../../detail/stages/bind.hpp"
+#include "../../detail/stages/cache.hpp"
+#include "../../ops/bind.hpp"
+#include "../../policies/detail/optimizer_traits.hpp"
 #include "manifest.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -56,7 +58,9 @@ struct OwnerView {
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
   std::function<Status(int table, KeySnapshot&)> read_keys;
-  std::function<Status(int table, KeyImage&&)> install_keys;  // For a load.
+  std::function<Status(Span<KeySnapshot* const>)> read_plans;
+  /// For a load. It builds an index now, and returns the step that puts it in place.
+  std::function<Status(int table, const KeySnapshot&, std::function<Status()>& install)> build_keys;
 };
 
 template <class T>
@@ -87,27 +91,21 @@ TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& vie
   for (int feature = 0; feature < layout.feature_count(); ++feature) {
     LiveTable& read = Span(view.tables)[view.manifest.features.emplace_back(layout.table_of(feature))];
     read.features.push_back(feature);
-    if (poolings_of(layout) != nullptr) read.poolings.push_back(Span(poolings_of(layout)->features)[feature]);
+    if (names_poolings(layout)) read.poolings.push_back(Span(body_of(layout).features)[feature].pooling);
   }
 }
 
-template <class emb_t>
-void describe_memory(const TableMemory<emb_t>& memory, LiveTable& table, Manifest& manifest) {
-  table.format = format_of<Stored<emb_t>>;
-  table.weight_rows = stored_rows(memory);
+inline void describe_memory(const StoredTable& memory, LiveTable& table, Manifest& manifest) {
+  table.format = memory.format;
+  table.stored_rows = memory.rows.rows;
+  table.weight_rows = memory.rows;
   table.initial_state = memory.initial_state;
   for (std::size_t slot = 0; slot < table.optimizer.slots.size(); ++slot) {
     const int floats = table.optimizer.slots[slot].per_weight ? table.dim : 1;
     table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
   }
   if (manifest.tracks_changes) table.changed_bytes = byte_rows(memory.changed.data(), table.changed().shape[0], 1);
-}
-
-inline void describe_memory(const TableMemory<Quantized>& memory, LiveTable& table, Manifest& manifest) {
-  manifest.fp8 = memory.fp8;
-  table.format = memory.format;
-  table.stored_rows = memory.rows.rows;
-  table.weight_rows = memory.rows;
+  if (manifest.kind == FileKind::quantized) manifest.fp8 = memory.fp8;
   if (memory.remapping.empty()) return;
   table.remapping_bits = memory.remapping.is_64_bit() ? 64 : 32;
   table.remapping_rows = byte_rows(const_cast<void*>(memory.remapping.data()), table.rows, table.remapping_bits / 8);
@@ -121,7 +119,27 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
   view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
     return device.copy(to, from, static_cast<std::size_t>(bytes));
   };
-  view.read_keys = [&](int table, KeySnapshot& snapshot) { return KeyAccess::read(bags, table, snapshot, device); };
+  view.read_keys = [&](int table, KeySnapshot& snapshot) {
+    return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
+      return Access::model(bags).read_index(table, snapshot, lease);
+    });
+  };
+  view.read_plans = [&](Span<KeySnapshot* const> snapshots) {
+    return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
+      return Access::model(bags).read_plans(snapshots, lease);
+    });
+  };
+  view.build_keys = [&](int table, const KeySnapshot& snapshot, std::function<Status()>& install) -> Status {
+    const auto image = std::make_shared<KeyImage>();
+    TBE_DETAIL_TRY(image->build(bags.layout().table(table), table, snapshot, Access::model(bags).source()));
+    if (!image->plans.empty()) Access::model(bags).expect_plans();
+    install = [&bags, &device, table, image] {
+      return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
+        return Access::model(bags).install(table, std::move(*image), lease);
+      });
+    };
+    return {};
+  };
   describe_layout(bags.layout(), view);
   if constexpr (is_quantized<Bags>) {
     view.manifest.kind = FileKind::quantized;
@@ -135,8 +153,8 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     for (int table = 0; table < size_of(view.tables); ++table) Span(view.tables)[table].optimizer = optimizer_of(table);
     view.manifest.tracks_changes = bags.tracks_changes();
   }
-  std::size_t place = 0;
-  for (LiveTable& table : view.tables) describe_memory(Access::memory(bags)[place++], table, view.manifest);
+  int place = 0;
+  for (LiveTable& table : view.tables) describe_memory(Access::model(bags).store()[place++], table, view.manifest);
   return view;
 }
 
@@ -155,7 +173,7 @@ inline Status read_step_record(StepRecord* on_device, OwnerView& view) {
 template <class Bags>
 Status read_view(const Bags& bags, const typename Bags::device_type& device, OwnerView& view) {
   view = view_of(bags, device);
-  view.manifest.set_history(Access::history(bags).get());
+  view.manifest.set_history(bags.history());
   if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
   return {};
 }
@@ -165,8 +183,8 @@ template <class Bags, class Load>
 FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
   TBE_DETAIL_TRY(bags.try_flush(device));
   FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });
-  if (!has_caches(bags.tables())) return loaded;
-  TBE_DETAIL_TRY(sync_caches(bags.tables(), SyncCacheCall::Way::reload, device));
+  if (!Access::contents(bags.tables()).list.has_caches()) return loaded;
+  TBE_DETAIL_TRY(stages::sync_caches(Access::contents(bags.tables()), SyncCacheCall::Way::reload, device));
   TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
   return loaded;
 }
@@ -174,8 +192,21 @@ FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, con
 /// The body of a `try_` form that takes an owner.
 template <class Bags, class Call>
 TBE_DETAIL_ERROR_ABI FileStatus attempt(const Bags& bags, const Call& call) {
-  TBE_DETAIL_TRY(check_bound(bags.tables()));
+  if (bags.tables().fault_record() == nullptr) return invalid("this owner has been moved from");
   return without_throwing([&]() -> FileStatus { return call(); });
+}
+
+/// The same for a call that no prefetch may run beside, so that it finds the keys and the rows of one moment.
+template <class Bags, class Call>
+TBE_DETAIL_ERROR_ABI FileStatus attempt_paused(const Bags& bags, OptionalDevice<typename Bags::device_type> on,
+                                               const Call& call) {
+  FileStatus result;
+  const Status paused = Access::attempt(bags, on, [&](auto& lease, const auto& /*device*/) -> Status {
+    TBE_DETAIL_TRY(lease.pause());
+    result = attempt(bags, call);
+    return {};
+  });
+  return paused.ok() ? result : paused;
 }
 
 }  // namespace detail::io

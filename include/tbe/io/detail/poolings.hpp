@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/pooling/layouts.hpp"
+#include "../../detail/tables/pooling.hpp"
 #include "../../table_owner.hpp"
 #include "transfers.hpp"
 
@@ -39,29 +39,23 @@ TBE_DETAIL_COLD inline FileStatus match_poolings(OwnerView& owner, const LiveTab
   return {};
 }
 
-template <class... Policies>
-std::vector<std::string> policy_names(PerFeature<Policies...> listed) {
-  return {name_in<Policies>(listed)...};
-}
-
 /// Lets a load give an owner the poolings that `match_poolings` notes. Only a PerFeature has any choice.
 template <class index_t, class emb_t, class Pooling, class Device>
 void describe_poolings(TableOwner<index_t, emb_t, Pooling, Device>& owner, const Device& device, OwnerView& view) {
-  view.policies = policy_names(Listed<Pooling>{});
+  for (const ListedPolicy& policy : list_of<Pooling>().policies) view.policies.emplace_back(policy.name);
   if constexpr (is_per_feature<Pooling>) {
     view.layout = owner.layout();
     view.set_poolings = [&](const Layout& layout) {
-      return change_poolings(Access::tables(owner), layout, {0, layout.feature_count()}, device);
+      return stages::change_poolings(Access::model(owner).tables(), layout, {0, layout.feature_count()}, device);
     };
   }
 }
 
 TBE_DETAIL_COLD inline Status add_adopted_poolings(const OwnerView& owner, Transfers& transfers) {
   if (owner.adopted.empty() || !owner.set_poolings) return {};
-  std::vector<FeaturePooling> features(owner.manifest.features.size(), FeaturePooling{owner.policies[0]});
-  if (poolings_of(owner.layout) != nullptr) features = poolings_of(owner.layout)->features;
-  for (const auto& [feature, saved] : owner.adopted) (Span<FeaturePooling>{features}[feature] = saved).chosen = true;
-  const Layout layout = with_poolings(owner.layout, std::move(features));
+  std::vector<Feature> features = body_of(owner.layout).features;
+  for (const auto& [feature, saved] : owner.adopted) (Span<Feature>{features}[feature].pooling = saved).chosen = true;
+  const Layout layout = with_features(owner.layout, std::move(features));
   transfers.add_step([&owner, layout] { return owner.set_poolings(layout); });
   return layout.status();
 }

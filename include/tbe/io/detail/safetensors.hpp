@@ -13,7 +13,7 @@
 
 #include "../../core/config.hpp"
 #include "../../core/span.hpp"
-#include "../../detail/integers.hpp"
+#include "../../detail/base/integers.hpp"
 #include "../options.hpp"
 #include "checksums.hpp"
 #include "files.hpp"
@@ -54,8 +54,10 @@ class TensorReader {
 
   FileStatus check_format_version() const {
     const auto format = metadata().find(format_key);
-    if (format == metadata().end() || format->second == "1" || format->second == format_version) return {};
-    return bad_file(path(), "it has format version ", quote(format->second), ", but this release reads 1 and ",
+    if (format == metadata().end() || format->second == "1" || format->second == "2" ||
+        format->second == format_version)
+      return {};
+    return bad_file(path(), "it has format version ", quote(format->second), ", but this release reads 1 to ",
                     format_version);
   }
 
@@ -151,7 +153,7 @@ class TensorReader {
     const auto format = metadata().find(format_key);
     const auto stated = metadata().find(header_checksum_key);
     if (stated == metadata().end()) {
-      const bool needs_one = format != metadata().end() && format->second == format_version;
+      const bool needs_one = format != metadata().end() && format->second != "1";
       return needs_one ? damaged(path(), "its header has no checksum") : FileStatus();
     }
     header_checksum_ = checksum_of(header_);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/integers.hpp"
+#include "../../detail/base/integers.hpp"
 #include "json_fields.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/owners/row_transfers.hpp"
+#include "../../detail/model/host_rows.hpp"
 #include "../../encoding.hpp"
 #include "row_copies.hpp"
 
@@ -44,7 +44,7 @@ struct Conversion {
   bool narrow(const float* values, std::byte* row) const {
     for (int column = 0; row != nullptr && column < to.dim; ++column)
       store_unaligned(row + 2 * column, Element(values[column]));
-    return !any_overflows<Element>({values, to.dim});
+    return !any_overflows({values, to.dim}, to.format);
   }
 };
 

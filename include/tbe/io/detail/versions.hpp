@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "../../core/config.hpp"
-#include "../../detail/integers.hpp"
-#include "../../detail/owners/history.hpp"
+#include "../../detail/base/integers.hpp"
+#include "../../detail/model/model.hpp"
 #include "format.hpp"
 
 TBE_NAMESPACE_BEGIN

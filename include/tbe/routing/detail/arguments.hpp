@@ -8,8 +8,8 @@
 #include "../../core/config.hpp"
 #include "../../core/limits.hpp"
 #include "../../core/status.hpp"
-#include "../../detail/arena.hpp"
-#include "../../detail/ops/arguments.hpp"
+#include "../../detail/base/arena.hpp"
+#include "../../detail/stages/values.hpp"
 #include "../views.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -7,8 +7,8 @@
 
 #include "../../core/config.hpp"
 #include "../../core/matrix_view.hpp"
-#include "../../detail/fault.hpp"
-#include "../../detail/integers.hpp"
+#include "../../detail/base/integers.hpp"
+#include "../../detail/tables/findings.hpp"
 #include "../views.hpp"
 #include "scratch.hpp"
 

@@ -5,8 +5,8 @@
 
 #include "../../core/config.hpp"
 #include "../../core/layout.hpp"
-#include "../../detail/ops/arguments.hpp"
-#include "../../detail/ops/upload.hpp"
+#include "../../detail/base/arena.hpp"
+#include "../../detail/stages/values.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
 
@@ -82,20 +82,22 @@ struct Expansion {
 
   /// Checks the full batch's side, and views it as a matrix.
   template <class T>
-  Status fit_full(const Values<T>& values, const char* name, MatrixView<T>& matrix) const {
+  Status fit_full(Values<T> values, const char* name, MatrixView<T>& matrix) const {
     Geometry geometry;
     geometry.output = full;
-    TBE_DETAIL_TRY(values.fit(geometry, name));
+    values.name = name;
+    TBE_DETAIL_TRY(values.fit(geometry));
     matrix = {values.data, full.rows, full.cols, geometry.bags.row_stride};
     return {};
   }
 
   template <class T>
-  Status fit_distinct(const Values<T>& values, const char* name) const {
+  Status fit_distinct(Values<T> values, const char* name) const {
     Geometry geometry;
     geometry.output = distinct;
     geometry.variable = true;
-    return values.fit(geometry, name);
+    values.name = name;
+    return values.fit(geometry);
   }
 };
 

@@ -5,10 +5,9 @@
 #include <cstdint>
 
 #include "../../core/config.hpp"
-#include "../../detail/arena.hpp"
-#include "../../detail/integers.hpp"
-#include "../../detail/resolve.hpp"
-#include "../rank_of_key.hpp"
+#include "../../detail/base/arena.hpp"
+#include "../../detail/base/integers.hpp"
+#include "../../detail/tables/resolver.hpp"
 #include "../views.hpp"
 
 TBE_NAMESPACE_BEGIN

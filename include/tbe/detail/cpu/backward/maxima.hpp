@@ -1,4 +1,4 @@
-// The gradient of a table that Max pools; see pooling/calls.hpp.
+// The gradient of a table that Max pools; see MaxBatch.
 //
 // Beside each bag's gradient go its *winners*: for each column, the first row that holds the maximum. A run's sum
 // takes from a bag only the columns that its row has won. Runs are summed a *tile* at a time, into scratch that stays
@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "../../pooling/calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../lookup/segments.hpp"
@@ -31,7 +31,7 @@ struct MaxTable {
   Isa isa;
 };
 
-/// What `KeptBatch::functions` points to on the CPU.
+/// What `MaxBatch::functions` points to on the CPU.
 struct MaxFunctions {
   void (*find_winners)(const MaxTable&, int feature, Range bags);
   void (*sum_piece)(const MaxTable&, std::int64_t run, Range entries);
@@ -39,12 +39,12 @@ struct MaxFunctions {
   Runs (*sum_tile)(const MaxTable&, Range runs);
 };
 
-template <class emb_t>
+template <class index_t, class emb_t>
 struct FindWinners {
-  Segment<std::int64_t> segment;
-  float* winners;  // From the segment's first bag on. Each has the bits of a row's number.
+  Segment<index_t> segment;
+  float* winners;  // From the segment's first bag on. Each has the bits of what the plan groups its id by.
   float* scratch;
-  const std::uint32_t* numbers;  // If not null, these stand for the rows' own.
+  const index_t* groups;
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
@@ -60,8 +60,7 @@ struct FindWinners {
         if (TBE_DETAIL_UNLIKELY(!id.present)) continue;
         const auto next = Prefetch<emb_t>::in(segment, segment.row_ahead(segment.ids + position));
         const auto* row = segment.template row<emb_t>(id);
-        const Floats<Set> own =
-            from_bits(Bits<Set>(numbers == nullptr ? static_cast<std::uint32_t>(id.row) : numbers[position]));
+        const Floats<Set> own = from_bits(Bits<Set>(static_cast<std::uint32_t>(groups[position])));
         if (found) {
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
@@ -75,7 +74,10 @@ struct FindWinners {
           found = true;
         }
       }
-      if (found) first.write(winners + (bag.number - segment.block.bags.begin) * width.dim());
+      // No run has the bits of `no_row`.
+      if (!found)
+        width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.slot] = from_bits(Bits<Set>(~0U)); });
+      first.write(winners + (bag.number - segment.block.bags.begin) * width.dim());
     }
     return findings;
   }
@@ -128,18 +130,17 @@ struct StoreInTile {
   }
 };
 
-template <class emb_t, class Pooling, class Tuning>
+template <class index_t, class emb_t, class Pooling, class Tuning>
 void find_winners(const MaxTable& table, int feature, Range bags) {
   if (bags.size() == 0 || !FeaturePolicy<Pooling>(table.tables, feature).is_max()) return;
-  const Lookup<std::int64_t> lookup = kept_lookup(table.tables, table.header);
+  const Lookup<index_t> lookup = max_lookup<index_t>(table.tables, table.header);
   const Context<Tuning> context{{}, table.isa};
   const std::int64_t bag_to_source = table.plan.features[feature].first_source - lookup.bags.first_of(feature);
-  const KeptBatch& kept = table.header.kept;
-  const auto find = [&](const Segment<std::int64_t>& segment) {
+  const auto* groups = static_cast<const index_t*>(table.header.max.groups);
+  const auto find = [&](const Segment<index_t>& segment) {
     const std::int64_t source = segment.block.bags.begin + bag_to_source;
     float* winners = table.gradient + table.elements + source * segment.dim;
-    return context.run(FindWinners<emb_t>{segment, winners, table.rows, kept.located ? kept.numbers : nullptr},
-                       segment.dim);
+    return context.run(FindWinners<index_t, emb_t>{segment, winners, table.rows, groups}, segment.dim);
   };
   each_segment_of(lookup, feature, bags, context, find);
 }
@@ -163,25 +164,11 @@ Runs sum_max_tile(const MaxTable& table, Range runs) {
   return {plan, {0, count, count, count, 0}, false, {sink.tile.sums, count, dim}, nullptr};
 }
 
-template <class emb_t, class Pooling, class Tuning>
-inline constexpr MaxFunctions max_functions{find_winners<emb_t, Pooling, Tuning>, sum_max_piece<Tuning>,
-                                            sum_max_tile<Tuning>};
-
 template <class index_t, class emb_t, class Pooling, class Tuning>
-Status run(const Layout& /*layout*/, const KeepCall<index_t, emb_t, Pooling>& call, const Context<Tuning>& context) {
-  const Lookup<index_t>& lookup = call.lookup;
-  const KeptBatch kept = *call.kept;
-  const std::int64_t tasks = context.team.tasks_for(lookup.id_count * std::int64_t{sizeof(std::int64_t)});
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const Range offsets = Range{0, std::int64_t{lookup.bags.count} + 1}.share(task, tasks);
-    for (std::int64_t bag = offsets.begin; bag < offsets.end; ++bag) kept.offsets[bag] = lookup.offsets[bag];
-    for (int feature = 0; feature < lookup.bags.features; ++feature) {
-      if (!FeaturePolicy<Pooling>(lookup.tables, feature).is_max()) continue;
-      const Range own = lookup.positions_of(lookup.bags.of(feature)).share(task, tasks);
-      std::copy(lookup.ids + own.begin, lookup.ids + own.end, kept.ids + own.begin);
-    }
-  });
-  call.kept->functions = &max_functions<emb_t, Pooling, Tuning>;
+Status run(const MaxFunctionsCall<index_t, emb_t, Pooling>& call, const Context<Tuning>& /*context*/) {
+  static constexpr MaxFunctions functions{find_winners<index_t, emb_t, Pooling, Tuning>, sum_max_piece<Tuning>,
+                                          sum_max_tile<Tuning>};
+  *call.functions = &functions;
   return {};
 }
 

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "../../integers.hpp"
+#include "../../base/integers.hpp"
 #include "../abi.hpp"
 #include "../team.hpp"
 

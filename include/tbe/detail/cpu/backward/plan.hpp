@@ -5,12 +5,11 @@
 #include <cstdint>
 
 #include "../../../policies/pooling.hpp"
-#include "../../arena.hpp"
-#include "../../calls.hpp"
+#include "../../base/arena.hpp"
+#include "../../kernels/calls.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
-#include "../lookup/select_rows.hpp"
 #include "phases.hpp"
 #include "table_sort.hpp"
 #include "workspace.hpp"
@@ -93,37 +92,6 @@ struct BatchKeys {
   }
 };
 
-template <class offset_t>
-bool offsets_rise(const offset_t* offsets, Range bags) {
-  // Any value that is negative, or less than the one before, sets the sign bit. This form needs no 64-bit comparison,
-  // so it is vectorised on any x86-64.
-  using Unsigned = std::make_unsigned_t<offset_t>;
-  Unsigned signs = 0;
-  for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
-    const auto end = static_cast<Unsigned>(offsets[bag + 1]);
-    signs |= end | (end - static_cast<Unsigned>(offsets[bag]));
-  }
-  return static_cast<offset_t>(signs) >= 0;
-}
-
-template <class index_t>
-Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
-  const Range bags{0, lookup.bags.count};
-  Findings findings;
-  Findings bad;
-  bad.bad_bag(0);
-  if (!lookup.holds(lookup.positions_of(bags))) findings.merge(bad);
-  const std::int64_t tasks = team.tasks_for(bags.size() * 8);
-  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const void* offsets = lookup.offsets.data();
-    const Range share = bags.share(task, tasks);
-    const bool rise = lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
-                                                 : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
-    if (!rise) findings.merge(bad);
-  });
-  return report(findings, lookup, nullptr);
-}
-
 template <class index_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Context<Tuning>& context) {
   Arena storage(call.storage);
@@ -135,7 +103,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const C
   TBE_DETAIL_TRY(storage.check("plan's storage"));
   TBE_DETAIL_TRY(scratch.check("scratch"));
   if (call.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(call.lookup, context.team));
-  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths<Pooling>(call.lookup));
+  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths(call.lookup));
   batch.lay_out_tables();
   const TableList& tables = call.lookup.tables;
   sort_tables(tables, batch.plan, arrays, context.team, [&](const TablePart& part, std::uint64_t* keys) {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "../../../core/span.hpp"
-#include "../../integers.hpp"
+#include "../../base/integers.hpp"
 #include "../abi.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

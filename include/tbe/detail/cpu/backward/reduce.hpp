@@ -12,9 +12,9 @@
 #include <type_traits>
 
 #include "../../../core/limits.hpp"
-#include "../../arena.hpp"
-#include "../../calls.hpp"
-#include "../../update/step.hpp"
+#include "../../base/arena.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
@@ -98,7 +98,7 @@ struct ReduceJob {
         scratch.gradient + (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
     const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim}, scratch.piece_sums);
-    const auto* maxima = own.has_max ? static_cast<const MaxFunctions*>(call.plan.kept.functions) : nullptr;
+    const auto* maxima = own.has_max ? static_cast<const MaxFunctions*>(call.plan.max.functions) : nullptr;
     const MaxTable max_table{call.tables, call.plan,
                              plan,        runs,
                              gradient,    std::int64_t{own.sources} * table.dim,

@@ -5,9 +5,9 @@
 #include <type_traits>
 
 #include "../../../core/matrix_view.hpp"
-#include "../../../core/table_set.hpp"
-#include "../../integers.hpp"
-#include "../../update/pieces.hpp"
+#include "../../../core/table_memory.hpp"
+#include "../../base/integers.hpp"
+#include "../../kernels/pieces.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../../core/table_set.hpp"
-#include "../../arena.hpp"
+#include "../../../core/table_memory.hpp"
+#include "../../base/arena.hpp"
 #include "../abi.hpp"
 #include "phases.hpp"
 #include "radix_sort.hpp"

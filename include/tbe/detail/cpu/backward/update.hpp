@@ -6,16 +6,16 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../../policies/detail/optimizer_traits.hpp"
 #include "../../../policies/sgd.hpp"
-#include "../../calls.hpp"
-#include "../../update/optimizer_traits.hpp"
-#include "../../update/step.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../simd/row.hpp"
 #include "../subnormals.hpp"
+#include "hooks.hpp"
 #include "reduce.hpp"
-#include "row_history.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -10,7 +10,7 @@
 
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
-#include "../../arena.hpp"
+#include "../../base/arena.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::cpu {

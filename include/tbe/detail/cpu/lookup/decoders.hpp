@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../../core/table_set.hpp"
-#include "../../rows/formats.hpp"
+#include "../../../core/table_memory.hpp"
+#include "../../kernels/formats.hpp"
 #include "../abi.hpp"
 #include "../prefetch.hpp"
 #include "../simd/row.hpp"

@@ -6,14 +6,13 @@
 #include <type_traits>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
 #include "pool_bags.hpp"
 #include "segments.hpp"
 #include "select_rows.hpp"
-#include "sequence.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -87,7 +86,7 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
-  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths<Pooling>(call.lookup));
+  if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths(call.lookup));
   const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {
     if constexpr (std::is_same_v<emb_t, Quantized>) {
       return with_format(call.lookup.tables.table_of(segment.feature).format,

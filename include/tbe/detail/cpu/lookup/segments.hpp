@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../calls.hpp"
-#include "../../integers.hpp"
+#include "../../base/integers.hpp"
+#include "../../kernels/calls.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"

@@ -1,4 +1,4 @@
-// The lookups that select among a bag's rows instead of adding them up: Max, and sequences of a fixed length.
+// The lookups that select among a bag's rows instead of adding them up: Max, and sequences.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "../../../policies/pooling.hpp"
-#include "../../pooling/calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../abi.hpp"
 #include "../faults.hpp"
 #include "../simd/row.hpp"
@@ -15,6 +15,39 @@
 #include "segments.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
+
+template <class index_t, class Format, class out_t, bool quantized>
+struct CopyRows : PanelLookup<index_t, out_t> {
+  using emb_t = typename Format::Element;
+  using CopyRows::PanelLookup::segment;
+  std::int64_t output_stride;
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART Findings operator()(const RowWidth& width) const {
+    Findings findings;
+    for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
+    }
+    if (findings.has_bad_bag()) return findings;
+    const PrunedRows<index_t> pruned{segment, this->resolver};
+    const auto& rows = std::get<quantized>(std::tie(segment, pruned));
+    const std::int64_t end = segment.offsets[segment.block.bags.end];
+    for (std::int64_t position = segment.positions.begin; position < end; ++position) {
+      Resolved id = rows.resolve(segment.ids + position);
+      rows.prefetch_pages(segment.ids + position);
+      const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(segment.ids + position));
+      Row<RowWidth> row(width, this->scratch);
+      if (TBE_DETAIL_UNLIKELY(!id.present)) {
+        request<Format>(next, width);
+        row.clear();
+        findings.note(id, position);
+      } else {
+        decode<Format>(row, this->panel, segment.template row<emb_t>(id), next);
+      }
+      row.write(this->output + position * output_stride);
+    }
+    return findings;
+  }
+};
 
 /// It writes its output as PoolBags does.
 template <class index_t, class Format, class out_t, bool quantized>
@@ -87,22 +120,5 @@ struct PadBags : PanelLookup<index_t, out_t> {
     return findings;
   }
 };
-
-/// Refuses the first bag of a sequence feature that is longer than the feature's `max_length`.
-template <class Pooling, class index_t>
-Status check_lengths(const Lookup<index_t>& lookup) {
-  for (int feature = 0; feature < lookup.bags.features; ++feature) {
-    if (!FeaturePolicy<Pooling>(lookup.tables, feature).is_padded()) continue;
-    const std::int32_t max_length = max_length_of(lookup.tables, feature);
-    const Range bags = lookup.bags.of(feature);
-    for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
-      Fault fault = length_fault(lookup, feature, bag, max_length);
-      if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) continue;
-      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
-      return Status(fault);
-    }
-  }
-  return {};
-}
 
 TBE_CPU_NAMESPACE_END

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
-#include "../../update/step.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"

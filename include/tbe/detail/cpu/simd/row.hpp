@@ -7,9 +7,8 @@
 #include <utility>
 
 #include "../../../core/float16.hpp"
-#include "../../integers.hpp"
-#include "../../update/random.hpp"
-#include "../../update/rounding.hpp"
+#include "../../base/integers.hpp"
+#include "../../kernels/random.hpp"
 #include "../abi.hpp"
 #include "../prefetch.hpp"
 #include "vector.hpp"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../integers.hpp"
+#include "../../base/integers.hpp"
 #include "../abi.hpp"
 #include "vector.hpp"
 

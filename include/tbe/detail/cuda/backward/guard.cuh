@@ -1,15 +1,32 @@
-// Finds, before a guarded update starts, the values of sparse gradients that are not finite. A batch's plan notes such
-// per-sample weights itself, which spares every weighted step a launch.
+// Finds values that are not finite: in a whole gradient, and in the sparse gradients of a guarded update.
 #pragma once
 
 #include <cstdint>
 
 #include "../../../core/float16.hpp"
-#include "../../update/guard.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../runtime.cuh"
 #include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
+
+template <class grad_t>
+TBE_DETAIL_KERNEL void find_not_finite(const FiniteCall<grad_t> call) {
+  const MatrixView<const grad_t>& gradient = call.gradient;
+  const bool dense = gradient.stride == gradient.cols;
+  bool finite = true;
+  for_each_thread(gradient.rows * gradient.cols, [&](std::int64_t i) {
+    finite &= is_finite(dense ? gradient.data[i] : gradient.row(i / gradient.cols)[i % gradient.cols]);
+  });
+  if (thread_index() == 0) call.step->guard = 1;
+  if (!finite) call.step->skip = 1;
+}
+
+template <class grad_t, class Tuning>
+Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Queue<Tuning>& queue) {
+  return queue.launch(find_not_finite<grad_t>, queue.blocks_for_threads(call.gradient.rows * call.gradient.cols), call);
+}
 
 /// A warp reads the entries of each run. `Job` is a Summing.
 template <class Job>

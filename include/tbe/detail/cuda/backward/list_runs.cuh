@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "../../calls.hpp"
-#include "../../update/pieces.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/pieces.hpp"
 #include "../runtime.cuh"
 #include "../sort.cuh"
 #include "workspace.hpp"
@@ -34,12 +34,11 @@ struct Planning {
              scratch.segments,
              layout.table_count(),
              static_cast<unsigned>(header.capacity.indices),
-             passes_for(most_rows(layout)),
+             passes_for(most_rows(layout, header.most_rows)),
              reinterpret_cast<std::uint32_t*>(scratch.for_sort.data())} {}
 
  private:
-  static std::uint32_t most_rows(const Layout& layout) {
-    std::int64_t most = 0;
+  static std::uint32_t most_rows(const Layout& layout, std::int64_t most) {
     for (const Table& table : layout.tables()) most = max(most, table.rows);
     return static_cast<std::uint32_t>(most);
   }

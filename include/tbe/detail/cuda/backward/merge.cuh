@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "../../sparse_calls.hpp"
+#include "../../kernels/sparse_calls.hpp"
 #include "../faults.cuh"
 #include "../sort.cuh"
 #include "list_runs.cuh"

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../sparse_calls.hpp"
+#include "../../kernels/sparse_calls.hpp"
 #include "../runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

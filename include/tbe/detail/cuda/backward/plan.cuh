@@ -10,8 +10,7 @@
 #include <cstdint>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
-#include "../../pooling/calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../faults.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"
@@ -194,17 +193,6 @@ class KeyWriter {
   std::uint32_t* const* arrays_;
 };
 
-/// Fails the plan if this bag is a sequence, and too long.
-template <class Pooling, class index_t>
-TBE_DETAIL_DEVICE void check_length(const BatchPlanning<index_t>& job, std::int32_t bag) {
-  const int feature = job.lookup.bags.feature_of(bag);
-  if (!FeaturePolicy<Pooling>(job.tables, feature).is_padded()) return;
-  const Fault fault = length_fault(job.lookup, feature, bag, max_length_of(job.tables, feature));
-  if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) return;
-  record_fault(job.tables.faults, fault, job.tables.step);
-  record_fault(&job.plan.summary->faults, fault, nullptr);
-}
-
 /// A warp writes the entries of one of `parts` equal parts of these features' items. The grid checks all offsets.
 template <class Pooling, class index_t>
 TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range features, unsigned part, unsigned parts) {
@@ -220,8 +208,7 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
     KeyWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
   }
   for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(job.lookup, bag); });
-  if constexpr (pads<Pooling>)
-    for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { check_length<Pooling>(job, bag); });
+  if constexpr (pads<Pooling>) check_lengths(job.lookup, &job.plan.summary->faults);
   report(findings, job.lookup, &job.tables.faults->skipped.backward, &job.plan.summary->faults);
 }
 

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../arena.hpp"
-#include "../../calls.hpp"
+#include "../../base/arena.hpp"
+#include "../../kernels/calls.hpp"
 #include "../chunk.cuh"
 #include "../faults.cuh"
 #include "../group.cuh"
@@ -299,7 +299,7 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& 
     if (header.merges)
       TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), merge));
   }
-  if (header.kept.functions != nullptr)
+  if (header.max.functions != nullptr)
     TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
   const Summing<grad_t> job{call.tables, plan, scratch, terms, entries, header.merges};
   TBE_DETAIL_TRY(launch_pieces(job, start, queue));

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "../../sparse_calls.hpp"
+#include "../../kernels/sparse_calls.hpp"
 #include "../scan.cuh"
 #include "optimizer_row.cuh"
 #include "reduce.cuh"

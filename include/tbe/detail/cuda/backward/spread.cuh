@@ -1,4 +1,4 @@
-// Spreads the gradient of Max over the ids that hold the maxima; see pooling/calls.hpp.
+// Spreads the gradient of Max over the ids that hold the maxima; see MaxBatch.
 //
 // Each id of such a feature gets a row of gradient of its own: its bag's in the columns where it is the first to hold
 // the maximum, and zero in the others. From there on the step is like any other.
@@ -12,8 +12,8 @@
 #include <cstdint>
 #include <functional>
 
-#include "../../../cache/detail/cuda/slots.cuh"
-#include "../../pooling/calls.hpp"
+#include "../../index/cuda/slots.cuh"
+#include "../../kernels/calls.hpp"
 #include "../lookup/select_rows.cuh"
 #include "../runtime.cuh"
 #include "sum_runs.cuh"
@@ -22,7 +22,6 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 struct Spreading {
-  Lookup<std::int64_t> lookup;
   const void* gradient;
   RowFormat format;  // Of the gradient's elements, and of the spread ones.
   SpreadScratch scratch;
@@ -54,15 +53,20 @@ struct Spreading {
   }
 };
 
-/// What `KeptBatch::functions` points to on CUDA.
+/// What `MaxBatch::functions` points to on CUDA.
 struct MaxFunctions {
-  Status (*spread)(const Layout&, const Spreading&, cudaStream_t);
+  Status (*spread)(const Layout&, const Reduction<void>&, const Spreading&, cudaStream_t);
 };
 
-template <int in_flight, class emb_t, class Pooling>
-TBE_DETAIL_KERNEL void spread_maxima(const TBE_DETAIL_IN_PLACE Spreading job) {
-  using Rows = FeatureRows<std::int64_t, emb_t>;
-  const Lookup<std::int64_t>& lookup = job.lookup;
+template <class index_t>
+struct SpreadingBatch : Spreading {
+  Lookup<index_t> lookup;
+};
+
+template <int in_flight, class index_t, class emb_t, class Pooling>
+TBE_DETAIL_KERNEL void spread_maxima(const TBE_DETAIL_IN_PLACE SpreadingBatch<index_t> job) {
+  using Rows = FeatureRows<index_t, emb_t>;
+  const Lookup<index_t>& lookup = job.lookup;
   const int feature = grid_feature();
   if (feature >= lookup.bags.features) return;
   const Range entries = Range{0, lookup.id_count}.share(feature, lookup.bags.features);
@@ -90,24 +94,30 @@ TBE_DETAIL_KERNEL void spread_maxima(const TBE_DETAIL_IN_PLACE Spreading job) {
   });
 }
 
-template <class emb_t, class Pooling, class Tuning>
-Status launch_spread(const Layout& layout, const Spreading& given, cudaStream_t stream) {
+template <class index_t, class emb_t, class Pooling, class Tuning>
+Status launch_spread(const Layout& layout, const Reduction<void>& call, const Spreading& given, cudaStream_t stream) {
   Queue<Tuning> device;
   TBE_DETAIL_TRY(device.open(stream));
   const Queue<Tuning> queue = device.with(typename Tuning::MaxLookup{});
-  Spreading job = given;
-  if (job.lookup.tables.has_caches()) {
-    // Rows may have moved since they were planned.
-    TBE_DETAIL_TRY(run(FindSlotsCall{{nullptr, KeySource::of(job.lookup), job.scratch.slots}, false}, device));
-    job.lookup = job.lookup.in_slots(job.scratch.slots);
+  SpreadingBatch<index_t> job{given, max_lookup<index_t>(call.tables, call.plan)};
+  if constexpr (Tuning::caches) {
+    if (job.lookup.tables.has_caches()) {
+      // Rows may have moved since they were planned.
+      TBE_DETAIL_TRY(run(FindSlotsCall{{nullptr, KeySource::of(job.lookup), job.scratch.slots}, false}, device));
+      job.lookup = job.lookup.in_slots(reinterpret_cast<const index_t*>(job.scratch.slots));
+    }
   }
   const Bags& bags = job.lookup.bags;
   const dim3 grid = bag_grid(layout, bags, bags.count * job.row_elements, {widest_chunk<emb_t>}, queue);
-  return queue.launch(spread_maxima<max_rows_in_flight<emb_t, Tuning>, emb_t, Pooling>, grid, job);
+  return queue.launch(spread_maxima<max_rows_in_flight<emb_t, Tuning>, index_t, emb_t, Pooling>, grid, job);
 }
 
-template <class emb_t, class Pooling, class Tuning>
-inline constexpr MaxFunctions max_functions{launch_spread<emb_t, Pooling, Tuning>};
+template <class index_t, class emb_t, class Pooling, class Tuning>
+Status run(const MaxFunctionsCall<index_t, emb_t, Pooling>& call, const Queue<Tuning>& /*queue*/) {
+  static constexpr MaxFunctions functions{launch_spread<index_t, emb_t, Pooling, Tuning>};
+  *call.functions = &functions;
+  return {};
+}
 
 /// Queues the spreading for a plan that has Max, and points `terms` at its result.
 template <class grad_t>
@@ -119,8 +129,7 @@ Status spread_gradient(const Layout& layout, const Reduction<grad_t>& call, cons
     return static_cast<std::int64_t>(
         (reinterpret_cast<std::uintptr_t>(first) - reinterpret_cast<std::uintptr_t>(lower)) / sizeof(grad_t));
   };
-  const Spreading job{kept_lookup(call.tables, call.plan),
-                      call.gradient,
+  const Spreading job{call.gradient,
                       format_of<grad_t>,
                       scratch,
                       call.plan.capacity.max_pooled_dim,
@@ -130,29 +139,8 @@ Status spread_gradient(const Layout& layout, const Reduction<grad_t>& call, cons
                       start_of(rows)};
   constexpr int flat = PlaceFormat::flat_bits;
   terms = {lower, 1U << flat, flat, scratch.places, scratch.high_places, terms.scales, {}};
-  return static_cast<const MaxFunctions*>(call.plan.kept.functions)->spread(layout, job, stream);
-}
-
-template <class index_t>
-struct Keeping {
-  Lookup<index_t> lookup;
-  KeptBatch kept;
-};
-
-template <class index_t>
-TBE_DETAIL_KERNEL void keep_batch(const Keeping<index_t> job) {
-  const Lookup<index_t>& lookup = job.lookup;
-  const Range used = lookup.used_positions();
-  for_each_thread(std::int64_t{lookup.bags.count} + 1,
-                  [&](std::int64_t bag) { job.kept.offsets[bag] = lookup.offsets[bag]; });
-  for_each_thread(used.size(), [&](std::int64_t i) { job.kept.ids[used.begin + i] = lookup.ids[used.begin + i]; });
-}
-
-template <class index_t, class emb_t, class Pooling, class Tuning>
-Status run(const Layout& /*layout*/, const KeepCall<index_t, emb_t, Pooling>& call, const Queue<Tuning>& queue) {
-  call.kept->functions = &max_functions<emb_t, Pooling, Tuning>;
-  const std::int64_t items = max<std::int64_t>(call.lookup.id_count, call.lookup.bags.count);
-  return queue.launch(keep_batch<index_t>, queue.blocks_for_threads(items), Keeping<index_t>{call.lookup, *call.kept});
+  return static_cast<const MaxFunctions*>(call.plan.max.functions)
+      ->spread(layout, {call.tables, call.plan, {}, nullptr, {}}, job, stream);
 }
 
 TBE_CUDA_NAMESPACE_END

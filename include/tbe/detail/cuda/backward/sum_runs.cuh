@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "../../update/pieces.hpp"
-#include "../../update/step.hpp"
+#include "../../kernels/pieces.hpp"
+#include "../../kernels/step.hpp"
 #include "../chunk.cuh"
 #include "lane_columns.cuh"
 #include "workspace.hpp"

@@ -4,15 +4,14 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../../cache/detail/cuda/update.cuh"
-#include "../../calls.hpp"
-#include "../../ops/row_history.hpp"
-#include "../../update/optimizer_traits.hpp"
-#include "../../update/step.hpp"
+#include "../../../policies/detail/optimizer_traits.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../chunk.cuh"
+#include "cached_update.cuh"
+#include "hooks.cuh"
 #include "optimizer_row.cuh"
 #include "reduce.cuh"
-#include "row_history.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -182,17 +181,19 @@ TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
-  return reduce(layout, call.reduction, StartStep{call.reduction.tables.step}, queue,
-                [&](const Summing<grad_t>& job) -> Status {
-                  TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
-                    return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);
-                  }));
-                  if constexpr (any_has<MaxCounterMember, Optimizer>)
-                    TBE_DETAIL_TRY(write_through<MaxCounterCall<Optimizer>::counter_slot>(job, queue));
-                  if (!call.marks_changes) return {};
-                  const SteppedRows rows{job.tables, job.plan, job.scratch.going_ahead, job.entries};
-                  return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
-                });
+  return reduce(
+      layout, call.reduction, StartStep{call.reduction.tables.step}, queue, [&](const Summing<grad_t>& job) -> Status {
+        TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
+          return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);
+        }));
+        TBE_DETAIL_TRY(
+            each_stretch<CounterHook>(call.optimizer, layout.table_count(), [&](const auto& own, Range among) {
+              return write_through<std::decay_t<decltype(own)>::counter_slot>(job, among, queue);
+            }));
+        if (!call.marks_changes) return {};
+        const SteppedRows rows{job.tables, job.plan, job.scratch.going_ahead, job.entries};
+        return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
+      });
 }
 
 TBE_CUDA_NAMESPACE_END

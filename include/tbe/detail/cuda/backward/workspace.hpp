@@ -7,12 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../../cache/detail/split_scratch.hpp"
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
 #include "../../../core/records.hpp"
-#include "../../arena.hpp"
-#include "../../update/pieces.hpp"
+#include "../../base/arena.hpp"
+#include "../../kernels/pieces.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::gpu {
@@ -127,6 +126,18 @@ struct SpreadScratch {
         places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
         high_places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
         slots(arena.take<std::int64_t>(dim == 0 || !has_caches ? 0 : positions)) {}
+};
+
+/// A plan's runs, divided by where their rows are. Both parts have the plan's entries, with no length for the other's.
+struct SplitScratch {
+  std::uint32_t* slots;
+  std::int32_t* in_slots;  // With the runs of tables that have no cache.
+  std::int32_t* on_host;
+
+  SplitScratch(Arena& arena, std::int64_t entries)
+      : slots(arena.take<std::uint32_t>(entries)),
+        in_slots(arena.take<std::int32_t>(entries)),
+        on_host(arena.take<std::int32_t>(entries)) {}
 };
 
 struct ReduceScratch {

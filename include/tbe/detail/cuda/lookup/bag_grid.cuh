@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "../../../core/layout.hpp"
-#include "../../calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

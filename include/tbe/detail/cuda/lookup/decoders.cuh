@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../../core/table_set.hpp"
-#include "../../rows/formats.hpp"
+#include "../../../core/table_memory.hpp"
+#include "../../kernels/formats.hpp"
 #include "../chunk.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

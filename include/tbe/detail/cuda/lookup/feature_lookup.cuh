@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
-#include "../../resolve.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../tables/resolver.hpp"
 #include "../chunk.cuh"
 #include "../group.cuh"
 #include "../runtime.cuh"

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../faults.cuh"
 #include "../runtime.cuh"
 #include "bag_grid.cuh"

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "../../fault.hpp"
+#include "../../tables/findings.hpp"
 #include "../chunk.cuh"
 #include "../group.cuh"
 #include "decoders.cuh"

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../rows/formats.hpp"
-#include "../../table.hpp"
+#include "../../kernels/formats.hpp"
+#include "../../tables/descriptors.hpp"
 #include "../chunk.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../pooling/calls.hpp"
-#include "../../pooling/layouts.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../tables/pooling.hpp"
 #include "../chunk.cuh"
 #include "../faults.cuh"
 #include "../group.cuh"
@@ -148,7 +148,7 @@ inline constexpr int max_rows_in_flight =
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 Status select_rows(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
                    const Queue<Tuning>& queue) {
-  const PoolingSummary summary = summary_of<Pooling>(layout);
+  const PoolingSummary summary = summary_of(layout, list_of<Pooling>().first_kind());
   const GroupLoad load{FeatureRows<index_t, emb_t>::chunk};
   if constexpr (has_max<Pooling>) {
     const Queue<Tuning> own = queue.with(typename Tuning::MaxLookup{});

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
+#include "../../kernels/calls.hpp"
 #include "../chunk.cuh"
 #include "../faults.cuh"
 #include "../runtime.cuh"

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "../../../policies/pooling.hpp"
-#include "../../calls.hpp"
-#include "../../update/step.hpp"
+#include "../../kernels/calls.hpp"
+#include "../../kernels/step.hpp"
 #include "../chunk.cuh"
 #include "../faults.cuh"
 #include "../group.cuh"

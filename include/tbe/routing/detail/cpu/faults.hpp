@@ -6,7 +6,7 @@
 
 #include "../../../detail/cpu/abi.hpp"
 #include "../../../detail/cpu/team.hpp"
-#include "../../../detail/fault.hpp"
+#include "../../../detail/tables/findings.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -1,0 +1,57 @@
+// The settings and the counts of a keyed table, whose ids are raw 64-bit keys.
+#pragma once
+
+#include <cstdint>
+
+#include "config.hpp"
+#include "distribution.hpp"
+
+TBE_NAMESPACE_BEGIN
+
+/// Which row a full table gives up for a new one. The choice is made among a repeatable sample of its rows.
+enum class Eviction {
+  lru,  ///< The one that was used least recently.
+  lfu,  ///< The one that was used in the fewest steps, and among those the least recently.
+};
+
+/// Makes a table keyed. Its ids are then any integers but `no_row`, and its `rows` are the most keys that it holds. A
+/// key that the table does not hold is like `no_row`.
+struct Keys {
+  /// The values of a new row. They depend only on the seed, the table's id, the key and the column.
+  Distribution initial = Uniform{-0.05F, 0.05F};
+  /// The number of steps that a key must occur in before it gets a row.
+  int admit_after = 1;
+  /// With `admit_after` above 1: how many of the latest sightings of keys without a row are remembered. A key's count
+  /// starts again once that many others have followed its last, but an owner always keeps it until the next step. 0
+  /// stands for half of `rows`, and at least 4096.
+  std::int64_t pending = 0;
+  /// Which key a full table gives up.
+  Eviction eviction = Eviction::lru;
+  /// A key that has not occurred for this many steps is evicted when a step next examines its row, even if the table
+  /// has room. 0 means never.
+  std::int64_t evict_after = 0;
+  /// If this is a shard of a larger table: it holds the keys for which `rank_of_key(key, ranks)` is this. Only files
+  /// use it.
+  int rank = 0;
+  /// The number of shards of that table.
+  int ranks = 1;
+};
+
+/// What a table knows of a key that it holds. An eviction score is a function of this.
+struct KeyUse {
+  int table = 0;           ///< The table's place in the layout.
+  std::int64_t key = 0;    ///< The key.
+  std::int64_t age = 0;    ///< The number of steps since it last occurred.
+  std::int64_t steps = 0;  ///< The number of steps that it has occurred in.
+};
+
+/// What has become of a table's keys. `held` is always `admitted - evicted`.
+struct KeyCounts {
+  std::int64_t held = 0;       ///< The keys that have a row now.
+  std::int64_t admitted = 0;   ///< The times that a key has been given a row.
+  std::int64_t evicted = 0;    ///< The times that a key has lost its row: to another key, to age or to `erase`.
+  std::int64_t refused = 0;    ///< The times that a call has had no row for a key, since all were in use.
+  std::int64_t forgotten = 0;  ///< The times that a key's count has been dropped before the key got a row.
+};
+
+TBE_NAMESPACE_END

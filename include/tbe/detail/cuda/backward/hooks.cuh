@@ -1,0 +1,60 @@
+// The passes that an optimizer's hooks ask for.
+#pragma once
+
+#include <cstdint>
+
+#include "../../kernels/hooks.hpp"
+#include "../group.cuh"
+#include "../runtime.cuh"
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+template <class Call>
+TBE_DETAIL_KERNEL void drop_max_counter(const Call call) {
+  if (thread_index() == 0 && call.is_due()) call.tables.step->max_counter = 1;
+}
+
+template <class Call>
+TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
+  if (!call.is_due()) return;
+  std::int32_t largest = 0;
+  for (std::int64_t table = call.among.begin; table < call.among.end; ++table) {
+    const Span<const float> counters = call.counters(table);
+    largest = max(largest, call.evicted(table));
+    for_each_thread(static_cast<std::int64_t>(counters.size()),
+                    [&](std::int64_t row) { largest = max(largest, Call::order_of(counters[row])); });
+  }
+  largest = largest_of_lanes(largest, all_lanes, warp_size);
+  if (lane_index() == 0)
+    atomicMax(reinterpret_cast<std::int32_t*>(&call.tables.step->max_counter), Call::order_of(Call::above(largest)));
+}
+
+/// Only the device knows the step, so these are launched every time, on a small grid.
+template <class Tuning>
+Status run(const Layout& layout, const MaxCounterCall& call, const Queue<Tuning>& queue) {
+  using Call = Dependent<MaxCounterCall, Tuning>;
+  if (call.restarts) TBE_DETAIL_TRY(queue.launch(drop_max_counter<Call>, 1, call));
+  const std::int64_t rows =
+      layout.rows_before(static_cast<int>(call.among.end)) - layout.rows_before(static_cast<int>(call.among.begin));
+  return queue.launch(raise_max_counter<Call>, queue.blocks_for_threads(min(rows, queue.resident_warps() * warp_size)),
+                      call);
+}
+
+template <class Call>
+TBE_DETAIL_KERNEL void weigh_by_missed_decay(const TBE_DETAIL_IN_PLACE Call call) {
+  const auto& lookup = call.lookup;
+  for_each_thread(lookup.id_count, [&](std::int64_t position) {
+    if (!lookup.in_bags(position)) return;
+    const int feature = first_where(0, lookup.bags.features - 1,
+                                    [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
+    call.weigh_anywhere(position, feature);
+  });
+}
+
+template <class index_t, class Optimizer, class Tuning>
+Status run(const Layout& /*layout*/, const ShareCall<index_t, Optimizer>& call, const Queue<Tuning>& queue) {
+  return queue.launch(weigh_by_missed_decay<ShareCall<index_t, Optimizer>>,
+                      queue.blocks_for_threads(call.lookup.id_count), call);
+}
+
+TBE_CUDA_NAMESPACE_END

@@ -1,0 +1,197 @@
+// From keys to rows on the CPU. A find misses the cache twice, so the finds of a run overlap in a pipeline.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "../../cpu/abi.hpp"
+#include "../../cpu/dispatch.hpp"
+#include "../../cpu/faults.hpp"
+#include "../calls.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// Calls `body(table, run)` for each run of `positions` that one feature or table has. The table is -1 where there is
+/// none.
+template <class Body>
+TBE_DETAIL_INLINE void for_each_run(const KeySource& source, Range positions, Body body) {
+  const Range used = source.is_list() ? positions : source.lookup.used_positions();
+  for (Range run{positions.begin, positions.begin}; run.end < positions.end; run.begin = run.end) {
+    const int table = source.table_at(run.begin);
+    if (source.is_list()) {
+      while (run.end < positions.end && source.table_numbers[run.end] == source.table_numbers[run.begin]) ++run.end;
+    } else {
+      const std::int64_t outside_until = run.begin < used.begin ? used.begin : positions.end;
+      const std::int64_t end =
+          table < 0 ? outside_until : min(source.first_position_of(source.feature_at(run.begin) + 1), used.end);
+      run.end = min(max(end, run.begin + 1), positions.end);
+    }
+    body(table, run);
+  }
+}
+
+/// What must hold before a call changes anything: good offsets and lengths, tables that exist, and plain ids within
+/// their tables.
+inline Status check_source(const FindKeysCall& call, const Team& team) {
+  const KeySource& source = call.source;
+  if (source.is_list()) {
+    for (std::int64_t entry = 0; entry < source.size(); ++entry) {
+      if (source.table_at(entry) < 0) return Status(source.table_fault(entry));
+    }
+    return {};
+  }
+  if (source.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(source.lookup, team));
+  if (source.has_sequences) TBE_DETAIL_TRY(check_lengths(source.lookup));
+  if (source.lookup.bounds != Bounds::fail) return {};
+  Findings findings;
+  for_each_run(source, {0, source.size()}, [&](int table, Range run) {
+    if (table < 0 || call.indexes[table].has_index()) return;
+    const PlainResolver resolver = source.tables().tables[table].resolver.ids;
+    for (; run.size() > 0; ++run.begin) findings.note(resolver.resolve(source.ids[run.begin]), run.begin);
+  });
+  if (!findings.any()) return {};
+  return source.ids.is_64_bit() ? failure(findings, source.typed<std::int64_t>())
+                                : failure(findings, source.typed<std::int32_t>());
+}
+
+/// The finds of one table, a part of a run at a time.
+class Finder {
+ public:
+  static constexpr int most = 1024;
+
+  Finder(const KeyIndex& index, bool touches, std::uint32_t now) : index_(index), touches_(touches), now_(now) {}
+
+  /// Writes the rows of up to `most` keys, and returns the number of those that have none. `missing` gives their
+  /// places.
+  TBE_DETAIL_OUT_OF_LINE int find(const std::int64_t* keys, int count, std::int64_t* rows) {
+    const int unsure = index_.capacity == 0 ? doubt_all(keys, count) : guess(keys, count, rows);
+    // A key that is not the first guess is most often absent, or else in the next bucket.
+    const KeyIndex index = index_;
+    for (int i = 0; i < unsure; ++i) {
+      const KeyProbe at = probes_[places_[i]];
+      if (index.buckets[at.bucket].header >= KeyBucket::one_overflow)
+        __builtin_prefetch(index.records + likeliest(index, {index.after(at.bucket), at.tag}));
+    }
+    int absent = 0;
+    for (int i = 0; i < unsure; ++i) {
+      const int place = places_[i];
+      const std::uint32_t row = index.find(keys[place], probes_[place]);
+      rows[place] = row_or_none(row);
+      if (row == KeyIndex::none) {
+        places_[absent++] = static_cast<std::uint16_t>(place);
+      } else if (touches_) {
+        index.records[row].touch(now_);
+      }
+    }
+    return absent;
+  }
+
+  int missing(int i) const { return places_[i]; }
+
+ private:
+  static constexpr int distance = 32;
+
+  /// The row of the first cell whose tag matches, or else some row.
+  TBE_DETAIL_INLINE static std::uint32_t likeliest(const KeyIndex& index, KeyProbe at) {
+    constexpr std::uint64_t last_cell = std::uint64_t{1} << (8 * KeyBucket::cells - 1);
+    const KeyBucket& bucket = index.buckets[at.bucket];
+    return max(bucket.rows[KeyBucket::first_cell(KeyBucket::matches(bucket.header, at.tag) | last_cell)], 1U) - 1;
+  }
+
+  int doubt_all(const std::int64_t* keys, int count) {
+    for (int i = 0; i < count; ++i) {
+      probes_[i] = index_.probe(keys[i]);
+      places_[i] = static_cast<std::uint16_t>(i);
+    }
+    return count;
+  }
+
+  /// Tries the likeliest row of each key, and lists the keys for which that is wrong.
+  TBE_DETAIL_INLINE int guess(const std::int64_t* keys, int count, std::int64_t* rows) {
+    const KeyIndex index = index_;
+    const bool touches = touches_;
+    const std::uint32_t now = now_;
+    int unsure = 0;
+    for (int i = -2 * distance; i < count; ++i) {
+      if (const int next = i + 2 * distance; TBE_DETAIL_LIKELY(next < count)) {
+        probes_[next] = index.probe(keys[next]);
+        __builtin_prefetch(index.buckets + probes_[next].bucket);
+      }
+      if (const int next = i + distance;
+          TBE_DETAIL_LIKELY(static_cast<unsigned>(next) < static_cast<unsigned>(count))) {
+        rows[next] = likeliest(index, probes_[next]);
+        __builtin_prefetch(index.records + rows[next]);
+      }
+      if (TBE_DETAIL_UNLIKELY(i < 0)) continue;
+      KeyRecord& record = index.records[rows[i]];
+      if (TBE_DETAIL_LIKELY(record.key() == keys[i] && !record.is_free())) {
+        if (touches) record.touch(now);
+      } else {
+        __builtin_prefetch(index.buckets + probes_[i].bucket + 1);
+        places_[unsure++] = static_cast<std::uint16_t>(i);
+      }
+    }
+    return unsure;
+  }
+
+  KeyIndex index_;
+  bool touches_;
+  std::uint32_t now_;
+  KeyProbe probes_[most];
+  std::uint16_t places_[most];
+};
+
+/// Finds the keys of one run. With a `job` it also touches those that it finds, and lists what the job is about.
+inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Range run) {
+  const bool lists_all = job != nullptr && job->lists_all();
+  const bool reads = job == nullptr || job->reads_index();
+  Finder finder(call.indexes[table].index, job != nullptr && !lists_all,
+                job == nullptr || !reads ? 0 : job->now(table));
+  const IntegerSpan& ids = call.source.ids;
+  std::int64_t widened[2][Finder::most];
+  std::uint32_t listed = 0;
+  for (; run.size() > 0; run.begin += Finder::most) {
+    const auto count = static_cast<int>(min<std::int64_t>(run.size(), Finder::most));
+    const bool wide = ids.is_64_bit();
+    const std::int64_t* keys = wide ? static_cast<const std::int64_t*>(ids.data()) + run.begin : widened[0];
+    std::int64_t* rows = wide ? static_cast<std::int64_t*>(call.rows) + run.begin : widened[1];
+    for (int i = 0; !wide && i < count; ++i) widened[0][i] = ids[run.begin + i];
+    if (!reads) std::fill_n(rows, count, no_row);
+    const int absent = reads ? finder.find(keys, count, rows) : 0;
+    for (int i = 0; !wide && i < count; ++i) call.set_row(run.begin + i, rows[i]);
+    for (int i = 0; job != nullptr && i < (lists_all ? count : absent); ++i) {
+      const int place = lists_all ? i : finder.missing(i);
+      if (keys[place] == no_row) continue;
+      const std::int64_t position = run.begin + place;
+      job->scratch.listed[position / 32] |= 1U << position % 32;
+      job->scratch.tables[position] = table;
+      ++listed;
+    }
+  }
+  if (listed != 0) __atomic_fetch_add(&job->scratch.tallies[table].listed, listed, __ATOMIC_RELAXED);
+}
+
+/// `job` may be null.
+TBE_DETAIL_OUT_OF_LINE inline void find_keys(const FindKeysCall& call, const KeyCall* job, const Team& team) {
+  const KeySource& source = call.source;
+  const std::int64_t tasks = team.tasks_for(source.size() * 2 * cache_line);
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    // Whole words of the listed bits, so that no two tasks share one.
+    const Range words = Range{0, divide_up<std::int64_t>(source.size(), 32)}.share(task, tasks);
+    if (job != nullptr) std::fill_n(job->scratch.listed + words.begin, words.size(), 0U);
+    for_each_run(source, {words.begin * 32, min(words.end * 32, source.size())}, [&](int table, Range run) {
+      if (table >= 0 && call.indexes[table].has_index())
+        return find_run(call, job != nullptr && job->works_on(table) ? job : nullptr, table, run);
+      for (; run.size() > 0; ++run.begin) call.set_row(run.begin, table < 0 ? no_row : source.ids[run.begin]);
+    });
+  });
+}
+
+template <class Tuning>
+Status run(const FindKeysCall& call, const Context<Tuning>& context) {
+  if (call.rows == nullptr) return check_source(call, context.team);
+  find_keys(call, nullptr, context.team);
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END

@@ -1,0 +1,96 @@
+// What an operation hands to its device, once the arguments have been checked. Kernels take these by value.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../../core/bag_map.hpp"
+#include "../../core/batch.hpp"
+#include "../../core/config.hpp"
+#include "../../core/plan.hpp"
+#include "../../core/span.hpp"
+#include "../tables/findings.hpp"
+#include "../tables/lookup.hpp"
+#include "../tables/pooling.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+template <class index_t, class emb_t, class grad_t, class Pooling>
+struct WeightGradientCall {
+  Lookup<index_t> lookup;
+  const grad_t* gradient;
+  const std::int32_t* wanted;  // For each feature; null means all.
+  std::int64_t gradient_elements;
+  float* output;
+};
+
+/// A plan, and the gradient to sum along it.
+template <class grad_t>
+struct Reduction {
+  TableList tables;
+  PlanHeader plan;
+  Span<std::byte> plan_storage;
+  const grad_t* gradient;
+  Span<std::byte> scratch;
+};
+
+}  // namespace detail
+
+// A device of one's own names these three, but reads them only through the functions of calls.hpp.
+namespace calls {
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+struct Forward {
+  detail::Lookup<index_t> lookup;
+  out_t* output;
+  std::int64_t output_elements;  // Those that this batch writes.
+};
+
+template <class index_t, class Pooling>
+struct Plan {
+  detail::Lookup<index_t> lookup;
+  detail::PlanHeader header;
+  Span<std::byte> storage;
+  Span<std::byte> scratch;
+};
+
+template <class emb_t, class grad_t, class Optimizer>
+struct Backward {
+  detail::Reduction<grad_t> reduction;
+  Optimizer optimizer;
+  bool marks_changes;  // Some table records its changed rows.
+};
+
+}  // namespace calls
+
+namespace detail {
+
+template <class index_t, class emb_t, class out_t, class Pooling>
+using ForwardCall = calls::Forward<index_t, emb_t, out_t, Pooling>;
+template <class index_t, class Pooling>
+using PlanCall = calls::Plan<index_t, Pooling>;
+template <class emb_t, class grad_t, class Optimizer>
+using BackwardCall = calls::Backward<emb_t, grad_t, Optimizer>;
+
+/// Asks a device for `MaxBatch::functions`.
+template <class index_t, class emb_t, class Pooling>
+struct MaxFunctionsCall {
+  const void** functions;
+};
+
+/// The batch in which a plan's maxima are found. Its faults are the plan's to report.
+template <class index_t>
+Lookup<index_t> max_lookup(const TableList& tables, const PlanHeader& plan) {
+  const auto* rows = static_cast<const index_t*>(plan.max.rows.data());
+  return {tables, plan.geometry.bags, rows, plan.capacity.indices, plan.max.offsets, nullptr, Bounds::skip};
+}
+
+template <class grad_t>
+struct FiniteCall {
+  MatrixView<const grad_t> gradient;
+  StepRecord* step;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,109 @@
+// A model's calls on sparse gradients.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "../../core/config.hpp"
+#include "model.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Gives every key of a batch a number, whether or not it has a row, so that `apply` can count them all.
+template <class Device>
+Status Model<Device>::number(const std::uint8_t* shown, Workspace& workspace, Lease& lease, Work& work) {
+  ResolvedBatch& batch = work.batch;
+  const std::int64_t ids = batch.capacity.indices;
+  std::optional<WideTables> wide;
+  void* numbers = nullptr;
+  void* rows = nullptr;
+  Span<std::byte> names;
+  TBE_DETAIL_TRY(lay_out(workspace.batch, {source_, "the numbers of a batch's keys"}, [&](Arena& arena) {
+    wide.emplace(arena, tables_.list, ids);
+    numbers = arena.take<std::byte>(bytes_in(batch.ids));
+    if (batch.capacity.max_pooled_dim != 0) rows = arena.take<std::byte>(bytes_in(batch.ids));
+    names = arena.take_bytes(key_scratch_bytes(tables_.layout, ids));
+  }));
+  KeyCall call = key_call(tables_, find_call(batch, numbers), KeyPurpose::survey, names);
+  if (ids > least_capacity_) {
+    TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), *wide, lease.device));
+    call.source.lookup.tables = work.numbered = wide->list;
+    batch.numbered = &work.numbered;
+  }
+  TBE_DETAIL_TRY(stages::number({call, shown, find_call(batch, rows)}, lease.device));
+  batch.numbers = numbers;
+  batch.rows = integers_at(rows, batch.ids);
+  work.names = call.scratch;
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::fit_gradient(const Work& work, GradientMemory& memory, Lease& lease) {
+  return memory.fit_plan(tables_, work.plan, work.scratch, source_, lease.device);
+}
+
+template <class Device>
+Status Model<Device>::name_gradient(const Work& work, GradientMemory& memory, Lease& lease) {
+  memory.view().prefetched = work.is_counted;
+  return stages::name(tables_, memory.view(), work.names, lease.device);
+}
+
+template <class Device>
+Status Model<Device>::merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory) {
+  TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
+  return scratch(merge_bytes(tables_.layout, entries_in(gradients), floats_in(tables_.layout, gradients), lease.device),
+                 lease, memory);
+}
+
+template <class Device>
+Status Model<Device>::plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease) {
+  TBE_DETAIL_TRY(merge_scratch(gradients, lease, sum.scratch));
+  const bool admits = is_keyed() && !are_prefetched(gradients);
+  TBE_DETAIL_TRY(admits ? lease.pause() : lease.read());
+  if (admits) {
+    bool replays = false;
+    TBE_DETAIL_TRY(reserve_spill(entries_in(gradients), lease.device));
+    TBE_DETAIL_TRY(meet({Arrival::Kind::plain, nullptr}, lease, replays));
+  }
+  TBE_DETAIL_TRY(stages::plan_apply(tables_, gradients, admits ? admission() : Admission{}, sum, lease.device));
+  ++applies_;
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory& memory, Lease& lease) {
+  MergeRoom room;
+  std::optional<WideTables> wide;
+  TBE_DETAIL_TRY(merge_scratch(gradients, lease, room.scratch));
+  TBE_DETAIL_TRY(memory.fit_sum(tables_.layout, gradients, source_));
+  TBE_DETAIL_TRY(lease.read());
+  if (is_keyed() && entries_in(gradients) > least_capacity_) {
+    Workspace* workspace = nullptr;
+    TBE_DETAIL_TRY(lease.borrow(workspace));
+    TBE_DETAIL_TRY(lay_out(workspace->batch, {source_, "scratch"}, [&](Arena& arena) {
+      room.wide = &wide.emplace(arena, tables_.list, entries_in(gradients));
+    }));
+    TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), *wide, lease.device));
+  }
+  memory.view().prefetched = are_prefetched(gradients);
+  return stages::merge(tables_, gradients, memory.view(), room, lease.device);
+}
+
+template <class Device>
+Status Model<Device>::to_dense(Span<const SparseGradient> gradients, Span<float> dense, Lease& lease) {
+  Span<std::byte> memory;
+  TBE_DETAIL_TRY(merge_scratch(gradients, lease, memory));
+  TBE_DETAIL_TRY(lease.read());
+  return stages::to_dense(tables_, gradients, dense, memory, lease.device);
+}
+
+template <class Device>
+Status Model<Device>::norm(const NormCall& call, Lease& lease) {
+  Span<std::byte> memory;
+  TBE_DETAIL_TRY(scratch(NormCall::scratch_bytes, lease, memory));
+  return stages::norm(tables_, call, memory, lease.device);
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

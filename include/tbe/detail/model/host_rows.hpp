@@ -1,0 +1,141 @@
+// Consecutive rows of a stored table, to and from host memory: as floats, or as they are encoded.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../core/matrix_view.hpp"
+#include "../../core/row_update.hpp"
+#include "../../encoding.hpp"
+#include "../tables/findings.hpp"
+#include "store.hpp"
+#include "transfers.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Checks that `values` are whole rows of `row_size` elements, and that the table has them from `first` on.
+template <class T>
+Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values, std::int64_t row_size, Range& rows) {
+  const std::int64_t count = size_of(values) / row_size;
+  if (count * row_size != size_of(values)) {
+    return invalid(sizeof(T) == 1 ? "{} bytes are not whole rows of table {}, whose rows take {}"
+                                  : "{} values are not whole rows of table {}, whose dim is {}",
+                   values.size(), first.table, row_size);
+  }
+  if (first.row < 0 || first.row > table.rows.rows - count)
+    return invalid("{} rows from row {} are outside the {} rows of table {}", count, first.row, table.rows.rows,
+                   first.table);
+  rows = {first.row, first.row + count};
+  return lacks_memory(values) ? invalid("the values are a null pointer") : Status{};
+}
+
+/// Points `values` at a copy, which it returns, if they lie in the table that they are about to be written to.
+template <class T>
+TBE_DETAIL_OUT_OF_LINE std::vector<T> copy_if_within(const StoredTable& table, Span<const T>& values) {
+  if (!Extent(values.data(), size_of(values)).overlaps(Extent(table.rows))) return {};
+  std::vector<T> copy(values.begin(), values.end());
+  values = copy;
+  return copy;
+}
+
+inline bool is_dense(const StoredTable& table) {
+  return table.format == RowFormat::fp32 && table.rows.stride == table.rows.cols;
+}
+
+inline bool any_overflows(Span<const float> values, RowFormat format) {
+  // Halfway from the largest finite value to the next power of two, which is where rounding goes up.
+  const std::uint32_t least = format == RowFormat::fp16 ? 0x477ff000U : 0x7f7f8000U;
+  int found = 0;
+  for (const float value : values) found |= (to_bits(value) & 0x7fffffffU) - least < 0x7f800000U - least ? 1 : 0;
+  return found != 0;
+}
+
+/// A quantized table refuses whatever its format cannot hold. A training table refuses only a finite value that it
+/// would turn into an infinity.
+template <class Device>
+Status write_floats(const StoredTable& table, bool quantized, TableRow first, Span<const float> values,
+                    const Device& device) {
+  const RowEncoding& form = table.encoding;
+  Range rows;
+  TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
+  const std::vector<float> copy = copy_if_within(table, values);
+  if (!quantized && is_dense(table))
+    return values.empty() ? Status{}
+                          : device.copy(table.rows.row(first.row), values.data(), values.size() * sizeof(float));
+  const auto floats_of = [&](std::int64_t row) { return Span(&values[(row - first.row) * form.dim], form.dim); };
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    if (quantized ? !encode_on_host(form, floats_of(row).data(), nullptr)
+                  : form.format != RowFormat::fp32 && any_overflows(floats_of(row), form.format))
+      return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
+  }
+  return send_rows(table.rows, rows, device, [&](std::int64_t row, std::byte* to) {
+    const Span<const float> from = floats_of(row);
+    const auto store = [&](auto type) {
+      std::transform(from.begin(), from.end(), reinterpret_cast<decltype(type)*>(to),
+                     [](float value) { return static_cast<decltype(type)>(value); });
+    };
+    if (quantized) {
+      encode_on_host(form, from.data(), to);
+    } else {
+      form.format == RowFormat::fp32   ? store(float{})
+      : form.format == RowFormat::fp16 ? store(Half{})
+                                       : store(BFloat16{});
+    }
+  });
+}
+
+template <class Device>
+Status read_floats(const StoredTable& table, TableRow first, Span<float> values, const Device& device) {
+  const RowEncoding& form = table.encoding;
+  Range rows;
+  TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
+  if (is_dense(table))
+    return values.empty() ? Status{}
+                          : device.copy(values.data(), table.rows.row(first.row), values.size() * sizeof(float));
+  return fetch_rows(table.rows, rows, device, [&](std::int64_t row, const std::byte* from) {
+    decode_row(form, from, &values[(row - first.row) * form.dim]);
+  });
+}
+
+/// The caller's encoded rows, each padded to `alignment`.
+template <class Byte>
+struct PaddedRows {
+  Span<Byte> bytes;
+  int alignment;
+
+  Status check(const StoredTable& table, TableRow first, Range& rows) const {
+    TBE_DETAIL_TRY(check_alignment(alignment));
+    return check_whole_rows(table, first, bytes, stride(table), rows);
+  }
+  std::int64_t stride(const StoredTable& table) const { return round_up<std::int64_t>(table.rows.cols, alignment); }
+};
+
+template <class Device>
+Status write_encoded(const StoredTable& table, TableRow first, PaddedRows<const std::byte> given,
+                     const Device& device) {
+  Range rows;
+  TBE_DETAIL_TRY(given.check(table, first, rows));
+  const std::vector<std::byte> copy = copy_if_within(table, given.bytes);
+  return send_rows(table.rows, rows, device, [&, stride = given.stride(table)](std::int64_t row, std::byte* to) {
+    std::copy_n(&given.bytes[(row - first.row) * stride], table.rows.cols, to);
+  });
+}
+
+template <class Device>
+Status read_encoded(const StoredTable& table, TableRow first, PaddedRows<std::byte> given, const Device& device) {
+  Range rows;
+  TBE_DETAIL_TRY(given.check(table, first, rows));
+  return fetch_rows(table.rows, rows, device,
+                    [&, stride = given.stride(table)](std::int64_t row, const std::byte* from) {
+                      std::byte* padding = std::copy_n(from, table.rows.cols, &given.bytes[(row - first.row) * stride]);
+                      std::fill_n(padding, stride - table.rows.cols, std::byte{0});
+                    });
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

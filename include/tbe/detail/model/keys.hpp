@@ -1,0 +1,244 @@
+// A model's calls on the index of a keyed table: erasing keys, growing, and what files keep of it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "model.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Takes from a plan the rows that its keys have lost.
+struct DropLostRows {
+  FindKeysCall found;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t position) const {
+    const int table = found.source.table_at(position);
+    if (table < 0 || !found.indexes[table].has_index() || found.row_at(position) == no_row) return;
+    if (found.indexes[table].index.key_of(found.row_at(position)) != found.source.ids[position])
+      found.set_row(position, no_row);
+  }
+};
+
+/// Moves the start of some tables in a dense gradient.
+struct ShiftTables {
+  const TableInfo* tables;
+  std::int64_t weights;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t table) const {
+    const_cast<TableInfo&>(tables[table]).weights_before += weights;
+  }
+};
+
+template <class Device>
+Status Model<Device>::key_counts(int table, KeyCounts& counts) const {
+  TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
+  const auto read = [](const std::int64_t& count) { return __atomic_load_n(&count, __ATOMIC_RELAXED); };
+  const KeyCounts* kept = store_[table].key_counts;
+  counts = !Device::has_data ? KeyCounts{}
+                             : KeyCounts{read(kept->held), read(kept->admitted), read(kept->evicted),
+                                         read(kept->refused), read(kept->forgotten)};
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::list_keys(int table, std::vector<std::int64_t>& by_row, Lease& lease) {
+  TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
+  TBE_DETAIL_TRY(lease.read());
+  const KeyIndex index = index_of(table).index;
+  by_row.assign(index.capacity, no_row);
+  return fetch_records(
+      index.records, {0, index.capacity}, lease.device,
+      [&](std::int64_t row, const KeyRecord& record) { by_row[static_cast<std::size_t>(row)] = record.key(); });
+}
+
+template <class Device>
+Status Model<Device>::key_state(int table, std::vector<std::int64_t>& words, Lease& lease) {
+  KeySnapshot snapshot;
+  TBE_DETAIL_TRY(read_index(table, snapshot, lease));
+  words = snapshot.words();
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, Lease& lease) {
+  TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
+  KeySnapshot snapshot;
+  KeyImage image;
+  if (lacks_memory(words) || !snapshot.take_words(words))
+    return invalid("these {} words are not the key state of a table", words.size());
+  TBE_DETAIL_TRY(image.build(tables_.layout.table(table), table, snapshot, source_));
+  return install(table, std::move(image), lease);
+}
+
+/// Each plan is then as if it had been made by `plan`, and finds its keys again.
+template <class Device>
+void Model<Device>::release_plans() {
+  for (PlanState* plan : lender_.board->plans) plan->is_pinned = false;
+}
+
+template <class Device>
+Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
+  Span<std::byte> memory;
+  TBE_DETAIL_TRY(stages::check<Device>(tables_, ids));
+  if (ids.rows.empty()) return {};
+  TBE_DETAIL_TRY(scratch(bytes_for<KeyList>(tables_.layout, size_of(ids.rows)), lease, memory));
+  TBE_DETAIL_TRY(lease.pause());
+  TBE_DETAIL_TRY(stages::erase(tables_, ids, memory, lease.device));
+  if (tables_.quantized) release_plans();
+  for (PlanState* plan : lender_.board->plans) {
+    if (!plan->is_pinned) continue;
+    plan->is_disturbed = true;
+    TBE_DETAIL_TRY(for_each_key(plan->batch.capacity.indices,
+                                DropLostRows{find_call(plan->batch, plan->batch.rows.data())}, lease.device));
+  }
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::read_index(int table, KeySnapshot& snapshot, Lease& lease) {
+  TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
+  TBE_DETAIL_TRY(lease.pause());
+  KeySpill spill;
+  KeySpill::Part part;
+  TBE_DETAIL_TRY(lease.device.copy(&spill, store_.spill, sizeof spill));
+  TBE_DETAIL_TRY(lease.device.copy(&part, store_.spill_parts + table, sizeof part));
+  TBE_DETAIL_TRY(
+      read_snapshot(index_of(table), part.step == spill.step ? part.index : KeyIndex(), lease.device, snapshot));
+  if (!store_.tracks_changes) return {};
+  TBE_DETAIL_TRY(look_at_keys(table, lease.device));
+  snapshot.departed = Span(published_)[table].departed;
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::read_plans(Span<KeySnapshot* const> snapshots, Lease& lease) {
+  if (!is_keyed() || tables_.quantized) return {};
+  TBE_DETAIL_TRY(lease.pause());
+  auto* resumed = static_cast<ResumedPlans<Device>*>(resumed_.get());
+  bool has_moved_on = false;
+  bool pins_any = resumed != nullptr && !resumed->empty();
+  if (pins_any) TBE_DETAIL_TRY(resumed->settle(lease.device, has_moved_on));
+  for (const PlanState* plan : lender_.board->plans) pins_any |= plan->is_pinned;
+  if (!pins_any) return {};
+
+  const auto add = [&](std::size_t table, const SavedPlan& part) {
+    if (snapshots[table] == nullptr) return;
+    std::vector<std::int64_t>& words = snapshots[table]->plans;
+    words.insert(words.end(), {part.digest, size_of(part.rows)});
+    words.insert(words.end(), part.rows.begin(), part.rows.end());
+  };
+  // Those that were loaded are older than the live ones, unless they are still to come.
+  const auto add_resumed = [&](bool stepped) {
+    for (std::size_t table = 0; resumed != nullptr && table < snapshots.size(); ++table) {
+      for (const SavedPlan& part : resumed->plans[table]) {
+        if ((part.digest == SavedPlan::stepped) == stepped) add(table, part);
+      }
+    }
+  };
+  add_resumed(true);
+  for (const PlanState* plan : lender_.board->plans) {
+    if (!plan->has_had_turn && resumed != nullptr) continue;
+    std::vector<Position> positions;
+    if (plan->is_pinned)
+      TBE_DETAIL_TRY(
+          fetch_positions(find_call(plan->batch, plan->batch.rows.data()), source_, lease.device, positions));
+    std::vector<SavedPlan> parts = parts_of(positions, tables_.layout.table_count());
+    for (std::size_t table = 0; table < parts.size(); ++table) {
+      if (!plan->is_pinned || plan->stepped_after <= applies_) parts[table].digest = SavedPlan::stepped;
+      add(table, parts[table]);
+    }
+  }
+  add_resumed(false);
+  return {};
+}
+
+template <class Device>
+Status Model<Device>::replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device) {
+  KeySpill spill;
+  TBE_DETAIL_TRY(image.copy_to(index, device));
+  TBE_DETAIL_TRY(device.copy(&spill, store_.spill, sizeof spill));
+  image.spill.step = spill.step;
+  TBE_DETAIL_TRY(device.copy(store_.spill_parts + table, &image.spill, sizeof image.spill));
+  Span<StoredTable>{store_.tables}[table].spill_storage = std::move(image.spill_storage);
+  return {};
+}
+
+template <class Device>
+void Model<Device>::expect_plans() {
+  if (resumed_ == nullptr && !tables_.quantized) resumed_ = std::make_unique<ResumedPlans<Device>>(tables_, source_);
+}
+
+template <class Device>
+Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
+  TBE_DETAIL_TRY(lease.pause());
+  TBE_DETAIL_TRY(replace_index(table, index_of(table), image, lease.device));
+  release_plans();
+  for (PlanState* plan : lender_.board->plans) plan->has_had_turn = false;
+  if (store_.tracks_changes)
+    Span<PublishedKeys>{published_}[table] = {std::move(image.keys), std::move(image.departed), -1};
+  if (auto* resumed = static_cast<ResumedPlans<Device>*>(resumed_.get())) {
+    Span(resumed->plans)[table] = std::move(image.plans);
+    resumed->step = image.spill.step;
+    resumed->pins = KeySource::of(tables_.list, nullptr, {});
+  }
+  return {};
+}
+
+/// Every key keeps its row, so the old arrays are the start of the new ones. A cache starts empty.
+template <class Device>
+Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
+  const Device& device = lease.device;
+  Layout& layout = tables_.layout;
+  TBE_DETAIL_TRY(check_keyed_table(layout, number));
+  TBE_DETAIL_TRY(lease.pause());
+  Table table = layout.table(number);
+  const std::int64_t added = rows - std::exchange(table.rows, rows);
+  if (added < 0) return invalid("table {} has {} rows, and cannot shrink to {}", number, rows - added, rows);
+  if (added == 0) return {};
+  TBE_DETAIL_TRY(check_table(table, number));
+  TBE_DETAIL_TRY(check_count("weights in all tables", layout.weights_before(layout.table_count()) + added * table.dim,
+                             limits::weights));
+  StoredTable& old = Span<StoredTable>{store_.tables}[number];
+  if (old.is_lent) return invalid("table {} lies in memory that was lent to its owner, so it cannot grow", number);
+
+  // All memory comes first, so that a table which cannot fit is refused before any work.
+  StoredTable grown;
+  static_cast<TableShape&>(grown) = TableShape(old.encoding, rows);
+  grown.slots = old.slots;
+  grown.initial_state = old.initial_state;
+  grown.key_counts = old.key_counts;
+  grown.is_cached = old.is_cached;
+  TBE_DETAIL_TRY(grown.allocate_alone(table, store_.tracks_changes, source_, device));
+  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
+  KeySnapshot snapshot;
+  KeyImage image;
+  if (Device::has_data) TBE_DETAIL_TRY(read_index(number, snapshot, lease));
+  if (Device::has_data) TBE_DETAIL_TRY(image.build(table, number, snapshot, source_));
+
+  const auto copy = [&](auto to, auto from) {
+    return from.empty() ? Status{} : device.copy(to.data(), from.data(), from.size() * sizeof from[0]);
+  };
+  TBE_DETAIL_TRY(stages::sync_cache(tables_, {number, all_rows}, SyncCacheCall::Way::flush, device));
+  TBE_DETAIL_TRY(grown.clear(source_.allocator().zeroes, device));
+  TBE_DETAIL_TRY(copy(grown.words(), old.words()));
+  TBE_DETAIL_TRY(copy(grown.changed, old.changed));
+  TBE_DETAIL_TRY(copy(counts_in(grown.cache), counts_in(old.cache)));
+  for (std::size_t slot = 0; slot < old.slots.size(); ++slot) TBE_DETAIL_TRY(copy(grown.state[slot], old.state[slot]));
+
+  std::swap(old, grown);
+  Access::contents(layout)->set_capacity(number, rows);
+  for (PlanState* plan : lender_.board->plans) plan->is_disturbed = true;
+  if (Device::has_data) TBE_DETAIL_TRY(replace_index(number, index_of(number), image, device));
+  TBE_DETAIL_TRY(stages::rebind(tables_, number, old, device));
+  TBE_DETAIL_TRY(for_each_key(layout.table_count() - number - 1,
+                              ShiftTables{tables_.list.tables + number + 1, added * table.dim}, device));
+  return device.copy(nullptr, nullptr, 0);
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

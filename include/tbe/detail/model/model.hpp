@@ -1,0 +1,304 @@
+// All of an owner that depends on none of its types but the device: its memory, its plans and pins, and its history.
+//
+// This file makes a model. batches.hpp has the way from a batch to its rows, gradients.hpp the calls on sparse
+// gradients, rows.hpp those on whole rows, and keys.hpp those on an index. The members are defined apart from the class
+// so that a file which links tbe::precompiled compiles none of them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../stages/rows.hpp"
+#include "host_rows.hpp"
+#include "results.hpp"
+#include "resumed.hpp"
+#include "store.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+enum class Intent {
+  read,   // A lookup, which changes nothing.
+  train,  // An update, which is the step of a batch that has not been prefetched.
+  sum,    // A sparse gradient, whose `apply` will be that step.
+  plan,   // The rest are for `prepare`.
+  prefetch,
+};
+
+/// A call on a batch, or on the batch of a plan. For that, `batch` gives only the types of the call.
+struct Request {
+  AnyBatch batch;
+  PlanState* plan = nullptr;
+  bool has_plan = false;  // A buffer that was never filled has no state.
+  const ValueShape* values = nullptr;
+  bool is_fresh = false;  // This very call has filled the plan.
+  bool weighs = false;    // A lookup needs a float for each id.
+  bool scans = false;     // An update reads rows that the batch does not name.
+};
+
+/// What the stages of one call work with.
+struct Work {
+  ResolvedBatch batch;
+  float* factors = nullptr;
+  Plan plan;
+  bool is_planned = false;
+  Span<std::byte> scratch;
+  bool is_counted = false;  // The batch's step has been counted before this call.
+  KeyScratch names;         // Of `batch.numbers`.
+  TableList numbered;
+};
+
+struct ModelOptions {
+  Allocator allocator{};
+  Admission admission{};
+  bool tracks_changes = false;
+  StepRecord record{};
+};
+
+template <class Device>
+class Model {
+ public:
+  using Lease = detail::Lease<Device>;
+
+  /// It binds `tables`, which must outlive it.
+  explicit Model(BoundTables& tables);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+  Status create(const PoolingList& poolings, Listing<TableShape> shapes, const ModelOptions& options,
+                const Device& device);
+
+  Lender<Device>& lender() { return lender_; }
+  BoundTables& tables() { return tables_; }
+  const TableStore& store() const { return store_; }
+  const MemorySource& source() const { return source_; }
+  std::size_t table_bytes(bool on_host) const;
+  std::size_t workspace_bytes();
+
+  /// A save is const, and may run beside another, but the first one names the history.
+  History history() const {
+    return {history_.version, __atomic_load_n(&history_.identity, __ATOMIC_RELAXED), history_.step};
+  }
+  void set_history(const History& history) { history_ = history; }
+  void name_history(std::uint64_t identity) { __atomic_store_n(&history_.identity, identity, __ATOMIC_RELAXED); }
+
+  Status synchronize(const Device& device);
+  Status poll(const Device& device);
+
+  // batches.hpp
+  Status output_shape(const AnyBatch& batch, Shape& shape) const;
+  /// Maps and checks a batch, and finds or admits its keys and its slots. Every check comes before any change.
+  Status resolve(const Request& request, Intent intent, Lease& lease, Work& work);
+  /// Ends what a buffer held, and copies the batch into it. A prefetch also resolves and pins that. Its ids may then be
+  /// grouped, unless `is_planned` says that there is no need.
+  Status prepare(const AnyBatch& given, Intent intent, PlanState& plan, Lease& lease, Work& work);
+  /// `plan` may be null, for the owner's own workspace.
+  Status reserve(const Request& request, const BatchLimits& largest, Lease& lease);
+  /// Notes that a plan's batch is no longer in flight, or will not be after the next `apply`.
+  void note_step(PlanState* plan, Intent intent);
+
+  // gradients.hpp
+  Status fit_gradient(const Work& work, GradientMemory& memory, Lease& lease);
+  Status name_gradient(const Work& work, GradientMemory& memory, Lease& lease);
+  Status plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease);
+  Status merge(Span<const SparseGradient> gradients, GradientMemory& memory, Lease& lease);
+  Status to_dense(Span<const SparseGradient> gradients, Span<float> dense, Lease& lease);
+  Status norm(const NormCall& call, Lease& lease);
+
+  // rows.hpp
+  Status write_rows(TableRow first, Span<const float> values, Lease& lease);
+  Status read_rows(TableRow first, Span<float> values, Lease& lease);
+  Status gather(const AnyRowIds& ids, const RowValues& values, Lease& lease);
+  /// Without `memory` it commits the update too.
+  Status update(const RowUpdate& update, UpdateMemory* memory, Lease& lease);
+  Status commit(const PreparedUpdate& update, UpdateSlice slice, Lease& lease);
+  Status warm(const AnyRowIds& ids, Lease& lease);
+  Status changed_rows(RowList& list, Lease& lease);
+  Status mark_published(Lease& lease);
+  /// Scratch for this call alone.
+  Status scratch(std::size_t bytes, Lease& lease, Span<std::byte>& memory);
+
+  // keys.hpp
+  Status key_counts(int table, KeyCounts& counts) const;
+  Status list_keys(int table, std::vector<std::int64_t>& by_row, Lease& lease);
+  Status key_state(int table, std::vector<std::int64_t>& words, Lease& lease);
+  Status set_key_state(int table, Span<const std::int64_t> words, Lease& lease);
+  Status erase(const AnyRowIds& ids, Lease& lease);
+  Status grow(int table, std::int64_t rows, Lease& lease);
+  Status read_index(int table, KeySnapshot& snapshot, Lease& lease);
+  /// Adds the live plans to the snapshot of each keyed table. The others are null.
+  Status read_plans(Span<KeySnapshot* const> snapshots, Lease& lease);
+  /// Takes an image that was built for this table, and ends all pins. Only a failure of the device can stop it, once
+  /// `expect_plans` has been called for an image that has any.
+  Status install(int table, KeyImage&& image, Lease& lease);
+  void expect_plans();
+  template <class Original, class Score>
+  void set_score(const Score& score) {
+    const auto kept = std::make_shared<Score>(score);
+    admission_.use<Original>(*kept);
+    score_ = kept;
+  }
+
+ private:
+  bool is_keyed() const { return has_keys<Device> && tables_.layout.has_keys(); }
+  bool is_cached() const { return uses_caches<Device>(tables_); }
+  KeyTable index_of(int table) const { return index_in(tables_.layout.table(table), store_[table]); }
+  FindKeysCall find_call(const ResolvedBatch& batch, const void* rows) const {
+    return {tables_.indexes, batch.source(tables_.list, batch.ids), const_cast<void*>(rows)};
+  }
+
+  Status open_keys(const Device& device);
+  Status check(AnyBatch batch, Buffer& map, ResolvedBatch& result, const Device& device);
+  Status open(const AnyBatch& batch, Intent intent, PlanState& plan, Lease& lease);
+  Status take(const Request& request, Intent intent, Work& work);
+  Status find(const Request& request, Lease& lease, Work& work);
+  Status make_room(const Capacity& capacity, bool plans, Workspace& workspace, const Device& device);
+  Status number(const std::uint8_t* shown, Workspace& workspace, Lease& lease, Work& work);
+  Status meet(const Arrival& arrival, Lease& lease, bool& replays);
+  Status reserve_spill(std::int64_t ids, const Device& device);
+  Status merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory);
+  Status look_at_keys(int table, const Device& device);
+  Status replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device);
+  /// The owner's score, and the rows and slots of the live plans. They hold until the next call of this.
+  Admission admission();
+  Listing<CacheSlots> pinned_slots();
+  void release_plans();
+
+  struct PinnedRows {
+    const Model& model;
+    KeySource operator()(std::size_t index) const;
+  };
+  struct PinnedSlots {
+    const Model& model;
+    CacheSlots operator()(std::size_t index) const { return model.pinned_[index]->kept.found.slots; }
+  };
+
+  BoundTables& tables_;
+  MemorySource source_;
+  TableStore store_;
+  Lender<Device> lender_;
+  History history_;
+  std::mutex poller_turn_;
+  typename Device::FaultPoller poller_;
+
+  // The rest is guarded by the board's turn.
+  Admission admission_;
+  std::shared_ptr<const void> score_;
+  std::vector<const PlanState*> pinned_;
+  PinnedRows pinned_rows_{*this};
+  PinnedSlots pinned_slots_{*this};
+  std::atomic<std::uint64_t> applies_{0};
+  std::int64_t least_capacity_ = limits::rows;  // Of any keyed table, when it was made.
+  std::int64_t least_ring_ = limits::rows;      // Of any table that keeps pending counts, when it was made.
+  std::int64_t spill_room_ = 0;
+  Buffer spill_;
+  std::vector<PublishedKeys> published_;
+  std::unique_ptr<Resumption<Device>> resumed_;
+};
+
+template <class Device>
+TBE_DETAIL_COLD Model<Device>::Model(BoundTables& tables) : tables_(tables) {}
+
+template <class Device>
+TBE_DETAIL_COLD Model<Device>::~Model() = default;
+
+template <class Device>
+TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listing<TableShape> shapes,
+                                             const ModelOptions& options, const Device& device) {
+  Layout& layout = tables_.layout;
+  TBE_DETAIL_TRY(check_tuning(layout, device));
+  if (options.allocator.allocate == nullptr || options.allocator.deallocate == nullptr)
+    return invalid("the allocator needs both allocate and deallocate");
+  // Under PerFeature or Max the layout names every feature's pooling, for files and for other owners.
+  if (poolings.is_per_feature || poolings.first_kind() == max_kind)
+    layout = with_features(layout, features_under(layout, poolings));
+  TBE_DETAIL_TRY(poller_.open());
+  source_ = MemorySource(options.allocator, device);
+  admission_ = options.admission;
+  store_.tracks_changes = options.tracks_changes;
+  TBE_DETAIL_TRY(store_.allocate(tables_, shapes, source_, device));
+  if (is_keyed()) TBE_DETAIL_TRY(open_keys(device));
+
+  tables_.metadata = store_.metadata;
+  tables_.list.step = store_.step;
+  tables_.spill = store_.spill;
+  const auto memory = [&](std::size_t table) -> TableBytes { return store_.tables[table]; };
+  TBE_DETAIL_TRY(stages::bind(tables_, {store_.tables.size(), memory}, device));
+  lender_.has_turns = is_keyed() || is_cached();
+  lender_.board = std::make_shared<PlanBoard>();
+  if (lender_.has_turns) pinned_.reserve(usual_plans);
+  if (lender_.has_turns) TBE_DETAIL_TRY(lender_.changed.record(device));
+
+  // Either copy waits, so the owner is ready for any stream.
+  const FaultRecord no_faults{};
+  if (tables_.quantized) return device.copy(tables_.list.faults, &no_faults, sizeof no_faults);
+  StepRecord record = options.record;
+  record.tables = store_.table_steps;
+  const auto first_step = [&](std::int64_t table) { return TableStep{Span(store_.tables)[table].rate_factor}; };
+  TBE_DETAIL_TRY(upload_each(record.tables, layout.table_count(), first_step, device));
+  return device.copy(store_.step, &record, sizeof record);
+}
+
+template <class Device>
+TBE_DETAIL_COLD Status Model<Device>::open_keys(const Device& device) {
+  const int count = tables_.layout.table_count();
+  // In host memory that the device writes, which only the device's own allocator is sure to give.
+  KeyCounts* counts = nullptr;
+  TBE_DETAIL_TRY(lay_out(store_.key_counts,
+                         {Device::on_host ? source_ : MemorySource(device), "the counts of keys",
+                          Device::on_host ? Placement::device : Placement::cached},
+                         [&](Arena& arena) { counts = arena.take<KeyCounts>(count); }));
+  TBE_DETAIL_TRY(clear_words(Span(store_.spill_parts, count), device));
+  TBE_DETAIL_TRY(clear_words(Span(counts, count), device));
+  for (int number = 0; number < count; ++number) {
+    StoredTable& table = Span<StoredTable>{store_.tables}[number];
+    if (!tables_.layout.table(number).keys) continue;
+    if (table.key_counts == nullptr) table.key_counts = counts + number;
+    const KeyTable index = index_of(number);
+    // An index that is lent may hold keys already. One that is too small is for `bind` to refuse.
+    if (table.is_lent && index.state != nullptr)
+      TBE_DETAIL_TRY(device.copy(table.key_counts, &index.state->counts, sizeof(KeyCounts)));
+    least_capacity_ = min(least_capacity_, index.settings.capacity);
+    if (index.settings.pending != 0) least_ring_ = min(least_ring_, index.settings.pending);
+  }
+  published_ = std::vector<PublishedKeys>(store_.tables.size());
+  return upload(store_.spill, KeySpill{store_.spill_parts, {}, 0}, device);
+}
+
+template <class Device>
+std::size_t Model<Device>::table_bytes(bool on_host) const {
+  return store_.bytes(on_host);
+}
+
+/// As of the calls that have returned.
+template <class Device>
+std::size_t Model<Device>::workspace_bytes() {
+  const std::scoped_lock lock(lender_.board->turn, lender_.lending);
+  std::size_t total = spill_.size();
+  for (const auto* place = &lender_.first; place != nullptr; place = place->next.get()) total += place->bytes;
+  return total;
+}
+
+template <class Device>
+Status Model<Device>::synchronize(const Device& device) {
+  const std::lock_guard<std::mutex> lock(poller_turn_);
+  const Status recorded = take_fault(tables_.list.faults, device);
+  if (recorded.code() == Code::device_error) return recorded;
+  TBE_DETAIL_TRY(poller_.collect());
+  return recorded;
+}
+
+template <class Device>
+Status Model<Device>::poll(const Device& device) {
+  // Another thread that is polling or synchronizing reports the fault itself, and may be waiting.
+  const std::unique_lock<std::mutex> lock(poller_turn_, std::try_to_lock);
+  return !lock ? Status{} : poller_.poll(tables_.list.faults, device);
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

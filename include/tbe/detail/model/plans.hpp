@@ -1,0 +1,148 @@
+// What a PlanBuffer holds, and which prefetched plans are live. No row of theirs is evicted, from a keyed table or from
+// a cache, until their buffer is reused, cleared or destroyed.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../stages/cache.hpp"
+#include "../stages/plan.hpp"
+#include "memory.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// The device memory of one call, or of one plan.
+struct Workspace {
+  Buffer map;
+  Buffer batch;  // What is known of each id.
+  Buffer plan;
+  Buffer scratch;  // Nothing in it outlives a stage.
+
+  std::size_t size() const { return map.size() + batch.size() + plan.size() + scratch.size(); }
+};
+
+/// Room for the rows and the slots of a batch.
+struct FoundArrays {
+  void* rows = nullptr;
+  CacheSlots slots;
+
+  FoundArrays() = default;
+  FoundArrays(Arena& arena, const BoundTables& tables, const IntegerSpan& ids, bool filled)
+      : rows(arena.take<std::byte>(tables.layout.has_keys() ? bytes_in(ids) : 0)),
+        slots(arena.take_bytes(tables.list.has_caches() ? slots_bytes(size_of(ids), ids.is_64_bit(), filled) : 0)) {}
+};
+
+/// The one copy of a batch, which lets a plan serve every later call on it.
+struct BatchCopy {
+  ResolvedBatch batch;
+  CopyArrays copy{};
+  FoundArrays found;
+  std::uint8_t* shown = nullptr;  // For each id of a plan that is not prefetched: whether its lookup found a row.
+
+  BatchCopy() = default;
+  TBE_DETAIL_OUT_OF_LINE BatchCopy(Arena& arena, const BoundTables& tables, const ResolvedBatch& given)
+      : batch(given), found(arena, tables, given.ids, true), shown(static_cast<std::uint8_t*>(found.rows)) {
+    Bags& bags = batch.geometry.bags;
+    const Span<const std::int32_t> wanted = given.weights_require_grad;
+    batch.ids = batch.rows = copy.add(arena, given.ids);
+    batch.offsets = copy.add(arena, given.offsets);
+    batch.weights = copy.add(arena, given.weights, given.weights == nullptr ? 0 : 4 * given.capacity.indices);
+    batch.weights_require_grad = {copy.add(arena, wanted.data(), wanted.data() == nullptr ? 0 : 4 * size_of(wanted)),
+                                  wanted.size()};
+    // Its pins may outlive a map of the caller's.
+    bags.bag_starts = copy.add(arena, bags.bag_starts,
+                               bags.bag_starts == nullptr ? 0 : 4 * (std::int64_t{bags.features} * bags.ranks + 1));
+  }
+};
+
+struct PlanState;
+
+/// Lists of plans start with room for this many, so that a step does not allocate.
+inline constexpr std::size_t usual_plans = 16;
+
+/// The buffers that an owner has prefetched into or reserved, in the order in which they are likely to be reused. It
+/// may outlive the owner.
+struct PlanBoard {
+  /// Held by each prefetch, and by whatever must not run beside one. It guards the list, and what that says of pins.
+  std::recursive_mutex turn;
+  std::vector<PlanState*> plans;
+};
+
+struct PlanState {
+  static constexpr std::uint64_t not_stepped = UINT64_MAX;
+
+  Workspace workspace;
+  BatchCopy kept;
+  ResolvedBatch batch;      // That of `kept`, once it has been copied.
+  std::uint64_t shape = 0;  // Of its layout; 0 if it holds no batch.
+
+  Plan plan;
+
+  std::shared_ptr<PlanBoard> board;
+  bool has_had_turn = false;  // It has been prefetched into since it joined the board.
+  bool came_round = false;    // That was so before its latest prefetch.
+  bool is_pinned = false;     // The batch has its rows and slots, and has been counted.
+  bool is_disturbed = false;  // Its rows or the tables have changed since, so its slots and its plan are out of date.
+  std::atomic<bool> was_read{false};
+  /// It has been stepped once the owner has applied this many gradients.
+  std::atomic<std::uint64_t> stepped_after{not_stepped};
+
+  std::mutex showing;  // Guards `kept.shown` and this flag among lookups.
+  bool is_shown = false;
+
+  PlanState() = default;
+  PlanState(const PlanState&) = delete;
+  PlanState& operator=(const PlanState&) = delete;
+  TBE_DETAIL_OUT_OF_LINE ~PlanState() { leave(); }
+
+  bool is_pinned_on(const PlanBoard& own) const { return is_pinned && board.get() == &own; }
+
+  /// Ends its pins, and keeps its memory and its place on the board.
+  TBE_DETAIL_OUT_OF_LINE void clear() {
+    const std::unique_lock<std::recursive_mutex> lock =
+        board ? std::unique_lock(board->turn) : std::unique_lock<std::recursive_mutex>();
+    shape = 0;
+    plan = {};
+    is_pinned = is_disturbed = is_shown = false;
+    was_read = false;
+    stepped_after = not_stepped;
+  }
+
+  /// Takes the place of the buffer that is reused last, or first. The caller has the board's turn.
+  TBE_DETAIL_OUT_OF_LINE void join(const std::shared_ptr<PlanBoard>& own, bool last) {
+    std::vector<PlanState*>& plans = own->plans;
+    plans.reserve(max(usual_plans, plans.size() + 1));
+    // Once the buffers come round, one that has been passed over is not among them.
+    const bool comes_round = last && has_had_turn && board == own;
+    leave();
+    if (comes_round) remove(plans, nullptr);
+    board = own;
+    has_had_turn = last;
+    plans.push_back(this);
+    for (std::size_t place = plans.size() - 1; !last && place > 0; --place) std::swap(plans[place], plans[place - 1]);
+  }
+
+ private:
+  /// Null stands for those that have had no turn.
+  static void remove(std::vector<PlanState*>& plans, const PlanState* one) {
+    std::size_t left = 0;
+    for (PlanState* plan : plans) {
+      if (one != nullptr ? plan != one : plan->has_had_turn) plans[left++] = plan;
+    }
+    while (plans.size() > left) plans.pop_back();
+  }
+
+  TBE_DETAIL_OUT_OF_LINE void leave() {
+    if (board == nullptr) return;
+    const std::lock_guard<std::recursive_mutex> lock(board->turn);
+    remove(board->plans, this);
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,197 @@
+// The memory of a GradientBuffer and of ChangedRows.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "../../core/config.hpp"
+#include "../../core/row_update.hpp"
+#include "../../core/sparse_gradient.hpp"
+#include "../base/arena.hpp"
+#include "../stages/sparse.hpp"
+#include "memory.hpp"
+#include "snapshot.hpp"
+#include "transfers.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// The most floats in this many distinct rows: those of the widest tables first. A keyed table may be given any number.
+inline std::int64_t most_floats(const Layout& layout, std::int64_t entries) {
+  std::int64_t floats = 0;
+  for (int dim = layout.max_dim(); dim != 0 && entries != 0;) {
+    int narrower = 0;
+    for (const Table& table : layout.tables()) {
+      const std::int64_t taken = table.dim != dim ? 0 : (table.keys ? entries : min(entries, table.rows));
+      floats += taken * dim;
+      entries -= taken;
+      if (table.dim < dim) narrower = max(narrower, table.dim);
+    }
+    dim = narrower;
+  }
+  return floats;
+}
+
+class GradientMemory {
+ public:
+  GradientMemory() = default;
+  explicit GradientMemory(Compact form) : compact_(form) {}
+
+  SparseGradient& view() { return view_; }
+  const SparseGradient& view() const { return view_; }
+  void forget() { view_ = {}; }
+
+  /// Makes room for the gradient of a plan.
+  template <class Device>
+  Status fit_plan(const BoundTables& tables, const Plan& plan, Span<std::byte> scratch, const MemorySource& source,
+                  const Device& device) {
+    const Layout& layout = tables.layout;
+    const std::int64_t ids = plan.capacity().indices;
+    const std::int64_t entries = layout.has_keys() ? ids : most_entries(layout, ids);
+    std::int64_t floats = compact_ ? most_floats(layout, entries) : 0;
+    // Only the plan knows which tables the ids are in. It is asked if the worst case is costly, and has no room yet.
+    if (Device::has_data && compact_ && compact_->floats == 0 && floats > max(room_, ids * spare_floats)) {
+      if (!QueuesOf<Device>::capturing(device)) {
+        auto* counted = Arena(scratch).take<std::int64_t>(1);
+        std::int64_t needed = 0;
+        TBE_DETAIL_TRY(stages::count_floats(tables, plan, counted, device));
+        TBE_DETAIL_TRY(device.copy(&needed, counted, sizeof needed));
+        // With half as much again, so that batches of different sizes settle at once.
+        floats = needed > room_ ? min(floats, needed + needed / 2) : room_;
+      } else if (room_ != 0) {
+        floats = room_;
+      }
+    }
+    return resize(layout, entries, floats, source);
+  }
+
+  /// Makes room for the sum of gradients, which has no more floats than they have.
+  Status fit_sum(const Layout& layout, Span<const SparseGradient> gradients, const MemorySource& source) {
+    TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries_in(gradients), limits::indices));
+    const std::int64_t entries =
+        layout.has_keys() ? entries_in(gradients) : most_entries(layout, entries_in(gradients));
+    return resize(layout, entries, compact_ ? min(most_floats(layout, entries), floats_in(layout, gradients)) : 0,
+                  source);
+  }
+
+ private:
+  /// An entry's table, row and start take 20 bytes. This many floats for each id keep that within 32.
+  static constexpr std::int64_t spare_floats = 3;
+
+  Status resize(const Layout& layout, std::int64_t entries, std::int64_t floats, const MemorySource& source) {
+    if (compact_ && compact_->floats != 0) {
+      TBE_DETAIL_TRY(check_count("floats of a compact gradient", compact_->floats, limits::weights));
+      floats = min(floats, compact_->floats);
+    }
+    const Shape shape = compact_ ? Shape{1, floats} : Shape{entries, layout.max_dim()};
+    const std::int64_t starts = compact_ ? entries : 0;
+    TBE_DETAIL_TRY(lay_out(storage_, {source, "a sparse gradient"}, [&](Arena& arena) {
+      view_ = {{arena.take<std::int32_t>(entries), entries},
+               {arena.take<std::int64_t>(entries), entries},
+               {arena.take<float>(shape.rows * shape.cols), shape.rows, shape.cols},
+               arena.take<std::int32_t>(1),
+               {arena.take<std::int64_t>(starts), starts}};
+      if (layout.has_keys()) view_.marks = arena.take<std::uint8_t>(entries);
+    }));
+    room_ = max(room_, floats);
+    return {};
+  }
+
+  std::optional<Compact> compact_;
+  Buffer storage_;
+  SparseGradient view_;
+  std::int64_t room_ = 0;  // The most floats that a compact gradient has been given.
+};
+
+/// A prepared update together with its memory.
+struct UpdateMemory {
+  Buffer storage;
+  PreparedUpdate update;
+};
+
+struct RowList {
+  std::vector<std::int32_t> tables;  // These two on the host.
+  std::vector<std::int64_t> rows;
+  std::size_t floats = 0;
+  Buffer storage;
+  RowIds<std::int64_t> ids;
+  std::vector<std::int32_t> erased_tables;  // These two on the host.
+  std::vector<std::int64_t> erased_keys;
+  RowIds<std::int64_t> erased;
+
+  void clear() {
+    tables.clear();
+    rows.clear();
+    floats = 0;
+    ids = {};
+    erased_tables.clear();
+    erased_keys.clear();
+    erased = {};
+  }
+
+  /// Lists the rows whose bits are set, or their keys if the table has `keys`.
+  template <class Device>
+  Status append(int table, int dim, Span<const std::uint32_t> changed, const PublishedKeys* keys,
+                const Device& device) {
+    std::vector<std::uint32_t> staging;
+    const auto list_part = [&](Range part) -> Status {
+      std::uint32_t* words = resized(staging, part.size());
+      TBE_DETAIL_TRY(device.copy(words, &changed[part.begin], staging.size() * sizeof(std::uint32_t)));
+      for (std::int64_t i = 0; i < part.size(); ++i) {
+        for (std::uint32_t bits = words[i]; bits != 0; bits &= bits - 1)
+          rows.push_back((part.begin + i) * 32 + __builtin_ctz(bits));
+      }
+      return {};
+    };
+    TBE_DETAIL_TRY(in_parts({0, size_of(changed)}, sizeof(std::uint32_t), list_part));
+    if (keys != nullptr) name_by_key(table, *keys);
+    floats += (rows.size() - tables.size()) * static_cast<std::size_t>(dim);
+    tables.resize(rows.size(), table);
+    return {};
+  }
+
+  template <class Device>
+  Status upload(const MemorySource& allocator, const Device& device) {
+    const std::size_t bytes = bytes_for<Arrays>(size_of(rows)) + bytes_for<Arrays>(size_of(erased_keys));
+    TBE_DETAIL_TRY(storage.reserve(bytes, allocator, "a list of rows"));
+    Arena arena(storage.bytes());
+    TBE_DETAIL_TRY(Arrays(arena, size_of(rows)).upload(tables, rows, device, ids));
+    return Arrays(arena, size_of(erased_keys)).upload(erased_tables, erased_keys, device, erased);
+  }
+
+ private:
+  struct Arrays {
+    std::int32_t* tables;
+    std::int64_t* rows;
+    Arrays(Arena& arena, std::int64_t count)
+        : tables(arena.take<std::int32_t>(count)), rows(arena.take<std::int64_t>(count)) {}
+
+    template <class Device>
+    Status upload(Span<const std::int32_t> host_tables, Span<const std::int64_t> host_rows, const Device& device,
+                  RowIds<std::int64_t>& list) const {
+      if (!host_rows.empty()) {
+        TBE_DETAIL_TRY(device.copy(tables, host_tables.data(), host_tables.size() * sizeof(std::int32_t)));
+        TBE_DETAIL_TRY(device.copy(rows, host_rows.data(), host_rows.size() * sizeof(std::int64_t)));
+      }
+      list = {{tables, host_rows.size()}, {rows, host_rows.size()}};
+      return {};
+    }
+  };
+
+  /// Replaces the rows that have just been listed by their keys, and leaves out those that are free.
+  void name_by_key(int table, const PublishedKeys& keys) {
+    const auto first = rows.begin() + size_of(tables);
+    for (auto row = first; row != rows.end(); ++row)
+      *row = *row < size_of(keys.known) ? Span(keys.known)[*row] : no_row;
+    rows.erase(std::remove(first, rows.end(), no_row), rows.end());
+    std::sort(rows.begin() + size_of(tables), rows.end());
+    erased_keys.insert(erased_keys.end(), keys.departed.begin(), keys.departed.end());
+    erased_tables.resize(erased_keys.size(), table);
+  }
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,123 @@
+// The stage that sums a gradient along a plan and steps an optimizer, and the checks of the step record.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "../../core/config.hpp"
+#include "../../core/plan.hpp"
+#include "../../policies/detail/optimizer_traits.hpp"
+#include "../kernels/calls.hpp"
+#include "../kernels/hooks.hpp"
+#include "values.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Clears the record's `skip` flag when it goes out of scope, unless the call has succeeded. The guard stays on, so a
+/// caller who tries again with the same gradient still stores only finite values.
+template <class Device>
+class PendingSkip {
+ public:
+  PendingSkip(StepRecord* record, const Device& device) : record_(record), device_(device) {}
+  PendingSkip(const PendingSkip&) = delete;
+  PendingSkip& operator=(const PendingSkip&) = delete;
+  ~PendingSkip() {
+    if (record_ != nullptr) clear();
+  }
+
+  /// Takes the result of the call, and returns it.
+  Status keep_if_ok(const Status& status) {
+    if (status.ok()) record_ = nullptr;
+    return status;
+  }
+
+ private:
+  TBE_DETAIL_OUT_OF_LINE void clear() const {
+    const std::int32_t cleared = 0;
+    static_cast<void>(device_.upload(&record_->skip, &cleared, sizeof cleared));
+  }
+
+  StepRecord* record_;
+  const Device& device_;
+};
+
+inline Status check_record(const TableStep& record) { return check_settings({{"rate_factor", record.rate_factor}}); }
+
+inline Status check_record(const StepRecord& record) {
+  TBE_DETAIL_TRY(check_count("steps", record.step, std::int64_t{1} << 62));
+  return check_settings(
+      {{"lr", record.lr}, {"gradient_scale", record.gradient_scale}, {"max_gradient", record.max_gradient}});
+}
+
+inline Status check_state(const SlotList& slots, StateRoom room) {
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    if (room.has(slot, slots[slot].per_weight)) continue;
+    return invalid(slots[slot].per_weight ? "its optimizer needs a float for each weight in state slot '{name}'"
+                                          : "its optimizer needs a float for each row in state slot '{name}'")
+        .about(slots[slot].name);
+  }
+  return {};
+}
+
+/// Checks that `optimizer` can step `tables`.
+template <class Device, class Optimizer>
+Status check_update(const BoundTables& tables, const Optimizer& optimizer) {
+  const int count = tables.layout.table_count();
+  int period = 0;
+  TBE_DETAIL_TRY(tables.check());
+  TBE_DETAIL_TRY(check_optimizers(optimizer, count));
+  TBE_DETAIL_TRY(counter_period(optimizer, count, period));
+  if (Device::has_data && tables.list.step == nullptr) return invalid("an update needs a table set with a step record");
+  if (!is_per_table<Optimizer> && check_state(slots_of(optimizer, 0), tables.state_rooms.of_all()).ok()) return {};
+  for (int table = 0; table < count; ++table)
+    TBE_DETAIL_TRY(check_state(slots_of(optimizer, table), tables.state_rooms.of(table)).in_table(table));
+  return {};
+}
+
+inline Status check_plan(const Layout& layout, const Plan& plan) {
+  return Access::contents(plan).layout == layout.fingerprint()
+             ? Status{}
+             : invalid("the plan was not filled by a successful ops::plan for this layout");
+}
+
+/// A plan, and the gradient to sum along it.
+template <class T>
+Status reduction_of(const BoundTables& tables, const Plan& plan, const Values<T>& gradient, Span<std::byte> scratch,
+                    Reduction<std::remove_const_t<T>>& reduction) {
+  TBE_DETAIL_TRY(check_plan(tables.layout, plan));
+  reduction = {tables.list, Access::contents(plan), Access::storage(plan), gradient.data, scratch};
+  return gradient.fit(reduction.plan.geometry);
+}
+
+namespace stages {
+
+/// The optimizer has been checked against the tables. A batch with no bags is no step.
+template <class emb_t, class grad_t, class Optimizer, class Device>
+Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Optimizer& optimizer,
+              const Device& device) {
+  static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
+  const Layout& layout = tables.layout;
+  if (sum.plan.capacity.bags == 0 && !sum.plan.merges) {
+    const PendingSkip unused(tables.list.step, device);
+    return {};
+  }
+  if constexpr (any_has<CounterHook, Optimizer>) {
+    int period = 0;
+    bool first = true;
+    TBE_DETAIL_TRY(counter_period(optimizer, layout.table_count(), period));
+    TBE_DETAIL_TRY(
+        each_stretch<CounterHook>(optimizer, period == 0 ? 0 : layout.table_count(), [&](const auto& own, Range among) {
+          return device.run(layout, MaxCounterCall{tables.list, among, std::decay_t<decltype(own)>::counter_slot,
+                                                   period, std::exchange(first, false)});
+        }));
+  }
+  return device.run(layout,
+                    BackwardCall<Stored<emb_t>, grad_t, Optimizer>{sum, optimizer, tables.encodings.marks_changes});
+}
+
+}  // namespace stages
+
+}  // namespace detail
+TBE_NAMESPACE_END

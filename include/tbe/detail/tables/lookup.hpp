@@ -1,0 +1,123 @@
+// How kernels see a batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../../core/batch.hpp"
+#include "../../core/config.hpp"
+#include "descriptors.hpp"
+#include "findings.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where the output of any bag starts.
+TBE_HOST_DEVICE std::int64_t element_of(const Bags& bags, const TableList& tables, std::int32_t bag) {
+  const int feature = bags.feature_of(bag);
+  return bags.element_of(bag, feature, tables.features[feature].columns);
+}
+
+/// The whole tables, and the caller's ids. A lookup that has only some of the rows, under other ids, calls the rest
+/// bad. So it reaches two kinds of memory, and its usual path knows of one.
+template <class index_t>
+struct Backing {
+  const TableInfo* tables;
+  const index_t* ids;
+
+  /// The row of an id that seemed bad, or null. If it is bad indeed it is noted, if `notes` is set.
+  TBE_HOST_DEVICE const std::byte* row_at(int table, std::int64_t position, Findings& findings,
+                                          bool notes = true) const {
+    const Resolved id = tables[table].resolver.resolve(ids[position]);
+    if (notes) findings.note(id, position);
+    return id.present ? tables[table].row(id.row) : nullptr;
+  }
+};
+
+/// A batch, and the tables that it names.
+template <class index_t>
+struct Lookup {
+  TableList tables;
+  Bags bags;
+  const index_t* ids;
+  std::int64_t id_count;
+  Offsets offsets;
+  const float* weights;
+  Bounds bounds;
+  Backing<index_t> backing{tables.tables, ids};
+
+  /// The same lookup in the caches, which reaches the rows that have no slot through its `backing`.
+  Lookup in_slots(const index_t* slots) const {
+    Lookup lookup = *this;
+    lookup.tables = tables.in_slots();
+    lookup.ids = slots;
+    return lookup;
+  }
+
+  /// Whether `positions`, as read from the offsets, is a possible bag or run of bags.
+  TBE_HOST_DEVICE bool holds(Range positions) const {
+    // As unsigned numbers, negative ones are too large.
+    const auto end = static_cast<std::uint64_t>(positions.end);
+    return static_cast<std::uint64_t>(positions.begin) <= end && end <= static_cast<std::uint64_t>(id_count);
+  }
+
+  /// The positions from the first bag's start to the last bag's end; none if those two offsets are bad.
+  TBE_HOST_DEVICE Range used_positions() const {
+    const Range used = bags.count == 0 ? Range{} : positions_of({0, bags.count});
+    return holds(used) ? used : Range{};
+  }
+
+  TBE_HOST_DEVICE bool in_bags(std::int64_t position) const {
+    const Range used = used_positions();
+    return position >= used.begin && position < used.end;
+  }
+
+  /// The bag that holds a position within the bags. With bad offsets it is still some bag.
+  TBE_HOST_DEVICE std::int32_t bag_of(std::int64_t position) const {
+    return first_where(0, bags.count - 1, [&](std::int32_t bag) { return offsets[bag + 1] > position; });
+  }
+
+  /// The step is left at 0.
+  TBE_HOST_DEVICE Fault offsets_fault(std::int64_t bag) const {
+    const int feature = bags.feature_of(bag);
+    return {Code::bad_offsets, feature,  bag, offsets[bag],
+            offsets[bag + 1],  id_count, 0,   tables.features[feature].table};
+  }
+
+  TBE_HOST_DEVICE Fault id_fault(std::int64_t position) const {
+    const std::int32_t bag = bag_of(position);
+    const int feature = bags.feature_of(bag);
+    const Resolver& resolver = backing.tables[tables.features[feature].table].resolver;
+    const std::int64_t id = backing.ids[position];
+    // An id within its table is bad only for where the remapping sends it.
+    const bool remapped = !resolver.ids.resolve(id).bad;
+    return {Code::bad_id,
+            feature,
+            bag,
+            position,
+            remapped ? resolver.remapping[id] : id,
+            remapped ? resolver.stored_rows : resolver.ids.rows,
+            0,
+            tables.features[feature].table};
+  }
+
+  TBE_HOST_DEVICE Range positions_of(Range bag_range) const { return values_at(offsets, bag_range); }
+};
+
+/// The most ids in a bag of a sequence feature.
+TBE_HOST_DEVICE std::int32_t max_length_of(const TableList& tables, int feature) {
+  return tables.features[feature].columns.count / tables.table_of(feature).dim;
+}
+
+/// The fault of a sequence feature's bag that is too long, if it is. Bad offsets are another's to report.
+template <class index_t>
+TBE_HOST_DEVICE Fault length_fault(const Lookup<index_t>& lookup, int feature, std::int64_t bag,
+                                   std::int32_t max_length) {
+  const Range positions = lookup.positions_of({bag, bag + 1});
+  if (TBE_DETAIL_LIKELY(!lookup.holds(positions) || positions.size() <= max_length)) return {};
+  return {Code::bad_length, feature,    bag, positions.begin,
+          positions.size(), max_length, 0,   lookup.tables.features[feature].table};
+}
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,0 +1,49 @@
+// How optimizers measure the time for which a row has been absent, and the decay that it has missed.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "../../core/config.hpp"
+#include "../../detail/base/integers.hpp"
+
+TBE_NAMESPACE_BEGIN
+namespace detail {
+
+/// A float cannot count further, so a state slot keeps steps from 1 to this and round again. 0 means never.
+inline constexpr std::int64_t step_period = 1 << 24;
+
+TBE_HOST_DEVICE float step_mark(std::int64_t number) {
+  return static_cast<float>(static_cast<std::int32_t>((number - 1) & (step_period - 1)) + 1);
+}
+
+/// The steps from a row's mark to step `number`. It is 1 if there is no mark, or the count has been set back past it.
+TBE_HOST_DEVICE float steps_since(float mark, std::int64_t number) {
+  const float gap = step_mark(number) - mark;
+  if (mark == 0 || (gap < 0 && number <= step_period)) return 1;
+  return gap < 0 ? gap + float{step_period} : gap;
+}
+
+/// Moves a row's mark to step `number`, and returns the steps since the old one.
+TBE_HOST_DEVICE float advance_mark(float& mark, std::int64_t number) {
+  const float gap = steps_since(mark, number);
+  mark = step_mark(number);
+  return gap;
+}
+
+/// A decay that takes the same share of a row in every step.
+class SteadyDecay {
+ public:
+  SteadyDecay() = default;
+  /// `1 - share` would lose a small share to rounding. The bound keeps 0 steps of a total decay from giving NaN.
+  TBE_HOST_DEVICE explicit SteadyDecay(float share) : log_kept_(share < 1 ? ::log1pf(-share) : -200) {}
+
+  /// The share of a row that the steps between two updates leave.
+  TBE_HOST_DEVICE float kept_over(float gap) const { return gap <= 1 ? 1 : ::expf((gap - 1) * log_kept_); }
+
+ private:
+  float log_kept_ = 0;
+};
+
+}  // namespace detail
+TBE_NAMESPACE_END

@@ -1,7 +1,0 @@
-// The routing kernels.
-#pragma once
-
-#include "bucketize.cuh"
-#include "expand.cuh"
-#include "lengths.cuh"
-#include "permute_features.cuh"
