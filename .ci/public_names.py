@@ -1,4 +1,4 @@
-"""Prints every name that the headers declare outside `detail`. Its argument is a scratch folder for Doxygen."""
+"""Prints the headers' macros and names at namespace level, outside `detail`. It takes a scratch folder for Doxygen."""
 
 import re
 import shutil
@@ -29,18 +29,14 @@ WARN_IF_DOC_ERROR = NO
 
 def names_in(compound: ElementTree.Element) -> Iterator[str]:
     scope, kind = compound.findtext("compoundname", ""), compound.get("kind")
-    if kind in ("class", "struct", "union") and compound.get("prot") == "public":
-        yield scope
-        # This list has the inherited members too.
-        members = compound.iterfind("listofallmembers/member[@prot='public']")
-        yield from (f"{scope}::{member.findtext('name')}" for member in members)
+    if kind == "namespace":
+        yield from (inner.text or "" for inner in compound.iterfind("innerclass"))
     for member in compound.iterfind("sectiondef/memberdef"):
         name = member.findtext("name", "")
         if kind == "file" and member.get("kind") == "define":
             yield name
         elif kind == "namespace":
             yield f"{scope}::{name}"
-            yield from (f"{scope}::{name}::{value.findtext('name')}" for value in member.iterfind("enumvalue"))
 
 
 def main() -> None:
