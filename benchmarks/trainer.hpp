@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <tbe/cpu/threads.hpp>
+#include <tbe/cpu/tuning.hpp>
 #include <vector>
 
 #include "workloads.hpp"

@@ -2,16 +2,8 @@
 // and is as new once it has been moved from.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
 #include <iterator>
-#include <memory>
 
-#include "core/config.hpp"
-#include "core/row_update.hpp"
-#include "core/sparse_gradient.hpp"
-#include "detail/base/access.hpp"
 #include "detail/model/plans.hpp"
 #include "detail/model/results.hpp"
 

@@ -3,12 +3,7 @@
 // Sizes and pointers have been checked by then. Ids and offsets have not: that is the device's part.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "core/config.hpp"
 #include "detail/kernels/calls.hpp"
-#include "policies/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace calls {

@@ -6,14 +6,6 @@
 //   });
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "core/config.hpp"
-#include "core/float16.hpp"
-#include "core/status.hpp"
 #include "error.hpp"
 
 TBE_NAMESPACE_BEGIN

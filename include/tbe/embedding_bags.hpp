@@ -1,20 +1,8 @@
 // The owner of a set of trainable tables.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <utility>
-#include <vector>
-
-#include "buffers.hpp"
-#include "core/config.hpp"
-#include "core/options.hpp"
-#include "cpu/device.hpp"
 #include "ops/backward.hpp"
 #include "ops/rows.hpp"
-#include "policies/pooling.hpp"
-#include "policies/sgd.hpp"
 #include "table_owner.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -35,9 +23,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   using Base = TableOwner<index_t, emb_t, Pooling, Device>;
   using Base::attempt, Base::bound, Base::model, Base::report, Base::request_for, Base::state_;
   using typename Base::Lease;
-  using typename Base::On;
 
  public:
+  using typename Base::On;
+
   /// Allocates the tables and their optimizer state, and returns when they are ready.
   /// @param layout The tables and the features that read them.
   /// @param optimizer Its settings, and the first learning rate.
@@ -115,16 +104,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param batch The batch that `forward` was given.
   /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
   ///   float, Half or BFloat16.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which the step changes nothing.
   template <class Gradient>
-  void backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  void backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
     report(try_backward(batch, gradient, on));
   }
-  /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
     return step(request_for(batch), detail::values_of<Device>(gradient), on);
   }
 
@@ -133,14 +120,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// `backward` admits the keys and groups them.
   /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
   /// @param result Receives the plan.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `backward` on this plan changes nothing.
-  void plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
-    report(try_plan(batch, result, on));
-  }
-  /// The form of `plan` that returns its error instead of throwing it.
-  Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) const {
+  void plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const { report(try_plan(batch, result, on)); }
+  Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const {
     return this->fill_plan(batch, detail::Intent::plan, result, on);
   }
 
@@ -154,18 +137,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param output Receives the pooled rows. It is a Span, a MatrixView or, on the CPU, a container, with the shape
   ///   that `output_shape` gives.
   /// @param planned Receives the plan, for `backward(planned, gradient)`. After an error it holds none.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `backward` on this plan changes nothing.
   template <class Output>
-  void forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
-               OptionalDevice<Device> on = {}) const {
+  void forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned, On on = {}) const {
     report(try_forward(batch, std::forward<Output>(output), planned, on));
   }
-  /// The form of `forward` that returns its error instead of throwing it.
   template <class Output>
-  Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned,
-                     OptionalDevice<Device> on = {}) const {
+  Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
     return Base::clear_unless_ok(
         planned, attempt(on, [&](Lease& lease, const Device& device) -> Status {
@@ -187,15 +166,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param planned What `plan`, `prefetch` or `forward` filled. If that ran on a stream of your own, order this call
   /// after it.
   /// @param gradient The gradient of the batch's output, laid out like it.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
   template <class Gradient>
-  void backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  void backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
     report(try_backward(planned, gradient, on));
   }
-  /// The form of `backward` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_backward(const PlanBuffer& planned, const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  Status try_backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
     return step(request_for(planned), detail::values_of<Device>(gradient), on);
   }
 
@@ -205,31 +182,24 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param gradient The gradient of the output, laid out like it.
   /// @param output Receives a float for each index, in a Span or, on the CPU, a container. It is zero where the index
   ///   names no row, is in no bag, or belongs to a feature that `Batch::weights_require_grad` turns off.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault.
   template <class Gradient, class Output>
-  void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
-                       OptionalDevice<Device> on = {}) const {
+  void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
     report(try_weight_gradient(batch, gradient, std::forward<Output>(output), on));
   }
-  /// The form of `weight_gradient` that returns its error instead of throwing it.
   template <class Gradient, class Output>
-  Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output,
-                             OptionalDevice<Device> on = {}) const {
+  Status try_weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
     detail::require_device_memory<Device, Output>();
     return differentiate(request_for(batch), detail::values_of<Device>(gradient), std::forward<Output>(output), on);
   }
 
   /// The same for the batch of a plan, with the rows that its `forward` reads.
   template <class Gradient, class Output>
-  void weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output,
-                       OptionalDevice<Device> on = {}) const {
+  void weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output, On on = {}) const {
     report(try_weight_gradient(planned, gradient, std::forward<Output>(output), on));
   }
-  /// The form of `weight_gradient` that returns its error instead of throwing it.
   template <class Gradient, class Output>
-  Status try_weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output,
-                             OptionalDevice<Device> on = {}) const {
+  Status try_weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output, On on = {}) const {
     detail::require_device_memory<Device, Output>();
     return differentiate(request_for(planned), detail::values_of<Device>(gradient), std::forward<Output>(output), on);
   }
@@ -244,43 +214,35 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param gradient The gradient of the output, laid out like it.
   /// @param result Receives an entry for each distinct row, sorted by table and row. A keyed table has one for each
   ///   distinct key, held or not, in the order in which they first occur. A key that will not be trained has zeros.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `apply` with this result changes nothing.
   template <class Gradient>
-  void sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
-                       OptionalDevice<Device> on = {}) {
+  void sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result, On on = {}) {
     report(try_sparse_backward(batch, gradient, result, on));
   }
-  /// The form of `sparse_backward` that returns its error instead of throwing it.
   template <class Gradient>
   Status try_sparse_backward(const Batch<index_t>& batch, const Gradient& gradient, GradientBuffer& result,
-                             OptionalDevice<Device> on = {}) {
+                             On on = {}) {
     return forget_unless_ok(result, sum(request_for(batch), detail::values_of<Device>(gradient), result, on));
   }
 
   /// The same for the batch of a plan. A prefetched one has an entry for each key that it reads, in the order of their
   /// rows, and its `apply` counts no second step.
   template <class Gradient>
-  void sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result,
-                       OptionalDevice<Device> on = {}) {
+  void sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result, On on = {}) {
     report(try_sparse_backward(planned, gradient, result, on));
   }
-  /// The form of `sparse_backward` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result,
-                             OptionalDevice<Device> on = {}) {
+  Status try_sparse_backward(const PlanBuffer& planned, const Gradient& gradient, GradientBuffer& result, On on = {}) {
     return forget_unless_ok(result, sum(request_for(planned), detail::values_of<Device>(gradient), result, on));
   }
 
   /// Adds up sparse gradients, steps the optimizer once on each row of the sum, and advances the count of updates.
   /// @param gradients One gradient or several, as in `apply({first, second})`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a gradient was never written or its arrays do not fit the layout, or memory runs out. An entry or
   ///   a count that is out of range is a fault, after which the step changes nothing.
-  void apply(GradientList gradients, OptionalDevice<Device> on = {}) { report(try_apply(gradients, on)); }
-  /// The form of `apply` that returns its error instead of throwing it.
-  Status try_apply(GradientList gradients, OptionalDevice<Device> on = {}) {
+  void apply(GradientList gradients, On on = {}) { report(try_apply(gradients, on)); }
+  Status try_apply(GradientList gradients, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Reduction<float> sum{};
       TBE_DETAIL_TRY(model().plan_apply(gradients, sum, lease));
@@ -291,14 +253,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Adds up sparse gradients into one, in which each row occurs once.
   /// @param gradients One gradient or several, as in `merge({first, second}, total)`.
   /// @param result Receives the sum, sorted by table and row.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If `result` is one of the gradients, a gradient was never written or its arrays do not fit the
   ///   layout, or memory runs out. An entry or a count that is out of range is a fault.
-  void merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
-    report(try_merge(gradients, result, on));
-  }
-  /// The form of `merge` that returns its error instead of throwing it.
-  Status try_merge(GradientList gradients, GradientBuffer& result, OptionalDevice<Device> on = {}) {
+  void merge(GradientList gradients, GradientBuffer& result, On on = {}) { report(try_merge(gradients, result, on)); }
+  Status try_merge(GradientList gradients, GradientBuffer& result, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& /*device*/) -> Status {
       TBE_DETAIL_TRY(detail::check_apart(gradients, result));
       return forget_unless_ok(result, detail::without_throwing([&] {
@@ -311,16 +269,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param gradients One gradient or several.
   /// @param dense Receives a float for each weight of all tables, laid end to end, in a Span or, on the CPU, a
   ///   container.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If `dense` has the wrong size, a gradient was never written or its arrays do not fit the layout, or
   ///   memory runs out. An entry or a count that is out of range is a fault.
   template <class Output>
-  void to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
+  void to_dense(GradientList gradients, Output&& dense, On on = {}) {
     report(try_to_dense(gradients, std::forward<Output>(dense), on));
   }
-  /// The form of `to_dense` that returns its error instead of throwing it.
   template <class Output>
-  Status try_to_dense(GradientList gradients, Output&& dense, OptionalDevice<Device> on = {}) {
+  Status try_to_dense(GradientList gradients, Output&& dense, On on = {}) {
     detail::require_device_memory<Device, Output>();
     const Span<float> values(std::forward<Output>(dense));
     return attempt_step(
@@ -330,14 +286,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
   /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
   /// @param norm Receives the norm, in device memory, for NormClip::norms. It is finite if the gradient is.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the pointer is null, the gradient was never written or its arrays do not fit the layout, or
   ///   memory runs out.
-  void gradient_norm(const SparseGradient& gradient, double* norm, OptionalDevice<Device> on = {}) {
+  void gradient_norm(const SparseGradient& gradient, double* norm, On on = {}) {
     report(try_gradient_norm(gradient, norm, on));
   }
-  /// The form of `gradient_norm` that returns its error instead of throwing it.
-  Status try_gradient_norm(const SparseGradient& gradient, double* norm, OptionalDevice<Device> on = {}) {
+  Status try_gradient_norm(const SparseGradient& gradient, double* norm, On on = {}) {
     if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().norm({gradient, {}, {}, norm, nullptr}, lease);
@@ -348,14 +302,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// limit. If the norm is NaN or infinite, it marks the gradient instead, so that `apply` skips it and counts that.
   /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
   /// @param clip The limit, and optionally how to share it with the model's other gradients.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the limit is negative or not finite, the gradient was never written or its arrays do not fit the
   ///   layout, or memory runs out.
-  void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
+  void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
     report(try_clip_by_norm(gradient, clip, on));
   }
-  /// The form of `clip_by_norm` that returns its error instead of throwing it.
-  Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, OptionalDevice<Device> on = {}) {
+  Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& /*device*/) {
       return model().norm({gradient, {}, clip, nullptr, nullptr}, lease);
     });
@@ -369,15 +321,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Copies the step record to the host, for its count of updates, seed, rate and skipped steps. It waits for the
   /// device.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the device fails.
-  StepRecord step_record(OptionalDevice<Device> on = {}) const {
+  StepRecord step_record(On on = {}) const {
     StepRecord record;
     report(try_step_record(record, on));
     return record;
   }
   /// The form of `step_record` that writes to `record`, and returns its error instead of throwing it.
-  Status try_step_record(StepRecord& record, OptionalDevice<Device> on = {}) const {
+  Status try_step_record(StepRecord& record, On on = {}) const {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return device.copy(&record, bound().list.step, sizeof record);
     });
@@ -385,81 +336,53 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Sets the learning rate of the updates that follow. The optimizer's own `lr` is only the first rate.
   /// @param value The rate of all tables, before their rate factors.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the value is negative or not finite.
-  void set_learning_rate(float value, OptionalDevice<Device> on = {}) { report(try_set_learning_rate(value, on)); }
-  /// The form of `set_learning_rate` that returns its error instead of throwing it.
-  Status try_set_learning_rate(float value, OptionalDevice<Device> on = {}) { return set(&StepRecord::lr, value, on); }
+  void set_learning_rate(float value, On on = {}) { report(try_set_learning_rate(value, on)); }
+  Status try_set_learning_rate(float value, On on = {}) { return set(&StepRecord::lr, value, on); }
 
   /// Sets one table's learning rate, as a multiple of the rate of all tables.
-  /// @param table The table's place in the layout.
   /// @param value The factor, which starts at 1, or at what a PerTable list makes of the table's `lr`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the value is negative or not finite.
-  void set_rate_factor(int table, float value, OptionalDevice<Device> on = {}) {
-    report(try_set_rate_factor(table, value, on));
-  }
-  /// The form of `set_rate_factor` that returns its error instead of throwing it.
-  Status try_set_rate_factor(int table, float value, OptionalDevice<Device> on = {}) {
+  void set_rate_factor(int table, float value, On on = {}) { report(try_set_rate_factor(table, value, on)); }
+  Status try_set_rate_factor(int table, float value, On on = {}) {
     return set(table, &TableStep::rate_factor, value, on);
   }
 
   /// Freezes a table or thaws it. The optimizer changes neither the rows of a frozen table nor their state.
-  /// @param table The table's place in the layout.
   /// @param value Whether it is frozen.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table.
-  void set_frozen(int table, bool value, OptionalDevice<Device> on = {}) { report(try_set_frozen(table, value, on)); }
-  /// The form of `set_frozen` that returns its error instead of throwing it.
-  Status try_set_frozen(int table, bool value, OptionalDevice<Device> on = {}) {
-    return set(table, &TableStep::frozen, value, on);
-  }
+  void set_frozen(int table, bool value, On on = {}) { report(try_set_frozen(table, value, on)); }
+  Status try_set_frozen(int table, bool value, On on = {}) { return set(table, &TableStep::frozen, value, on); }
 
   /// Sets a factor that multiplies the output gradients that follow.
   /// @param value The factor, which starts at 1. With loss scaling it is 1 over the loss scale.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the value is negative or not finite.
-  void set_gradient_scale(float value, OptionalDevice<Device> on = {}) { report(try_set_gradient_scale(value, on)); }
-  /// The form of `set_gradient_scale` that returns its error instead of throwing it.
-  Status try_set_gradient_scale(float value, OptionalDevice<Device> on = {}) {
-    return set(&StepRecord::gradient_scale, value, on);
-  }
+  void set_gradient_scale(float value, On on = {}) { report(try_set_gradient_scale(value, on)); }
+  Status try_set_gradient_scale(float value, On on = {}) { return set(&StepRecord::gradient_scale, value, on); }
 
   /// Clamps each element of the output gradients that follow, after the gradient scale has been applied.
   /// @param value The largest magnitude. 0, at which it starts, means no limit.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the value is negative or not finite.
-  void set_max_gradient(float value, OptionalDevice<Device> on = {}) { report(try_set_max_gradient(value, on)); }
-  /// The form of `set_max_gradient` that returns its error instead of throwing it.
-  Status try_set_max_gradient(float value, OptionalDevice<Device> on = {}) {
-    return set(&StepRecord::max_gradient, value, on);
-  }
+  void set_max_gradient(float value, On on = {}) { report(try_set_max_gradient(value, on)); }
+  Status try_set_max_gradient(float value, On on = {}) { return set(&StepRecord::max_gradient, value, on); }
 
   /// Sets how the optimizer's results are rounded into 16-bit tables.
   /// @param value The mode, which starts as Rounding::stochastic.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the device fails.
-  void set_rounding(Rounding value, OptionalDevice<Device> on = {}) { report(try_set_rounding(value, on)); }
-  /// The form of `set_rounding` that returns its error instead of throwing it.
-  Status try_set_rounding(Rounding value, OptionalDevice<Device> on = {}) {
-    return set(&StepRecord::rounding, value, on);
-  }
+  void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
+  Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
 
   /// Sets the count of updates, on which bias correction and stochastic rounding depend. It serves to resume a run.
   /// @param value The number of updates made so far.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the value is negative or past 2^62.
-  void set_step(std::int64_t value, OptionalDevice<Device> on = {}) { report(try_set_step(value, on)); }
-  /// The form of `set_step` that returns its error instead of throwing it.
-  Status try_set_step(std::int64_t value, OptionalDevice<Device> on = {}) { return set(&StepRecord::step, value, on); }
+  void set_step(std::int64_t value, On on = {}) { report(try_set_step(value, on)); }
+  Status try_set_step(std::int64_t value, On on = {}) { return set(&StepRecord::step, value, on); }
 
   /// Sets the seed of stochastic rounding and of `initialize`.
   /// @param value The seed.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the device fails.
-  void set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) { report(try_set_seed(value, on)); }
-  /// The form of `set_seed` that returns its error instead of throwing it.
-  Status try_set_seed(std::uint64_t value, OptionalDevice<Device> on = {}) {
+  void set_seed(std::uint64_t value, On on = {}) { report(try_set_seed(value, on)); }
+  Status try_set_seed(std::uint64_t value, On on = {}) {
     TBE_DETAIL_TRY(set(&StepRecord::seed, value, on));
     seed_ = value;
     return {};
@@ -470,15 +393,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// weight or a sparse gradient that is not finite, and any row that would not stay finite keeps its values and state
   /// and counts in StepRecord::skipped_rows. If the step fails, the next is not skipped in its place.
   /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If its shape or its pointer is wrong.
   template <class Gradient>
-  void skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  void skip_if_not_finite(const Gradient& gradient, On on = {}) {
     report(try_skip_if_not_finite(gradient, on));
   }
-  /// The form of `skip_if_not_finite` that returns its error instead of throwing it.
   template <class Gradient>
-  Status try_skip_if_not_finite(const Gradient& gradient, OptionalDevice<Device> on = {}) {
+  Status try_skip_if_not_finite(const Gradient& gradient, On on = {}) {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return ops::skip_if_not_finite(this->tables(), gradient, device);
     });
@@ -490,24 +411,20 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Allocates now what `forward` and `backward` need for batches up to a size, so that no such step allocates.
   /// @param largest The most indices, samples and ranks of any batch.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size is negative or past a limit, or memory runs out.
-  void reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) { report(try_reserve(largest, on)); }
-  /// The form of `reserve` that returns its error instead of throwing it.
-  Status try_reserve(const BatchLimits& largest, OptionalDevice<Device> on = {}) {
+  void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
+  Status try_reserve(const BatchLimits& largest, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return reserve_for(nullptr, largest, lease); });
   }
 
   /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
   /// @param largest The most indices, samples and ranks of any batch.
   /// @param buffer The buffer, which loses the plan that it holds.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size is negative or past a limit, or memory runs out.
-  void reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
+  void reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
     report(try_reserve(largest, buffer, on));
   }
-  /// The form of `reserve` that returns its error instead of throwing it.
-  Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, OptionalDevice<Device> on = {}) const {
+  Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return reserve_for(&Base::state_of(buffer), largest, lease);
     });
@@ -522,17 +439,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Fills one table with random values, and its padding row with zeros. A value depends only on the owner's seed, the
   /// table's id, the row and the column. The optimizer state does not change.
-  /// @param table The table's place in the layout.
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the distribution is wrong or too wide for `emb_t`.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
-  void initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
+  void initialize(int table, const Values& values, On on = {}) {
     report(try_initialize(table, values, on));
   }
-  /// The form of `initialize` that returns its error instead of throwing it.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
-  TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, OptionalDevice<Device> on = {}) {
+  TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, On on = {}) {
     return fill(
         {table, std::int64_t{table} + 1}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
   }
@@ -540,28 +454,22 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
   /// does not change.
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the distribution is wrong or too wide for `emb_t`.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
-  void initialize(const Values& values, OptionalDevice<Device> on = {}) {
+  void initialize(const Values& values, On on = {}) {
     report(try_initialize(values, on));
   }
-  /// The form of `initialize` that returns its error instead of throwing it.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
-  Status try_initialize(const Values& values, OptionalDevice<Device> on = {}) {
+  Status try_initialize(const Values& values, On on = {}) {
     return fill(
         {0, this->layout().table_count()}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
   }
 
   /// Fills each table as `initialize` does, from a distribution of its own.
   /// @param values One for each table, in the order of the layout, as in `{Uniform{-1, 1}, Normal{0, 0.01F}}`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the list has another length, or a distribution is wrong or too wide for `emb_t`.
-  void initialize_each(const std::vector<Distribution>& values, OptionalDevice<Device> on = {}) {
-    report(try_initialize_each(values, on));
-  }
-  /// The form of `initialize_each` that returns its error instead of throwing it.
-  Status try_initialize_each(const std::vector<Distribution>& values, OptionalDevice<Device> on = {}) {
+  void initialize_each(const std::vector<Distribution>& values, On on = {}) { report(try_initialize_each(values, on)); }
+  Status try_initialize_each(const std::vector<Distribution>& values, On on = {}) {
     const int tables = this->layout().table_count();
     if (state_ != nullptr && detail::size_of(values) != tables) {
       return detail::invalid("the layout has {} tables, but the list has {} distributions", tables, values.size())
@@ -577,16 +485,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state.
   /// @param ids A table and a row for each entry, in device memory and in any order. `no_row` is dropped.
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, a pointer is null, memory runs out, or the distribution is wrong or
   ///   too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
   template <class row_t>
-  void initialize_rows(const RowIds<row_t>& ids, const Distribution& values, OptionalDevice<Device> on = {}) {
+  void initialize_rows(const RowIds<row_t>& ids, const Distribution& values, On on = {}) {
     report(try_initialize_rows(ids, values, on));
   }
-  /// The form of `initialize_rows` that returns its error instead of throwing it.
   template <class row_t>
-  Status try_initialize_rows(const RowIds<row_t>& ids, const Distribution& values, OptionalDevice<Device> on = {}) {
+  Status try_initialize_rows(const RowIds<row_t>& ids, const Distribution& values, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       Span<std::byte> scratch;
       TBE_DETAIL_TRY(detail::stages::check<Device>(bound(), ids));
@@ -606,11 +512,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Lists the rows that any call has written since `mark_published`. It waits for the device.
   /// @param result Receives the rows, sorted by table and row.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the owner does not track changes, or memory runs out.
-  void changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const { report(try_changed_rows(result, on)); }
-  /// The form of `changed_rows` that returns its error instead of throwing it.
-  Status try_changed_rows(ChangedRows& result, OptionalDevice<Device> on = {}) const {
+  void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }
+  Status try_changed_rows(ChangedRows& result, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().changed_rows(detail::Access::contents(result), lease);
     });
@@ -618,11 +522,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
   /// nothing. With keyed tables it waits for the device.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the owner does not track changes.
-  void mark_published(OptionalDevice<Device> on = {}) { report(try_mark_published(on)); }
-  /// The form of `mark_published` that returns its error instead of throwing it.
-  Status try_mark_published(OptionalDevice<Device> on = {}) {
+  void mark_published(On on = {}) { report(try_mark_published(on)); }
+  Status try_mark_published(On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().mark_published(lease); });
   }
 

@@ -2,13 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
-#include <cstdint>
 
 #include "core/arguments.hpp"
-#include "core/config.hpp"
-#include "core/row_format.hpp"
-#include "core/span.hpp"
 #include "detail/kernels/formats.hpp"
 
 TBE_NAMESPACE_BEGIN

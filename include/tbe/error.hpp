@@ -1,14 +1,10 @@
 // The exception that owners throw.
 #pragma once
 
-#include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
-#include <string>
 
-#include "core/config.hpp"
 #include "core/layout.hpp"
-#include "core/status.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -1,19 +1,7 @@
 // The owner of a set of quantized tables.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <utility>
-#include <vector>
-
-#include "core/config.hpp"
-#include "core/options.hpp"
-#include "cpu/device.hpp"
-#include "detail/model/store.hpp"
-#include "encoding.hpp"
 #include "ops/rows.hpp"
-#include "policies/pooling.hpp"
 #include "table_owner.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -21,9 +9,8 @@ TBE_NAMESPACE_BEGIN
 /// Owns tables for serving, each in a row format of its own. They start at zero, and can be looked up and overwritten,
 /// but not trained. Its base, TableOwner, has the lookups and the in-place updates, and says how errors are reported.
 ///
-/// Threads may share an owner for its const calls. `prefetch` may run beside them too, and `prepare_update` beside
-/// any call.
-/// An owner can be moved but not copied.
+/// Threads may share an owner for its const calls. `prefetch` may run beside them too, and `prepare_update` beside any
+/// call. An owner can be moved but not copied.
 ///
 /// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
@@ -35,6 +22,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   using typename Base::Lease;
 
  public:
+  using typename Base::On;
+
   /// Allocates the tables, and returns when they are ready.
   /// @param layout The tables and the features that read them.
   /// @param formats One for each table.
@@ -95,7 +84,6 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// How a table's rows are stored: their format, width and padding.
-  /// @param table The table's place in the layout.
   /// @throws Error If there is no such table.
   const RowEncoding& encoding(int table) const {
     report(detail::check_table_number(this->layout(), table));
@@ -104,20 +92,17 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
 
   /// Copies encoded rows, such as FBGEMM's, from host memory, and returns when it is done. The bytes are stored as they
   /// are, unchecked.
-  /// @param table The table's place in the layout.
   /// @param first_row The first stored row to write.
   /// @param bytes The rows in the table's format, as `std::byte` or `std::uint8_t`.
   /// @param row_alignment Each row of `bytes` is padded to a multiple of this, from 1 to 4096.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
   ///   table.
   void write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes, int row_alignment = 1,
-                          OptionalDevice<Device> on = {}) {
+                          On on = {}) {
     report(try_write_encoded_rows(table, first_row, bytes, row_alignment, on));
   }
-  /// The form of `write_encoded_rows` that returns its error instead of throwing it.
   Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
-                                int row_alignment = 1, OptionalDevice<Device> on = {}) {
+                                int row_alignment = 1, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
       TBE_DETAIL_TRY(lease.pause());
@@ -131,20 +116,17 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// Copies rows to host memory as they are encoded, and returns when it is done.
-  /// @param table The table's place in the layout.
   /// @param first_row The first stored row to read.
   /// @param bytes Receives the rows, as `std::byte` or `std::uint8_t`. Its size says how many.
   /// @param row_alignment Each row of `bytes` is padded with zeros to a multiple of this, from 1 to 4096.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
   ///   table.
   void read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
-                         OptionalDevice<Device> on = {}) const {
+                         On on = {}) const {
     report(try_read_encoded_rows(table, first_row, bytes, row_alignment, on));
   }
-  /// The form of `read_encoded_rows` that returns its error instead of throwing it.
   Status try_read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
-                               OptionalDevice<Device> on = {}) const {
+                               On on = {}) const {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
       return detail::read_encoded(model().store()[table], {table, first_row}, {bytes, row_alignment}, device);
@@ -152,19 +134,16 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// Encodes rows that are in device memory, such as an EmbeddingBags' `memory(table).weights`, into a table.
-  /// @param table The table's place in the layout.
   /// @param first_row The first stored row to write.
   /// @param values Rows of float, Half or BFloat16, as wide as the table.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
   ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
   template <class T>
-  void quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
+  void quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
     report(try_quantize(table, first_row, values, on));
   }
-  /// The form of `quantize` that returns its error instead of throwing it.
   template <class T>
-  Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, OptionalDevice<Device> on = {}) {
+  Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_range<Device>(bound(), table, values));
       TBE_DETAIL_TRY(lease.pause());
@@ -181,18 +160,14 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// Decodes rows of a table to floats in device memory.
-  /// @param table The table's place in the layout.
   /// @param first_row The first stored row to read.
   /// @param values Receives the rows. It is as wide as the table.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
   ///   lacks is a fault.
-  void dequantize(int table, std::int64_t first_row, MatrixView<float> values, OptionalDevice<Device> on = {}) const {
+  void dequantize(int table, std::int64_t first_row, MatrixView<float> values, On on = {}) const {
     report(try_dequantize(table, first_row, values, on));
   }
-  /// The form of `dequantize` that returns its error instead of throwing it.
-  Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values,
-                        OptionalDevice<Device> on = {}) const {
+  Status try_dequantize(int table, std::int64_t first_row, MatrixView<float> values, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.read());
       return ops::dequantize(this->tables(), {table, first_row}, values, device);

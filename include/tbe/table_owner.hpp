@@ -1,19 +1,7 @@
 // What the owners of training tables and of quantized tables have in common: lookups, rows, updates and faults.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
 #include "buffers.hpp"
-#include "core/arguments.hpp"
-#include "core/config.hpp"
-#include "detail/base/access.hpp"
-#include "detail/base/exceptions.hpp"
 #include "detail/model/precompiled.hpp"
 #include "detail/stages/lookup.hpp"
 #include "error.hpp"
@@ -29,7 +17,8 @@ TBE_NAMESPACE_BEGIN
 /// finished when it returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which
 /// is an error in the ids, offsets or values themselves, is found later, and reported by `synchronize` or `poll`.
 ///
-/// An owner that has been moved from has no tables and no memory, and its calls fail until another is assigned to it.
+/// Calls name a `table` by its place in the layout. An owner that has been moved from has no tables and no memory, and
+/// its calls fail until another is assigned to it.
 ///
 /// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam emb_t The type of the tables' elements, or Quantized.
@@ -40,6 +29,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
  public:
   /// The type of the device that the owner runs on.
   using device_type = Device;
+  /// The last argument of most calls: a device that replaces the owner's own for that call.
+  using On = OptionalDevice<Device>;
 
   /// The tables and the features that the owner was made with.
   const Layout& layout() const { return tables().layout(); }
@@ -58,7 +49,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
   /// through them marks no row as changed.
-  /// @param table The table's place in the layout.
   /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
@@ -95,15 +85,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// graph must be captured again. No other call may run beside this one.
   /// @param feature The feature's place in the layout.
   /// @param policy A value of one of the PerFeature's types, such as `Mean{}` or `Sequence{50}`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such feature, or a Sequence's `max_length` is less than 1 or too great.
   template <class Policy>
-  void set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
+  void set_pooling(int feature, const Policy& policy, On on = {}) {
     report(try_set_pooling(feature, policy, on));
   }
-  /// The form of `set_pooling` that returns its error instead of throwing it.
   template <class Policy>
-  TBE_DETAIL_OUT_OF_LINE Status try_set_pooling(int feature, const Policy& policy, OptionalDevice<Device> on = {}) {
+  TBE_DETAIL_OUT_OF_LINE Status try_set_pooling(int feature, const Policy& policy, On on = {}) {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return detail::stages::change_poolings(bound(), with_pooling<Pooling>(layout(), feature, policy),
                                              {feature, std::int64_t{feature} + 1}, device);
@@ -134,17 +122,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param batch The ids and offsets, in device memory.
   /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
   ///   BFloat16, with the shape that `output_shape` gives.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault: the output is then as if that
   ///   id were `no_row`, or unspecified after bad offsets.
   template <class Output>
-  void forward(const Batch<index_t>& batch, Output&& output, OptionalDevice<Device> on = {}) const {
+  void forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
     report(try_forward(batch, std::forward<Output>(output), on));
   }
-  /// The form of `forward` that returns its error instead of throwing it.
   template <class Output>
-  TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output,
-                                            OptionalDevice<Device> on = {}) const {
+  TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
     return attempt(
         on, [&](Lease& lease, const Device& device) { return look_up(request_for(batch), values, lease, device); });
@@ -154,15 +139,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// gives the same results as `forward` on the batch itself.
   /// @param planned What `prefetch` or `plan` filled. If that ran on a stream of your own, order this call after it.
   /// @param output Receives the result, as in `forward`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the buffer holds no plan for this layout, or the output has the wrong shape.
   template <class Output>
-  void forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+  void forward(const PlanBuffer& planned, Output&& output, On on = {}) const {
     report(try_forward(planned, std::forward<Output>(output), on));
   }
-  /// The form of `forward` that returns its error instead of throwing it.
   template <class Output>
-  Status try_forward(const PlanBuffer& planned, Output&& output, OptionalDevice<Device> on = {}) const {
+  Status try_forward(const PlanBuffer& planned, Output&& output, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
     return attempt(
         on, [&](Lease& lease, const Device& device) { return look_up(request_for(planned), values, lease, device); });
@@ -176,16 +159,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// `gather_rows` and saves.
   /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
   /// @param result Receives the plan. After an error it holds none.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. For a trainer a bad id or bad offsets are a
   /// fault,
   ///   after which no key has been admitted or counted, and `backward` on this plan changes nothing. A server leaves
   ///   them for `forward`.
-  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+  void prefetch(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) {
     report(try_prefetch(batch, result, on));
   }
-  /// The form of `prefetch` that returns its error instead of throwing it.
-  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, OptionalDevice<Device> on = {}) {
+  Status try_prefetch(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) {
     return fill_plan(batch, detail::Intent::prefetch, result, on);
   }
 
@@ -196,34 +177,27 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Sets whole rows from floats in host memory, and returns when it is done. A training table rounds each value to the
   /// nearest `emb_t` and keeps its optimizer state. A quantized table encodes each row in its format.
-  /// @param table The table's place in the layout.
   /// @param first_row The first row to write.
   /// @param values The rows, back to back.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the values are not whole rows within it. A finite value that the
   ///   table cannot hold is refused, and a quantized table also refuses one that is not finite.
-  void write_rows(int table, std::int64_t first_row, HostSpan<const float> values, OptionalDevice<Device> on = {}) {
+  void write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
     report(try_write_rows(table, first_row, values, on));
   }
-  /// The form of `write_rows` that returns its error instead of throwing it.
-  Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values,
-                        OptionalDevice<Device> on = {}) {
+  Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().write_rows({table, first_row}, values, lease);
     });
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
-  /// @param table The table's place in the layout.
   /// @param first_row The first row to read.
   /// @param values Receives the rows, back to back. Its size says how many.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or the values are not whole rows within it.
-  void read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
+  void read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
     report(try_read_rows(table, first_row, values, on));
   }
-  /// The form of `read_rows` that returns its error instead of throwing it.
-  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, OptionalDevice<Device> on = {}) const {
+  Status try_read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().read_rows({table, first_row}, values, lease);
     });
@@ -238,16 +212,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param ids A table and a row for each entry, in any order.
   /// @param values Receives the rows, back to back. It is a Span or, on the CPU, a container. Floats receive decoded
   ///   rows, and bytes receive the rows as they are stored, with no padding.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the two lists differ in length, a pointer is null, or memory runs out. A table or row that does
   ///   not exist, or `values` of the wrong size, are a fault.
   template <class row_t, class Output>
-  void gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
+  void gather_rows(const RowIds<row_t>& ids, Output&& values, On on = {}) const {
     report(try_gather_rows(ids, std::forward<Output>(values), on));
   }
-  /// The form of `gather_rows` that returns its error instead of throwing it.
   template <class row_t, class Output>
-  Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, OptionalDevice<Device> on = {}) const {
+  Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, On on = {}) const {
     const detail::RowValues rows = detail::row_output_of<Device>(std::forward<Output>(values));
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().gather(ids, rows, lease); });
   }
@@ -258,19 +230,15 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
   ///   format, and bytes are stored as they are.
   /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A table, row or
   ///   cache slot that does not exist, `values` of the wrong size, and a float that is not finite or that its format
   ///   cannot hold are faults, after which no row is written.
   template <class row_t, class Values>
-  void update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
-                   OptionalDevice<Device> on = {}) {
+  void update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     report(try_update_rows(ids, values, options, on));
   }
-  /// The form of `update_rows` that returns its error instead of throwing it.
   template <class row_t, class Values>
-  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options,
-                         OptionalDevice<Device> on = {}) {
+  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options,
                                    /*at_once=*/true};
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().update(update, nullptr, lease); });
@@ -280,16 +248,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// pruned rows are dropped.
   /// @param ids A table and a row for each entry, in any order.
   /// @param values The rows, back to back: floats, or encoded bytes with no padding.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A bad table, row, size or
   ///   float is a fault, after which no row is written.
   template <class row_t, class Values>
-  void update_rows(const RowIds<row_t>& ids, const Values& values, OptionalDevice<Device> on = {}) {
+  void update_rows(const RowIds<row_t>& ids, const Values& values, On on = {}) {
     report(try_update_rows(ids, values, UpdateOptions{}, on));
   }
-  /// The form of `update_rows` that returns its error instead of throwing it.
   template <class row_t, class Values>
-  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, OptionalDevice<Device> on = {}) {
+  Status try_update_rows(const RowIds<row_t>& ids, const Values& values, On on = {}) {
     return try_update_rows(ids, values, UpdateOptions{}, on);
   }
 
@@ -299,18 +265,16 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param values The rows, back to back: floats, or encoded bytes.
   /// @param result Receives the update, which does not refer to `ids` or `values`.
   /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A bad table,
   ///   row, cache slot, size or float is a fault, after which `commit` writes nothing.
   template <class row_t, class Values>
   void prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
-                      const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
+                      const UpdateOptions& options = {}, On on = {}) const {
     report(try_prepare_update(ids, values, result, options, on));
   }
-  /// The form of `prepare_update` that returns its error instead of throwing it.
   template <class row_t, class Values>
   Status try_prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
-                            const UpdateOptions& options = {}, OptionalDevice<Device> on = {}) const {
+                            const UpdateOptions& options = {}, On on = {}) const {
     const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options};
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().update(update, &detail::Access::contents(result), lease);
@@ -320,13 +284,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Writes a prepared update to the tables. It allocates nothing, and lookups must not run beside it.
   /// @param update What `prepare_update` filled.
   /// @param slice The entries to write, by default all. Slices may run in any order, and again.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the update was not prepared successfully for tables like these, or the slice is negative.
-  void commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
-    report(try_commit(update, slice, on));
-  }
-  /// The form of `commit` that returns its error instead of throwing it.
-  Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, OptionalDevice<Device> on = {}) {
+  void commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) { report(try_commit(update, slice, on)); }
+  Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) {
       return model().commit(detail::Access::contents(update).update, slice, lease);
     });
@@ -338,7 +298,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// The counts of a keyed table, as of the work that the device has finished. It never waits, and may run beside any
   /// call but `grow`.
-  /// @param table The table's place in the layout.
   /// @throws Error If there is no such table, or it has no keys.
   KeyCounts key_counts(int table) const {
     KeyCounts counts;
@@ -352,46 +311,39 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// The key of each row of a keyed table, or `no_row` where the row is free. It waits for the device.
-  /// @param table The table's place in the layout.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, it has no keys, or memory runs out.
-  std::vector<std::int64_t> keys(int table, OptionalDevice<Device> on = {}) const {
+  std::vector<std::int64_t> keys(int table, On on = {}) const {
     std::vector<std::int64_t> by_row;
     report(try_keys(table, by_row, on));
     return by_row;
   }
   /// The form of `keys` that writes to `by_row`, and returns its error instead of throwing it.
-  Status try_keys(int table, std::vector<std::int64_t>& by_row, OptionalDevice<Device> on = {}) const {
+  Status try_keys(int table, std::vector<std::int64_t>& by_row, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().list_keys(table, by_row, lease); });
   }
 
   /// All that a keyed table's future depends on beside its rows and their state: its keys, their scores and its pending
   /// counts. It is for a caller who stores the tables in a format of its own, and waits for the device.
-  /// @param table The table's place in the layout.
-  /// @param on Replaces the owner's device for this call.
   /// @return Words that every later release takes, on any device.
   /// @throws Error If there is no such table, it has no keys, or memory runs out.
-  std::vector<std::int64_t> key_state(int table, OptionalDevice<Device> on = {}) const {
+  std::vector<std::int64_t> key_state(int table, On on = {}) const {
     std::vector<std::int64_t> words;
     report(try_key_state(table, words, on));
     return words;
   }
   /// The form of `key_state` that writes to `words`, and returns its error instead of throwing it.
-  Status try_key_state(int table, std::vector<std::int64_t>& words, OptionalDevice<Device> on = {}) const {
+  Status try_key_state(int table, std::vector<std::int64_t>& words, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().key_state(table, words, lease); });
   }
 
   /// Replaces the keys of a table, each in the row that it had, and returns when it is done. The rows do not change.
-  /// @param table The table's place in the layout.
   /// @param words What `key_state` gave, in host memory.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such keyed table, the words are damaged or have more rows than it, or memory runs
   /// out.
-  void set_key_state(int table, HostSpan<const std::int64_t> words, OptionalDevice<Device> on = {}) {
+  void set_key_state(int table, HostSpan<const std::int64_t> words, On on = {}) {
     report(try_set_key_state(table, words, on));
   }
-  /// The form of `set_key_state` that returns its error instead of throwing it.
-  Status try_set_key_state(int table, HostSpan<const std::int64_t> words, OptionalDevice<Device> on = {}) {
+  Status try_set_key_state(int table, HostSpan<const std::int64_t> words, On on = {}) {
     return attempt(on,
                    [&](Lease& lease, const Device& /*device*/) { return model().set_key_state(table, words, lease); });
   }
@@ -399,31 +351,26 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
   /// plain table, change nothing. A prefetched plan neither reads nor trains them any more.
   /// @param ids A table and a key for each entry, in any order, in device memory.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A table that does not exist is
   ///   a fault, after which no key is erased.
   template <class row_t>
-  void erase(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+  void erase(const RowIds<row_t>& ids, On on = {}) {
     report(try_erase(ids, on));
   }
-  /// The form of `erase` that returns its error instead of throwing it.
   template <class row_t>
-  Status try_erase(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+  Status try_erase(const RowIds<row_t>& ids, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().erase(ids, lease); });
   }
 
   /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
   /// and its score. The table moves, so its `memory`, captured graphs and prepared updates must be made again, and
   /// references into the `layout` end. Plans stay valid.
-  /// @param table The table's place in the layout.
   /// @param rows The new capacity.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such keyed table, its memory is borrowed, `rows` is less than it has or past a limit,
   /// or memory
   ///   runs out.
-  void grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) { report(try_grow(table, rows, on)); }
-  /// The form of `grow` that returns its error instead of throwing it.
-  Status try_grow(int table, std::int64_t rows, OptionalDevice<Device> on = {}) {
+  void grow(int table, std::int64_t rows, On on = {}) { report(try_grow(table, rows, on)); }
+  Status try_grow(int table, std::int64_t rows, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) -> Status {
       TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
       const Status status = model().grow(table, rows, lease);
@@ -440,7 +387,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void set_eviction_score(const Score& score) {
     report(try_set_eviction_score(score));
   }
-  /// The form of `set_eviction_score` that returns its error instead of throwing it.
   template <class Score>
   Status try_set_eviction_score(const Score& score) {
     return attempt({}, [&](Lease& lease, const Device& /*device*/) -> Status {
@@ -456,16 +402,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @{
 
   /// The counts of a table's cache, or zeros. It waits for the device.
-  /// @param table The table's place in the layout.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table.
-  CacheCounts cache_counts(int table, OptionalDevice<Device> on = {}) const {
+  CacheCounts cache_counts(int table, On on = {}) const {
     CacheCounts counts;
     report(try_cache_counts(table, counts, on));
     return counts;
   }
   /// The form of `cache_counts` that writes to `counts`, and returns its error instead of throwing it.
-  Status try_cache_counts(int table, CacheCounts& counts, OptionalDevice<Device> on = {}) const {
+  Status try_cache_counts(int table, CacheCounts& counts, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
       TBE_DETAIL_TRY(lease.read());
@@ -479,26 +423,22 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Brings the listed rows into the caches. If they do not all fit, the earlier ones win. Entries of other tables,
   /// `no_row`, pruned rows and keys that are not held change nothing.
   /// @param ids A table and an id or a key for each entry, in device memory.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. Where there are caches, a
   ///   table or row that does not exist is a fault, after which no row is loaded.
   template <class row_t>
-  void warm(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+  void warm(const RowIds<row_t>& ids, On on = {}) {
     report(try_warm(ids, on));
   }
-  /// The form of `warm` that returns its error instead of throwing it.
   template <class row_t>
-  Status try_warm(const RowIds<row_t>& ids, OptionalDevice<Device> on = {}) {
+  Status try_warm(const RowIds<row_t>& ids, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().warm(ids, lease); });
   }
 
   /// Copies every changed row of the caches to the host, with its state. The rows stay cached. No other call needs it,
   /// but it takes that work off a later `save`.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the device fails.
-  void flush(OptionalDevice<Device> on = {}) const { report(try_flush(on)); }
-  /// The form of `flush` that returns its error instead of throwing it.
-  Status try_flush(OptionalDevice<Device> on = {}) const {
+  void flush(On on = {}) const { report(try_flush(on)); }
+  Status try_flush(On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.read());
       return detail::stages::sync_caches(bound(), detail::SyncCacheCall::Way::flush, device);
@@ -507,17 +447,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Lends the views of `memory` for any table. Those of a cached table are of host memory, and have the newest values.
   /// It waits for the device, and the cache then takes whatever was written. The views must not be kept.
-  /// @param table The table's place in the layout.
   /// @param visit Is called once, with a `const TableMemory&`. Work that it queues must be on the call's device.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If there is no such table, or with the text of an exception that `visit` throws.
   template <class Visit>
-  void with_memory(int table, const Visit& visit, OptionalDevice<Device> on = {}) {
+  void with_memory(int table, const Visit& visit, On on = {}) {
     report(try_with_memory(table, visit, on));
   }
-  /// The form of `with_memory` that returns its error instead of throwing it.
   template <class Visit>
-  Status try_with_memory(int table, const Visit& visit, OptionalDevice<Device> on = {}) {
+  Status try_with_memory(int table, const Visit& visit, On on = {}) {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
       TBE_DETAIL_TRY(lease.pause());
@@ -535,34 +472,29 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Waits for the device, and reports the first fault that has not been reported yet. On the CPU there is none, since
   /// every call reports its own.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error With that fault, which is then cleared, or with a failure of the device.
-  void synchronize(OptionalDevice<Device> on = {}) const { report(try_synchronize(on)); }
-  /// The form of `synchronize` that returns its error instead of throwing it.
-  Status try_synchronize(OptionalDevice<Device> on = {}) const {
+  void synchronize(On on = {}) const { report(try_synchronize(on)); }
+  Status try_synchronize(On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().synchronize(lease.device); });
   }
 
   /// Reports a fault of the work that was queued before the previous poll, once that work is done. It never waits. Call
   /// it once a step, outside any graph capture.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error With that fault, or with a failure of the device.
-  void poll(OptionalDevice<Device> on = {}) const { report(try_poll(on)); }
-  /// The form of `poll` that returns its error instead of throwing it.
-  Status try_poll(OptionalDevice<Device> on = {}) const {
+  void poll(On on = {}) const { report(try_poll(on)); }
+  Status try_poll(On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().poll(lease.device); });
   }
 
   /// Counts the ids that have been dropped so far under `Bounds::skip`. It waits for the device.
-  /// @param on Replaces the owner's device for this call.
   /// @throws Error If the device fails.
-  SkippedIds skipped_ids(OptionalDevice<Device> on = {}) const {
+  SkippedIds skipped_ids(On on = {}) const {
     SkippedIds skipped;
     report(try_skipped_ids(skipped, on));
     return skipped;
   }
   /// The form of `skipped_ids` that writes to `skipped`, and returns its error instead of throwing it.
-  Status try_skipped_ids(SkippedIds& skipped, OptionalDevice<Device> on = {}) const {
+  Status try_skipped_ids(SkippedIds& skipped, On on = {}) const {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return detail::read_skipped(bound().list.faults, skipped, device);
     });
@@ -573,7 +505,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @cond The rest is for the two owners alone.
  protected:
   friend detail::Access;
-  using On = OptionalDevice<Device>;
+
   using ModelDevice = typename detail::ModelDevice<Device>::type;
   using Lease = detail::Lease<ModelDevice>;
 

@@ -1,11 +1,7 @@
 // Where owners get their memory.
 #pragma once
 
-#include <cstddef>
-
-#include "config.hpp"
 #include "layout.hpp"
-#include "status.hpp"
 
 TBE_NAMESPACE_BEGIN
 

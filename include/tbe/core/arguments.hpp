@@ -1,12 +1,8 @@
 // Parameter types that let a call take several kinds of argument. Programs pass what converts to them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
 #include <vector>
 
-#include "config.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,14 +1,8 @@
 // From a bag to its feature and its place in the output, for fixed and variable batches alike.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../detail/base/access.hpp"
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "matrix_view.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -1,14 +1,9 @@
 // The input of a lookup: ids, cut into bags.
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <type_traits>
 
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "integer_span.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 

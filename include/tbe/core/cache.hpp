@@ -1,12 +1,7 @@
 // What a table's row cache has done, and where it has the rows of a batch.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../detail/base/access.hpp"
-#include "config.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -1,5 +1,10 @@
-// Version, namespace and function attributes.
+// What every header has: the version, the namespace, function attributes, and four standard headers.
 #pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #define TBE_VERSION_MAJOR 0
 #define TBE_VERSION_MINOR 2
@@ -27,6 +32,17 @@
   }                       \
   }                       \
   TBE_DETAIL_QUIET_END
+
+#define TBE_DETAIL_NAMESPACE_BEGIN \
+  TBE_NAMESPACE_BEGIN              \
+  namespace detail {
+#define TBE_DETAIL_NAMESPACE_END \
+  }                              \
+  TBE_NAMESPACE_END
+#define TBE_IO_NAMESPACE_BEGIN \
+  TBE_NAMESPACE_BEGIN          \
+  namespace detail::io {
+#define TBE_IO_NAMESPACE_END TBE_DETAIL_NAMESPACE_END
 
 // Forced, so that the body takes the instruction set of the kernel that calls it.
 #define TBE_DETAIL_INLINE_LAMBDA __attribute__((always_inline))

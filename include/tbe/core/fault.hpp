@@ -1,8 +1,6 @@
 // The kinds of error, and the details of one that is in the data.
 #pragma once
 
-#include <cstdint>
-
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN

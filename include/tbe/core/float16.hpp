@@ -1,11 +1,7 @@
 // The 16-bit element types, and the trait that admits a framework's own.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "../detail/base/floats.hpp"
-#include "config.hpp"
 
 TBE_NAMESPACE_BEGIN
 

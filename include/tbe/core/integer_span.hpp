@@ -1,12 +1,6 @@
 // A view of int32 or int64 values.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,9 +1,6 @@
 // The settings and the counts of a keyed table, whose ids are raw 64-bit keys.
 #pragma once
 
-#include <cstdint>
-
-#include "config.hpp"
 #include "distribution.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -2,20 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <memory>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
-#include "../detail/base/access.hpp"
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "detail/layout_body.hpp"
-#include "limits.hpp"
-#include "span.hpp"
-#include "status.hpp"
-#include "table.hpp"
 
 TBE_NAMESPACE_BEGIN
 

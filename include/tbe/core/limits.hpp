@@ -1,8 +1,6 @@
 // The largest sizes that the library takes. Anything past them is refused with Code::limit_exceeded.
 #pragma once
 
-#include <cstdint>
-
 #include "config.hpp"
 
 TBE_NAMESPACE_BEGIN

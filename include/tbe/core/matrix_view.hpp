@@ -1,12 +1,6 @@
 // The shape of a matrix, and a view of one with any row stride.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "span.hpp"
 
 TBE_NAMESPACE_BEGIN

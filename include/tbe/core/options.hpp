@@ -1,15 +1,8 @@
 // How the owners are set up.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <vector>
-
 #include "allocator.hpp"
 #include "batch.hpp"
-#include "config.hpp"
-#include "integer_span.hpp"
-#include "row_format.hpp"
 
 TBE_NAMESPACE_BEGIN
 

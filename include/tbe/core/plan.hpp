@@ -1,14 +1,8 @@
 // The first step of a backward pass, as a value, and the sizes that its memory depends on.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "bag_map.hpp"
-#include "config.hpp"
 #include "integer_span.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 

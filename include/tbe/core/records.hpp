@@ -1,9 +1,6 @@
 // The two records that live on the device: what changes from step to step, and what went wrong.
 #pragma once
 
-#include <cstdint>
-
-#include "config.hpp"
 #include "status.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,13 +1,9 @@
 // The formats in which a quantized table can keep its rows.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string_view>
-#include <type_traits>
 
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "float16.hpp"
 #include "limits.hpp"
 #include "status.hpp"

@@ -1,13 +1,7 @@
 // The arguments of an in-place update, and the update once it is prepared.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "bag_map.hpp"
-#include "config.hpp"
-#include "matrix_view.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

@@ -1,13 +1,7 @@
 // A view of contiguous elements.
 #pragma once
 
-#include <cstddef>
-#include <type_traits>
-#include <utility>
-
 #include "../detail/base/containers.hpp"
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -1,11 +1,7 @@
 // The gradient of the tables, as a value.
 #pragma once
 
-#include <cstdint>
-
-#include "config.hpp"
 #include "matrix_view.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 

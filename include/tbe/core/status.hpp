@@ -1,17 +1,12 @@
 // The result of an operation: success, or a cause that can be put into words.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <string>
-#include <type_traits>
 
 #include "../detail/base/faults.hpp"
 #include "../detail/base/integers.hpp"
-#include "config.hpp"
-#include "fault.hpp"
 
 TBE_NAMESPACE_BEGIN
 

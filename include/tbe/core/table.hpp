@@ -1,14 +1,6 @@
 // The description of one table.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <type_traits>
-#include <utility>
-
-#include "../detail/base/integers.hpp"
-#include "config.hpp"
 #include "keys.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,17 +1,9 @@
 // Where one table is, in memory that the caller owns.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-
-#include "config.hpp"
 #include "integer_span.hpp"
 #include "keys.hpp"
-#include "limits.hpp"
 #include "matrix_view.hpp"
-#include "row_format.hpp"
-#include "span.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -1,34 +1,16 @@
 // The CPU device.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <utility>
-
-#include "../core/allocator.hpp"
-#include "../core/config.hpp"
-#include "../core/status.hpp"
-#include "../detail/base/arena.hpp"
-#include "../detail/cpu/abi.hpp"
-#include "../detail/cpu/backward/guard.hpp"
 #include "../detail/cpu/backward/plan.hpp"
 #include "../detail/cpu/backward/sparse.hpp"
 #include "../detail/cpu/backward/update.hpp"
-#include "../detail/cpu/in_place.hpp"
 #include "../detail/cpu/lookup/forward.hpp"
-#include "../detail/cpu/lookup/weight_gradient.hpp"
 #include "../detail/cpu/memory.hpp"
 #include "../detail/cpu/permute.hpp"
 #include "../detail/cpu/precompiled.hpp"
 #include "../detail/index/cpu/kernels.hpp"
 #include "../routing/detail/cpu/bucketize.hpp"
 #include "../routing/detail/cpu/expand.hpp"
-#include "../routing/detail/cpu/lengths.hpp"
-#include "../routing/detail/cpu/permute_features.hpp"
-#include "threads.hpp"
-#include "tuning.hpp"
 
 TBE_NAMESPACE_BEGIN
 /// @cond Programs never spell this namespace.

@@ -1,37 +1,15 @@
 // The CUDA device.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <optional>
-
-#include "../core/allocator.hpp"
-#include "../core/config.hpp"
-#include "../core/status.hpp"
-#include "../detail/base/arena.hpp"
-#include "../detail/cuda/abi.cuh"
-#include "../detail/cuda/backward/guard.cuh"
 #include "../detail/cuda/backward/merge.cuh"
-#include "../detail/cuda/backward/norm.cuh"
 #include "../detail/cuda/backward/per_table.cuh"
 #include "../detail/cuda/backward/plan.cuh"
 #include "../detail/cuda/backward/sparse.cuh"
-#include "../detail/cuda/backward/update.cuh"
-#include "../detail/cuda/faults.cuh"
-#include "../detail/cuda/in_place.cuh"
 #include "../detail/cuda/lookup/forward.cuh"
 #include "../detail/cuda/lookup/weight_gradient.cuh"
-#include "../detail/cuda/memory.cuh"
 #include "../detail/cuda/permute.cuh"
 #include "../detail/cuda/queues.cuh"
-#include "../detail/cuda/runtime.cuh"
-#include "../detail/index/cuda/kernels.cuh"
-#include "../detail/index/cuda/slots.cuh"
-#include "../routing/detail/cuda/bucketize.cuh"
 #include "../routing/detail/cuda/expand.cuh"
-#include "../routing/detail/cuda/lengths.cuh"
-#include "../routing/detail/cuda/permute_features.cuh"
 #include "tuning.cuh"
 
 TBE_NAMESPACE_BEGIN

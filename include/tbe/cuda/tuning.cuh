@@ -1,11 +1,90 @@
 // The constants of the CUDA kernels.
 #pragma once
 
-#include "../core/config.hpp"
 #include "../core/widths.hpp"
-#include "lookup_tuning.cuh"
 
 TBE_NAMESPACE_BEGIN
+
+/// The part of `CudaTuning` that lookups read: a struct for each kernel. No value changes the bits of a result.
+///
+/// A member that is 0 by default takes the value of the member of `CudaTuning` with the same name. To change a member,
+/// derive from both structs:
+///
+///     struct Mine : tbe::CudaTuning {
+///       struct ShortBags : tbe::CudaTuning::ShortBags {
+///         static constexpr int bags_in_flight = 2;
+///       };
+///     };
+struct CudaLookupTuning {
+  /// What the struct of each kernel starts with.
+  struct Kernel {
+    /// The threads of a block, or 0 for the tuning's `block_threads`.
+    static constexpr int block_threads = 0;
+  };
+
+  /// The pooled lookup in tables for training.
+  struct Lookup : Kernel {
+    /// The threads that must fit on a multiprocessor at once. 1,024 leave each of them 64 registers.
+    static constexpr int resident_threads = 1024;
+    /// The most lanes that share a bag, or 0 for the tuning's `lanes_per_bag`. A wider row takes several passes.
+    static constexpr int lanes_per_bag = 0;
+    /// The rows that a lane requests before it uses the first, or 0 for the tuning's `rows_in_flight`.
+    static constexpr int rows_in_flight = 0;
+    /// Where weights or wide 16-bit rows take registers too, a `rows_in_flight` above this is cut to 4 (from 8) or
+    /// to 2.
+    static constexpr int weighted_rows_in_flight = 4;
+    /// The ids that a lane requests before it checks the first. It is halved for weights, means and wide rows.
+    static constexpr int ids_in_flight = 4;
+  };
+
+  /// The pooled lookup in quantized tables. Its `weighted_rows_in_flight` is for fp32, fp16 and bf16 rows.
+  struct QuantizedLookup : Lookup {
+    /// The ids that a lane requests before it checks the first.
+    static constexpr int ids_in_flight = 1;
+    /// The most fp8, int8, int4 or int2 codes of a row that one lane sums: 4 or 8.
+    static constexpr int codes_per_lane = 8;
+  };
+
+  /// In both pooled lookups, a feature whose bags are short has several of them summed at once by the same lanes.
+  struct ShortBags {
+    /// The bags that a lane sums at once.
+    static constexpr int bags_in_flight = 4;
+    /// The bags that a lane sums at once where weights, or the scales of quantized rows, take registers too.
+    static constexpr int weighted_bags_in_flight = 3;
+    /// A feature's bags are short if their mean length in the batch is at most this. 0 leaves the code out.
+    static constexpr int max_mean_length = 3;
+    /// A warp that meets a bag longer than this goes back to one bag at a time.
+    static constexpr int max_length = 6;
+  };
+
+  /// The lookup without pooling.
+  struct SequenceLookup : Kernel {
+    /// The pieces of rows, of up to 16 bytes each, that a lane requests before it stores the first.
+    static constexpr int chunks_in_flight = 4;
+    /// The pieces of quantized rows, of four columns each, that a lane requests before it stores the first.
+    static constexpr int quantized_chunks_in_flight = 2;
+  };
+
+  /// The lookup under Max, and the search for the maxima in its backward pass.
+  struct MaxLookup : Kernel {
+    /// The rows that a lane requests before it uses the first.
+    static constexpr int rows_in_flight = 4;
+    /// The same for quantized rows.
+    static constexpr int quantized_rows_in_flight = 2;
+  };
+
+  /// The gradient of the per-sample weights.
+  struct WeightGradient : Kernel {
+    /// The rows that a lane requests before it uses the first.
+    static constexpr int rows_in_flight = 4;
+  };
+
+  /// The grid of the pooled lookups and of the weights' gradient, in which every feature has the same number of warps.
+  struct BagGrid {
+    /// That number is at most this many times what the mean feature can use, unless more are needed to fill the GPU.
+    static constexpr int mean_feature_multiple = 2;
+  };
+};
 
 /// The launch sizes and unrolling of the CUDA kernels. Each kernel has a nested struct of its own. Derive from this,
 /// override what differs, and name the result in `BasicCuda`:
@@ -41,9 +120,7 @@ struct CudaTuning : CudaLookupTuning {
   };
 
   /// The kernels that turn a batch into a plan, apart from the sort.
-  struct Plan {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Plan : Kernel {
     /// The ids and bags, counted together, that one warp takes.
     static constexpr int items_per_warp = 256;
     /// A batch with at most this many ids, and at most this many bags, is planned in two launches, with one block
@@ -60,25 +137,19 @@ struct CudaTuning : CudaLookupTuning {
   };
 
   /// The running sums of routing, of row updates and of sparse gradients.
-  struct Scan {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Scan : Kernel {
     /// The consecutive values that a thread adds up, from 1 to 16.
     static constexpr int values_per_thread = 4;
   };
 
   /// The kernel that sums the gradients of hot rows, in pieces.
-  struct Pieces {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Pieces : Kernel {
     /// The gradient rows that a lane requests before it adds the first, from 1 to 16.
     static constexpr int terms_in_flight = 8;
   };
 
   /// The kernel that sums gradients and steps the optimizer on narrow rows. A lane holds 16 bytes of a row.
-  struct Reduce {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Reduce : Kernel {
     /// The widest table that this kernel takes, at most 128. Wider ones go to WideReduce.
     static constexpr int max_dim = 64;
     /// The gradient rows that a lane requests before it adds the first, from 1 to 8.
@@ -94,32 +165,18 @@ struct CudaTuning : CudaLookupTuning {
 
   /// The same for wider rows, which stay in registers up to 1,024 columns. A lane holds more of a row, so a warp
   /// steps several rows of up to 256 columns at a time.
-  struct WideReduce {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct WideReduce : Reduce {
     /// The columns of a row that a lane holds: 8 or 16.
     static constexpr int columns_per_lane = 16;
     /// The gradient rows that a lane requests before it adds the first, from 1 to 8.
     static constexpr int terms_in_flight = 2;
-    /// The registers that a thread needs besides those for rows, at least 32. With fewer, more warps fit on a
-    /// multiprocessor, until ptxas has to spill.
-    static constexpr int spare_registers = 56;
-    /// A small batch is cut finer, until it gives each multiprocessor this many warps.
-    static constexpr int min_warps = 16;
-    /// It is not cut so fine that the same lanes take fewer rows than this, one after another.
-    static constexpr int min_rows_per_group = 4;
   };
 
   /// The kernels that update, gather, quantize and dequantize whole rows.
-  struct Rows {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
-  };
+  struct Rows : Kernel {};
 
   /// The kernels that move rows between the host and a cache.
-  struct Cache {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Cache : Kernel {
     /// The warps for each multiprocessor, from 1 to 64. A few fill the bus, and leave room for a step beside them.
     static constexpr int warps = 8;
     /// The chunks of up to 16 bytes that a lane requests from the host before it waits for the first, from 1 to 8.
@@ -127,17 +184,13 @@ struct CudaTuning : CudaLookupTuning {
   };
 
   /// The kernel that permutes pooled outputs.
-  struct Permute {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Permute : Kernel {
     /// The 16-byte chunks that a thread copies.
     static constexpr int chunks_per_thread = 4;
   };
 
   /// The kernels that convert, reorder, bucketize and expand batches.
-  struct Routing {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+  struct Routing : Kernel {
     /// The samples whose gradients a thread of `expand_backward` requests before it adds the first, from 1 to 16.
     static constexpr int terms_in_flight = 8;
   };
@@ -145,64 +198,79 @@ struct CudaTuning : CudaLookupTuning {
 
 namespace detail::gpu {
 
-constexpr bool is_within(int value, int least, int most) { return value >= least && value <= most; }
+#define TBE_DETAIL_REQUIRE(least, most, ...)                     \
+  static_assert(__VA_ARGS__ >= (least) && __VA_ARGS__ <= (most), \
+                "tbe: " #__VA_ARGS__ " must be from " #least " to " #most)
 
 template <class... Kernels>
 constexpr void require_block_threads() {
-  static_assert(((is_within(Kernels::block_threads, 0, 256) && Kernels::block_threads % 32 == 0) && ...),
-                "tbe: a kernel's own block_threads must be a multiple of 32, at most 256, or 0 for the tuning's");
+  static_assert(
+      ((Kernels::block_threads >= 0 && Kernels::block_threads <= 256 && Kernels::block_threads % 32 == 0) && ...),
+      "tbe: block_threads must be a multiple of 32, at most 256; a kernel's own may be 0 for the tuning's");
 }
 
-template <class... Kernels>
-constexpr void require_reductions() {
-  static_assert((is_within(Kernels::terms_in_flight, 1, 8) && ...),
-                "tbe: terms_in_flight must be from 1 to 8 in a tuning's Reduce and WideReduce");
-  static_assert((is_within(Kernels::spare_registers, 32, 255) && ...),
-                "tbe: spare_registers must be from 32 to 255 in a tuning's Reduce and WideReduce");
-  static_assert(((Kernels::min_warps >= 0) && ...),
-                "tbe: min_warps must be at least 0 in a tuning's Reduce and WideReduce");
-  static_assert((is_within(Kernels::min_rows_per_group, 1, 32) && ...),
-                "tbe: min_rows_per_group must be from 1 to 32 in a tuning's Reduce and WideReduce");
+template <class Lookup>
+constexpr void require_pooled_lookup() {
+  TBE_DETAIL_REQUIRE(256, 2048, Lookup::resident_threads);
+  TBE_DETAIL_REQUIRE(0, 32, Lookup::lanes_per_bag);
+  TBE_DETAIL_REQUIRE(0, 8, Lookup::rows_in_flight);
+  TBE_DETAIL_REQUIRE(2, 8, Lookup::weighted_rows_in_flight);
+  TBE_DETAIL_REQUIRE(1, 8, Lookup::ids_in_flight);
+  static_assert(Lookup::rows_in_flight % 2 == 0, "tbe: a lookup's rows_in_flight must be even");
+}
+
+template <class Reduce>
+constexpr void require_reduction() {
+  TBE_DETAIL_REQUIRE(1, 8, Reduce::terms_in_flight);
+  TBE_DETAIL_REQUIRE(32, 255, Reduce::spare_registers);
+  TBE_DETAIL_REQUIRE(0, INT32_MAX, Reduce::min_warps);
+  TBE_DETAIL_REQUIRE(1, 32, Reduce::min_rows_per_group);
 }
 
 template <class Tuning>
 constexpr void require_tuning() {
-  static_assert(Tuning::block_threads >= 32 && Tuning::block_threads <= 256 && Tuning::block_threads % 32 == 0,
-                "tbe: a tuning's block_threads must be a multiple of 32, at most 256");
-  static_assert(Tuning::lanes_per_bag >= 1 && Tuning::lanes_per_bag <= 32,
-                "tbe: a tuning's lanes_per_bag must be from 1 to 32");
-  static_assert(Tuning::rows_in_flight >= 2 && Tuning::rows_in_flight <= 8 && Tuning::rows_in_flight % 2 == 0,
-                "tbe: a tuning's rows_in_flight must be even, from 2 to 8");
   require_widths(typename Tuning::widths{});
-  require_lookup_tuning<Tuning>();
-
-  require_block_threads<typename Tuning::Plan, typename Tuning::Scan, typename Tuning::Pieces, typename Tuning::Reduce,
-                        typename Tuning::WideReduce, typename Tuning::Rows, typename Tuning::Permute,
-                        typename Tuning::Routing, typename Tuning::Lookup, typename Tuning::QuantizedLookup,
-                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient, typename Tuning::Cache>();
-  require_reductions<typename Tuning::Reduce, typename Tuning::WideReduce>();
-  static_assert(is_within(Tuning::Grid::resident_warps, 1, 64),
-                "tbe: a tuning's Grid::resident_warps must be from 1 to 64");
-  static_assert(is_within(Tuning::Grid::waves, 1, 1024), "tbe: a tuning's Grid::waves must be from 1 to 1024");
-  static_assert(is_within(Tuning::Plan::items_per_warp, 32, 65536),
-                "tbe: a tuning's Plan::items_per_warp must be from 32 to 65536");
-  static_assert(Tuning::Plan::small_batch >= 0, "tbe: a tuning's Plan::small_batch must be at least 0");
-  static_assert(is_within(Tuning::Sort::keys_per_thread, 8, 32),
-                "tbe: a tuning's Sort::keys_per_thread must be from 8 to 32");
-  static_assert(is_within(Tuning::Sort::min_blocks, 1, 4), "tbe: a tuning's Sort::min_blocks must be from 1 to 4");
-  static_assert(is_within(Tuning::Scan::values_per_thread, 1, 16),
-                "tbe: a tuning's Scan::values_per_thread must be from 1 to 16");
-  static_assert(is_within(Tuning::Pieces::terms_in_flight, 1, 16) && is_within(Tuning::Routing::terms_in_flight, 1, 16),
-                "tbe: terms_in_flight must be from 1 to 16 in a tuning's Pieces and Routing");
-  static_assert(is_within(Tuning::Reduce::max_dim, 0, 128), "tbe: a tuning's Reduce::max_dim must be from 0 to 128");
+  require_block_threads<Tuning, typename Tuning::Plan, typename Tuning::Scan, typename Tuning::Pieces,
+                        typename Tuning::Reduce, typename Tuning::WideReduce, typename Tuning::Rows,
+                        typename Tuning::Permute, typename Tuning::Routing, typename Tuning::Lookup,
+                        typename Tuning::QuantizedLookup, typename Tuning::SequenceLookup,
+                        typename Tuning::WeightGradient, typename Tuning::Cache>();
+  require_pooled_lookup<typename Tuning::Lookup>();
+  require_pooled_lookup<typename Tuning::QuantizedLookup>();
+  require_reduction<typename Tuning::Reduce>();
+  require_reduction<typename Tuning::WideReduce>();
+  TBE_DETAIL_REQUIRE(32, 256, Tuning::block_threads);
+  TBE_DETAIL_REQUIRE(1, 32, Tuning::lanes_per_bag);
+  TBE_DETAIL_REQUIRE(2, 8, Tuning::rows_in_flight);
+  TBE_DETAIL_REQUIRE(1, 8, Tuning::ShortBags::bags_in_flight);
+  TBE_DETAIL_REQUIRE(1, 8, Tuning::ShortBags::weighted_bags_in_flight);
+  TBE_DETAIL_REQUIRE(0, INT32_MAX, Tuning::ShortBags::max_mean_length);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::ShortBags::max_length);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::SequenceLookup::chunks_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::SequenceLookup::quantized_chunks_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::WeightGradient::rows_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::BagGrid::mean_feature_multiple);
+  TBE_DETAIL_REQUIRE(1, 64, Tuning::Grid::resident_warps);
+  TBE_DETAIL_REQUIRE(1, 1024, Tuning::Grid::waves);
+  TBE_DETAIL_REQUIRE(32, 65536, Tuning::Plan::items_per_warp);
+  TBE_DETAIL_REQUIRE(0, INT32_MAX, Tuning::Plan::small_batch);
+  TBE_DETAIL_REQUIRE(8, 32, Tuning::Sort::keys_per_thread);
+  TBE_DETAIL_REQUIRE(1, 4, Tuning::Sort::min_blocks);
+  TBE_DETAIL_REQUIRE(1, 16, Tuning::Scan::values_per_thread);
+  TBE_DETAIL_REQUIRE(1, 16, Tuning::Pieces::terms_in_flight);
+  TBE_DETAIL_REQUIRE(1, 16, Tuning::Routing::terms_in_flight);
+  TBE_DETAIL_REQUIRE(0, 128, Tuning::Reduce::max_dim);
+  TBE_DETAIL_REQUIRE(1, 64, Tuning::Cache::warps);
+  TBE_DETAIL_REQUIRE(1, 8, Tuning::Cache::chunks_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::Permute::chunks_per_thread);
+  static_assert(Tuning::rows_in_flight % 2 == 0, "tbe: a tuning's rows_in_flight must be even");
+  static_assert(Tuning::QuantizedLookup::codes_per_lane == 4 || Tuning::QuantizedLookup::codes_per_lane == 8,
+                "tbe: QuantizedLookup::codes_per_lane must be 4 or 8");
   static_assert(Tuning::WideReduce::columns_per_lane == 8 || Tuning::WideReduce::columns_per_lane == 16,
-                "tbe: a tuning's WideReduce::columns_per_lane must be 8 or 16");
-  static_assert(is_within(Tuning::Cache::warps, 1, 64), "tbe: a tuning's Cache::warps must be from 1 to 64");
-  static_assert(is_within(Tuning::Cache::chunks_in_flight, 1, 8),
-                "tbe: a tuning's Cache::chunks_in_flight must be from 1 to 8");
-  static_assert(Tuning::Permute::chunks_per_thread >= 1,
-                "tbe: a tuning's Permute::chunks_per_thread must be at least 1");
+                "tbe: WideReduce::columns_per_lane must be 8 or 16");
 }
+
+#undef TBE_DETAIL_REQUIRE
 
 }  // namespace detail::gpu
 TBE_NAMESPACE_END

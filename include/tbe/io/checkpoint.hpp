@@ -1,28 +1,16 @@
 // Checkpoints of an EmbeddingBags or a QuantizedBags, as safetensors files. This header needs nlohmann/json and POSIX.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <string>
-#include <utility>
-
-#include "../core/config.hpp"
 #include "../embedding_bags.hpp"
-#include "../quantized_bags.hpp"
-#include "detail/foreign_tensor.hpp"
 #include "detail/loading.hpp"
 #include "detail/saving.hpp"
 #include "file_info.hpp"
-#include "file_status.hpp"
-#include "options.hpp"
 
 TBE_NAMESPACE_BEGIN
 
-/// The form of `save` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
-                                           OptionalDevice<typename Bags::device_type> on = {}) {
+                                           typename Bags::On on = {}) {
   return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(bags.try_flush(on));
@@ -40,11 +28,9 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& 
 /// @param bags An EmbeddingBags or a QuantizedBags.
 /// @param path The file to write or replace.
 /// @param options The caller's own tensors and strings and, for shards, the sizes of the whole tables.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If the file cannot be written, another save is writing it, or `options` does not fit the tables.
 template <class Bags>
-void save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
-          OptionalDevice<typename Bags::device_type> on = {}) {
+void save(const Bags& bags, const std::string& path, const SaveOptions& options = {}, typename Bags::On on = {}) {
   check(try_save(bags, path, options, on));
 }
 
@@ -52,7 +38,7 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
 /// was on failure.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
-                                           LoadReport& report, OptionalDevice<typename Bags::device_type> on = {}) {
+                                           LoadReport& report, typename Bags::On on = {}) {
   return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     const auto& device = on.or_else(bags.device());
     detail::io::OwnerView view;
@@ -75,8 +61,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
 
 /// The form of `load` that returns its error instead of throwing it, and makes no report.
 template <class Bags>
-FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
-                    OptionalDevice<typename Bags::device_type> on = {}) {
+FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {}, typename Bags::On on = {}) {
   LoadReport report;
   return try_load(bags, paths, options, report, on);
 }
@@ -87,14 +72,12 @@ FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& option
 /// @param bags An EmbeddingBags or a QuantizedBags.
 /// @param paths One file or several. Each row that the owner needs must be in exactly one.
 /// @param options Whether to take only the weights or only what both sides have, or to allow other optimizer settings.
-/// @param on Replaces the owner's device for this call.
 /// @return The rows that it left alone, and those of the files that it did not use.
 /// @throws Error If a file cannot be read or is corrupt, or does not match the tables, the optimizer or the other
 ///   files. All of that is checked before any table changes. Only a disk or a device that fails during the copy leaves
 ///   the tables partly loaded.
 template <class Bags>
-LoadReport load(Bags& bags, const PathList& paths, const LoadOptions& options = {},
-                OptionalDevice<typename Bags::device_type> on = {}) {
+LoadReport load(Bags& bags, const PathList& paths, const LoadOptions& options = {}, typename Bags::On on = {}) {
   LoadReport report;
   check(try_load(bags, paths, options, report, on));
   return report;
@@ -123,7 +106,6 @@ TBE_DETAIL_ERROR_ABI inline Shape tensor_shape(const std::string& path, const st
   return shape;
 }
 
-/// The form of `read_tensor` that returns its error instead of throwing it.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_read_tensor(const std::string& path, const std::string& name,
                                                          const TensorView& view,
                                                          Checksums checksums = Checksums::verify) {
@@ -155,7 +137,7 @@ TBE_DETAIL_ERROR_ABI inline void read_tensor(const std::string& path, const std:
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
                                                   const std::string& name, Checksums checksums,
-                                                  OptionalDevice<typename Bags::device_type> on = {}) {
+                                                  typename Bags::On on = {}) {
   return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
     TBE_DETAIL_TRY(detail::check_table_number(bags.layout(), table));
     detail::io::ForeignTensor tensor;
@@ -165,32 +147,28 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const s
   });
 }
 
-/// The form of `load_tensor` that returns its error instead of throwing it.
 template <class Bags>
 FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
-                           OptionalDevice<typename Bags::device_type> on = {}) {
+                           typename Bags::On on = {}) {
   return try_load_tensor(bags, table, path, name, Checksums::verify, on);
 }
 
 /// Sets one table's weights from a matrix in any safetensors file, as `write_rows` would, and returns when it is done.
 /// A shard takes its own rows of the matrix.
 /// @param bags An EmbeddingBags or a QuantizedBags.
-/// @param table The table's place in the layout.
 /// @param path The file.
 /// @param name The name of a matrix of F32, F16 or BF16 in it.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If there is no such table, the file cannot be read, or it has no such matrix of the table's shape. A
 ///   quantized table also refuses a value that its format cannot hold.
 template <class Bags>
-void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name,
-                 OptionalDevice<typename Bags::device_type> on = {}) {
+void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name, typename Bags::On on = {}) {
   check(try_load_tensor(bags, table, path, name, on));
 }
 
 /// The form of `load_tensor` that, with Checksums::ignore, takes a file that was edited on purpose.
 template <class Bags>
 void load_tensor(Bags& bags, int table, const std::string& path, const std::string& name, Checksums checksums,
-                 OptionalDevice<typename Bags::device_type> on = {}) {
+                 typename Bags::On on = {}) {
   check(try_load_tensor(bags, table, path, name, checksums, on));
 }
 

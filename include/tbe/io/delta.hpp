@@ -1,14 +1,7 @@
 // Deltas: the rows that training has changed, as a file that takes a server from one version to the next.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <vector>
-
-#include "../core/config.hpp"
 #include "checkpoint.hpp"
-#include "detail/delta_progress.hpp"
 #include "detail/delta_reader.hpp"
 #include "detail/delta_writer.hpp"
 
@@ -27,10 +20,9 @@ class PreparedDelta {
   detail::EmptiedByMove<detail::io::DeltaProgress> contents_;
 };
 
-/// The form of `save_deltas` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
-                                                  OptionalDevice<typename Bags::device_type> on = {}) {
+                                                  typename Bags::On on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   return detail::io::attempt_paused(trainer, on, [&]() -> FileStatus {
     const auto& device = on.or_else(trainer.device());
@@ -67,18 +59,15 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
 /// the same version. It is otherwise like `save_delta`, and no file is replaced until all are on disk.
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param files The path and the options of each delta.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If there are no files, or for any cause of `save_delta` in any of them. Nothing is then published.
 template <class Bags>
-void save_deltas(Bags& trainer, const std::vector<DeltaFile>& files,
-                 OptionalDevice<typename Bags::device_type> on = {}) {
+void save_deltas(Bags& trainer, const std::vector<DeltaFile>& files, typename Bags::On on = {}) {
   check(try_save_deltas(trainer, files, on));
 }
 
-/// The form of `save_delta` that returns its error instead of throwing it.
 template <class Bags>
 FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
-                          OptionalDevice<typename Bags::device_type> on = {}) {
+                          typename Bags::On on = {}) {
   return detail::without_throwing([&] { return try_save_deltas(trainer, {{path, options}}, on); });
 }
 
@@ -88,20 +77,17 @@ FileStatus try_save_delta(Bags& trainer, const std::string& path, const DeltaOpt
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param path The file to write or replace.
 /// @param options How the server stores its rows.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If the trainer does not track changes, the options do not fit its tables, a row has a value that is
 ///   not finite or that its format cannot hold, or the file cannot be written.
 template <class Bags>
-void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {},
-                OptionalDevice<typename Bags::device_type> on = {}) {
+void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& options = {}, typename Bags::On on = {}) {
   check(try_save_delta(trainer, path, options, on));
 }
 
 /// The form of `prepare_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                                                    Checksums checksums,
-                                                    OptionalDevice<typename Bags::device_type> on = {}) {
+                                                    Checksums checksums, typename Bags::On on = {}) {
   return detail::io::attempt(server, [&]() -> FileStatus {
     const auto& device = on.or_else(server.device());
     detail::io::DeltaProgress& delta = detail::Access::contents(result);
@@ -130,10 +116,9 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
   });
 }
 
-/// The form of `prepare_delta` that returns its error instead of throwing it.
 template <class Bags>
 FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                             OptionalDevice<typename Bags::device_type> on = {}) {
+                             typename Bags::On on = {}) {
   return try_prepare_delta(server, path, result, Checksums::verify, on);
 }
 
@@ -142,27 +127,23 @@ FileStatus try_prepare_delta(const Bags& server, const std::string& path, Prepar
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
 /// @param path The file.
 /// @param result Receives the rows.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If the file cannot be read, is corrupt or is no delta, its tables are not the server's, its rows
 ///   are neither in the server's formats nor wider, a value does not fit those formats, or memory runs out.
 template <class Bags>
-void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                   OptionalDevice<typename Bags::device_type> on = {}) {
+void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, typename Bags::On on = {}) {
   check(try_prepare_delta(server, path, result, on));
 }
 
 /// The form of `prepare_delta` that, with Checksums::ignore, takes a file that was edited on purpose.
 template <class Bags>
 void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, Checksums checksums,
-                   OptionalDevice<typename Bags::device_type> on = {}) {
+                   typename Bags::On on = {}) {
   check(try_prepare_delta(server, path, result, checksums, on));
 }
 
-/// The form of `commit_delta` that returns its error instead of throwing it.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared,
-                                                   std::int64_t rows = limits::row_ids,
-                                                   OptionalDevice<typename Bags::device_type> on = {}) {
+                                                   std::int64_t rows = limits::row_ids, typename Bags::On on = {}) {
   return detail::io::attempt(server, [&]() -> FileStatus {
     detail::io::DeltaProgress& delta = detail::Access::contents(prepared);
     if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
@@ -183,19 +164,17 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
 /// @param server The owner that the delta was prepared for.
 /// @param prepared What `prepare_delta` filled. Its `done()` says when all rows are written.
 /// @param rows The most rows to write in this call, by default all.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If `rows` is less than 1, the delta was not prepared, or it does not lead from the server's version.
 ///   The tables then do not change.
 template <class Bags>
 void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
-                  OptionalDevice<typename Bags::device_type> on = {}) {
+                  typename Bags::On on = {}) {
   check(try_commit_delta(server, prepared, rows, on));
 }
 
 /// The form of `load_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
-FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums,
-                          OptionalDevice<typename Bags::device_type> on = {}) {
+FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
   return detail::io::attempt(server, [&]() -> FileStatus {
     PreparedDelta delta;
     TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, checksums, on));
@@ -204,9 +183,8 @@ FileStatus try_load_delta(Bags& server, const std::string& path, Checksums check
   });
 }
 
-/// The form of `load_delta` that returns its error instead of throwing it.
 template <class Bags>
-FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
+FileStatus try_load_delta(Bags& server, const std::string& path, typename Bags::On on = {}) {
   return try_load_delta(server, path, Checksums::verify, on);
 }
 
@@ -214,18 +192,16 @@ FileStatus try_load_delta(Bags& server, const std::string& path, OptionalDevice<
 /// not run beside it.
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
 /// @param path The file.
-/// @param on Replaces the owner's device for this call.
 /// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or rows do not fit the server's,
 ///   or it does not lead from the server's version in the server's history. The tables then do not change.
 template <class Bags>
-void load_delta(Bags& server, const std::string& path, OptionalDevice<typename Bags::device_type> on = {}) {
+void load_delta(Bags& server, const std::string& path, typename Bags::On on = {}) {
   check(try_load_delta(server, path, on));
 }
 
 /// The form of `load_delta` that, with Checksums::ignore, takes a file that was edited on purpose.
 template <class Bags>
-void load_delta(Bags& server, const std::string& path, Checksums checksums,
-                OptionalDevice<typename Bags::device_type> on = {}) {
+void load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
   check(try_load_delta(server, path, checksums, on));
 }
 

@@ -1,14 +1,6 @@
 // What a file holds, for a program that has yet to make its tables.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../core/config.hpp"
 #include "../quantized_bags.hpp"
 #include "detail/extras.hpp"
 
@@ -138,7 +130,6 @@ TBE_DETAIL_ERROR_ABI inline FileInfo inspect(const std::string& path, Checksums 
   return info;
 }
 
-/// The form of `verify_checksums` that returns its error instead of throwing it.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_verify_checksums(const std::string& path) {
   return detail::without_throwing([&]() -> FileStatus {
     detail::io::SavedFile file;

@@ -1,15 +1,9 @@
 // The kinds of file, the options of saving and loading them, and the report of a load.
 #pragma once
 
-#include <cstdint>
 #include <initializer_list>
 #include <map>
-#include <string>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
-#include "../core/config.hpp"
 #include "../core/row_format.hpp"
 #include "tensor_view.hpp"
 

@@ -1,16 +1,10 @@
 // The caller's own tensors, such as dense weights, as a checkpoint carries them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <string>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
-#include "../core/config.hpp"
 #include "../core/float16.hpp"
-#include "../core/span.hpp"
 #include "../detail/base/access.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,12 +1,7 @@
 // The device with no data.
 #pragma once
 
-#include <cstddef>
-
 #include "../core/allocator.hpp"
-#include "../core/config.hpp"
-#include "../core/status.hpp"
-#include "../detail/base/arena.hpp"
 #include "../detail/cpu/backward/workspace.hpp"
 #include "../detail/cuda/backward/workspace.hpp"
 #include "../detail/kernels/calls.hpp"

@@ -1,19 +1,8 @@
 // The backward pass: plan the batch, then step the optimizer on each row, as the step record says.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../core/config.hpp"
-#include "../core/plan.hpp"
-#include "../core/records.hpp"
-#include "../detail/kernels/calls.hpp"
 #include "../detail/stages/plan.hpp"
 #include "../detail/stages/update.hpp"
-#include "../detail/stages/values.hpp"
-#include "../policies/detail/optimizer_traits.hpp"
-#include "../policies/optimizer.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -26,7 +15,6 @@ namespace ops {
 /// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
 /// @param result Receives the plan. Its storage holds at least `plan_bytes`.
 /// @param scratch Device memory of at least `scratch_bytes`.
-/// @param device The device to run on.
 /// @return An error if a size or a pointer is wrong, or a buffer is too small. A bad id or bad offsets are a fault,
 ///   after which `backward` on this plan changes nothing.
 template <class Pooling, class emb_t, class index_t, class Device>
@@ -34,12 +22,10 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
             const Device& device) {
   detail::Access::contents(result) = {};
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(
-      detail::stages::check<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch), checked));
+  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), checked));
   if (checked.capacity.max_pooled_dim != 0)
     TBE_DETAIL_TRY(detail::keep_max_batch(tables.layout(), checked, detail::Access::storage(result), device));
-  return detail::stages::plan<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, result, scratch,
-                                                       device);
+  return detail::stages::plan<index_t, emb_t, Pooling>(detail::bound(tables), checked, result, scratch, device);
 }
 
 /// Sums the gradient of each distinct row of a plan, steps the optimizer once on each at the rate in the step record,
@@ -49,7 +35,6 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
 /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container.
 /// @param optimizer The rule and its settings.
 /// @param scratch Device memory of at least `scratch_bytes`.
-/// @param device The device to run on.
 /// @return An error if the tables lack a step record or a state slot, a setting is out of range, the plan was not
 ///   filled, the gradient has the wrong shape, or the scratch is too small.
 template <class emb_t, class Gradient, class Optimizer, class Device>
@@ -58,9 +43,9 @@ Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient&
   detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
   detail::Reduction<detail::ValueType<decltype(values)>> sum;
-  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
-  TBE_DETAIL_TRY(detail::reduction_of(detail::Access::contents(tables), plan, values, scratch, sum));
-  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::Access::contents(tables), sum, optimizer, device));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
+  TBE_DETAIL_TRY(detail::reduction_of(detail::bound(tables), plan, values, scratch, sum));
+  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));
 }
 
 /// Sets one member of a record in device memory, in the order of the device's queue and without waiting, as in
@@ -68,7 +53,6 @@ Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient&
 /// @param record A StepRecord or a TableStep.
 /// @param member Which of its members.
 /// @param value The new value.
-/// @param device The device to run on.
 /// @return An error if the record is null, if a rate, scale or limit is negative or not finite, or if a step is
 ///   negative or past 2^62.
 template <class Record, class T, class Device>
@@ -84,7 +68,6 @@ Status set(Record* record, T Record::*member, std::decay_t<T> value, const Devic
 /// nothing. It also turns the record's `guard` on, so that update stores only finite values. The host reads nothing.
 /// @param tables A table set that has a step record.
 /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
-/// @param device The device to run on.
 /// @return An error if there is no step record, or the gradient's shape or pointer is wrong.
 template <class emb_t, class Gradient, class Device>
 Status skip_if_not_finite(const TableSet<emb_t>& tables, const Gradient& gradient, const Device& device) {

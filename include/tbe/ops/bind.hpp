@@ -1,16 +1,7 @@
 // A set of tables in the caller's memory: binding it to a device, and reading its faults.
 #pragma once
 
-#include <cstddef>
-#include <type_traits>
-
-#include "../core/config.hpp"
-#include "../core/layout.hpp"
-#include "../core/records.hpp"
-#include "../core/table_memory.hpp"
-#include "../detail/base/arena.hpp"
 #include "../detail/stages/bind.hpp"
-#include "../detail/tables/findings.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -44,6 +35,15 @@ class TableSet {
   detail::BoundTables contents_;
 };
 
+namespace detail {
+
+template <class Set>
+auto& bound(Set& tables) {
+  return Access::contents(tables);
+}
+
+}  // namespace detail
+
 namespace ops {
 
 /// The bytes of device memory that a TableSet with this layout needs for its metadata.
@@ -52,27 +52,24 @@ inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_f
 /// Tells the device where a set's tables are, and clears the set's fault record. It copies no rows.
 /// @param tables The set, whose metadata it writes.
 /// @param memory A list on the host, with views of device memory for each table. It is read before the call returns.
-/// @param device The device to run on.
 /// @return An error if the layout is wrong, the metadata buffer is too small, or a table's memory has the wrong shape,
 ///   stride, alignment or pointer. The optimizer's state is checked only by an update.
 template <class emb_t, class Device>
 TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<const TableMemory<emb_t>>> memory,
                                    const Device& device) {
   const auto bytes = [&](std::size_t table) { return detail::bytes_of(memory[table]); };
-  return detail::stages::bind(detail::Access::contents(tables), {memory.size(), bytes}, device);
+  return detail::stages::bind(detail::bound(tables), {memory.size(), bytes}, device);
 }
 
 /// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
 /// A cached table needs a cache that belongs to the new rows, such as an empty one.
 /// @param tables A table set that `bind` has filled.
-/// @param table The table's place in the layout.
 /// @param memory Views of the table's new device memory.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, there is no such table, or the memory has the wrong shape, stride,
 ///   alignment or pointer.
 template <class emb_t, class Device>
 Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memory, const Device& device) {
-  return detail::stages::rebind(detail::Access::contents(tables), table, detail::bytes_of(memory), device);
+  return detail::stages::rebind(detail::bound(tables), table, detail::bytes_of(memory), device);
 }
 
 /// Waits for the device, then returns the first fault in the set's record and clears it. No other operation on tables
@@ -82,7 +79,7 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
 /// @return That fault, a failure of the device, or an error if the set is not bound.
 template <class emb_t, class Device>
 Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   return detail::take_fault(tables.fault_record(), device);
 }
 

@@ -5,12 +5,6 @@
 // On a device without caches, such as the CPU, these operations check their arguments and do nothing.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../core/cache.hpp"
-#include "../core/config.hpp"
 #include "../detail/stages/cache.hpp"
 #include "bind.hpp"
 
@@ -42,7 +36,6 @@ namespace ops {
 
 /// The bytes of device memory that a table needs for `TableMemory::cache`. It is 0 unless the table is cached.
 /// @param layout The tables.
-/// @param table The table's place in the layout.
 /// @param memory Its other memory, of which only the sizes matter, so its pointers may be null.
 template <class emb_t>
 std::size_t cache_bytes(const Layout& layout, int table, TableMemory<emb_t> memory) {
@@ -67,16 +60,14 @@ inline std::size_t cache_scratch_bytes(const Layout& layout, std::int64_t ids) {
 /// @param tables A bound set.
 /// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `find_keys` wrote.
 /// @param slots Receives the slots, for `Batch::slots`.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, a size or a pointer is wrong, or the slots' storage is too small. Bad ids
 ///   and offsets are left for the lookup to report.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status find_slots(const TableSet<emb_t>& tables, const Batch<index_t>& batch, CacheSlots& slots, const Device& device) {
   detail::KeySource source;
   detail::Access::contents(slots) = {};
-  TBE_DETAIL_TRY(
-      detail::source_of<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch), source));
-  return detail::stages::find_slots(detail::Access::contents(tables), source, slots, device);
+  TBE_DETAIL_TRY(detail::source_of<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), source));
+  return detail::stages::find_slots(detail::bound(tables), source, slots, device);
 }
 
 /// Brings the rows of a batch into the caches, with their optimizer state, and writes back the changed rows that make
@@ -87,7 +78,6 @@ Status find_slots(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 /// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `admit_keys` wrote.
 /// @param slots Receives the slots, for `Batch::slots`. They hold for as long as later fills have them among `pinned`.
 /// @param fill The scratch, and the batches that are still in use.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, a size or a pointer is wrong, a buffer is too small, or pinned slots do
 ///   not come from a fill of this set. Bad ids and offsets are left for the lookup and the plan to report.
 template <class Pooling, class emb_t, class index_t, class Device>
@@ -95,11 +85,10 @@ Status fill_cache(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
                   const Device& device) {
   detail::KeySource source;
   detail::Access::contents(slots) = {};
-  TBE_DETAIL_TRY(
-      detail::source_of<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch), source));
+  TBE_DETAIL_TRY(detail::source_of<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), source));
   const auto pinned = [&](std::size_t index) { return fill.pinned[index]; };
-  return detail::stages::fill_cache(detail::Access::contents(tables), source,
-                                    {slots, fill.scratch, {fill.pinned.size(), pinned}}, device);
+  return detail::stages::fill_cache(detail::bound(tables), source, {slots, fill.scratch, {fill.pinned.size(), pinned}},
+                                    device);
 }
 
 /// Brings the listed rows into the caches. If they do not all fit, the earlier ones win. Entries of other tables,
@@ -107,51 +96,44 @@ Status fill_cache(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 /// @param tables A bound set.
 /// @param ids A table and an id or a key for each entry.
 /// @param fill The scratch, and the batches that are still in use.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, a size or a pointer is wrong, or the scratch is too small. In a set that
 ///   has caches, a table or row that does not exist is a fault, after which no row is loaded.
 template <class emb_t, class index_t, class Device>
 Status warm_cache(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const CacheFill& fill,
                   const Device& device) {
-  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::Access::contents(tables), ids));
+  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::bound(tables), ids));
   const auto pinned = [&](std::size_t index) { return fill.pinned[index]; };
-  return detail::stages::warm_cache(detail::Access::contents(tables),
-                                    detail::AnyRowIds(ids).source(detail::Access::contents(tables).list), fill.scratch,
-                                    {fill.pinned.size(), pinned}, device);
+  return detail::stages::warm_cache(detail::bound(tables), detail::AnyRowIds(ids).source(detail::bound(tables).list),
+                                    fill.scratch, {fill.pinned.size(), pinned}, device);
 }
 
 /// Copies every changed row of the caches to the host, with its state. The rows stay cached. Once it is done, the
 /// caller may read the tables' memory.
 /// @param tables A bound set.
-/// @param device The device to run on.
 /// @return An error if the set is not bound.
 template <class emb_t, class Device>
 Status flush_cache(const TableSet<emb_t>& tables, const Device& device) {
-  return detail::stages::sync_caches(detail::Access::contents(tables), detail::SyncCacheCall::Way::flush, device);
+  return detail::stages::sync_caches(detail::bound(tables), detail::SyncCacheCall::Way::flush, device);
 }
 
 /// Loads every cached row from the host again. To write to a cached table's memory: flush, write, and then reload.
 /// @param tables A bound set, which has not been trained since it was flushed.
-/// @param device The device to run on.
 /// @return An error if the set is not bound.
 template <class emb_t, class Device>
 Status reload_cache(const TableSet<emb_t>& tables, const Device& device) {
-  return detail::stages::sync_caches(detail::Access::contents(tables), detail::SyncCacheCall::Way::reload, device);
+  return detail::stages::sync_caches(detail::bound(tables), detail::SyncCacheCall::Way::reload, device);
 }
 
 /// Copies the counts of a table's cache, in the order of the device's queue. They are zeros for a table without one.
 /// @param tables A bound set.
-/// @param table The table's place in the layout.
 /// @param counts Receives them, in memory that the device can write. If that is on the host, nothing need wait.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, there is no such table, or `counts` is null.
 template <class emb_t, class Device>
 Status read_cache_counts(const TableSet<emb_t>& tables, int table, CacheCounts* counts, const Device& device) {
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
   if (Device::has_data && counts == nullptr) return detail::invalid("the counts are a null pointer");
-  return device.run(
-      detail::ForEachCall<detail::ReadCounts>{1, {detail::Access::contents(tables).list.tables + table, counts}});
+  return device.run(detail::ForEachCall<detail::ReadCounts>{1, {detail::bound(tables).list.tables + table, counts}});
 }
 
 }  // namespace ops

@@ -1,9 +1,6 @@
 // The lookup, and the gradient of its per-sample weights. Neither changes a table.
 #pragma once
 
-#include <utility>
-
-#include "../core/config.hpp"
 #include "../detail/stages/cache.hpp"
 #include "../detail/stages/lookup.hpp"
 #include "../detail/stages/update.hpp"
@@ -29,20 +26,18 @@ namespace ops {
 /// an empty bag gives zeros.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
 /// @param tables A bound set of training or quantized tables.
-/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`, and
-///   cached tables its `slots`.
+/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`, and cached tables its `slots`.
 /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
 ///   BFloat16, with the shape that `output_shape` gives.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault: the
 ///   output is then as if that id were `no_row`, or unspecified after bad offsets.
 template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
-                                             batch.slots, values, checked));
-  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values, device);
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
+                                             values, checked));
+  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, device);
 }
 
 /// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`.
@@ -52,7 +47,6 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
 /// @param gradient The gradient of the output, laid out like it.
 /// @param output Receives a float for each index. It is zero where the index names no row, is in no bag, or belongs to
 ///   a feature that `Batch::weights_require_grad` turns off.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault.
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
 Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
@@ -61,10 +55,10 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
-                                             batch.slots, values, checked));
-  return detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values,
-                                                                  result, device);
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
+                                             values, checked));
+  return detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, result,
+                                                                  device);
 }
 
 /// As `forward`, but a table whose optimizer has a `share_left`, such as GlobalDecayAdagrad, gives its rows as the next
@@ -75,7 +69,6 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
 /// @param output Receives the result, as from `forward`.
 /// @param optimizer The one that `backward` is given, which may be a PerTable list.
 /// @param scratch Device memory for a float for each index.
-/// @param device The device to run on.
 /// @return An error of `forward`, or if the tables lack a step record or a state slot, the scratch is too small, or
 ///   Max or Sequence reads a table that decays.
 template <class Pooling, class emb_t, class index_t, class Output, class Optimizer, class Device>
@@ -83,14 +76,13 @@ Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batc
                        const Optimizer& optimizer, Span<float> scratch, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
-                                             batch.slots, values, checked));
-  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
+                                             values, checked));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
   TBE_DETAIL_TRY(detail::check_bytes("scratch", detail::missing<Device>(scratch) ? 0 : scratch.size() * sizeof(float),
                                      batch.indices.size() * sizeof(float)));
-  TBE_DETAIL_TRY(
-      detail::stages::weigh<index_t>(detail::Access::contents(tables), checked, optimizer, scratch.data(), device));
-  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked, values, device);
+  TBE_DETAIL_TRY(detail::stages::weigh<index_t>(detail::bound(tables), checked, optimizer, scratch.data(), device));
+  return detail::stages::look_up<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, device);
 }
 
 /// As `weight_gradient`, for the lookup of `decayed_forward`.
@@ -100,7 +92,6 @@ Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batc
 /// @param gradient The gradient of the output, laid out like it.
 /// @param output Receives a float for each index.
 /// @param optimizer The one that `backward` is given, which may be a PerTable list.
-/// @param device The device to run on.
 /// @return An error of `weight_gradient`, or if the tables lack a step record or a state slot, or Max or Sequence reads
 ///   a table that decays.
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Optimizer, class Device>
@@ -110,13 +101,13 @@ Status decayed_weight_gradient(const TableSet<emb_t>& tables, const Batch<index_
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
-                                             batch.slots, values, checked));
-  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
-  TBE_DETAIL_TRY(detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::Access::contents(tables), checked,
-                                                                          values, result, device));
+  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
+                                             values, checked));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
+  TBE_DETAIL_TRY(
+      detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, result, device));
   checked.weights = result.data();
-  return detail::stages::weigh<index_t>(detail::Access::contents(tables), checked, optimizer, result.data(), device);
+  return detail::stages::weigh<index_t>(detail::bound(tables), checked, optimizer, result.data(), device);
 }
 
 }  // namespace ops

@@ -2,13 +2,6 @@
 // `weight_gradient` and `plan` then take. The operations on lists of rows and on sparse gradients take keys themselves.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../core/config.hpp"
-#include "../core/keys.hpp"
-#include "../detail/stages/resolve.hpp"
 #include "../detail/stages/sparse.hpp"
 #include "bind.hpp"
 
@@ -81,13 +74,12 @@ inline std::size_t key_scratch_bytes(const Layout& layout, std::int64_t ids) {
 /// @param tables A bound set with a keyed table.
 /// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
 /// @param rows Receives a row for each id, in device memory.
-/// @param device The device to run on.
 /// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch),
                                            detail::integers_in(Span<const index_t>(rows)), find));
   return detail::run_keys(device, find);
 }
@@ -97,15 +89,14 @@ Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std
 /// @param tables A bound set with a keyed table.
 /// @param ids A table and a key for each entry, in any order.
 /// @param rows Receives a row for each entry, in device memory.
-/// @param device The device to run on.
 /// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
 template <class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::Access::contents(tables), ids));
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::Access::contents(tables),
-                                           detail::AnyRowIds(ids).source(detail::Access::contents(tables).list),
+  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::bound(tables), ids));
+  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables),
+                                           detail::AnyRowIds(ids).source(detail::bound(tables).list),
                                            detail::integers_in(Span<const index_t>(rows)), find));
   return rows.empty() ? Status{} : detail::run_keys(device, find);
 }
@@ -117,7 +108,6 @@ Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std:
 /// @param tables A bound set of training tables, one of which has keys.
 /// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
 /// @param admission Where the rows go, the scratch, and the batches whose rows must stay.
-/// @param device The device to run on.
 /// @param score Optional: one functor from a KeyUse to a float, which replaces the tables' Eviction. The lowest goes.
 /// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
 ///   Bad offsets or a bad id of a plain table are a fault, after which no key is admitted or counted.
@@ -126,7 +116,7 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
                   const std::decay_t<KeyAdmission<index_t>>& admission, const Device& device, const Score&... score) {
   static_assert(!std::is_same_v<emb_t, Quantized>, "tbe: quantized tables take keys through update_rows");
   static_assert(sizeof...(Score) <= 1, "tbe: an admission has one score");
-  const detail::BoundTables& bound = detail::Access::contents(tables);
+  const detail::BoundTables& bound = detail::bound(tables);
   detail::KeySource source;
   const auto check_pinned = [&](std::size_t index) {
     return detail::source_of<Device>(bound, detail::any_batch<Pooling>(admission.pinned[index]), source);
@@ -154,20 +144,18 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
 /// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
 /// @param numbers Receives a number for each id, in device memory. The ids of plain tables are copied.
 /// @param scratch Device memory of at least `key_scratch_bytes`, which must stay as it is until `name_keys`.
-/// @param device The device to run on.
 /// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
 ///   Bad offsets or a bad id of a plain table are a fault.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> numbers,
                    Span<std::byte> scratch, const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch),
+  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch),
                                            detail::integers_in(Span<const index_t>(numbers)), find));
   TBE_DETAIL_TRY(detail::check_key_scratch<Device>(tables.layout(), find.source.size(), scratch));
   if (find.source.lookup.bags.count == 0) return {};
   return detail::stages::number(
-      {detail::key_call(detail::Access::contents(tables), find, detail::KeyPurpose::survey, scratch), nullptr, {}},
-      device);
+      {detail::key_call(detail::bound(tables), find, detail::KeyPurpose::survey, scratch), nullptr, {}}, device);
 }
 
 /// The step between `plan` and `sparse_backward` that Max needs, since it reads the rows: tells a plan of numbers which
@@ -176,19 +164,18 @@ Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, s
 /// @param tables The set that `number_keys` was given.
 /// @param batch The batch of keys that `number_keys` was given.
 /// @param plan What `ops::plan` filled for their numbers.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, a size or a pointer is wrong, or the plan is of another batch.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status locate_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& plan, const Device& device) {
   detail::MaxBatch& kept = detail::Access::contents(plan).max;
   if (kept.functions == nullptr || kept.is_located || !tables.layout().has_keys()) return {};
   detail::KeySource keys;
-  TBE_DETAIL_TRY(detail::source_of<Device>(detail::Access::contents(tables), detail::any_batch<Pooling>(batch), keys));
+  TBE_DETAIL_TRY(detail::source_of<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), keys));
   if (plan.capacity().indices != keys.size() || plan.capacity().bags != keys.lookup.bags.count ||
       kept.rows.is_64_bit() != keys.ids.is_64_bit())
     return detail::invalid("the plan is of another batch, with {} ids", plan.capacity().indices);
-  TBE_DETAIL_TRY(detail::run_keys(device, detail::FindKeysCall{detail::Access::contents(tables).indexes, keys,
-                                                               const_cast<void*>(kept.rows.data())}));
+  TBE_DETAIL_TRY(detail::run_keys(
+      device, detail::FindKeysCall{detail::bound(tables).indexes, keys, const_cast<void*>(kept.rows.data())}));
   kept.is_located = true;
   return {};
 }
@@ -197,17 +184,16 @@ Status locate_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, P
 /// @param tables The set that `number_keys` was given.
 /// @param gradient What `sparse_backward` wrote for a plan of the numbers.
 /// @param scratch The scratch that `number_keys` was given.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, the gradient's arrays do not fit the layout, or the scratch is too small.
 template <class emb_t, class Device>
 Status name_keys(const TableSet<emb_t>& tables, const SparseGradient& gradient, Span<std::byte> scratch,
                  const Device& device) {
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   TBE_DETAIL_TRY(detail::check_sparse<Device>(tables.layout(), gradient));
   detail::Arena arena = detail::arena_on<Device>(scratch);
   const detail::KeyScratch names(arena, tables.layout().table_count(), 0);
   TBE_DETAIL_TRY(arena.check("scratch"));
-  return detail::stages::name(detail::Access::contents(tables), gradient, names, device);
+  return detail::stages::name(detail::bound(tables), gradient, names, device);
 }
 
 /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a plain
@@ -215,33 +201,30 @@ Status name_keys(const TableSet<emb_t>& tables, const SparseGradient& gradient, 
 /// @param tables A bound set with a keyed table.
 /// @param ids A table and a key for each entry, in any order.
 /// @param scratch Device memory of at least `key_scratch_bytes`.
-/// @param device The device to run on.
 /// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
 ///   A table that does not exist is a fault, after which no key is erased.
 template <class emb_t, class index_t, class Device>
 Status erase_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Span<std::byte> scratch,
                   const Device& device) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::Access::contents(tables), ids));
-  return detail::stages::erase(detail::Access::contents(tables), ids, scratch, device);
+  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::bound(tables), ids));
+  return detail::stages::erase(detail::bound(tables), ids, scratch, device);
 }
 
 /// Writes the key of each row of a table, or `no_row` for a row that is free.
 /// @param tables A bound set.
 /// @param table The place in the layout of a table that has keys.
 /// @param keys Receives a key for each of the table's `rows`, in device memory.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, there is no such keyed table, or a size or a pointer is wrong.
 template <class emb_t, class Device>
 Status read_keys(const TableSet<emb_t>& tables, int table, Span<std::int64_t> keys, const Device& device) {
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   TBE_DETAIL_TRY(detail::check_keyed_table(tables.layout(), table));
   const std::int64_t rows = tables.layout().table(table).rows;
   if (detail::size_of(keys) != rows)
     return detail::invalid("table {} has {} rows, but there is room for {} keys", table, rows, keys.size());
   if (detail::missing<Device>(keys)) return detail::invalid("the keys are a null pointer");
-  return detail::for_each_key(rows, detail::ReadKeys{detail::Access::contents(tables).indexes + table, keys.data()},
-                              device);
+  return detail::for_each_key(rows, detail::ReadKeys{detail::bound(tables).indexes + table, keys.data()}, device);
 }
 
 }  // namespace ops

@@ -1,17 +1,7 @@
 // Reordering and regrouping column blocks.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-#include "../core/config.hpp"
-#include "../core/limits.hpp"
-#include "../core/matrix_view.hpp"
 #include "../core/pooled_permutation.hpp"
-#include "../core/span.hpp"
 #include "../detail/stages/values.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -128,7 +118,6 @@ inline Status output_shape(const PooledPermutation& permutation, std::int64_t ro
 /// @param inputs A MatrixView, a host list of them, or one flat Span (on the CPU also a container) of whole rows.
 /// @param outputs Receives the blocks. It takes the same forms, and has the same rows and element type. An output must
 ///   share no element with an input or with another output.
-/// @param device The device to run on.
 /// @return An error if the permutation is wrong, a matrix is missing or has the wrong shape or pointer, or an output
 ///   starts where an input does.
 template <class Inputs, class Outputs, class Device>
@@ -145,7 +134,6 @@ Status permute_pooled(const PooledPermutation& permutation, const Inputs& inputs
 /// @param permutation The permutation that `permute_pooled` was given.
 /// @param output_gradients Shaped like the outputs: a MatrixView, a host list of them, or one flat Span of whole rows.
 /// @param input_gradients Shaped like the inputs. All of their elements are written.
-/// @param device The device to run on.
 /// @return An error if the permutation is wrong or has more than 200 copies of one block, or a matrix is missing or has
 ///   the wrong shape or pointer.
 template <class OutputGradients, class InputGradients, class Device>

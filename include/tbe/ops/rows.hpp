@@ -1,19 +1,8 @@
 // Whole rows: in-place updates and their inverse, quantizing, and random initial values.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../core/config.hpp"
-#include "../core/distribution.hpp"
-#include "../core/float16.hpp"
 #include "../detail/kernels/calls.hpp"
-#include "../detail/kernels/initial_values.hpp"
-#include "../detail/kernels/row_calls.hpp"
-#include "../detail/stages/cache.hpp"
 #include "../detail/stages/rows.hpp"
-#include "../detail/stages/values.hpp"
 #include "bind.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -23,7 +12,7 @@ namespace ops {
 /// `update_rows`. It reads only their sizes. The set must be bound.
 template <class emb_t, class index_t, class Values>
 std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values) {
-  return detail::update_bytes(detail::Access::contents(tables), {ids, detail::row_values_of<void>(values)});
+  return detail::update_bytes(detail::bound(tables), {ids, detail::row_values_of<void>(values)});
 }
 
 /// Checks, deduplicates and encodes an in-place update, for `commit` to write. It touches no table, so it needs no lock
@@ -33,13 +22,12 @@ std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& i
 /// @param values The rows, back to back, in a Span or, on the CPU, a container: floats, or bytes for encoded rows.
 /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
 /// @param result Receives the update. Its storage holds at least `update_bytes`.
-/// @param device The device to run on.
 /// @return An error if the lists differ in length, an option or a pointer is wrong, or the storage is too small. A bad
 ///   table, row, cache slot, size or float is a fault, after which `commit` writes nothing.
 template <class emb_t, class index_t, class Values, class Device>
 Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                       const UpdateOptions& options, PreparedUpdate& result, const Device& device) {
-  return detail::stages::prepare(detail::Access::contents(tables),
+  return detail::stages::prepare(detail::bound(tables),
                                  {ids, detail::row_values_of<Device>(values, options.row_alignment), options}, result,
                                  device);
 }
@@ -50,12 +38,10 @@ Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids,
 /// @param tables The set that the update was prepared for.
 /// @param update What `prepare_update` filled.
 /// @param slice The entries to write. Slices may run in any order, and again.
-/// @param device The device to run on.
 /// @return An error if the update was not prepared successfully for tables like these, or the slice is negative.
 template <class emb_t, class Device>
 Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, UpdateSlice slice, const Device& device) {
-  return detail::stages::commit(detail::Access::contents(tables), update, slice, detail::Admission::of<emb_t, Device>(),
-                                device);
+  return detail::stages::commit(detail::bound(tables), update, slice, detail::Admission::of<emb_t, Device>(), device);
 }
 
 /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
@@ -66,7 +52,6 @@ Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, Updat
 ///   format, and bytes are stored as they are. They may lie in the tables themselves, or in the cache.
 /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
 /// @param scratch Device memory of at least `update_bytes`.
-/// @param device The device to run on.
 /// @return An error if the lists differ in length, an option or a pointer is wrong, or the scratch is too small. A bad
 ///   table, row, cache slot, size or float is a fault, after which no row is written.
 template <class emb_t, class index_t, class Values, class Device>
@@ -74,7 +59,7 @@ Status update_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, co
                    const UpdateOptions& options, Span<std::byte> scratch, const Device& device) {
   PreparedUpdate update(scratch);
   TBE_DETAIL_TRY(detail::stages::prepare(
-      detail::Access::contents(tables),
+      detail::bound(tables),
       {ids, detail::row_values_of<Device>(values, options.row_alignment), options, /*at_once=*/true}, update, device));
   return commit(tables, update, {}, device);
 }
@@ -91,32 +76,30 @@ std::size_t gather_bytes(const RowIds<index_t>& ids) {
 /// @param values Receives the rows, back to back, in a Span or, on the CPU, a container. Floats receive decoded rows,
 ///   and bytes receive the rows as they are stored, with no padding.
 /// @param scratch Device memory of at least `gather_bytes`.
-/// @param device The device to run on.
 /// @return An error if the lists differ in length, a pointer is null, or the scratch is too small. A table or row that
 ///   does not exist, or `values` of the wrong size, are a fault.
 template <class emb_t, class index_t, class Output, class Device>
 Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Output&& values, Span<std::byte> scratch,
                    const Device& device) {
-  return detail::stages::gather(detail::Access::contents(tables), ids,
-                                detail::row_output_of<Device>(std::forward<Output>(values)), scratch, device);
+  return detail::stages::gather(detail::bound(tables), ids, detail::row_output_of<Device>(std::forward<Output>(values)),
+                                scratch, device);
 }
 
 /// Encodes a matrix into consecutive stored rows of a quantized table.
 /// @param tables A table set that `bind` has filled.
 /// @param first The table, and the first stored row to write.
 /// @param values Rows of float, Half or BFloat16 in device memory, as wide as the table. They must not lie in it.
-/// @param device The device to run on.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
 ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
 template <class T, class Device>
 Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T> values, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_range<Device>(detail::Access::contents(tables), first.table, values));
+  TBE_DETAIL_TRY(detail::check_range<Device>(detail::bound(tables), first.table, values));
   using Stored = detail::Stored<std::remove_const_t<T>>;
-  const auto& contents = detail::Access::contents(tables);
+  const auto& contents = detail::bound(tables);
   const MatrixView<const Stored> stored(reinterpret_cast<const Stored*>(values.data), values.rows, values.cols,
                                         values.stride);
   const detail::QuantizeCall<Stored> call{{contents.list, first.table, first.row, stored}, contents.own_faults};
-  return detail::stages::write_on_host(detail::Access::contents(tables), detail::rows_from(first, values.rows), device,
+  return detail::stages::write_on_host(detail::bound(tables), detail::rows_from(first, values.rows), device,
                                        [&] { return device.run(call); });
 }
 
@@ -124,44 +107,40 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
 /// @param tables A table set that `bind` has filled.
 /// @param first The table, and the first stored row to read.
 /// @param values Receives the rows, in device memory. It is as wide as the table.
-/// @param device The device to run on.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
 ///   lacks is a fault.
 template <class Device>
 Status dequantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<float> values, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_range<Device>(detail::Access::contents(tables), first.table, values));
-  return device.run(detail::DequantizeCall{{detail::Access::contents(tables).list, first.table, first.row, values}});
+  TBE_DETAIL_TRY(detail::check_range<Device>(detail::bound(tables), first.table, values));
+  return device.run(detail::DequantizeCall{{detail::bound(tables).list, first.table, first.row, values}});
 }
 
 /// Fills a table with random values, and its padding row with zeros. A value depends only on the seed, the table's id,
 /// the row and the column.
 /// @param tables A bound set of training tables.
-/// @param table The table's place in the layout.
 /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
 /// @param seed The seed.
-/// @param device The device to run on.
 /// @return An error if the set is not bound, there is no such table, a parameter of the distribution is wrong, or
 ///   `emb_t` cannot hold all of its values.
 template <class emb_t, class Device, class Values = Uniform>
 Status initialize(const TableSet<emb_t>& tables, int table, const Values& values, std::uint64_t seed,
                   const Device& device) {
   static_assert(!std::is_const_v<emb_t>, "tbe: an update needs tables that are not const");
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   TBE_DETAIL_TRY(detail::check_table_number(tables.layout(), table));
   const Distribution distribution = values;
   TBE_DETAIL_TRY(detail::check_distribution(distribution, detail::format_of<detail::Stored<emb_t>>).in_table(table));
   using Call = detail::InitializeCall<detail::Stored<emb_t>>;
-  const Call call{detail::Access::contents(tables).list, table, detail::Access::contents(distribution), seed};
-  TBE_DETAIL_TRY(detail::stages::write_on_host(detail::Access::contents(tables), {table, detail::all_rows}, device,
+  const Call call{detail::bound(tables).list, table, detail::Access::contents(distribution), seed};
+  TBE_DETAIL_TRY(detail::stages::write_on_host(detail::bound(tables), {table, detail::all_rows}, device,
                                                [&] { return device.run(tables.layout(), call); }));
-  return detail::stages::mark_changed(detail::Access::contents(tables), table, {0, tables.layout().table(table).rows},
-                                      device);
+  return detail::stages::mark_changed(detail::bound(tables), table, {0, tables.layout().table(table).rows}, device);
 }
 
 /// The bytes of scratch that `initialize_rows` needs for these ids. It reads only their number. The set must be bound.
 template <class emb_t, class index_t>
 std::size_t initialize_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& ids) {
-  return detail::bytes_for<detail::DrawnRows>(detail::Access::contents(tables), detail::AnyRowIds(ids));
+  return detail::bytes_for<detail::DrawnRows>(detail::bound(tables), detail::AnyRowIds(ids));
 }
 
 /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and its optimizer state goes
@@ -171,14 +150,13 @@ std::size_t initialize_bytes(const TableSet<emb_t>& tables, const RowIds<index_t
 /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
 /// @param seed The seed.
 /// @param scratch Device memory of at least `initialize_bytes`.
-/// @param device The device to run on.
 /// @return An error if the lists differ in length, a pointer is null, the scratch is too small, or the distribution is
 ///   wrong or too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
 template <class emb_t, class index_t, class Device, class Values = Uniform>
 Status initialize_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                        std::uint64_t seed, Span<std::byte> scratch, const Device& device) {
   PreparedUpdate update(scratch);
-  TBE_DETAIL_TRY(detail::stages::draw<emb_t>(detail::Access::contents(tables), ids, {values, seed}, update, device));
+  TBE_DETAIL_TRY(detail::stages::draw<emb_t>(detail::bound(tables), ids, {values, seed}, update, device));
   return commit(tables, update, {}, device);
 }
 

@@ -1,21 +1,8 @@
 // The shape of a batch's output, its map and the size of its workspace. Nothing here reads ids or offsets.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../core/bag_map.hpp"
-#include "../core/batch.hpp"
-#include "../core/config.hpp"
-#include "../core/layout.hpp"
-#include "../core/limits.hpp"
-#include "../core/plan.hpp"
-#include "../detail/base/arena.hpp"
-#include "../detail/stages/check.hpp"
 #include "../detail/stages/plan.hpp"
-#include "../detail/stages/variable_batch.hpp"
 #include "../policies/detail/optimizer_traits.hpp"
-#include "../policies/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {
@@ -95,7 +82,6 @@ inline std::size_t map_bytes(const Layout& layout, int ranks) { return detail::m
 /// @param layout The tables and the features that read them.
 /// @param sizes The sizes, in host memory. They are read before the call returns.
 /// @param map Receives them. Its storage holds at least `map_bytes`.
-/// @param device The device to run on.
 /// @return An error if the sizes or the block offsets are negative, too many or too few, if blocks overlap, or if the
 ///   storage is too small.
 template <class Device>

@@ -1,13 +1,6 @@
 // The gradient as a value: make one, then merge, clip, apply or densify several.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../core/config.hpp"
-#include "../core/sparse_gradient.hpp"
-#include "../detail/base/arena.hpp"
-#include "../detail/kernels/sparse_calls.hpp"
 #include "../detail/stages/sparse.hpp"
 #include "backward.hpp"
 
@@ -23,7 +16,6 @@ namespace ops {
 /// @param result Receives the entries, sorted by table and row. It needs room for one for each index, or for each row
 ///   of all tables if that is less. Its count is -1 if the plan has a fault.
 /// @param scratch Device memory of at least `scratch_bytes`.
-/// @param device The device to run on.
 /// @return An error if the plan was not filled, the gradient has the wrong shape, or the result or the scratch is too
 ///   small. A compact result with fewer floats than `count_floats` gives is a fault.
 template <class emb_t, class Gradient, class Device>
@@ -32,25 +24,24 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
   detail::PendingSkip skip(tables.step_record(), device);
   const auto values = detail::values_of<Device>(gradient);
   detail::Reduction<detail::ValueType<decltype(values)>> sum;
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
-  TBE_DETAIL_TRY(detail::reduction_of(detail::Access::contents(tables), plan, values, scratch, sum));
+  TBE_DETAIL_TRY(detail::bound(tables).check());
+  TBE_DETAIL_TRY(detail::reduction_of(detail::bound(tables), plan, values, scratch, sum));
   if (sum.plan.max.functions != nullptr && !sum.plan.max.is_located && tables.layout().has_keys())
     return detail::invalid("under Max, a sparse gradient of keyed tables needs ops::locate_keys after its plan");
-  return skip.keep_if_ok(detail::stages::store(detail::Access::contents(tables), sum, result, device));
+  return skip.keep_if_ok(detail::stages::store(detail::bound(tables), sum, result, device));
 }
 
 /// Counts the floats that the gradient of a plan has in the compact form. The host reads nothing.
 /// @param tables A table set that `bind` has filled.
 /// @param plan What `ops::plan` filled for this layout.
 /// @param floats Receives the count, in device memory. It is 0 if the plan has a fault.
-/// @param device The device to run on.
 /// @return An error if the plan was not filled, or the pointer is null.
 template <class emb_t, class Device>
 Status count_floats(const TableSet<emb_t>& tables, const Plan& plan, std::int64_t* floats, const Device& device) {
-  TBE_DETAIL_TRY(detail::Access::contents(tables).check());
+  TBE_DETAIL_TRY(detail::bound(tables).check());
   TBE_DETAIL_TRY(detail::check_plan(tables.layout(), plan));
   if (Device::has_data && floats == nullptr) return detail::invalid("the count of floats is a null pointer");
-  return detail::stages::count_floats(detail::Access::contents(tables), plan, floats, device);
+  return detail::stages::count_floats(detail::bound(tables), plan, floats, device);
 }
 
 /// The bytes of scratch that `apply`, `merge`, `to_dense`, `gradient_norm` and `clip_by_norm` need on this device, for
@@ -72,7 +63,6 @@ std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradien
 /// @param gradients A list on the host, of views of device memory.
 /// @param optimizer The rule and its settings.
 /// @param scratch Device memory of at least `merge_bytes`.
-/// @param device The device to run on.
 /// @return An error if the tables lack a step record or a state slot, a setting is out of range, a gradient's arrays do
 ///   not fit the layout, or the scratch is too small. An entry or a count that is out of range is a fault, after which
 ///   the step changes nothing.
@@ -82,10 +72,10 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   detail::PendingSkip skip(tables.step_record(), device);
   detail::Reduction<float> sum{};
   sum.scratch = scratch;
-  TBE_DETAIL_TRY(detail::check_update<Device>(detail::Access::contents(tables), optimizer));
-  TBE_DETAIL_TRY(detail::stages::plan_apply(detail::Access::contents(tables), gradients,
-                                            detail::Admission::of<emb_t, Device>(), sum, device));
-  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::Access::contents(tables), sum, optimizer, device));
+  TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
+  TBE_DETAIL_TRY(detail::stages::plan_apply(detail::bound(tables), gradients, detail::Admission::of<emb_t, Device>(),
+                                            sum, device));
+  return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));
 }
 
 /// Adds up sparse gradients into one, in which each row occurs once.
@@ -94,14 +84,13 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 /// @param result Receives the sum, sorted by table and row. It needs room for the capacities of all the gradients, or
 ///   for each row of all tables if that is less.
 /// @param scratch Device memory of at least `merge_bytes`.
-/// @param device The device to run on.
 /// @return An error if `result` is one of the gradients or is too small, a gradient's arrays do not fit the layout, or
 ///   the scratch is too small. An entry or a count that is out of range is a fault.
 template <class emb_t, class Device>
 Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
              Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
-  return skip.keep_if_ok(detail::stages::merge(detail::Access::contents(tables), gradients, result, {scratch}, device));
+  return skip.keep_if_ok(detail::stages::merge(detail::bound(tables), gradients, result, {scratch}, device));
 }
 
 /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient. A key's gradient goes to
@@ -110,14 +99,13 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 /// @param gradients A list on the host, of views of device memory.
 /// @param dense Receives a float for each weight of all tables, laid end to end.
 /// @param scratch Device memory of at least `merge_bytes`.
-/// @param device The device to run on.
 /// @return An error if `dense` has the wrong size, a gradient's arrays do not fit the layout, or the scratch is too
 ///   small. An entry or a count that is out of range is a fault.
 template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
-  return skip.keep_if_ok(detail::stages::to_dense(detail::Access::contents(tables), gradients, dense, scratch, device));
+  return skip.keep_if_ok(detail::stages::to_dense(detail::bound(tables), gradients, dense, scratch, device));
 }
 
 /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
@@ -125,13 +113,12 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
 /// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
 /// @param norm Receives the norm, in device memory. It is finite if the gradient is.
 /// @param scratch Device memory of at least `merge_bytes`.
-/// @param device The device to run on.
 /// @return An error if the pointer is null, the gradient's arrays do not fit the layout, or the scratch is too small.
 template <class emb_t, class Device>
 Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, double* norm,
                      Span<std::byte> scratch, const Device& device) {
   if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
-  return detail::stages::norm(detail::Access::contents(tables), {gradient, {}, {}, norm, nullptr}, scratch, device);
+  return detail::stages::norm(detail::bound(tables), {gradient, {}, {}, norm, nullptr}, scratch, device);
 }
 
 /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a limit.
@@ -140,14 +127,12 @@ Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradie
 /// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
 /// @param clip The limit, and optionally how to share it with the model's other gradients.
 /// @param scratch Device memory of at least `merge_bytes`.
-/// @param device The device to run on.
 /// @return An error if the limit is negative or not finite, the gradient's arrays do not fit the layout, or the scratch
 ///   is too small.
 template <class emb_t, class Device>
 Status clip_by_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, const NormClip& clip,
                     Span<std::byte> scratch, const Device& device) {
-  return detail::stages::norm(detail::Access::contents(tables), {gradient, {}, clip, nullptr, nullptr}, scratch,
-                              device);
+  return detail::stages::norm(detail::bound(tables), {gradient, {}, clip, nullptr, nullptr}, scratch, device);
 }
 
 }  // namespace ops

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <array>
-
-#include "../core/config.hpp"
-#include "../core/status.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN

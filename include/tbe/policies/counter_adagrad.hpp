@@ -1,16 +1,8 @@
 // Row-wise Adagrad that counts each row's updates, and treats rare and frequent rows differently.
 #pragma once
 
-#include <array>
-#include <cmath>
-#include <cstdint>
-
-#include "../core/config.hpp"
 #include "../core/records.hpp"
-#include "../core/status.hpp"
 #include "detail/absence.hpp"
-#include "norm.hpp"
-#include "optimizer.hpp"
 #include "rowwise_adagrad.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cfloat>
 
-#include "../core/config.hpp"
-#include "../core/status.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN

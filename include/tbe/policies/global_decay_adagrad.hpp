@@ -1,10 +1,5 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
-
-#include "../core/config.hpp"
-#include "../core/status.hpp"
 #include "detail/absence.hpp"
 #include "optimizer.hpp"
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include "../core/config.hpp"
-#include "moments.hpp"
+#include "adam.hpp"
 #include "norm.hpp"
-#include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {

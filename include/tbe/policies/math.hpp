@@ -2,10 +2,6 @@
 // another; these functions, the operators + - * / and the comparisons < <= > >= work on both, and on any mix.
 #pragma once
 
-#include <cmath>
-#include <type_traits>
-
-#include "../core/config.hpp"
 #include "../detail/base/floats.hpp"
 
 TBE_NAMESPACE_BEGIN

@@ -2,8 +2,6 @@
 // and zero for those under 1e-23.
 #pragma once
 
-#include "../core/config.hpp"
-#include "math.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN

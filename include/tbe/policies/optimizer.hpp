@@ -24,15 +24,8 @@
 // docs/extending.md describes two more hooks: one finds the largest counter, and one scales the rows that lookups read.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
 #include <initializer_list>
-#include <limits>
-#include <type_traits>
-#include <utility>
 
-#include "../core/config.hpp"
 #include "../core/limits.hpp"
 #include "../core/status.hpp"
 #include "math.hpp"

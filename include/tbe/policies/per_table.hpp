@@ -1,14 +1,10 @@
 // An optimizer for each table.
 #pragma once
 
-#include <cstddef>
 #include <memory>
-#include <type_traits>
-#include <utility>
 #include <variant>
 #include <vector>
 
-#include "../core/config.hpp"
 #include "../core/span.hpp"
 #include "detail/optimizer_traits.hpp"
 

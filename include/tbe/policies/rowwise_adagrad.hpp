@@ -1,11 +1,6 @@
 #pragma once
 
-#include <array>
-
-#include "../core/config.hpp"
-#include "../core/status.hpp"
 #include "norm.hpp"
-#include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
 

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <array>
-
-#include "../core/config.hpp"
-#include "../core/status.hpp"
 #include "detail/absence.hpp"
 #include "optimizer.hpp"
 

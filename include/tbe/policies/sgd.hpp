@@ -1,6 +1,5 @@
 #pragma once
 
-#include "../core/config.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN

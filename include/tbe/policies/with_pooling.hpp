@@ -1,12 +1,6 @@
 // A layout in which one feature has another pooling.
 #pragma once
 
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-#include "../core/config.hpp"
-#include "../core/layout.hpp"
 #include "detail/pooling_traits.hpp"
 
 TBE_NAMESPACE_BEGIN

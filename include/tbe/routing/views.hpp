@@ -1,15 +1,8 @@
 // The arguments of the routing operations.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../core/config.hpp"
 #include "../core/layout.hpp"
 #include "../core/records.hpp"
-#include "../core/span.hpp"
-#include "../detail/base/integers.hpp"
 
 TBE_NAMESPACE_BEGIN
 

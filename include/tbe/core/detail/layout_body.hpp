@@ -1,20 +1,11 @@
 // Checks the tables and features of a Layout, and indexes them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <utility>
 #include <vector>
 
-#include "../config.hpp"
-#include "../limits.hpp"
-#include "../span.hpp"
-#include "../status.hpp"
 #include "../table.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A pooling policy as kernels know it. It is a hash of the policy's name, so it means the same under any PerFeature.
 using PoolingKind = std::uint32_t;
@@ -221,5 +212,4 @@ struct LayoutBody {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,14 +1,9 @@
 // What the library's opaque public types are built with.
 #pragma once
 
-#include <cstddef>
-#include <utility>
-
-#include "../../core/config.hpp"
 #include "../../core/span.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Opens the opaque views to the operations.
 struct Access {
@@ -55,5 +50,4 @@ class EmptiedByMove : public T {
   T take() { return std::exchange(static_cast<T&>(*this), T{}); }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,16 +1,10 @@
 // Lays arrays out in a caller's buffer. The same code sizes the buffer, so the two cannot disagree.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../../core/span.hpp"
 #include "../../core/status.hpp"
-#include "integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 constexpr Status check_bytes(const char* name, std::size_t given, std::size_t needed) {
   return given >= needed ? Status{} : invalid("the {name} has {} bytes, but needs {}", given, needed).about(name);
@@ -97,5 +91,4 @@ std::size_t bytes_for(const Arguments&... arguments) {
   return arena.bytes();
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

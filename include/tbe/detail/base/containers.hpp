@@ -1,15 +1,9 @@
 // What the library asks of the containers and views that it is given.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include "../../core/config.hpp"
 #include "integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Container>
 using ElementOf = std::remove_pointer_t<decltype(std::declval<Container&>().data())>;
@@ -75,5 +69,4 @@ constexpr bool missing(const View& view) {
   return Device::has_data && lacks_memory(view);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

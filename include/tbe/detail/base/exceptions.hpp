@@ -1,18 +1,14 @@
 // Turns exceptions into a Status. They come from the host's allocator, and from the caller's own functions.
 #pragma once
 
-#include <cstddef>
-#include <cstring>
 #include <exception>
 #include <mutex>
 #include <new>
 #include <stdexcept>
 
-#include "../../core/config.hpp"
 #include "../../core/status.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A copy of `text` that lasts for ever, as a Status needs. Equal texts share one, and all share a fixed room.
 TBE_DETAIL_COLD inline const char* lasting_copy(const char* text) {
@@ -61,9 +57,6 @@ TBE_DETAIL_COLD inline Status status_of_exception() {
 #endif
 
 template <class Call>
-TBE_DETAIL_ERROR_ABI auto without_throwing(const Call& call) -> decltype(call()) {
-  TBE_DETAIL_RETURN_OR_CAUSE(call())
-}
+TBE_DETAIL_ERROR_ABI auto without_throwing(const Call& call) -> decltype(call()){TBE_DETAIL_RETURN_OR_CAUSE(call())}
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,13 +2,10 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 
-#include "../../core/config.hpp"
 #include "../../core/fault.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The values of `Fault::routing`.
 enum class RoutingCheck : std::int32_t {
@@ -108,5 +105,4 @@ TBE_HOST_DEVICE constexpr bool is_about_listed_rows(Code code) {
   return code >= Code::bad_table && code != Code::bad_length;
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

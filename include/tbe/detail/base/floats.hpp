@@ -2,15 +2,11 @@
 #pragma once
 
 #include <cmath>
-#include <cstdint>
 #include <cstring>
-#include <type_traits>
-#include <utility>
 
 #include "../../core/config.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 TBE_HOST_DEVICE std::uint32_t to_bits(float value) {
   std::uint32_t bits = 0;
@@ -110,5 +106,4 @@ struct Compared<Condition, std::void_t<typename Condition::Operand>> {
   using type = typename Condition::Operand;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

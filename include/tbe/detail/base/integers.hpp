@@ -1,15 +1,11 @@
 // Integer helpers that host and device code share.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <limits>
-#include <type_traits>
 
 #include "../../core/config.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class T>
 inline constexpr bool is_index =
@@ -120,5 +116,4 @@ TBE_HOST_DEVICE constexpr std::uint64_t hash_combine(std::uint64_t hash, std::in
   return mix64(hash + 0x9e3779b97f4a7c15U * (static_cast<std::uint64_t>(value) + 1));
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,13 +1,6 @@
 // Picks the compiled form of a kernel for an instruction set and a row width. Every form costs compile time.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/widths.hpp"
-#include "../../cpu/tuning.hpp"
-#include "../base/integers.hpp"
-#include "abi.hpp"
 #include "simd/avx2.hpp"
 #include "simd/avx512.hpp"
 #include "simd/neon.hpp"

@@ -1,12 +1,7 @@
 // The checks of a batch's offsets and lengths, and the way from what a call's tasks found to its result.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/status.hpp"
 #include "../kernels/calls.hpp"
-#include "abi.hpp"
 #include "team.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

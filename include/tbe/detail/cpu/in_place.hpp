@@ -1,18 +1,10 @@
 // Updating, gathering and quantizing whole rows.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-
 #include "../kernels/calls.hpp"
 #include "../kernels/initial_values.hpp"
-#include "../kernels/row_calls.hpp"
 #include "../kernels/row_entries.hpp"
-#include "abi.hpp"
 #include "dispatch.hpp"
-#include "prefetch.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -1,12 +1,9 @@
 // Host memory for tables. Random row reads are bound by the TLB, so large blocks ask for 2 MiB pages.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <cstdlib>
 
 #include "../../core/allocator.hpp"
-#include "../base/integers.hpp"
 #include "abi.hpp"
 
 #ifdef __linux__

@@ -1,17 +1,8 @@
 // Copying and summing column blocks.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <utility>
-
 #include "../../core/pooled_permutation.hpp"
-#include "abi.hpp"
 #include "dispatch.hpp"
-#include "prefetch.hpp"
-#include "simd/row.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -3,11 +3,7 @@
 // Nothing here depends on OpenMP or on -m flags, so one build of that library serves files with any of them.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../../core/status.hpp"
-#include "../../cpu/threads.hpp"
 #include "../../cpu/tuning.hpp"
 
 TBE_NAMESPACE_BEGIN

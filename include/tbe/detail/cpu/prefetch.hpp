@@ -1,9 +1,6 @@
 // Requesting rows from memory before they are needed.
 #pragma once
 
-#include <cstdint>
-
-#include "../base/integers.hpp"
 #include "abi.hpp"
 #include "backward/workspace.hpp"
 

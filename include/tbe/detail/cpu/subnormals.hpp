@@ -1,8 +1,6 @@
 // Keeps subnormal numbers, which many processors handle a hundred times more slowly, out of the optimizers.
 #pragma once
 
-#include <cstdint>
-
 #include "abi.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

@@ -4,13 +4,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <type_traits>
-
-#include "../../core/float16.hpp"
-#include "../base/integers.hpp"
 #include "../kernels/random.hpp"
 #include "abi.cuh"
 

@@ -1,11 +1,6 @@
 // Recording the first fault from many threads, and reading it without waiting.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstdint>
-
-#include "../../core/records.hpp"
 #include "../kernels/calls.hpp"
 #include "runtime.cuh"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../../core/widths.hpp"
-#include "../base/integers.hpp"
 #include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -42,9 +41,8 @@ TBE_DETAIL_DEVICE int largest_of_lanes(int value, unsigned mask, [[maybe_unused]
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(mask, value);
 #else
-  for (unsigned distance = warp_size / 2; distance > 0; distance /= 2) {
+  for (unsigned distance = warp_size / 2; distance > 0; distance /= 2)
     value = max(value, __shfl_sync(mask, value, min(threadIdx.x % warp_size + distance, count - 1)));
-  }
   return __shfl_sync(mask, value, 0);
 #endif
 }

@@ -4,16 +4,9 @@
 // there is one.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-
-#include "../kernels/row_calls.hpp"
 #include "../kernels/row_entries.hpp"
 #include "faults.cuh"
 #include "group.cuh"
-#include "runtime.cuh"
 #include "scan.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

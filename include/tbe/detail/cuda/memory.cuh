@@ -1,18 +1,9 @@
 // Allocating, filling and initialising device memory.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <utility>
-
 #include "../../core/allocator.hpp"
-#include "../kernels/calls.hpp"
 #include "../kernels/initial_values.hpp"
 #include "in_place.cuh"
-#include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -1,8 +1,6 @@
 // Copying and summing column blocks.
 #pragma once
 
-#include <cstdint>
-
 #include "../../core/pooled_permutation.hpp"
 #include "chunk.cuh"
 #include "runtime.cuh"

@@ -1,14 +1,9 @@
 // What an owner must know of the streams that use its memory. `detail::OneQueue` has the form.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <functional>
 
-#include "../../core/allocator.hpp"
-#include "../../core/status.hpp"
 #include "memory.cuh"
-#include "runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

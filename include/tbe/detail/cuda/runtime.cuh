@@ -3,11 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/status.hpp"
-#include "../base/integers.hpp"
 #include "abi.cuh"
 #include "backward/workspace.hpp"
 

@@ -1,11 +1,6 @@
 // Running sums of integers, over a block and over an array.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/span.hpp"
-#include "../base/arena.hpp"
 #include "chunk.cuh"
 #include "runtime.cuh"
 

@@ -5,16 +5,7 @@
 // of each digit they hold, and moves the keys and their values.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-
-#include "../base/arena.hpp"
-#include "backward/workspace.hpp"
-#include "chunk.cuh"
 #include "group.cuh"
-#include "runtime.cuh"
 #include "scan.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -7,17 +7,10 @@
 // row has no slot becomes one that is out of range there, and a lookup then finds the row through its Backing.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../../core/cache.hpp"
-#include "../../core/config.hpp"
-#include "../tables/descriptors.hpp"
 #include "calls.hpp"
-#include "key_table.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct TableCache {
   KeyIndex index;
@@ -196,5 +189,4 @@ struct SyncCacheCall {
   Way way;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

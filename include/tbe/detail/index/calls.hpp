@@ -5,15 +5,10 @@
 // order, so that nothing depends on a race. Last, each other listed position takes the row of its first.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../tables/lookup.hpp"
 #include "key_table.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The ids of a batch, or of a list of rows, each with its table.
 struct KeySource {
@@ -290,5 +285,4 @@ struct ForEachCall {
   Body body;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,16 +1,10 @@
 // Which rows a table gives up, once for every device. No work here grows with the table's capacity.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../base/floats.hpp"
 #include "calls.hpp"
 #include "team.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The score that each table's own Eviction gives.
 struct ScoreByEviction {};
@@ -198,5 +192,4 @@ TBE_HOST_DEVICE void sweep_expired(const Team& team, OpenIndex& open, std::uint3
   open.state.sweep_cursor = row_at(count);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -4,14 +4,9 @@
 // may depend on a race without anything else doing so.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../base/arena.hpp"
-#include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The key of one row, and how it has been used.
 struct alignas(16) KeyRecord {
@@ -176,5 +171,4 @@ struct KeyIndex {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

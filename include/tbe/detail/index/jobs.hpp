@@ -1,14 +1,9 @@
 // What a team does with the distinct keys that a call has for one table: admit them, erase them or number them.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "calls.hpp"
 #include "eviction.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// One table's distinct keys, in the order in which they first occur, and its part of the scratch.
 struct DistinctKeys {
@@ -228,5 +223,4 @@ struct Identify {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,20 +1,12 @@
 // How kernels see a keyed table: its index, its free rows, the keys that wait for admission, and its settings.
 #pragma once
 
-#include <cstdint>
 #include <numeric>
 
-#include "../../core/config.hpp"
-#include "../../core/keys.hpp"
-#include "../../core/limits.hpp"
-#include "../../core/status.hpp"
 #include "../../core/table.hpp"
-#include "../base/access.hpp"
-#include "../base/arena.hpp"
 #include "hash_index.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct KeySettings {
   std::int64_t capacity = 0;
@@ -118,5 +110,4 @@ TBE_DETAIL_COLD inline KeyTable key_table_in(const Table& table, Span<std::byte>
   return table.keys ? KeyTable(arena, key_settings(table)) : KeyTable();
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

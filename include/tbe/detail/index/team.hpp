@@ -3,13 +3,9 @@
 // Every thread of a team makes the same calls. Each call returns when all have finished it.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The most rows whose scores a team holds at once.
 inline constexpr std::uint32_t most_samples = 8192;
@@ -73,5 +69,4 @@ struct SoloTeam {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,15 +1,7 @@
 // What an operation hands to its device, once the arguments have been checked. Kernels take these by value.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/bag_map.hpp"
-#include "../../core/batch.hpp"
-#include "../../core/config.hpp"
 #include "../../core/plan.hpp"
-#include "../../core/span.hpp"
-#include "../tables/findings.hpp"
 #include "../tables/lookup.hpp"
 #include "../tables/pooling.hpp"
 

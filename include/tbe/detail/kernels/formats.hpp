@@ -4,18 +4,9 @@
 // the row. The lookup kernels read the same formats a vector at a time; see each device's `lookup/decoders`.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/float16.hpp"
 #include "../../core/row_format.hpp"
-#include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class T>
 TBE_HOST_DEVICE T load_unaligned(const std::byte* from) {
@@ -274,5 +265,4 @@ TBE_HOST_DEVICE void decode_row(const RowEncoding& encoding, const std::byte* ro
   });
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,16 +2,10 @@
 // lets a lookup see each row scaled, as by a decay that it has missed.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "../base/floats.hpp"
-#include "../index/key_table.hpp"
 #include "calls.hpp"
 #include "step.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Raises the record's `max_counter` to 1 more than every counter of some tables, if the next step is due for that.
 struct MaxCounterCall {
@@ -91,5 +85,4 @@ struct ShareCall {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,19 +1,11 @@
 // Initial values, once for every device.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "../../core/detail/sampler.hpp"
 #include "../index/cache.hpp"
-#include "../index/calls.hpp"
-#include "../tables/descriptors.hpp"
 #include "random.hpp"
 #include "row_calls.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The initial value of one column. `random` is `TableRandom(seed, 0, table).id(id)`.
 template <class emb_t>
@@ -90,5 +82,4 @@ struct DrawCall {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

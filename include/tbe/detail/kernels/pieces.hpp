@@ -1,13 +1,9 @@
 // Where a long run of one row's gradients is cut, so that many threads can sum it and still give the same bits.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A run's leading entries, in equal pieces. The run's sum is the pieces' sums in order, then the entries left over.
 /// The cut depends only on the run's length and the row's width.
@@ -34,5 +30,4 @@ struct Pieces {
   TBE_HOST_DEVICE static std::int32_t slot(std::int32_t entry) { return (entry + 3) & ~3; }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,18 +1,11 @@
 // Counter-based random numbers, and rounding from fp32 to 16 bits with them or without.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/float16.hpp"
 #include "../../policies/math.hpp"
-#include "../base/integers.hpp"
 #include "../index/key_table.hpp"
 #include "../tables/descriptors.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A function of seed, step, table, row and column, and so the same on every device, for any thread count and under
 /// any sharding.
@@ -106,5 +99,4 @@ TBE_HOST_DEVICE Floats dithered_for_half(const Floats& x, const Bits& random) {
   return x + copysign(power, x) * fraction;
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,19 +2,12 @@
 // depends on an element or index type.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "../../core/integer_span.hpp"
 #include "../../core/row_update.hpp"
-#include "../base/arena.hpp"
 #include "../index/key_table.hpp"
 #include "../tables/descriptors.hpp"
 #include "../tables/findings.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A row where it is stored.
 struct alignas(8) RowEntry {
@@ -153,5 +146,4 @@ struct MarkCall {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

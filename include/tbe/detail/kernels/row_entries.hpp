@@ -1,16 +1,11 @@
 // What an update or a gather does with one entry, once for every device.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../index/cache.hpp"
 #include "formats.hpp"
 #include "row_calls.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// An entry's stored row and its sizes, or what is wrong with it.
 struct Located {
@@ -109,5 +104,4 @@ TBE_HOST_DEVICE void gather(const GatherCall& call, std::int32_t entry, Lanes la
   }
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

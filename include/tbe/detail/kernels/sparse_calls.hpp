@@ -1,18 +1,11 @@
 // The calls on sparse gradients, and how the kernels of every device read a gradient in either of its forms.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "../../core/float16.hpp"
 #include "../../core/sparse_gradient.hpp"
 #include "calls.hpp"
 #include "step.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 TBE_HOST_DEVICE bool is_compact(const SparseGradient& gradient) { return !gradient.starts.empty(); }
 
@@ -166,5 +159,4 @@ struct NormCall {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

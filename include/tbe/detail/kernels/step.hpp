@@ -1,21 +1,10 @@
 // How the kernels of an update read the step record, and what they do under its guard.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include "../../core/config.hpp"
-#include "../../core/records.hpp"
 #include "../../policies/detail/optimizer_traits.hpp"
-#include "../../policies/math.hpp"
-#include "../../policies/optimizer.hpp"
-#include "../base/floats.hpp"
-#include "../tables/descriptors.hpp"
 #include "random.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// 2 where `x` is NaN or its magnitude is past `largest`, and otherwise 0. It reads bits, to hold under fast maths too.
 template <class Floats>
@@ -107,5 +96,4 @@ struct TableUpdate {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

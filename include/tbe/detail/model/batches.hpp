@@ -1,14 +1,9 @@
 // The one way from a batch to its rows, for every call that takes a batch or a plan.
 #pragma once
 
-#include <cstdint>
-#include <mutex>
-
-#include "../../core/config.hpp"
 #include "model.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Notes for which ids a lookup has found a row.
 struct NoteShown {
@@ -323,5 +318,4 @@ void Model<Device>::note_step(PlanState* plan, Intent intent) {
     plan->stepped_after = min<std::uint64_t>(plan->stepped_after.load(), intent == Intent::sum ? applies_ + 1 : 0);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,14 +1,9 @@
 // A model's calls on sparse gradients.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
-#include "../../core/config.hpp"
 #include "model.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Gives every key of a batch a number, whether or not it has a row, so that `apply` can count them all.
 template <class Device>
@@ -105,5 +100,4 @@ Status Model<Device>::norm(const NormCall& call, Lease& lease) {
   return stages::norm(tables_, call, memory, lease.device);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

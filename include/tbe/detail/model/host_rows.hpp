@@ -1,22 +1,12 @@
 // Consecutive rows of a stored table, to and from host memory: as floats, or as they are encoded.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../core/matrix_view.hpp"
 #include "../../core/row_update.hpp"
 #include "../../encoding.hpp"
-#include "../tables/findings.hpp"
 #include "store.hpp"
 #include "transfers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Checks that `values` are whole rows of `row_size` elements, and that the table has them from `first` on.
 template <class T>
@@ -137,5 +127,4 @@ Status read_encoded(const StoredTable& table, TableRow first, PaddedRows<std::by
                     });
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,16 +1,9 @@
 // A model's calls on the index of a keyed table: erasing keys, growing, and what files keep of it.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "model.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Takes from a plan the rows that its keys have lost.
 struct DropLostRows {
@@ -240,5 +233,4 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   return device.copy(nullptr, nullptr, 0);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

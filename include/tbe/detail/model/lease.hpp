@@ -1,19 +1,10 @@
 // What one call of an owner holds while it runs: scratch from the one pool, and its turn at the keys and caches.
 #pragma once
 
-#include <cstddef>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <type_traits>
-
-#include "../../core/config.hpp"
 #include "../../core/fair_shared_mutex.hpp"
-#include "../base/exceptions.hpp"
 #include "plans.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct NoOverlap {};
 
@@ -199,5 +190,4 @@ TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::release() {
   return status.ok() ? recorded : status;
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,23 +2,13 @@
 #pragma once
 
 #include <atomic>
-#include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <memory>
 #include <mutex>
-#include <type_traits>
-#include <utility>
 
 #include "../../core/allocator.hpp"
-#include "../../core/config.hpp"
-#include "../../core/span.hpp"
-#include "../../core/status.hpp"
 #include "../base/arena.hpp"
-#include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Waits until a device has finished with all memory, and returns whether it could.
 using Drain = std::function<bool()>;
@@ -203,5 +193,4 @@ Status clear_words(Span<T> array, const Device& device) {
   return device.fill({reinterpret_cast<float*>(array.data()), array.size() * sizeof(T) / sizeof(float)}, 0);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -5,22 +5,12 @@
 // so that a file which links tbe::precompiled compiles none of them.
 #pragma once
 
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <mutex>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "../stages/rows.hpp"
 #include "host_rows.hpp"
 #include "results.hpp"
 #include "resumed.hpp"
-#include "store.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 enum class Intent {
   read,   // A lookup, which changes nothing.
@@ -300,5 +290,4 @@ Status Model<Device>::poll(const Device& device) {
   return !lock ? Status{} : poller_.poll(tables_.list.faults, device);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,19 +2,11 @@
 // a cache, until their buffer is reused, cleared or destroyed.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-#include <memory>
-#include <mutex>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "../stages/cache.hpp"
 #include "../stages/plan.hpp"
 #include "memory.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The device memory of one call, or of one plan.
 struct Workspace {
@@ -144,5 +136,4 @@ struct PlanState {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,17 +2,13 @@
 // compiled in the library, on a stand-in that depends on no flag of the file that uses it.
 #pragma once
 
-#include <cstddef>
-
-#include "../../core/config.hpp"
 #include "../../cpu/device.hpp"
 #include "batches.hpp"
 #include "gradients.hpp"
 #include "keys.hpp"
 #include "rows.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Device>
 struct ModelDevice {
@@ -57,5 +53,4 @@ extern template class Lease<LibraryCpu>;
 extern template class Model<LibraryCpu>;
 #endif
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,23 +1,10 @@
 // The memory of a GradientBuffer and of ChangedRows.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../core/row_update.hpp"
-#include "../../core/sparse_gradient.hpp"
-#include "../base/arena.hpp"
 #include "../stages/sparse.hpp"
-#include "memory.hpp"
 #include "snapshot.hpp"
-#include "transfers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The most floats in this many distinct rows: those of the widest tables first. A keyed table may be given any number.
 inline std::int64_t most_floats(const Layout& layout, std::int64_t entries) {
@@ -193,5 +180,4 @@ struct RowList {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -5,16 +5,10 @@
 // and is over once each buffer has been used.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "lease.hpp"
 #include "snapshot.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// One id of a batch.
 struct Position {
@@ -198,5 +192,4 @@ class ResumedPlans final : public Resumption<Device> {
   Buffer storage_;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,14 +1,9 @@
 // A model's calls on whole rows, and on the rows that have changed.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "model.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Device>
 Status Model<Device>::scratch(std::size_t bytes, Lease& lease, Span<std::byte>& memory) {
@@ -124,5 +119,4 @@ Status Model<Device>::mark_published(Lease& lease) {
   return {};
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

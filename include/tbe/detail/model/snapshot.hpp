@@ -1,19 +1,11 @@
 // A table's index as plain lists on the host, for files and for growth. They hold all that its future depends on.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "../index/key_table.hpp"
 #include "memory.hpp"
 #include "transfers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct KeySnapshot {
   // These three have an entry for each row, up to the last that has ever had a key.
@@ -264,5 +256,4 @@ struct PublishedKeys {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,18 +1,12 @@
 // The memory of a model, for training or quantized: its tables as bytes, what they keep beside them, and its records.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "../../core/options.hpp"
 #include "../../policies/detail/optimizer_traits.hpp"
 #include "../stages/bind.hpp"
 #include "memory.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// What an owner asks for one table. The arrays that it lends are already there.
 struct TableShape : TableBytes {
@@ -227,5 +221,4 @@ struct TableStore {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

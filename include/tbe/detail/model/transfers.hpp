@@ -1,17 +1,12 @@
 // Moves rows between the host and a device a part at a time, so that no table needs a whole copy on the host.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <vector>
 
-#include "../../core/config.hpp"
 #include "../../core/matrix_view.hpp"
 #include "../../core/status.hpp"
-#include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// What passes through the host at a time.
 inline constexpr std::int64_t staging_bytes = 1 << 22;
@@ -63,5 +58,4 @@ Status fetch_rows(const ByteRows& on_device, Range rows, const Device& device, T
   });
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

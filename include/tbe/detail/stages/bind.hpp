@@ -1,18 +1,10 @@
 // Writes the description of a layout's tables to a device.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../base/arena.hpp"
 #include "../index/cache.hpp"
 #include "../tables/memory.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Whether a device has kernels for keyed tables. One that does not say is taken to.
 template <class Device, class = void>
@@ -225,5 +217,4 @@ Status change_poolings(BoundTables& tables, const Layout& layout, Range features
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

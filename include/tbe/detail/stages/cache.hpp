@@ -1,16 +1,10 @@
 // The stage from rows to the slots of caches, and the copies that keep a cache and the host in step.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../base/exceptions.hpp"
-#include "../index/cache.hpp"
 #include "resolve.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 inline std::size_t slots_bytes(std::int64_t ids, bool wide, bool filled) {
   return bytes_for<SlotArrays>(SlotsHeader{nullptr, within_limit(ids), wide, filled});
@@ -158,5 +152,4 @@ Status write_on_host(const BoundTables& tables, StoredRange some, const Device& 
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,21 +1,14 @@
 // The first stage: checks the sizes and pointers of a batch or of a list of rows, once, and drops its types.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
-#include "../../core/batch.hpp"
 #include "../../core/cache.hpp"
-#include "../../core/config.hpp"
 #include "../../core/plan.hpp"
 #include "../../core/row_update.hpp"
 #include "../../policies/detail/pooling_traits.hpp"
 #include "../index/calls.hpp"
-#include "../tables/lookup.hpp"
 #include "variable_batch.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A Batch and its `Pooling`, as data.
 struct AnyBatch {
@@ -233,5 +226,4 @@ Status source_of(const BoundTables& tables, const AnyBatch& batch, KeySource& so
   return {};
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

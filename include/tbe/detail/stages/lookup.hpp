@@ -1,17 +1,11 @@
 // The stages that read rows: the lookup, the gradient of its per-sample weights, and an optimizer's share of each row.
 #pragma once
 
-#include <type_traits>
-#include <utility>
-
-#include "../../core/config.hpp"
-#include "../kernels/calls.hpp"
 #include "../kernels/hooks.hpp"
 #include "check.hpp"
 #include "values.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A share enters a lookup as a per-sample weight, so a table that has shares must be read only by features that sum.
 template <class Optimizer>
@@ -83,5 +77,4 @@ Status weigh([[maybe_unused]] const BoundTables& tables, [[maybe_unused]] Resolv
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,17 +1,10 @@
 // The stage that groups a batch's ids by row, and the copy that lets a plan outlive its batch.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../index/calls.hpp"
 #include "../kernels/calls.hpp"
 #include "check.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Copies arrays of whole words, on a GPU in one launch.
 struct CopyArrays {
@@ -103,5 +96,4 @@ Status plan(const BoundTables& tables, const ResolvedBatch& batch, Plan& result,
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,18 +1,11 @@
 // The stage from keys to rows: finding them, admitting them as a step, or numbering them for a sparse gradient.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/float16.hpp"
 #include "../index/jobs.hpp"
 #include "bind.hpp"
 #include "check.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Device, class... Arguments>
 Status run_keys([[maybe_unused]] const Device& device, [[maybe_unused]] const Arguments&... arguments) {
@@ -240,5 +233,4 @@ Status erase(const BoundTables& tables, const AnyRowIds& ids, Span<std::byte> sc
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

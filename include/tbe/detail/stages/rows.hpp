@@ -2,19 +2,11 @@
 // it only tells the keys apart. Committing it admits them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/distribution.hpp"
 #include "../kernels/initial_values.hpp"
-#include "../kernels/row_calls.hpp"
 #include "cache.hpp"
 #include "values.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class T>
 inline constexpr bool is_byte =
@@ -248,5 +240,4 @@ Status draw(const BoundTables& tables, const AnyRowIds& ids, const SeededDistrib
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,18 +2,13 @@
 // which become rows or numbers before they are summed.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 
-#include "../../core/config.hpp"
-#include "../../core/sparse_gradient.hpp"
 #include "../kernels/sparse_calls.hpp"
 #include "resolve.hpp"
 #include "update.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 inline Status check_padded(const Layout& layout, const SparseGradient& gradient) {
   const MatrixView<float>& values = gradient.values;
@@ -360,5 +355,4 @@ Status norm(const BoundTables& tables, NormCall call, Span<std::byte> scratch, c
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,19 +1,10 @@
 // The stage that sums a gradient along a plan and steps an optimizer, and the checks of the step record.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include "../../core/config.hpp"
-#include "../../core/plan.hpp"
-#include "../../policies/detail/optimizer_traits.hpp"
-#include "../kernels/calls.hpp"
 #include "../kernels/hooks.hpp"
 #include "values.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Clears the record's `skip` flag when it goes out of scope, unless the call has succeeded. The guard stays on, so a
 /// caller who tries again with the same gradient still stores only finite values.
@@ -119,5 +110,4 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
 
 }  // namespace stages
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,19 +1,12 @@
 // An output or a gradient, and the checks of its shape.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "../../core/bag_map.hpp"
-#include "../../core/config.hpp"
 #include "../../core/float16.hpp"
 #include "../../core/limits.hpp"
-#include "../../core/matrix_view.hpp"
-#include "../../core/span.hpp"
 #include "../../core/status.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Either flat, or a matrix with a stride.
 struct ValueShape {
@@ -92,5 +85,4 @@ auto output_of(Output&& output) {
 template <class SomeValues>
 using ValueType = std::remove_const_t<std::remove_pointer_t<decltype(SomeValues::data)>>;
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

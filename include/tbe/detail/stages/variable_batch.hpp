@@ -1,18 +1,12 @@
 // Checks the sizes of a variable batch, works out where its blocks go, and writes that map to the device.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-
 #include "../../core/bag_map.hpp"
 #include "../../core/batch.hpp"
-#include "../../core/config.hpp"
 #include "../../core/layout.hpp"
-#include "../../core/limits.hpp"
 #include "../base/arena.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct MapArrays {
   std::int32_t* bag_starts;
@@ -190,5 +184,4 @@ TBE_DETAIL_OUT_OF_LINE Status fill_map(const Layout& layout, const BatchSizes& s
   return {};
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,24 +1,11 @@
 // How kernels see the tables and the features: the descriptors that `ops::bind` writes to the device.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <vector>
-
 #include "../../core/bag_map.hpp"
-#include "../../core/config.hpp"
-#include "../../core/layout.hpp"
-#include "../../core/limits.hpp"
-#include "../../core/matrix_view.hpp"
 #include "../../core/records.hpp"
-#include "../../core/row_format.hpp"
-#include "../../core/span.hpp"
 #include "resolver.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct KeyTable;
 struct TableCache;
@@ -188,5 +175,4 @@ struct BoundTables {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,19 +2,11 @@
 // becomes a Fault, which the CPU returns and a device that runs behind the host keeps in a FaultRecord.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../../core/batch.hpp"
-#include "../../core/config.hpp"
 #include "../../core/records.hpp"
-#include "../../core/status.hpp"
-#include "../base/faults.hpp"
-#include "../base/integers.hpp"
 #include "resolver.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A row as an entry of a list or of a sparse gradient names it.
 struct NamedRow {
@@ -139,5 +131,4 @@ Status read_skipped(const FaultRecord* record, SkippedIds& skipped, [[maybe_unus
   }
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

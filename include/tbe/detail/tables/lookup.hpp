@@ -1,16 +1,10 @@
 // How kernels see a batch.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/batch.hpp"
-#include "../../core/config.hpp"
 #include "descriptors.hpp"
 #include "findings.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Where the output of any bag starts.
 TBE_HOST_DEVICE std::int64_t element_of(const Bags& bags, const TableList& tables, std::int32_t bag) {
@@ -119,5 +113,4 @@ TBE_HOST_DEVICE Fault length_fault(const Lookup<index_t>& lookup, int feature, s
           positions.size(), max_length, 0,   lookup.tables.features[feature].table};
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,17 +1,10 @@
 // Checks the memory of one table, and describes it as kernels read it.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/layout.hpp"
 #include "../../core/table_memory.hpp"
 #include "descriptors.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A TableMemory without its type.
 struct TableBytes : TableMemory<Quantized> {
@@ -155,5 +148,4 @@ inline void note_encoding(Encodings& encodings, const TableInfo& table) {
   encodings.fingerprint = hash_combine(encodings.fingerprint, table.resolver.stored_rows);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,17 +1,10 @@
 // How kernels read the pooling of a feature.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
 #include "../../policies/detail/pooling_traits.hpp"
-#include "../../policies/pooling.hpp"
 #include "descriptors.hpp"
-#include "resolver.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The policy of one feature. It is empty unless the pooling is a PerFeature, so other kernels carry nothing for it.
 template <class Pooling>
@@ -77,5 +70,4 @@ TBE_HOST_DEVICE float bag_scale(FeaturePolicy<Pooling> policy, const PlainResolv
   return policy.scale(length);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

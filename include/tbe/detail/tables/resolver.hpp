@@ -2,16 +2,10 @@
 // decided here and nowhere else.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
 #include "../../core/integer_span.hpp"
 #include "../../core/layout.hpp"
-#include "../base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// What an id stands for. One that is neither `present` nor `bad` is `no_row`, the padding row or a pruned row.
 ///
@@ -69,5 +63,4 @@ struct Resolver {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,22 +1,9 @@
 // Writing one publication of changed rows, to a delta for each kind of server.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../detail/model/results.hpp"
-#include "../../encoding.hpp"
-#include "../options.hpp"
 #include "saving.hpp"
-#include "versions.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// Copies the rows of some entries of a RowList to host floats.
 using GatherRows = std::function<Status(Range entries, Span<float> values)>;
@@ -124,5 +111,4 @@ class DeltaWriter {
   Digest digest_;
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

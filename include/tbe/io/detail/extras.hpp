@@ -1,20 +1,9 @@
 // The caller's own tensors and strings. They lie in a file under their own names, beside those of the library.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../options.hpp"
 #include "transfers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 inline bool is_reserved_key(const std::string& key) { return key == manifest_key || key.rfind("tbe_", 0) == 0; }
 
@@ -27,10 +16,9 @@ TBE_DETAIL_COLD inline std::string flaw_in(const std::string& name, const Tensor
   const Tensor tensor = tensor_of(name, view);
   const auto& contents = Access::contents(view);
   const bool negative = std::any_of(tensor.shape.begin(), tensor.shape.end(), [](auto extent) { return extent < 0; });
-  if (negative || tensor.bytes_needed() != contents.bytes) {
+  if (negative || tensor.bytes_needed() != contents.bytes)
     return text("the view of tensor ", quote(name), " is ", tensor.form(), ", but has ",
                 contents.bytes / tensor.element_bytes(), " elements");
-  }
   return contents.data == nullptr && contents.bytes != 0 ? text("the view of tensor ", quote(name), " is null") : "";
 }
 
@@ -68,10 +56,9 @@ TBE_DETAIL_COLD inline FileStatus add_view(const TensorReader& file, const Tenso
   std::string flaw = flaw_in(saved.name, view);
   if (contents.is_const) flaw = text("the view of tensor ", quote(saved.name), " is of const elements");
   if (!flaw.empty()) return {Status(Code::invalid_argument, "cannot load"), text(" ", file.path(), ": ", flaw)};
-  if (saved.dtype != view.info().dtype || saved.shape != view.info().shape) {
+  if (saved.dtype != view.info().dtype || saved.shape != view.info().shape)
     return bad_file(file.path(), "tensor ", quote(saved.name), " is ", saved.form(), ", but its view is ",
                     tensor_of(saved.name, view).form());
-  }
   transfers.add_tensor(file, saved, const_cast<void*>(contents.data));
   return {};
 }
@@ -137,5 +124,4 @@ class ExtrasLoader {
   Transfers& transfers_;
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -6,25 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <climits>
-#include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <memory>
-#include <string>
 #include <system_error>
-#include <utility>
-#include <vector>
 
-#include "../../core/config.hpp"
-#include "../../detail/base/integers.hpp"
-#include "messages.hpp"
+#include "../file_status.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 inline std::string system_error_text() { return std::generic_category().message(errno); }
 
@@ -234,5 +222,4 @@ class OutputFile {
   bool owns_partial_ = false;
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -1,21 +1,12 @@
 // A manifest to and from a file's metadata. docs/checkpoints.md specifies the format, and released keys never change.
 #pragma once
 
-#include <array>
 #include <charconv>
-#include <cmath>
-#include <cstdint>
-#include <string>
-#include <vector>
 
-#include "../../core/config.hpp"
 #include "../../ops/backward.hpp"
-#include "json_fields.hpp"
 #include "key_format.hpp"
-#include "manifest.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 inline constexpr const char* manifest_key = "tbe";
 
@@ -263,5 +254,27 @@ TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
   return check_alignment(manifest.row_alignment);
 }
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+/// Once it is open, it has every tensor that its manifest implies.
+struct SavedFile : TensorReader {
+  Manifest manifest;
+
+  TBE_DETAIL_COLD FileStatus open(const std::string& file, const Reading& reading) {
+    TBE_DETAIL_TRY(TensorReader::open(file, reading));
+    TBE_DETAIL_TRY(check_format_version());
+    const auto source = metadata().find(manifest_key);
+    if (metadata().count(format_key) == 0 || source == metadata().end())
+      return bad_file(file, "tbe did not write it; load_tensor reads any safetensors file");
+    if (const std::string cause = read_manifest(source->second, manifest); !cause.empty())
+      return bad_file(file, "its metadata ", cause);
+    if (const Status status = check_manifest(manifest); !status.ok()) return bad_file(file, status.message());
+    for (const Tensor& wanted : manifest.tensors()) {
+      const Tensor* found = find(wanted.name);
+      if (found == nullptr) return bad_file(file, "it lacks the tensor ", quote(wanted.name));
+      if (found->dtype != wanted.dtype || found->shape != wanted.shape)
+        return bad_file(file, "tensor ", quote(wanted.name), " is ", found->form(), ", not ", wanted.form());
+    }
+    return {};
+  }
+};
+
+TBE_IO_NAMESPACE_END

@@ -1,15 +1,9 @@
 // A keyed table's part of a manifest, to and from JSON.
 #pragma once
 
-#include <array>
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "json_fields.hpp"
 #include "manifest.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 // In the order of their enumerations.
 inline constexpr std::array eviction_names{"lru", "lfu"};
@@ -89,5 +83,4 @@ TBE_DETAIL_COLD inline void parse_keys(const Field& field, SavedTable& table) {
   }
 }
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

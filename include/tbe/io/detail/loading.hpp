@@ -1,26 +1,12 @@
 // Loading checkpoints into an owner: every check first, and then the copies.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <set>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../options.hpp"
 #include "extras.hpp"
-#include "poolings.hpp"
 #include "resuming.hpp"
-#include "shards.hpp"
 #include "table_loader.hpp"
 #include "versions.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// Lists the rows of `table` that are in none of the ranges `taken`.
 inline void list_gaps(const SavedTable& table, int place, std::vector<Range> taken, std::vector<TableRows>& gaps) {
@@ -93,10 +79,9 @@ class Loader {
       if (kind == FileKind::delta) return bad_file(path, "it is a delta, which load_delta applies");
       if (kind != files_[0].manifest.kind)
         return bad_file(path, "only one of it and ", files_[0].path(), " holds quantized tables");
-      if (kind == FileKind::quantized && owner_.manifest.kind == FileKind::training && !options_.weights_only) {
+      if (kind == FileKind::quantized && owner_.manifest.kind == FileKind::training && !options_.weights_only)
         return bad_file(path, "it holds quantized tables, from which training can take only the weights, with ",
                         "LoadOptions::weights_only");
-      }
     }
     return {};
   }
@@ -170,5 +155,4 @@ class Loader {
   std::vector<std::vector<Shard>> shards_;  // For each of the owner's tables.
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -1,26 +1,11 @@
 // What a file says of the tables in it, and the tensors that follow from that.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../core/layout.hpp"
-#include "../../core/records.hpp"
-#include "../../core/row_format.hpp"
 #include "../../detail/model/model.hpp"
-#include "../../detail/tables/pooling.hpp"
 #include "../../routing/views.hpp"
-#include "../options.hpp"
 #include "safetensors.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// In the order of RowFormat.
 inline constexpr std::array float_dtypes{"F32", "F16", "BF16"};
@@ -172,5 +157,4 @@ struct Manifest {
   }
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -1,30 +1,12 @@
 // An owner without its types, so that saving and loading are compiled once.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <memory>
 #include <set>
-#include <string>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
-#include "../../core/config.hpp"
-#include "../../core/table_memory.hpp"
-#include "../../detail/base/exceptions.hpp"
-#include "../../detail/model/model.hpp"
-#include "../../detail/model/transfers.hpp"
-#include "../../detail/stages/bind.hpp"
-#include "../../detail/stages/cache.hpp"
 #include "../../ops/bind.hpp"
-#include "../../policies/detail/optimizer_traits.hpp"
 #include "manifest.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 template <class Bags>
 inline constexpr bool is_quantized =
@@ -198,16 +180,14 @@ TBE_DETAIL_ERROR_ABI FileStatus attempt(const Bags& bags, const Call& call) {
 
 /// The same for a call that no prefetch may run beside, so that it finds the keys and the rows of one moment.
 template <class Bags, class Call>
-TBE_DETAIL_ERROR_ABI FileStatus attempt_paused(const Bags& bags, OptionalDevice<typename Bags::device_type> on,
-                                               const Call& call) {
+TBE_DETAIL_ERROR_ABI FileStatus attempt_paused(const Bags& bags, typename Bags::On on, const Call& call) {
   FileStatus result;
   const Status paused = Access::attempt(bags, on, [&](auto& lease, const auto& /*device*/) -> Status {
     TBE_DETAIL_TRY(lease.pause());
-    result = attempt(bags, call);
+    static_cast<void>(result = attempt(bags, call));
     return {};
   });
   return paused.ok() ? result : paused;
 }
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -1,18 +1,9 @@
 // From shards of a table to the stored rows that have to be copied, through the remappings on both sides.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../core/integer_span.hpp"
 #include "shards.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// Stored rows that are consecutive both in a file and in a table.
 struct RowCopy {
@@ -128,5 +119,4 @@ class CopyFinder {
   std::vector<std::int64_t> sources_;  // For each of our stored rows, the saved one that fills it.
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -2,24 +2,11 @@
 // tensor that passes through here gets its checksums, or is verified against them.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
-#include "../../core/span.hpp"
-#include "../../detail/base/integers.hpp"
 #include "../options.hpp"
 #include "checksums.hpp"
 #include "files.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tbe: files need a little-endian host");
 
@@ -116,10 +103,9 @@ class TensorReader {
     if (size() < length_bytes) return bad_file(path(), "it is truncated: it has only ", size(), " bytes");
     std::uint64_t length = 0;
     TBE_DETAIL_TRY(file_.read(0, &length, length_bytes));
-    if (length > longest_header) {
+    if (length > longest_header)
       return bad_file(path(), length > static_cast<std::uint64_t>(size()) ? "it is not a safetensors file: " : "",
                       "its header would take ", length, " bytes, past the limit of ", longest_header);
-    }
     data_start_ = length_bytes + static_cast<std::int64_t>(length);
     if (data_start_ > size())
       return bad_file(path(), "it is truncated: it has ", size(), " bytes, but its header needs ", data_start_);
@@ -134,10 +120,9 @@ class TensorReader {
     for (const auto& [name, tensor] : tensors()) in_order.insert({{tensor.bytes.begin, tensor.bytes.end}, &tensor});
     std::int64_t end = 0;
     for (const auto& [place, tensor] : in_order) {
-      if (tensor->element_bytes() != 0 && tensor->bytes_needed() != tensor->bytes.size()) {
+      if (tensor->element_bytes() != 0 && tensor->bytes_needed() != tensor->bytes.size())
         return bad_file(path(), "tensor ", quote(tensor->name), " is ", tensor->form(), ", but has ",
                         tensor->bytes.size(), " bytes");
-      }
       if (tensor->bytes.begin != end)
         return bad_file(path(), "tensor ", quote(tensor->name), " does not start where the one before it ends");
       end = tensor->bytes.end;
@@ -174,15 +159,13 @@ class TensorReader {
     const Range blocks = blocks_of(bytes);
     for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
       const std::int64_t place = (block - blocks.begin) % size_of(stated);
-      if (place == 0) {
+      if (place == 0)
         TBE_DETAIL_TRY(file_.read(checksums_start_ + 4 * (tensor.first_block + block), stated.data(),
                                   4 * min(size_of(stated), blocks.end - block)));
-      }
       const Range own{block * block_bytes, min((block + 1) * block_bytes, bytes.end)};
-      if ((crc32c(0, data + (own.begin - bytes.begin), own.size()) ^ header_checksum_) != Span(stated)[place]) {
+      if ((crc32c(0, data + (own.begin - bytes.begin), own.size()) ^ header_checksum_) != Span(stated)[place])
         return damaged(path(), "bytes ", own.begin, " to ", own.end - 1, " of tensor ", quote(tensor.name),
                        " do not match their checksum");
-      }
       verified_[static_cast<std::size_t>(tensor.first_block + block)] = true;
     }
     return {};
@@ -291,5 +274,4 @@ class TensorWriter {
   std::map<std::string, std::int64_t> written_;
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

@@ -1,24 +1,11 @@
 // Writing an owner to a file.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <functional>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "extras.hpp"
-#include "format.hpp"
-#include "key_tensors.hpp"
-#include "owner_view.hpp"
+#include "keys.hpp"
 #include "versions.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// Fills in each table's total rows: those stated, or else the end of its last shard here.
 TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, const std::vector<std::int64_t>& stated) {
@@ -133,5 +120,4 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
   return file.publish();
 }
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

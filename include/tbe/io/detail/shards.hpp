@@ -1,20 +1,10 @@
 // Finding where in some files each row of an owner's table is.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <map>
-#include <set>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "../../core/config.hpp"
+#include "format.hpp"
 #include "owner_view.hpp"
-#include "saved_file.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// Some rows of a table in a file.
 struct Shard {
@@ -173,10 +163,9 @@ class Catalog {
   static FileStatus check_apart(const LiveTable& table, const std::vector<Shard>& shards) {
     const Shard* previous = nullptr;
     for (const Shard& shard : shards) {
-      if (previous != nullptr && shard.rows.begin < previous->rows.end) {
+      if (previous != nullptr && shard.rows.begin < previous->rows.end)
         return bad_file(shard.file->path(), "row ", shard.rows.begin, " of ", table.label(), " is also in ",
                         previous->file->path());
-      }
       previous = &shard;
     }
     return {};
@@ -187,10 +176,9 @@ class Catalog {
     std::int64_t next = table.share().begin;
     for (const Shard& shard : shards) {
       if (shard.rows.begin > next) break;
-      if (shard.rows.begin < next) {
+      if (shard.rows.begin < next)
         return bad_file(shard.file->path(), "it has the keys of rank ", shard.table->keys->rank, " of ", table.label(),
                         ", and so does ", (&shard - 1)->file->path());
-      }
       next = shard.rows.end;
     }
     if (next == table.share().end) return {};
@@ -206,10 +194,9 @@ class Catalog {
         missing.end = shard.rows.begin;
         break;
       }
-      if (padding_in(shard.rows, table) != padding_in(shard.rows, *shard.table)) {
+      if (padding_in(shard.rows, table) != padding_in(shard.rows, *shard.table))
         return bad_file(shard.file->path(), table.label(), " was saved with another padding row",
                         advice("leaves both those rows as they are"));
-      }
       missing.begin = shard.rows.end;
     }
     if (missing.size() == 0) return {};
@@ -248,10 +235,9 @@ class Catalog {
 /// Refuses rows that `owner` could not take as they are.
 inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& table, const Shard& shard,
                                       const char* advice = "; LoadOptions::weights_only converts the weights") {
-  if (shard.table->format != table.format) {
+  if (shard.table->format != table.format)
     return bad_file(shard.file->path(), table.label(), " is ", name_of(table.format), ", but was saved as ",
                     name_of(shard.table->format), advice);
-  }
   const Fp8Format ours = owner.manifest.fp8;
   const Fp8Format saved = shard.file->manifest.fp8;
   if (table.format != RowFormat::fp8 ||
@@ -261,5 +247,4 @@ inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& t
                   " exponent bits and bias ", saved.exponent_bias, advice);
 }
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

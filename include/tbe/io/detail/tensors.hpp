@@ -1,18 +1,9 @@
 // What a safetensors header says: the file's strings, and the type, the shape and the place of each tensor.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
+#include "json.hpp"
 
-#include "../../core/config.hpp"
-#include "../../detail/base/integers.hpp"
-#include "json_fields.hpp"
-
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 inline constexpr const char* metadata_key = "__metadata__";
 inline constexpr std::int64_t longest_header = 16'000'000;
@@ -104,5 +95,4 @@ struct Header {
   }
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

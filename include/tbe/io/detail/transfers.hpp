@@ -1,24 +1,11 @@
 // All that a load is to write, as a list that is checked in full before any of it is done.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
 #include <deque>
-#include <functional>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "../../core/config.hpp"
-#include "../../detail/model/host_rows.hpp"
-#include "../../encoding.hpp"
 #include "row_copies.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail::io {
+TBE_IO_NAMESPACE_BEGIN
 
 /// From the format of a file's rows to that of a table's, as `write_rows` would do it.
 struct Conversion {
@@ -168,11 +155,10 @@ class Transfers {
     for (const RowCopy& copy : part.copies) {
       for (std::int64_t row = copy.from; row < copy.from + copy.count; ++row) {
         const std::byte* saved = saved_.data() + (row - part.saved.begin) * row_bytes;
-        if (transfer.conversion && !transfer.conversion->apply(saved, values_.data(), to)) {
+        if (transfer.conversion && !transfer.conversion->apply(saved, values_.data(), to))
           return bad_file(transfer.file->path(), "row ", row, " of ", quote(transfer.tensor),
                           " has a value that is not finite, or that ", name_of(transfer.conversion->to.format),
                           " cannot hold");
-        }
         if (to == nullptr) continue;
         if (!transfer.conversion) std::copy_n(saved, row_bytes, to);
         to = std::fill_n(to + transfer.to.cols, transfer.to.stride - transfer.to.cols, std::byte{0});
@@ -190,5 +176,4 @@ class Transfers {
   std::vector<float> values_;
 };
 
-}  // namespace detail::io
-TBE_NAMESPACE_END
+TBE_IO_NAMESPACE_END

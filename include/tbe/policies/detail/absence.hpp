@@ -2,13 +2,10 @@
 #pragma once
 
 #include <cmath>
-#include <cstdint>
 
-#include "../../core/config.hpp"
 #include "../../detail/base/integers.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 /// A float cannot count further, so a state slot keeps steps from 1 to this and round again. 0 means never.
 inline constexpr std::int64_t step_period = 1 << 24;
@@ -45,5 +42,4 @@ class SteadyDecay {
   float log_kept_ = 0;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,22 +1,12 @@
 // How the library reads an optimizer: its optional parts, and a sentence for each part that it must have.
 #pragma once
 
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <cstring>
 #include <tuple>
-#include <type_traits>
-#include <utility>
 
-#include "../../core/config.hpp"
-#include "../../core/limits.hpp"
 #include "../../core/records.hpp"
-#include "../../core/status.hpp"
 #include "../optimizer.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class, template <class> class Expression, class T>
 inline constexpr bool detect = false;
@@ -274,5 +264,4 @@ Status check_optimizers(const Optimizer& optimizer, [[maybe_unused]] int tables)
   }
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

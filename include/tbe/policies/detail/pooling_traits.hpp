@@ -1,16 +1,10 @@
 // How the library reads a pooling policy: as a type for the kernels, and as data for everything else.
 #pragma once
 
-#include <string_view>
-#include <type_traits>
-#include <vector>
-
-#include "../../core/config.hpp"
 #include "../../core/layout.hpp"
 #include "../pooling.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Pooling, class = void>
 inline constexpr bool has_scale = false;
@@ -162,5 +156,4 @@ inline Status no_length(int feature) {
   return invalid("feature {} is a Sequence, which beside other poolings needs a max_length of at least 1", feature);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,19 +1,11 @@
 // The checks that routing operations share.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../core/config.hpp"
-#include "../../core/limits.hpp"
-#include "../../core/status.hpp"
 #include "../../detail/base/arena.hpp"
 #include "../../detail/stages/values.hpp"
 #include "../views.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Device, class View>
 Status check_pointer(const View& view, const char* name) {
@@ -130,5 +122,4 @@ Status check_lengths_and_offsets(const LengthView& lengths, const OffsetView& of
   return check_pointer<Device>(offsets, "offsets");
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -2,18 +2,11 @@
 // each has `places()` things to check, and gives `fault_at(place)`. The lowest place with a fault is reported.
 #pragma once
 
-#include <cstdint>
-#include <limits>
-
-#include "../../core/config.hpp"
 #include "../../core/matrix_view.hpp"
-#include "../../detail/base/integers.hpp"
 #include "../../detail/tables/findings.hpp"
-#include "../views.hpp"
 #include "scratch.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class T>
 inline constexpr std::int64_t largest_of = std::numeric_limits<T>::max();
@@ -168,5 +161,4 @@ struct ExpandBackwardCall {
   FaultRecord* record;
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

@@ -1,17 +1,10 @@
 // Checks the host's description of a routing operation, and uploads it for the kernels.
 #pragma once
 
-#include <cstdint>
-
-#include "../../core/config.hpp"
-#include "../../core/layout.hpp"
-#include "../../detail/base/arena.hpp"
-#include "../../detail/stages/values.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 inline Status check_boundaries(const Layout& layout, const RowBlocks& blocks) {
   if (blocks.boundaries.empty()) return {};
@@ -124,5 +117,4 @@ Status upload_starts(std::int64_t* starts, std::int64_t items, Size size_of_item
   return upload_each(starts, items + 1, next, device);
 }
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

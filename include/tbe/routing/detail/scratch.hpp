@@ -1,17 +1,11 @@
 // The scratch of the routing operations. It has room for what any device needs, so its size is the same on all.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../core/config.hpp"
 #include "../../detail/base/arena.hpp"
-#include "../../detail/base/integers.hpp"
 #include "../../detail/tables/resolver.hpp"
 #include "../views.hpp"
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 struct ScanScratch {
   Span<std::byte> bytes;
@@ -143,5 +137,4 @@ struct ExpandBackwardScratch : ExpandScratch {
       : ExpandScratch(arena, sizes), run_ends(arena.take<std::uint32_t>(sizes.bags)), sort(arena, sizes.indices) {}
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

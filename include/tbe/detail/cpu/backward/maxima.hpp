@@ -5,16 +5,8 @@
 // in the cache, and the reduction then takes a tile as runs of one entry each. So its kernels know nothing of Max.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-
-#include "../../kernels/calls.hpp"
-#include "../abi.hpp"
-#include "../dispatch.hpp"
 #include "../lookup/segments.hpp"
-#include "../simd/row.hpp"
 #include "sum_runs.hpp"
-#include "workspace.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -1,18 +1,9 @@
 // Builds a plan: check the offsets, then for each table gather keys, sort them by row, and list the runs.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../../../policies/pooling.hpp"
-#include "../../base/arena.hpp"
-#include "../../kernels/calls.hpp"
-#include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
-#include "phases.hpp"
 #include "table_sort.hpp"
-#include "workspace.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -27,9 +18,8 @@ struct BatchKeys {
 
   TBE_DETAIL_FEWER_PASSES void lay_out_tables() const {
     const Lookup<index_t>& lookup = call.lookup;
-    for (int feature = 0; feature <= lookup.bags.features; ++feature) {
+    for (int feature = 0; feature <= lookup.bags.features; ++feature)
       plan.features[feature].first_position = static_cast<std::int32_t>(lookup.offsets[lookup.bags.first_of(feature)]);
-    }
     std::int32_t first_entry = 0;
     for (int table = 0; table < lookup.tables.table_count; ++table) {
       TablePlan own{first_entry, 0, 0, 0, 0};

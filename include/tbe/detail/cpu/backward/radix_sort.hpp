@@ -2,13 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-#include <utility>
 
 #include "../../../core/span.hpp"
-#include "../../base/integers.hpp"
 #include "../abi.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

@@ -6,23 +6,8 @@
 // 3. Sum each run, or the sums of its pieces, and call the sink.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../../core/limits.hpp"
-#include "../../base/arena.hpp"
-#include "../../kernels/calls.hpp"
-#include "../../kernels/step.hpp"
-#include "../abi.hpp"
-#include "../dispatch.hpp"
-#include "../simd/row.hpp"
-#include "guard.hpp"
 #include "maxima.hpp"
-#include "phases.hpp"
-#include "sum_runs.hpp"
-#include "workspace.hpp"
+#include "passes.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

@@ -1,15 +1,7 @@
 // Sparse gradients: the sink that writes one, the plan that merges several, and the norm.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <functional>
-#include <numeric>
-#include <utility>
-
 #include "../../kernels/sparse_calls.hpp"
-#include "../abi.hpp"
-#include "../dispatch.hpp"
 #include "reduce.hpp"
 #include "table_sort.hpp"
 

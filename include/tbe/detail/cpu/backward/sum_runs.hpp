@@ -1,19 +1,10 @@
 // The kernels that sum the gradient along one table's runs.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../../core/matrix_view.hpp"
 #include "../../../core/table_memory.hpp"
-#include "../../base/integers.hpp"
 #include "../../kernels/pieces.hpp"
-#include "../abi.hpp"
 #include "../dispatch.hpp"
-#include "../simd/row.hpp"
 #include "../subnormals.hpp"
-#include "phases.hpp"
-#include "workspace.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

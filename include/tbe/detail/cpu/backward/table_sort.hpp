@@ -1,13 +1,8 @@
 // From one table's keys, in the order of the batch, to its runs.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../../../core/table_memory.hpp"
-#include "../../base/arena.hpp"
-#include "../abi.hpp"
-#include "phases.hpp"
+#include "../team.hpp"
 #include "radix_sort.hpp"
 #include "workspace.hpp"
 

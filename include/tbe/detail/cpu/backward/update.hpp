@@ -1,20 +1,7 @@
 // The fused update: the sink of a reduction that steps an optimizer.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../../policies/detail/optimizer_traits.hpp"
 #include "../../../policies/sgd.hpp"
-#include "../../kernels/calls.hpp"
-#include "../../kernels/step.hpp"
-#include "../abi.hpp"
-#include "../dispatch.hpp"
-#include "../simd/row.hpp"
-#include "../subnormals.hpp"
-#include "hooks.hpp"
 #include "reduce.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

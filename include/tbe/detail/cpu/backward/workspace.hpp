@@ -5,9 +5,6 @@
 // A bag that is a sequence has a source for each of its places.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
 #include "../../base/arena.hpp"

@@ -4,14 +4,8 @@
 // `body(slot, values)` for the vectors of one row on its own.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "../../../core/table_memory.hpp"
 #include "../../kernels/formats.hpp"
-#include "../abi.hpp"
-#include "../prefetch.hpp"
 #include "../simd/row.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

@@ -1,14 +1,6 @@
 // The pooled lookup.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../../policies/pooling.hpp"
-#include "../abi.hpp"
-#include "../faults.hpp"
-#include "../simd/row.hpp"
-#include "decoders.hpp"
 #include "segments.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

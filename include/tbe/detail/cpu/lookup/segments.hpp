@@ -1,17 +1,8 @@
 // Cuts a batch into tasks that move equal numbers of bytes, and each task into runs of one feature's bags.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-
-#include "../../base/integers.hpp"
-#include "../../kernels/calls.hpp"
-#include "../abi.hpp"
 #include "../dispatch.hpp"
 #include "../faults.hpp"
-#include "../simd/row.hpp"
-#include "../team.hpp"
 #include "decoders.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -197,9 +188,8 @@ Findings each_segment_of(const Lookup<index_t>& lookup, int feature, Range bags,
   const std::int64_t last = max(positions.end - 1, positions.begin);
   const std::int64_t ahead = min(wanted, last - positions.begin);
   const index_t* last_with_ahead = lookup.ids + (last - ahead);
-  for (const index_t id : Span(lookup.ids + positions.begin, min(wanted, positions.size()))) {
+  for (const index_t id : Span(lookup.ids + positions.begin, min(wanted, positions.size())))
     Prefetch<std::byte>::in(table, id).prefetch_all(table.row_bytes);
-  }
 
   while (bags.size() > 0 && !findings.has_bad_bag()) {
     const BagBlock whole = lookup.bags.block_of(bags.begin, feature, lookup.tables.features[feature].columns);

@@ -1,18 +1,9 @@
 // The lookups that select among a bag's rows instead of adding them up: Max, and sequences.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <tuple>
 
-#include "../../../policies/pooling.hpp"
-#include "../../kernels/calls.hpp"
-#include "../abi.hpp"
-#include "../faults.hpp"
-#include "../simd/row.hpp"
-#include "decoders.hpp"
 #include "pool_bags.hpp"
-#include "segments.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

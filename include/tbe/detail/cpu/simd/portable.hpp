@@ -1,9 +1,6 @@
 // Four lanes with no intrinsics, and what each member of an instruction set is for.
 #pragma once
 
-#include <cstdint>
-#include <cstring>
-
 #include "../../../core/float16.hpp"
 #include "vector.hpp"
 

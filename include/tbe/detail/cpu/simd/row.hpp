@@ -1,17 +1,8 @@
 // A table row as fp32 vectors: in registers if it is narrow enough, otherwise in scratch that stays in the L1 cache.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-#include "../../../core/float16.hpp"
-#include "../../base/integers.hpp"
 #include "../../kernels/random.hpp"
-#include "../abi.hpp"
 #include "../prefetch.hpp"
-#include "vector.hpp"
 #include "width.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

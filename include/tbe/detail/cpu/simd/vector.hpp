@@ -4,9 +4,6 @@
 // inlined into. What it cannot express is asked of `Set`: one struct for each instruction set, beside this file.
 #pragma once
 
-#include <cstdint>
-
-#include "../../../core/config.hpp"
 #include "../../../policies/math.hpp"
 #include "../abi.hpp"
 
@@ -96,8 +93,7 @@ TBE_DETAIL_INLINE Floats<Set> from_bits(const Bits<Set>& bits) {
 
 TBE_CPU_NAMESPACE_END
 
-TBE_NAMESPACE_BEGIN
-namespace detail {
+TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Set>
 struct Math<cpu::Floats<Set>> {
@@ -120,5 +116,4 @@ struct Math<cpu::Floats<Set>> {
   }
 };
 
-}  // namespace detail
-TBE_NAMESPACE_END
+TBE_DETAIL_NAMESPACE_END

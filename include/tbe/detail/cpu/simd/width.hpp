@@ -1,12 +1,7 @@
 // How the columns of a row fall into vectors.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "../../base/integers.hpp"
-#include "../abi.hpp"
 #include "vector.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

@@ -2,13 +2,7 @@
 // are then split by where their rows are now, and the usual kernels step each part.
 #pragma once
 
-#include <cstdint>
-
-#include "../../index/cache.hpp"
-#include "../../kernels/step.hpp"
-#include "../runtime.cuh"
 #include "reduce.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -3,8 +3,6 @@
 
 #include "../chunk.cuh"
 #include "../group.cuh"
-#include "../runtime.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -1,13 +1,8 @@
 // What every plan has in common: its arrays as a sort, and the list of its runs once that is done.
 #pragma once
 
-#include <cstdint>
-
 #include "../../kernels/calls.hpp"
-#include "../../kernels/pieces.hpp"
-#include "../runtime.cuh"
 #include "../sort.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -1,13 +1,8 @@
 // Plans the sum of sparse gradients. Their entries come in any order, so they are first sorted by table.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstdint>
-
 #include "../../kernels/sparse_calls.hpp"
 #include "../faults.cuh"
-#include "../sort.cuh"
 #include "list_runs.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

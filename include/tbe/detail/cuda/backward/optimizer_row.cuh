@@ -1,9 +1,6 @@
 // The two forms of a row that optimizers are given.
 #pragma once
 
-#include "../chunk.cuh"
-#include "../group.cuh"
-#include "../runtime.cuh"
 #include "lane_columns.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -2,13 +2,7 @@
 // The settings travel as the kernels' arguments: they need no memory on the device, and a graph captures them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <type_traits>
-
 #include "../../../policies/per_table.hpp"
-#include "reduce.cuh"
 #include "update.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -4,20 +4,8 @@
 // many empty ones are shared out like any others, and a warp searches only once, for its first bag.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-
-#include "../../../policies/pooling.hpp"
-#include "../../kernels/calls.hpp"
 #include "../faults.cuh"
-#include "../group.cuh"
-#include "../runtime.cuh"
-#include "../scan.cuh"
-#include "../sort.cuh"
 #include "list_runs.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -6,20 +6,8 @@
 // 3. `reduce_in_scratch` gives each run of a table too wide for that a warp.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../base/arena.hpp"
-#include "../../kernels/calls.hpp"
-#include "../chunk.cuh"
-#include "../faults.cuh"
-#include "../group.cuh"
-#include "../runtime.cuh"
-#include "guard.cuh"
-#include "lane_columns.cuh"
+#include "passes.cuh"
 #include "spread.cuh"
-#include "sum_runs.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -7,17 +7,11 @@
 // of the plan a new place, counted from whichever of the two comes first in memory.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstdint>
 #include <functional>
 
 #include "../../index/cuda/slots.cuh"
-#include "../../kernels/calls.hpp"
 #include "../lookup/select_rows.cuh"
-#include "../runtime.cuh"
 #include "sum_runs.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -139,8 +133,8 @@ Status spread_gradient(const Layout& layout, const Reduction<grad_t>& call, cons
                       start_of(rows)};
   constexpr int flat = PlaceFormat::flat_bits;
   terms = {lower, 1U << flat, flat, scratch.places, scratch.high_places, terms.scales, {}};
-  return static_cast<const MaxFunctions*>(call.plan.max.functions)
-      ->spread(layout, {call.tables, call.plan, {}, nullptr, {}}, job, stream);
+  const Reduction<void> planned{call.tables, call.plan, {}, nullptr, {}};
+  return static_cast<const MaxFunctions*>(call.plan.max.functions)->spread(layout, planned, job, stream);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -1,13 +1,8 @@
 // Sums the gradient over entries of a plan, in their order.
 #pragma once
 
-#include <cstdint>
-
-#include "../../kernels/pieces.hpp"
 #include "../../kernels/step.hpp"
-#include "../chunk.cuh"
 #include "lane_columns.cuh"
-#include "workspace.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -1,17 +1,8 @@
 // The fused update: the sink of a reduction that steps an optimizer.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#include "../../../policies/detail/optimizer_traits.hpp"
-#include "../../kernels/calls.hpp"
-#include "../../kernels/step.hpp"
-#include "../chunk.cuh"
 #include "cached_update.cuh"
-#include "hooks.cuh"
 #include "optimizer_row.cuh"
-#include "reduce.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -4,9 +4,6 @@
 // equal rows make a *run*. The arrays have room for all indices, so no size of a launch depends on data on the device.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
 #include "../../../core/records.hpp"

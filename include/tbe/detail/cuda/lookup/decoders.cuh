@@ -1,12 +1,6 @@
 // How a lookup reads the rows of each format. No load reaches outside its row.
 #pragma once
 
-#include <cuda_fp16.h>
-
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "../../../core/table_memory.hpp"
 #include "../../kernels/formats.hpp"
 #include "../chunk.cuh"

@@ -1,14 +1,6 @@
 // How a warp pools bags of any length, with one bag for each group of lanes.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <type_traits>
-
-#include "../../tables/findings.hpp"
-#include "../chunk.cuh"
-#include "../group.cuh"
 #include "decoders.cuh"
 #include "feature_lookup.cuh"
 #include "row_cuts.cuh"

@@ -3,11 +3,7 @@
 // Sums go column by column, so the cut does not change their bits.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "../../kernels/formats.hpp"
-#include "../../tables/descriptors.hpp"
 #include "../chunk.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -2,18 +2,9 @@
 // one launch, in which the blocks of other features leave at once.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-#include "../../kernels/calls.hpp"
-#include "../../tables/pooling.hpp"
-#include "../chunk.cuh"
 #include "../faults.cuh"
-#include "../group.cuh"
-#include "../runtime.cuh"
-#include "bag_grid.cuh"
 #include "decoders.cuh"
+#include "feature_lookup.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -152,19 +143,17 @@ Status select_rows(const Layout& layout, const ForwardCall<index_t, emb_t, out_t
   const GroupLoad load{FeatureRows<index_t, emb_t>::chunk};
   if constexpr (has_max<Pooling>) {
     const Queue<Tuning> own = queue.with(typename Tuning::MaxLookup{});
-    if (summary.max_pooled_dim != 0) {
+    if (summary.max_pooled_dim != 0)
       TBE_DETAIL_TRY(own.launch(max_bags<max_rows_in_flight<emb_t, Tuning>, index_t, emb_t, out_t, Pooling>,
                                 bag_grid(layout, call.lookup.bags, call.output_elements, load, own), call));
-    }
   }
   if constexpr (pads<Pooling>) {
     const Queue<Tuning> own = queue.with(typename Tuning::SequenceLookup{});
     Bags places = call.lookup.bags;
     places.batch_size *= summary.longest;
-    if (summary.longest != 0) {
+    if (summary.longest != 0)
       TBE_DETAIL_TRY(own.launch(pad_bags<index_t, emb_t, out_t, Pooling>,
                                 bag_grid(layout, places, call.output_elements, load, own), call));
-    }
   }
   return {};
 }

@@ -4,11 +4,6 @@
 // their chains. Each bag's sum is made by the same operations as in BagPooler, so it has the same bits.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "../chunk.cuh"
-#include "../group.cuh"
 #include "decoders.cuh"
 #include "feature_lookup.cuh"
 #include "row_cuts.cuh"

@@ -1,16 +1,9 @@
 // The gradient of the per-sample weights: the dot product of each row with its bag's gradient.
 #pragma once
 
-#include <cstdint>
-
-#include "../../../policies/pooling.hpp"
-#include "../../kernels/calls.hpp"
 #include "../../kernels/step.hpp"
-#include "../chunk.cuh"
 #include "../faults.cuh"
-#include "../group.cuh"
-#include "../runtime.cuh"
-#include "bag_grid.cuh"
+#include "feature_lookup.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

@@ -1,10 +1,6 @@
 // From keys to rows on the CPU. A find misses the cache twice, so the finds of a run overlap in a pipeline.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-
-#include "../../cpu/abi.hpp"
 #include "../../cpu/dispatch.hpp"
 #include "../../cpu/faults.hpp"
 #include "../calls.hpp"

@@ -1,12 +1,7 @@
 // The calls that change an index, on the CPU. Threads share the finds by position, the jobs by table, and new rows.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
-
 #include "../../cpu/in_place.hpp"
-#include "../../kernels/initial_values.hpp"
 #include "../jobs.hpp"
 #include "find.hpp"
 

@@ -1,9 +1,6 @@
 // A block of threads as the team of a job. See SoloTeam.
 #pragma once
 
-#include <cstdint>
-
-#include "../../cuda/runtime.cuh"
 #include "../../cuda/scan.cuh"
 #include "../team.hpp"
 

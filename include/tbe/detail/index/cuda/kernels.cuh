@@ -1,13 +1,7 @@
 // Keys on CUDA. A thread finds one key, and a block runs one table's job, so no launch depends on the number of tables.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstdint>
-
-#include "../../cuda/faults.cuh"
 #include "../../cuda/in_place.cuh"
-#include "../../cuda/runtime.cuh"
 #include "../../kernels/initial_values.hpp"
 #include "../jobs.hpp"
 #include "block_team.cuh"
@@ -31,11 +25,10 @@ TBE_DETAIL_DEVICE bool check_source(const FindKeysCall& call, bool reports) {
     }
   });
   if (TBE_DETAIL_LIKELY(!findings.any())) return good;
-  if (reports) {
+  if (reports)
     refuse(source.ids.is_64_bit() ? findings.first(source.typed<std::int64_t>())
                                   : findings.first(source.typed<std::int32_t>()),
            source.tables(), nullptr);
-  }
   return false;
 }
 

@@ -1,12 +1,6 @@
 // Finds the slots of a batch, and fills the caches for it. The choice of slots is the admission of keyed tables.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-
-#include "../cache.hpp"
 #include "kernels.cuh"
 #include "transfers.cuh"
 

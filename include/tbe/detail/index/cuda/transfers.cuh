@@ -4,15 +4,7 @@
 // touch neighbouring bytes of the host whatever the width, and each byte crosses the bus once.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstddef>
-#include <cstdint>
-
-#include "../../cuda/chunk.cuh"
 #include "../../cuda/in_place.cuh"
-#include "../../cuda/runtime.cuh"
-#include "../cache.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

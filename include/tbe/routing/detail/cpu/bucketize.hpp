@@ -1,14 +1,6 @@
 // Bucketizing. The input is in the order of its bags already, so this is a stable counting sort by rank alone.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <utility>
-
-#include "../../../detail/cpu/abi.hpp"
-#include "../../../detail/cpu/dispatch.hpp"
-#include "../calls.hpp"
-#include "faults.hpp"
 #include "lengths.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN

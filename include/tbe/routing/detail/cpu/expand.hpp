@@ -1,14 +1,7 @@
 // Expanding a deduplicated batch's rows, and summing their gradients.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
-#include <utility>
-
-#include "../../../detail/cpu/abi.hpp"
 #include "../../../detail/cpu/dispatch.hpp"
-#include "../../../detail/cpu/simd/row.hpp"
 #include "../calls.hpp"
 #include "faults.hpp"
 

@@ -1,10 +1,6 @@
 // Routing kernels only notice that something is wrong; a plain scan then finds the first fault.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-
-#include "../../../detail/cpu/abi.hpp"
 #include "../../../detail/cpu/team.hpp"
 #include "../../../detail/tables/findings.hpp"
 

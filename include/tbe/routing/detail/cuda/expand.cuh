@@ -1,14 +1,7 @@
 // Expanding a deduplicated batch's rows, and summing their gradients. Features go along y, and their elements along x.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <cstdint>
-
-#include "../../../detail/cuda/runtime.cuh"
-#include "../calls.hpp"
-#include "faults.cuh"
-#include "position_sort.cuh"
+#include "bucketize.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

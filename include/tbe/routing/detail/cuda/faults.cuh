@@ -1,10 +1,7 @@
 // Routing kernels only flag their lowest bad place. One thread then describes it, and records it as any fault.
 #pragma once
 
-#include <cstdint>
-
 #include "../../../detail/cuda/faults.cuh"
-#include "../../../detail/cuda/runtime.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
