@@ -30,7 +30,7 @@ has_released() {
 extract_doc_blocks() {
   rm -rf "$1"
   python3 .ci/doc_blocks.py "$1" $(has_released && echo $released)
-  doc_flags=(-I"$PWD/include" -I"$1" -DTBE_TEST_CATCH_VERSION=2)
+  doc_flags=(-I"$PWD/include" -I"$1" -DTBE_TEST_CATCH_VERSION=2 -DTBE_TEST_DOCS="\"$PWD/docs\"")
 }
 
 # configure FOLDER CMAKE_ARGUMENT...
