@@ -20,7 +20,7 @@ if(DEFINED TBE_GIT_URL)
 elseif(DEFINED TBE_FOLDER)
   add_subdirectory(${TBE_FOLDER} tbe)
 else()
-  find_package(tbe 0.1 REQUIRED ${components})
+  find_package(tbe 0.2 REQUIRED ${components})
 endif()
 
 add_executable(consumer main.cpp step.cpp)
