@@ -22,6 +22,7 @@ inline Device device_of(const On& on) { return {static_cast<cudaStream_t>(on.str
 
 /// From device memory to device memory, without waiting.
 inline void copy_within(const On& on, void* to, const void* from, std::size_t bytes) {
+  if (bytes == 0) return;
   const cudaError_t error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, device_of(on).stream());
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }

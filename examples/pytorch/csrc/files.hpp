@@ -61,9 +61,9 @@ struct Files {
   static void with_records(Self& self, const FileCall& call, Body body) {
     self.take(call.scalars, call.on);
     const auto word = [&](int index) { return static_cast<std::uint64_t>(call.history[index]); };
-    Access::history(self.bags).set({word(0), word(1), call.history[2]});
+    self.bags.set_history({word(0), word(1), call.history[2]});
     body();
-    const tbe::detail::History history = Access::history(self.bags).get();
+    const tbe::History history = self.bags.history();
     call.history[0] = static_cast<std::int64_t>(history.version);
     call.history[1] = static_cast<std::int64_t>(history.identity);
     call.history[2] = history.step;

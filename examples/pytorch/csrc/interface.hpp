@@ -83,8 +83,6 @@ struct TableDescription {
   OptimizerChoice optimizer;
   Array weights;
   Array state[tbe::limits::state_slots];
-  Slot slots[tbe::limits::state_slots];
-  int slot_count;
   Array changed;
   Array index;
 };
@@ -129,6 +127,7 @@ struct Gradient {
   Array rows;
   Array starts;
   Array values;
+  Array marks;  ///< Empty unless a table has keys.
   std::int32_t* count;
 };
 
@@ -159,7 +158,8 @@ struct TableCall {
 
 struct KeysCall {
   int table;
-  /// On the host: see keys.hpp. Reading them sets its `cols`, and fills it only if it has that many.
+  /// On the host: a table's `key_state` or its counts. Reading the state sets `cols`, and fills it only if it had that
+  /// many.
   Array words;
   On on;
 };

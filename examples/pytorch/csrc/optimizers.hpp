@@ -3,13 +3,20 @@
 
 #include <cmath>
 #include <cstdint>
+#include <tbe/meta/device.hpp>
 #include <tbe/tbe.hpp>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "interface.hpp"
 
 namespace tbe_torch {
+
+template <class Optimizer, class = void>
+inline constexpr bool has_state = false;
+template <class Optimizer>
+inline constexpr bool has_state<Optimizer, std::void_t<decltype(std::declval<const Optimizer&>().state())>> = true;
 
 /// An optimizer, and pointers to those of its members that Python may set.
 template <class Optimizer, auto... members>
@@ -22,12 +29,15 @@ struct Configured {
     return optimizer;
   }
 
-  /// It checks the settings too.
+  /// It checks the settings too, by making an owner that allocates nothing.
   static void slots(Configured* /*self*/, SlotsCall& call) {
-    const Optimizer optimizer = make(call.optimizer.settings);
-    tbe::check(tbe::detail::check_optimizers(optimizer, 1));
-    for (const tbe::StateSlot& slot : tbe::detail::slots_of(optimizer, 0))
-      call.slots[call.count++] = {slot.name, slot.initial, slot.per_weight ? 1 : 0};
+    const tbe::EmbeddingBags<std::int64_t, float, Optimizer, tbe::Sum, tbe::Meta> bags(
+        tbe::Layout({tbe::Table("", 1, 1)}), make(call.optimizer.settings));
+    if constexpr (has_state<Optimizer>) {
+      const auto state = bags.optimizer().state();
+      for (const tbe::StateSlot& slot : state.slots)
+        call.slots[call.count++] = {slot.name, slot.initial, slot.per_weight ? 1 : 0};
+    }
   }
 
  private:

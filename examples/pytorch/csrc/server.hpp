@@ -1,6 +1,8 @@
 // Quantized tables.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "tables.hpp"
@@ -13,14 +15,12 @@ struct Server : Tables<tbe::QuantizedBags<std::int64_t, Pooling, Device>, output
 
   static void create(Server* /*none*/, Description& description) {
     const tbe::Layout layout = layout_of<Pooling>(description);
-    std::vector<tbe::RowFormat> formats;
-    for (const TableDescription& table : description.tables.span<TableDescription>())
-      formats.push_back(static_cast<tbe::RowFormat>(table.format));
-    const tbe::QuantizedOptions options;
-    auto bags = Access::unfinished<Bags>(options, layout, device_of(description.on));
-    Access::store(bags).borrow(lend_table<std::byte>, &description);
-    tbe::check(Access::finish(bags, layout, formats, options));
-    description.owner = new Server{{std::move(bags)}};
+    std::vector<tbe::TableMemory<tbe::Quantized>> memory;
+    for (const TableDescription& table : description.tables.span<TableDescription>()) {
+      memory.push_back({static_cast<tbe::RowFormat>(table.format), table.weights.matrix<std::byte>()});
+      memory.back().index = table.index.span<std::byte>();
+    }
+    description.owner = new Server{{Bags::borrow(layout, memory, {}, device_of(description.on))}};
   }
 
   static void destroy(Server* self, On& /*on*/) { delete self; }

@@ -1,6 +1,7 @@
 // An owner whose tables are PyTorch's tensors, and the calls that training and serving share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <tbe/tbe.hpp>
 #include <type_traits>
@@ -11,8 +12,6 @@
 #include "interface.hpp"
 
 namespace tbe_torch {
-
-using tbe::detail::Access;
 
 using SumOrMean = tbe::PerFeature<tbe::Sum, tbe::Mean>;
 /// Sequences without padding have an output of another shape, and so are a type of their own.
@@ -54,20 +53,6 @@ tbe::Layout layout_of(const Description& description) {
   }
   tbe::check(layout.status());
   return layout;
-}
-
-/// Gives an owner one table, as its tensors have it.
-template <class Element>
-void lend_table(const void* description, int index, tbe::detail::StoredTable& table) {
-  const TableDescription& given = static_cast<const Description*>(description)->tables.span<TableDescription>()[index];
-  table.rows.data = static_cast<std::byte*>(given.weights.data);
-  table.rows.stride = given.weights.stride * std::int64_t{sizeof(Element)};
-  // The operator that overwrites rows is given state, but no optimizer.
-  for (auto slot = static_cast<int>(table.slots.size()); slot < given.slot_count; ++slot)
-    table.slots.push_back({"", given.slots[slot].initial, given.slots[slot].per_weight != 0});
-  for (std::size_t slot = 0; slot < table.state.size(); ++slot) table.state[slot] = given.state[slot].span<float>();
-  table.changed = given.changed.span<std::uint32_t>();
-  table.index = given.index.span<std::byte>();
 }
 
 struct Indexes {
@@ -132,6 +117,22 @@ struct Tables {
   static void erase(Tables* self, RowsCall& call) {
     self->bags.erase(ids_of(call), device_of(call.on));
     self->poll(call.on);
+  }
+
+  /// It does not wait for the device.
+  static void key_counts(Tables* self, KeysCall& call) {
+    *static_cast<tbe::KeyCounts*>(call.words.data) = self->bags.key_counts(call.table);
+  }
+
+  static void read_keys(Tables* self, KeysCall& call) {
+    const std::vector<std::int64_t> words = self->bags.key_state(call.table, device_of(call.on));
+    const auto size = static_cast<std::int64_t>(words.size());
+    if (std::exchange(call.words.cols, size) == size)
+      std::copy(words.begin(), words.end(), static_cast<std::int64_t*>(call.words.data));
+  }
+
+  static void write_keys(Tables* self, KeysCall& call) {
+    self->bags.set_key_state(call.table, call.words.span<const std::int64_t>(), device_of(call.on));
   }
 
   static void flush(Tables* self, On& on) { self->bags.flush(device_of(on)); }

@@ -1,9 +1,11 @@
 // Tables that train.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "optimizers.hpp"
@@ -16,6 +18,21 @@ inline std::vector<tbe::SparseGradient> gradients_of(const GradientsCall& call) 
   for (const Gradient& given : call.gradients.span<Gradient>()) {
     list.push_back({given.tables.span<std::int32_t>(), given.rows.span<std::int64_t>(), given.values.matrix<float>(),
                     given.count, given.starts.span<std::int64_t>()});
+    // Without its marks, `apply` would also train the keys that the lookup showed as absent.
+    if (given.marks.cols != 0) list.back().marks = given.marks.span<std::uint8_t>().data();
+  }
+  return list;
+}
+
+template <class emb_t>
+std::vector<tbe::TableMemory<emb_t>> memory_of(tbe::Span<const TableDescription> tables) {
+  std::vector<tbe::TableMemory<emb_t>> list;
+  for (const TableDescription& table : tables) {
+    tbe::TableMemory<emb_t>& memory = list.emplace_back();
+    memory.weights = table.weights.matrix<emb_t>();
+    for (std::size_t slot = 0; slot < memory.state.size(); ++slot) memory.state[slot] = table.state[slot].span<float>();
+    memory.changed = table.changed.span<std::uint32_t>();
+    memory.index = table.index.span<std::byte>();
   }
   return list;
 }
@@ -33,9 +50,8 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
     const tbe::Span<TableDescription> tables = description.tables.span<TableDescription>();
     tbe::TrainingOptions options;
     options.track_changes = description.tracks_changes != 0;
-    auto bags = Access::unfinished<Bags>(options, layout, Optimizers::make(tables), device_of(description.on));
-    Access::store(bags).borrow(lend_table<emb_t>, &description);
-    tbe::check(Access::finish(bags, layout));
+    const auto memory = memory_of<emb_t>(tables);
+    Bags bags = Bags::borrow(layout, memory, Optimizers::make(tables), options, device_of(description.on));
     bags.set_rounding(static_cast<tbe::Rounding>(description.rounding));
     bags.set_max_gradient(description.max_gradient);
     for (int table = 0; table < layout.table_count(); ++table) bags.set_rate_factor(table, tables[table].rate_factor);
@@ -90,6 +106,7 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
     }
     call.result.rows.cols = entries;
     call.result.values.cols = floats;
+    call.result.marks.cols = view.marks == nullptr ? 0 : entries;
   }
 
   static void copy_result(Trainer* self, GradientsCall& call) {
@@ -101,6 +118,7 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
     copy(call.result.rows, view.rows.data());
     copy(call.result.starts, view.starts.data());
     copy(call.result.values, view.values.data);
+    copy(call.result.marks, view.marks);
     copy_within(call.on, call.result.count, view.count, sizeof *view.count);
   }
 

@@ -7,7 +7,7 @@ import pytest
 import tbe_torch
 import torch
 from reference import DIMS, FEATURES, TABLES, random_batch
-from tbe_torch.operators import Lookup, Training
+from tbe_torch.operators import Lookup
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -18,12 +18,10 @@ OPERATORS = ["backward", "forward", "permute_pooled", "permute_pooled_backward",
 def sample_arguments(name, device, variable):
     sizes = [2, 1, 0, 4, 3, 2, 1, 5] if variable else None
     indices, offsets = random_batch([3, 4, 5, 6] if variable else 5, device, torch.int32 if variable else torch.int64)
-    tables = [torch.randn(shape, device=device) for shape in TABLES]
+    bags = tbe_torch.EmbeddingBags(TABLES, "rowwise_adagrad", features=FEATURES, device=device, eps=0.01)
+    tables, state, scalars, anchor = bags._tensors()
     weights = torch.rand(len(indices), device=device, requires_grad=name == "forward")
-    lookup = Lookup(tables, FEATURES, indices, offsets, weights, sizes, 2 if variable else 1)
-    state = [torch.rand(rows, device=device) for rows, _ in TABLES]
-    scalars = [torch.tensor(value, device=device) for value in (3, 7, 0.1)]
-    training = Training(state, *scalars, "rowwise_adagrad", ["eps"], [0.01])
+    lookup = Lookup(tables, indices, offsets, weights, sizes, 2 if variable else 1, "fail", state, bags._model)
     gradient = torch.randn(239 if variable else (5, sum(DIMS)), device=device)
     rows = [torch.tensor(ids, dtype=torch.int32, device=device) for ids in ([1, 0], [6, 2])]
     permutation = ([2, 1, 3], [2, 1], [0, 2, 0], [2, 1])
@@ -32,10 +30,10 @@ def sample_arguments(name, device, variable):
         return [torch.randn(4, width, device=device, requires_grad=True) for width in widths]
 
     return {
-        "forward": (*lookup, torch.empty(0, device=device, requires_grad=True), *training),
+        "forward": (*lookup, anchor, *scalars),
         "weight_gradient": (gradient, *lookup),
-        "backward": (gradient, *lookup, *training),
-        "update_rows": (tables, *rows, torch.randn(11, device=device), state, [0.5]),
+        "backward": (gradient, *lookup, *scalars),
+        "update_rows": (tables, *rows, torch.randn(11, device=device), True, state, bags._model),
         "permute_pooled": (matrices(3, 3), *permutation),
         "permute_pooled_backward": (matrices(5, 2), *permutation),
     }[name]

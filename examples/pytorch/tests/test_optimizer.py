@@ -143,6 +143,13 @@ def under_ddp(rank, ranks):
                 optimizer.zero_grad()
         assert bags.table_0.flatten().tolist() == [-1.5, -1.5]
 
+    # No rank trains a key in the step that admits it, as weight decay would show.
+    table = tbe_torch.Table(4, 1, keys=tbe_torch.Keys(low=1, high=1))
+    bags = tbe_torch.EmbeddingBags([table], "rowwise_adagrad", 0.5, weight_decay=1, decay="decoupled")
+    model = DistributedDataParallel(bags)
+    model(torch.tensor([70 + rank]), torch.tensor([0, 1])).sum().backward()
+    assert bags.gather_rows(0, torch.tensor([70, 71])).tolist() == [[1], [1]]
+
     torch.manual_seed(0)
     (bags, optimizer), (reference, _) = pair("cpu")
     head = nn.Linear(sum(DIMS), 1)

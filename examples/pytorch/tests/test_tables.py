@@ -13,7 +13,7 @@ from tbe_torch import EmbeddingBags, Keys, Optimizer, QuantizedEmbeddingBags, Ta
 from tbe_torch.kinds import OPTIMIZERS
 from torch.testing import assert_close
 
-SAMPLES = Path(__file__).parent / "version_1"
+SAMPLES = Path(__file__).parent
 SCALED_SGD = """
 struct Scaled {
   float lr = 0.01F;
@@ -62,7 +62,7 @@ def test_keys_are_admitted_evicted_and_saved(device):
     bags = keyed_bags(device)
     for keys in ([2**62, -5, 2**62], [7, -5], [8]):
         bags(*singles(keys, device)).sum().backward()
-    assert bags.key_counts(0) == (3, 4, 1, 0)
+    assert bags.key_counts(0) == (3, 4, 1, 0, 0)
     file = io.BytesIO()
     torch.save(bags.state_dict(), file)
     resumed = keyed_bags("meta").to_empty(device=device)
@@ -72,7 +72,7 @@ def test_keys_are_admitted_evicted_and_saved(device):
         module(*singles([9], device)).sum().backward()
         rows = module.gather_rows(0, torch.tensor([2**62, -5, 7, 8, 9], device=device))
         assert rows[:, 0].tolist() == [0, -2, 0, -1, -1]
-    with pytest.raises(RuntimeError, match="not the keys"):
+    with pytest.raises(RuntimeError, match="not the key state"):
         resumed.load_state_dict(bags.state_dict() | {"table_0_keys": torch.arange(20)})
 
 
@@ -97,13 +97,76 @@ def test_a_server_follows_checkpoints_and_deltas(device, tmp_path):
 
 
 def test_what_version_1_stored_still_loads():
-    saved = torch.load(SAMPLES / "state_dict.pt")
+    saved = torch.load(SAMPLES / "version_1/state_dict.pt")
     bags = EmbeddingBags([(3, 2), (4, 1)], "rowwise_adagrad")
     bags.load_state_dict(saved)
-    for module in (bags, torch.load(SAMPLES / "module.pt", weights_only=False)):
-        assert_close(module.state_dict(), saved, rtol=0, atol=0)
-        module(*singles([1, 2], "cpu")).sum().backward()
-        assert module.step == saved["step"] + 1
+    assert_close(bags.state_dict(), saved, rtol=0, atol=0)
+    bags(*singles([1, 2], "cpu")).sum().backward()
+    assert bags.step == saved["step"] + 1
+
+
+def test_what_version_2_stored_still_loads(device):
+    """In the sample, key 10 has been evicted, 77 has been seen once, and 2**62 is the least recently used."""
+    saved = torch.load(SAMPLES / "version_2/state_dict.pt")
+    bags = EmbeddingBags([Table(3, 2, keys=Keys(admit_after=2, low=0, high=0)), (4, 1)], device=device)
+    bags.load_state_dict(saved)
+    with_tail = torch.cat([saved["table_0_keys"], torch.zeros(5, dtype=torch.int64)])
+    assert_close(bags.state_dict(), saved | {"table_0_keys": with_tail}, rtol=0, atol=0, check_device=False)
+    bags(*singles([77, 1], device)).sum().backward()
+    assert bags.key_counts(0) == (3, 5, 2, 0, 0)
+    rows = bags.gather_rows(0, torch.tensor([10, 11, 2**62, -5, 77], device=device))
+    assert rows[:, 0].tolist() == [0, -4, 0, -1, -1]
+
+
+def test_an_index_that_another_release_pickled_is_refused():
+    state = keyed_bags("cpu").__getstate__()
+    del state["_format"]
+    with pytest.raises(RuntimeError, match="move its state_dict"):
+        EmbeddingBags.__new__(EmbeddingBags).__setstate__(state)
+
+
+def by_state_dict(bags):
+    other = copy.deepcopy(bags)
+    other.reset_parameters()
+    other.load_state_dict(bags.state_dict())
+    return other
+
+
+def after_tables(bags):
+    bags.tables()
+    return bags
+
+
+@pytest.mark.parametrize("carry", [by_state_dict, copy.deepcopy, EmbeddingBags.float, after_tables])
+def test_the_counts_of_a_large_batch_are_kept(device, carry):
+    """The index has room for 4096 pending counts. Those of a larger batch last for one step."""
+    bags = EmbeddingBags([Table(8000, 1, keys=Keys(admit_after=2), cache_rows=8000)], device=device)
+    for keys in (range(6000), range(10000, 16000)):
+        bags(*singles(list(keys), device)).sum().backward()
+    bags = carry(bags)
+    assert bags.key_counts(0)._asdict() == {"held": 0, "admitted": 0, "evicted": 0, "refused": 0, "forgotten": 6000}
+    bags(*singles(list(range(10000, 16000)), device)).sum().backward()
+    assert bags.key_counts(0).held == 6000
+
+
+@pytest.mark.parametrize("defers", [False, True])
+def test_a_key_is_trained_only_once_a_lookup_has_read_it(device, defers):
+    """Weight decay shows a step even where the gradient is zero."""
+    table = Table(4, 1, keys=Keys(low=1, high=1))
+    bags = EmbeddingBags([table], "rowwise_adagrad", 0.5, eps=0, weight_decay=1, decay="decoupled", device=device)
+    optimizer = tbe_torch.FusedOptimizer(bags) if defers else None
+    batch, seen = singles([7], device), []
+    for _ in range(3):
+        output = bags(*batch)
+        seen.append(output.item())
+        # A FusedOptimizer merges the gradients of two lookups.
+        (output + bags(*batch) if optimizer else output).sum().backward()
+        if optimizer:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert seen == [0, 1, 0]
+    assert bags.gather_rows(0, batch[0]).item() == pytest.approx(-0.5 / 2**0.5)
+    assert bags.key_counts(0) == (1, 1, 0, 0, 0)
 
 
 MODULES = {

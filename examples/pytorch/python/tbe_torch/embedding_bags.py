@@ -130,18 +130,6 @@ class EmbeddingBags(Tables):
             # Tables have no gradient, so this is what makes autograd visit the lookup.
             self.anchor = nn.Parameter(torch.empty(0, dtype=torch.float32, device=device))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_engine" in state:
-            super().__setstate__(state)
-            return
-        # Version 0.1 pickled a module as its options and its tensors.
-        tables = [state["_buffers"][name] for name in state["_table_names"]]
-        options = {name: state[name] for name in ("features", "pooling", "bounds")} | state["settings"]
-        shapes, device = [table.shape for table in tables], tables[0].device
-        EmbeddingBags.__init__(self, shapes, state["optimizer"], dtype=tables[0].dtype, device="meta", **options)
-        self._buffers.update(state["_buffers"], _place=torch.empty(0, dtype=torch.uint8, device=device))
-        self.anchor, self.training = state["_parameters"]["anchor"], state["training"]
-
 
 def formats_of(formats: str | Sequence[str], tables: int) -> tuple[str, ...]:
     listed = [formats] * tables if isinstance(formats, str) else formats

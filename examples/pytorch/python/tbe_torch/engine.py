@@ -85,6 +85,9 @@ class Engine:
         self._owner = owner
         return owner
 
+    def has_owner(self) -> bool:
+        return self._owner is not None
+
     def flush(self) -> None:
         if self._owner:
             self._owner.flush()

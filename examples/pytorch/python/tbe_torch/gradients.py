@@ -19,10 +19,12 @@ class Gradient(NamedTuple):
     rows: Tensor
     starts: Tensor
     values: Tensor
+    # Which entries are keys that the lookup read, and so are trained. It is empty if no table has keys.
+    marks: Tensor
     used: Tensor
 
     def view(self) -> interface.Gradient:
-        return interface.Gradient(*map(view_of, self[:4]), self.used.data_ptr())
+        return interface.Gradient(*map(view_of, self[:-1]), self.used.data_ptr())
 
 
 def result_of(owner: Owner) -> Gradient:
@@ -35,6 +37,7 @@ def result_of(owner: Owner) -> Gradient:
         (entries, torch.int64),
         (entries, torch.int64),
         (floats, torch.float32),
+        (call.result.marks.cols, torch.uint8),
         (1, torch.int32),
     )
     result = Gradient(*(torch.empty(size, dtype=dtype, device=owner.device) for size, dtype in forms))
@@ -59,7 +62,9 @@ def shares_of_mean(gradient: Gradient, group: "dist.ProcessGroup") -> list[Gradi
     """Every rank's gradient over the number of ranks, in their order. So all ranks add them up to the same bits."""
 
     def gathered(tensor: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-        padded = torch.nn.functional.pad(tensor, (0, max(*sizes, 1) - len(tensor)))
+        if not any(sizes):
+            return [tensor] * len(sizes)
+        padded = torch.nn.functional.pad(tensor, (0, max(sizes) - len(tensor)))
         parts = [torch.empty_like(padded) for _ in sizes]
         dist.all_gather(parts, padded, group)
         return [part[:size] for part, size in zip(parts, sizes, strict=True)]

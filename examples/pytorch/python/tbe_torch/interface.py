@@ -42,7 +42,7 @@ class TableDescription(Structure):
         _fields(name=c_char_p, dim=c_int64, padding_row=c_int64, id=c_int64, first_row=c_int64, cache_rows=c_int64)
         + _fields(placement=c_int, format=c_int, admit_after=c_int, eviction=c_int, evict_after=c_int64)
         + _fields(low=c_float, high=c_float, rate_factor=c_float, optimizer=OptimizerChoice, weights=Array)
-        + _fields(state=Array * STATE_SLOTS, slots=Slot * STATE_SLOTS, slot_count=c_int, changed=Array, index=Array)
+        + _fields(state=Array * STATE_SLOTS, changed=Array, index=Array)
     )
 
 
@@ -61,7 +61,7 @@ class LookupCall(Structure):
 
 
 class Gradient(Structure):
-    _fields_ = _fields(tables=Array, rows=Array, starts=Array, values=Array, count=c_void_p)
+    _fields_ = _fields(tables=Array, rows=Array, starts=Array, values=Array, marks=Array, count=c_void_p)
 
 
 class GradientsCall(Structure):

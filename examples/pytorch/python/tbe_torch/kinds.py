@@ -72,7 +72,7 @@ class OwnerKind:
     def units(self) -> list[Unit]:
         """The first has what every user needs."""
         output, source = ELEMENTS[self.output], "\n".join(kind.source for kind in self.optimizers if kind.source)
-        shared = "create destroy forward update_rows gather_rows flush synchronize"
+        shared = "create destroy forward update_rows gather_rows key_counts read_keys write_keys flush synchronize"
         if self.element == "quantized":
             header, owner = "server.hpp", f"Server<{self.pooling}, {output}>"
             parts = {owner: [f"{shared} quantize"], f"Files<{owner}>": ["save load load_delta"]}
@@ -86,10 +86,8 @@ class OwnerKind:
                 f"Files<{owner}>": ["save load save_delta"],
             }
         parts[owner].append("erase")
-        parts[f"Keys<{owner}>"] = ["key_counts read_keys write_keys"]
-        headers = {"Files": "files.hpp", "Keys": "keys.hpp"}
         return [
-            Unit(headers.get(name.partition("<")[0], header), name, tuple(names.split()), source)
+            Unit(header if name == owner else "files.hpp", name, tuple(names.split()), source)
             for name, lists in parts.items()
             for names in lists
         ]

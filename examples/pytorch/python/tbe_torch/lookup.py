@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from .batch import Batch
 from .engine import Engine, Memory, Prepared, engine_named
-from .operators import Lookup, Training
+from .operators import Lookup
 
 BatchSizes = Sequence[int] | Sequence[Sequence[int]] | Tensor
 
@@ -68,9 +68,8 @@ def look_up(names: tuple[str, str], tensors: Sequence[Any], inputs: Sequence[Any
     if weights is not None and weights.dtype in (torch.float16, torch.bfloat16):
         weights = weights.float()
     if _is_watched(indices):
-        lookup = Lookup(list(tables), [], indices, offsets, weights, sizes, ranks, "sum", bounds)
-        training = Training(list(state), scalars[0], scalars[1], scalars[2], "", [], [])
-        return cast(Tensor, torch.ops.tbe.forward(*lookup, anchor, *training, model))
+        lookup = Lookup(list(tables), indices, offsets, weights, sizes, ranks, bounds, list(state), model)
+        return cast(Tensor, torch.ops.tbe.forward(*lookup, anchor, *scalars))
     engine = engine_named(model)
     prepared = engine.prepare(
         Memory([*tables, *state], *scalars), Batch(indices, offsets, weights, sizes, ranks, bounds)

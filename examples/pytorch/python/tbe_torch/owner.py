@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import native
-from .interface import Description, Scalars, Slot, TableDescription, list_of, view_of
+from .interface import Description, Scalars, TableDescription, list_of, view_of
 from .kinds import INDEX_UNIT
 from .options import ELEMENTS, EVICTIONS, FORMATS, Table, one_of
 from .spec import Spec, row_bytes
@@ -155,9 +155,7 @@ class Owner:
         self._settings.append(spec.optimizer(number).values())
         described.optimizer.type = self._kind.optimizers.index(spec.optimizer(number).kind)
         described.optimizer.settings = ctypes.addressof(self._settings[-1])
-        described.slot_count = len(spec.slots(number))
         for place, slot in enumerate(spec.slots(number)):
             size = table.rows * (table.dim if slot.per_weight else 1)
             described.state[place] = view_of(self._next(state, "optimizer state", torch.float32, size))
-            described.slots[place] = Slot(None, slot.initial, slot.per_weight)
         return described

@@ -37,8 +37,6 @@ class Spec:
     sparse: bool = False
     # A FusedOptimizer takes the steps.
     defers: bool = False
-    # For `update_rows`, which is given state but no optimizer.
-    bare_slots: tuple[Slot, ...] = ()
 
     @functools.cached_property
     def dims(self) -> list[int]:
@@ -57,7 +55,7 @@ class Spec:
         return self.optimizers[table] if self.optimizers else _SGD
 
     def slots(self, table: int) -> tuple[Slot, ...]:
-        return slots_of(self.optimizers[table]) if self.optimizers else self.bare_slots
+        return slots_of(self.optimizers[table]) if self.optimizers else ()
 
     def counts_rows(self) -> bool:
         return any(optimizer.kind == OPTIMIZERS["counter_adagrad"] for optimizer in self.optimizers)

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +28,7 @@ class KeyCounts(NamedTuple):
     admitted: int
     evicted: int
     refused: int
+    forgotten: int
 
 
 class LeftOutRows(NamedTuple):
@@ -40,6 +41,9 @@ class LeftOutRows(NamedTuple):
 
 
 class Tables(nn.Module):
+    # The format of a state_dict, which PyTorch puts in its metadata. Every earlier one loads too.
+    _version = 3
+
     def __init__(self, spec: Spec, bounds: str, output_dtype: torch.dtype) -> None:
         super().__init__()
         self.features = list(spec.features)
@@ -55,7 +59,9 @@ class Tables(nn.Module):
     def tables(self) -> list[Tensor]:
         """The tables themselves, not copies. Cached ones are on the host, and current until the next call."""
         if self._on_host and not torch.compiler.is_compiling():
+            pending = self._pending_keys()
             self._engine.release()
+            self._write_keys(pending)
         return self._weights()
 
     def forward(
@@ -76,7 +82,7 @@ class Tables(nn.Module):
         weights, state, _, _ = self._tensors()
         lists = _table_numbers(tables), rows, values.detach().reshape(-1)
         with torch.no_grad():
-            torch.ops.tbe.update_rows(weights, *lists, state, [0.0] * reset_state, self._model)
+            torch.ops.tbe.update_rows(weights, *lists, reset_state, state, self._model)
 
     def gather_rows(self, table: int, rows: Tensor) -> Tensor:
         """The rows of these ids or keys, in fp32. One that is absent gives zeros."""
@@ -95,6 +101,8 @@ class Tables(nn.Module):
 
     def key_counts(self, table: int) -> KeyCounts:
         owner, counts = self._owner(), torch.zeros(len(KeyCounts._fields), dtype=torch.int64, device="cpu")
+        if owner.device.type == "cuda":
+            torch.cuda.current_stream(owner.device).synchronize()
         owner.call("key_counts", KeysCall(self._number(table, keyed=True), view_of(counts), native.on(owner.device)))
         return KeyCounts(*counts.tolist())
 
@@ -177,6 +185,28 @@ class Tables(nn.Module):
             raise ValueError(f"table {table} has no keys")
         return table
 
+    def _read_keys(self, numbers: Sequence[int]) -> dict[int, Tensor]:
+        """The `key_state` of these tables, on the host. Tables on "meta" have none."""
+        states = {}
+        for number in numbers if not self.get_buffer("_place").is_meta else ():
+            owner = self._owner()
+            call = KeysCall(number, Array(), native.on(owner.device))
+            owner.call("read_keys", call)
+            states[number] = torch.empty(call.words.cols, dtype=torch.int64, device="cpu")
+            call.words = view_of(states[number])
+            owner.call("read_keys", call)
+        return states
+
+    def _write_keys(self, states: Mapping[int, Tensor]) -> None:
+        for number, state in states.items():
+            owner, words = self._owner(), state.to("cpu", torch.int64).contiguous()
+            owner.call("write_keys", KeysCall(number, view_of(words), native.on(owner.device)))
+
+    def _pending_keys(self) -> dict[int, Tensor]:
+        """What the next owner must be given: the counts of a large batch overflow the index, into its owner."""
+        tables = self._engine.spec.tables if self._fused and self._engine.has_owner() else ()
+        return self._read_keys([number for number, own in enumerate(tables) if own.keys and own.keys.admit_after > 1])
+
     def _call_on_files(self, name: str, paths: Sequence[Path], call: FileCall) -> None:
         owner, listed = self._owner(), list_of(ctypes.c_char_p, [os.fsencode(path) for path in paths])
         call.paths, call.history = listed, ctypes.addressof(self._engine.history)
@@ -185,6 +215,7 @@ class Tables(nn.Module):
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Only the tables follow a change of dtype, and cached ones stay on the host."""
+        pending = self._pending_keys()
         self._engine.release()
         device = fn(self.get_buffer("_place")).device
         tables = {id(table) for table in self._weights() if table.is_floating_point()}
@@ -206,20 +237,15 @@ class Tables(nn.Module):
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         if was_meta:
             self._clear_records()
+        if device.type != "meta":
+            self._write_keys(pending)
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         self._engine.flush()
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for number in self._keyed if not self.get_buffer("_place").is_meta else ():
-            owner = self._owner()
-            call = KeysCall(number, Array(), native.on(owner.device))
-            owner.call("read_keys", call)
-            words = destination[f"{prefix}table_{number}_keys"] = torch.empty(
-                call.words.cols, dtype=torch.int64, device="cpu"
-            )
-            call.words = view_of(words)
-            owner.call("read_keys", call)
+        for number, words in self._read_keys(self._keyed).items():
+            destination[f"{prefix}table_{number}_keys"] = words
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         *_, missing, _, errors = others
@@ -233,18 +259,26 @@ class Tables(nn.Module):
             if words is None:
                 missing.append(f"{prefix}table_{number}_keys")
             elif len(errors) == known_errors:
-                owner, words = self._owner(), words.to("cpu", torch.int64).contiguous()
-                owner.call("write_keys", KeysCall(number, view_of(words), native.on(owner.device)))
+                self._write_keys({number: words})
 
     def __getstate__(self) -> dict[str, Any]:
         self._engine.flush()
-        return {**self.__dict__, "_engine": replace(self._engine.spec, defers=False)}
+        spec = replace(self._engine.spec, defers=False)
+        return {**self.__dict__, "_engine": spec, "_format": self._version, "_pending": self._pending_keys()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version, pending = state.pop("_format", None), state.pop("_pending", {})
+        # A pickle has each index as bytes, whose layout is that of the release that wrote it.
+        if version != self._version and ("_engine" not in state or state["_keyed"]):
+            raise RuntimeError(
+                "this module was pickled by another release of tbe_torch. Unpickle it there, and move its state_dict"
+            )
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._start(state["_engine"])
         if self.get_buffer("_place").is_cuda:
             self._buffers.update({name: self.get_buffer(name).pin_memory() for name in self._on_host})
+        self._write_keys(pending)
 
 
 def _table_numbers(tables: Tensor) -> Tensor:
