@@ -617,7 +617,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Work work;
       request.values = &gradient;
-
+      request.follows_lookup = true;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::read, lease, work));
       TBE_DETAIL_TRY(
           detail::stages::weight_gradient<index_t, emb_t, Pooling>(bound(), work.batch, gradient, result, device));

@@ -44,7 +44,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
   std::size_t table_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(false); }
 
-  /// The bytes of pinned host memory that it holds for cached tables and their state. `table_bytes` has their caches.
+  /// The bytes of page-locked host memory that it holds for cached tables and their state. `table_bytes` has their
+  /// caches.
   std::size_t host_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(true); }
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing

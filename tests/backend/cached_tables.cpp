@@ -200,7 +200,7 @@ TEST_CASE("a forward fills nothing, only changed rows go back, and each policy k
 }
 
 TEST_CASE("a cache or a host table that cannot be had is an error with its size, and leaves nothing") {
-  const auto [allowed, words] = GENERATE(std::pair(0U, "cache"), std::pair(1U, "pinned host memory"));
+  const auto [allowed, words] = GENERATE(std::pair(0U, "cache"), std::pair(1U, "page-locked host memory"));
   Ledger ledger;
   ledger.allowed = allowed;
   std::optional<KeyedBags> bags;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <mutex>
 #include <string>
 #include <tbe/io/checkpoint.hpp>

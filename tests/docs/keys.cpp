@@ -12,6 +12,16 @@ TEST_CASE_METHOD(Example64, "keys.md: a keyed table") {
   CHECK(bags.key_counts(0).held == 2);
 }
 
+TEST_CASE_METHOD(Example64, "keys.md: a prefetched step that is clipped") {
+  std::vector<tbe::Table> tables = layout.tables();
+  tables[0].keys.emplace().initial = tbe::Uniform{0, 0};
+  Bags<std::int64_t> bags(tbe::Layout(tables), tbe::Sgd{1});
+  tbe::PlanBuffer plan;
+  tbe::GradientBuffer sparse;
+#include "docs/keys/the-life-of-a-batch.inc"
+  CHECK(gives(bags, -1 / std::sqrt(24.0F)));
+}
+
 TEST_CASE("keys.md: a score for eviction") {
   tbe::Table table{"user", 2, 1};
   table.keys = tbe::Keys{};

@@ -34,4 +34,29 @@ TEST_CASE_METHOD(Example32, "use.md: planning ahead") {
   CHECK(gives(bags, -1));
 }
 
+TEST_CASE_METHOD(Example32, "use.md: expanding distinct bags") {
+  Floats flat_output(4, 1);
+  flat_output.resize(4 + 8, 2);
+  flat_output.resize(4 + 2 * 8, 3);
+#include "docs/use/variable-batches-2.inc"
+  CHECK(Floats{full[0], full[4], full[12], full[16], full[24], full[28]} == Floats{1, 3, 1, 2, 1, 3});
+}
+
+TEST_CASE_METHOD(Example32, "use.md: a loader thread") {
+  Bags<std::int32_t> bags(layout, tbe::Sgd{1});
+  const std::vector batches(3, batch);
+#include "docs/use/a-loader-thread.inc"
+  CHECK(gives(bags, -3));
+}
+
+TEST_CASE_METHOD(Example32, "use.md: borrowed memory") {
+  layout = tbe::Layout({{"user", 1000, 4}});
+  Floats weights(4000, 2);
+  Floats accumulator(1000);
+#include "docs/use/your-own-memory.inc"
+  bags.backward(batch, Floats(16, 1));
+  CHECK(weights[4 * 7] == Approx(2 - adagrad.lr));
+  CHECK(accumulator[7] == 1);
+}
+
 }  // namespace docs::use

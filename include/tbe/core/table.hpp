@@ -12,7 +12,7 @@ inline constexpr int no_row = -1;
 enum class Placement {
   device,   ///< The device's own memory.
   managed,  ///< Host memory that the device can address, for a table too large for the device.
-  cached,   ///< Pinned host memory, with `Table::cache_rows` of the rows in the device's own.
+  cached,   ///< Page-locked host memory, with `Table::cache_rows` of the rows in the device's own.
 };
 
 /// The description of one embedding table. It holds no weights.

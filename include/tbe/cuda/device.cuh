@@ -55,7 +55,7 @@ class BasicCuda {
   /// Reads a `TableSet::fault_record` without waiting, for callers of `ops/`. It cannot be copied or moved.
   class FaultPoller {
    public:
-    /// Allocates an event and pinned host memory. Call it once, before the others.
+    /// Allocates an event and page-locked host memory. Call it once, before the others.
     Status open() { return poller_.open(); }
     /// Returns the fault that the previous poll fetched, if it has arrived, and queues another fetch of `record` on the
     /// device's stream. Call it once a step, outside any graph capture.

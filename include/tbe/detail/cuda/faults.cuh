@@ -112,20 +112,20 @@ TBE_DETAIL_KERNEL void move_fault(const Move move) {
   });
 }
 
-/// Reads a fault record without waiting, through a slot of pinned host memory.
+/// Reads a fault record without waiting, through page-locked host memory.
 class FaultPoller {
  public:
   FaultPoller() = default;
   FaultPoller(const FaultPoller&) = delete;
   FaultPoller& operator=(const FaultPoller&) = delete;
   ~FaultPoller() {
-    if (slot_ != nullptr) static_cast<void>(checked(cudaFreeHost(slot_)));
+    if (landing_ != nullptr) static_cast<void>(checked(cudaFreeHost(landing_)));
   }
 
   /// Allocates. Call it once, before the others.
   Status open() {
     TBE_DETAIL_TRY(arrived_.open());
-    return checked(cudaMallocHost(&slot_, sizeof(Fault)));
+    return checked(cudaMallocHost(&landing_, sizeof(Fault)));
   }
 
   /// Returns what the previous poll fetched, if it has arrived, and then queues another fetch.
@@ -133,8 +133,8 @@ class FaultPoller {
   Status poll(FaultRecord* record, const Device& device) {
     const Status fetched = collect();
     if (pending_ || fetched.code() == Code::device_error) return fetched;
-    TBE_DETAIL_TRY(
-        Queue<typename Device::Tuning>{device.stream()}.launch(move_fault<FaultMove>, 1, FaultMove{record, slot_}, 1));
+    TBE_DETAIL_TRY(Queue<typename Device::Tuning>{device.stream()}.launch(move_fault<FaultMove>, 1,
+                                                                          FaultMove{record, landing_}, 1));
     TBE_DETAIL_TRY(arrived_.record(device.stream()));
     pending_ = true;
     return fetched;
@@ -147,11 +147,11 @@ class FaultPoller {
     if (progress == cudaErrorNotReady) return {};
     pending_ = false;
     TBE_DETAIL_TRY(checked(progress));
-    return Status(*slot_);
+    return Status(*landing_);
   }
 
  private:
-  Fault* slot_ = nullptr;
+  Fault* landing_ = nullptr;
   Event arrived_;
   bool pending_ = false;
 };

@@ -44,9 +44,9 @@ inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement)
 
 inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) {
   cudaPointerAttributes attributes{};
-  const bool pinned =
+  const bool locked =
       checked(cudaPointerGetAttributes(&attributes, memory)).ok() && attributes.type == cudaMemoryTypeHost;
-  static_cast<void>(checked(pinned ? cudaFreeHost(memory) : cudaFree(memory)));
+  static_cast<void>(checked(locked ? cudaFreeHost(memory) : cudaFree(memory)));
 }
 
 inline Status allocation_failure(void* /*context*/) {

@@ -15,7 +15,7 @@ struct MaxCounterCall {
   int period;
   bool restarts;  // These are the first tables, so the old value is dropped.
 
-  TBE_HOST_DEVICE bool is_due() const { return (tables.step->step + 1) % period == 0; }
+  TBE_HOST_DEVICE bool is_due() const { return tables.step->skip == 0 && (tables.step->step + 1) % period == 0; }
 
   TBE_HOST_DEVICE Span<const float> counters(std::int64_t table) const {
     return {tables.tables[table].state[counter_slot], tables.tables[table].resolver.stored_rows};

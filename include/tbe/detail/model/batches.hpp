@@ -5,13 +5,15 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-/// Notes for which ids a lookup has found a row.
+/// Notes for which ids a lookup has found a row, or takes the rows from those for which it has not.
 struct NoteShown {
   FindKeysCall found;
   std::uint8_t* shown;
+  bool hides;
 
   TBE_HOST_DEVICE void operator()(std::int64_t position) const {
-    shown[position] = found.row_at(position) != no_row ? 1 : 0;
+    if (!hides) shown[position] = found.row_at(position) != no_row ? 1 : 0;
+    if (hides && shown[position] == 0) found.set_row(position, no_row);
   }
 };
 
@@ -103,7 +105,8 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
     batch.rows = call.result().ids;
     if (PlanState* plan = request.plan; plan != nullptr && !plan->is_pinned && !tables_.quantized) {
       const std::lock_guard<std::mutex> lock(plan->showing);
-      TBE_DETAIL_TRY(for_each_key(batch.capacity.indices, NoteShown{call, plan->kept.shown}, lease.device));
+      const NoteShown note{call, plan->kept.shown, request.follows_lookup && plan->is_shown};
+      TBE_DETAIL_TRY(for_each_key(batch.capacity.indices, note, lease.device));
       plan->is_shown = true;
     }
   }

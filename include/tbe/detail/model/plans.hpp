@@ -111,6 +111,8 @@ struct PlanState {
     plans.reserve(max(usual_plans, plans.size() + 1));
     // Once the buffers come round, one that has been passed over is not among them.
     const bool comes_round = last && has_had_turn && board == own;
+    for (std::size_t place = 0; comes_round && place < plans.size() && plans[place] != this; ++place)
+      plans[place]->has_had_turn = plans[place]->is_pinned;
     leave();
     if (comes_round) remove(plans, nullptr);
     board = own;

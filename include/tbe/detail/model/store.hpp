@@ -104,7 +104,7 @@ struct StoredTable : TableShape {
     const std::size_t cache_size = is_cached && cache.empty() ? cache_bytes(table, shape) : 0;
     const std::int64_t bit_words = tracks_changes && changed.empty() ? divide_up<std::int64_t>(rows.rows, 32) : 0;
     std::size_t beside = 0;
-    // The device's part first, since pinning takes long.
+    // The device's part first, since locking pages takes long.
     const char* purpose = is_cached ? "a table's cache, on the device" : "a table, its optimizer state and its keys";
     TBE_DETAIL_TRY(lay_out(on_device, {source, purpose}, [&](Arena& arena) {
       if (index_size != 0) index = arena.take_bytes(index_size);
@@ -114,7 +114,7 @@ struct StoredTable : TableShape {
       if (!is_lent && placement == Placement::device) take_rows(arena);
     }));
     if (!is_lent && placement != Placement::device) {
-      purpose = is_cached ? "a cached table, in pinned host memory" : "a table and its optimizer state";
+      purpose = is_cached ? "a cached table, in page-locked host memory" : "a table and its optimizer state";
       TBE_DETAIL_TRY(lay_out(on_host, {source, purpose, placement}, [&](Arena& arena) { take_rows(arena); }));
     }
     return source.allocator().zeroes ? Status{} : clear_words(Span(on_device.bytes().data(), beside), device);

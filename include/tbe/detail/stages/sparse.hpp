@@ -105,8 +105,8 @@ struct MergeScratch {
         storage(arena.take_bytes(device.plan_bytes(layout, capacity))),
         scratch(arena.take_bytes(device.scratch_bytes(layout, capacity))) {
     if (!layout.has_keys()) return;
-    keys = KeyList(arena, layout, entries);
-    marks = arena.take<std::uint8_t>(entries);
+    keys = KeyList(arena, layout, entries + 1);
+    marks = arena.take<std::uint8_t>(entries + 1);
   }
 };
 
@@ -127,11 +127,14 @@ struct ListedEntries {
 /// Writes that part. A fault, or the mark of a gradient that is not finite, becomes a table that does not exist, and so
 /// stops the job on the list. For a step it leaves out what a prefetch has counted, and looks ahead for the guard.
 struct ListEntries : ListedEntries {
+  bool only_stops = false;  // Another gradient has written this entry.
+
   TBE_HOST_DEVICE void operator()(std::int64_t index) const {
     const TableList& tables = call.source.tables();
     const auto entry = static_cast<std::int32_t>(index);
     const bool used = has_good_count(gradient) && entry < *gradient.count;
     const bool fine = used ? entry_fault(tables, gradient, 0, entry).code == Code::ok : has_good_count(gradient);
+    if (fine && only_stops) return;
     const int mark = (used && gradient.marks != nullptr ? gradient.marks[entry] : int{all_marks}) &
                      ~(gradient.prefetched ? int{mark_counts} : 0);
     list.tables[first + entry] = !fine ? -1 : (used ? gradient.tables[entry] : 0);
@@ -224,6 +227,16 @@ class Merge {
     not_finite = parts.not_finite;
     if (!layout.has_keys()) return {};
     keys = {parts.keys.call(tables_, {0, entries}, purpose), parts.keys, parts.marks, {}, 0};
+    // A gradient with no room can still be marked or faulty. Such ones share an entry at the end, which stops a step.
+    ListEntries last{keys};
+    last.first = entries;
+    for (const SparseGradient& gradient : gradients_) {
+      if (!gradient.tables.empty() || purpose != KeyPurpose::update) continue;
+      last.gradient = gradient;
+      last.call = keys.call = parts.keys.call(tables_, {0, entries + 1}, purpose);
+      TBE_DETAIL_TRY(for_each_key(1, last, device_));
+      last.only_stops = true;
+    }
     return for_each_entry<ListEntries>();
   }
 

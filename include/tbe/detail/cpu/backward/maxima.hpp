@@ -57,18 +57,18 @@ struct FindWinners {
           width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
             next.prefetch(width, slice);
             const Floats<Set> values = load<Set>(row + slice.column, slice.lanes);
-            first[slice.slot] = Set::select(largest[slice.slot] < values, own, first[slice.slot]);
-            largest[slice.slot] = Set::raised(largest[slice.slot], values);
+            first[slice.nth] = Set::select(largest[slice.nth] < values, own, first[slice.nth]);
+            largest[slice.nth] = Set::raised(largest[slice.nth], values);
           });
         } else {
           largest.read(row, next);
-          width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.slot] = own; });
+          width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.nth] = own; });
           found = true;
         }
       }
       // No run has the bits of `no_row`.
       if (!found)
-        width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.slot] = from_bits(Bits<Set>(~0U)); });
+        width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { first[slice.nth] = from_bits(Bits<Set>(~0U)); });
       first.write(winners + (bag.number - segment.block.bags.begin) * width.dim());
     }
     return findings;

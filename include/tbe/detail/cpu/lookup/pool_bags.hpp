@@ -84,13 +84,13 @@ struct PoolBags : PanelLookup<index_t, out_t> {
       }
       rows.template prefetch_pages<rows_in_group>(ids);
       total.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-        Floats<Set> sum = total[slice.slot];
+        Floats<Set> sum = total[slice.nth];
         TBE_DETAIL_UNROLL(4)
         for (int i = 0; i < rows_in_group; ++i) {
           next[i].prefetch(total.width(), slice);
           sum = plus_scaled(sum, factors[i], load<Set>(from[i] + slice.column, slice.lanes));
         }
-        total[slice.slot] = sum;
+        total[slice.nth] = sum;
       });
     }
     return segment.ids + positions.begin;

@@ -54,8 +54,8 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
     const Decoder<Format, RowWidth> decoder(this->panel);
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       Row<RowWidth> largest(width, this->scratch);
-      const auto raise = [&](std::ptrdiff_t slot, const auto& values)
-                             TBE_DETAIL_INLINE_LAMBDA { largest[slot] = RowWidth::Set::raised(largest[slot], values); };
+      const auto raise = [&](std::ptrdiff_t nth, const auto& values)
+                             TBE_DETAIL_INLINE_LAMBDA { largest[nth] = RowWidth::Set::raised(largest[nth], values); };
       bool found = false;
       for (const index_t* at = segment.ids + bag.positions.begin; at != segment.ids + bag.positions.end; ++at) {
         rows.prefetch_pages(at);

@@ -60,14 +60,14 @@ class Row {
   TBE_DETAIL_INLINE F& operator[](std::ptrdiff_t vector) { return vectors_[vector]; }
 
   TBE_DETAIL_KERNEL_PART void clear() {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] = 0.0F; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.nth] = 0.0F; });
   }
 
   template <class T, class Next = NoPrefetch>
   TBE_DETAIL_KERNEL_PART void read(const T* from, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
-      vectors_[slice.slot] = load<Set>(from + slice.column, slice.lanes);
+      vectors_[slice.nth] = load<Set>(from + slice.column, slice.lanes);
     });
   }
 
@@ -75,7 +75,7 @@ class Row {
   template <class Factor, class ValuesOf>
   TBE_DETAIL_INLINE void add_each(Factor factor, ValuesOf values_of) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      vectors_[slice.slot] = plus_scaled(vectors_[slice.slot], factor, values_of(slice));
+      vectors_[slice.nth] = plus_scaled(vectors_[slice.nth], factor, values_of(slice));
     });
   }
 
@@ -84,29 +84,29 @@ class Row {
   TBE_DETAIL_KERNEL_PART void add(const T* from, Factor factor, const Next& next = {}) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width_, slice);
-      vectors_[slice.slot] = plus_scaled(vectors_[slice.slot], factor, load<Set>(from + slice.column, slice.lanes));
+      vectors_[slice.nth] = plus_scaled(vectors_[slice.nth], factor, load<Set>(from + slice.column, slice.lanes));
     });
   }
 
   TBE_DETAIL_KERNEL_PART void shift(float term) {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] += term; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.nth] += term; });
   }
 
   TBE_DETAIL_KERNEL_PART void scale(float factor) {
-    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.slot] *= factor; });
+    width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { vectors_[slice.nth] *= factor; });
   }
 
   template <class T>
   TBE_DETAIL_KERNEL_PART void write(T* to) {
     width_.each([&](const auto& slice)
-                    TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, vectors_[slice.slot], slice.lanes); });
+                    TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, vectors_[slice.nth], slice.lanes); });
   }
 
   /// As `write`, but no finite value becomes an infinity.
   template <class T>
   TBE_DETAIL_KERNEL_PART void write_saturated(T* to) {
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      store(to + slice.column, saturated<T>(vectors_[slice.slot]), slice.lanes);
+      store(to + slice.column, saturated<T>(vectors_[slice.nth]), slice.lanes);
     });
   }
 
@@ -117,10 +117,10 @@ class Row {
       const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
       if constexpr (std::is_same_v<T, Half>) {
         Set::store_shorts(to + slice.column,
-                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.slot], bits)),
+                          Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.nth], bits)),
                           slice.lanes);
       } else {
-        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.slot], bits)), slice.lanes);
+        Set::store_shorts(to + slice.column, Set::narrow(stochastic_bfloat16(vectors_[slice.nth], bits)), slice.lanes);
       }
     });
   }
@@ -128,7 +128,7 @@ class Row {
   /// Writes past the caches. The row must be whole, aligned cache lines; `Set::end_streaming` must follow.
   TBE_DETAIL_KERNEL_PART void stream(float* to) {
     width_.each([&](const auto& slice)
-                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.slot]); });
+                    TBE_DETAIL_INLINE_LAMBDA { Set::stream(to + slice.column, vectors_[slice.nth]); });
   }
 
  private:
@@ -147,7 +147,7 @@ class RowHandle {
   template <class Function, class... Others>
   TBE_DETAIL_INLINE static void for_each(Function& function, const RowHandle& first, Others&... others) {
     first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      function(first.row_[slice.slot], others.row_[slice.slot]...);
+      function(first.row_[slice.nth], others.row_[slice.nth]...);
     });
   }
 
@@ -159,7 +159,7 @@ class RowHandle {
     Floats<Set> other = 0.0F;
     first.row_.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       const Floats<Set> terms =
-          function(std::as_const(first.row_[slice.slot]), std::as_const(others.row_[slice.slot])...);
+          function(std::as_const(first.row_[slice.nth]), std::as_const(others.row_[slice.nth])...);
       const Floats<Set> sum = other + first.row_.width().distinct(terms, slice);
       other = total;
       total = sum;

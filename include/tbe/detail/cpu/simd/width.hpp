@@ -9,7 +9,7 @@ TBE_CPU_NAMESPACE_BEGIN
 /// One vector of a row.
 template <class Lanes>
 struct Slice {
-  std::ptrdiff_t slot;  // Where a Row keeps it.
+  std::ptrdiff_t nth;  // Where a Row keeps it.
   std::ptrdiff_t vector;
   std::ptrdiff_t column;
   bool last;  // A constant, once the loop over a row has been unrolled.
@@ -49,10 +49,10 @@ class Width {
     } else if constexpr (registers != 0) {
       bool past_inner = false;
       TBE_DETAIL_UNROLL(16)
-      for (std::ptrdiff_t slot = 0; slot < registers; ++slot) {
-        const bool is_last = slot == registers - 1;
-        if constexpr (varies) past_inner = !is_last && slot >= fewest - 1 && (past_inner || slot >= unforeseen(last));
-        if (!past_inner) body(whole(slot, is_last ? last : slot, is_last));
+      for (std::ptrdiff_t nth = 0; nth < registers; ++nth) {
+        const bool is_last = nth == registers - 1;
+        if constexpr (varies) past_inner = !is_last && nth >= fewest - 1 && (past_inner || nth >= unforeseen(last));
+        if (!past_inner) body(whole(nth, is_last ? last : nth, is_last));
       }
     } else {
       // In pairs, which on AVX2 are cache lines; then the odd one, if there is one, and the last.
@@ -93,8 +93,8 @@ class Width {
     }
   }
 
-  TBE_DETAIL_INLINE Slice<Whole> whole(std::ptrdiff_t slot, std::ptrdiff_t vector, bool last) const {
-    return {slot, vector, last ? dim() - Set::lanes : vector * Set::lanes, last, {}};
+  TBE_DETAIL_INLINE Slice<Whole> whole(std::ptrdiff_t nth, std::ptrdiff_t vector, bool last) const {
+    return {nth, vector, last ? dim() - Set::lanes : vector * Set::lanes, last, {}};
   }
 
   /// Keeps the compiler from making a copy of the kernel for each outcome of a test. The processor predicts it anyway.

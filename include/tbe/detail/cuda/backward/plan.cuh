@@ -71,9 +71,9 @@ TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_
 /// A warp writes the unsorted entries of one feature. Its ids and bags are counted from its first, and id i of bag b is
 /// item i + b. Whatever the offsets are, it stays within the feature's ids and entries.
 template <class index_t, class Pooling>
-class KeyWriter {
+class EntryWriter {
  public:
-  TBE_DETAIL_DEVICE KeyWriter(const BatchPlanning<index_t>& job, int grouped_feature, Findings& findings)
+  TBE_DETAIL_DEVICE EntryWriter(const BatchPlanning<index_t>& job, int grouped_feature, Findings& findings)
       : job_(job),
         findings_(findings),
         feature_(job.tables.table_features[grouped_feature]),
@@ -193,7 +193,7 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
   }));
   for (; feature < last && items.size() > 0 && job.items_before(feature) < items.end; ++feature) {
     const std::int64_t before = job.items_before(feature);
-    KeyWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
+    EntryWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
   }
   for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(job.lookup, bag); });
   if constexpr (pads<Pooling>) check_lengths(job.lookup, &job.plan.summary->faults);
@@ -201,7 +201,7 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
 }
 
 template <class index_t, class Pooling>
-TBE_DETAIL_KERNEL void write_keys(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
+TBE_DETAIL_KERNEL void write_entries(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
   write_part<Pooling>(job, {0, job.tables.feature_count}, warp_index(), warp_count());
 }
 
@@ -237,7 +237,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Q
     return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job, sort_threads);
 
   const auto warps = divide_up<std::int64_t>(sizes.indices + sizes.bags, Tuning::Plan::items_per_warp);
-  TBE_DETAIL_TRY(queue.launch(write_keys<index_t, Pooling>, queue.blocks_for_warps(warps), job));
+  TBE_DETAIL_TRY(queue.launch(write_entries<index_t, Pooling>, queue.blocks_for_warps(warps), job));
   TBE_DETAIL_TRY(run_cleared_sort(job.sort, queue));
   return list_all_runs(job, queue);
 }
