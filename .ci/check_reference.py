@@ -11,7 +11,7 @@ SIGNATURE = ("type", "argsstring", "templateparamlist", "basecompoundref")
 COMMENT = ("briefdescription", "detaileddescription")
 PRIVATE = re.compile(r"\bdetail\b|TBE_DETAIL")
 # On the main page.
-DESCRIBED_ONCE = {"on", "device", "table"}
+DESCRIBED_ONCE = {"on", "device", "layout", "path", "table", "tables", "workspace"}
 # A macro that Doxygen misreads can swallow a whole header without a warning, so some names must be there.
 EXPECTED = {
     "tbe::Adam",

@@ -1,9 +1,4 @@
 // From names known at run time to one of a list of types chosen at compile time.
-//
-//   using Models = tbe::Instantiations<tbe::Types<tbe::Sgd, float>, tbe::Types<tbe::Adam, tbe::Half>>;
-//   Models::dispatch({"adam", "fp16"}, [&](auto optimizer, auto table) {
-//     train<typename decltype(optimizer)::type, typename decltype(table)::type>();
-//   });
 #pragma once
 
 #include "error.hpp"
@@ -28,12 +23,14 @@ inline constexpr const char* tag_of<std::int32_t> = "int32";
 /// The name of `std::int64_t`.
 template <>
 inline constexpr const char* tag_of<std::int64_t> = "int64";
+/// The name of `std::uint64_t`.
+template <>
+inline constexpr const char* tag_of<std::uint64_t> = "uint64";
 
 /// Carries a type as a value, so that a generic lambda can receive it.
 template <class T>
 struct Type {
-  /// The type that it carries.
-  using type = T;
+  using type = T;  ///< The type that it carries.
 };
 
 /// One combination of types, such as an optimizer and an element type.

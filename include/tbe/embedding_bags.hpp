@@ -28,10 +28,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   using typename Base::On;
 
   /// Allocates the tables and their optimizer state, and returns when they are ready.
-  /// @param layout The tables and the features that read them.
   /// @param optimizer Its settings, and the first learning rate.
   /// @param options The bounds mode, the seed, the allocator, and whether to track changed rows.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout, a setting of the optimizer or the allocator is wrong, or memory runs out. Sequence
   ///   refuses tables of different widths.
   TBE_DETAIL_OUT_OF_LINE EmbeddingBags(const Layout& layout, const Optimizer& optimizer, const TrainingOptions& options,
@@ -41,9 +39,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Allocates the tables and their optimizer state with the default TrainingOptions, and returns when they are ready.
-  /// @param layout The tables and the features that read them.
   /// @param optimizer Its settings, and the first learning rate.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout or a setting of the optimizer is wrong, or memory runs out.
   explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
       : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
@@ -63,12 +59,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves the weights and
   /// the optimizer's state as they are. Such tables cannot `grow`.
-  /// @param layout The tables and the features that read them.
   /// @param memory One for each table, with its weights and the state that the optimizer needs. The owner allocates the
   ///   `index`, `key_counts`, `changed` and `cache` that it needs and that are left out.
   /// @param optimizer Its settings, and the first learning rate.
   /// @param options The bounds mode, the seed, the allocator, and whether to track changed rows.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout or a setting is wrong, a table's memory does not fit them, or memory runs out.
   static EmbeddingBags borrow(const Layout& layout, Span<const TableMemory<emb_t>> memory,
                               const Optimizer& optimizer = {}, const TrainingOptions& options = {},
@@ -77,7 +71,6 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     bags.report(bags.create(options, &memory));
     return bags;
   }
-  /// The form of `borrow` that writes to `result`, and returns its error instead of throwing it.
   static Status try_borrow(std::optional<EmbeddingBags>& result, const Layout& layout,
                            Span<const TableMemory<emb_t>> memory, const Optimizer& optimizer = {},
                            const TrainingOptions& options = {}, const Device& device = {}) {
@@ -146,25 +139,24 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   template <class Output>
   Status try_forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
-    return Base::clear_unless_ok(
-        planned, attempt(on, [&](Lease& lease, const Device& device) -> Status {
-          detail::PlanState& plan = Base::state_of(planned);
-          detail::Request request = request_for(planned);
-          detail::Work work;
-          request.is_fresh = true;
-          TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, detail::Intent::plan, plan, lease, work));
-          const auto look_up = [&] { return this->look_up(request, values, lease, device); };
-          if (work.is_planned) return look_up();
-          return lease.side_by_side(device, look_up, [&](const Device& side) {
-            return detail::stages::plan<index_t, emb_t, Pooling>(bound(), plan.batch, plan.plan, work.scratch, side);
-          });
-        }));
+    const Status status = attempt(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::PlanState& plan = Base::state_of(planned);
+      detail::Request request = request_for(planned);
+      detail::Work work;
+      request.is_fresh = true;
+      TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, detail::Intent::plan, plan, lease, work));
+      const auto look_up = [&] { return this->look_up(request, values, lease, device); };
+      if (work.is_planned) return look_up();
+      const auto group = [&](const Device& side) { return this->group(plan.batch, plan.plan, work, side); };
+      return lease.side_by_side(device, look_up, group);
+    });
+    return Base::clear_unless_ok(planned, status);
   }
 
   /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
   /// optimizer once on each, and advances the count of updates.
   /// @param planned What `plan`, `prefetch` or `forward` filled. If that ran on a stream of your own, order this call
-  /// after it.
+  ///   after it.
   /// @param gradient The gradient of the batch's output, laid out like it.
   /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
   template <class Gradient>
@@ -257,7 +249,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   ///   layout, or memory runs out. An entry or a count that is out of range is a fault.
   void merge(GradientList gradients, GradientBuffer& result, On on = {}) { report(try_merge(gradients, result, on)); }
   Status try_merge(GradientList gradients, GradientBuffer& result, On on = {}) {
-    return attempt_step(on, [&](Lease& lease, const Device& /*device*/) -> Status {
+    return attempt_step(on, [&](Lease& lease) -> Status {
       TBE_DETAIL_TRY(detail::check_apart(gradients, result));
       return forget_unless_ok(result, detail::without_throwing([&] {
                                 return model().merge(gradients, detail::Access::contents(result), lease);
@@ -279,8 +271,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_to_dense(GradientList gradients, Output&& dense, On on = {}) {
     detail::require_device_memory<Device, Output>();
     const Span<float> values(std::forward<Output>(dense));
-    return attempt_step(
-        on, [&](Lease& lease, const Device& /*device*/) { return model().to_dense(gradients, values, lease); });
+    return attempt_step(on, [&](Lease& lease) { return model().to_dense(gradients, values, lease); });
   }
 
   /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
@@ -293,9 +284,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   Status try_gradient_norm(const SparseGradient& gradient, double* norm, On on = {}) {
     if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().norm({gradient, {}, {}, norm, nullptr}, lease);
-    });
+    return attempt(on, [&](Lease& lease) { return model().norm({gradient, {}, {}, norm, nullptr}, lease); });
   }
 
   /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a
@@ -308,9 +297,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(try_clip_by_norm(gradient, clip, on));
   }
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
-    return attempt_step(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().norm({gradient, {}, clip, nullptr, nullptr}, lease);
-    });
+    return attempt_step(on, [&](Lease& lease) { return model().norm({gradient, {}, clip, nullptr, nullptr}, lease); });
   }
 
   /// @}
@@ -321,13 +308,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Copies the step record to the host, for its count of updates, seed, rate and skipped steps. It waits for the
   /// device.
-  /// @throws Error If the device fails.
   StepRecord step_record(On on = {}) const {
     StepRecord record;
     report(try_step_record(record, on));
     return record;
   }
-  /// The form of `step_record` that writes to `record`, and returns its error instead of throwing it.
   Status try_step_record(StepRecord& record, On on = {}) const {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return device.copy(&record, bound().list.step, sizeof record);
@@ -368,7 +353,6 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Sets how the optimizer's results are rounded into 16-bit tables.
   /// @param value The mode, which starts as Rounding::stochastic.
-  /// @throws Error If the device fails.
   void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
   Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
 
@@ -380,7 +364,6 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Sets the seed of stochastic rounding and of `initialize`.
   /// @param value The seed.
-  /// @throws Error If the device fails.
   void set_seed(std::uint64_t value, On on = {}) { report(try_set_seed(value, on)); }
   Status try_set_seed(std::uint64_t value, On on = {}) {
     TBE_DETAIL_TRY(set(&StepRecord::seed, value, on));
@@ -414,7 +397,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @throws Error If a size is negative or past a limit, or memory runs out.
   void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
   Status try_reserve(const BatchLimits& largest, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return reserve_for(nullptr, largest, lease); });
+    return attempt(on, [&](Lease& lease) { return reserve_for(nullptr, largest, lease); });
   }
 
   /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
@@ -425,9 +408,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(try_reserve(largest, buffer, on));
   }
   Status try_reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return reserve_for(&Base::state_of(buffer), largest, lease);
-    });
+    return attempt(on, [&](Lease& lease) { return reserve_for(&Base::state_of(buffer), largest, lease); });
   }
 
   /// The bytes of device memory that the owner holds for batches and updates, beside its tables and their state.
@@ -515,9 +496,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @throws Error If the owner does not track changes, or memory runs out.
   void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }
   Status try_changed_rows(ChangedRows& result, On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().changed_rows(detail::Access::contents(result), lease);
-    });
+    return attempt(on, [&](Lease& lease) { return model().changed_rows(detail::Access::contents(result), lease); });
   }
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
@@ -525,7 +504,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @throws Error If the owner does not track changes.
   void mark_published(On on = {}) { report(try_mark_published(on)); }
   Status try_mark_published(On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().mark_published(lease); });
+    return attempt(on, [&](Lease& lease) { return model().mark_published(lease); });
   }
 
   /// @}
@@ -581,9 +560,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       request.values = &gradient;
       request.scans = detail::any_has<detail::CounterHook, Optimizer>;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::train, lease, work));
-      if (!work.is_planned)
-        TBE_DETAIL_TRY(
-            detail::stages::plan<index_t, emb_t, Pooling>(bound(), work.batch, work.plan, work.scratch, device));
+      TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
       TBE_DETAIL_TRY(detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
       model().note_step(request.plan, detail::Intent::train);
@@ -600,9 +577,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::GradientMemory& memory = detail::Access::contents(result);
       request.values = &gradient;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::sum, lease, work));
-      if (!work.is_planned)
-        TBE_DETAIL_TRY(
-            detail::stages::plan<index_t, emb_t, Pooling>(bound(), work.batch, work.plan, work.scratch, device));
+      TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
       TBE_DETAIL_TRY(model().fit_gradient(work, memory, lease));
       TBE_DETAIL_TRY(detail::stages::store(bound(), sum, memory.view(), device));

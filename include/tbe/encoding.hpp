@@ -69,9 +69,8 @@ inline Status encode_rows(const RowEncoding& encoding, Span<const float> values,
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
   TBE_DETAIL_TRY(detail::count_rows(values, encoding.dim, encoded, encoding.stride(), rows));
-  for (std::int64_t row = 0; row < rows; ++row) {
+  for (std::int64_t row = 0; row < rows; ++row)
     if (!detail::encode_on_host(encoding, &values[row * encoding.dim], nullptr)) return detail::unholdable_row(row);
-  }
   std::fill(encoded.begin(), encoded.end(), std::byte{0});
   for (std::int64_t row = 0; row < rows; ++row)
     detail::encode_on_host(encoding, &values[row * encoding.dim], &encoded[row * encoding.stride()]);

@@ -25,10 +25,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   using typename Base::On;
 
   /// Allocates the tables, and returns when they are ready.
-  /// @param layout The tables and the features that read them.
   /// @param formats One for each table.
   /// @param options The bounds mode, the allocator, the padding of rows, the fp8 exponent and the remappings.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout, a format, an option or a remapping is wrong, or memory runs out. Sequence refuses
   ///   tables of different widths.
   TBE_DETAIL_OUT_OF_LINE QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats,
@@ -38,9 +36,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// Allocates the tables with the default QuantizedOptions, and returns when they are ready.
-  /// @param layout The tables and the features that read them.
   /// @param formats One for each table.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout or a format is wrong, or memory runs out.
   QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const Device& device = {})
       : QuantizedBags(layout, formats, QuantizedOptions{}, device) {}
@@ -60,10 +56,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
 
   /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves them as they
   /// are.
-  /// @param layout The tables and the features that read them.
   /// @param memory One for each table. The owner allocates the `index`, `key_counts` and `cache` that are left out.
   /// @param options The bounds mode and the allocator. The rest is what `memory` says.
-  /// @param device The device that calls run on by default.
   /// @throws Error If the layout is wrong, a table's memory does not fit it, or memory runs out.
   static QuantizedBags borrow(const Layout& layout, Span<const TableMemory<Quantized>> memory,
                               const QuantizedOptions& options = {}, const Device& device = {}) {
@@ -71,7 +65,6 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     check(bags.create_over(memory, options));
     return bags;
   }
-  /// The form of `borrow` that writes to `result`, and returns its error instead of throwing it.
   static Status try_borrow(std::optional<QuantizedBags>& result, const Layout& layout,
                            Span<const TableMemory<Quantized>> memory, const QuantizedOptions& options = {},
                            const Device& device = {}) {
@@ -192,7 +185,10 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     TBE_DETAIL_TRY(detail::check_layout(this->layout(), detail::list_of<Pooling>()));
     TBE_DETAIL_TRY(detail::check_memory_count(this->layout(), memory.size()));
     const auto shape = [&](std::size_t table) {
-      return detail::TableShape(detail::bytes_of(memory[table]), this->layout().tables()[table].dim);
+      detail::TableShape lent(detail::bytes_of(memory[table]), this->layout().tables()[table].dim);
+      if (detail::check_encoding(lent.encoding).ok())
+        lent.rows.cols = detail::min(lent.rows.cols, lent.encoding.row_bytes());
+      return lent;
     };
     return Base::create({memory.size(), shape}, options.allocator, {});
   }

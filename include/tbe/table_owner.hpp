@@ -27,8 +27,7 @@ TBE_NAMESPACE_BEGIN
 template <class index_t, class emb_t, class Pooling, class Device>
 class TBE_DETAIL_ERROR_ABI TableOwner {
  public:
-  /// The type of the device that the owner runs on.
-  using device_type = Device;
+  using device_type = Device;  ///< The type of the device that the owner runs on.
   /// The last argument of most calls: a device that replaces the owner's own for that call.
   using On = OptionalDevice<Device>;
 
@@ -109,11 +108,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_output_shape(batch, shape));
     return shape;
   }
-  /// The form of `output_shape` that writes to `shape`, and returns its error instead of throwing it.
   TBE_DETAIL_OUT_OF_LINE Status try_output_shape(const Batch<index_t>& batch, Shape& shape) const {
-    return attempt({}, [&](Lease& /*lease*/, const Device& /*device*/) {
-      return model().output_shape(request_for(batch).batch, shape);
-    });
+    return attempt({}, [&](Lease& /*lease*/) { return model().output_shape(request_for(batch).batch, shape); });
   }
 
   /// Looks up the rows of each bag and pools them. An empty bag gives zeros. No table changes.
@@ -186,9 +182,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_write_rows(table, first_row, values, on));
   }
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().write_rows({table, first_row}, values, lease);
-    });
+    return attempt(on, [&](Lease& lease) { return model().write_rows({table, first_row}, values, lease); });
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
@@ -199,9 +193,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_read_rows(table, first_row, values, on));
   }
   Status try_read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().read_rows({table, first_row}, values, lease);
-    });
+    return attempt(on, [&](Lease& lease) { return model().read_rows({table, first_row}, values, lease); });
   }
 
   /// @}
@@ -222,7 +214,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class row_t, class Output>
   Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, On on = {}) const {
     const detail::RowValues rows = detail::row_output_of<Device>(std::forward<Output>(values));
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().gather(ids, rows, lease); });
+    return attempt(on, [&](Lease& lease) { return model().gather(ids, rows, lease); });
   }
 
   /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped. A keyed
@@ -242,7 +234,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options,
                                    /*at_once=*/true};
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().update(update, nullptr, lease); });
+    return attempt(on, [&](Lease& lease) { return model().update(update, nullptr, lease); });
   }
 
   /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
@@ -277,9 +269,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   Status try_prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
                             const UpdateOptions& options = {}, On on = {}) const {
     const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options};
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().update(update, &detail::Access::contents(result), lease);
-    });
+    return attempt(on, [&](Lease& lease) { return model().update(update, &detail::Access::contents(result), lease); });
   }
 
   /// Writes a prepared update to the tables. It allocates nothing, and lookups must not run beside it.
@@ -288,9 +278,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error If the update was not prepared successfully for tables like these, or the slice is negative.
   void commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) { report(try_commit(update, slice, on)); }
   Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) {
-      return model().commit(detail::Access::contents(update).update, slice, lease);
-    });
+    return attempt(on,
+                   [&](Lease& lease) { return model().commit(detail::Access::contents(update).update, slice, lease); });
   }
 
   /// @}
@@ -305,7 +294,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_key_counts(table, counts));
     return counts;
   }
-  /// The form of `key_counts` that writes to `counts`, and returns its error instead of throwing it.
   Status try_key_counts(int table, KeyCounts& counts) const {
     TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
     return model().key_counts(table, counts);
@@ -318,9 +306,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_keys(table, by_row, on));
     return by_row;
   }
-  /// The form of `keys` that writes to `by_row`, and returns its error instead of throwing it.
   Status try_keys(int table, std::vector<std::int64_t>& by_row, On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().list_keys(table, by_row, lease); });
+    return attempt(on, [&](Lease& lease) { return model().list_keys(table, by_row, lease); });
   }
 
   /// All that a keyed table's future depends on beside its rows and their state: its keys, their scores and its pending
@@ -332,9 +319,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_key_state(table, words, on));
     return words;
   }
-  /// The form of `key_state` that writes to `words`, and returns its error instead of throwing it.
   Status try_key_state(int table, std::vector<std::int64_t>& words, On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().key_state(table, words, lease); });
+    return attempt(on, [&](Lease& lease) { return model().key_state(table, words, lease); });
   }
 
   /// Replaces the keys of a table, each in the row that it had, and returns when it is done. The rows do not change.
@@ -345,8 +331,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_set_key_state(table, words, on));
   }
   Status try_set_key_state(int table, HostSpan<const std::int64_t> words, On on = {}) {
-    return attempt(on,
-                   [&](Lease& lease, const Device& /*device*/) { return model().set_key_state(table, words, lease); });
+    return attempt(on, [&](Lease& lease) { return model().set_key_state(table, words, lease); });
   }
 
   /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
@@ -360,7 +345,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class row_t>
   Status try_erase(const RowIds<row_t>& ids, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().erase(ids, lease); });
+    return attempt(on, [&](Lease& lease) { return model().erase(ids, lease); });
   }
 
   /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
@@ -372,7 +357,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   ///   runs out.
   void grow(int table, std::int64_t rows, On on = {}) { report(try_grow(table, rows, on)); }
   Status try_grow(int table, std::int64_t rows, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) -> Status {
+    return attempt(on, [&](Lease& lease) -> Status {
       TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
       const Status status = model().grow(table, rows, lease);
       view_table(table);
@@ -390,7 +375,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class Score>
   Status try_set_eviction_score(const Score& score) {
-    return attempt({}, [&](Lease& lease, const Device& /*device*/) -> Status {
+    return attempt({}, [&](Lease& lease) -> Status {
       TBE_DETAIL_TRY(lease.pause());
       model().template set_score<Device>(score);
       return {};
@@ -409,7 +394,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_cache_counts(table, counts, on));
     return counts;
   }
-  /// The form of `cache_counts` that writes to `counts`, and returns its error instead of throwing it.
   Status try_cache_counts(int table, CacheCounts& counts, On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
@@ -432,12 +416,11 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class row_t>
   Status try_warm(const RowIds<row_t>& ids, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().warm(ids, lease); });
+    return attempt(on, [&](Lease& lease) { return model().warm(ids, lease); });
   }
 
   /// Copies every changed row of the caches to the host, with its state. The rows stay cached. No other call needs it,
   /// but it takes that work off a later `save`.
-  /// @throws Error If the device fails.
   void flush(On on = {}) const { report(try_flush(on)); }
   Status try_flush(On on = {}) const {
     return attempt(on, [&](Lease& lease, const Device& device) -> Status {
@@ -476,7 +459,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error With that fault, which is then cleared, or with a failure of the device.
   void synchronize(On on = {}) const { report(try_synchronize(on)); }
   Status try_synchronize(On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().synchronize(lease.device); });
+    return attempt(on, [&](Lease& lease) { return model().synchronize(lease.device); });
   }
 
   /// Reports a fault of the work that was queued before the previous poll, once that work is done. It never waits. Call
@@ -484,17 +467,15 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error With that fault, or with a failure of the device.
   void poll(On on = {}) const { report(try_poll(on)); }
   Status try_poll(On on = {}) const {
-    return attempt(on, [&](Lease& lease, const Device& /*device*/) { return model().poll(lease.device); });
+    return attempt(on, [&](Lease& lease) { return model().poll(lease.device); });
   }
 
   /// Counts the ids that have been dropped so far under `Bounds::skip`. It waits for the device.
-  /// @throws Error If the device fails.
   SkippedIds skipped_ids(On on = {}) const {
     SkippedIds skipped;
     report(try_skipped_ids(skipped, on));
     return skipped;
   }
-  /// The form of `skipped_ids` that writes to `skipped`, and returns its error instead of throwing it.
   Status try_skipped_ids(SkippedIds& skipped, On on = {}) const {
     return attempt(on, [&](Lease& /*lease*/, const Device& device) -> Status {
       return detail::read_skipped(bound().list.faults, skipped, device);
@@ -515,8 +496,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     TableSet<emb_t> tables;
     std::vector<TableMemory<emb_t>> memory;
     detail::Model<ModelDevice> model{detail::Access::contents(tables)};
-    /// Only for an optimizer that lets lookups see a share of each row.
-    std::shared_ptr<const void> optimizer;
+    std::shared_ptr<const void> optimizer;  ///< Only for an optimizer that lets lookups see a share of each row.
     Status (*weigh)(const State&, detail::ResolvedBatch&, float*, const Device&) = nullptr;
 
     explicit State(const Layout& layout) : tables(layout, {}), memory(layout.tables().size()) {}
@@ -541,14 +521,18 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   detail::Model<ModelDevice>& model() const { return state_->model; }
   detail::BoundTables& bound() const { return detail::Access::contents(state_->tables); }
 
-  /// Every `try_` form goes through this. It lends `call` scratch and turns, and makes a Status of any exception.
+  /// Every `try_` form goes through this. It gives `call` a lease, and the device if it takes one.
   template <class Call>
   Status attempt(On on, const Call& call) const {
     if (state_ == nullptr) return detail::invalid("this owner has been moved from");
     const Device& device = on.or_else(device_);
     const ModelDevice& same = device;
     Lease lease(model().lender(), same);
-    TBE_DETAIL_RETURN_OR_CAUSE(lease.finish(call(lease, device)))
+    if constexpr (std::is_invocable_v<Call, Lease&>) {
+      TBE_DETAIL_RETURN_OR_CAUSE(lease.finish(call(lease)))
+    } else {
+      TBE_DETAIL_RETURN_OR_CAUSE(lease.finish(call(lease, device)))
+    }
   }
 
   void report(const Status& status) const {
@@ -573,6 +557,12 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return detail::stages::look_up<index_t, emb_t, Pooling>(bound(), work.batch, output, device);
   }
 
+  /// Groups the ids of a batch by row, unless that has been done.
+  Status group(const detail::ResolvedBatch& batch, Plan& plan, const detail::Work& work, const Device& device) const {
+    return work.is_planned ? Status{}
+                           : detail::stages::plan<index_t, emb_t, Pooling>(bound(), batch, plan, work.scratch, device);
+  }
+
   static detail::PlanState& state_of(PlanBuffer& buffer) {
     std::unique_ptr<detail::PlanState>& state = detail::Access::contents(buffer);
     if (state == nullptr) state = std::make_unique<detail::PlanState>();
@@ -586,17 +576,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   Status fill_plan(const Batch<index_t>& batch, detail::Intent intent, PlanBuffer& buffer, On on) const {
-    return clear_unless_ok(buffer, attempt(on, [&](Lease& lease, [[maybe_unused]] const Device& device) -> Status {
-                             detail::PlanState& plan = state_of(buffer);
-                             detail::Work work;
-                             TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, intent, plan, lease, work));
-                             if constexpr (!std::is_same_v<emb_t, Quantized>) {
-                               if (!work.is_planned)
-                                 return detail::stages::plan<index_t, emb_t, Pooling>(bound(), plan.batch, plan.plan,
-                                                                                      work.scratch, device);
-                             }
-                             return {};
-                           }));
+    const Status status = attempt(on, [&](Lease& lease, [[maybe_unused]] const Device& device) -> Status {
+      detail::PlanState& plan = state_of(buffer);
+      detail::Work work;
+      TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, intent, plan, lease, work));
+      if constexpr (!std::is_same_v<emb_t, Quantized>) TBE_DETAIL_TRY(group(plan.batch, plan.plan, work, device));
+      return {};
+    });
+    return clear_unless_ok(buffer, status);
   }
 
   Device device_;

@@ -29,8 +29,7 @@ using Offsets = IntegerSpan;
 /// Bags are ordered by feature, rank and sample. The output is flat: one dense block for each rank and feature, in
 /// that order, so that each rank's share is contiguous.
 struct BatchSizes {
-  /// `[feature][rank]`: how many samples of the feature came from the rank.
-  Span<const std::int32_t> sizes;
+  Span<const std::int32_t> sizes;  ///< `[feature][rank]`: how many samples of the feature came from the rank.
   /// The number of ranks, which are the processes that the samples came from. It is 1 without sharding.
   int ranks = 0;
   /// Optional, `[rank][feature]`: where each block starts in a buffer that several modules share.
@@ -63,16 +62,12 @@ template <class index_t>
 struct Batch {
   static_assert(detail::is_id<index_t>, "tbe: index_t must be std::int32_t, std::int64_t or std::uint64_t");
 
-  /// The ids of all bags, back to back. Those outside every bag are never read.
-  Span<const index_t> indices;
-  /// One entry for each bag, and a closing one. They must not fall.
-  Offsets offsets;
-  /// Optional: a factor for each index. `Sequence` does not use them.
-  Span<const float> weights;
+  Span<const index_t> indices;  ///< The ids of all bags, back to back. Those outside every bag are never read.
+  Offsets offsets;              ///< One entry for each bag, and a closing one. They must not fall.
+  Span<const float> weights;    ///< Optional: a factor for each index. `Sequence` does not use them.
   /// Optional, one for each feature: 0 where the gradient of `weights` is not wanted, and is written as zero.
   Span<const std::int32_t> weights_require_grad;
-  /// Optional: makes the batch variable.
-  BatchSizes batch_sizes;
+  BatchSizes batch_sizes;  ///< Optional: makes the batch variable.
   /// Optional: the sizes as mapped by `ops::map_bags`, in place of `batch_sizes`. `ops/` takes a variable batch only
   /// in this form; an owner maps `batch_sizes` itself.
   const BagMap* map = nullptr;

@@ -8,16 +8,12 @@ TBE_NAMESPACE_BEGIN
 /// The work of a table's cache since it was made. An id counts once for each time that it is prefetched, trained on
 /// without a prefetch, or looked up in a quantized table without one. Ids that name no row do not count.
 struct CacheCounts {
-  /// The ids whose row was in the cache, or was loaded for an earlier id of the same batch.
-  std::uint64_t hits = 0;
-  /// The other ids, each of which sent to the host for its row.
-  std::uint64_t misses = 0;
-  /// The rows that were brought into the cache, for a miss or by warming.
-  std::uint64_t loads = 0;
+  std::uint64_t hits = 0;    ///< The ids whose row was in the cache, or was loaded for an earlier id of the same batch.
+  std::uint64_t misses = 0;  ///< The other ids, each of which sent to the host for its row.
+  std::uint64_t loads = 0;   ///< The rows that were brought into the cache, for a miss or by warming.
   /// The changed rows that were copied to the host, when they lost their slot or were flushed.
   std::uint64_t write_backs = 0;
-  /// The times that a call found no slot for a row, which then stayed on the host.
-  std::uint64_t refused = 0;
+  std::uint64_t refused = 0;  ///< The times that a call found no slot for a row, which then stayed on the host.
 
   /// The share of the ids that were hits, or 0 before there are any.
   double hit_rate() const { return hits == 0 ? 0 : static_cast<double>(hits) / static_cast<double>(hits + misses); }

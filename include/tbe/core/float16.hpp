@@ -7,8 +7,7 @@ TBE_NAMESPACE_BEGIN
 
 /// IEEE binary16, for storage. Converting from float rounds to nearest, ties to even.
 struct __attribute__((may_alias)) Half {
-  /// The sign, 5 bits of exponent and 10 of mantissa.
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The sign, 5 bits of exponent and 10 of mantissa.
 
   /// Leaves the value uninitialised, as a float's would be.
   Half() = default;
@@ -20,8 +19,7 @@ struct __attribute__((may_alias)) Half {
 
 /// The upper half of a float, for storage. Converting from float rounds to nearest, ties to even.
 struct __attribute__((may_alias)) BFloat16 {
-  /// The sign, 8 bits of exponent and 7 of mantissa.
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The sign, 8 bits of exponent and 7 of mantissa.
 
   /// Leaves the value uninitialised, as a float's would be.
   BFloat16() = default;
@@ -35,8 +33,7 @@ struct __attribute__((may_alias)) BFloat16 {
 /// `tbe::BFloat16`) for a type that has the same bits.
 template <class T>
 struct StoredAs {
-  /// The library's element type that has the bits of `T`.
-  using type = T;
+  using type = T;  ///< The library's element type that has the bits of `T`.
 };
 
 namespace detail {

@@ -16,22 +16,19 @@ enum class Eviction {
 struct Keys {
   /// The values of a new row. They depend only on the seed, the table's id, the key and the column.
   Distribution initial = Uniform{-0.05F, 0.05F};
-  /// The number of steps that a key must occur in before it gets a row.
-  int admit_after = 1;
+  int admit_after = 1;  ///< The number of steps that a key must occur in before it gets a row.
   /// With `admit_after` above 1: how many of the latest sightings of keys without a row are remembered. A key's count
   /// starts again once that many others have followed its last, but an owner always keeps it until the next step. 0
   /// stands for half of `rows`, and at least 4096.
   std::int64_t pending = 0;
-  /// Which key a full table gives up.
-  Eviction eviction = Eviction::lru;
+  Eviction eviction = Eviction::lru;  ///< Which key a full table gives up.
   /// A key that has not occurred for this many steps is evicted when a step next examines its row, even if the table
   /// has room. 0 means never.
   std::int64_t evict_after = 0;
   /// If this is a shard of a larger table: it holds the keys for which `rank_of_key(key, ranks)` is this. Only files
   /// use it.
   int rank = 0;
-  /// The number of shards of that table.
-  int ranks = 1;
+  int ranks = 1;  ///< The number of shards of that table.
 };
 
 /// What a table knows of a key that it holds. An eviction score is a function of this.

@@ -8,12 +8,10 @@ TBE_NAMESPACE_BEGIN
 
 /// The largest batch to prepare for.
 struct BatchLimits {
-  /// The most ids in a batch, over all features.
-  std::int64_t indices = 0;
+  std::int64_t indices = 0;  ///< The most ids in a batch, over all features.
   /// The most samples. In a variable batch these are the samples of any one feature, over all ranks.
   std::int64_t batch_size = 0;
-  /// The most ranks of a variable batch.
-  int ranks = 1;
+  int ranks = 1;  ///< The most ranks of a variable batch.
 
   /// Takes the three limits in that order, as any integer types.
   template <

@@ -64,9 +64,8 @@ struct BlockSums {
   /// their own.
   TBE_DETAIL_COLD void plan_prefetches() {
     std::vector<BlockSum> reads;
-    for (const BlockSum& sum : sums) {
+    for (const BlockSum& sum : sums)
       if (sum.term_count == 1) reads.push_back(sum);
-    }
     if (reads.empty()) return;
     // Not std::sort, which every file that includes the library would instantiate.
     std::qsort(reads.data(), reads.size(), sizeof(BlockSum), [](const void* first, const void* second) {
@@ -191,8 +190,7 @@ struct PermuteCall {
 /// does any call that is given it.
 class PooledPermutation {
  public:
-  /// A list of integers for each input, or for each output.
-  using Lists = std::vector<std::vector<int>>;
+  using Lists = std::vector<std::vector<int>>;  ///< A list of integers for each input, or for each output.
 
   /// A permutation from one input to one output.
   /// @param widths The width of each of the input's blocks.

@@ -19,26 +19,21 @@ struct TableStep {
 
 /// What an update reads when it runs, rather than when it is queued. The caller's own kernels may write it.
 struct StepRecord {
-  std::int64_t step = 0;   ///< Updates made so far. Only an update advances it.
-  std::uint64_t seed = 0;  ///< The seed of stochastic rounding.
-  float lr = 0;            ///< The learning rate.
-  /// Multiplies the output's gradient: 1 over the loss scale.
-  float gradient_scale = 1;
+  std::int64_t step = 0;     ///< Updates made so far. Only an update advances it.
+  std::uint64_t seed = 0;    ///< The seed of stochastic rounding.
+  float lr = 0;              ///< The learning rate.
+  float gradient_scale = 1;  ///< Multiplies the output's gradient: 1 over the loss scale.
   /// Each element of the output's gradient is then clamped to plus or minus this. 0 means no limit.
   float max_gradient = 0;
-  /// How the updated weights of a 16-bit table are rounded.
-  Rounding rounding = Rounding::stochastic;
+  Rounding rounding = Rounding::stochastic;  ///< How the updated weights of a 16-bit table are rounded.
   /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`. An update that fails or has
   /// no bags clears it too, as does a failed call on sparse gradients.
   std::int32_t skip = 0;
-  /// The number of updates that `skip` has stopped.
-  std::int64_t skipped_steps = 0;
-  /// Optional: one for each table, in device memory.
-  TableStep* tables = nullptr;
+  std::int64_t skipped_steps = 0;  ///< The number of updates that `skip` has stopped.
+  TableStep* tables = nullptr;     ///< Optional: one for each table, in device memory.
   /// If it is not 0, the next update clears it and is guarded: it stores no value that is not finite.
   std::int32_t guard = 0;
-  /// Whether the latest update was guarded.
-  std::int32_t guarded = 0;
+  std::int32_t guarded = 0;  ///< Whether the latest update was guarded.
   /// The number of times that a guarded update has left a row and its state as they were.
   std::int64_t skipped_rows = 0;
   /// For optimizers with a `counter_slot`, such as CounterAdagrad: 1 more than the largest counter of their tables,
@@ -55,16 +50,12 @@ struct SkippedIds {
 /// Where a device that runs behind the host keeps the first fault until it is read. The CPU returns a fault from the
 /// call instead. A record lives in device memory, and all zeros are an empty one.
 struct FaultRecord {
-  /// The fault, or one whose code is `ok`. The caller's own kernels may test it.
-  Fault fault;
-  /// How the device's threads agree on the first fault.
-  std::uint64_t precedence = 0;
+  Fault fault;                   ///< The fault, or one whose code is `ok`. The caller's own kernels may test it.
+  std::uint64_t precedence = 0;  ///< How the device's threads agree on the first fault.
   /// A routing fault that no update has met yet. The next update on the tables of this record changes nothing.
   Fault stops_update;
-  /// Held while a thread writes a fault.
-  std::uint32_t lock = 0;
-  /// The ids dropped so far.
-  SkippedIds skipped;
+  std::uint32_t lock = 0;  ///< Held while a thread writes a fault.
+  SkippedIds skipped;      ///< The ids dropped so far.
   /// How the threads of a running routing operation agree on its lowest bad place: the complement of that, or 0.
   std::uint64_t pending = 0;
 };

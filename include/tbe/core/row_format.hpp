@@ -48,22 +48,18 @@ constexpr const char* name_of(RowFormat format) {
 
 /// The format that `name_of` gives this name, or nothing if there is none.
 constexpr std::optional<RowFormat> row_format_named(std::string_view name) {
-  for (int format = 0; format <= static_cast<int>(RowFormat::int2); ++format) {
+  for (int format = 0; format <= static_cast<int>(RowFormat::int2); ++format)
     if (name == name_of(static_cast<RowFormat>(format))) return static_cast<RowFormat>(format);
-  }
   return std::nullopt;
 }
 
 /// How rows of one width lie in bytes.
 struct RowEncoding {
-  /// The format of the values.
-  RowFormat format = RowFormat::fp32;
-  /// The number of values in a row.
-  int dim = 1;
+  RowFormat format = RowFormat::fp32;  ///< The format of the values.
+  int dim = 1;                         ///< The number of values in a row.
   /// Each row is padded at its end to a multiple of this. FBGEMM's default is 1 on the CPU and 16 on CUDA.
   int alignment = 1;
-  /// The exponent, if the format is RowFormat::fp8.
-  Fp8Format fp8{};
+  Fp8Format fp8{};  ///< The exponent, if the format is RowFormat::fp8.
 
   /// The bytes of one row, without its padding.
   TBE_HOST_DEVICE constexpr std::int64_t row_bytes() const {

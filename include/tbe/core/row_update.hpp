@@ -48,20 +48,15 @@ struct TableRow {
 
 /// The caller's copies of some rows, in device memory, which an update keeps in step with the tables.
 struct RowCache {
-  /// A slot for each cached row, in its table's format.
-  MatrixView<std::byte> rows{};
-  /// For each entry of the update: the slot that holds its row, or -1.
-  Span<const std::int32_t> slots{};
+  MatrixView<std::byte> rows{};      ///< A slot for each cached row, in its table's format.
+  Span<const std::int32_t> slots{};  ///< For each entry of the update: the slot that holds its row, or -1.
 };
 
 /// The optional settings of an in-place update.
 struct UpdateOptions {
-  /// Sets the optimizer state of the rows back to its initial values.
-  bool reset_state = false;
-  /// Of values given as bytes: each row is padded to a multiple of this.
-  int row_alignment = 1;
-  /// Optional: copies of rows that receive the same bytes as the tables.
-  RowCache cache{};
+  bool reset_state = false;  ///< Sets the optimizer state of the rows back to its initial values.
+  int row_alignment = 1;     ///< Of values given as bytes: each row is padded to a multiple of this.
+  RowCache cache{};          ///< Optional: copies of rows that receive the same bytes as the tables.
 };
 
 /// Rows that have been checked, deduplicated and encoded: an opaque view of the caller's device memory, which

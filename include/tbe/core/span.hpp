@@ -14,8 +14,7 @@ inline constexpr bool is_viewable_as = detail::has_viewable<Container, T>;
 template <class T>
 class Span {
  public:
-  /// The type of the elements.
-  using element_type = T;
+  using element_type = T;  ///< The type of the elements.
 
   /// An empty view.
   constexpr Span() = default;

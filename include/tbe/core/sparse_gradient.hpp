@@ -17,10 +17,8 @@ struct SparseGradient {
   /// as skipped, and `merge` gives its result the same count.
   static constexpr std::int32_t not_finite = -2;
 
-  /// For each entry, its table's place in the layout.
-  Span<std::int32_t> tables;
-  /// For each entry, its row in that table.
-  Span<std::int64_t> rows;
+  Span<std::int32_t> tables;  ///< For each entry, its table's place in the layout.
+  Span<std::int64_t> rows;    ///< For each entry, its row in that table.
   /// Padded: a row for each entry, which ends in zeros if its table is narrower. Compact: one row with all values.
   MatrixView<float> values;
   /// Points to the number of entries in use. That is -1 if the batch had a fault, and an update with such a gradient
@@ -47,8 +45,7 @@ struct Compact {
 /// The settings of `clip_by_norm`, which multiplies a gradient by `max_norm / norm` if its Euclidean norm is greater
 /// than `max_norm`.
 struct NormClip {
-  /// The greatest norm that is left as it is.
-  float max_norm = 1;
+  float max_norm = 1;  ///< The greatest norm that is left as it is.
   /// Optional, in device memory: the squared norm of the model's other gradients, which is added to this gradient's
   /// before the root is taken.
   const float* other_squares = nullptr;

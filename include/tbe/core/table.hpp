@@ -17,27 +17,20 @@ enum class Placement {
 
 /// The description of one embedding table. It holds no weights.
 struct Table {
-  /// Names the table in error messages and in files.
-  std::string name;
-  /// The number of rows. Its ids run from 0 to one less than this, unless it has `keys`.
-  std::int64_t rows = 0;
-  /// The width of a row, from 1 up.
-  int dim = 0;
+  std::string name;       ///< Names the table in error messages and in files.
+  std::int64_t rows = 0;  ///< The number of rows. Its ids run from 0 to one less than this, unless it has `keys`.
+  int dim = 0;            ///< The width of a row, from 1 up.
   /// Optional: a row that lookups treat as absent. It is never read or trained, and does not count in a bag's length.
   std::int64_t padding_row = no_row;
-  /// Where an owner keeps the table.
-  Placement placement = Placement::device;
+  Placement placement = Placement::device;  ///< Where an owner keeps the table.
   /// Identifies the table in files and, with `first_row`, keys its random numbers, so that a shard draws those of the
   /// whole table. -1 stands for the table's place in its layout.
   std::int64_t id = -1;
-  /// If this is a shard of a larger table: the row of that table at which it starts.
-  std::int64_t first_row = 0;
+  std::int64_t first_row = 0;  ///< If this is a shard of a larger table: the row of that table at which it starts.
   /// Under Placement::cached: how many rows the device holds at a time, from 1 up. More than the table has is no waste.
   std::int64_t cache_rows = 0;
-  /// Under Placement::cached: which row a full cache gives up.
-  Eviction cache_eviction = Eviction::lru;
-  /// Optional: makes its ids raw keys, and `rows` the most keys that it holds.
-  std::optional<Keys> keys{};
+  Eviction cache_eviction = Eviction::lru;  ///< Under Placement::cached: which row a full cache gives up.
+  std::optional<Keys> keys{};  ///< Optional: makes its ids raw keys, and `rows` the most keys that it holds.
 
   /// A table with no name, rows or width.
   Table() = default;

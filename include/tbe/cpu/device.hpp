@@ -51,16 +51,12 @@ class BasicCpu {
 
   // The rest is what `ops/` and the owners ask of any device.
 
-  /// Calls take host containers, and have finished when they return.
-  static constexpr bool on_host = true;
-  /// Its memory holds values, unlike Meta's.
-  static constexpr bool has_data = true;
+  static constexpr bool on_host = true;   ///< Calls take host containers, and have finished when they return.
+  static constexpr bool has_data = true;  ///< Its memory holds values, unlike Meta's.
 
-  /// Whether it has kernels for keyed tables.
-  static constexpr bool has_keys = Tuning::keys;
+  static constexpr bool has_keys = Tuning::keys;  ///< Whether it has kernels for keyed tables.
 
-  /// Every call returns its own fault, so there is none to poll.
-  using FaultPoller = NoFaultPoller;
+  using FaultPoller = NoFaultPoller;  ///< Every call returns its own fault, so there is none to poll.
 
   /// Queues a copy of a few kilobytes at most from the host. The source may be reused at once.
   Status upload(void* to, const void* from, std::size_t bytes) const { return copy(to, from, bytes); }

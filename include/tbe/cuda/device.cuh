@@ -6,9 +6,8 @@
 #include "../detail/cuda/backward/plan.cuh"
 #include "../detail/cuda/backward/sparse.cuh"
 #include "../detail/cuda/lookup/forward.cuh"
-#include "../detail/cuda/lookup/weight_gradient.cuh"
+#include "../detail/cuda/memory.cuh"
 #include "../detail/cuda/permute.cuh"
-#include "../detail/cuda/queues.cuh"
 #include "../routing/detail/cuda/expand.cuh"
 #include "tuning.cuh"
 
@@ -25,8 +24,7 @@ inline namespace TBE_DETAIL_CUDA_ABI {
 template <class TuningPolicy>
 class BasicCuda {
  public:
-  /// The constants of this device's kernels.
-  using Tuning = TuningPolicy;
+  using Tuning = TuningPolicy;  ///< The constants of this device's kernels.
 
   /// Makes a device that queues its work on `stream`, which is the default stream unless it is given.
   BasicCuda(cudaStream_t stream = nullptr) : stream_(stream) { detail::gpu::require_tuning<Tuning>(); }
@@ -93,14 +91,10 @@ class BasicCuda {
   using Queues = detail::gpu::Queues;
   /// @endcond
 
-  /// The host cannot read this device's memory.
-  static constexpr bool on_host = false;
-  /// This device's memory holds values, unlike Meta's.
-  static constexpr bool has_data = true;
-  /// Whether it has kernels for keyed tables.
-  static constexpr bool has_keys = Tuning::keys;
-  /// Whether it has kernels for caches.
-  static constexpr bool has_caches = Tuning::caches;
+  static constexpr bool on_host = false;              ///< The host cannot read this device's memory.
+  static constexpr bool has_data = true;              ///< This device's memory holds values, unlike Meta's.
+  static constexpr bool has_keys = Tuning::keys;      ///< Whether it has kernels for keyed tables.
+  static constexpr bool has_caches = Tuning::caches;  ///< Whether it has kernels for caches.
   /// A table with Placement::cached needs a cache on this device.
   static constexpr bool caches_rows() { return true; }
 

@@ -18,8 +18,7 @@ TBE_NAMESPACE_BEGIN
 struct CudaLookupTuning {
   /// What the struct of each kernel starts with.
   struct Kernel {
-    /// The threads of a block, or 0 for the tuning's `block_threads`.
-    static constexpr int block_threads = 0;
+    static constexpr int block_threads = 0;  ///< The threads of a block, or 0 for the tuning's `block_threads`.
   };
 
   /// The pooled lookup in tables for training.
@@ -39,22 +38,19 @@ struct CudaLookupTuning {
 
   /// The pooled lookup in quantized tables. Its `weighted_rows_in_flight` is for fp32, fp16 and bf16 rows.
   struct QuantizedLookup : Lookup {
-    /// The ids that a lane requests before it checks the first.
-    static constexpr int ids_in_flight = 1;
+    static constexpr int ids_in_flight = 1;  ///< The ids that a lane requests before it checks the first.
     /// The most fp8, int8, int4 or int2 codes of a row that one lane sums: 4 or 8.
     static constexpr int codes_per_lane = 8;
   };
 
   /// In both pooled lookups, a feature whose bags are short has several of them summed at once by the same lanes.
   struct ShortBags {
-    /// The bags that a lane sums at once.
-    static constexpr int bags_in_flight = 4;
+    static constexpr int bags_in_flight = 4;  ///< The bags that a lane sums at once.
     /// The bags that a lane sums at once where weights, or the scales of quantized rows, take registers too.
     static constexpr int weighted_bags_in_flight = 3;
     /// A feature's bags are short if their mean length in the batch is at most this. 0 leaves the code out.
     static constexpr int max_mean_length = 3;
-    /// A warp that meets a bag longer than this goes back to one bag at a time.
-    static constexpr int max_length = 6;
+    static constexpr int max_length = 6;  ///< A warp that meets a bag longer than this goes back to one bag at a time.
   };
 
   /// The lookup without pooling.
@@ -67,16 +63,13 @@ struct CudaLookupTuning {
 
   /// The lookup under Max, and the search for the maxima in its backward pass.
   struct MaxLookup : Kernel {
-    /// The rows that a lane requests before it uses the first.
-    static constexpr int rows_in_flight = 4;
-    /// The same for quantized rows.
-    static constexpr int quantized_rows_in_flight = 2;
+    static constexpr int rows_in_flight = 4;            ///< The rows that a lane requests before it uses the first.
+    static constexpr int quantized_rows_in_flight = 2;  ///< The same for quantized rows.
   };
 
   /// The gradient of the per-sample weights.
   struct WeightGradient : Kernel {
-    /// The rows that a lane requests before it uses the first.
-    static constexpr int rows_in_flight = 4;
+    static constexpr int rows_in_flight = 4;  ///< The rows that a lane requests before it uses the first.
   };
 
   /// The grid of the pooled lookups and of the weights' gradient, in which every feature has the same number of warps.
@@ -102,27 +95,20 @@ struct CudaTuning : CudaLookupTuning {
   static constexpr int block_threads = 256;
   /// The most lanes that share a bag in a lookup. A row wider than they can hold takes several passes.
   static constexpr int lanes_per_bag = 32;
-  /// The rows that a lookup requests before it uses the first.
-  static constexpr int rows_in_flight = 8;
-  /// Widths that get code of their own, in the same launch as all others.
-  using widths = Widths<>;
-  /// False leaves out the code for keyed tables, which are then refused.
-  static constexpr bool keys = true;
-  /// False leaves out the code for cached tables, which are then refused.
-  static constexpr bool caches = true;
+  static constexpr int rows_in_flight = 8;  ///< The rows that a lookup requests before it uses the first.
+  using widths = Widths<>;                  ///< Widths that get code of their own, in the same launch as all others.
+  static constexpr bool keys = true;        ///< False leaves out the code for keyed tables, which are then refused.
+  static constexpr bool caches = true;      ///< False leaves out the code for cached tables, which are then refused.
 
   /// How large a grid may be. A kernel with more work than that loops over it.
   struct Grid {
-    /// The warps that one multiprocessor is taken to run at once.
-    static constexpr int resident_warps = 32;
-    /// A grid has at most this many times the warps that the whole GPU runs at once.
-    static constexpr int waves = 16;
+    static constexpr int resident_warps = 32;  ///< The warps that one multiprocessor is taken to run at once.
+    static constexpr int waves = 16;  ///< A grid has at most this many times the warps that the whole GPU runs at once.
   };
 
   /// The kernels that turn a batch into a plan, apart from the sort.
   struct Plan : Kernel {
-    /// The ids and bags, counted together, that one warp takes.
-    static constexpr int items_per_warp = 256;
+    static constexpr int items_per_warp = 256;  ///< The ids and bags, counted together, that one warp takes.
     /// A batch with at most this many ids, and at most this many bags, is planned in two launches, with one block
     /// for each table.
     static constexpr int small_batch = 8192;
@@ -130,16 +116,14 @@ struct CudaTuning : CudaLookupTuning {
 
   /// The radix sort of plans and of routing. Its blocks have 256 threads, one for each digit.
   struct Sort {
-    /// The keys that a thread holds, from 8 to 32.
-    static constexpr int keys_per_thread = 16;
+    static constexpr int keys_per_thread = 16;  ///< The keys that a thread holds, from 8 to 32.
     /// The blocks that must fit on a multiprocessor, from 1 to 4. More of them leave each thread fewer registers.
     static constexpr int min_blocks = 3;
   };
 
   /// The running sums of routing, of row updates and of sparse gradients.
   struct Scan : Kernel {
-    /// The consecutive values that a thread adds up, from 1 to 16.
-    static constexpr int values_per_thread = 4;
+    static constexpr int values_per_thread = 4;  ///< The consecutive values that a thread adds up, from 1 to 16.
   };
 
   /// The kernel that sums the gradients of hot rows, in pieces.
@@ -166,8 +150,7 @@ struct CudaTuning : CudaLookupTuning {
   /// The same for wider rows, which stay in registers up to 1,024 columns. A lane holds more of a row, so a warp
   /// steps several rows of up to 256 columns at a time.
   struct WideReduce : Reduce {
-    /// The columns of a row that a lane holds: 8 or 16.
-    static constexpr int columns_per_lane = 16;
+    static constexpr int columns_per_lane = 16;  ///< The columns of a row that a lane holds: 8 or 16.
     /// The gradient rows that a lane requests before it adds the first, from 1 to 8.
     static constexpr int terms_in_flight = 2;
   };
@@ -185,8 +168,7 @@ struct CudaTuning : CudaLookupTuning {
 
   /// The kernel that permutes pooled outputs.
   struct Permute : Kernel {
-    /// The 16-byte chunks that a thread copies.
-    static constexpr int chunks_per_thread = 4;
+    static constexpr int chunks_per_thread = 4;  ///< The 16-byte chunks that a thread copies.
   };
 
   /// The kernels that convert, reorder, bucketize and expand batches.

@@ -83,7 +83,6 @@ LoadReport load(Bags& bags, const PathList& paths, const LoadOptions& options = 
   return report;
 }
 
-/// The form of `tensor_shape` that writes to `shape`, and returns its error instead of throwing it.
 TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& path, const std::string& name,
                                                           Shape& shape, Checksums checksums = Checksums::verify) {
   return detail::without_throwing([&]() -> FileStatus {
@@ -95,7 +94,6 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_tensor_shape(const std::string& pat
 }
 
 /// Finds the rows and the columns of a matrix in any safetensors file.
-/// @param path The file.
 /// @param name The tensor's name in it.
 /// @param checksums Checksums::ignore takes a file that was edited on purpose.
 /// @throws Error If the file cannot be read, has no such tensor, or that is not a matrix of F32, F16 or BF16.
@@ -123,7 +121,6 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_read_tensor(const std::string& path
 }
 
 /// Fills host memory from a tensor of any safetensors file, with no owner. `inspect` lists a checkpoint's.
-/// @param path The file.
 /// @param name The tensor's name in it.
 /// @param view Receives the elements. It has the tensor's type and shape.
 /// @param checksums Checksums::ignore takes a file that was edited on purpose.
@@ -156,7 +153,6 @@ FileStatus try_load_tensor(Bags& bags, int table, const std::string& path, const
 /// Sets one table's weights from a matrix in any safetensors file, as `write_rows` would, and returns when it is done.
 /// A shard takes its own rows of the matrix.
 /// @param bags An EmbeddingBags or a QuantizedBags.
-/// @param path The file.
 /// @param name The name of a matrix of F32, F16 or BF16 in it.
 /// @throws Error If there is no such table, the file cannot be read, or it has no such matrix of the table's shape. A
 ///   quantized table also refuses a value that its format cannot hold.

@@ -125,7 +125,6 @@ FileStatus try_prepare_delta(const Bags& server, const std::string& path, Prepar
 /// Reads a delta and checks all of it but its version, for `commit_delta` to write. It quantizes rows that have more
 /// bits than the server's. It touches no table, so it may run beside lookups and commits. It returns when it is done.
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
-/// @param path The file.
 /// @param result Receives the rows.
 /// @throws Error If the file cannot be read, is corrupt or is no delta, its tables are not the server's, its rows
 ///   are neither in the server's formats nor wider, a value does not fit those formats, or memory runs out.
@@ -191,7 +190,6 @@ FileStatus try_load_delta(Bags& server, const std::string& path, typename Bags::
 /// Reads a delta, writes all its rows and moves the server to its version, and returns when it is done. Lookups must
 /// not run beside it.
 /// @param server The owner that the delta is for. It may hold only some of the delta's tables or rows.
-/// @param path The file.
 /// @throws Error If the file cannot be read, is corrupt or is no delta, its tables or rows do not fit the server's,
 ///   or it does not lead from the server's version in the server's history. The tables then do not change.
 template <class Bags>

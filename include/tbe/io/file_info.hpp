@@ -15,41 +15,28 @@ struct OptimizerInfo {
 
 /// What `inspect` finds. `QuantizedBags(info.layout, info.formats, info.options)` can load the file.
 struct FileInfo {
-  /// Which call wrote the file.
-  FileKind kind = FileKind::training;
-  /// The tables, each with its `id` and `first_row`, and the features.
-  Layout layout;
-  /// For each table, the rows of all its shards together.
-  std::vector<std::int64_t> total_rows;
-  /// For each table, the format of its rows.
-  std::vector<RowFormat> formats;
+  FileKind kind = FileKind::training;    ///< Which call wrote the file.
+  Layout layout;                         ///< The tables, each with its `id` and `first_row`, and the features.
+  std::vector<std::int64_t> total_rows;  ///< For each table, the rows of all its shards together.
+  std::vector<RowFormat> formats;        ///< For each table, the format of its rows.
   /// The row alignment, the fp8 exponent and the remappings. Those last as long as this FileInfo, or a copy of it.
   QuantizedOptions options;
-  /// The version that the tables are at, or that a delta leads to.
-  std::uint64_t version = 0;
-  /// The version that a delta leads from.
-  std::uint64_t from_version = 0;
-  /// The identity of the history that those versions belong to, or 0 if the file has none.
-  std::uint64_t history = 0;
-  /// The version of the file format. Files have checksums from version 2 on.
-  int format_version = 0;
+  std::uint64_t version = 0;       ///< The version that the tables are at, or that a delta leads to.
+  std::uint64_t from_version = 0;  ///< The version that a delta leads from.
+  std::uint64_t history = 0;  ///< The identity of the history that those versions belong to, or 0 if the file has none.
+  int format_version = 0;     ///< The version of the file format. Files have checksums from version 2 on.
   /// For each table, the rows in the file: fewer than the table has if it is pruned or keyed, or the file is a delta.
   std::vector<std::int64_t> stored_rows;
   /// For each table, the counts of its keys when it was saved, or zeros if it has none.
   std::vector<KeyCounts> key_counts;
-  /// For each table, the bytes that it takes in the file, with its state.
-  std::vector<std::int64_t> table_bytes;
+  std::vector<std::int64_t> table_bytes;  ///< For each table, the bytes that it takes in the file, with its state.
   /// The caller's own tensors, by name. `load` and `read_tensor` read them.
   std::map<std::string, TensorInfo> tensors;
-  /// The caller's own strings, by key.
-  std::map<std::string, std::string> strings;
+  std::map<std::string, std::string> strings;  ///< The caller's own strings, by key.
 
-  /// In a training checkpoint: each table's optimizer.
-  std::vector<OptimizerInfo> optimizers;
-  /// In a training checkpoint: the `tag` of table 0's optimizer, if it has one.
-  std::string optimizer;
-  /// In a training checkpoint: that optimizer's `settings()`, by name.
-  std::map<std::string, float> settings;
+  std::vector<OptimizerInfo> optimizers;  ///< In a training checkpoint: each table's optimizer.
+  std::string optimizer;  ///< In a training checkpoint: the `tag` of table 0's optimizer, if it has one.
+  std::map<std::string, float> settings;  ///< In a training checkpoint: that optimizer's `settings()`, by name.
   /// In a training checkpoint: the count of updates, the seed, the rate and the rest of the record.
   StepRecord step_record;
   /// In a training checkpoint: whether it says which rows have changed but are not yet published.
@@ -95,9 +82,8 @@ TBE_DETAIL_COLD inline FileStatus describe(const SavedFile& file, FileInfo& info
   info.history = manifest.identity;
   info.format_version = file.metadata().find(format_key)->second[0] - '0';
   info.tensors = extra_tensors(file);
-  for (const auto& [key, value] : file.metadata()) {
+  for (const auto& [key, value] : file.metadata())
     if (!is_reserved_key(key)) info.strings[key] = value;
-  }
   info.optimizer = manifest.optimizer.tag;
   info.settings = manifest.optimizer.settings;
   info.step_record = manifest.record;
@@ -121,7 +107,6 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_inspect(const std::string& path, Fi
 }
 
 /// Describes a checkpoint or a delta. It reads only the header and the remappings.
-/// @param path The file.
 /// @param checksums Checksums::ignore takes a file that was edited on purpose.
 /// @throws Error If the file cannot be read, is truncated or corrupt, or was not written by this library.
 TBE_DETAIL_ERROR_ABI inline FileInfo inspect(const std::string& path, Checksums checksums = Checksums::verify) {
@@ -141,7 +126,6 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_verify_checksums(const std::string&
 
 /// Reads all of a checkpoint or a delta, and compares it with its checksums. A file of format version 1 has none, so
 /// only its header is checked.
-/// @param path The file.
 /// @throws Error If the file cannot be read or was not written by this library, or any part of it does not match.
 TBE_DETAIL_ERROR_ABI inline void verify_checksums(const std::string& path) { check(try_verify_checksums(path)); }
 

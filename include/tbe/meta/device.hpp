@@ -1,7 +1,7 @@
 // The device with no data.
 #pragma once
 
-#include "../core/allocator.hpp"
+#include "../core/table_memory.hpp"
 #include "../detail/cpu/backward/workspace.hpp"
 #include "../detail/cuda/backward/workspace.hpp"
 #include "../detail/kernels/calls.hpp"
@@ -25,16 +25,12 @@ class Meta {
 
   // The rest is what `ops/` and the owners ask of any device.
 
-  /// Calls take host containers, and have finished when they return.
-  static constexpr bool on_host = true;
-  /// Its memory holds no values, so null pointers are not refused.
-  static constexpr bool has_data = false;
-  /// It sizes caches.
-  static constexpr bool has_caches = true;
+  static constexpr bool on_host = true;     ///< Calls take host containers, and have finished when they return.
+  static constexpr bool has_data = false;   ///< Its memory holds no values, so null pointers are not refused.
+  static constexpr bool has_caches = true;  ///< It sizes caches.
   /// A table with Placement::cached has a cache if this device stands for Cuda.
   bool caches_rows() const { return cuda_; }
-  /// It has no faults to poll.
-  using FaultPoller = NoFaultPoller;
+  using FaultPoller = NoFaultPoller;  ///< It has no faults to poll.
 
   /// Copies nothing, and succeeds.
   static Status upload(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { return {}; }

@@ -11,7 +11,6 @@ namespace ops {
 /// Checks a batch and groups its ids by row, which is the half of a backward pass that needs no gradient. It reads no
 /// table, so it can run early, on another thread or stream with a scratch of its own.
 /// @tparam Pooling The pooling that `forward` was given.
-/// @param tables A table set that `bind` has filled.
 /// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
 /// @param result Receives the plan. Its storage holds at least `plan_bytes`.
 /// @param scratch Device memory of at least `scratch_bytes`.

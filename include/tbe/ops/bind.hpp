@@ -14,7 +14,6 @@ class TableSet {
   TableSet() = default;
 
   /// A set that is not bound yet.
-  /// @param layout The tables and the features that read them.
   /// @param metadata Device memory of at least `ops::metadata_bytes`, which must outlive the set.
   /// @param step A step record in device memory. Only training needs one.
   TableSet(const Layout& layout, Span<std::byte> metadata, StepRecord* step = nullptr)
@@ -63,7 +62,6 @@ TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<co
 
 /// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
 /// A cached table needs a cache that belongs to the new rows, such as an empty one.
-/// @param tables A table set that `bind` has filled.
 /// @param memory Views of the table's new device memory.
 /// @return An error if the set is not bound, there is no such table, or the memory has the wrong shape, stride,
 ///   alignment or pointer.
@@ -74,7 +72,6 @@ Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memo
 
 /// Waits for the device, then returns the first fault in the set's record and clears it. No other operation on tables
 /// waits. On the CPU there is never such a fault, since every operation returns its own.
-/// @param tables A table set that `bind` has filled.
 /// @param device The device to wait for.
 /// @return That fault, a failure of the device, or an error if the set is not bound.
 template <class emb_t, class Device>

@@ -12,8 +12,7 @@ TBE_NAMESPACE_BEGIN
 
 /// What a call that fills the caches works with.
 struct CacheFill {
-  /// Device memory of at least `ops::cache_scratch_bytes`.
-  Span<std::byte> scratch;
+  Span<std::byte> scratch;  ///< Device memory of at least `ops::cache_scratch_bytes`.
   /// A list on the host, of what `fill_cache` wrote for each earlier batch whose lookup or backward may not be done.
   /// Their rows stay where they are.
   Span<const CacheSlots> pinned{};
@@ -57,7 +56,6 @@ inline std::size_t cache_scratch_bytes(const Layout& layout, std::int64_t ids) {
 /// Finds where the rows of a batch are, and brings none in. The slots hold until the caches are next filled. For
 /// quantized tables it counts the hits and misses.
 /// @tparam Pooling The pooling that `forward` will be given.
-/// @param tables A bound set.
 /// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `find_keys` wrote.
 /// @param slots Receives the slots, for `Batch::slots`.
 /// @return An error if the set is not bound, a size or a pointer is wrong, or the slots' storage is too small. Bad ids
@@ -74,7 +72,6 @@ Status find_slots(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 /// way for them. A row that finds no slot stays on the host. It may run beside the `forward`, `plan` and `backward` of
 /// pinned batches, and beside nothing else on these tables.
 /// @tparam Pooling The pooling that `forward` will be given.
-/// @param tables A bound set.
 /// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `admit_keys` wrote.
 /// @param slots Receives the slots, for `Batch::slots`. They hold for as long as later fills have them among `pinned`.
 /// @param fill The scratch, and the batches that are still in use.
@@ -93,7 +90,6 @@ Status fill_cache(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 
 /// Brings the listed rows into the caches. If they do not all fit, the earlier ones win. Entries of other tables,
 /// `no_row`, pruned rows and keys that are not held change nothing.
-/// @param tables A bound set.
 /// @param ids A table and an id or a key for each entry.
 /// @param fill The scratch, and the batches that are still in use.
 /// @return An error if the set is not bound, a size or a pointer is wrong, or the scratch is too small. In a set that
@@ -109,7 +105,6 @@ Status warm_cache(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, con
 
 /// Copies every changed row of the caches to the host, with its state. The rows stay cached. Once it is done, the
 /// caller may read the tables' memory.
-/// @param tables A bound set.
 /// @return An error if the set is not bound.
 template <class emb_t, class Device>
 Status flush_cache(const TableSet<emb_t>& tables, const Device& device) {
@@ -125,7 +120,6 @@ Status reload_cache(const TableSet<emb_t>& tables, const Device& device) {
 }
 
 /// Copies the counts of a table's cache, in the order of the device's queue. They are zeros for a table without one.
-/// @param tables A bound set.
 /// @param counts Receives them, in memory that the device can write. If that is on the host, nothing need wait.
 /// @return An error if the set is not bound, there is no such table, or `counts` is null.
 template <class emb_t, class Device>

@@ -10,10 +10,8 @@ TBE_NAMESPACE_BEGIN
 /// What `ops::admit_keys` writes to and works with.
 template <class index_t>
 struct KeyAdmission {
-  /// Receives a row for each id, in device memory, as `find_keys` would write it afterwards.
-  Span<index_t> rows;
-  /// Device memory of at least `ops::key_scratch_bytes`.
-  Span<std::byte> scratch;
+  Span<index_t> rows;       ///< Receives a row for each id, in device memory, as `find_keys` would write it afterwards.
+  Span<std::byte> scratch;  ///< Device memory of at least `ops::key_scratch_bytes`.
   /// A list on the host, of earlier batches whose `indices` are rows that are still in use. None of those is evicted.
   Span<const Batch<index_t>> pinned{};
 };
@@ -212,7 +210,6 @@ Status erase_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Spa
 }
 
 /// Writes the key of each row of a table, or `no_row` for a row that is free.
-/// @param tables A bound set.
 /// @param table The place in the layout of a table that has keys.
 /// @param keys Receives a key for each of the table's `rows`, in device memory.
 /// @return An error if the set is not bound, there is no such keyed table, or a size or a pointer is wrong.

@@ -35,7 +35,6 @@ Status synchronize(const RoutingWorkspace& workspace, const Device& device) {
 /// Turns the lengths of bags into offsets, so that `[2, 0, 3]` gives `[0, 2, 2, 5]`. Either side may be int32 or int64.
 /// @param lengths One for each bag, in device memory.
 /// @param offsets Receives one element more than there are lengths.
-/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
 /// @return An error if a size or a pointer is wrong, or the workspace is too small. A negative length, or a sum that
 ///   the offsets' type cannot hold, is a fault that leaves them unspecified.
 template <class Lengths, class Output, class Device>
@@ -98,7 +97,6 @@ inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, 
 /// @param order Which features to take.
 /// @param input The bags, in device memory.
 /// @param output Receives them. It has as many lengths as `permuted_bags` says, and may have spare indices.
-/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
 /// @return An error if the order, a size or a pointer is wrong, or the workspace is too small. Too few output indices
 ///   are a fault that says how many it takes. Lengths that are negative or reach past the input's indices are also a
 ///   fault. After a fault the output is unspecified.
@@ -133,7 +131,6 @@ Status permute_features(const FeatureOrder& order, const Jagged<input_t, length_
 /// @param blocks How each table is cut among the ranks.
 /// @param input The bags, in device memory.
 /// @param output Receives the bags of each rank in turn, and optionally where each id went.
-/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
 /// @return An error if a size, a boundary or a pointer is wrong, or the workspace is too small. An id outside its table
 ///   is a fault, and is routed as `no_row`. Bad lengths are a fault, after which the output is unspecified.
 template <class input_t, class index_t, class length_t, class Device>
@@ -182,7 +179,6 @@ Status expanded_shape(const Layout& layout, const DistinctBags<index_t>& bags, S
 ///   gives it.
 /// @param output Receives the full batch's matrix, with the shape that `expanded_shape` gives and the input's element
 ///   type.
-/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
 /// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
 ///   feature's bags is a fault, and gives zeros.
 template <class index_t, class Input, class Output, class Device>
@@ -213,7 +209,6 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
 /// @param bags What `expand` was given.
 /// @param gradient The gradient of the full batch's matrix.
 /// @param output Receives the flat gradient of the distinct bags.
-/// @param workspace Scratch of at least `routing_bytes`, and on CUDA the record that keeps a fault.
 /// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
 ///   feature's bags is a fault, and adds nothing.
 template <class index_t, class Gradient, class Output, class Device>

@@ -86,7 +86,6 @@ Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Ou
 }
 
 /// Encodes a matrix into consecutive stored rows of a quantized table.
-/// @param tables A table set that `bind` has filled.
 /// @param first The table, and the first stored row to write.
 /// @param values Rows of float, Half or BFloat16 in device memory, as wide as the table. They must not lie in it.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
@@ -104,7 +103,6 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
 }
 
 /// Decodes consecutive stored rows of a quantized table to floats.
-/// @param tables A table set that `bind` has filled.
 /// @param first The table, and the first stored row to read.
 /// @param values Receives the rows, in device memory. It is as wide as the table.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table

@@ -9,7 +9,6 @@ namespace ops {
 
 /// Works out the shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param layout The tables and the features that read them.
 /// @param batch The batch. A variable one may have either its `batch_sizes` or its `map`.
 /// @param shape Receives `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices,
 ///   dim]` under Sequence. With block offsets it is the least that the shared buffer must hold.
@@ -24,7 +23,6 @@ Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& sh
 
 /// Works out the least capacity that serves one batch, for `plan_bytes` and `scratch_bytes`.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param layout The tables and the features that read them.
 /// @param batch The batch, of which only the sizes are read.
 /// @param capacity Receives the result.
 /// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
@@ -38,7 +36,6 @@ Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& 
 
 /// Works out a capacity that serves every batch up to a size, for `plan_bytes` and `scratch_bytes`.
 /// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param layout The tables and the features that read them.
 /// @param largest The most indices, samples and ranks of any batch.
 /// @param capacity Receives the result.
 /// @return An error if the layout is wrong, or a size is negative or past a limit.
@@ -79,7 +76,6 @@ std::size_t scratch_bytes(const Layout& layout, const Capacity& capacity, const 
 inline std::size_t map_bytes(const Layout& layout, int ranks) { return detail::map_bytes(layout, ranks); }
 
 /// Checks the sizes of a variable batch, and writes them to the device in the form that `Batch::map` takes.
-/// @param layout The tables and the features that read them.
 /// @param sizes The sizes, in host memory. They are read before the call returns.
 /// @param map Receives them. Its storage holds at least `map_bytes`.
 /// @return An error if the sizes or the block offsets are negative, too many or too few, if blocks overlap, or if the

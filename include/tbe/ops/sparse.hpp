@@ -10,7 +10,6 @@ namespace ops {
 
 /// Sums the gradient of each distinct row of a plan, and writes the sums out instead of stepping an optimizer. The step
 /// record's gradient scale and limit are applied to them.
-/// @param tables A table set that `bind` has filled.
 /// @param plan What `ops::plan` filled for this layout.
 /// @param gradient The gradient of the output, laid out like it.
 /// @param result Receives the entries, sorted by table and row. It needs room for one for each index, or for each row
@@ -32,7 +31,6 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
 }
 
 /// Counts the floats that the gradient of a plan has in the compact form. The host reads nothing.
-/// @param tables A table set that `bind` has filled.
 /// @param plan What `ops::plan` filled for this layout.
 /// @param floats Receives the count, in device memory. It is 0 if the plan has a fault.
 /// @return An error if the plan was not filled, or the pointer is null.
@@ -79,7 +77,6 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 }
 
 /// Adds up sparse gradients into one, in which each row occurs once.
-/// @param tables A table set that `bind` has filled.
 /// @param gradients A list on the host, of views of device memory.
 /// @param result Receives the sum, sorted by table and row. It needs room for the capacities of all the gradients, or
 ///   for each row of all tables if that is less.
@@ -95,7 +92,6 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 
 /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient. A key's gradient goes to
 /// its row, and nowhere if it has none.
-/// @param tables A table set that `bind` has filled.
 /// @param gradients A list on the host, of views of device memory.
 /// @param dense Receives a float for each weight of all tables, laid end to end.
 /// @param scratch Device memory of at least `merge_bytes`.
@@ -109,7 +105,6 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
 }
 
 /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
-/// @param tables A table set that `bind` has filled.
 /// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
 /// @param norm Receives the norm, in device memory. It is finite if the gradient is.
 /// @param scratch Device memory of at least `merge_bytes`.
@@ -123,7 +118,6 @@ Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradie
 
 /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a limit.
 /// If the norm is NaN or infinite, it sets the gradient's count to SparseGradient::not_finite instead.
-/// @param tables A table set that `bind` has filled.
 /// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
 /// @param clip The limit, and optionally how to share it with the model's other gradients.
 /// @param scratch Device memory of at least `merge_bytes`.

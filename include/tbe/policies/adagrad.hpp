@@ -6,8 +6,7 @@ TBE_NAMESPACE_BEGIN
 
 /// Adagrad, with an accumulator for each weight: `v += g * g; w -= lr * g / (sqrt(v) + eps)`.
 struct Adagrad {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "adagrad";
+  static constexpr const char* tag = "adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;               ///< The first learning rate.
   float eps = 1e-8F;              ///< Keeps the divisor away from zero.

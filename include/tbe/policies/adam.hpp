@@ -54,11 +54,9 @@ class AdamMoments {
 /// AdamW on the rows that occur: `w -= lr * (m / (sqrt(v) + eps) + weight_decay * w)`, where `m` and `v` are the
 /// bias-corrected moments. Its other settings are those of AdamMoments.
 struct Adam : AdamMoments {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "adam";
+  static constexpr const char* tag = "adam";  ///< Its name in checkpoints and for Instantiations.
 
-  /// Corrects a row's bias by the number of its own updates, not by the step.
-  bool rowwise_bias_correction = false;
+  bool rowwise_bias_correction = false;  ///< Corrects a row's bias by the number of its own updates, not by the step.
 
   /// Three slots: "first_moment" and "second_moment" for each weight, and "updates", a count for each row.
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}, PerRow{"updates"}}; }
@@ -87,8 +85,7 @@ struct Adam : AdamMoments {
 /// AdamW with one second moment for each row, which follows the mean square of the row's gradient. Its settings are
 /// those of AdamMoments.
 struct PartialRowwiseAdam : AdamMoments {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "partial_rowwise_adam";
+  static constexpr const char* tag = "partial_rowwise_adam";  ///< Its name in checkpoints and for Instantiations.
 
   /// Two slots: "first_moment" for each weight, and "second_moment" for each row.
   auto state() const { return State{PerWeight{"first_moment"}, PerRow{"second_moment"}}; }

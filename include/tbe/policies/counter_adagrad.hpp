@@ -37,8 +37,7 @@ enum class CounterRate {
 /// Row-wise Adagrad whose rate and decay depend on how often a row occurs. It is FBGEMM's mode `COUNTER`.
 class CounterAdagrad {
  public:
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "counter_adagrad";
+  static constexpr const char* tag = "counter_adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;                       ///< The first learning rate.
   float eps = 1e-8F;                      ///< Keeps the divisor away from zero.
@@ -47,14 +46,10 @@ class CounterAdagrad {
   /// The steps in which a counter halves. If it is negative a counter never fades, and if it is 0 a counter is
   /// always 1. A `weight_decay` needs a positive one, except under CounterDecay::adagradw.
   int counter_halflife = -1;
-  /// Up to this step the counters are kept, but change neither rates nor decay.
-  std::int64_t adjustment_iter = -1;
-  /// How a row's counter changes its rate.
-  CounterRate learning_rate_mode = CounterRate::equal;
-  /// The strength of that change.
-  float adjustment_ub = 1;
-  /// A row whose counter is at most this keeps its rate.
-  float tail_id_threshold = 0;
+  std::int64_t adjustment_iter = -1;  ///< Up to this step the counters are kept, but change neither rates nor decay.
+  CounterRate learning_rate_mode = CounterRate::equal;  ///< How a row's counter changes its rate.
+  float adjustment_ub = 1;                              ///< The strength of that change.
+  float tail_id_threshold = 0;                          ///< A row whose counter is at most this keeps its rate.
   /// Whether that threshold is a share of StepRecord::max_counter. The product is rounded down.
   bool threshold_is_ratio = false;
   /// StepRecord::max_counter is found anew before each step whose number is a multiple of this.
@@ -87,8 +82,7 @@ class CounterAdagrad {
                            {"tail_id_threshold", tail_id_threshold}});
   }
 
-  /// The state slot whose largest value StepRecord::max_counter follows.
-  static constexpr int counter_slot = 2;
+  static constexpr int counter_slot = 2;  ///< The state slot whose largest value StepRecord::max_counter follows.
   /// How often the library looks for that value, in steps. It is 0 if the rule does not read it.
   int counter_period() const { return reads_max_counter() ? max_counter_update_freq : 0; }
 
@@ -157,8 +151,7 @@ class CounterAdagrad {
 /// Row-wise Adagrad that clips a row's gradient to the norm `n * max(weight_norm_coefficient * norm(w), lower_bound)`,
 /// where `n` is the row's counter. The accumulator takes the whole gradient. It is FBGEMM's mode `COWCLIP`.
 struct CowClipAdagrad {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "cowclip_adagrad";
+  static constexpr const char* tag = "cowclip_adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;                   ///< The first learning rate.
   float eps = 1e-8F;                  ///< Keeps the divisor away from zero.

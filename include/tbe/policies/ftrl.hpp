@@ -10,8 +10,7 @@ TBE_NAMESPACE_BEGIN
 /// it is, at the rate in force. So a row that was initialised, written or loaded goes on from its values, and a change
 /// of rate changes only the steps that follow. At rate 0 it does nothing.
 struct Ftrl {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "ftrl";
+  static constexpr const char* tag = "ftrl";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;  ///< The first learning rate.
   float beta = 1;    ///< Is added to the root of the accumulator, and so damps the first steps.

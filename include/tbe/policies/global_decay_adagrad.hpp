@@ -10,8 +10,7 @@ TBE_NAMESPACE_BEGIN
 /// `DECOUPLE_GLOBAL`, and like that it serves only tables whose rows are added up: not Max or Sequence.
 class GlobalDecayAdagrad {
  public:
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "global_decay_adagrad";
+  static constexpr const char* tag = "global_decay_adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;             ///< The first learning rate.
   float eps = 1e-8F;            ///< Keeps the divisor away from zero.
@@ -36,8 +35,7 @@ class GlobalDecayAdagrad {
   /// Works out what all rows of a table share in this step.
   TBE_HOST_DEVICE void prepare(const Step& step) { missed_ = detail::SteadyDecay(step.lr * weight_decay); }
 
-  /// The state slot that a lookup gives to `share_left`.
-  static constexpr int share_slot = 1;
+  static constexpr int share_slot = 1;  ///< The state slot that a lookup gives to `share_left`.
 
   /// The share of a stored row that is left when `step` starts, after `prepare`. The step's rate stands for the rates
   /// of all that the row missed.

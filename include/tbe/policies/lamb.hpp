@@ -22,8 +22,7 @@ TBE_HOST_DEVICE void step_by_trust(float lr, Row& weights, Row& direction) {
 /// LAMB on each row: it steps along AdamW's direction, by `lr` times the Euclidean norm of the row. If the row or the
 /// direction is all zeros, the step is AdamW's. Its settings are those of AdamMoments.
 struct Lamb : AdamMoments {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "lamb";
+  static constexpr const char* tag = "lamb";  ///< Its name in checkpoints and for Instantiations.
 
   /// Two slots, "first_moment" and "second_moment", each with a float for each weight.
   auto state() const { return State{PerWeight{"first_moment"}, PerWeight{"second_moment"}}; }
@@ -41,8 +40,7 @@ struct Lamb : AdamMoments {
 /// LAMB with one second moment for each row, which follows the mean square of the row's gradient. Its settings are
 /// those of AdamMoments.
 struct PartialRowwiseLamb : AdamMoments {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "partial_rowwise_lamb";
+  static constexpr const char* tag = "partial_rowwise_lamb";  ///< Its name in checkpoints and for Instantiations.
 
   /// Two slots: "first_moment" for each weight, and "second_moment" for each row.
   auto state() const { return State{PerWeight{"first_moment"}, PerRow{"second_moment"}}; }

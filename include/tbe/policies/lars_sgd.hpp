@@ -7,8 +7,7 @@ TBE_NAMESPACE_BEGIN
 /// SGD with momentum, whose rate for a row is `lr * eta * norm(w) / (norm(g) + weight_decay * norm(w))`. If either side
 /// of that ratio is zero, the ratio counts as 1.
 struct LarsSgd {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "lars_sgd";
+  static constexpr const char* tag = "lars_sgd";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;        ///< The first learning rate.
   float momentum = 0.9F;   ///< The share of the velocity that a step keeps. It must be less than 1.

@@ -22,8 +22,7 @@ class PerTable {
   static_assert(sizeof...(Optimizers) > 0, "tbe: PerTable needs at least one type of optimizer");
 
  public:
-  /// The optimizer of one table.
-  using Entry = std::variant<Optimizers...>;
+  using Entry = std::variant<Optimizers...>;  ///< The optimizer of one table.
 
  private:
   template <class T>

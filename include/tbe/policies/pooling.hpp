@@ -10,8 +10,7 @@ TBE_NAMESPACE_BEGIN
 
 /// Pools a bag into the sum of its rows, each times its per-sample weight if the batch has any.
 struct Sum {
-  /// Its name at run time, for Instantiations.
-  static constexpr const char* tag = "sum";
+  static constexpr const char* tag = "sum";  ///< Its name at run time, for Instantiations.
   /// The factor of a bag's sum, which is always 1.
   TBE_HOST_DEVICE static float scale(int /*length*/) { return 1.0F; }
 };
@@ -19,8 +18,7 @@ struct Sum {
 /// Pools a bag into the sum of its rows divided by its length, never by the sum of the per-sample weights. The length
 /// counts ids of `no_row`, and leaves out the padding row.
 struct Mean {
-  /// Its name at run time, for Instantiations.
-  static constexpr const char* tag = "mean";
+  static constexpr const char* tag = "mean";  ///< Its name at run time, for Instantiations.
   /// The factor of a bag's sum: 1 over its length, which is at least 1.
   TBE_HOST_DEVICE static float scale(int length) { return 1.0F / static_cast<float>(length); }
 };
@@ -28,8 +26,7 @@ struct Mean {
 /// Pools a bag into the maximum of its rows, column by column. A bag that has no row gives zeros. Each column of the
 /// gradient goes to the first id that holds the maximum, as the tables are when `backward` starts.
 struct Max {
-  /// Its name at run time, for Instantiations.
-  static constexpr const char* tag = "max";
+  static constexpr const char* tag = "max";  ///< Its name at run time, for Instantiations.
   /// A batch with per-sample weights is refused, since a maximum has no use for them. Set this within a PerFeature
   /// whose other features need weights: those of this feature are then ignored.
   bool ignore_weights = false;
@@ -41,10 +38,8 @@ struct Max {
 /// Within a PerFeature it gives each bag `max_length` rows, side by side in the output that the other features share:
 /// those of its ids in order, and then zeros. Such features may have any widths.
 struct Sequence {
-  /// Its name at run time, for Instantiations.
-  static constexpr const char* tag = "sequence";
-  /// Within a PerFeature: the most ids in a bag. A longer bag is a fault.
-  int max_length = 0;
+  static constexpr const char* tag = "sequence";  ///< Its name at run time, for Instantiations.
+  int max_length = 0;  ///< Within a PerFeature: the most ids in a bag. A longer bag is a fault.
 };
 
 /// Lets each feature have its own pooling, which an owner's `set_pooling`, or `with_pooling`, chooses among these.

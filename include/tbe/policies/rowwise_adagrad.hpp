@@ -12,8 +12,7 @@ enum class Decay {
 
 /// Adagrad with one accumulator for each row: `v += mean(g * g); w -= lr * g / (sqrt(v) + eps)`.
 struct RowwiseAdagrad {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "rowwise_adagrad";
+  static constexpr const char* tag = "rowwise_adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;         ///< The first learning rate.
   float eps = 1e-8F;        ///< Keeps the divisor away from zero.

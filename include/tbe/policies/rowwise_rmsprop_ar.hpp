@@ -7,19 +7,13 @@ TBE_NAMESPACE_BEGIN
 
 /// Row-wise RMSprop with adaptive regularisation: the longer a row was absent, the more it shrinks.
 struct RowwiseRmspropAr {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "rowwise_rmsprop_ar";
+  static constexpr const char* tag = "rowwise_rmsprop_ar";  ///< Its name in checkpoints and for Instantiations.
 
-  /// The first learning rate.
-  float lr = 0.01F;
-  /// Keeps the divisor away from zero.
-  float eps = 1e-8F;
-  /// The share of the running mean square that a step keeps. It must be less than 1.
-  float ema_beta = 0.99F;
-  /// A row shrinks by `lr` times this for each step since its last update.
-  float ar_alpha = 0;
-  /// The least share of a row that shrinking keeps. It must be at most 1.
-  float min_shrinkage = 0.1F;
+  float lr = 0.01F;            ///< The first learning rate.
+  float eps = 1e-8F;           ///< Keeps the divisor away from zero.
+  float ema_beta = 0.99F;      ///< The share of the running mean square that a step keeps. It must be less than 1.
+  float ar_alpha = 0;          ///< A row shrinks by `lr` times this for each step since its last update.
+  float min_shrinkage = 0.1F;  ///< The least share of a row that shrinking keeps. It must be at most 1.
 
   /// Two slots, "mean_square" and "last_step", each with a float for each row.
   auto state() const { return State{PerRow{"mean_square"}, PerRow{"last_step"}}; }

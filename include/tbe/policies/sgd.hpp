@@ -6,8 +6,7 @@ TBE_NAMESPACE_BEGIN
 
 /// Stochastic gradient descent, with no state: `w -= lr * g`.
 struct Sgd {
-  /// Its name in checkpoints and for Instantiations.
-  static constexpr const char* tag = "sgd";
+  static constexpr const char* tag = "sgd";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;  ///< The first learning rate.
 

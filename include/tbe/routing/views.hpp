@@ -25,18 +25,14 @@ struct Jagged {
 struct FeatureOrder {
   /// Output feature i is input feature `sources[i]`. Features may be repeated or left out.
   Span<const std::int32_t> sources = {};
-  /// The number of features in the input.
-  int features = 0;
-  /// Optional, for a variable batch: the bags of each input feature.
-  Span<const std::int32_t> batch_sizes = {};
+  int features = 0;                           ///< The number of features in the input.
+  Span<const std::int32_t> batch_sizes = {};  ///< Optional, for a variable batch: the bags of each input feature.
 };
 
 /// How `ops::bucketize` cuts each table into one block of rows for each rank. In host memory on every device.
 struct RowBlocks {
-  /// The number of ranks, and so of blocks in each table.
-  int ranks = 1;
-  /// Optional, for a variable batch: the bags of each feature.
-  Span<const std::int32_t> batch_sizes = {};
+  int ranks = 1;                              ///< The number of ranks, and so of blocks in each table.
+  Span<const std::int32_t> batch_sizes = {};  ///< Optional, for a variable batch: the bags of each feature.
   /// Optional, `[table][ranks + 1]`: where the blocks start, from 0 up to the table's rows. By default a block has
   /// `rows / ranks` rows, rounded up, so the last ranks have fewer or none. Those of a keyed table are not used.
   Span<const std::int64_t> boundaries = {};
@@ -64,22 +60,17 @@ template <class index_t>
 struct DistinctBags {
   static_assert(detail::is_index<index_t>, "tbe: inverse indices must be std::int32_t or std::int64_t");
 
-  /// How many each feature kept, in host memory on every device.
-  Span<const std::int32_t> batch_sizes = {};
+  Span<const std::int32_t> batch_sizes = {};  ///< How many each feature kept, in host memory on every device.
   /// `[feature][sample]`: which of them stands for each sample of the full batch, or `no_row`.
   Span<const index_t> inverse = {};
 };
 
 /// Upper bounds on the inputs and outputs of routing operations, for `ops::routing_bytes`.
 struct RoutingLimits {
-  /// The most features, in an input or an output.
-  std::int64_t features = 0;
-  /// The most bags of an input. For `expand` these are the distinct bags.
-  std::int64_t bags = 0;
-  /// The most indices, or inverse indices.
-  std::int64_t indices = 0;
-  /// The most ranks of `bucketize`.
-  int ranks = 1;
+  std::int64_t features = 0;  ///< The most features, in an input or an output.
+  std::int64_t bags = 0;      ///< The most bags of an input. For `expand` these are the distinct bags.
+  std::int64_t indices = 0;   ///< The most indices, or inverse indices.
+  int ranks = 1;              ///< The most ranks of `bucketize`.
 };
 
 /// Another name for FaultRecord, in which routing operations keep their faults as a table set does.
@@ -87,8 +78,7 @@ using RoutingRecord = FaultRecord;
 
 /// Device memory that routing operations share, as long as they run in order.
 struct RoutingWorkspace {
-  /// Device memory of at least `ops::routing_bytes`. Nothing in it outlives a call.
-  Span<std::byte> scratch = {};
+  Span<std::byte> scratch = {};  ///< Device memory of at least `ops::routing_bytes`. Nothing in it outlives a call.
   /// Where the first fault is kept, on a device such as Cuda that runs behind the host. With
   /// `TableSet::fault_record()`, a routing fault stops the next update of those tables, as a bad id does. A zeroed
   /// record of your own stops nothing, and only `ops::synchronize` reads it. Routing operations that overlap on

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "../../core/allocator.hpp"
+#include "../../core/table_memory.hpp"
 #include "abi.hpp"
 
 #ifdef __linux__

@@ -67,9 +67,8 @@ struct SumBlocks {
         }
       }
       if (streaming || call.blocks.only_copies) continue;
-      for (const BlockSum& sum : sums) {
+      for (const BlockSum& sum : sums)
         if (sum.term_count != 1) add<Set>(sum, row, next_row);
-      }
     }
     if constexpr (streaming) Set::end_streaming();
   }

@@ -124,9 +124,8 @@ void run_phases(const Job& job, int tables, const Team& all, std::int32_t* first
       const TablePart part{table, static_cast<int>(task) - first_part[table],
                            first_part[table + 1] - first_part[table]};
       if (part.alone() && phase != 0) return;
-      for (int own = phase; job.run(part, own, worker); ++own) {
+      for (int own = phase; job.run(part, own, worker); ++own)
         if (!part.alone()) return more.store(true, std::memory_order_relaxed);
-      }
     });
   }
 }

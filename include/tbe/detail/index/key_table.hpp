@@ -11,8 +11,7 @@ TBE_DETAIL_NAMESPACE_BEGIN
 struct KeySettings {
   std::int64_t capacity = 0;
   Eviction eviction = Eviction::lru;
-  /// Its keys are the stored rows of a table, of which it is a cache.
-  bool holds_rows = false;
+  bool holds_rows = false;  // Its keys are the stored rows of a table, of which it is a cache.
   std::uint32_t admit_after = 1;
   std::uint32_t evict_after = 0;
   std::int64_t pending = 0;

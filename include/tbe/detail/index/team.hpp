@@ -52,9 +52,8 @@ struct SoloTeam {
   template <class Wanted, class Take>
   TBE_HOST_DEVICE static std::uint32_t select(std::uint32_t count, Wanted wanted, Take take) {
     std::uint32_t rank = 0;
-    for (std::uint32_t i = 0; i < count; ++i) {
+    for (std::uint32_t i = 0; i < count; ++i)
       if (wanted(i)) take(i, rank++);
-    }
     return rank;
   }
 

@@ -4,7 +4,6 @@
 
 #include "../../core/row_update.hpp"
 #include "../index/key_table.hpp"
-#include "../tables/descriptors.hpp"
 #include "../tables/findings.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -23,8 +22,7 @@ struct alignas(8) RowEntry {
 struct EntryArrays {
   FaultRecord* own_faults;  // Of a device that runs behind the host: on the ids, then on the values.
   RowEntry* entries;
-  /// One running sum: of the entries' sizes among the values, and then of their encoded sizes.
-  std::int64_t* starts;
+  std::int64_t* starts;  // One running sum: of the entries' sizes among the values, and then of their encoded sizes.
   Span<std::byte> for_scan;
   std::int32_t count;
 

@@ -164,9 +164,8 @@ KeySource Model<Device>::PinnedRows::operator()(std::size_t index) const {
 template <class Device>
 Admission Model<Device>::admission() {
   pinned_.clear();
-  for (const PlanState* plan : lender_.board->plans) {
+  for (const PlanState* plan : lender_.board->plans)
     if (plan->is_pinned) pinned_.push_back(plan);
-  }
   Admission how = admission_;
   how.pinned = {pinned_.size() + (resumed_ != nullptr && resumed_->pins.size() != 0 ? 1 : 0), pinned_rows_};
   return how;
@@ -175,9 +174,8 @@ Admission Model<Device>::admission() {
 template <class Device>
 Listing<CacheSlots> Model<Device>::pinned_slots() {
   pinned_.clear();
-  for (const PlanState* plan : lender_.board->plans) {
+  for (const PlanState* plan : lender_.board->plans)
     if (plan->is_pinned && !plan->is_disturbed) pinned_.push_back(plan);
-  }
   return {pinned_.size(), pinned_slots_};
 }
 

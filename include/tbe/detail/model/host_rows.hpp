@@ -1,12 +1,61 @@
-// Consecutive rows of a stored table, to and from host memory: as floats, or as they are encoded.
+// Consecutive rows to and from host memory, a part at a time, so that no table needs a whole copy there.
 #pragma once
 
 #include "../../core/row_update.hpp"
 #include "../../encoding.hpp"
 #include "store.hpp"
-#include "transfers.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
+
+/// What passes through the host at a time.
+inline constexpr std::int64_t staging_bytes = 1 << 22;
+
+/// Calls `body(part)` for parts of `rows` that fit in `staging_bytes`, or are a single row, until one fails.
+template <class Body>
+auto in_parts(Range rows, std::int64_t row_bytes, Body body) -> decltype(body(rows)) {
+  const auto most = max<std::int64_t>(staging_bytes / row_bytes, 1);
+  for (std::int64_t first = rows.begin; first < rows.end; first += most)
+    TBE_DETAIL_TRY(body(Range{first, min(first + most, rows.end)}));
+  return {};
+}
+
+template <class T>
+T* resized(std::vector<T>& staging, std::int64_t size) {
+  staging.resize(static_cast<std::size_t>(size));
+  return staging.data();
+}
+
+using ByteRows = MatrixView<std::byte>;
+
+/// The bytes from the first of some rows to the end of the last, past which the caller's memory may end.
+inline std::size_t bytes_of_rows(const ByteRows& rows, Range part) {
+  return static_cast<std::size_t>((part.size() - 1) * rows.stride + rows.cols);
+}
+
+/// Sets some rows of `on_device`, each by `make_row(row, bytes)`. What lies between them stays as it is.
+template <class Device, class MakeRow>
+Status send_rows(const ByteRows& on_device, Range rows, const Device& device, MakeRow make_row) {
+  std::vector<std::byte> staging;
+  return in_parts(rows, on_device.stride, [&](Range part) -> Status {
+    std::byte* host = resized(staging, part.size() * on_device.stride);
+    if (on_device.stride != on_device.cols)
+      TBE_DETAIL_TRY(device.copy(host, on_device.row(part.begin), bytes_of_rows(on_device, part)));
+    for (std::int64_t i = 0; i < part.size(); ++i) make_row(part.begin + i, host + i * on_device.stride);
+    return device.copy(on_device.row(part.begin), host, bytes_of_rows(on_device, part));
+  });
+}
+
+/// Calls `take_row(row, bytes)` with a host copy of each of some rows of `on_device`.
+template <class Device, class TakeRow>
+Status fetch_rows(const ByteRows& on_device, Range rows, const Device& device, TakeRow take_row) {
+  std::vector<std::byte> staging;
+  return in_parts(rows, on_device.stride, [&](Range part) -> Status {
+    std::byte* host = resized(staging, part.size() * on_device.stride);
+    TBE_DETAIL_TRY(device.copy(host, on_device.row(part.begin), bytes_of_rows(on_device, part)));
+    for (std::int64_t i = 0; i < part.size(); ++i) take_row(part.begin + i, host + i * on_device.stride);
+    return {};
+  });
+}
 
 /// Checks that `values` are whole rows of `row_size` elements, and that the table has them from `first` on.
 template <class T>
@@ -45,8 +94,20 @@ inline bool any_overflows(Span<const float> values, RowFormat format) {
   return found != 0;
 }
 
-/// A quantized table refuses whatever its format cannot hold. A training table refuses only a finite value that it
-/// would turn into an infinity.
+/// Stores one row, unless `row` is null, and returns whether the table takes it. A quantized table refuses whatever its
+/// format cannot hold. A training table refuses only a finite value that it would turn into an infinity.
+inline bool store_floats(const RowEncoding& form, bool quantized, const float* values, std::byte* row) {
+  if (quantized) return encode_on_host(form, values, row);
+  if (form.format == RowFormat::fp32 && row != nullptr)
+    std::memcpy(row, values, static_cast<std::size_t>(form.row_bytes()));
+  if (form.format == RowFormat::fp32) return true;
+  for (int at = 0; row != nullptr && form.format == RowFormat::fp16 && at < form.dim; ++at)
+    store_unaligned(row + 2 * at, Half(values[at]));
+  for (int at = 0; row != nullptr && form.format == RowFormat::bf16 && at < form.dim; ++at)
+    store_unaligned(row + 2 * at, BFloat16(values[at]));
+  return !any_overflows({values, form.dim}, form.format);
+}
+
 template <class Device>
 Status write_floats(const StoredTable& table, bool quantized, TableRow first, Span<const float> values,
                     const Device& device) {
@@ -57,26 +118,13 @@ Status write_floats(const StoredTable& table, bool quantized, TableRow first, Sp
   if (!quantized && is_dense(table))
     return values.empty() ? Status{}
                           : device.copy(table.rows.row(first.row), values.data(), values.size() * sizeof(float));
-  const auto floats_of = [&](std::int64_t row) { return Span(&values[(row - first.row) * form.dim], form.dim); };
+  const auto store = [&](std::int64_t row, std::byte* to) {
+    return store_floats(form, quantized, &values[(row - first.row) * form.dim], to);
+  };
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-    if (quantized ? !encode_on_host(form, floats_of(row).data(), nullptr)
-                  : form.format != RowFormat::fp32 && any_overflows(floats_of(row), form.format))
-      return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
+    if (!store(row, nullptr)) return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
   }
-  return send_rows(table.rows, rows, device, [&](std::int64_t row, std::byte* to) {
-    const Span<const float> from = floats_of(row);
-    const auto store = [&](auto type) {
-      std::transform(from.begin(), from.end(), reinterpret_cast<decltype(type)*>(to),
-                     [](float value) { return static_cast<decltype(type)>(value); });
-    };
-    if (quantized) {
-      encode_on_host(form, from.data(), to);
-    } else {
-      form.format == RowFormat::fp32   ? store(float{})
-      : form.format == RowFormat::fp16 ? store(Half{})
-                                       : store(BFloat16{});
-    }
-  });
+  return send_rows(table.rows, rows, device, store);
 }
 
 template <class Device>

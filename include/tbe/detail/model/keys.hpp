@@ -128,9 +128,8 @@ Status Model<Device>::read_plans(Span<KeySnapshot* const> snapshots, Lease& leas
   // Those that were loaded are older than the live ones, unless they are still to come.
   const auto add_resumed = [&](bool stepped) {
     for (std::size_t table = 0; resumed != nullptr && table < snapshots.size(); ++table) {
-      for (const SavedPlan& part : resumed->plans[table]) {
+      for (const SavedPlan& part : resumed->plans[table])
         if ((part.digest == SavedPlan::stepped) == stepped) add(table, part);
-      }
     }
   };
   add_resumed(true);

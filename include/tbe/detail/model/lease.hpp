@@ -126,9 +126,8 @@ Status Lease<Device>::take_place() {
   if (place_ != nullptr) return {};
   const std::lock_guard<std::mutex> lock(lender_.lending);
   auto* place = &lender_.first;
-  for (; place->lent; place = place->next.get()) {
+  for (; place->lent; place = place->next.get())
     if (place->next == nullptr) place->next = std::make_unique<typename Lender<Device>::Place>();
-  }
   place->lent = true;
   place_ = place;
   return wait(place->used);

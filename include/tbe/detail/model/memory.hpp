@@ -5,7 +5,7 @@
 #include <functional>
 #include <mutex>
 
-#include "../../core/allocator.hpp"
+#include "../../core/table_memory.hpp"
 #include "../base/arena.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN

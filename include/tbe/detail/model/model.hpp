@@ -6,7 +6,6 @@
 #pragma once
 
 #include "../stages/rows.hpp"
-#include "host_rows.hpp"
 #include "results.hpp"
 #include "resumed.hpp"
 

@@ -125,9 +125,8 @@ struct PlanState {
   /// Null stands for those that have had no turn.
   static void remove(std::vector<PlanState*>& plans, const PlanState* one) {
     std::size_t left = 0;
-    for (PlanState* plan : plans) {
+    for (PlanState* plan : plans)
       if (one != nullptr ? plan != one : plan->has_had_turn) plans[left++] = plan;
-    }
     while (plans.size() > left) plans.pop_back();
   }
 

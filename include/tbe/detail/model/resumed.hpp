@@ -159,9 +159,8 @@ class ResumedPlans final : public Resumption<Device> {
   }
 
   void drop(std::int64_t place) {
-    for (auto& own : plans) {
+    for (auto& own : plans)
       if (place < size_of(own)) own.erase(own.begin() + place);
-    }
   }
 
   Status replay(const FindKeysCall& batch, const Device& device, bool& replays) {

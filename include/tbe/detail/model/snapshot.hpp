@@ -1,9 +1,7 @@
 // A table's index as plain lists on the host, for files and for growth. They hold all that its future depends on.
 #pragma once
 
-#include "../index/key_table.hpp"
-#include "memory.hpp"
-#include "transfers.hpp"
+#include "host_rows.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -157,9 +155,8 @@ class KeyImage {
     std::copy_n(snapshot.evicted_peaks.begin(), limits::state_slots, state.evicted_peaks);
     TBE_DETAIL_TRY(add_pending(snapshot, source));
     keys = snapshot.keys;
-    for (const std::int64_t key : snapshot.departed) {
+    for (const std::int64_t key : snapshot.departed)
       if (key != no_row && table_.index.find(key) == KeyIndex::none) departed.push_back(key);
-    }
     for (Span<const std::int64_t> left = snapshot.plans; !left.empty();) {
       if (left.size() < 2 || left[1] < 0 || left[1] > size_of(left) - 2)
         return invalid("the plans of table {} are cut short", number);

@@ -126,9 +126,8 @@ struct StoredTable : TableShape {
     if (is_lent) return {};
     if (!is_zeros) TBE_DETAIL_TRY(device.fill(words(), 0));
     if (!is_zeros) TBE_DETAIL_TRY(clear_words(changed, device));
-    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    for (std::size_t slot = 0; slot < slots.size(); ++slot)
       if (!is_zeros || slots[slot].initial != 0) TBE_DETAIL_TRY(device.fill(state[slot], slots[slot].initial));
-    }
     return {};
   }
 

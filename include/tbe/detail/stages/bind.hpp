@@ -207,9 +207,8 @@ Status change_poolings(BoundTables& tables, const Layout& layout, Range features
         upload(tables.list.poolings + feature, Span(body_of(layout).features)[feature].pooling.kind(), device));
   const bool shifts = features.size() > 1 || layout.total_dim() != tables.layout.total_dim();
   for (int later = first; shifts && later < layout.feature_count(); ++later) {
-    for (const FeatureInfo* described : std::array{tables.list.features, tables.list.slot_features}) {
+    for (const FeatureInfo* described : std::array{tables.list.features, tables.list.slot_features})
       if (described != nullptr) TBE_DETAIL_TRY(upload(&described[later].columns, columns_in(layout, later), device));
-    }
   }
   tables.layout = layout;
   return {};

@@ -141,9 +141,8 @@ struct ListEntries : ListedEntries {
     list.keys[first + entry] = used && (!call.is_step() || (mark & mark_counts) != 0) ? gradient.rows[entry] : no_row;
     marks[first + entry] = static_cast<std::uint8_t>(mark);
     if (!used || !fine || !call.is_step() || !guard_is_on(tables.step)) return;
-    for (const float value : Span(values_of_entry(gradient, entry), tables.tables[gradient.tables[entry]].dim)) {
+    for (const float value : Span(values_of_entry(gradient, entry), tables.tables[gradient.tables[entry]].dim))
       if (!is_finite(value)) raise_to(tables.step->skip, 1);
-    }
   }
 };
 

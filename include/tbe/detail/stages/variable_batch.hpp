@@ -54,8 +54,7 @@ struct OutputBlocks {
     return check_apart(size_of(order) > stack_blocks ? order : Span<std::int32_t>(on_stack, stack_blocks));
   }
 
-  /// Up to this many blocks can be sorted with no scratch.
-  static constexpr std::int64_t stack_blocks = 8192;
+  static constexpr std::int64_t stack_blocks = 8192;  // Up to this many blocks can be sorted with no scratch.
 
  private:
   /// By place, and then by number.

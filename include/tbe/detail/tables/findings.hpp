@@ -3,8 +3,7 @@
 #pragma once
 
 #include "../../core/batch.hpp"
-#include "../../core/records.hpp"
-#include "resolver.hpp"
+#include "descriptors.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 

@@ -1,7 +1,6 @@
 // How kernels see a batch.
 #pragma once
 
-#include "descriptors.hpp"
 #include "findings.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN

@@ -64,9 +64,8 @@ class DeltaReader {
     for (const Shard& shard : shards) {
       if (table.holds_share_of(*shard.table)) held += shard.table->index.counts.held;
       TBE_DETAIL_TRY(read_list(file_, shard.table->erased(), keys));
-      for (const std::int64_t key : keys) {
+      for (const std::int64_t key : keys)
         if (table.takes_key(*shard.table, key)) rows_.erased.rows.push_back(key);
-      }
     }
     return held <= table.rows ? FileStatus() : too_many_keys(file_.path(), table, held);
   }

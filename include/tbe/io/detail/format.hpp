@@ -69,9 +69,8 @@ TBE_DETAIL_COLD inline StepRecord parse_record(const Field& field) {
 /// The key of the first saved member in which two records differ, or nothing.
 TBE_DETAIL_COLD inline std::string first_difference(const StepRecord& ours, const StepRecord& theirs) {
   JsonObject other = json_of(theirs);
-  for (const auto& [key, value] : json_of(ours)) {
+  for (const auto& [key, value] : json_of(ours))
     if (value.text() != other[key].text()) return key;
-  }
   return "";
 }
 
@@ -245,9 +244,8 @@ TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
   TBE_DETAIL_TRY(manifest.layout().status());
   TBE_DETAIL_TRY(check_record(manifest.record));
   for (const SavedTable& table : manifest.tables) {
-    for (const auto& [name, value] : table.optimizer.settings) {
+    for (const auto& [name, value] : table.optimizer.settings)
       if (!std::isfinite(value)) return invalid("a setting of the optimizer is not finite");
-    }
     TBE_DETAIL_TRY(check_record(table.step));
     TBE_DETAIL_TRY(check_encoding(manifest.encoding(table)));
   }

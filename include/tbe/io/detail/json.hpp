@@ -178,8 +178,7 @@ class Field {
   using Value = JsonDocument::Value;
 
  public:
-  /// Two of these can be added.
-  static constexpr std::int64_t largest_count = (std::int64_t{1} << 62) - 1;
+  static constexpr std::int64_t largest_count = (std::int64_t{1} << 62) - 1;  // Two of these can be added.
 
   Field(const JsonDocument& document, std::string& bad_key)
       : document_(&document), value_(&document.root()), bad_key_(&bad_key) {}
@@ -191,15 +190,13 @@ class Field {
   /// `key` must outlast the result.
   Field operator[](std::string_view key) const {
     if (is(Kind::object)) {
-      for (const Value* member = value_ + 1; member != value_ + value_->extent; member += member->extent) {
+      for (const Value* member = value_ + 1; member != value_ + value_->extent; member += member->extent)
         if ((*document_)[member->key] == key) return with(member, key);
-      }
     }
     return with(nullptr, key);
   }
 
-  /// What an object or an array holds, for one loop. That ends early once any key is bad.
-  class Children;
+  class Children;  // What an object or an array holds, for one loop. That ends early once any key is bad.
   Children members() const;
   Children elements() const;
 

@@ -117,9 +117,8 @@ class KeyLoader {
       joined_.pending_keys.push_back(saved.pending_keys[entry]);
       joined_.pending_steps.push_back(saved.pending_steps[entry]);
     }
-    for (const std::int64_t key : saved.departed) {
+    for (const std::int64_t key : saved.departed)
       if (table_.takes_key(from, key)) joined_.departed.push_back(key);
-    }
     for (std::size_t slot = 0; slot < saved.evicted_peaks.size(); ++slot)
       joined_.evicted_peaks[slot] = max(joined_.evicted_peaks[slot], saved.evicted_peaks[slot]);
     // Of the shards that share a saved one, the first takes its counts, so that their totals hold.

@@ -102,23 +102,19 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     return device.copy(to, from, static_cast<std::size_t>(bytes));
   };
   view.read_keys = [&](int table, KeySnapshot& snapshot) {
-    return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
-      return Access::model(bags).read_index(table, snapshot, lease);
-    });
+    return Access::attempt(bags, device,
+                           [&](auto& lease) { return Access::model(bags).read_index(table, snapshot, lease); });
   };
   view.read_plans = [&](Span<KeySnapshot* const> snapshots) {
-    return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
-      return Access::model(bags).read_plans(snapshots, lease);
-    });
+    return Access::attempt(bags, device, [&](auto& lease) { return Access::model(bags).read_plans(snapshots, lease); });
   };
   view.build_keys = [&](int table, const KeySnapshot& snapshot, std::function<Status()>& install) -> Status {
     const auto image = std::make_shared<KeyImage>();
     TBE_DETAIL_TRY(image->build(bags.layout().table(table), table, snapshot, Access::model(bags).source()));
     if (!image->plans.empty()) Access::model(bags).expect_plans();
     install = [&bags, &device, table, image] {
-      return Access::attempt(bags, device, [&](auto& lease, const auto& /*device*/) {
-        return Access::model(bags).install(table, std::move(*image), lease);
-      });
+      return Access::attempt(bags, device,
+                             [&](auto& lease) { return Access::model(bags).install(table, std::move(*image), lease); });
     };
     return {};
   };
@@ -182,7 +178,7 @@ TBE_DETAIL_ERROR_ABI FileStatus attempt(const Bags& bags, const Call& call) {
 template <class Bags, class Call>
 TBE_DETAIL_ERROR_ABI FileStatus attempt_paused(const Bags& bags, typename Bags::On on, const Call& call) {
   FileStatus result;
-  const Status paused = Access::attempt(bags, on, [&](auto& lease, const auto& /*device*/) -> Status {
+  const Status paused = Access::attempt(bags, on, [&](auto& lease) -> Status {
     TBE_DETAIL_TRY(lease.pause());
     static_cast<void>(result = attempt(bags, call));
     return {};

@@ -44,9 +44,8 @@ inline float factor_under(float lr, const Shard& shard) {
   if (lr == saved_lr || lr == 0) return saved_factor;
   const float rate = saved_lr * saved_factor;
   const float factor = rate / lr;
-  for (const float near : {factor, std::nextafter(factor, 0.0F), std::nextafter(factor, 2 * factor)}) {
+  for (const float near : {factor, std::nextafter(factor, 0.0F), std::nextafter(factor, 2 * factor)})
     if (lr * near == rate) return near;
-  }
   return factor;
 }
 

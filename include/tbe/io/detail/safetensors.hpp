@@ -216,9 +216,8 @@ class TensorWriter {
   /// Puts the whole file on disk, under its partial name. `metadata` may differ from what `open` was given, but must
   /// not be longer.
   TBE_DETAIL_COLD FileStatus finish(const Metadata& metadata) {
-    for (const auto& [name, tensor] : header_.tensors) {
+    for (const auto& [name, tensor] : header_.tensors)
       if (name != checksums_name && written_[name] != tensor.bytes.size()) return wrong_size(name);
-    }
     std::string header = header_with(metadata);
     if (size_of(header) > header_bytes_) return wrong_size(metadata_key);
     header.resize(static_cast<std::size_t>(header_bytes_), ' ');

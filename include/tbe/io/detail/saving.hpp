@@ -56,7 +56,7 @@ inline FileStatus read_array(const OwnerView& owner, ByteRows rows, const TakeBy
   std::vector<std::byte> staging;
   return in_parts({0, rows.rows}, rows.stride, [&](Range part) -> FileStatus {
     std::byte* host = resized(staging, part.size() * rows.stride);
-    TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), size_of(staging)));
+    TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), static_cast<std::int64_t>(bytes_of_rows(rows, part))));
     for (std::int64_t row = 1; rows.stride != rows.cols && row < part.size(); ++row)
       std::memmove(host + row * rows.cols, host + row * rows.stride, static_cast<std::size_t>(rows.cols));
     return take(host, part.size() * rows.cols);

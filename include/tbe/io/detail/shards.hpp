@@ -50,9 +50,8 @@ class ShardIndex {
 
   /// Any one whose rows are not like those of `table`, or null.
   const Shard* unlike(const SavedTable& table) const {
-    for (const auto& [form, shard] : of_each_form_) {
+    for (const auto& [form, shard] : of_each_form_)
       if (form != form_of(table)) return shard;
-    }
     return nullptr;
   }
 
@@ -142,9 +141,8 @@ class Catalog {
   template <class Tables>
   void note_shared_names(const Tables& tables) {
     std::map<std::string, std::int64_t> ids;
-    for (const SavedTable& table : tables) {
+    for (const SavedTable& table : tables)
       if (ids.emplace(table.name, table.id).first->second != table.id) shared_names_.insert(table.name);
-    }
   }
 
   Key key_of(const SavedTable& table) const {

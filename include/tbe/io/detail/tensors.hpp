@@ -32,9 +32,8 @@ struct Tensor {
   /// -1 if that overflows.
   std::int64_t bytes_needed() const {
     std::int64_t product = element_bytes();
-    for (const std::int64_t extent : shape) {
+    for (const std::int64_t extent : shape)
       if (__builtin_mul_overflow(product, extent, &product)) return -1;
-    }
     return product;
   }
 
@@ -83,13 +82,11 @@ struct Header {
   static Tensor parse_tensor(const Field& entry) {
     Tensor tensor{entry.key(), entry["dtype"].string(), {}};
     entry["dtype"].expect(tensor.dtype.size() <= 32);
-    for (const Field& extent : entry["shape"].elements()) {
+    for (const Field& extent : entry["shape"].elements())
       if (extent.expect(size_of(tensor.shape) < most_dimensions)) tensor.shape.push_back(extent.integer());
-    }
     std::vector<std::int64_t> ends;
-    for (const Field& end : entry["data_offsets"].elements()) {
+    for (const Field& end : entry["data_offsets"].elements())
       if (end.expect(ends.size() < 2)) ends.push_back(end.integer(ends.empty() ? 0 : ends[0]));
-    }
     if (entry["data_offsets"].expect(ends.size() == 2)) tensor.bytes = {ends[0], ends[1]};
     return tensor;
   }

@@ -19,19 +19,7 @@ struct Conversion {
   /// Returns whether the table takes the row. `values` is room for its floats, and `row` may be null.
   bool apply(const std::byte* saved, float* values, std::byte* row) const {
     decode_row(from, saved, values);
-    if (!trains) return encode_on_host(to, values, row);
-    if (to.format == RowFormat::fp16) return narrow<Half>(values, row);
-    if (to.format == RowFormat::bf16) return narrow<BFloat16>(values, row);
-    if (row != nullptr) std::memcpy(row, values, static_cast<std::size_t>(to.row_bytes()));
-    return true;
-  }
-
- private:
-  template <class Element>
-  bool narrow(const float* values, std::byte* row) const {
-    for (int column = 0; row != nullptr && column < to.dim; ++column)
-      store_unaligned(row + 2 * column, Element(values[column]));
-    return !any_overflows({values, to.dim}, to.format);
+    return store_floats(to, !trains, values, row);
   }
 };
 
@@ -144,9 +132,12 @@ class Transfers {
   FileStatus write(const RowTransfer& transfer, const Part& part) {
     TBE_DETAIL_TRY(transfer.file->read(transfer.tensor, bytes_of(transfer, part), saved_.data()));
     const bool staged = needs_staging(transfer, part);
+    std::byte* target = transfer.to.row(part.copies[0].to);
+    const auto bytes = static_cast<std::int64_t>(bytes_of_rows(transfer.to, {0, part.rows}));
+    // What lies between the rows of borrowed memory is the caller's.
+    if (transfer.to.stride != transfer.to.cols) TBE_DETAIL_TRY(copy_(staged_.data(), target, bytes));
     if (staged) TBE_DETAIL_TRY(stage(transfer, part, staged_.data()));
-    return copy_(transfer.to.row(part.copies[0].to), (staged ? staged_ : saved_).data(),
-                 part.rows * transfer.to.stride);
+    return copy_(target, (staged ? staged_ : saved_).data(), bytes);
   }
 
   /// Lays out the rows that were read as the device has them. Without `to`, it only tries their conversion.
@@ -161,7 +152,7 @@ class Transfers {
                           " cannot hold");
         if (to == nullptr) continue;
         if (!transfer.conversion) std::copy_n(saved, row_bytes, to);
-        to = std::fill_n(to + transfer.to.cols, transfer.to.stride - transfer.to.cols, std::byte{0});
+        to += transfer.to.stride;
       }
     }
     return {};

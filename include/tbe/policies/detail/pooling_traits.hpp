@@ -110,9 +110,8 @@ struct PoolingList {
 
   /// Null if the list lacks it.
   const ListedPolicy* find(PoolingKind kind) const {
-    for (const ListedPolicy& policy : policies) {
+    for (const ListedPolicy& policy : policies)
       if (pools && policy.kind == kind) return &policy;
-    }
     return nullptr;
   }
 };
@@ -134,9 +133,8 @@ PoolingList list_of() {
 /// The features of a layout, each with the pooling that it has under this list.
 TBE_DETAIL_OUT_OF_LINE inline std::vector<Feature> features_under(const Layout& layout, const PoolingList& list) {
   std::vector<Feature> features = body_of(layout).features;
-  for (Feature& feature : features) {
+  for (Feature& feature : features)
     if (feature.pooling.name.empty()) feature.pooling.name = list.policies[0].name;
-  }
   return features;
 }
 

@@ -2,7 +2,6 @@
 // each has `places()` things to check, and gives `fault_at(place)`. The lowest place with a fault is reported.
 #pragma once
 
-#include "../../core/matrix_view.hpp"
 #include "../../detail/tables/findings.hpp"
 #include "scratch.hpp"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../detail/base/arena.hpp"
-#include "../../detail/tables/resolver.hpp"
+#include "../../detail/tables/descriptors.hpp"
 #include "../views.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN

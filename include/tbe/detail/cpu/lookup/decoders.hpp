@@ -133,8 +133,7 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
   }
 
  private:
-  /// The codes that one 32-bit word gives to its lanes.
-  static constexpr int group = min(Set::lanes, 32 / bits);
+  static constexpr int group = min(Set::lanes, 32 / bits);  // The codes that one 32-bit word gives to its lanes.
 
   template <class Lanes>
   TBE_DETAIL_INLINE static Floats<Set> codes(const std::byte* first, const Slice<Lanes>& slice) {

@@ -161,9 +161,8 @@ bool gains_from_bursts(Span<const index_t> ids, int row_bytes, Isa isa) {
   // Cores that have AVX-512 also have longer queues.
   const int fills_queues = isa == Isa::avx512 ? 8 * cache_line : 2 * cache_line + 1;
   if (row_bytes < fills_queues || row_bytes >= 24 * cache_line || ids.size() < sample + neighbours) return true;
-  for (std::size_t i = 0; i < sample; ++i) {
+  for (std::size_t i = 0; i < sample; ++i)
     if (std::count(&ids[i + 1], &ids[i + 1] + neighbours, ids[i]) != 0) return true;
-  }
   return false;
 }
 

@@ -10,10 +10,8 @@ TBE_CPU_NAMESPACE_BEGIN
 template <class Set>
 struct FourLanes {
   static constexpr int lanes = 4;
-  /// The most vectors of a row that a kernel keeps in registers.
-  static constexpr int register_vectors = 2;
-  /// So few would not repay the compile time of a general kernel.
-  using general_forms = RegisterForms<>;
+  static constexpr int register_vectors = 2;  // The most vectors of a row that a kernel keeps in registers.
+  using general_forms = RegisterForms<>;      // So few would not repay the compile time of a general kernel.
   using F = Floats<Set>;
   using U = Bits<Set>;
 
@@ -48,9 +46,8 @@ struct FourLanes {
   }
   static void store(float* to, const F& values, Tail part) {
     if (part.count == lanes) return store(to, values, Whole{});
-    for (int i = 0; i < lanes - 1; ++i) {
+    for (int i = 0; i < lanes - 1; ++i)
       if (i < part.count) to[i] = values.native[i];
-    }
   }
 
   /// A store that need not go through the caches, and the fence that shows such stores to other threads.
@@ -68,16 +65,14 @@ struct FourLanes {
   }
   static Shorts load_shorts(const void* from, Tail part) {
     Shorts shorts{};
-    for (int i = 0; i < lanes; ++i) {
+    for (int i = 0; i < lanes; ++i)
       if (i < part.count) std::memcpy(shorts.bits + i, static_cast<const std::uint16_t*>(from) + i, 2);
-    }
     return shorts;
   }
   static void store_shorts(void* to, const Shorts& shorts, Whole /*all*/) { std::memcpy(to, &shorts, sizeof shorts); }
   static void store_shorts(void* to, const Shorts& shorts, Tail part) {
-    for (int i = 0; i < lanes; ++i) {
+    for (int i = 0; i < lanes; ++i)
       if (i < part.count) std::memcpy(static_cast<std::uint16_t*>(to) + i, shorts.bits + i, 2);
-    }
   }
   static U widen(const Shorts& s) { return U(typename U::Native{s.bits[0], s.bits[1], s.bits[2], s.bits[3]}); }
   static Shorts narrow(const U& bits) {

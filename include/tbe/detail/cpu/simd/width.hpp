@@ -62,9 +62,8 @@ class Width {
         for (int i = 0; i < step; ++i) body(whole(step * pair + i, step * pair + i, false));
       }
       TBE_DETAIL_UNROLL(2)
-      for (int before = step - 1; before >= 0; --before) {
+      for (int before = step - 1; before >= 0; --before)
         if (before == 0 || last % step != 0) body(whole(last - before, last - before, before == 0));
-      }
     }
   }
 

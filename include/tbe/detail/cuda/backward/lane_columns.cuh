@@ -111,9 +111,8 @@ struct RowLane {
     const int in_slab = Form::chunks > 1 ? Form::slab_lanes : min(group.lanes, Form::slab_lanes);
     for (int distance = in_slab / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(mask, total, distance);
 #pragma unroll
-    for (int distance = Form::slab_lanes; distance < warp_size; distance *= 2) {
+    for (int distance = Form::slab_lanes; distance < warp_size; distance *= 2)
       if (distance < group.lanes) total += __shfl_xor_sync(mask, total, distance);
-    }
     return whole_block ? sum_of_warps(total) : total;
   }
 

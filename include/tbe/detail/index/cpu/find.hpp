@@ -31,9 +31,8 @@ TBE_DETAIL_INLINE void for_each_run(const KeySource& source, Range positions, Bo
 inline Status check_source(const FindKeysCall& call, const Team& team) {
   const KeySource& source = call.source;
   if (source.is_list()) {
-    for (std::int64_t entry = 0; entry < source.size(); ++entry) {
+    for (std::int64_t entry = 0; entry < source.size(); ++entry)
       if (source.table_at(entry) < 0) return Status(source.table_fault(entry));
-    }
     return {};
   }
   if (source.lookup.bounds != Bounds::trust) TBE_DETAIL_TRY(check_offsets(source.lookup, team));

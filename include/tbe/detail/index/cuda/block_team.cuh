@@ -7,8 +7,7 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 struct BlockTeam {
-  /// With more, admission would spill registers.
-  static constexpr int most_threads = 512;
+  static constexpr int most_threads = 512;  // With more, admission would spill registers.
 
   std::uint32_t* scores;
   std::uint32_t* warp_values;  // One for each lane of a warp, in shared memory like the scores.

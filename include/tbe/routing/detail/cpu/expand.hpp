@@ -1,9 +1,7 @@
 // Expanding a deduplicated batch's rows, and summing their gradients.
 #pragma once
 
-#include "../../../detail/cpu/dispatch.hpp"
-#include "../calls.hpp"
-#include "faults.hpp"
+#include "lengths.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -67,9 +65,8 @@ struct SampleRuns {
       const std::uint32_t own = std::exchange(count, start);
       start += own;
     }
-    for (std::uint32_t sample = 0; sample < inverse.size(); ++sample) {
+    for (std::uint32_t sample = 0; sample < inverse.size(); ++sample)
       if (block.has_bag(inverse[sample])) samples[ends[inverse[sample]]++] = sample;
-    }
     return !any_bad;
   }
 };

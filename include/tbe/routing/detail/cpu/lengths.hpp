@@ -3,9 +3,26 @@
 
 #include "../../../detail/cpu/dispatch.hpp"
 #include "../calls.hpp"
-#include "faults.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
+
+/// Routing kernels only notice that something is wrong; this plain scan then finds the first fault.
+template <class Checks>
+TBE_DETAIL_COLD Status first_routing_fault(const Checks& checks) {
+  for (std::int64_t place = 0; place < checks.places(); ++place)
+    if (const Fault fault = checks.fault_at(place); fault.code != Code::ok) return Status(fault);
+  return {};
+}
+
+/// Calls `body(task)` for every task. True if all of them return true.
+template <class Body>
+bool all_tasks(const Team& team, std::int64_t tasks, const Body& body) {
+  std::atomic<bool> all{true};
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    if (!body(task)) all.store(false, std::memory_order_relaxed);
+  });
+  return all;
+}
 
 /// Writes the end of each of `bags`, given the start of the first. False if a length is negative or an end does not
 /// fit: the first sum to overflow turns negative, so the sign bits tell both.
