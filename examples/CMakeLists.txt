@@ -2,6 +2,7 @@
 # gains nothing from more than this, and compiles in much less time.
 set(tbe_glue_options $<$<NOT:$<CONFIG:Debug>>:-O1>)
 find_package(nlohmann_json QUIET)
+find_package(Threads REQUIRED)
 
 add_executable(tbe_quickstart quickstart.cpp)
 target_link_libraries(tbe_quickstart PRIVATE tbe_program tbe::precompiled)
@@ -22,7 +23,8 @@ target_link_libraries(tbe_click_model PUBLIC tbe_example_common)
 
 add_executable(tbe_criteo criteo/main.cpp criteo/embeddings.cpp)
 # Only the parts of tbe::precompiled that it needs, so that the demo does not wait for the others.
-target_link_libraries(tbe_criteo PRIVATE tbe_click_model tbe_precompiled_model tbe_precompiled_lookups tbe_precompiled_updates)
+target_link_libraries(tbe_criteo PRIVATE tbe_click_model Threads::Threads
+  tbe_precompiled_model tbe_precompiled_lookups tbe_precompiled_updates)
 set_source_files_properties(criteo/embeddings.cpp PROPERTIES COMPILE_OPTIONS ${tbe_glue_options})
 if(nlohmann_json_FOUND)
   target_link_libraries(tbe_criteo PRIVATE nlohmann_json::nlohmann_json)

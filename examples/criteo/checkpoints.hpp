@@ -24,10 +24,13 @@ void start_tables(Tables& tables, const EmbeddingSettings& settings) {
 }
 
 template <class Tables>
-void save_tables([[maybe_unused]] const Tables& tables, [[maybe_unused]] const std::string& path) {
+void save_tables([[maybe_unused]] const Tables& tables, [[maybe_unused]] const std::string& path,
+                 [[maybe_unused]] const Notes& notes) {
   require_checkpoints();
 #ifdef EXAMPLE_WITH_CHECKPOINTS
-  tbe::save(tables, path);
+  tbe::SaveOptions options;
+  options.strings = notes;
+  tbe::save(tables, path, options);
 #endif
 }
 

@@ -18,10 +18,17 @@ inline void check(cudaError_t error, const char* failure = "a CUDA call failed")
 template <class Pointer>
 using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, cudaError_t (*)(Pointer)>;
 
+inline int highest_priority() {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+  return highest;
+}
+
 /// One that does not take turns with the default stream.
-inline Handle<cudaStream_t> make_stream() {
+inline Handle<cudaStream_t> make_stream(int priority = 0) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority));
   return {stream, cudaStreamDestroy};
 }
 

@@ -1,12 +1,14 @@
 // The options and the report of a click model with keyed tables.
 #pragma once
 
+#include <cinttypes>
 #include <cstdint>
 #include <cstdio>
 #include <string>
 #include <tbe/core/layout.hpp>
 
 #include "common/command_line.hpp"
+#include "common/random.hpp"
 #include "criteo/click_model.hpp"
 
 namespace example {
@@ -51,6 +53,29 @@ KeyTotals key_totals_of(const Tables& tables) {
     totals.refused += counts.refused;
   }
   return totals;
+}
+
+/// What tells whether two runs admitted the same keys.
+struct Admissions {
+  std::int64_t admitted = 0;
+  /// Of the keys that each table holds, whatever their rows.
+  std::uint64_t hash = 0;
+
+  void print() const { std::printf("admitted: %" PRId64 " keys; those held hash to %016" PRIx64 "\n", admitted, hash); }
+};
+
+template <class Tables>
+Admissions admissions_of(const Tables& tables) {
+  Admissions admissions;
+  for (int table = 0; table < tables.layout().table_count(); ++table) {
+    if (!tables.layout().table(table).keys) continue;
+    const std::uint64_t salt = Random(static_cast<std::uint64_t>(table)).next();
+    for (const std::int64_t key : tables.keys(table)) {
+      if (key != tbe::no_row) admissions.hash += Random(salt ^ static_cast<std::uint64_t>(key)).next();
+    }
+    admissions.admitted += tables.key_counts(table).admitted;
+  }
+  return admissions;
 }
 
 }  // namespace example

@@ -43,7 +43,7 @@ set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
 add_example_tests(tbe_serving serving.sh publishes)
 add_example_tests(tbe_criteo criteo.sh
   saved_forms malformed_lines unusable_files command_line generated_log every_column last_fifth
-  other_optimizers sixteen_bits missing_combinations keys)
+  other_optimizers sixteen_bits missing_combinations keys loader clipping)
 add_example_tests(tbe_movielens movielens.sh
   saved_forms malformed_lines unusable_files command_line learns_tastes huge_ids recommendations genres bad_movies)
 
@@ -67,9 +67,16 @@ endif()
 
 if(nlohmann_json_FOUND)
   add_example_tests(tbe_inspect inspect.sh describes damage)
-  add_example_tests(tbe_criteo criteo.sh save_and_resume)
+  add_example_tests(tbe_criteo criteo.sh save_and_resume resume_in_the_middle)
+  if(TBE_DATA_DIR)
+    add_example_tests(tbe_criteo criteo.sh real_data_resume)
+  endif()
   if(TBE_BUILD_CUDA)
     add_gpu_test(criteo_save_and_resume tbe_criteo criteo.sh cuda_save_and_resume)
+    add_gpu_test(criteo_resume_in_the_middle tbe_criteo criteo.sh cuda_resume_in_the_middle)
+    if(TBE_DATA_DIR AND TBE_FULL_TESTS)
+      add_gpu_test(criteo_real_data_resume tbe_criteo criteo.sh cuda_real_data_resume)
+    endif()
   endif()
 else()
   add_example_tests(tbe_criteo criteo.sh built_without_checkpoints)

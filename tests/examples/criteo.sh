@@ -133,6 +133,55 @@ keys() {
   refuses "--capacity takes a" log --capacity 0
 }
 
+# admits_repeated_keys FILE BATCH_SIZE ARGUMENTS...: two keys for each value that is in two training batches.
+admits_repeated_keys() {
+  local repeated
+  repeated=$(awk -F '\t' -v size="$2" -v lines="$(wc -l <"$1")" '
+    NR <= lines - int(lines / 5) {
+      for (f = 15; f <= 40; ++f) if (!seen[f, $f, int((NR - 1) / size)]++) n += ++batches[f, $f] == 2
+    }
+    END { print 2 * n }' "$1")
+  run "$1" --admit-after 2 --batch-size "${@:2}"
+  printed "admitted: $repeated keys"
+}
+
+# What the last run said of its keys.
+key_report() { grep -E '^(keys|admitted): ' out; }
+
+loader() {
+  run log --admit-after 2 --batch-size 16 --dim 2 --in-flight 1
+  local in_turn=$figure admitted in_flight
+  admitted=$(key_report)
+  # With room for every key, it does not matter how far ahead the loader is. 64 is more than the log has batches.
+  for in_flight in 2 5 64; do
+    run log --admit-after 2 --batch-size 16 --dim 2 --in-flight $in_flight
+    [[ $figure == "$in_turn" && $(key_report) == "$admitted" ]] || fail "--in-flight $in_flight gives: $(cat out)"
+  done
+  # Without it, the keys of the batches in flight take up rows.
+  run log --capacity 20 --batch-size 16 --in-flight 1
+  printed " 0 refused"
+  run log --capacity 20 --batch-size 16 --in-flight 3
+  grep -qE ' [1-9][0-9]* refused' out || fail "nothing was refused: $(cat out)"
+  # The loader ends when a step throws.
+  refuses "training diverged" log --optimizer sgd --lr 10 --batch-size 8
+  refuses "--in-flight takes a" log --in-flight 0
+}
+
+clipping() {
+  admits_repeated_keys log 16 --dim 2
+  local unclipped=$figure
+  admits_repeated_keys log 16 --dim 2 --clip 100000
+  [[ $figure == "$unclipped" ]] || fail "a limit that is never reached gives $figure, not $unclipped"
+  admits_repeated_keys log 16 --dim 2 --lr 0
+  local untrained=$figure
+  admits_repeated_keys log 16 --dim 2 --clip 0
+  [[ $figure == "$untrained" ]] || fail "a limit of 0 gives $figure, not $untrained"
+  # The rate at which `loader` sees a run diverge.
+  run log --optimizer sgd --lr 10 --batch-size 8 --clip 0.02
+  holds "$figure < $constant"
+  refuses "--clip takes a" log --clip -1
+}
+
 total_of_seeds() {
   for seed in 1 2 3 4 5; do
     run --seed $seed "$@" >&2
@@ -194,6 +243,71 @@ save_and_resume() {
   refuses "cannot save absent/model" log --dim 1 --save absent/model
 }
 
+# clips_and_resumes LIMIT "STEP:IN_FLIGHT..." ARGUMENTS...: clipping changes the loss and no key, and to stop after any
+# of those steps and resume changes nothing at all.
+clips_and_resumes() {
+  run "${@:3}"
+  local unclipped=$figure admitted stop clipped=("${@:3}" --clip "$1")
+  admitted=$(key_report)
+  run "${clipped[@]}" --save unbroken
+  local unbroken=$figure
+  holds "$figure != $unclipped && $figure < $constant"
+  [[ $(key_report) == "$admitted" ]] || fail "clipping gives $(key_report), not $admitted"
+  for stop in $2; do
+    run "${clipped[@]}" --stop-after "${stop%:*}" --save resumed
+    printed "batches in flight: ${stop#*:}"
+    [[ $figure != "$unbroken" ]] || fail "the steps after ${stop%:*} change nothing"
+    run "${clipped[@]}" --resume resumed --save resumed
+    [[ $figure == "$unbroken" && $(key_report) == "$admitted" ]] || fail "resuming at ${stop%:*} gives: $(cat out)"
+    cmp unbroken resumed
+  done
+}
+
+resume_in_the_middle() {
+  # An epoch has 25 steps, and the tables are so small that they evict and refuse keys.
+  local small=(log --dim 2 --capacity 30 --admit-after 2 --batch-size 16)
+  clips_and_resumes 5 "1:3 12:3 23:2 24:1" "${small[@]}" --epochs 2
+  grep -qE ' [1-9][0-9]* evicted, [1-9][0-9]* refused' out || fail "the tables have room: $(cat out)"
+  clips_and_resumes 5 "12:1" "${small[@]}" --in-flight 1 --precision fp16
+  clips_and_resumes 5 "3:8" "${small[@]}" --in-flight 8 --optimizer ftrl_and_adagrad
+  clips_and_resumes 50 "400:3" --dim 2 --capacity 2000 --admit-after 2 --batch-size 512
+
+  # Without clipping, and with stops in the middle of the second epoch and at its end.
+  run "${small[@]}" --epochs 3 --save unbroken
+  run "${small[@]}" --epochs 3 --stop-after 30 --save resumed
+  printed "stopped after sample 80;"
+  refuses "middle of 400 samples with --batch-size 16 --in-flight 3" "${small[@]}" --resume resumed --batch-size 8
+  refuses "cannot resume on 400 samples with --batch-size 16 --in-flight 2" "${small[@]}" --resume resumed --in-flight 2
+  head -n 100 log >short; refuses "cannot resume on 80 samples" short "${small[@]:1}" --resume resumed
+  run "${small[@]}" --epochs 2 --stop-after 20 --resume resumed --save resumed
+  run "${small[@]}" --resume resumed --save resumed
+  cmp unbroken resumed
+  refuses "cannot save absent/model" "${small[@]}" --stop-after 3 --save absent/model
+}
+
+real_data_resume() {
+  local file=$data/criteo/kaggle_head_10000.tsv
+  admits_repeated_keys "$file" 128 --clip 10
+  clips_and_resumes 10 "30:3" "$file" --admit-after 2 --capacity 1000
+  holds "$figure <= 0.48"
+  clips_and_resumes 10 "30:3" "$data/criteo/terabyte_day0_10000.tsv" --capacity 300
+}
+
+cuda_resume_in_the_middle() {
+  head -n 60 log >short
+  clips_and_resumes 2 "2:3" short --device cuda --dim 1 --lr 0.5 --capacity 10 --batch-size 8
+  local cuda=$figure admitted
+  admitted=$(grep '^admitted: ' out)
+  run short --dim 1 --lr 0.5 --capacity 10 --batch-size 8 --clip 2
+  close_to "$cuda" 0.0005
+  printed "$admitted"
+}
+
+cuda_real_data_resume() {
+  head -n 1000 "$data/criteo/kaggle_head_10000.tsv" >short
+  clips_and_resumes 10 "2:3" short --device cuda --admit-after 2 --capacity 100
+}
+
 cuda_save_and_resume() {
   head -n 40 log >short && mv short log
   resumes --device cuda --dim 1
@@ -234,10 +348,12 @@ cuda() {
   # A factor of 9 is one more than a sample has lanes, and the last batch of each pass is short.
   cuda_matches_cpu log --dim 9 --lr 0.2 --batch-size 48
   head -n 20 log >short
-  local two_steps eight_steps
-  two_steps=$(host_waits short --dim 1 --batch-size 8)
-  eight_steps=$(host_waits short --dim 1 --batch-size 2)
-  [[ $two_steps == "$eight_steps" ]] || fail "a step waits or allocates: $two_steps became $eight_steps"
+  local two_steps eight_steps options
+  for options in "" "--clip 1 --capacity 100"; do
+    two_steps=$(host_waits short --dim 1 --batch-size 8 $options)
+    eight_steps=$(host_waits short --dim 1 --batch-size 2 $options)
+    [[ $two_steps == "$eight_steps" ]] || fail "a step waits or allocates: $two_steps became $eight_steps"
+  done
 }
 
 cuda_keys() {
