@@ -42,7 +42,7 @@ class CudaBatches {
         pooled_(make_device_array<float>(largest_ * pass.model.machine().width())),
         gradient_(make_device_array<float>(largest_ * pass.model.machine().width())),
         losses_(make_device_array<double>(largest_)),
-        pinned_(pin(pass.samples.data(), pass.samples.size() * sizeof(Impression))) {
+        locked_(page_lock(pass.samples.data(), pass.samples.size() * sizeof(Impression))) {
     while (ring_.size() < pass.steps.in_flight) ring_.emplace_back(largest_);
     check(cudaMemsetAsync(losses_.get(), 0, largest_ * sizeof(double), device_.stream()));
     // Every bag holds one id, so all batches share their offsets.
@@ -58,7 +58,7 @@ class CudaBatches {
     const Impressions batch = pass_.batch(number);
     cudaStream_t stream = loader_stream_.get();
     check(cudaStreamWaitEvent(stream, own.used.get()));
-    // The whole log is pinned. A loader that streams would refill a pinned buffer once its `loaded` had passed.
+    // The whole log is page-locked. A loader that streams would refill such a buffer once its `loaded` had passed.
     check(cudaMemcpyAsync(own.samples.get(), batch.data(), batch.size() * sizeof(Impression), cudaMemcpyHostToDevice,
                           stream));
     queue_ids({own.samples.get(), batch.size()}, pass_.model.keyed(), own.indices.get(), stream);
@@ -103,7 +103,7 @@ class CudaBatches {
   Handle<float*> pooled_;
   Handle<float*> gradient_;
   Handle<double*> losses_;
-  Handle<void*> pinned_;
+  Handle<void*> locked_;
 };
 
 /// A base, so that the stream is made before the tables and destroyed after them.

@@ -45,13 +45,13 @@ Handle<T*> make_device_array(std::size_t size) {
   return {memory, [](T* allocated) { return cudaFree(allocated); }};
 }
 
-/// Pins host memory while the result lives. A copy from any other host memory can make the host wait.
-inline Handle<void*> pin(const void* memory, std::size_t bytes) {
+/// Page-locks host memory while the result lives. A copy from any other host memory can make the host wait.
+inline Handle<void*> page_lock(const void* memory, std::size_t bytes) {
   void* const start = const_cast<void*>(memory);
-  check(cudaHostRegister(start, bytes, cudaHostRegisterDefault), "cannot pin the log in memory");
-  return {start, [](void* pinned) {
+  check(cudaHostRegister(start, bytes, cudaHostRegisterDefault), "cannot page-lock the log");
+  return {start, [](void* locked) {
             cudaDeviceSynchronize();  // After an exception, copies may still be queued.
-            return cudaHostUnregister(pinned);
+            return cudaHostUnregister(locked);
           }};
 }
 
