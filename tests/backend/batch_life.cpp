@@ -14,6 +14,9 @@ namespace test::batch_life {
 using Bags = tbe::EmbeddingBags<std::int64_t, float, tbe::Sgd, tbe::Sum, Device>;
 using MixedBags = tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad, Mixed, Device>;
 using MixedBatch = MirroredBatch<std::int32_t>;
+using CountingBags = tbe::EmbeddingBags<std::int64_t, float, tbe::CounterAdagrad, tbe::Sum, Device>;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// New rows start at `initial`.
 tbe::Keys keys_with(int admit_after, float initial = 3) { return {tbe::Uniform{initial, initial}, admit_after}; }
@@ -29,6 +32,13 @@ MixedBags pooled_owner(std::int64_t capacity, const tbe::Keys& keys, const Polic
   MixedBags bags(tbe::Layout({keyed_table(capacity, 1, keys)}), tbe::RowwiseAdagrad{1, 0x1p-60F}, make_device());
   bags.set_pooling(0, pooling);
   return bags;
+}
+
+tbe::CounterAdagrad counting_in_every_step() {
+  tbe::CounterAdagrad optimizer;
+  optimizer.learning_rate_mode = tbe::CounterRate::tail_increase;
+  optimizer.max_counter_update_freq = 1;
+  return optimizer;
 }
 
 Input one_bag(const Ints& ids) { return {ids, {0, static_cast<std::int64_t>(ids.size())}}; }
@@ -196,13 +206,34 @@ TEST_CASE("a sequence that is too long admits and evicts nothing") {
   REQUIRE(held_by(bags) == Ints{1, 2});
 }
 
+TEST_CASE("a prefetch that fails pins nothing") {
+  Bags bags(tbe::Layout({keyed_table(1, 1), {"plain", 3, 1}}), {}, make_device());
+  require_ok(step_on(bags, singles({1, 0})));
+  tbe::PlanBuffer plan;
+  require_error(finished(bags, bags.try_prefetch(KeyedBatch(singles({1, 3})).batch, plan)), tbe::Code::bad_id, {});
+  require_ok(step_on(bags, singles({2, 0})));
+  REQUIRE(held_by(bags) == Ints{2});
+}
+
+TEST_CASE("a step that fails or is skipped does not look for the largest counter") {
+  CountingBags bags(layout_of({1}, 3), counting_in_every_step(), make_device());
+  require_ok(step_on(bags, singles({0})));
+  require_error(step_on(bags, singles({3})), tbe::Code::bad_id, {});
+  REQUIRE(bags.step_record().max_counter == 1);
+  require_ok(finished(bags, bags.try_skip_if_not_finite(Mirror<float>(Floats{infinity}).span())));
+  require_ok(step_on(bags, singles({0})));
+  REQUIRE(bags.step_record().max_counter == 1);
+  require_ok(step_on(bags, singles({0})));
+  REQUIRE(bags.step_record().max_counter == 2);
+}
+
 TEST_CASE("a step that clipping has marked evicts nothing, even if its gradient has no entries") {
   tbe::Keys keys;
   keys.evict_after = 1;
   Bags bags = owner_of(4, keys);
   require_ok(step_on(bags, singles({1})));
   const tbe::GradientBuffer sparse = sparse_gradient(bags, KeyedBatch(one_bag({})).batch, {1});
-  const Mirror<float> other_squares(Floats{std::numeric_limits<float>::infinity()});
+  const Mirror<float> other_squares(Floats{infinity});
   bags.clip_by_norm(sparse, {1, other_squares.span().data()});
   require_ok(finished(bags, bags.try_apply(sparse)));
   REQUIRE(bags.step_record().skipped_steps == 1);
@@ -226,13 +257,9 @@ TEST_CASE("a plan's pins outlast its backward, whichever thread prefetches next"
 }
 
 TEST_CASE("the largest counter covers a key that a prefetch evicts, before the step beside it or after") {
-  tbe::CounterAdagrad optimizer;
-  optimizer.learning_rate_mode = tbe::CounterRate::tail_increase;
-  optimizer.max_counter_update_freq = 1;
   std::vector<Floats> trained;
   for (const bool prefetch_is_first : {true, false}) {
-    tbe::EmbeddingBags<std::int64_t, float, tbe::CounterAdagrad, tbe::Sum, Device> bags(
-        tbe::Layout({keyed_table(2, 1, keys_with(1, 0))}), optimizer, make_device());
+    CountingBags bags(tbe::Layout({keyed_table(2, 1, keys_with(1, 0))}), counting_in_every_step(), make_device());
     for (int step = 0; step < 8; ++step) require_ok(step_on(bags, singles({1})));
     tbe::PlanBuffer plans[2];
     prefetch_on_loader(bags, {2}, plans[0]);
