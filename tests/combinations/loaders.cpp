@@ -98,6 +98,12 @@ void restart_with_loader(History& history) {
   saves_beside_prefetch ? ring.advance(save) : save();
   history.restart(file.path(), ring.in_flight());
   INFO("after a restart");
+  if (history.random.one_in(3)) {
+    INFO("and another, before the buffers have come round");
+    if (history.random.one_in(2)) ring.advance();
+    save();
+    history.restart(file.path(), ring.in_flight());
+  }
   ring.go_round();
   history.check_trainer();
 }

@@ -59,20 +59,17 @@ void prefetch_ahead(History& history) {
 }
 
 void train_on_plans(History& history) {
-  // One step takes several plans only if all of them were prefetched, or none.
   std::vector<Source> sources;
-  std::optional<bool> were_prefetched;
+  std::string filled_by = "plans filled by";
   const std::size_t first = history.random.below(plan_buffers);
   for (std::size_t buffer = first; buffer < first + plan_buffers; ++buffer) {
     const std::optional<Plan>& plan = history.rules.plan(buffer % plan_buffers);
-    if (!plan || plan->was_stepped) continue;
-    const bool is_prefetched = plan->filled == Filled::by_prefetch;
-    if (were_prefetched && (is_prefetched != *were_prefetched || history.random.one_in(2))) continue;
-    were_prefetched = is_prefetched;
+    if (!plan || plan->was_stepped || (!sources.empty() && history.random.one_in(2))) continue;
     sources.push_back(plan->source);
+    filled_by += std::array{" plan", " forward", " prefetch"}.at(static_cast<std::size_t>(plan->filled));
     if (!plan->was_read) forward(history, plan->source);
   }
-  CAPTURE(were_prefetched.value_or(false));
+  INFO(filled_by);
   if (!sources.empty()) step_with_interlude(history, sources);
 }
 
