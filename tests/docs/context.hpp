@@ -17,6 +17,9 @@
 #include "../support/catch.hpp"
 #include "../support/model.hpp"
 
+// The manual leaves out the casts that only Clang's -Wconversion asks for.
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+
 // The tests' main asks this. The contexts are compiled as one file, and only where they can run.
 std::string test::why_unavailable() { return {}; }  // NOLINT(misc-definitions-in-headers)
 
