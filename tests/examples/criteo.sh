@@ -347,10 +347,11 @@ host_waits() {
 cuda() {
   # A factor of 9 is one more than a sample has lanes, and the last batch of each pass is short.
   cuda_matches_cpu log --dim 9 --lr 0.2 --batch-size 48
+  head -n 5 log >shorter
   head -n 20 log >short
   local two_steps eight_steps options
   for options in "" "--clip 1 --capacity 100"; do
-    two_steps=$(host_waits short --dim 1 --batch-size 8 $options)
+    two_steps=$(host_waits shorter --dim 1 --batch-size 2 $options)
     eight_steps=$(host_waits short --dim 1 --batch-size 2 $options)
     [[ $two_steps == "$eight_steps" ]] || fail "a step waits or allocates: $two_steps became $eight_steps"
   done
