@@ -577,6 +577,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::GradientMemory& memory = detail::Access::contents(result);
       request.values = &gradient;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::sum, lease, work));
+      TBE_DETAIL_TRY(model().number(work, lease));
       TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
       TBE_DETAIL_TRY(model().fit_gradient(work, memory, lease));

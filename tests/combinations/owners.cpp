@@ -303,7 +303,7 @@ std::unique_ptr<Trainer> make_trainer(const Design& design) {
 
 Effort effort_of_device() {
   if (Device::on_host) return TBE_FULL_TESTS ? Effort{200, 4} : Effort{21, 2};
-  return TBE_FULL_TESTS ? Effort{12, 2} : Effort{3, 1};
+  return TBE_FULL_TESTS ? Effort{60, 2} : Effort{20, 1};
 }
 
 }  // namespace test::combinations

@@ -52,4 +52,17 @@ TEST_CASE("a tuning that names only the portable kernels uses those") {
   require_a_step(device);
 }
 
+struct WithoutKeys : OnlyWidth24On<tbe::Isa::portable> {
+  static constexpr bool keys = false;
+};
+
 }  // namespace
+
+TEST_CASE("a tuning without keys trains plain tables, and refuses keyed ones") {
+  using Device = tbe::BasicCpu<WithoutKeys>;
+  require_a_step(Device());
+  tbe::Table table{"keyed", 3, 24};
+  table.keys = tbe::Keys{};
+  REQUIRE_THROWS_WITH((tbe::EmbeddingBags<int, float, tbe::Sgd, tbe::Sum, Device>(tbe::Layout({table}))),
+                      "tbe: the layout has keys, which this device's tuning leaves out");
+}

@@ -64,13 +64,14 @@ Floats trained_while_growing(const Stream& stream, bool captures, bool waits) {
   small_steps();
   std::optional<Graph> graph;
   if (captures) graph.emplace(stream, small_steps);
-  const int freed = world.ledger.blocks_freed;
+  world.ledger.young = {};
+  const int freed = world.ledger.old_blocks_freed;
   train_on(world, large.batch, large_values.span());
   if (captures) {
-    REQUIRE(world.ledger.blocks_freed == freed);
+    REQUIRE(world.ledger.old_blocks_freed == freed);
     graph->replay();
   } else {
-    REQUIRE(world.ledger.blocks_freed > freed);
+    REQUIRE(world.ledger.old_blocks_freed > freed);
     small_steps();
   }
   world.padded = {};

@@ -86,6 +86,7 @@ TEST_CASE("a captured step admits keys and fills caches") {
   const Mirror<float> output(8 * samples);
   const Mirror<float> gradient(random.values(8 * samples));
   tbe::PlanBuffer plan;
+  tbe::PlanBuffer direct_plan;
   captured.reserve({ids_in_batch, samples});
   captured.reserve({ids_in_batch, samples}, plan);
   const Graph graph(stream, [&] {
@@ -102,7 +103,9 @@ TEST_CASE("a captured step admits keys and fills caches") {
     ids.set(next_input(random).indices);
     graph.replay();
     captured.synchronize();
-    require_ok(finished(direct, direct.try_backward(batch, gradient.span())));
+    if (prefetches) direct.prefetch(batch, direct_plan);
+    require_ok(finished(direct, prefetches ? direct.try_backward(direct_plan, gradient.span())
+                                           : direct.try_backward(batch, gradient.span())));
   }
   require_same_bits(tables_of(captured), tables_of(direct));
   REQUIRE(captured.key_counts(1).evicted > 0);

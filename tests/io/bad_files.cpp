@@ -104,8 +104,8 @@ TEST_CASE_METHOD(ScratchFolder, "metadata that disagrees with the tensors or the
   refused("/step_record/seed", "12", "no valid \"seed\"");
   refused("/optimizer/name", "lamb", "the optimizer is adam, but it was saved with lamb");
   refused("/optimizer/settings/beta1", 0.5, "the optimizer's beta1 is 0.9, but it was saved with 0.5");
-  write_changed("model", [](Parts& parts) { parts.header["__metadata__"]["tbe_format"] = "3"; });
-  check_load_refused(bags, {"bad"}, R"(it has format version "3", but this release reads 1 and 2)");
+  write_changed("model", [](Parts& parts) { parts.header["__metadata__"]["tbe_format"] = "4"; });
+  check_load_refused(bags, {"bad"}, R"(it has format version "4", but this release reads 1 to 3)");
 
   write_changed("model", [](Parts& parts) { parts.manifest["from_a_later_release"] = 1; });
   tbe::load(bags, "bad");

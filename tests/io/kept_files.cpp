@@ -11,7 +11,7 @@ std::string kept(int format, const std::string& kind) {
 }  // namespace
 
 TEST_CASE("a training checkpoint of each format version loads") {
-  const int format = GENERATE(1, 2);
+  const int format = GENERATE(1, 2, 3);
   const tbe::FileInfo file = tbe::inspect(kept(format, "training"));
   CHECK(file.format_version == format);
   CHECK(file.kind == tbe::FileKind::training);
@@ -43,7 +43,7 @@ TEST_CASE("a training checkpoint of each format version loads") {
 }
 
 TEST_CASE("quantized tables of each format version load, and take a delta") {
-  const int format = GENERATE(1, 2);
+  const int format = GENERATE(1, 2, 3);
   const tbe::FileInfo file = tbe::inspect(kept(format, "quantized"));
   CHECK(file.formats == std::vector{RowFormat::fp32, RowFormat::int2});
   Server server(file.layout, file.formats, file.options);

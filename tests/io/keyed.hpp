@@ -24,7 +24,7 @@ inline tbe::Layout layout_of(std::int64_t capacity, int rank = 0, int ranks = 1)
 
 /// Each step has some of 60 keys. A shard takes only its own.
 template <class Bags>
-void train(Bags& bags, int first_step, int steps) {
+void train(Bags& bags, int first_step, int steps, bool prefetches = false) {
   const tbe::Keys& shard = *bags.layout().table(0).keys;
   for (int step = first_step; step < first_step + steps; ++step) {
     Random random(static_cast<std::uint64_t>(step));
@@ -33,7 +33,14 @@ void train(Bags& bags, int first_step, int steps) {
       key = (random.below(60) - 30) * 0x123456789abcdLL;
       if (tbe::rank_of_key(key, shard.ranks) != shard.rank) key = tbe::no_row;
     }
-    tbe::check(step_on(bags, singles(keys), random.values(36)));
+    if (prefetches) {
+      tbe::PlanBuffer plan;
+      const KeyedBatch input(singles(keys));
+      bags.prefetch(input.batch, plan);
+      tbe::check(finished(bags, bags.try_backward(plan, Mirror<float>(random.values(36)).span())));
+    } else {
+      tbe::check(step_on(bags, singles(keys), random.values(36)));
+    }
   }
 }
 

@@ -130,14 +130,15 @@ TEST_CASE_METHOD(ScratchFolder,
 }
 
 TEST_CASE("the kept checkpoint and delta of a keyed table load") {
+  const std::string folder = TBE_TEST_IO "/version_" + std::to_string(GENERATE(2, 3));
   Trainer<> expected(layout_of(20));
   Trainer<> loaded(layout_of(20));
   Server<> server(layout_of(20), {RowFormat::fp32});
-  tbe::load(loaded, TBE_TEST_IO "/version_2/keyed.safetensors");
-  tbe::load(server, TBE_TEST_IO "/version_2/keyed.safetensors");
-  tbe::load_delta(server, TBE_TEST_IO "/version_2/keyed_delta.safetensors");
-  train(expected, 0, 10);
-  train(loaded, 8, 2);
+  tbe::load(loaded, folder + "/keyed.safetensors");
+  tbe::load(server, folder + "/keyed.safetensors");
+  tbe::load_delta(server, folder + "/keyed_delta.safetensors");
+  train(expected, 0, 10, /*prefetches=*/true);
+  train(loaded, 8, 2, /*prefetches=*/true);
   CHECK(held_by(loaded) == held_by(expected));
   CHECK(held_by(server) == held_by(expected));
   for (const auto& [key, row] : rows_by_key(expected)) {

@@ -21,7 +21,7 @@ KINDS = ("training", "quantized", "delta")
 
 def manifest_of(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
-        assert file.metadata()["tbe_format"] in ("1", "2")
+        assert file.metadata()["tbe_format"] in ("1", "2", "3")
         return dict(json.loads(file.metadata()["tbe"]))
 
 
@@ -150,7 +150,7 @@ def main() -> None:
     kept = Path(__file__).parent
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([program, "write", scratch], check=True)
-        for folder in (Path(scratch), kept / "version_1", kept / "version_2"):
+        for folder in (Path(scratch), *sorted(kept.glob("version_*"))):
             check_training(folder / "training.safetensors")
             check_serving(folder / "quantized.safetensors", folder / "delta.safetensors")
         for kind in KINDS:

@@ -39,10 +39,10 @@
 #define TBE_DETAIL_NAMESPACE_END \
   }                              \
   TBE_NAMESPACE_END
-#define TBE_IO_NAMESPACE_BEGIN \
-  TBE_NAMESPACE_BEGIN          \
+#define TBE_DETAIL_IO_NAMESPACE_BEGIN \
+  TBE_NAMESPACE_BEGIN                 \
   namespace detail::io {
-#define TBE_IO_NAMESPACE_END TBE_DETAIL_NAMESPACE_END
+#define TBE_DETAIL_IO_NAMESPACE_END TBE_DETAIL_NAMESPACE_END
 
 // Forced, so that the body takes the instruction set of the kernel that calls it.
 #define TBE_DETAIL_INLINE_LAMBDA __attribute__((always_inline))

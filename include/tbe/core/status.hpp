@@ -27,7 +27,7 @@ class [[nodiscard]] Status {
 
   /// The error that a fault stands for, with the library's message for it. A fault whose code is `ok` gives success.
   TBE_DETAIL_OUT_OF_LINE constexpr explicit Status(Fault fault)
-      : code_(fault.code), routing_(fault.routing), table_(detail::saturate<std::int32_t>(fault.table)) {
+      : code_(fault.code), routing_(fault.routing), table_(~detail::saturate<std::int32_t>(fault.table)) {
     const detail::FaultMessage message = detail::message_of(fault);
     pattern_ = message.pattern;
     members_ = message.members;
@@ -44,12 +44,12 @@ class [[nodiscard]] Status {
   /// Returns a copy whose message starts by saying which table it is about. An owner's Error adds that table's name.
   TBE_DETAIL_OUT_OF_LINE constexpr Status in_table(int place) const {
     Status placed = *this;
-    placed.about_table_ = ok() ? -1 : place;
+    placed.about_table_ = ok() ? 0 : ~place;
     return placed;
   }
 
   /// The table that `in_table` was given, or -1.
-  constexpr int table() const { return about_table_; }
+  constexpr int table() const { return ~about_table_; }
 
   /// Whether the call succeeded.
   constexpr bool ok() const { return code_ == Code::ok; }
@@ -60,10 +60,10 @@ class [[nodiscard]] Status {
   constexpr Fault fault() const {
     if (code_ < Code::bad_id || (code_ > Code::bad_gradient && code_ < Code::bad_table)) return {};
     Fault found{code_};
-    found.table = table_;
+    found.table = ~table_;
     found.routing = routing_;
     detail::MessageNumbers numbers = values_;
-    detail::exchange_members(found, members_, numbers);
+    detail::exchange_members(found, members_ != nullptr ? members_ : "fbpvls", numbers);
     return found;
   }
 
@@ -73,9 +73,10 @@ class [[nodiscard]] Status {
   /// The cause in words, or "ok".
   TBE_DETAIL_OUT_OF_LINE std::string message() const {
     std::string text;
-    if (about_table_ >= 0) {
+    if (pattern_ == nullptr) return "ok";
+    if (table() >= 0) {
       char prefix[24];
-      static_cast<void>(std::snprintf(prefix, sizeof prefix, "table %d: ", static_cast<int>(about_table_)));
+      static_cast<void>(std::snprintf(prefix, sizeof prefix, "table %d: ", table()));
       text = prefix;
     }
     std::size_t used = 0;
@@ -86,7 +87,7 @@ class [[nodiscard]] Status {
         text += digits;
         at += 1;
       } else if (std::strncmp(at, "{name}", 6) == 0) {
-        text += name_;
+        text += name_ != nullptr ? name_ : "";
         at += 5;
       } else {
         text += *at;
@@ -96,13 +97,14 @@ class [[nodiscard]] Status {
   }
 
  private:
+  // Success is all zeros, which is quickest to compile and to return. So the two tables are stored as complements.
   Code code_ = Code::ok;
   std::int32_t routing_ = 0;
-  std::int32_t table_ = -1;  // Of a fault.
-  std::int32_t about_table_ = -1;
-  const char* pattern_ = "ok";
-  const char* name_ = "";
-  const char* members_ = "fbpvls";  // Of a fault: which of its members the values are.
+  std::int32_t table_ = 0;  // Of a fault.
+  std::int32_t about_table_ = 0;
+  const char* pattern_ = nullptr;
+  const char* name_ = nullptr;
+  const char* members_ = nullptr;  // Of a fault: which of its members the values are.
   detail::MessageNumbers values_{};
 };
 

@@ -31,7 +31,8 @@ struct TableMemory {
   /// Optional, `(rows + 31) / 32` words: bit `row % 32` of word `row / 32` is set whenever an operation writes the row.
   Span<std::uint32_t> changed{};
   /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
-  /// from then on, and can be copied between addresses that are multiples of 64, on any device.
+  /// from then on, and can be copied between addresses that are multiples of 64, on any device. An owner keeps the
+  /// pending counts that overflow it elsewhere, so take its keys with `key_state`.
   Span<std::byte> index{};
   /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
   /// to host memory there, they can be read without waiting.

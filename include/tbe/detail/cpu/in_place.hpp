@@ -167,27 +167,27 @@ Status run(const MarkCall& call, const Context<Tuning>& /*context*/) {
   return {};
 }
 
-template <class emb_t>
-TBE_DETAIL_INLINE void initialize_rows(const InitializeCall<emb_t> call, Range rows) {
-  const TableInfo& table = call.tables.tables[call.table];
-  const TableRandom random(call.seed, 0, table);
-  const int dim = table.dim;
-  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-    const RowRandom bits = random.row(row);
-    auto* weights = table.row<emb_t>(row);
-    write_initial_values(Span<emb_t>(weights, dim), call.sampler, bits);
-    if (table.resolver.ids.is_padding(row)) std::fill_n(weights, dim, emb_t{});
+/// It is compiled for the instruction set, for the fused multiply-add of the normal distributions, and only once.
+template <class emb_t, class Tuning>
+struct DrawRow {
+  const Context<Tuning>& context;
+
+  TBE_DETAIL_OUT_OF_LINE void operator()(Span<emb_t> row, const Sampler& sampler, RowRandom bits) const {
+    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { write_initial_values(row, sampler, bits); });
   }
-}
+};
 
 template <class emb_t, class Tuning>
 Status run(const Layout& /*layout*/, const InitializeCall<emb_t>& call, const Context<Tuning>& context) {
   const TableInfo& table = call.tables.tables[call.table];
+  const TableRandom random(call.seed, 0, table);
   const std::int64_t tasks = context.team.tasks_for(table.rows() * table.dim * std::int64_t{sizeof(emb_t)});
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const Range rows = Range{0, table.rows()}.share(task, tasks);
-    // For the fused multiply-add of the normal distributions, which is otherwise a call.
-    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { initialize_rows(call, rows); });
+    for (Range rows = Range{0, table.rows()}.share(task, tasks); rows.size() > 0; ++rows.begin) {
+      const Span<emb_t> row(table.row<emb_t>(rows.begin), table.dim);
+      DrawRow<emb_t, Tuning>{context}(row, call.sampler, random.row(rows.begin));
+      if (table.resolver.ids.is_padding(rows.begin)) std::fill(row.begin(), row.end(), emb_t{});
+    }
   });
   return {};
 }

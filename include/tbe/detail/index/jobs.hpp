@@ -159,11 +159,11 @@ struct Admit {
     if (spill == nullptr) return {};
     KeyIndex part;
     if (count != 0) {
-      const KeyIndex& half = spill->halves[spill->step % 2];
+      const KeyIndex& side = spill->halves[spill->step % 2];
       part.capacity = count;
-      part.records = half.records + keys.start;
+      part.records = side.records + keys.start;
       part.bucket_count = count / KeyIndex::rows_per_bucket + 1;
-      part.buckets = half.buckets + team.claim(&keys.call.scratch.totals->spilled_buckets, part.bucket_count);
+      part.buckets = side.buckets + team.claim(&keys.call.scratch.totals->spilled_buckets, part.bucket_count);
     }
     team.each(part.bucket_count, [&](std::uint32_t i) { part.buckets[i] = {}; });
     if (team.leads()) spill->parts[keys.table] = {part, count, spill->step};

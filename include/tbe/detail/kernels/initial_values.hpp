@@ -35,15 +35,15 @@ TBE_HOST_DEVICE void keep_peaks(const CopyOfRow& copy, KeyState& state) {
   }
 }
 
-/// Writes a new row and its state, with the lanes of `formats.hpp`.
-template <class emb_t, class Lanes>
-TBE_HOST_DEVICE void start_row(const TableList& tables, const Admitted& admitted, Lanes lanes) {
+/// Writes a new row and its state, with the lanes of `formats.hpp`. `draw` stands for `write_initial_values`.
+template <class emb_t, class Lanes, class Draw>
+TBE_HOST_DEVICE void start_row(const TableList& tables, const Admitted& admitted, Lanes lanes, const Draw& draw) {
   const TableInfo& table = tables.tables[admitted.table];
   const Sampler sampler = table.keys->settings.initial;
   const RowRandom bits = TableRandom(tables.step == nullptr ? 0 : tables.step->seed, 0, table).id(admitted.key);
   const int dim = table.dim;
   for_each_copy(table, admitted.row, [&](const CopyOfRow& copy) {
-    write_initial_values(Span<emb_t>(copy.data<emb_t>(), dim), sampler, bits, lanes.index, lanes.count);
+    draw(Span<emb_t>(copy.data<emb_t>(), dim), sampler, bits);
     if (lanes.index == 0) keep_peaks(copy, *table.keys->state);
     copy.table.reset_state(copy.row, lanes);
   });

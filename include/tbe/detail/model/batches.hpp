@@ -47,7 +47,8 @@ Status Model<Device>::output_shape(const AnyBatch& batch, Shape& shape) const {
 }
 
 template <class Device>
-Status Model<Device>::check(AnyBatch batch, Buffer& map, ResolvedBatch& result, const Device& device) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::check(AnyBatch batch, Buffer& map, ResolvedBatch& result,
+                                                   const Device& device) {
   BagMap own;
   if (batch.map == nullptr && batch.sizes.given()) {
     // A wrong count of ranks must be refused for what it is, not first allocated for.
@@ -117,7 +118,8 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
 
 /// All that the stages of a step need, so that none of them can run out of memory once a key has been admitted.
 template <class Device>
-Status Model<Device>::make_room(const Capacity& capacity, bool plans, Workspace& workspace, const Device& device) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::make_room(const Capacity& capacity, bool plans, Workspace& workspace,
+                                                       const Device& device) {
   const Layout& layout = tables_.layout;
   std::size_t bytes = tables_.quantized ? 0 : device.scratch_bytes(layout, capacity);
   if (is_keyed() && !tables_.quantized) bytes = max(bytes, key_scratch_bytes(layout, capacity.indices));
@@ -128,14 +130,14 @@ Status Model<Device>::make_room(const Capacity& capacity, bool plans, Workspace&
 
 /// Earlier steps' counts may lie in the old memory, so it is kept.
 template <class Device>
-Status Model<Device>::reserve_spill(std::int64_t ids, const Device& device) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::reserve_spill(std::int64_t ids, const Device& device) {
   if (ids <= max(least_ring_, spill_room_)) return {};
   const std::int64_t room = min(max(ids, 2 * spill_room_), limits::indices);
   KeyIndex halves[2];
   const auto take_halves = [&](Arena&& arena) {
-    for (KeyIndex& half : halves) {
-      half.buckets = arena.take<KeyBucket>(room / KeyIndex::rows_per_bucket + tables_.layout.table_count());
-      half.records = arena.take<KeyRecord>(room);
+    for (KeyIndex& side : halves) {
+      side.buckets = arena.take<KeyBucket>(room / KeyIndex::rows_per_bucket + tables_.layout.table_count());
+      side.records = arena.take<KeyRecord>(room);
     }
     return arena.bytes();
   };
@@ -147,7 +149,7 @@ Status Model<Device>::reserve_spill(std::int64_t ids, const Device& device) {
 }
 
 template <class Device>
-Status Model<Device>::meet(const Arrival& arrival, Lease& lease, bool& replays) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::meet(const Arrival& arrival, Lease& lease, bool& replays) {
   if (resumed_ == nullptr) return {};
   TBE_DETAIL_TRY(resumed_->meet(arrival, lease, replays));
   if (resumed_->empty() && !lease.is_captured()) resumed_ = nullptr;
@@ -162,7 +164,7 @@ KeySource Model<Device>::PinnedRows::operator()(std::size_t index) const {
 }
 
 template <class Device>
-Admission Model<Device>::admission() {
+TBE_DETAIL_OUT_OF_LINE Admission Model<Device>::admission() {
   pinned_.clear();
   for (const PlanState* plan : lender_.board->plans)
     if (plan->is_pinned) pinned_.push_back(plan);
@@ -180,7 +182,7 @@ Listing<CacheSlots> Model<Device>::pinned_slots() {
 }
 
 template <class Device>
-Status Model<Device>::resolve(const Request& request, Intent intent, Lease& lease, Work& work) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Intent intent, Lease& lease, Work& work) {
   const Device& device = lease.device;
   ResolvedBatch& batch = work.batch;
   Workspace* workspace = nullptr;
@@ -210,7 +212,9 @@ Status Model<Device>::resolve(const Request& request, Intent intent, Lease& leas
     batch.rows = keys.result().ids;
     if (intent == Intent::train) TBE_DETAIL_TRY(reserve_spill(batch.capacity.indices, device));
     TBE_DETAIL_TRY(meet({Arrival::Kind::plain, &keys}, lease, work.is_counted));
-    if (!work.is_counted && intent == Intent::sum) return number(shown, *workspace, lease, work);
+    work.shown = shown;
+    work.is_unnumbered = !work.is_counted && intent == Intent::sum;
+    if (work.is_unnumbered) return {};
     if (!work.is_counted)
       TBE_DETAIL_TRY(stages::admit_after_lookup(
           tables_, {key_call(tables_, keys, KeyPurpose::update, work.scratch), batch.weights, shown}, admission(),

@@ -7,14 +7,17 @@ TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Gives every key of a batch a number, whether or not it has a row, so that `apply` can count them all.
 template <class Device>
-Status Model<Device>::number(const std::uint8_t* shown, Workspace& workspace, Lease& lease, Work& work) {
+Status Model<Device>::number(Work& work, Lease& lease) {
+  if (!work.is_unnumbered) return {};
+  Workspace* workspace = nullptr;
+  TBE_DETAIL_TRY(lease.borrow(workspace));
   ResolvedBatch& batch = work.batch;
   const std::int64_t ids = batch.capacity.indices;
   std::optional<WideTables> wide;
   void* numbers = nullptr;
   void* rows = nullptr;
   Span<std::byte> names;
-  TBE_DETAIL_TRY(lay_out(workspace.batch, {source_, "the numbers of a batch's keys"}, [&](Arena& arena) {
+  TBE_DETAIL_TRY(lay_out(workspace->batch, {source_, "the numbers of a batch's keys"}, [&](Arena& arena) {
     wide.emplace(arena, tables_.list, ids);
     numbers = arena.take<std::byte>(bytes_in(batch.ids));
     if (batch.capacity.max_pooled_dim != 0) rows = arena.take<std::byte>(bytes_in(batch.ids));
@@ -26,7 +29,7 @@ Status Model<Device>::number(const std::uint8_t* shown, Workspace& workspace, Le
     call.source.lookup.tables = work.numbered = wide->list;
     batch.numbered = &work.numbered;
   }
-  TBE_DETAIL_TRY(stages::number({call, shown, find_call(batch, rows)}, lease.device));
+  TBE_DETAIL_TRY(stages::number({call, work.shown, find_call(batch, rows)}, lease.device));
   batch.numbers = numbers;
   batch.rows = integers_at(rows, batch.ids);
   work.names = call.scratch;

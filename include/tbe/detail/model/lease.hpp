@@ -122,7 +122,7 @@ class Lease {
 
 /// The first that is free, so that a lone caller always gets what it has reserved.
 template <class Device>
-Status Lease<Device>::take_place() {
+TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::take_place() {
   if (place_ != nullptr) return {};
   const std::lock_guard<std::mutex> lock(lender_.lending);
   auto* place = &lender_.first;
@@ -134,14 +134,14 @@ Status Lease<Device>::take_place() {
 }
 
 template <class Device>
-Status Lease<Device>::borrow(Workspace*& workspace) {
+TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::borrow(Workspace*& workspace) {
   TBE_DETAIL_TRY(take_place());
   workspace = &place_->workspace;
   return {};
 }
 
 template <class Device>
-Status Lease<Device>::read() {
+TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::read() {
   if (!lender_.has_turns || has_turn_) return {};
   if (!Device::on_host) TBE_DETAIL_TRY(take_place());
   lender_.index.lock_shared();
@@ -150,7 +150,7 @@ Status Lease<Device>::read() {
 }
 
 template <class Device>
-Status Lease<Device>::pause() {
+TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::pause() {
   if (!lender_.has_turns || has_turn_) return {};
   lender_.board->turn.lock();
   has_turn_ = true;

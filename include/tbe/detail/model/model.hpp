@@ -38,8 +38,10 @@ struct Work {
   Plan plan;
   bool is_planned = false;
   Span<std::byte> scratch;
-  bool is_counted = false;  // The batch's step has been counted before this call.
-  KeyScratch names;         // Of `batch.numbers`.
+  bool is_counted = false;              // The batch's step has been counted before this call.
+  bool is_unnumbered = false;           // Its keys are still to be given to `Model::number`.
+  const std::uint8_t* shown = nullptr;  // Optional: for which of them its lookup found a row.
+  KeyScratch names;                     // Of `batch.numbers`.
   TableList numbered;
 };
 
@@ -93,6 +95,7 @@ class Model {
   void note_step(PlanState* plan, Intent intent);
 
   // gradients.hpp
+  Status number(Work& work, Lease& lease);
   Status fit_gradient(const Work& work, GradientMemory& memory, Lease& lease);
   Status name_gradient(const Work& work, GradientMemory& memory, Lease& lease);
   Status plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease);
@@ -119,7 +122,7 @@ class Model {
   Status key_state(int table, std::vector<std::int64_t>& words, Lease& lease);
   Status set_key_state(int table, Span<const std::int64_t> words, Lease& lease);
   Status erase(const AnyRowIds& ids, Lease& lease);
-  Status grow(int table, std::int64_t rows, Lease& lease);
+  Status grow(int number, std::int64_t rows, Lease& lease);
   Status read_index(int table, KeySnapshot& snapshot, Lease& lease);
   /// Adds the live plans to the snapshot of each keyed table. The others are null.
   Status read_plans(Span<KeySnapshot* const> snapshots, Lease& lease);
@@ -148,7 +151,7 @@ class Model {
   Status take(const Request& request, Intent intent, Work& work);
   Status find(const Request& request, Lease& lease, Work& work);
   Status make_room(const Capacity& capacity, bool plans, Workspace& workspace, const Device& device);
-  Status number(const std::uint8_t* shown, Workspace& workspace, Lease& lease, Work& work);
+
   Status meet(const Arrival& arrival, Lease& lease, bool& replays);
   Status reserve_spill(std::int64_t ids, const Device& device);
   Status merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory);

@@ -101,7 +101,7 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
     TBE_DETAIL_TRY(
         each_stretch<CounterHook>(optimizer, period == 0 ? 0 : layout.table_count(), [&](const auto& own, Range among) {
           return device.run(layout, MaxCounterCall{tables.list, among, std::decay_t<decltype(own)>::counter_slot,
-                                                   period, std::exchange(first, false)});
+                                                   period, std::exchange(first, false), sum.plan_storage});
         }));
   }
   return device.run(layout,

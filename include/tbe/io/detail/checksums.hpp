@@ -8,7 +8,7 @@
 #include <sys/auxv.h>
 #endif
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// For CRC-32C without the processor's instruction. Entry [k][b] is what a byte b adds to the remainder when k bytes
 /// follow it.
@@ -137,4 +137,4 @@ FileStatus damaged(const std::string& path, const Parts&... cause) {
                   "; if it was edited on purpose, load it with Checksums::ignore (LoadOptions::checksums)");
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

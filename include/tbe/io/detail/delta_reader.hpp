@@ -5,7 +5,7 @@
 #include "keys.hpp"
 #include "versions.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// An update of an owner's rows, checked on the host so that no device can find a fault in it.
 struct DeltaRows {
@@ -171,4 +171,4 @@ struct DeltaProgress {
   }
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -3,7 +3,7 @@
 
 #include "saving.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Copies the rows of some entries of a RowList to host floats.
 using GatherRows = std::function<Status(Range entries, Span<float> values)>;
@@ -111,4 +111,4 @@ class DeltaWriter {
   Digest digest_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

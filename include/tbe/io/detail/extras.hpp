@@ -3,7 +3,7 @@
 
 #include "transfers.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline bool is_reserved_key(const std::string& key) { return key == manifest_key || key.rfind("tbe_", 0) == 0; }
 
@@ -124,4 +124,4 @@ class ExtrasLoader {
   Transfers& transfers_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

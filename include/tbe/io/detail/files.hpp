@@ -12,7 +12,7 @@
 
 #include "../file_status.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline std::string system_error_text() { return std::generic_category().message(errno); }
 
@@ -222,4 +222,4 @@ class OutputFile {
   bool owns_partial_ = false;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -6,7 +6,7 @@
 #include "../../ops/backward.hpp"
 #include "key_format.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline constexpr const char* manifest_key = "tbe";
 
@@ -275,4 +275,4 @@ struct SavedFile : TensorReader {
   }
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

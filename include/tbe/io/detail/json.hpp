@@ -9,7 +9,7 @@
 
 #include "../file_status.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// The text of one value.
 class Json {
@@ -271,4 +271,4 @@ class Field::Children {
 inline Field::Children Field::members() const { return {*this, Kind::object}; }
 inline Field::Children Field::elements() const { return {*this, Kind::array}; }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -3,7 +3,7 @@
 
 #include "manifest.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 // In the order of their enumerations.
 inline constexpr std::array eviction_names{"lru", "lfu"};
@@ -83,4 +83,4 @@ TBE_DETAIL_COLD inline void parse_keys(const Field& field, SavedTable& table) {
   }
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

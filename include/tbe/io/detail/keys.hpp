@@ -3,7 +3,7 @@
 
 #include "transfers.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Calls `visit(tensor, values)` for each list of a snapshot, until one fails.
 template <class Snapshot, class Visit>
@@ -144,4 +144,4 @@ class KeyLoader {
   KeySnapshot joined_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

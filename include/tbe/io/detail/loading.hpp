@@ -6,7 +6,7 @@
 #include "table_loader.hpp"
 #include "versions.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Lists the rows of `table` that are in none of the ranges `taken`.
 inline void list_gaps(const SavedTable& table, int place, std::vector<Range> taken, std::vector<TableRows>& gaps) {
@@ -155,4 +155,4 @@ class Loader {
   std::vector<std::vector<Shard>> shards_;  // For each of the owner's tables.
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -5,7 +5,7 @@
 #include "../../routing/views.hpp"
 #include "safetensors.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// In the order of RowFormat.
 inline constexpr std::array float_dtypes{"F32", "F16", "BF16"};
@@ -157,4 +157,4 @@ struct Manifest {
   }
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

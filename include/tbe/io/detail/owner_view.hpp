@@ -6,7 +6,7 @@
 #include "../../ops/bind.hpp"
 #include "manifest.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 template <class Bags>
 inline constexpr bool is_quantized =
@@ -186,4 +186,4 @@ TBE_DETAIL_ERROR_ABI FileStatus attempt_paused(const Bags& bags, typename Bags::
   return paused.ok() ? result : paused;
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -4,7 +4,7 @@
 #include "../../table_owner.hpp"
 #include "transfers.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline std::string state_text(const SavedOptimizer& optimizer) {
   std::string slots;
@@ -161,4 +161,4 @@ TBE_DETAIL_COLD inline Status add_adopted_poolings(const OwnerView& owner, Trans
   return layout.status();
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -3,7 +3,7 @@
 
 #include "shards.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Stored rows that are consecutive both in a file and in a table.
 struct RowCopy {
@@ -119,4 +119,4 @@ class CopyFinder {
   std::vector<std::int64_t> sources_;  // For each of our stored rows, the saved one that fills it.
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

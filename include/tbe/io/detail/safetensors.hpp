@@ -6,7 +6,7 @@
 #include "checksums.hpp"
 #include "files.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tbe: files need a little-endian host");
 
@@ -273,4 +273,4 @@ class TensorWriter {
   std::map<std::string, std::int64_t> written_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -5,7 +5,7 @@
 #include "keys.hpp"
 #include "versions.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Fills in each table's total rows: those stated, or else the end of its last shard here.
 TBE_DETAIL_COLD inline Status set_total_rows(std::vector<SavedTable>& tables, const std::vector<std::int64_t>& stated) {
@@ -120,4 +120,4 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
   return file.publish();
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -4,7 +4,7 @@
 #include "format.hpp"
 #include "owner_view.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// Some rows of a table in a file.
 struct Shard {
@@ -245,4 +245,4 @@ inline FileStatus check_same_encoding(const OwnerView& owner, const LiveTable& t
                   " exponent bits and bias ", saved.exponent_bias, advice);
 }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

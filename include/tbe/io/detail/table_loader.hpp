@@ -3,7 +3,7 @@
 
 #include "keys.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// It changes nothing itself, and must outlast the Transfers that it adds to.
 class TableLoader {
@@ -153,4 +153,4 @@ class ForeignTensor {
   Shape shape_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

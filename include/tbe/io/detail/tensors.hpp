@@ -3,7 +3,7 @@
 
 #include "json.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline constexpr const char* metadata_key = "__metadata__";
 inline constexpr std::int64_t longest_header = 16'000'000;
@@ -92,4 +92,4 @@ struct Header {
   }
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -5,7 +5,7 @@
 
 #include "row_copies.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 /// From the format of a file's rows to that of a table's, as `write_rows` would do it.
 struct Conversion {
@@ -167,4 +167,4 @@ class Transfers {
   std::vector<float> values_;
 };
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -8,7 +8,7 @@
 
 #include "format.hpp"
 
-TBE_IO_NAMESPACE_BEGIN
+TBE_DETAIL_IO_NAMESPACE_BEGIN
 
 inline std::uint32_t count_in(std::uint64_t version) { return static_cast<std::uint32_t>(version); }
 inline std::uint64_t make_version(std::uint32_t count, std::uint64_t digest) { return digest >> 32 << 32 | count; }
@@ -80,4 +80,4 @@ inline History merged_history(const std::vector<History>& shards) {
 /// Of tables that have some of a delta's slices. No other delta leads from it.
 inline std::uint64_t version_between(std::uint64_t from, std::uint64_t to) { return make_version(count_in(from), ~to); }
 
-TBE_IO_NAMESPACE_END
+TBE_DETAIL_IO_NAMESPACE_END

@@ -39,6 +39,14 @@ TBE_DETAIL_KERNEL void skip_if_terms_not_finite(const TBE_DETAIL_IN_PLACE Job jo
   if (!finite) job.tables.step->skip = 1;
 }
 
+struct CounterPass : MaxCounterCall {
+  const PlanSummary* summary;
+
+  TBE_DETAIL_DEVICE bool is_due() const {
+    return MaxCounterCall::is_due() && summary->faults.fault.code == Code::ok && tables.faults->stops_update.code == Code::ok;
+  }
+};
+
 template <class Call>
 TBE_DETAIL_KERNEL void drop_max_counter(const Call call) {
   if (thread_index() == 0 && call.is_due()) call.tables.step->max_counter = 1;
@@ -61,8 +69,10 @@ TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
 
 /// Only the device knows the step, so these are launched every time, on a small grid.
 template <class Tuning>
-Status run(const Layout& layout, const MaxCounterCall& call, const Queue<Tuning>& queue) {
-  using Call = Dependent<MaxCounterCall, Tuning>;
+Status run(const Layout& layout, const MaxCounterCall& given, const Queue<Tuning>& queue) {
+ using Call = Dependent<CounterPass, Tuning>;
+ Arena storage(given.plan);
+ const Call call{given, PlanArrays(storage, layout, {}).summary};
   if (call.restarts) TBE_DETAIL_TRY(queue.launch(drop_max_counter<Call>, 1, call));
   const std::int64_t rows =
       layout.rows_before(static_cast<int>(call.among.end)) - layout.rows_before(static_cast<int>(call.among.begin));

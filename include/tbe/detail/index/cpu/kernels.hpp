@@ -56,7 +56,7 @@ inline bool may_evict(const KeyCall& call) {
   return false;
 }
 
-TBE_DETAIL_OUT_OF_LINE inline Status pin_rows(const PinRows pins) {
+TBE_DETAIL_OUT_OF_LINE TBE_DETAIL_FEWER_PASSES inline Status pin_rows(const PinRows pins) {
   for_each_run(pins.rows, {0, pins.rows.size()}, [&](int table, Range run) {
     if (table < 0 || !pins.indexes[table].has_index()) return;
     for (const KeyTable keys = pins.indexes[table]; run.size() > 0; ++run.begin) pins.pin(keys, run.begin);
@@ -79,7 +79,7 @@ Status run(const KeyJobCall<Job>& whole, const Context<Tuning>& context) {
   const bool pins = !call.lists_all() && may_evict(call);
   if (pins) TBE_DETAIL_TRY(for_each_pinned(whole, 1, pin_rows));
   const Team awake = context.team.for_bytes(listed * 4 * cache_line);
-  awake.run(call.source.tables().table_count, [&](std::int64_t table, Worker& /*worker*/) {
+  awake.run(call.source.tables().table_count, [&](std::int64_t table, Worker& /*worker*/) TBE_DETAIL_FEWER_PASSES {
     if (!call.works_on(static_cast<int>(table))) return;
     std::uint32_t scores[most_samples];
     whole.job(SoloTeam{scores}, distinct_keys(call, static_cast<int>(table)));
@@ -95,11 +95,13 @@ Status run(const Layout& layout, const NewRowsCall<emb_t>& call, const Context<T
   constexpr std::int64_t ahead = 4;
   const std::int64_t count = call.totals->admitted;
   if (count == 0) return {};
-  in_shares(count, count * layout.max_dim() * 4, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+  const std::int64_t tasks = context.team.tasks_for(count * layout.max_dim() * 4);
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const Range share = Range{0, count}.share(task, tasks);
     for (std::int64_t i = share.begin; i < share.end; ++i) {
       const Admitted& next = call.admitted[min(i + ahead, count - 1)];
       prefetch_entry(call.tables, {next.table, next.row});
-      start_row<emb_t>(call.tables, call.admitted[i], OneLane{});
+      start_row<emb_t>(call.tables, call.admitted[i], OneLane{}, DrawRow<emb_t, Tuning>{context});
     }
   });
   return {};
@@ -108,7 +110,7 @@ Status run(const Layout& layout, const NewRowsCall<emb_t>& call, const Context<T
 template <class Body, class Tuning>
 Status run(const ForEachCall<Body>& call, const Context<Tuning>& context) {
   const std::int64_t tasks = context.team.tasks_for(call.count * 16);
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) TBE_DETAIL_FEWER_PASSES {
     const Body body = call.body;
     for (Range share = Range{0, call.count}.share(task, tasks); share.size() > 0; ++share.begin) body(share.begin);
   });

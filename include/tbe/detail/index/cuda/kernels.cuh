@@ -115,7 +115,14 @@ TBE_DETAIL_DEVICE std::uint32_t first_with_key(const KeyScratch& scratch, std::i
 template <class Call>
 TBE_DETAIL_KERNEL void touch_and_match_keys(const TBE_DETAIL_IN_PLACE Call call) {
   const KeyScratch& scratch = call.scratch;
-  if (scratch.totals->stopped != 0) return;
+  if (scratch.totals->stopped != 0) {
+    // A prefetch that has failed pins no key.
+    for_each_thread(call.purpose == KeyPurpose::prefetch ? call.source.size() : 0, [&](std::int64_t position) {
+      const int table = call.source.table_at(position);
+      if (table >= 0 && call.indexes[table].has_index()) call.set_row(position, no_row);
+    });
+    return;
+  }
   if (thread_index() == 0) call.begin_jobs();
   const auto size = static_cast<std::uint32_t>(2 * call.source.size());
   for_each_thread(call.source.size(), [&](std::int64_t position) {
@@ -214,8 +221,12 @@ Status run(const KeyJobCall<Job>& whole, const Queue<Tuning>& queue) {
 
 template <class emb_t>
 TBE_DETAIL_KERNEL void start_rows(const TBE_DETAIL_IN_PLACE NewRowsCall<emb_t> call) {
-  for_each_warp({0, call.totals->admitted},
-                [&](std::int64_t i) { start_row<emb_t>(call.tables, call.admitted[i], WarpLanes()); });
+  for_each_warp({0, call.totals->admitted}, [&](std::int64_t i) {
+    start_row<emb_t>(call.tables, call.admitted[i], WarpLanes(),
+                     [](Span<emb_t> row, const Sampler& sampler, const RowRandom& bits) {
+                       write_initial_values(row, sampler, bits, lane_index(), warp_size);
+                     });
+  });
 }
 
 template <class emb_t, class Tuning>
