@@ -62,10 +62,12 @@ class TuneTest(InFolder):
 
     def test_every_candidate_names_a_constant_that_a_pass_reads(self) -> None:
         self.assertEqual(set(VALUES), set().union(*STRUCTS.values()))
-        headers = "".join(path.read_text() for path in (ROOT / "include/tbe/cuda").glob("*tuning.cuh"))
+        header = (ROOT / "include/tbe/cuda/tuning.cuh").read_text()
+        structs: dict[str, dict[str, str]] = {"": {}}
+        for name, base, body in re.findall(r"\n  struct (\w+)(?: : (\w+))? \{(.*?)\};\n", header, re.DOTALL):
+            structs[name] = structs[base] | dict(re.findall(r"int (\w+) = (\d+);", body))
         for struct, members in VALUES.items():
-            body = headers.partition(f"\n  struct {struct} {{")[2].partition("\n  };")[0]
-            defaults = dict(re.findall(r"int (\w+) = (\d+);", body))
+            defaults = structs[struct]
             for member, values in members.items():
                 self.assertIn(member, defaults, struct)
                 self.assertNotIn(int(defaults[member]), values, f"{struct}::{member}")

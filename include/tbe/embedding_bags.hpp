@@ -44,8 +44,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
       : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
 
-  /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
-  /// which it leaves as it was on failure.
+  /// The `try_` form of the constructor. It puts the new owner in `result`, which a failure leaves as it was.
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout,
                                                   const Optimizer& optimizer = {}, const TrainingOptions& options = {},
                                                   const Device& device = {}) {
@@ -143,7 +142,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::PlanState& plan = Base::state_of(planned);
       detail::Request request = request_for(planned);
       detail::Work work;
-      request.is_fresh = true;
+      request.fresh = &work.batch;
       TBE_DETAIL_TRY(model().prepare(request_for(batch).batch, detail::Intent::plan, plan, lease, work));
       const auto look_up = [&] { return this->look_up(request, values, lease, device); };
       if (work.is_planned) return look_up();

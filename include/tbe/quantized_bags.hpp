@@ -41,8 +41,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const Device& device = {})
       : QuantizedBags(layout, formats, QuantizedOptions{}, device) {}
 
-  /// The form of the constructor that returns its error instead of throwing it. It puts the new owner in `result`,
-  /// which it leaves as it was on failure.
+  /// The `try_` form of the constructor. It puts the new owner in `result`, which a failure leaves as it was.
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
                                                   const std::vector<RowFormat>& formats,
                                                   const QuantizedOptions& options = {}, const Device& device = {}) {

@@ -560,7 +560,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Groups the ids of a batch by row, unless that has been done.
   Status group(const detail::ResolvedBatch& batch, Plan& plan, const detail::Work& work, const Device& device) const {
     return work.is_planned ? Status{}
-                           : detail::stages::plan<index_t, emb_t, Pooling>(bound(), batch, plan, work.scratch, device);
+                           : detail::stages::plan<index_t, emb_t, Pooling>(
+                                 bound(), work.batch.copy != nullptr ? work.batch : batch, plan, work.scratch, device);
   }
 
   static detail::PlanState& state_of(PlanBuffer& buffer) {

@@ -34,8 +34,7 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
   check(try_save(bags, path, options, on));
 }
 
-/// The form of `load` that writes to `report`, and returns its error instead of throwing it. It leaves `report` as it
-/// was on failure.
+/// It leaves `report` as it was on failure.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
                                            LoadReport& report, typename Bags::On on = {}) {
@@ -59,7 +58,6 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
   });
 }
 
-/// The form of `load` that returns its error instead of throwing it, and makes no report.
 template <class Bags>
 FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options = {}, typename Bags::On on = {}) {
   LoadReport report;
@@ -130,7 +128,6 @@ TBE_DETAIL_ERROR_ABI inline void read_tensor(const std::string& path, const std:
   check(try_read_tensor(path, name, view, checksums));
 }
 
-/// The form of `load_tensor` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load_tensor(Bags& bags, int table, const std::string& path,
                                                   const std::string& name, Checksums checksums,

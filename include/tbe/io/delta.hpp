@@ -84,7 +84,6 @@ void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& opti
   check(try_save_delta(trainer, path, options, on));
 }
 
-/// The form of `prepare_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
                                                     Checksums checksums, typename Bags::On on = {}) {
@@ -171,7 +170,6 @@ void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = lim
   check(try_commit_delta(server, prepared, rows, on));
 }
 
-/// The form of `load_delta` that returns its error instead of throwing it, and can ignore the file's checksums.
 template <class Bags>
 FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
   return detail::io::attempt(server, [&]() -> FileStatus {

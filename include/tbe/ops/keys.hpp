@@ -40,11 +40,8 @@ Status find_call(const BoundTables& tables, const AnyBatch& batch, const Integer
 }
 
 template <class Device>
-Status check_key_scratch(const Layout& layout, std::int64_t ids, Span<std::byte>& scratch) {
-  Arena arena = arena_on<Device>(scratch);
-  static_cast<void>(KeyScratch(arena, layout.table_count(), ids));
-  if (!Device::has_data) scratch = {nowhere(), scratch.size()};
-  return arena.check("scratch");
+Status check_key_scratch(const Layout& layout, std::int64_t ids, Span<std::byte> scratch) {
+  return check_bytes("scratch", missing<Device>(scratch) ? 0 : scratch.size(), key_scratch_bytes(layout, ids));
 }
 
 struct ReadKeys {
@@ -124,7 +121,7 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
   detail::Admission how = detail::Admission::of<emb_t, Device>();
   how.pinned = {admission.pinned.size(), pinned_rows};
   (how.use<Device>(score), ...);
-  Span<std::byte> scratch = admission.scratch;
+  const Span<std::byte> scratch = admission.scratch;
   detail::FindKeysCall find;
   TBE_DETAIL_TRY(detail::find_call<Device>(bound, detail::any_batch<Pooling>(batch),
                                            detail::integers_in(Span<const index_t>(admission.rows)), find));

@@ -31,21 +31,21 @@ TBE_HOST_DEVICE void take_pending(const Team& team, const KeyIndex& ring, const 
   KeySpill* spill = keys.call.spill;
   std::uint32_t* places = keys.call.scratch.rows + keys.start;
   std::uint32_t* steps = keys.call.scratch.steps + keys.start;
-  for (const bool spilled : {false, true}) {
+  for (int spilled = 0; spilled < 2; ++spilled) {
     const KeyIndex pending =
-        !spilled ? ring : (spill == nullptr ? KeyIndex() : spill->index_of(keys.table, keys.call.is_step()));
+        spilled == 0 ? ring : (spill == nullptr ? KeyIndex() : spill->index_of(keys.table, keys.call.is_step()));
     if (pending.capacity == 0) return;
     team.each(
         keys.count, [&](std::uint32_t i) { return pending.buckets + pending.probe(keys.key(i)).bucket; },
         [&](std::uint32_t i) { places[i] = pending.find(keys.key(i)); });
     const auto take = [&](std::uint32_t i) {
       const bool known = places[i] != KeyIndex::none;
-      if (known || !spilled) steps[i] = known ? pending.records[places[i]].steps() : 0;
+      if (known || spilled == 0) steps[i] = known ? pending.records[places[i]].steps() : 0;
       if (known) pending.remove(places[i]);
       return std::uint32_t{known};
     };
     const std::uint32_t taken = team.sum(keys.count, take);
-    if (spilled && team.leads()) spill->parts[keys.table].counts -= taken;
+    if (spilled != 0 && team.leads()) spill->parts[keys.table].counts -= taken;
   }
 }
 

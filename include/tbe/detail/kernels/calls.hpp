@@ -2,11 +2,45 @@
 #pragma once
 
 #include "../../core/plan.hpp"
+#include "../base/arena.hpp"
 #include "../tables/lookup.hpp"
-#include "../tables/pooling.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
+
+/// Copies arrays of whole words, on a GPU in one launch.
+struct CopyArrays {
+  struct Array {
+    void* to;
+    const void* from;
+    std::int64_t words;
+  } arrays[5];
+  int count = 0;
+
+  /// Takes room for a copy from the arena, and returns it. An array that is absent stays so.
+  template <class T>
+  const T* add(Arena& arena, const T* from, std::int64_t bytes) {
+    void* to = arena.take<std::byte>(bytes);
+    arrays[count++] = {to, from, bytes / 4};
+    return bytes == 0 ? from : static_cast<const T*>(to);
+  }
+  IntegerSpan add(Arena& arena, const IntegerSpan& from) {
+    return integers_at(add(arena, from.data(), bytes_in(from)), from);
+  }
+
+  std::int64_t longest() const {
+    std::int64_t words = 0;
+    for (const Array& array : arrays) words = max(words, array.words);
+    return words;
+  }
+
+  TBE_HOST_DEVICE void operator()(std::int64_t word) const {
+    for (const Array& array : arrays) {
+      if (word < array.words)
+        static_cast<std::uint32_t*>(array.to)[word] = static_cast<const std::uint32_t*>(array.from)[word];
+    }
+  }
+};
 
 template <class index_t, class emb_t, class grad_t, class Pooling>
 struct WeightGradientCall {
@@ -45,6 +79,7 @@ struct Plan {
   detail::PlanHeader header;
   Span<std::byte> storage;
   Span<std::byte> scratch;
+  const detail::CopyArrays* copy;  // Only for Cuda, whose first kernel also makes the copy of the batch.
 };
 
 template <class emb_t, class grad_t, class Optimizer>

@@ -13,7 +13,7 @@ struct MaxCounterCall {
   Range among;
   int counter_slot;
   int period;
-  bool restarts;  // These are the first tables, so the old value is dropped.
+  bool restarts;         // These are the first tables, so the old value is dropped.
   Span<std::byte> plan;  // Its storage, where a device that runs behind the host keeps its fault.
 
   TBE_HOST_DEVICE bool is_due() const { return tables.step->skip == 0 && (tables.step->step + 1) % period == 0; }

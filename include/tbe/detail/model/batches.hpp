@@ -70,7 +70,7 @@ Status Model<Device>::take(const Request& request, Intent intent, Work& work) {
     return invalid("the plan was not filled by a successful plan or prefetch for this layout");
   };
   if (plan == nullptr || plan->shape != body_of(tables_.layout).shape) return refusal();
-  work.batch = plan->batch;
+  work.batch = request.fresh != nullptr ? *request.fresh : plan->batch;
   work.is_counted = plan->is_pinned_on(*lender_.board);
   const bool is_current = work.is_counted && !plan->is_disturbed;
   if (!work.is_counted) work.batch.rows = work.batch.ids;
@@ -79,7 +79,7 @@ Status Model<Device>::take(const Request& request, Intent intent, Work& work) {
   if (work.is_planned) work.plan = plan->plan;
   const bool is_alike = plan->batch.first_kind == request.batch.poolings.first_kind() &&
                         plan->batch.ids.is_64_bit() == request.batch.ids.is_64_bit();
-  return request.is_fresh || (intent != Intent::read && work.is_planned) ||
+  return request.fresh != nullptr || (intent != Intent::read && work.is_planned) ||
                  (is_alike && (Device::on_host || has_queues<Device>))
              ? Status{}
              : refusal();
@@ -251,13 +251,18 @@ Status Model<Device>::prepare(const AnyBatch& given, Intent intent, PlanState& p
   const Device& device = lease.device;
   ResolvedBatch& batch = plan.batch;
   // Only a device of the library's own is known to copy within its memory.
+  const bool has_bags = batch.capacity.bags != 0;
+  // Only the plan of Cuda itself is known to make the copy, which saves a launch.
+  const bool is_plain = has_bags && !lender_.has_turns && !tables_.quantized && batch.capacity.max_pooled_dim == 0;
+  const bool copies_later =
+      is_plain && has_queues<Device> && !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
+  (work.batch = batch).copy = copies_later ? &plan.kept.copy : nullptr;
   if (Device::on_host || has_queues<Device>) {
-    TBE_DETAIL_TRY(plan.kept.copy.run(device));
+    if (!copies_later) TBE_DETAIL_TRY(run_copy(plan.kept.copy, device));
     batch = plan.kept.batch;
   }
   plan.plan = Plan(plan.workspace.plan.bytes());
   work.scratch = plan.workspace.scratch.bytes();
-  const bool has_bags = batch.capacity.bags != 0;
   if (intent == Intent::plan && is_keyed()) {
     // Rows change hands between such a plan and its backward, so its keys can only be checked.
     work.is_planned = true;

@@ -25,10 +25,10 @@ struct Request {
   PlanState* plan = nullptr;
   bool has_plan = false;  // A buffer that was never filled has no state.
   const ValueShape* values = nullptr;
-  bool follows_lookup = false;  // It must read the keys that the plan's `forward` read.
-  bool is_fresh = false;        // This very call has filled the plan.
-  bool weighs = false;          // A lookup needs a float for each id.
-  bool scans = false;           // An update reads rows that the batch does not name.
+  bool follows_lookup = false;           // It must read the keys that the plan's `forward` read.
+  const ResolvedBatch* fresh = nullptr;  // The batch as it was given, if this very call has filled the plan.
+  bool weighs = false;                   // A lookup needs a float for each id.
+  bool scans = false;                    // An update reads rows that the batch does not name.
 };
 
 /// What the stages of one call work with.

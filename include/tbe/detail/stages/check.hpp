@@ -4,7 +4,6 @@
 #include "../../core/cache.hpp"
 #include "../../core/plan.hpp"
 #include "../../core/row_update.hpp"
-#include "../../policies/detail/pooling_traits.hpp"
 #include "../index/calls.hpp"
 #include "variable_batch.hpp"
 
@@ -48,6 +47,7 @@ struct ResolvedBatch {
   /// many.
   const void* numbers = nullptr;
   const TableList* numbered = nullptr;
+  const struct CopyArrays* copy = nullptr;  // A copy of it that its plan is still to make.
 
   /// `values` are the ids or the rows.
   KeySource source(const TableList& tables, const IntegerSpan& values) const {

@@ -6,48 +6,17 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-/// Copies arrays of whole words, on a GPU in one launch.
-struct CopyArrays {
-  struct Array {
-    void* to;
-    const void* from;
-    std::int64_t words;
-  } arrays[5];
-  int count = 0;
-
-  /// Takes room for a copy from the arena, and returns it. An array that is absent stays so.
-  template <class T>
-  const T* add(Arena& arena, const T* from, std::int64_t bytes) {
-    void* to = arena.take<std::byte>(bytes);
-    arrays[count++] = {to, from, bytes / 4};
-    return bytes == 0 ? from : static_cast<const T*>(to);
+template <class Device>
+Status run_copy(const CopyArrays& copy, const Device& device) {
+  if constexpr (Device::on_host) {
+    for (const CopyArrays::Array& array : copy.arrays)
+      if (array.words != 0)
+        TBE_DETAIL_TRY(device.copy(array.to, array.from, static_cast<std::size_t>(array.words) * 4));
+    return {};
+  } else {
+    return device.run(ForEachCall<CopyArrays>{copy.longest(), copy});
   }
-  IntegerSpan add(Arena& arena, const IntegerSpan& from) {
-    return integers_at(add(arena, from.data(), bytes_in(from)), from);
-  }
-
-  TBE_HOST_DEVICE void operator()(std::int64_t word) const {
-    for (const Array& array : arrays) {
-      if (word < array.words)
-        static_cast<std::uint32_t*>(array.to)[word] = static_cast<const std::uint32_t*>(array.from)[word];
-    }
-  }
-
-  template <class Device>
-  Status run(const Device& device) const {
-    if constexpr (Device::on_host) {
-      for (const Array& array : arrays) {
-        if (array.words != 0)
-          TBE_DETAIL_TRY(device.copy(array.to, array.from, static_cast<std::size_t>(array.words) * 4));
-      }
-      return {};
-    } else {
-      std::int64_t longest = 0;
-      for (const Array& array : arrays) longest = max(longest, array.words);
-      return device.run(ForEachCall<CopyArrays>{longest, *this});
-    }
-  }
-};
+}
 
 /// What follows the device's own part of a Plan's storage under Max: the ids, the offsets, and rows for `locate_keys`.
 inline std::size_t max_batch_bytes(const Capacity& capacity) {
@@ -65,7 +34,7 @@ Status keep_max_batch(const Layout& layout, ResolvedBatch& batch, Span<std::byte
   if (layout.has_keys()) batch.numbers = copy.add(arena, batch.ids).data();
   batch.offsets = copy.add(arena, batch.offsets);
   TBE_DETAIL_TRY(arena.check("plan's storage"));
-  return copy.run(device);
+  return run_copy(copy, device);
 }
 
 namespace stages {
@@ -84,7 +53,8 @@ Status plan(const BoundTables& tables, const ResolvedBatch& batch, Plan& result,
   if (batch.capacity.bags > 0) {
     const Lookup<Id> lookup =
         batch.lookup<Id>(batch.numbered != nullptr ? *batch.numbered : tables.list, header.max.groups);
-    TBE_DETAIL_TRY(device.run(tables.layout, PlanCall<Id, Pooling>{lookup, header, Access::storage(result), scratch}));
+    TBE_DETAIL_TRY(
+        device.run(tables.layout, PlanCall<Id, Pooling>{lookup, header, Access::storage(result), scratch, batch.copy}));
     if constexpr (has_max<Pooling>) {
       if (batch.capacity.max_pooled_dim != 0)
         TBE_DETAIL_TRY(device.run(MaxFunctionsCall<Id, TableType<emb_t>, Pooling>{&header.max.functions}));

@@ -43,7 +43,8 @@ struct CounterPass : MaxCounterCall {
   const PlanSummary* summary;
 
   TBE_DETAIL_DEVICE bool is_due() const {
-    return MaxCounterCall::is_due() && summary->faults.fault.code == Code::ok && tables.faults->stops_update.code == Code::ok;
+    return MaxCounterCall::is_due() && summary->faults.fault.code == Code::ok &&
+           tables.faults->stops_update.code == Code::ok;
   }
 };
 
@@ -70,9 +71,9 @@ TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
 /// Only the device knows the step, so these are launched every time, on a small grid.
 template <class Tuning>
 Status run(const Layout& layout, const MaxCounterCall& given, const Queue<Tuning>& queue) {
- using Call = Dependent<CounterPass, Tuning>;
- Arena storage(given.plan);
- const Call call{given, PlanArrays(storage, layout, {}).summary};
+  using Call = Dependent<CounterPass, Tuning>;
+  Arena storage(given.plan);
+  const Call call{given, PlanArrays(storage, layout, {}).summary};
   if (call.restarts) TBE_DETAIL_TRY(queue.launch(drop_max_counter<Call>, 1, call));
   const std::int64_t rows =
       layout.rows_before(static_cast<int>(call.among.end)) - layout.rows_before(static_cast<int>(call.among.begin));

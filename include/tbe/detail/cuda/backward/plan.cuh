@@ -13,6 +13,7 @@ template <class index_t>
 struct BatchPlanning : Planning {
   Lookup<index_t> lookup;
   std::size_t counters;  // Those of the sort that must be cleared.
+  CopyArrays copy;
 
   /// Features are counted in the order of TableList::table_features.
   TBE_DETAIL_DEVICE std::int64_t items_before(int feature) const {
@@ -51,8 +52,20 @@ TBE_DETAIL_DEVICE void place_features(const BatchPlanning<index_t>& job) {
   *job.plan.summary = {};
 }
 
+/// The target is aligned, and the source usually is.
+TBE_DETAIL_DEVICE void copy_array(const CopyArrays::Array& array) {
+  const std::int64_t quads = reinterpret_cast<std::uintptr_t>(array.from) % sizeof(uint4) == 0 ? array.words / 4 : 0;
+  for_each_thread(quads,
+                  [&](std::int64_t i) { static_cast<uint4*>(array.to)[i] = static_cast<const uint4*>(array.from)[i]; });
+  for_each_thread(array.words - 4 * quads, [&](std::int64_t i) {
+    static_cast<std::uint32_t*>(array.to)[4 * quads + i] = static_cast<const std::uint32_t*>(array.from)[4 * quads + i];
+  });
+}
+
 template <class index_t, class Pooling>
 TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
+#pragma unroll 1
+  for (int array = 0; array < job.copy.count; ++array) copy_array(job.copy.arrays[array]);
   const Lookup<index_t>& lookup = job.lookup;
   if (blockIdx.x == 0) place_features(job);
   for_each_thread(static_cast<std::int64_t>(job.counters), [&](std::int64_t i) { job.sort.counters[i] = 0; });
@@ -225,13 +238,17 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Q
   const Capacity& sizes = call.header.capacity;
   Arena storage(call.storage);
   Arena scratch(call.scratch);
-  BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, storage, scratch}, call.lookup, 0};
+  BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, storage, scratch},
+                             call.lookup,
+                             0,
+                             call.copy != nullptr ? *call.copy : CopyArrays{}};
   TBE_DETAIL_TRY(storage.check("plan's storage"));
   TBE_DETAIL_TRY(scratch.check("scratch"));
 
   const bool is_small = max(sizes.indices, sizes.bags) <= Tuning::Plan::small_batch;
   job.counters = used_counters(job.sort, is_small ? least_keys_per_thread : Tuning::Sort::keys_per_thread);
-  const std::int64_t threads = max(static_cast<std::int64_t>(job.counters), scales<Pooling> ? sizes.bags : 0);
+  const std::int64_t threads =
+      max(max(static_cast<std::int64_t>(job.counters), job.copy.longest() / 32), scales<Pooling> ? sizes.bags : 0);
   TBE_DETAIL_TRY(queue.launch(start_plan<index_t, Pooling>, queue.blocks_for_threads(threads), job));
   if (is_small)
     return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job, sort_threads);
