@@ -186,6 +186,7 @@ struct KeyCall : FindKeysCall {
   bool reports_faults;              // Otherwise a fault only stops the call, and a later one reports it.
   const FaultRecord* prior_faults;  // Optional: two records, a fault in either of which stops the call on a GPU.
   KeySpill* spill = nullptr;
+  std::uint32_t* failed = nullptr;  // Optional, on a GPU: receives whether a fault stopped the call.
 
   TBE_HOST_DEVICE bool is_step() const { return purpose <= KeyPurpose::update; }
   TBE_HOST_DEVICE bool lists_all() const { return purpose >= KeyPurpose::survey; }

@@ -10,34 +10,37 @@ namespace detail {
 
 /// Copies arrays of whole words, on a GPU in one launch.
 struct CopyArrays {
+  struct alignas(16) Quad {
+    std::uint32_t words[4];
+  };
   struct Array {
     void* to;
     const void* from;
     std::int64_t words;
   } arrays[5];
   int count = 0;
+  std::int64_t threads = 0;  // That share the work on a GPU.
 
   /// Takes room for a copy from the arena, and returns it. An array that is absent stays so.
   template <class T>
   const T* add(Arena& arena, const T* from, std::int64_t bytes) {
     void* to = arena.take<std::byte>(bytes);
     arrays[count++] = {to, from, bytes / 4};
+    threads = max(threads, divide_up<std::int64_t>(bytes, 128));
     return bytes == 0 ? from : static_cast<const T*>(to);
   }
   IntegerSpan add(Arena& arena, const IntegerSpan& from) {
     return integers_at(add(arena, from.data(), bytes_in(from)), from);
   }
 
-  std::int64_t longest() const {
-    std::int64_t words = 0;
-    for (const Array& array : arrays) words = max(words, array.words);
-    return words;
-  }
-
-  TBE_HOST_DEVICE void operator()(std::int64_t word) const {
-    for (const Array& array : arrays) {
-      if (word < array.words)
-        static_cast<std::uint32_t*>(array.to)[word] = static_cast<const std::uint32_t*>(array.from)[word];
+  /// The targets are aligned, and the sources usually are.
+  TBE_HOST_DEVICE void operator()(std::int64_t thread) const {
+    for (const Array& array : Span(&arrays[0], count)) {
+      const std::int64_t quads = reinterpret_cast<std::uintptr_t>(array.from) % sizeof(Quad) == 0 ? array.words / 4 : 0;
+      for (std::int64_t i = thread; i < quads; i += threads)
+        static_cast<Quad*>(array.to)[i] = static_cast<const Quad*>(array.from)[i];
+      for (std::int64_t i = 4 * quads + thread; i < array.words; i += threads)
+        static_cast<std::uint32_t*>(array.to)[i] = static_cast<const std::uint32_t*>(array.from)[i];
     }
   }
 };

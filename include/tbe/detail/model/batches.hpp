@@ -281,11 +281,10 @@ Status Model<Device>::prepare(const AnyBatch& given, Intent intent, PlanState& p
   TBE_DETAIL_TRY(lease.exclude());
   if (is_keyed()) {
     batch.rows = keys.result().ids;
-    if (!replays)
-      TBE_DETAIL_TRY(tables_.quantized || !has_bags
-                         ? run_keys(device, keys)
-                         : stages::admit(tables_, key_call(tables_, keys, KeyPurpose::prefetch, work.scratch),
-                                         admission(), device));
+    const bool admits = !replays && !tables_.quantized && has_bags;
+    KeyCall call = key_call(tables_, keys, KeyPurpose::prefetch, work.scratch);
+    call.failed = plan.kept.failed = admits && !Device::on_host ? plan.kept.failed : nullptr;
+    if (!replays) TBE_DETAIL_TRY(admits ? stages::admit(tables_, call, admission(), device) : run_keys(device, keys));
   }
   if (is_cached()) {
     CacheSlots& slots = plan.kept.found.slots;

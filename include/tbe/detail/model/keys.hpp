@@ -5,15 +5,17 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-/// Takes from a plan the rows that its keys have lost.
-struct DropLostRows {
+/// Takes from a plan the rows that its keys have lost. If it `gains`, it also gives it those that they have got.
+struct RenewRows {
   FindKeysCall found;
+  const std::uint32_t* failed;  // Optional. A prefetch that has failed is left without rows.
+  bool gains;
 
   TBE_HOST_DEVICE void operator()(std::int64_t position) const {
     const int table = found.source.table_at(position);
-    if (table < 0 || !found.indexes[table].has_index() || found.row_at(position) == no_row) return;
-    if (found.indexes[table].index.key_of(found.row_at(position)) != found.source.ids[position])
-      found.set_row(position, no_row);
+    if (table < 0 || !found.indexes[table].has_index() || (failed != nullptr && *failed != 0)) return;
+    if (gains || found.row_at(position) != no_row)
+      found.set_row(position, row_or_none(found.indexes[table].index.find(found.source.ids[position])));
   }
 };
 
@@ -74,6 +76,19 @@ void Model<Device>::release_plans() {
   for (PlanState* plan : lender_.board->plans) plan->is_pinned = false;
 }
 
+/// A plan's lookup is that of its batch, so one that has yet to be read must see the keys that have arrived.
+template <class Device>
+Status Model<Device>::renew_plans(bool gains, const Device& device) {
+  if (tables_.quantized) release_plans();
+  for (PlanState* plan : lender_.board->plans) {
+    if (!plan->is_pinned || (gains && plan->was_read)) continue;
+    plan->is_disturbed = true;
+    const RenewRows renew{find_call(plan->batch, plan->batch.rows.data()), plan->kept.failed, gains};
+    TBE_DETAIL_TRY(for_each_key(plan->batch.capacity.indices, renew, device));
+  }
+  return {};
+}
+
 template <class Device>
 Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
   Span<std::byte> memory;
@@ -82,14 +97,7 @@ Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
   TBE_DETAIL_TRY(scratch(bytes_for<KeyList>(tables_.layout, size_of(ids.rows)), lease, memory));
   TBE_DETAIL_TRY(lease.pause());
   TBE_DETAIL_TRY(stages::erase(tables_, ids, memory, lease.device));
-  if (tables_.quantized) release_plans();
-  for (PlanState* plan : lender_.board->plans) {
-    if (!plan->is_pinned) continue;
-    plan->is_disturbed = true;
-    TBE_DETAIL_TRY(for_each_key(plan->batch.capacity.indices,
-                                DropLostRows{find_call(plan->batch, plan->batch.rows.data())}, lease.device));
-  }
-  return {};
+  return renew_plans(/*gains=*/false, lease.device);
 }
 
 template <class Device>

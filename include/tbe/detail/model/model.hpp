@@ -161,6 +161,7 @@ class Model {
   Admission admission();
   Listing<CacheSlots> pinned_slots();
   void release_plans();
+  Status renew_plans(bool gains, const Device& device);
 
   struct PinnedRows {
     const Model& model;

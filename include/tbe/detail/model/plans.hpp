@@ -36,9 +36,14 @@ struct BatchCopy {
   FoundArrays found;
   std::uint8_t* shown = nullptr;  // For each id of a plan that is not prefetched: whether its lookup found a row.
 
+  std::uint32_t* failed = nullptr;  // For `KeyCall::failed`.
+
   BatchCopy() = default;
   TBE_DETAIL_OUT_OF_LINE BatchCopy(Arena& arena, const BoundTables& tables, const ResolvedBatch& given)
-      : batch(given), found(arena, tables, given.ids, true), shown(static_cast<std::uint8_t*>(found.rows)) {
+      : batch(given),
+        found(arena, tables, given.ids, true),
+        shown(static_cast<std::uint8_t*>(found.rows)),
+        failed(arena.take<std::uint32_t>(tables.layout.has_keys() ? 1 : 0)) {
     Bags& bags = batch.geometry.bags;
     const Span<const std::int32_t> wanted = given.weights_require_grad;
     batch.ids = batch.rows = copy.add(arena, given.ids);

@@ -58,19 +58,12 @@ Status Model<Device>::update(const RowUpdate& update, UpdateMemory* memory, Leas
   return commit(prepared, {}, lease);
 }
 
-/// A plan's lookup is that of its batch, so one that has yet to be read must see the keys that have arrived.
 template <class Device>
 Status Model<Device>::commit(const PreparedUpdate& update, UpdateSlice slice, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   if (!is_keyed()) return stages::commit(tables_, update, slice, admission_, lease.device);
   TBE_DETAIL_TRY(stages::commit(tables_, update, slice, admission(), lease.device));
-  if (tables_.quantized) release_plans();
-  for (PlanState* plan : lender_.board->plans) {
-    if (!plan->is_pinned || plan->was_read) continue;
-    plan->is_disturbed = true;
-    TBE_DETAIL_TRY(run_keys(lease.device, find_call(plan->batch, plan->batch.rows.data())));
-  }
-  return {};
+  return renew_plans(/*gains=*/true, lease.device);
 }
 
 template <class Device>

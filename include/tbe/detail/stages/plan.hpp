@@ -14,7 +14,7 @@ Status run_copy(const CopyArrays& copy, const Device& device) {
         TBE_DETAIL_TRY(device.copy(array.to, array.from, static_cast<std::size_t>(array.words) * 4));
     return {};
   } else {
-    return device.run(ForEachCall<CopyArrays>{copy.longest(), copy});
+    return device.run(ForEachCall<CopyArrays>{copy.threads, copy});
   }
 }
 

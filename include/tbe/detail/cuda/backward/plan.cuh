@@ -52,20 +52,9 @@ TBE_DETAIL_DEVICE void place_features(const BatchPlanning<index_t>& job) {
   *job.plan.summary = {};
 }
 
-/// The target is aligned, and the source usually is.
-TBE_DETAIL_DEVICE void copy_array(const CopyArrays::Array& array) {
-  const std::int64_t quads = reinterpret_cast<std::uintptr_t>(array.from) % sizeof(uint4) == 0 ? array.words / 4 : 0;
-  for_each_thread(quads,
-                  [&](std::int64_t i) { static_cast<uint4*>(array.to)[i] = static_cast<const uint4*>(array.from)[i]; });
-  for_each_thread(array.words - 4 * quads, [&](std::int64_t i) {
-    static_cast<std::uint32_t*>(array.to)[4 * quads + i] = static_cast<const std::uint32_t*>(array.from)[4 * quads + i];
-  });
-}
-
 template <class index_t, class Pooling>
 TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
-#pragma unroll 1
-  for (int array = 0; array < job.copy.count; ++array) copy_array(job.copy.arrays[array]);
+  for_each_thread(job.copy.threads, [&](std::int64_t thread) { job.copy(thread); });
   const Lookup<index_t>& lookup = job.lookup;
   if (blockIdx.x == 0) place_features(job);
   for_each_thread(static_cast<std::int64_t>(job.counters), [&](std::int64_t i) { job.sort.counters[i] = 0; });
@@ -248,7 +237,7 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Q
   const bool is_small = max(sizes.indices, sizes.bags) <= Tuning::Plan::small_batch;
   job.counters = used_counters(job.sort, is_small ? least_keys_per_thread : Tuning::Sort::keys_per_thread);
   const std::int64_t threads =
-      max(max(static_cast<std::int64_t>(job.counters), job.copy.longest() / 32), scales<Pooling> ? sizes.bags : 0);
+      max(max(static_cast<std::int64_t>(job.counters), job.copy.threads), scales<Pooling> ? sizes.bags : 0);
   TBE_DETAIL_TRY(queue.launch(start_plan<index_t, Pooling>, queue.blocks_for_threads(threads), job));
   if (is_small)
     return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job, sort_threads);

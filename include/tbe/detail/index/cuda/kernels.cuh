@@ -115,6 +115,7 @@ TBE_DETAIL_DEVICE std::uint32_t first_with_key(const KeyScratch& scratch, std::i
 template <class Call>
 TBE_DETAIL_KERNEL void touch_and_match_keys(const TBE_DETAIL_IN_PLACE Call call) {
   const KeyScratch& scratch = call.scratch;
+  if (thread_index() == 0 && call.failed != nullptr) *call.failed = scratch.totals->stopped;
   if (scratch.totals->stopped != 0) {
     // A prefetch that has failed pins no key.
     for_each_thread(call.purpose == KeyPurpose::prefetch ? call.source.size() : 0, [&](std::int64_t position) {
