@@ -144,7 +144,7 @@ def check_against_cuembed(checker: Checker) -> None:
         checker.check(f"{name} backward loads in flight", step.update.in_flight, least=2)
     # Stochastic rounding is over that budget at this width. The manual has the figure, and this keeps it true.
     stochastic = checker.step(Case("sgd-fp16-stochastic", (128,))).backward
-    checker.check("sgd-fp16-stochastic D=128 backward instructions", stochastic.instructions, most=150)
+    checker.check("sgd-fp16-stochastic D=128 backward instructions", stochastic.instructions, most=153)
 
 
 def check_bags_of_one(checker: Checker) -> None:

@@ -97,7 +97,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
   ///   float, Half or BFloat16.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
-  ///   which the step changes nothing.
+  ///   which the step changes nothing. A row that would not stay finite is a fault too, but only it is left as it was.
   template <class Gradient>
   void backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
     report(try_backward(batch, gradient, on));
@@ -158,6 +158,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   ///   after it.
   /// @param gradient The gradient of the batch's output, laid out like it.
   /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
+  ///   A row that would not stay finite is a fault, and only it is left as it was.
   template <class Gradient>
   void backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
     report(try_backward(planned, gradient, on));
@@ -231,7 +232,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Adds up sparse gradients, steps the optimizer once on each row of the sum, and advances the count of updates.
   /// @param gradients One gradient or several, as in `apply({first, second})`.
   /// @throws Error If a gradient was never written or its arrays do not fit the layout, or memory runs out. An entry or
-  ///   a count that is out of range is a fault, after which the step changes nothing.
+  ///   a count that is out of range is a fault, after which the step changes nothing. A row that would not stay finite
+  ///   is a fault too, but only it is left as it was.
   void apply(GradientList gradients, On on = {}) { report(try_apply(gradients, on)); }
   Status try_apply(GradientList gradients, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
@@ -355,6 +357,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
   Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
 
+  /// Turns off, or on again, the check that keeps infinities and NaNs out of the rows and their state.
+  /// @param value Whether an update that is not guarded stores them, with no fault. It starts as false.
+  void set_allow_not_finite(bool value, On on = {}) { report(try_set_allow_not_finite(value, on)); }
+  Status try_set_allow_not_finite(bool value, On on = {}) { return set(&StepRecord::allow_not_finite, value, on); }
+
   /// Sets the count of updates, on which bias correction and stochastic rounding depend. It serves to resume a run.
   /// @param value The number of updates made so far.
   /// @throws Error If the value is negative or past 2^62.
@@ -372,8 +379,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Makes the next update change nothing, and count as skipped, if a gradient holds an infinity or a NaN. The host
   /// reads nothing, so loss scaling needs no wait. That update is also *guarded*: it is skipped too for a per-sample
-  /// weight or a sparse gradient that is not finite, and any row that would not stay finite keeps its values and state
-  /// and counts in StepRecord::skipped_rows. If the step fails, the next is not skipped in its place.
+  /// weight or a sparse gradient that is not finite, and a row that would not stay finite is no fault, but only counts
+  /// in StepRecord::skipped_rows. If the step fails, the next is not skipped in its place.
   /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
   /// @throws Error If its shape or its pointer is wrong.
   template <class Gradient>
@@ -561,9 +568,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::train, lease, work));
       TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
-      TBE_DETAIL_TRY(detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
-      model().note_step(request.plan, detail::Intent::train);
-      return {};
+      const Status status = detail::stages::update<emb_t>(bound(), sum, optimizer_, device);
+      if (status.ok() || status.code() == Code::not_finite) model().note_step(request.plan, detail::Intent::train);
+      return status;
     });
   }
 

@@ -37,7 +37,8 @@ namespace detail {
 [[noreturn]] TBE_DETAIL_ERROR_ABI TBE_DETAIL_COLD inline void raise_error_in(const Layout& layout,
                                                                              const Status& status) {
   const Fault fault = status.fault();
-  const bool of_batch = fault.code == Code::bad_id || fault.code == Code::bad_offsets || fault.code == Code::bad_length;
+  const bool of_batch = fault.code == Code::bad_id || fault.code == Code::bad_offsets ||
+                        fault.code == Code::bad_length || fault.code == Code::not_finite;
   const int table = of_batch && fault.routing == 0 ? static_cast<int>(fault.table) : status.table();
   std::string note;
   if (table >= 0 && table < layout.table_count())

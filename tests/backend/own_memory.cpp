@@ -192,6 +192,21 @@ TEST_CASE("int32 ids work when the tables have more than 2^32 rows between them"
   require_close(weights.floats(), {1, 1.9, 2.9, 4, 5, 5.9, 6.9, 8});
 }
 
+TEST_CASE("ops report a row that would not stay finite, and leave it") {
+  Framework f(layout_of({2}, 3), {});
+  const MirroredBatch<std::int32_t> input(Input({2}, {0, 1}));
+  const Mirror<float> gradient(Floats{1, untouched});
+  const OddBytes storage(1 << 16);
+  const OddBytes scratch(1 << 20);
+  tbe::Plan plan(storage.span());
+  const Floats before = f.weights[0]->values();
+  require_ok(tbe::ops::plan<tbe::Sum>(f.tables, input.batch, plan, scratch.span(), f.device));
+  const tbe::Status status = tbe::ops::backward(f.tables, plan, gradient.span(), f.optimizer, scratch.span(), f.device);
+  require_error(status.ok() ? tbe::ops::synchronize(f.tables, f.device) : status, tbe::Code::not_finite,
+                {"table 0, row 2"});
+  require_same_bits(f.weights[0]->values(), before);
+}
+
 TEST_CASE("ops refuse memory that does not fit") {
   Framework f(layout_of({4, 2}, 3), {});
   const tbe::Code invalid = tbe::Code::invalid_argument;

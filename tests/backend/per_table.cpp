@@ -112,6 +112,10 @@ TEST_CASE("the guard judges each table's rows by their own optimizer") {
   model.check_tables();
   REQUIRE(model.bags.step_record().skipped_steps == 1);
   REQUIRE(model.bags.step_record().skipped_rows == 1);
+
+  const tbe::Status status = model.bags.try_backward(batch.batch, Mirror<float>(Floats{1, 1, 1, 1e25F}).span());
+  require_error(status.ok() ? model.bags.try_synchronize() : status, tbe::Code::not_finite, {"table 1, row 0"});
+  REQUIRE(model.bags.step_record().skipped_rows == 2);
 }
 
 TEST_CASE("a list that does not fit its layout is refused, by the table's name") {

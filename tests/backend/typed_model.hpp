@@ -145,6 +145,7 @@ class TypedModel final : public Model {
     if (c.step) return bags_.try_set_step(*c.step);
     if (c.seed) return bags_.try_set_seed(*c.seed);
     if (c.rounding) return bags_.try_set_rounding(*c.rounding);
+    if (c.allow_not_finite) return bags_.try_set_allow_not_finite(*c.allow_not_finite);
     if (c.rate_factor) return bags_.try_set_rate_factor(c.table, *c.rate_factor);
     return bags_.try_set_frozen(c.table, c.frozen.value());
   }

@@ -36,6 +36,7 @@ TEST_CASE_METHOD(ScratchFolder, "a checkpoint holds the whole step record, the c
   saved.set_rounding(tbe::Rounding::nearest);
   saved.set_rate_factor(0, 1e-40F);
   saved.set_frozen(1, true);
+  saved.set_allow_not_finite(true);
   saved.set_version(~std::uint64_t{0});
   REQUIRE(saved.step_record().skipped_steps == 1);
   tbe::save(saved, "model");

@@ -37,6 +37,7 @@ TEST_CASE("a training checkpoint of each format version loads") {
   CHECK(record.step == 7);
   CHECK(record.seed == 0xfedcba9876543210);
   CHECK(record.lr == 0.25F);
+  CHECK_FALSE(record.allow_not_finite);
   CHECK(record.tables[0].rate_factor == 2);
   CHECK(record.tables[1].frozen);
   CHECK(bags.version() == 3);

@@ -157,7 +157,7 @@ class Snapshot {
     const tbe::StepRecord record = bags.step_record();
     add(tbe::Cpu(), tbe::Span(&record.step, 1), tbe::Span(&record.seed, 1), tbe::Span(&record.lr, 1),
         tbe::Span(&record.gradient_scale, 1), tbe::Span(&record.max_gradient, 1), tbe::Span(&record.rounding, 1),
-        tbe::Span(&record.skip, 1), tbe::Span(&record.skipped_steps, 1));
+        tbe::Span(&record.skip, 1), tbe::Span(&record.skipped_steps, 1), tbe::Span(&record.allow_not_finite, 1));
     for (int table = 0; table < bags.layout().table_count(); ++table) {
       const auto& memory = bags.memory(table);
       add(bags.device(), tbe::Span(memory.weights.data, memory.weights.shape().size()), memory.state[0],

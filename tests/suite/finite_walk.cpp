@@ -16,6 +16,7 @@ struct Outcomes {
   std::int64_t steps = 0;
   std::int64_t skipped_steps = 0;
   std::int64_t skipped_rows = 0;
+  std::int64_t reported = 0;
 };
 
 class Walk {
@@ -38,7 +39,10 @@ class Walk {
       INFO("call " << call << ", of kind " << kind);
       const tbe::StepRecord earlier = model_->step_record();
       const bool updates = kind < 6;
-      const bool ok = (updates ? guarded_step(kind) : other_call(kind)).ok();
+      const bool guarded = random_.one_in(2);
+      const tbe::Status status = updates ? step(kind, guarded) : other_call(kind);
+      const bool reported = status.code() == tbe::Code::not_finite;
+      const bool ok = status.ok() || reported;
       const tbe::StepRecord record = model_->step_record();
       const Floats after = snapshot(*model_);
       REQUIRE(std::all_of(after.begin(), after.end(), [](float value) { return std::isfinite(value); }));
@@ -46,6 +50,8 @@ class Walk {
       const std::int64_t skipped = record.skipped_steps - earlier.skipped_steps;
       if (updates) REQUIRE(record.step - earlier.step + skipped == (ok ? 1 : 0));
       if (!ok || skipped != 0) require_same_bits(after, before);
+      REQUIRE(reported == (record.skipped_rows != earlier.skipped_rows && !guarded && earlier.guard == 0));
+      outcomes.reported += reported ? 1 : 0;
       outcomes.refused += ok ? 0 : 1;
       outcomes.steps += updates ? record.step - earlier.step : 0;
       before = after;
@@ -94,12 +100,12 @@ class Walk {
     return tbe::TruncatedNormal{finite(), magnitude(), low, any()};
   }
 
-  tbe::Status guarded_step(int kind) {
+  tbe::Status step(int kind, bool guarded) {
     const Input input = batch();
     const Floats gradient = values_for(input);
     if (const tbe::Status planned = kind == 1 ? model_->plan(input, 0) : tbe::Status{}; !planned.ok()) return planned;
     // The guard must hold even if it is shown another gradient.
-    require_ok(model_->skip_if_not_finite(random_.one_in(3) ? Floats{} : gradient));
+    if (guarded) require_ok(model_->skip_if_not_finite(random_.one_in(3) ? Floats{} : gradient));
     if (kind == 0) return model_->backward(input, gradient);
     if (kind == 1) return model_->backward(0, gradient);
     if (kind == 2) return model_->apply_entries({{0, 2}, {1, 2}, values(2 * dim(2)), 2});
@@ -149,7 +155,7 @@ class Walk {
   std::unique_ptr<Model> model_;
 };
 
-TEST_CASE("no walk through the calls, with every step guarded, leaves a value that is not finite", "[every model]") {
+TEST_CASE("no walk through the calls, guarded or not, leaves a value that is not finite", "[every model]") {
   std::vector<Spec> specs{stored_as("fp16"),
                           stored_as("fp16").with(&Spec::optimizer, "adam"),
                           stored_as("bf16").with(&Spec::values, "fp16"),
@@ -164,9 +170,10 @@ TEST_CASE("no walk through the calls, with every step guarded, leaves a value th
   Outcomes outcomes;
   for (std::uint64_t seed = 0; seed < specs.size() * (TBE_FULL_TESTS ? 20 : 1); ++seed) {
     INFO(specs[seed % specs.size()].name() << ", seed " << seed);
-    Walk(specs[seed % specs.size()], seed).run(50, outcomes);
+    Walk(specs[seed % specs.size()], seed).run(80, outcomes);
   }
   REQUIRE(std::min({outcomes.refused, outcomes.steps, outcomes.skipped_steps, outcomes.skipped_rows}) > 20);
+  REQUIRE(outcomes.reported > 20);
 }
 
 }  // namespace finite_walk

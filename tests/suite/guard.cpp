@@ -20,6 +20,134 @@ Input in_every_table(const Ints& ids) {
   return input;
 }
 
+void require_refused(const tbe::Status& status, int table, std::int64_t row) {
+  require_error(status, tbe::Code::not_finite, {"table " + std::to_string(table) + ", row " + std::to_string(row)});
+  REQUIRE(status.fault().table == table);
+  REQUIRE(status.fault().row == row);
+}
+
+TEST_CASE("by default a row that would not stay finite is kept and reported, and the others step", "[every model]") {
+  std::vector<Spec> specs{Spec{}, stored_as("fp16"), stored_as("fp16").with(&Spec::optimizer, "adam"),
+                          stored_as("bf16").with(&Spec::values, "fp16")};
+  for (const char* optimizer : {"adagrad", "rowwise_adagrad", "adam", "lamb", "lars_sgd", "ftrl", "counter_adagrad"})
+    specs.push_back(trained_by(optimizer));
+  const float bad = GENERATE(NAN, -INFINITY);
+  for (const Spec& spec : specs) {
+    INFO(spec.name());
+    Trial trial(layout_of(dims, 3), spec);
+    Input input = in_every_table({0, 1, 2});
+    for (const std::int64_t id : input.indices) input.weights.push_back(id == 1 ? bad : 1);
+    const Floats gradient(trial.reference.output_size(input), 0.5F);
+    const tbe::Status status = trial->backward(input, gradient);
+    require_refused(status, 0, 1);
+    REQUIRE(status.fault().step == 0);
+    trial.reference.backward(in_every_table({0, 2}), gradient);
+    trial.check_tables();
+    const tbe::StepRecord record = trial->step_record();
+    REQUIRE(record.skipped_rows == static_cast<std::int64_t>(dims.size()));
+    REQUIRE(record.skipped_steps == 0);
+    REQUIRE(record.step == 1);
+  }
+}
+
+TEST_CASE("by default one bad column is seen, in the weights or only in the state", "[every model]") {
+  for (const int dim : {1, 7, 8, 13, 16, 24, 64, 100, 128, 256, 600, 1030}) {
+    for (const auto& [optimizer, bad] : {std::pair{"sgd", NAN}, std::pair{"sgd", INFINITY},
+                                         std::pair{"adagrad", -1e20F}, std::pair{"rowwise_adagrad", 1e20F}}) {
+      INFO(optimizer << " at width " << dim);
+      Trial trial(layout_of({dim}, 2), trained_by(optimizer));
+      const Floats before = snapshot(*trial);
+      for (const int column : {0, dim / 3, dim / 2, dim - 1}) {
+        Floats gradient = trial.random.values(static_cast<std::size_t>(dim));
+        gradient[static_cast<std::size_t>(column)] = bad;
+        require_refused(trial->backward(Input({1}, {0, 1}), gradient), 0, 1);
+      }
+      require_same_bits(snapshot(*trial), before);
+    }
+  }
+}
+
+TEST_CASE("the largest finite rows are not refused") {
+  for (const int dim : dims) {
+    const auto model = make_model(layout_of({dim}, 1), Spec{}.with(&Spec::settings, Settings{1}));
+    const auto size = static_cast<std::size_t>(dim);
+    require_ok(model->backward(Input({0}, {0, 1}), Floats(size, -FLT_MAX)));
+    require_refused(model->backward(Input({0}, {0, 1}), Floats(size, -FLT_MAX)), 0, 0);
+    require_same_bits(rows_of(*model, 0), Floats(size, FLT_MAX));
+  }
+}
+
+TEST_CASE("the lowest refused row of the lowest table is reported, on any threads") {
+  constexpr int rows = 3000;
+  const auto model = make_model(layout_of({4, 100, 4}, rows), Spec{}.with(&Spec::threads, GENERATE(1, 2, 7)));
+  Input input({}, {0});
+  for (int bag = 0; bag < 3 * rows; ++bag) {
+    const int row = rows - 1 - bag % rows;
+    input.indices.push_back(row);
+    input.offsets.push_back(bag + 1);
+    input.weights.push_back(bag >= 2 * rows || (bag >= rows && row >= 700) ? NAN : 1);
+  }
+  require_refused(model->backward(input, Floats(rows * 108, 1)), 1, 700);
+  REQUIRE(model->step_record().skipped_rows == 2 * rows - 700);
+}
+
+TEST_CASE("a plan and a sparse gradient report a refused row in their update, and not before") {
+  Trial trial(layout_of({4, 40}, 3));
+  const Floats gradient(44, 1);
+  const Input input({0, 1, 2}, {0, 1, 3}, {1, 1, NAN});
+  Floats values(80, 1);
+  values.back() = NAN;
+  require_ok(trial->plan(input, 0));
+  require_ok(trial->sparse_backward(input, gradient, 0));
+  require_ok(trial->merge({0}, 1));
+  for (int way = 0; way < 3; ++way) {
+    require_refused(way == 0 ? trial->backward(0, gradient) : trial->apply({way - 1}), 1, 2);
+    trial.reference.backward(Input({0, 1}, {0, 1, 2}), gradient);
+    trial.check_tables();
+  }
+  require_refused(trial->apply_entries({{0, 1}, {0, 2}, values, 2}), 1, 2);
+  trial.reference.backward(Input({0}, {0, 1, 1}), gradient);
+  trial.check_tables();
+
+  REQUIRE(std::isnan(trial->clip_by_norm(0, 1, 0)));
+  require_ok(trial->apply({0}));
+  trial.check_tables();
+  REQUIRE(trial->step_record().skipped_steps == 1);
+}
+
+TEST_CASE("a value that reaches no row is no fault") {
+  tbe::Table padded{"padded", 3, 2};
+  padded.padding_row = 2;
+  const auto model = make_model(tbe::Layout({padded, {"frozen", 3, 2}}), Spec{}.with(&Spec::settings, Settings{1}));
+  require_ok(model->change(Control::of(&Control::frozen, true, 1)));
+  // The first table's bags are a row beside absent ids, an empty one, and one of padding.
+  const Input input({0, 2, -1, 2, 0, 1, 2}, {0, 3, 3, 4, 5, 6, 7}, {1, NAN, NAN, 1, NAN, 1, 1});
+  Floats gradient(12, NAN);
+  gradient[0] = gradient[1] = 1;
+  require_ok(model->backward(input, gradient));
+  require_ok(model->sparse_backward(input, gradient, 0));
+  require_ok(model->apply({0}));
+  require_same_bits(snapshot(*model), {-2, -2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
+  REQUIRE(model->step_record().skipped_rows == 0);
+}
+
+TEST_CASE("allow_not_finite stores such values, except in a guarded step") {
+  for (const int dim : dims) {
+    const auto model = make_model(layout_of({dim}, 1), Spec{}.with(&Spec::settings, Settings{1}));
+    const auto size = static_cast<std::size_t>(dim);
+    const auto step = [&] { return model->backward(Input({0}, {0, 1}), Floats(size, -INFINITY)); };
+    require_ok(model->change(Control::of(&Control::allow_not_finite, true)));
+    require_ok(model->skip_if_not_finite({}));
+    require_ok(step());
+    require_same_bits(rows_of(*model, 0), Floats(size));
+    require_ok(step());
+    require_same_bits(rows_of(*model, 0), Floats(size, INFINITY));
+    REQUIRE(model->step_record().skipped_rows == 1);
+    require_ok(model->change(Control::of(&Control::allow_not_finite, false)));
+    require_refused(step(), 0, 0);
+  }
+}
+
 TEST_CASE("a guarded step leaves alone, and counts, exactly the rows that would overflow", "[every model]") {
   for (const Spec& spec : {trained_by("adagrad"), trained_by("rowwise_adagrad"), trained_by("adam"), trained_by("ftrl"),
                            stored_as("fp16"), stored_as("fp16").with(&Spec::optimizer, "adam")}) {

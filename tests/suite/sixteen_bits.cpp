@@ -84,8 +84,10 @@ TEST_CASE("stochastic rounding goes to one of the two neighbours, without bias",
 
 TEST_CASE("rounding leaves exact values alone, and keeps infinity and NaN", "[every model]") {
   for (const Spec& spec : {half_table, bfloat_table}) {
-    for (const float start : {1.5F, -0x1p-17F, INFINITY, NAN})
-      require_close(moved(spec, start, 0), Doubles(rows * dim, start), 0);
+    for (const float start : {1.5F, -0x1p-17F}) require_close(moved(spec, start, 0), Doubles(rows * dim, start), 0);
+    for (const float start : {INFINITY, NAN})
+      require_close(moved(spec, start, 0, Control::of(&Control::allow_not_finite, true)), Doubles(rows * dim, start),
+                    0);
   }
   require_same_bits(moved(half_table, 65504, 1000), Floats(rows * dim, 65504));
   require_same_bits(moved(half_table, 1, 0x1p-12F, Control::of(&Control::rounding, tbe::Rounding::nearest)),

@@ -112,6 +112,7 @@ struct Control {
   std::optional<std::int64_t> step;
   std::optional<std::uint64_t> seed;
   std::optional<tbe::Rounding> rounding;
+  std::optional<bool> allow_not_finite;
   int table = 0;
   std::optional<float> rate_factor;
   std::optional<bool> frozen;

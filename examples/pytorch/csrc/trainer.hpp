@@ -70,19 +70,32 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
     }
   }
 
+  /// An update that refuses a row throws, but has stepped the others, so the module's count must follow it.
+  template <class Update>
+  void step(const Scalars& scalars, On& on, const Update& update) {
+    const Scalars changed{scalars.step, nullptr, nullptr, scalars.max_counter};
+    try {
+      update();
+    } catch (const tbe::Error& error) {
+      if (error.status().code() == tbe::Code::not_finite) this->give(changed, on);
+      throw;
+    }
+    this->give(changed, on);
+    this->poll(on);
+  }
+
   static void backward(Trainer* self, LookupCall& call) {
     self->take(call.scalars, call.on);
-    self->bags.backward(self->batch_of(call), call.values.matrix<const output_t>(), device_of(call.on));
-    self->give({call.scalars.step, nullptr, nullptr, call.scalars.max_counter}, call.on);
-    self->poll(call.on);
+    self->step(call.scalars, call.on, [&] {
+      self->bags.backward(self->batch_of(call), call.values.matrix<const output_t>(), device_of(call.on));
+    });
   }
 
   static void apply(Trainer* self, GradientsCall& call) {
     const auto list = gradients_of(call);
     self->take(call.scalars, call.on);
-    self->bags.apply(tbe::Span<const tbe::SparseGradient>(list), device_of(call.on));
-    self->give({call.scalars.step, nullptr, nullptr, call.scalars.max_counter}, call.on);
-    self->poll(call.on);
+    self->step(call.scalars, call.on,
+               [&] { self->bags.apply(tbe::Span<const tbe::SparseGradient>(list), device_of(call.on)); });
   }
 
   static void sparse_backward(Trainer* self, LookupCall& call) {

@@ -24,6 +24,7 @@ enum class Code : std::int32_t {
   bad_value,         ///< A value is not finite, or its row's format cannot hold it.
   bad_size,          ///< There are more or fewer values than the listed rows have.
   bad_length,        ///< A bag of a sequence feature has more ids than its `max_length`.
+  not_finite,        ///< An update left a row as it was, since it would not stay finite. The other rows have stepped.
 };
 
 /// The first thing that a call found wrong with its data. Which members apply depends on `code`:
@@ -41,6 +42,7 @@ enum class Code : std::int32_t {
 /// | `bad_slot` | `entry`, `table`, `row` | The slot | |
 /// | `bad_value` | `entry`, `table`, `row` | | |
 /// | `bad_size` | | The values given | The values needed |
+/// | `not_finite` | `table`, `row`, which is the key in a keyed table | | |
 struct Fault {
   Code code = Code::ok;        ///< `ok` if there is no fault.
   std::int64_t feature = 0;    ///< The feature of the bad id or bag.

@@ -31,14 +31,15 @@ struct StepRecord {
   std::int32_t skip = 0;
   std::int64_t skipped_steps = 0;  ///< The number of updates that `skip` has stopped.
   TableStep* tables = nullptr;     ///< Optional: one for each table, in device memory.
-  /// If it is not 0, the next update clears it and is guarded: it stores no value that is not finite.
+  /// If it is not 0, the next update clears it and is guarded: it skips values that are not finite without a fault.
   std::int32_t guard = 0;
   std::int32_t guarded = 0;  ///< Whether the latest update was guarded.
-  /// The number of times that a guarded update has left a row and its state as they were.
+  /// The number of times that an update has left a row and its state as they were, since they would not stay finite.
   std::int64_t skipped_rows = 0;
   /// For optimizers with a `counter_slot`, such as CounterAdagrad: 1 more than the largest counter of their tables,
   /// evicted keys included, when that was last looked for.
   float max_counter = 1;
+  bool allow_not_finite = false;  ///< Lets an update that is not guarded store infinities and NaNs.
 };
 
 /// Ids dropped under `Bounds::skip`. A training step sees each id twice, so the passes count apart.

@@ -35,7 +35,8 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
 /// @param optimizer The rule and its settings.
 /// @param scratch Device memory of at least `scratch_bytes`.
 /// @return An error if the tables lack a step record or a state slot, a setting is out of range, the plan was not
-///   filled, the gradient has the wrong shape, or the scratch is too small.
+///   filled, the gradient has the wrong shape, or the scratch is too small. A row that would not stay finite is a
+///   fault, and only it is left as it was.
 template <class emb_t, class Gradient, class Optimizer, class Device>
 Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient, const Optimizer& optimizer,
                 Span<std::byte> scratch, const Device& device) {
@@ -64,7 +65,7 @@ Status set(Record* record, T Record::*member, std::decay_t<T> value, const Devic
 }
 
 /// Raises the step record's `skip` flag if a gradient holds an infinity or a NaN, so that the next update changes
-/// nothing. It also turns the record's `guard` on, so that update stores only finite values. The host reads nothing.
+/// nothing. It also turns the record's `guard` on, so such values are no fault in that update. The host reads nothing.
 /// @param tables A table set that has a step record.
 /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
 /// @return An error if there is no step record, or the gradient's shape or pointer is wrong.

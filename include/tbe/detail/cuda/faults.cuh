@@ -20,23 +20,31 @@ TBE_DETAIL_DEVICE void with_lock(FaultRecord* record, Body body) {
   }
 }
 
-/// Keeps the fault of the earliest step; within a step bad offsets before bad ids, and then the lowest.
-TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const StepRecord* step) {
-  fault.step = step == nullptr ? 0 : step->step;
-  std::int64_t place = fault.bag;
-  if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
-  if (fault.code == Code::bad_gradient) place = min<std::int64_t>(0xc0000001LL + fault.entry, 0xfffffffe);
-
-  if (is_about_listed_rows(fault.code))
-    place = 0xc0000000 + min<std::int64_t>(max(fault.entry, 0), limits::row_ids - 1);
+/// Keeps the fault of the earliest step, and within a step that of the lowest `place`.
+TBE_DETAIL_DEVICE void record_fault_at(FaultRecord* record, const Fault& fault, std::int64_t place) {
   const unsigned long long precedence =
-      ~(static_cast<unsigned long long>(fault.step) << 32 | static_cast<unsigned long long>(place));
+      ~((static_cast<unsigned long long>(fault.step) << 32) + static_cast<unsigned long long>(place));
   auto* highest = reinterpret_cast<unsigned long long*>(&record->precedence);
   if (atomicMax(highest, precedence) >= precedence) return;
   // Only the few threads that were first for a moment come here.
   with_lock(record, [&] {
     if (atomicMax(highest, 0ULL) == precedence) record->fault = fault;
   });
+}
+
+/// The place of the first entry of a list or a plan, which is past those of bags and ids.
+inline constexpr std::int64_t first_entry_place = 0xc0000000;
+
+/// Within a step bad offsets come before bad ids, and then the lowest.
+TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const StepRecord* step) {
+  fault.step = step == nullptr ? 0 : step->step;
+  std::int64_t place = fault.bag;
+  if (fault.code == Code::bad_id) place = 0x80000000 + fault.position;
+  if (fault.code == Code::bad_gradient) place = min<std::int64_t>(first_entry_place + 1 + fault.entry, 0xfffffffe);
+
+  if (is_about_listed_rows(fault.code))
+    place = first_entry_place + min<std::int64_t>(max(fault.entry, 0), limits::row_ids - 1);
+  record_fault_at(record, fault, place);
 }
 
 /// An earlier fault stays, since it may be the cause of this one; and for the same reason no later one replaces this.

@@ -1,4 +1,4 @@
-// How the kernels of an update read the step record, and what they do under its guard.
+// How the kernels of an update read the step record, and keep out the values that are not finite.
 #pragma once
 
 #include "../../policies/detail/optimizer_traits.hpp"
@@ -19,29 +19,38 @@ TBE_HOST_DEVICE float total_excess(Row& row, float largest) {
   return sum([=](auto x) TBE_INLINE_LAMBDA { return excess(x, largest); }, row);
 }
 
+/// Which rows an update refuses to store. Each device has a faster test of its own for the rows that are fine.
 struct RowGuard {
-  StepRecord* record;
+  bool guarded;  // A refusal is then no fault.
   bool on;
 
-  TBE_HOST_DEVICE explicit RowGuard(StepRecord* step) : record(step), on(step->guarded != 0) {}
+  TBE_HOST_DEVICE explicit RowGuard(const StepRecord& record)
+      : guarded(record.guarded != 0), on(guarded || !record.allow_not_finite) {}
+
+  /// Whether a finite weight is refused if `emb_t` cannot hold it. Otherwise it stops at the largest value.
+  template <class emb_t>
+  TBE_HOST_DEVICE bool limits_weights() const {
+    return !std::is_same_v<emb_t, float> && guarded;
+  }
 
   /// Takes the rows and scalars that an optimizer has stepped, and says whether they must not be stored.
   template <class emb_t, class Row, class... State>
-  TBE_HOST_DEVICE static bool refuses(Row& weights, Row& /*gradient*/, State&... state) {
-    float total = total_excess(weights, largest_finite<emb_t>());
+  TBE_HOST_DEVICE bool refuses(Row& weights, Row& /*gradient*/, State&... state) const {
+    float total = total_excess(weights, limits_weights<emb_t>() ? largest_finite<emb_t>() : largest_finite<float>());
     ((total += total_excess(state, largest_finite<float>())), ...);
     return total != 0;
   }
-
-  /// One thread calls this for each row that was refused.
-  TBE_HOST_DEVICE void count_row() const {
-#ifdef __CUDA_ARCH__
-    atomicAdd(reinterpret_cast<unsigned long long*>(&record->skipped_rows), 1ULL);
-#else
-    __atomic_fetch_add(&record->skipped_rows, 1, __ATOMIC_RELAXED);
-#endif
-  }
 };
+
+/// The fault of a row that the running update has refused. `stored` is its place in `tables`, and so may be a slot.
+TBE_HOST_DEVICE Fault refusal_of(const TableList& tables, int table, std::int64_t stored) {
+  const KeyTable* keys = tables.tables[table].keys;
+  Fault fault{Code::not_finite};
+  fault.step = tables.step->step - 1;
+  fault.table = table;
+  fault.row = keys == nullptr ? stored : keys->index.records[stored].key();
+  return fault;
+}
 
 /// What happens to each element of the output's gradient before anything else.
 struct GradientRule {
@@ -91,7 +100,7 @@ struct TableUpdate {
         step{tables.step->step, table_rate(*tables.step, table, own_factor), tables.tables[table].dim},
         random(tables.step->seed, step.number, tables.tables[table]),
         stochastic(tables.step->rounding == Rounding::stochastic),
-        guard(tables.step) {
+        guard(*tables.step) {
     prepare_for(optimizer, step, *tables.step);
   }
 };

@@ -7,7 +7,7 @@
 TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Clears the record's `skip` flag when it goes out of scope, unless the call has succeeded. The guard stays on, so a
-/// caller who tries again with the same gradient still stores only finite values.
+/// caller who tries again with the same gradient still has its bad rows skipped quietly.
 template <class Device>
 class PendingSkip {
  public:

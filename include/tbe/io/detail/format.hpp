@@ -47,6 +47,7 @@ TBE_DETAIL_COLD inline JsonObject json_of(const StepRecord& record) {
   json["guard"] = record.guard != 0;
   json["skipped_rows"] = record.skipped_rows;
   json["max_counter"] = record.max_counter;
+  json["allow_not_finite"] = record.allow_not_finite;
   return json;
 }
 
@@ -63,6 +64,7 @@ TBE_DETAIL_COLD inline StepRecord parse_record(const Field& field) {
   if (field["guard"].exists()) record.guard = field["guard"].boolean() ? 1 : 0;
   if (field["skipped_rows"].exists()) record.skipped_rows = field["skipped_rows"].integer();
   if (field["max_counter"].exists()) record.max_counter = field["max_counter"].real();
+  if (field["allow_not_finite"].exists()) record.allow_not_finite = field["allow_not_finite"].boolean();
   return record;
 }
 

@@ -6,6 +6,49 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
+/// The rows that one call of a kernel has refused. It meets them in rising order.
+struct RefusedRows {
+  std::int64_t count = 0;
+  std::int64_t first = 0;
+
+  TBE_DETAIL_INLINE void add(std::int64_t row) {
+    if (count++ == 0) first = row;
+  }
+};
+
+/// Those of a whole update, which its threads share.
+class Refusals {
+ public:
+  TBE_DETAIL_COLD void add(int table, const RefusedRows& rows) {
+    count_.fetch_add(rows.count, std::memory_order_relaxed);
+    const std::int64_t own = std::int64_t{table} << 32 | rows.first;
+    std::int64_t seen = lowest_.load(std::memory_order_relaxed);
+    while (own < seen && !lowest_.compare_exchange_weak(seen, own, std::memory_order_relaxed)) {
+    }
+  }
+
+  bool any() const { return count_.load(std::memory_order_relaxed) != 0; }
+
+  /// Counts them, and returns the fault of the lowest row of the lowest table, unless the update was guarded.
+  TBE_DETAIL_COLD Status report(const TableList& tables) const {
+    const std::int64_t lowest = lowest_.load(std::memory_order_relaxed);
+    tables.step->skipped_rows += count_.load(std::memory_order_relaxed);
+    if (tables.step->guarded != 0) return {};
+    return Status(refusal_of(tables, static_cast<int>(lowest >> 32), lowest & 0xffffffff));
+  }
+
+ private:
+  std::atomic<std::int64_t> count_{0};
+  std::atomic<std::int64_t> lowest_{std::numeric_limits<std::int64_t>::max()};
+};
+
+/// For FiniteTest.
+TBE_DETAIL_INLINE float unforeseen_zero() {
+  std::uint32_t bits = 0;
+  asm("" : "+r"(bits));
+  return detail::from_bits(bits);
+}
+
 template <class emb_t, class Optimizer>
 struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
@@ -25,12 +68,14 @@ struct StepRows {
   Table table;
   TableUpdate<Optimizer> update;
   float* scratch;
+  RefusedRows* refused;
+  float zero = unforeseen_zero();
   /// A stored row that looks just as it would in scratch need not be copied there, unless the guard may refuse it.
   bool steps_in_place = std::is_same_v<emb_t, float> && !update.guard.on &&
                         in_whole_lines(table.data, table.stride, int{sizeof(float)} * table.dim);
 
-  /// Clearing, adding and stepping; reading and writing; and one for any state.
-  TBE_DETAIL_INLINE int passes() const { return 3 + (steps_in_place ? 0 : 2) + (Slots::count == 0 ? 0 : 1); }
+  /// Clearing, adding and stepping; reading, testing and writing; and one for any state.
+  TBE_DETAIL_INLINE int passes() const { return 3 + (steps_in_place ? 0 : 3) + (Slots::count == 0 ? 0 : 1); }
 
   std::int64_t row_bytes() const {
     return table.dim * std::int64_t{sizeof(emb_t) + Slots::per_weight_count * sizeof(float)};
@@ -50,7 +95,7 @@ struct StepRows {
     }
     RowHandle weights_handle(weights);
     RowHandle gradient_handle(gradient);
-    if (!with_state<0>(gradient.width(), at, weights_handle, gradient_handle)) return update.guard.count_row();
+    if (!with_state<0>(gradient.width(), at, weights_handle, gradient_handle)) return refused->add(at.row);
     if constexpr (std::is_same_v<emb_t, float>) {
       if (!in_place) weights.write(stored);
     } else if (update.stochastic) {
@@ -60,12 +105,28 @@ struct StepRows {
     }
   }
 
+  /// As RowGuard::refuses, which would take four times the instructions.
+  template <class RowWidth, class... State>
+  TBE_DETAIL_INLINE bool refuses(RowHandle<RowWidth>& weights, RowHandle<RowWidth>& /*gradient*/,
+                                 State&... state) const {
+    if (RowWidth::in_registers == 0 && steps_in_place) return false;
+    FiniteTest<typename RowWidth::Set> test(zero);
+    (test.add(state), ...);
+    test.add(weights);
+    if (TBE_DETAIL_UNLIKELY(test.failed())) return update.guard.on;
+    if constexpr (!std::is_same_v<emb_t, float>) {
+      if (TBE_DETAIL_UNLIKELY(update.guard.template limits_weights<emb_t>()))
+        return total_excess(weights, largest_finite<emb_t>()) != 0;
+    }
+    return false;
+  }
+
   /// Loads the state from `slot` on, calls the optimizer, and stores the state. False if the guard refuses the row.
   template <int slot, class RowWidth, class... Loaded>
   TBE_DETAIL_KERNEL_PART bool with_state(const RowWidth& width, const RunRows& at, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(Step{update.step.number, update.step.lr, width.dim()}, loaded...);
-      if (TBE_DETAIL_UNLIKELY(update.guard.on) && RowGuard::refuses<emb_t>(loaded...)) return false;
+      if (refuses(loaded...)) return false;
     } else if constexpr (Slots::template per_weight<slot>) {
       float* data = table.state[slot];
       Row<RowWidth> state(width, scratch + (1 + slot) * scratch_floats(width.dim()));
@@ -93,6 +154,7 @@ template <class emb_t, class Optimizer>
 struct StepTables {
   const TableList& tables;
   const Optimizer& optimizer;
+  Refusals& refusals;
 
   bool begin(const TablePlan* /*plans*/) const {
     if (!takes_step(*tables.step)) return false;
@@ -106,11 +168,13 @@ struct StepTables {
   /// Under a PerTable list, a table runs the very kernel that an owner with only its optimizer would.
   template <class Body>
   void with_sink(int table, const TablePlan& /*plan*/, float* scratch, const Body& body) const {
+    RefusedRows refused;
     with_optimizer(optimizer, table, [&](const auto& own) {
       using Rows = StepRows<emb_t, std::decay_t<decltype(own)>>;
       const typename Rows::Table memory(tables.tables[table]);
-      body(Rows{memory, {own, tables, table, first_rate_factor(optimizer, table)}, scratch});
+      body(Rows{memory, {own, tables, table, first_rate_factor(optimizer, table)}, scratch, &refused});
     });
+    if (refused.count != 0) refusals.add(table, refused);
   }
 };
 
@@ -135,12 +199,14 @@ template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
   const TableList& tables = call.reduction.tables;
   const std::int64_t step = tables.step->step;
-  TBE_DETAIL_TRY(reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer}, context));
+  Refusals refusals;
+  TBE_DETAIL_TRY(
+      reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer, refusals}, context));
   if (call.marks_changes && tables.step->step != step) {
     Arena storage(call.reduction.plan_storage);
     mark_stepped_rows(tables, {storage, layout, call.reduction.plan.capacity}, context.team);
   }
-  return {};
+  return refusals.any() ? refusals.report(tables) : Status{};
 }
 
 TBE_CPU_NAMESPACE_END

@@ -135,6 +135,9 @@ struct Avx2 {
   TBE_DETAIL_TARGET static F where_equal(const U& a, const U& b, const F& x) {
     return from_bits(U(reinterpret_cast<U::Native>(a.native == b.native)) & to_bits(x));
   }
+  TBE_DETAIL_TARGET static bool has_any(const U& x, std::uint32_t mask) {
+    return _mm256_testz_si256(reinterpret_cast<__m256i>(x.native), _mm256_set1_epi32(static_cast<int>(mask))) == 0;
+  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m128 four = _mm256_castps256_ps128(x.native) + _mm256_extractf128_ps(x.native, 1);
     const __m128 two = four + _mm_movehl_ps(four, four);

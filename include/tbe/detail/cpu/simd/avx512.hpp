@@ -115,6 +115,9 @@ struct Avx512 {
     return F(_mm512_maskz_mov_ps(
         _mm512_cmpeq_epi32_mask(reinterpret_cast<__m512i>(a.native), reinterpret_cast<__m512i>(b.native)), x.native));
   }
+  TBE_DETAIL_TARGET static bool has_any(const U& x, std::uint32_t mask) {
+    return _mm512_test_epi32_mask(reinterpret_cast<__m512i>(x.native), _mm512_set1_epi32(static_cast<int>(mask))) != 0;
+  }
   TBE_DETAIL_TARGET static float sum(const F& x) {
     const __m256 eight = _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 0)) +
                          _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xff, _mm512_castps_pd(x.native), 1));

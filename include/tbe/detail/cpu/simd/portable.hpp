@@ -137,6 +137,12 @@ struct FourLanes {
   static F where_equal(const U& a, const U& b, const F& x) {
     return from_bits(U(reinterpret_cast<typename U::Native>(a.native == b.native)) & to_bits(x));
   }
+  /// Whether any lane has one of these bits set.
+  static bool has_any(const U& x, std::uint32_t bits) {
+    std::uint64_t halves[2];
+    std::memcpy(halves, &x.native, sizeof halves);
+    return ((halves[0] | halves[1]) & (std::uint64_t{bits} << 32 | bits)) != 0;
+  }
   static float sum(const F& x) { return (x.native[0] + x.native[2]) + (x.native[1] + x.native[3]); }
 
  private:

@@ -167,8 +167,42 @@ class RowHandle {
     return Set::sum(RowWidth::in_registers == 1 ? total : total + other);
   }
 
+  TBE_DETAIL_INLINE Row<RowWidth>& row() const { return row_; }
+
  private:
   Row<RowWidth>& row_;
+};
+
+/// Finds infinities and NaNs with one instruction for each vector: times zero they give NaN, and all else gives zero.
+template <class Set>
+class FiniteTest {
+ public:
+  /// The compiler must not know that `zero` is 0, or under fast maths it would drop the products.
+  TBE_DETAIL_INLINE explicit FiniteTest(float zero) : zero_(zero) {}
+
+  TBE_DETAIL_INLINE void add(const Floats<Set>& values) {
+    // Two sums that take turns, as in RowHandle::sum.
+    const Floats<Set> sum = Set::multiply_add(values, zero_, other_);
+    other_ = total_;
+    total_ = sum;
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_INLINE void add(const RowHandle<RowWidth>& handle) {
+    Row<RowWidth>& row = handle.row();
+    row.width().each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
+      // An optimizer may make anything of the lanes past the row's end.
+      constexpr bool whole = std::is_same_v<decltype(slice.lanes), Whole>;
+      add(whole ? row[slice.nth] : row.width().distinct(row[slice.nth], slice));
+    });
+  }
+
+  TBE_DETAIL_INLINE bool failed() const { return Set::has_any(to_bits(total_) | to_bits(other_), 0x7f800000U); }
+
+ private:
+  Floats<Set> zero_;
+  Floats<Set> total_ = zero_;
+  Floats<Set> other_ = zero_;
 };
 
 TBE_CPU_NAMESPACE_END

@@ -96,7 +96,12 @@ struct RowLane {
 
   TBE_DETAIL_DEVICE int lanes() const { return whole_block ? static_cast<int>(blockDim.x) : group.lanes; }
 
-  TBE_DETAIL_DEVICE void synchronize() const { whole_block ? __syncthreads() : __syncwarp(group.mask()); }
+  /// Synchronises the lanes that hold the row, and says whether `own` is true in any of them.
+  TBE_DETAIL_DEVICE bool meet(bool own) const {
+    if (whole_block) return __syncthreads_or(own) != 0;
+    __syncwarp(group.mask());
+    return __any_sync(group.mask(), own) != 0;
+  }
 
   /// The sum over the row of a value for each chunk. Every lane gets the same bits, and so does every form: a slab is
   /// folded in halves, and then neighbouring slabs are added in pairs.

@@ -29,6 +29,12 @@ class RegisterRow {
     return first.lane_.sum(totals);
   }
 
+  /// Adds the products of this lane's pairs of values, even those past the row's end. See StepRows::refuses.
+  TBE_DETAIL_DEVICE float add_products(float total) const {
+    unrolled<Form::chunk * Form::chunks / 2>([&](int i) { total = fmaf(values_[2 * i], values_[2 * i + 1], total); });
+    return total;
+  }
+
  private:
   LaneFloats<Form>& values_;
   const RowLane<Form>& lane_;
@@ -81,6 +87,15 @@ class MemoryRow {
     };
     for_each_share(first.dim_, [&](Share share) { add(share.count, first.load(share), others.load(share)...); });
     return lane().sum({total});
+  }
+
+  /// As that of RegisterRow.
+  TBE_DETAIL_DEVICE float add_products(float total) const {
+    for_each_share(dim_, [&](Share share) {
+      const Loaded own = load(share);
+      unrolled<chunk / 2>([&](int i) { total = fmaf(own.values[2 * i], own.values[2 * i + 1], total); });
+    });
+    return total;
   }
 
  private:

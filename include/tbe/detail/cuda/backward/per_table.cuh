@@ -39,7 +39,7 @@ class StepSomeTables {
 
   TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
     const auto& own = *reinterpret_cast<const Optimizer*>(settings_[places_[table - first_table_] - 1]);
-    return {tables_.tables[table], {own, tables_, table, rate_ratio(static_cast<float>(own.lr), first_rate_)}};
+    return {tables_, tables_.tables[table], {own, tables_, table, rate_ratio(static_cast<float>(own.lr), first_rate_)}};
   }
 
  private:

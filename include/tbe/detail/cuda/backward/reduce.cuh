@@ -56,9 +56,7 @@ TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Sta
   using Form = LaneForm<PieceTask::chunk, 1, terms_in_flight>;
   const PlanSummary& summary = *job.plan.summary;
   if (thread_index() == 0) {
-    const bool guarded = guard_is_on(job.tables.step);
-    if (guarded && summary.bad_weights != 0) job.tables.step->skip = 1;
-    *job.scratch.warp_rows = guarded ? ReduceScratch::guarded_rows : 2;
+    if (guard_is_on(job.tables.step) && summary.bad_weights != 0) job.tables.step->skip = 1;
     *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
   }
   if (summary.faults.fault.code != Code::ok) return;
@@ -145,10 +143,10 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads, Kernel::blocks_fo
       // This leaves out the code for the fixed widths of the other form.
       if (width.value() < Kernel::least_dim || width.value() > Kernel::most_dim) return;
       const RowLane<Form> lane(width.value(), by_block);
+      const int groups = computed_once(lane.group.per_warp);
 #pragma unroll 1
-      for (int i = lane.group.index; i < count; i += lane.group.per_warp)
-        sink.in_registers(Run(runs[i]), lane,
-                          [&] { return sums.template of_run<Form>(runs[i], lane.dim, lane.share); });
+      for (int i = lane.group.index; i < count; i += groups)
+        sink.in_registers(runs[i], lane, [&] { return sums.template of_run<Form>(runs[i], lane.dim, lane.share); });
     });
   };
   for_each_run_list<Kernel::most_threads>(job, by_block ? blockIdx.x : warp_index(),
@@ -159,7 +157,7 @@ template <class Form, int threads, class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
     reduce_in_scratch(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   const RunSums<grad_t> sums = job.sums();
-  const auto warp_rows = static_cast<unsigned>(*job.scratch.warp_rows);
+  constexpr unsigned warp_rows = Sinks::rows_held;
   const unsigned warps = min(warp_count(), 2 * static_cast<unsigned>(job.scratch.warps) / warp_rows);
   for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);

@@ -17,7 +17,7 @@ struct StoreRows {
   TBE_DETAIL_DEVICE int dim() const { return table.dim; }
 
   template <class Form, class SumGradient>
-  TBE_DETAIL_DEVICE void in_registers(const Run& run, const RowLane<Form>& lane, SumGradient sum_gradient) const {
+  TBE_DETAIL_DEVICE void in_registers(Run run, const RowLane<Form>& lane, SumGradient sum_gradient) const {
     sum_gradient().store(open(run, lane), lane.share);
   }
 

@@ -88,6 +88,7 @@ struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
   static constexpr int chunk = widest_chunk<emb_t>;
 
+  const TableList& tables;
   TableInfo table;
   TableUpdate<Optimizer> update;
 
@@ -95,7 +96,8 @@ struct StepRows {
 
   /// The row and its state are requested before `sum_gradient` runs, so that all their loads are in flight together.
   template <class Form, class SumGradient>
-  TBE_DETAIL_DEVICE void in_registers(const Run& run, const RowLane<Form>& lane, SumGradient sum_gradient) const {
+  TBE_DETAIL_DEVICE void in_registers(const Run& listed, const RowLane<Form>& lane, SumGradient sum_gradient) const {
+    const Run run = listed;  // A refusal reads it again, so that not all of it takes registers.
     auto stored = LaneChunks<emb_t, Form>::load(weights_of(run), lane.share);
     with_register_state<0>(run, lane, [&](auto&... state) {
       LaneFloats<Form> gradient = sum_gradient();
@@ -103,7 +105,7 @@ struct StepRows {
       RegisterRow weights_row(weights, lane);
       RegisterRow gradient_row(gradient, lane);
       update.optimizer(Step{update.step.number, update.step.lr, lane.dim}, weights_row, gradient_row, state...);
-      if (refuses(lane, weights_row, gradient_row, state...)) return false;
+      if (refuses(listed, lane, weights_row, gradient_row, state...)) return false;
       with_rounding(run, [&](auto round) {
         unrolled<Form::chunks>(
             [&](int i) { stored.parts[i] = round(weights.parts[i].floats(), lane.share.column + i * Form::spacing); });
@@ -113,8 +115,8 @@ struct StepRows {
     });
   }
 
-  /// fp32 rows are changed where they are. Others are widened into `spare` first, so that they are rounded once. Under
-  /// the guard all rows are copied there, each slot of their state too.
+  /// The row is widened into `spare`, so that it is rounded once, and its state is copied there too. Only with the
+  /// guard off is what is fp32 changed where it is.
   TBE_DETAIL_DEVICE void in_scratch(const Run& run, float* gradient, float* spare) const {
     const bool copied = !std::is_same_v<emb_t, float> || update.guard.on;
     if (copied) MemoryRow::copy(spare, weights_of(run), dim());
@@ -130,12 +132,31 @@ struct StepRows {
   }
 
  private:
-  /// Whether the guard refuses a row that has been stepped, which it then counts.
-  template <class Lane, class... Stepped>
-  TBE_DETAIL_DEVICE bool refuses(const Lane& lane, Stepped&... stepped) const {
-    if (TBE_DETAIL_LIKELY(!update.guard.on) || !RowGuard::refuses<emb_t>(stepped...)) return false;
-    if (lane.lane == 0) update.guard.count_row();
+  /// Whether the guard refuses a row that has been stepped, which it then reports. A sum of products is finite only if
+  /// all their factors are, so most rows pass with half an instruction for each value. The others get the exact test.
+  template <class Lane, class Row, class... State>
+  TBE_DETAIL_DEVICE bool refuses(const Run& run, const Lane& lane, Row& weights, Row& gradient, State&... state) const {
+    float total = -0.0F;  // Adding to this takes no instruction.
+    ((total = add_products(state, total)), ...);
+    const bool fine = fabsf(weights.add_products(total)) <= largest_finite<float>();
+    if (TBE_DETAIL_LIKELY(!lane.meet(!fine || update.guard.template limits_weights<emb_t>()))) return false;
+    const RowGuard guard(*tables.step);
+    if (!guard.on || !guard.refuses<emb_t>(weights, gradient, state...)) return false;
+    if (lane.lane == 0) report_refused(run);
     return true;
+  }
+
+  TBE_DETAIL_DEVICE static float add_products(float scalar, float total) { return total + scalar; }
+  template <class Row>
+  TBE_DETAIL_DEVICE static float add_products(const Row& row, float total) {
+    return row.add_products(total);
+  }
+
+  /// One thread calls this for each refused row. Entries are sorted by table and row, so the lowest of those wins.
+  TBE_DETAIL_DEVICE void report_refused(const Run& run) const {
+    atomicAdd(reinterpret_cast<unsigned long long*>(&tables.step->skipped_rows), 1ULL);
+    if (tables.step->guarded == 0)
+      record_fault_at(tables.faults, refusal_of(tables, run.table, run.row), first_entry_place + run.begin);
   }
 
   TBE_DETAIL_DEVICE emb_t* weights_of(const Run& run) const { return table.row<emb_t>(run.row); }
@@ -154,13 +175,13 @@ struct StepRows {
     body([](const Floats<size>& values, int /*column*/) { return Chunk<emb_t, size>::nearest_saturated(values); });
   }
 
-  /// Every lane works on its own copy of a row's scalar, and one stores it when all have read it.
+  /// Every lane works on its own copy of a row's scalar, and one stores it. All have read it, since they have
+  /// met in `refuses`.
   template <int slot, class Lane, class Body>
   TBE_DETAIL_DEVICE bool with_scalar(const Run& run, const Lane& lane, Body body) const {
     float* address = table.state[slot] + run.row;
     float state = *address;
     if (!body(state)) return false;
-    lane.synchronize();
     if (lane.lane == 0) *address = state;
     return true;
   }
@@ -188,13 +209,13 @@ struct StepRows {
   TBE_DETAIL_DEVICE bool with_memory_state(const Run& run, float* spare, Loaded&... loaded) const {
     if constexpr (slot == Slots::count) {
       update.optimizer(update.step, loaded...);
-      return !refuses(MemoryRow::lane(), loaded...);
+      return !refuses(run, MemoryRow::lane(), loaded...);
     } else if constexpr (Slots::template per_weight<slot>) {
       float* address = table.state[slot] + std::int64_t{run.row} * dim();
-      float* copy = spare + (1 + slot) * round_up(dim(), warp_size);
+      float* copy = spare + round_up(dim(), warp_size);
       if (update.guard.on) MemoryRow::copy(copy, address, dim());
       MemoryRow row(update.guard.on ? copy : address, dim());
-      if (!with_memory_state<slot + 1>(run, spare, loaded..., row)) return false;
+      if (!with_memory_state<slot + 1>(run, copy, loaded..., row)) return false;
       if (update.guard.on) MemoryRow::copy(address, copy, dim());
       return true;
     } else {
@@ -227,7 +248,7 @@ struct StepTables {
   TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
 
   TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
-    return {tables.tables[table], {optimizer, tables, table}};
+    return {tables, tables.tables[table], {optimizer, tables, table}};
   }
 };
 

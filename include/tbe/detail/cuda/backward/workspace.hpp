@@ -142,11 +142,10 @@ struct ReduceScratch {
   static constexpr std::int64_t most_row_bytes = 64 << 20;
   static constexpr std::int64_t least_entries_per_warp = 4;
   static constexpr std::int64_t most_warps = 4096;
-  /// A guarded update works on copies of a row's state, so fewer of its warps share the same rows.
-  static constexpr std::int64_t guarded_rows = 2 + limits::state_slots;
+  /// An update works on copies of a row's state, so fewer of its warps share the same rows.
+  static constexpr std::int64_t most_rows_held = 2 + limits::state_slots;
 
   std::int32_t* going_ahead;
-  std::int32_t* warp_rows;  // 2, or `guarded_rows`.
   float* piece_sums;
   std::int64_t row_floats;
   std::int64_t warps;
@@ -158,12 +157,11 @@ struct ReduceScratch {
 
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
-        warp_rows(arena.take<std::int32_t>(1)),
         piece_sums(arena.take<float>(capacity.indices)),
         row_floats(round_up(max(layout.max_dim(), 1), warp_size)),
         warps(layout.max_dim() <= widest_in_registers
                   ? 0
-                  : min(max(divide_up(capacity.indices, least_entries_per_warp), guarded_rows / 2),
+                  : min(max(divide_up(capacity.indices, least_entries_per_warp), most_rows_held / 2),
                         min(most_row_bytes / (2 * row_floats * std::int64_t{sizeof(float)}), most_warps))),
         rows(arena.take<float>(2 * warps * row_floats)),
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
