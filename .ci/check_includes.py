@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 STANDARD = r"[a-z_]+"
-SYSTEM = r"(\w+intrin|arm_neon|omp|fcntl|unistd|dirent|sys/\w+)\.h"
+SYSTEM = r"(\w+intrin|arm_neon|omp|pthread|fcntl|unistd|dirent|sys/\w+)\.h"
 CUDA = r"cuda_\w+\.h"
 JSON = r"nlohmann/json(_fwd)?\.hpp"
 
@@ -18,7 +18,7 @@ LAYERS = {
     "kernels": r"(detail/(kernels|cpu|cuda|index/cpu|index/cuda)|cpu|cuda|meta|routing/detail)/.*|routing/views\.hpp",
     "stages": r"detail/stages/.*|routing/detail/(arguments|describe)\.hpp|(calls|encoding)\.hpp",
     "operations": r"(ops|detail/model)/.*",
-    "owners": r"(buffers|dispatch|error|table_owner|\w+_bags|tbe)\.hpp|cuda\.cuh",
+    "owners": r"(buffers|dispatch|error|table_owner|publish|\w+_bags|tbe)\.hpp|cuda\.cuh",
     "io": r"io/.*",
 }
 BASE = r"detail/base/.*|core/(config|span|status|fault)\.hpp"

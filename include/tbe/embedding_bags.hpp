@@ -239,7 +239,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Reduction<float> sum{};
       TBE_DETAIL_TRY(model().plan_apply(gradients, sum, lease));
-      return detail::stages::update<emb_t>(bound(), sum, optimizer_, device);
+      return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
   }
 
@@ -425,7 +425,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @{
 
   /// Fills one table with random values, and its padding row with zeros. A value depends only on the owner's seed, the
-  /// table's id, the row and the column. The optimizer state does not change.
+  /// table's id, the row and the column. The optimizer state does not change. Keys to come start from
+  /// the same distribution, unless their `Keys::initial` has been set, and references into the `layout` then end.
   /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
   /// @throws Error If there is no such table, or the distribution is wrong or too wide for `emb_t`.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
@@ -480,7 +481,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class row_t>
   Status try_initialize_rows(const RowIds<row_t>& ids, const Distribution& values, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       Span<std::byte> scratch;
       TBE_DETAIL_TRY(detail::stages::check<Device>(bound(), ids));
       TBE_DETAIL_TRY(model().scratch(ops::initialize_bytes(this->tables(), ids), lease, scratch));
@@ -506,7 +507,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
-  /// nothing. With keyed tables it waits for the device.
+  /// nothing. A server that follows deltas then refuses the next one, unless it has loaded a checkpoint with those
+  /// rows. It may wait for the device.
   /// @throws Error If the owner does not track changes.
   void mark_published(On on = {}) { report(try_mark_published(on)); }
   Status try_mark_published(On on = {}) {
@@ -548,6 +550,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     const StepRecord record{0, seed_, detail::first_rate(optimizer_)};
     TBE_DETAIL_TRY(
         Base::create({layout.tables().size(), shape_of}, options.allocator, {{}, {}, options.track_changes, record}));
+    if constexpr (detail::any_has<detail::ZeroStartHook, Optimizer>) {
+      TBE_DETAIL_TRY(detail::each_stretch<detail::ZeroStartHook>(
+          optimizer_, this->layout().table_count(), [&](const auto& /*own*/, detail::Range among) {
+            Status status;
+            for (auto table = static_cast<int>(among.begin); table < among.end && status.ok(); ++table)
+              status = model().suggest_start(table, Uniform{0, 0}, this->device());
+            return status.ok() ? this->device().copy(nullptr, nullptr, 0) : status;
+          }));
+    }
     return detail::check_update<Device>(bound(), optimizer_);
   }
 
@@ -556,6 +567,14 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status attempt_step(On on, const Call& call) {
     detail::PendingSkip skip(this->tables().step_record(), on.or_else(this->device()));
     return skip.keep_if_ok(attempt(on, call));
+  }
+
+  /// An update that has refused a row has still stepped the others.
+  Status finish_step(detail::PlanState* plan, const Status& status) {
+    if (!status.ok() && status.code() != Code::not_finite) return status;
+    model().note_step(plan, detail::Intent::train);
+    model().note_change(/*is_step=*/true);
+    return status;
   }
 
   template <class T>
@@ -568,9 +587,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::train, lease, work));
       TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
-      const Status status = detail::stages::update<emb_t>(bound(), sum, optimizer_, device);
-      if (status.ok() || status.code() == Code::not_finite) model().note_step(request.plan, detail::Intent::train);
-      return status;
+      return finish_step(request.plan, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
   }
 
@@ -611,10 +628,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// `values(table)` is the distribution of each of `tables`.
   template <class Values>
   Status fill(detail::Range tables, const Values& values, On on) {
-    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.pause());
-      for (std::int64_t table = tables.begin; table < tables.end; ++table)
-        TBE_DETAIL_TRY(ops::initialize(this->tables(), static_cast<int>(table), values(table), seed_, device));
+      for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) {
+        TBE_DETAIL_TRY(ops::initialize(this->tables(), table, values(table), seed_, device));
+        TBE_DETAIL_TRY(model().suggest_start(table, values(table), lease.device));
+      }
       return {};
     });
   }

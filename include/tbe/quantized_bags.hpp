@@ -95,7 +95,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
   Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
                                 int row_alignment = 1, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
       TBE_DETAIL_TRY(lease.pause());
       const detail::StoredTable& stored = model().store()[table];
@@ -136,7 +136,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
   template <class T>
   Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_range<Device>(bound(), table, values));
       TBE_DETAIL_TRY(lease.pause());
       // Rows that lie in the table are read from a copy.

@@ -63,7 +63,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   void set_bounds(Bounds bounds) { bounds_ = bounds; }
 
   /// Names the publication that the tables are at, or have changed from. It starts at 0. Checkpoints keep it, and
-  /// deltas lead from one version to another.
+  /// deltas lead from one version to another. An owner that tracks no changes leaves the version that it took from a
+  /// file once any other call changes its rows, and then refuses deltas until it has loaded a checkpoint.
   std::uint64_t version() const { return history().version; }
   /// Sets the version, and leaves the history that the tables were in: a server then follows whichever delta leads from
   /// this version. Loading a checkpoint, and saving or loading a delta, set the version themselves.
@@ -182,7 +183,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_write_rows(table, first_row, values, on));
   }
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
-    return attempt(on, [&](Lease& lease) { return model().write_rows({table, first_row}, values, lease); });
+    return attempt_change(on, [&](Lease& lease) { return model().write_rows({table, first_row}, values, lease); });
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
@@ -234,7 +235,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   Status try_update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     const detail::RowUpdate update{ids, detail::row_values_of<Device>(values, options.row_alignment), options,
                                    /*at_once=*/true};
-    return attempt(on, [&](Lease& lease) { return model().update(update, nullptr, lease); });
+    return attempt_change(on, [&](Lease& lease) { return model().update(update, nullptr, lease); });
   }
 
   /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
@@ -278,8 +279,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error If the update was not prepared successfully for tables like these, or the slice is negative.
   void commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) { report(try_commit(update, slice, on)); }
   Status try_commit(const UpdateBuffer& update, UpdateSlice slice = {}, On on = {}) {
-    return attempt(on,
-                   [&](Lease& lease) { return model().commit(detail::Access::contents(update).update, slice, lease); });
+    return attempt_change(
+        on, [&](Lease& lease) { return model().commit(detail::Access::contents(update).update, slice, lease); });
   }
 
   /// @}
@@ -331,7 +332,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_set_key_state(table, words, on));
   }
   Status try_set_key_state(int table, HostSpan<const std::int64_t> words, On on = {}) {
-    return attempt(on, [&](Lease& lease) { return model().set_key_state(table, words, lease); });
+    return attempt_change(on, [&](Lease& lease) { return model().set_key_state(table, words, lease); });
   }
 
   /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
@@ -345,7 +346,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class row_t>
   Status try_erase(const RowIds<row_t>& ids, On on = {}) {
-    return attempt(on, [&](Lease& lease) { return model().erase(ids, lease); });
+    return attempt_change(on, [&](Lease& lease) { return model().erase(ids, lease); });
   }
 
   /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
@@ -366,7 +367,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// Replaces the Eviction of all keyed tables by a score of your own. Among a sample of a full table's keys, those
-  /// with the lowest scores are evicted. Files do not keep it.
+  /// with the lowest scores are evicted. A checkpoint says only that there was one, so set it before you load.
   /// @param score A trivially copyable functor, marked TBE_HOST_DEVICE, from a KeyUse to a float.
   /// @throws Error If memory runs out.
   template <class Score>
@@ -430,7 +431,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// Lends the views of `memory` for any table. Those of a cached table are of host memory, and have the newest values.
-  /// It waits for the device, and the cache then takes whatever was written. The views must not be kept.
+  /// It waits for the device, and the cache then takes whatever was written. All its rows count as changed. The views
+  /// must not be kept.
   /// @param visit Is called once, with a `const TableMemory&`. Work that it queues must be on the call's device.
   /// @throws Error If there is no such table, or with the text of an exception that `visit` throws.
   template <class Visit>
@@ -439,9 +441,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class Visit>
   Status try_with_memory(int table, const Visit& visit, On on = {}) {
-    return attempt(on, [&](Lease& lease, const Device& device) -> Status {
+    return attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
       TBE_DETAIL_TRY(lease.pause());
+      TBE_DETAIL_TRY(detail::stages::mark_changed(bound(), table, {0, layout().table(table).rows}, device));
       return detail::stages::write_on_host(bound(), {table, detail::all_rows}, device, [&]() -> Status {
         TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
         visit(std::as_const(Span(state_->memory)[table]));
@@ -533,6 +536,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     } else {
       TBE_DETAIL_RETURN_OR_CAUSE(lease.finish(call(lease, device)))
     }
+  }
+
+  /// The same for a call that changes rows or keys.
+  template <class Call>
+  Status attempt_change(On on, const Call& call) {
+    const Status status = attempt(on, call);
+    if (status.ok()) model().note_change();
+    return status;
   }
 
   void report(const Status& status) const {

@@ -32,4 +32,4 @@
 #include "policies/rowwise_rmsprop_ar.hpp"
 #include "policies/sgd.hpp"
 #include "policies/with_pooling.hpp"
-#include "quantized_bags.hpp"
+#include "publish.hpp"

@@ -94,6 +94,60 @@ TEST_CASE("a step that fails admits nothing, but a prefetch's keys outlast its b
   REQUIRE(held_by(bags) == Ints{10});
 }
 
+TEST_CASE("keys start as the user has said, or else as initialize has, or else as suits the optimizer") {
+  tbe::Keys chosen;
+  chosen.initial = tbe::Uniform{2, 2};
+  const tbe::Layout layout({keyed_table(4, 1), keyed_table(4, 1, chosen)});
+  const auto first_rows = [](auto& bags, std::int64_t key) {
+    const Input input({key, key}, {0, 1, 2});
+    require_ok(step_on(bags, input, Floats{0, 0}));
+    return looked_up(bags, input);
+  };
+  tbe::EmbeddingBags<std::int64_t, float, tbe::Ftrl, tbe::Sum, Device> sparse(layout, {}, make_device());
+  REQUIRE(first_rows(sparse, 1) == Floats{0, 2});
+  KeyedBags bags(layout, {}, make_device());
+  REQUIRE(first_rows(bags, 1)[0] != 0);
+  for (const int start : {3, 4}) {
+    bags.initialize(tbe::Uniform{static_cast<float>(start), static_cast<float>(start)});
+    REQUIRE(first_rows(bags, start) == Floats{static_cast<float>(start), 2});
+  }
+}
+
+TEST_CASE("publish gives any server the trainer's keys and rows, whatever else has happened to either") {
+  using Server = tbe::QuantizedBags<std::int64_t, tbe::Sum, Device>;
+  const tbe::Layout layout({keyed_table(4, 2), {"plain", 8, 3}});
+  const std::vector formats(2, tbe::RowFormat::fp32);
+  KeyedBags trainer(layout, {}, {tbe::Bounds::fail, 0, {}, true}, make_device());
+  Server first(layout, formats, make_device());
+  Server second(layout, formats, make_device());
+  Random random;
+  for (int round = 0; round < 20; ++round) {
+    Server& server = random.below(4) == 0 ? second : first;
+    require_ok(step_on(trainer, Input({random.below(9), random.below(9), random.below(8)}, {0, 2, 3})));
+    const RowList<std::int64_t> key({0}, {random.below(9)});
+    if (round % 3 == 0) trainer.erase(key.ids());
+    if (round % 7 == 4) trainer.mark_published();
+    if (round % 7 == 6) require_ok(update(server, key.ids(), Floats{7, 8}));
+    tbe::publish(trainer, server);
+    REQUIRE(rows_by_key(server) == rows_by_key(trainer));
+    const Input all_plain({0, 1, 2, 3, 4, 5, 6, 7}, {0, 0, 8});
+    REQUIRE(looked_up(server, all_plain) == looked_up(trainer, all_plain));
+  }
+  Server small(tbe::Layout({keyed_table(1, 2), {"plain", 8, 3}}), formats, make_device());
+  require_error(tbe::try_publish(trainer, small), tbe::Code::invalid_argument, {"a capacity of 1 keys"});
+}
+
+TEST_CASE("a server keeps no counts for admission") {
+  const auto bytes = [](int admit_after) {
+    tbe::Keys keys;
+    keys.admit_after = admit_after;
+    const tbe::Layout layout({keyed_table(1000, 1, keys)});
+    return tbe::QuantizedBags<std::int64_t, tbe::Sum, Device>(layout, {tbe::RowFormat::fp32}, make_device())
+        .table_bytes();
+  };
+  REQUIRE(bytes(5) == bytes(1));
+}
+
 TEST_CASE("a sparse gradient holds keys, and apply admits them") {
   KeyedBags fused = owner_of(4);
   KeyedBags split = owner_of(4);

@@ -103,7 +103,7 @@ TEST_CASE("the device quantizes to the host's bytes, and dequantizes them") {
     std::transform(values.begin() + dim, values.begin() + 2 * dim, values.begin() + dim,
                    [](float x) { return x * 1e-30F; });
     std::transform(values.begin() + 2 * dim, values.begin() + 3 * dim, values.begin() + 2 * dim,
-                   [](float x) { return x + 900; });
+                   [](float x) { return x + 200; });
     const Mirror<float> on_device(values);
     const Mirror<tbe::Half> halves(values);
     for (int table = 0; table < 7; ++table) {

@@ -20,13 +20,15 @@ const Floats some_rows{0.1F,    -0.7F,    0.33F,    1.9F, -2.45F,  0,     0.6251
                        1e-6F,   3e-6F,    -2e-6F,   0,    5e-7F,   2e-6F, 1e-6F,   -1e-6F};
 
 TEST_CASE("rows encode to FBGEMM's bytes") {
-  REQUIRE(encoded({RowFormat::int8, 8}, some_rows) ==
-          from_hex("5e24e6c09567a3ff0090b4d600009a4200000000000000000622d16300401580002aff080000228099fe00667fcc9933"));
-  REQUIRE(encoded({RowFormat::int4, 8}, some_rows) ==
-          from_hex("a434e6c069fa80db6a839a42ffffffff6632d1634081300f06002280e860b738"));
-  REQUIRE(encoded({RowFormat::int2, 8}, some_rows) == from_hex("cd3de6c0e6e8448c9a42ffff003cd16384301c0022804e6a"));
-  REQUIRE(encoded({RowFormat::fp8, 8}, some_rows) ==
-          from_hex("1db32b3fc200323a454545454545454577777777777777770000800000000080"));
+  // FBGEMM loses the last row in the integer formats, and clamps the third in the default fp8.
+  const Floats wide_rows(some_rows.begin(), some_rows.begin() + 24);
+  Floats small_rows = some_rows;
+  small_rows.erase(small_rows.begin() + 16, small_rows.begin() + 24);
+  REQUIRE(encoded({RowFormat::int8, 8}, wide_rows) ==
+          from_hex("5e24e6c09567a3ff0090b4d600009a4200000000000000000622d16300401580002aff08"));
+  REQUIRE(encoded({RowFormat::int4, 8}, wide_rows) == from_hex("a434e6c069fa80db6a839a42ffffffff6632d1634081300f"));
+  REQUIRE(encoded({RowFormat::int2, 8}, wide_rows) == from_hex("cd3de6c0e6e8448c9a42ffff003cd1638430"));
+  REQUIRE(encoded({RowFormat::fp8, 8}, small_rows) == from_hex("1db32b3fc200323a45454545454545450000800000000080"));
   REQUIRE(encoded({RowFormat::fp8, 8, 1, {5, 15}}, some_rows) ==
           from_hex("2eba3540c100393d434343434343434364646464646464640000800000000080"));
   REQUIRE(encoded({RowFormat::int8, 4}, {-1, 0, 0.5F, 2}) == from_hex("062200bc005580ff"));
@@ -51,7 +53,8 @@ TEST_CASE("PyTorch's fused rows convert, both ways") {
     const Bytes fused = from_hex(digits);
     Bytes rows(64, 0xee);
     require_ok(tbe::from_fused_rows(form, fused, rows));
-    REQUIRE(rows == encoded(form, some_rows));
+    // The last row is one that PyTorch loses.
+    REQUIRE(std::equal(rows.begin(), rows.begin() + 48, encoded(form, some_rows).begin()));
     Bytes back(fused.size());
     Bytes again(rows.size());
     require_ok(tbe::to_fused_rows(form, rows, back));
@@ -88,7 +91,24 @@ TEST_CASE("decoding is exact, and encoding is within half a step") {
   }
 }
 
-TEST_CASE("fp8 rounds to nearest, ties to even, and clamps") {
+TEST_CASE("a row with a tiny range survives in an integer format") {
+  const auto [format, codes] =
+      GENERATE(std::pair(RowFormat::int8, 255), std::pair(RowFormat::int4, 15), std::pair(RowFormat::int2, 3));
+  const float low = GENERATE(0.0F, -1e-6F, 1e-6F, -3e-5F);
+  const float range = GENERATE(2e-7F, 2e-6F);
+  const tbe::RowEncoding form{format, 3};
+  const std::vector<float> row{low, low + range / 3, low + range};
+  std::vector<std::byte> bytes(static_cast<std::size_t>(form.stride()));
+  std::vector<float> decoded(row.size());
+  REQUIRE(tbe::encode_rows(form, row, bytes).ok());
+  REQUIRE(tbe::decode_rows(form, bytes, decoded).ok());
+  // The bias and the scale are each within one gap of the smallest fp16 values, and a value within half a scale.
+  const float scale = (range + 0x1p-24F) / static_cast<float>(codes) + 0x1p-24F;
+  for (std::size_t column = 0; column < row.size(); ++column)
+    CHECK(std::abs(decoded[column] - row[column]) <= scale / 2);
+}
+
+TEST_CASE("fp8 rounds to nearest, ties to even, and refuses what would round past its largest value") {
   for (const tbe::Fp8Format fp8 : {tbe::Fp8Format{}, {5, 15}, {2, 0}, {3, 63}}) {
     const tbe::RowEncoding form{RowFormat::fp8, 1, 1, fp8};
     const auto value_of = [&](int code) {
@@ -101,7 +121,13 @@ TEST_CASE("fp8 rounds to nearest, ties to even, and clamps") {
       REQUIRE(std::vector<int>(codes.begin(), codes.end()) ==
               std::vector<int>{code, code, code + code % 2, 129 + code});
     }
-    REQUIRE(encoded(form, {1e30F})[0] == largest);
+    const float too_large = value_of(largest) + (value_of(largest) - value_of(largest - 1)) / 2;
+    REQUIRE(encoded(form, {std::nextafter(too_large, 0.0F)})[0] == largest);
+    Bytes row(1);
+    for (const float value : {too_large, -too_large, 1e30F}) {
+      const Floats values{value};
+      require_error(tbe::encode_rows(form, values, row), tbe::Code::invalid_argument, {"cannot hold"});
+    }
   }
 }
 

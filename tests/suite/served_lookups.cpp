@@ -23,8 +23,14 @@ ServedModel random_model(const tbe::Layout& layout, const std::vector<RowFormat>
         random.one_in(2) ? tbe::Fp8Format{} : tbe::Fp8Format{2 + random.below(4), random.below(16)};
     const tbe::RowEncoding encoding{format, shape.dim, random.one_in(2) ? 1 : 2 << random.below(5), fp8};
     const std::size_t unit = format == RowFormat::fp32 ? 4 : (format < RowFormat::fp8 ? 2 : 1);
-    model.tables.push_back({encoding, encoded(encoding, random.rough_values(tbe::Shape{shape.rows, shape.dim}.size())),
-                            random.one_in(2) ? 0 : unit * random.below(std::size_t{8})});
+    Floats values = random.rough_values(tbe::Shape{shape.rows, shape.dim}.size());
+    if (format == RowFormat::fp8) {
+      const auto top_code = static_cast<std::uint8_t>(127 - (128 >> fp8.exponent_bits));
+      const auto largest = static_cast<float>(reference_decode({format, 1, 1, fp8}, {top_code})[0]);
+      for (float& value : values) value = std::clamp(value, -largest, largest);
+    }
+    model.tables.push_back(
+        {encoding, encoded(encoding, values), random.one_in(2) ? 0 : unit * random.below(std::size_t{8})});
   }
   return model;
 }

@@ -47,10 +47,11 @@ struct Sampler {
   float low = 0;
   float high = 1;
   float mean = 0;
-  float scale = 0;    // The standard deviation, negated if the bounds have been mirrored about the mean.
-  float below = 0;    // The probability of the values below the bounds.
-  float centred = 0;  // Twice that, less 1, with the precision that bounds near the mean need.
-  float within = 0;   // The probability of those within them.
+  float scale = 0;        // The standard deviation, negated if the bounds have been mirrored about the mean.
+  float below = 0;        // The probability of the values below the bounds.
+  float centred = 0;      // Twice that, less 1, with the precision that bounds near the mean need.
+  float within = 0;       // The probability of those within them.
+  bool is_chosen = true;  // It is not just the default start of keys, which an owner may replace.
 
   TBE_HOST_DEVICE float operator()(std::uint32_t bits) const {
     return kind == Kind::uniform ? uniform(bits) : normal(bits);
@@ -144,6 +145,12 @@ class Distribution {
 };
 
 namespace detail {
+
+inline Distribution default_start() {
+  Distribution start = Uniform{-0.05F, 0.05F};
+  Access::contents(start).is_chosen = false;
+  return start;
+}
 
 /// Checks a distribution's parameters, and that a table of this format holds all of its values.
 TBE_DETAIL_OUT_OF_LINE inline Status check_distribution(const Distribution& values, RowFormat format) {

@@ -14,8 +14,9 @@ enum class Eviction {
 /// Makes a table keyed. Its ids are then any integers but `no_row`, and its `rows` are the most keys that it holds. A
 /// key that the table does not hold is like `no_row`.
 struct Keys {
-  /// The values of a new row. They depend only on the seed, the table's id, the key and the column.
-  Distribution initial = Uniform{-0.05F, 0.05F};
+  /// The values of a new row. They depend only on the seed, the table's id, the key and the column. Unless you set it,
+  /// it is what the owner's `initialize` was last given; or else zero under Ftrl, and otherwise `Uniform{-0.05, 0.05}`.
+  Distribution initial = detail::default_start();
   int admit_after = 1;  ///< The number of steps that a key must occur in before it gets a row.
   /// With `admit_after` above 1: how many of the latest sightings of keys without a row are remembered. A key's count
   /// starts again once that many others have followed its last, but an owner always keeps it until the next step. 0

@@ -17,6 +17,8 @@ struct History {
   std::uint64_t identity = unnamed;
   /// The trainer's step when it wrote the last file that these tables took. A trainer has its own in its record.
   std::int64_t step = unknown_step;
+  /// How many other calls had changed the trainer's rows by then. With the step, it orders the moments of one version.
+  std::int64_t writes = 0;
 };
 
 /// How an EmbeddingBags is set up, beyond its layout and optimizer.

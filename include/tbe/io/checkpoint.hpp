@@ -50,8 +50,17 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
       if constexpr (!detail::io::is_quantized<Bags>) {
         // The owner keeps a copy of the seed on the host.
         TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
+        for (int table = 0; table < bags.layout().table_count(); ++table) {
+          if (const auto& start = Span(view.tables)[table].saved_start)
+            TBE_DETAIL_TRY(detail::Access::model(bags).suggest_start(table, *start, device));
+        }
       }
       bags.set_history(view.manifest.history());
+      if constexpr (!detail::io::is_quantized<Bags>)
+        detail::Access::model(bags).unsent_until = view.manifest.unsent_until;
+      for (const detail::io::LiveTable& table : view.tables) {
+        if (table.dropped_keys != 0) detail::Access::model(bags).note_change();
+      }
     }
     report = std::move(left_out);
     return {};

@@ -40,7 +40,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
     };
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
-    if (view.manifest.identity == History::unnamed) {
+    if (view.manifest.identity == History::unnamed || view.manifest.identity == detail::strayed) {
       TBE_DETAIL_TRY(trainer.try_flush(device));
       TBE_DETAIL_TRY(detail::io::take_snapshots(view));
       TBE_DETAIL_TRY(detail::io::name_history(view));
@@ -49,9 +49,13 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
       if (trainer.layout().table(table).keys)
         TBE_DETAIL_TRY(trainer.try_key_counts(table, Span(view.tables)[table].index.counts));
     }
-    TBE_DETAIL_TRY(detail::io::DeltaWriter(detail::Access::contents(changed), gather).write(view, files));
+    detail::io::DeltaWriter writer(detail::Access::contents(changed), gather);
+    FileStatus written = writer.write(view, files);
+    if (!writer.is_out()) return written;
     trainer.set_history(view.manifest.history());
-    return trainer.try_mark_published(device);
+    TBE_DETAIL_TRY(trainer.try_mark_published(device));
+    detail::Access::model(trainer).unsent_until = 0;
+    return written;
   });
 }
 
@@ -59,7 +63,9 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
 /// the same version. It is otherwise like `save_delta`, and no file is replaced until all are on disk.
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param files The path and the options of each delta.
-/// @throws Error If there are no files, or for any cause of `save_delta` in any of them. Nothing is then published.
+/// @throws Error If there are no files, or for any cause of `save_delta` in any of them. Nothing is then published,
+/// unless
+///   the first file was already in place. The trainer then goes on from it, and the message says how to finish.
 template <class Bags>
 void save_deltas(Bags& trainer, const std::vector<DeltaFile>& files, typename Bags::On on = {}) {
   check(try_save_deltas(trainer, files, on));
@@ -109,6 +115,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     delta.erased = std::move(rows.erased);
     delta.from_version = rows.from_version;
     delta.leads_to = rows.leads_to;
+    delta.unsent_until = rows.unsent_until;
     delta.committed = -1;
     delta.prepared = true;
     return {};

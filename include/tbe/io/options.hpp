@@ -111,7 +111,8 @@ struct LoadOptions {
   /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
   bool allow_other_settings = false;
   /// Loads into tables that have grown, shrunk, been added, dropped or reordered. It finds each table by its name,
-  /// loads the rows that both sides have, and leaves the rest as it is. The LoadReport lists that rest.
+  /// loads the rows that both sides have, and leaves the rest as it is. The LoadReport lists that rest. A keyed table
+  /// that has no room for all its keys keeps those that its Eviction would give up last.
   bool partial = false;
   Checksums checksums = Checksums::verify;  ///< Checksums::ignore loads a file that was edited on purpose.
   /// Views to fill from the tensors of these names, which must have the same type and shape.
@@ -148,7 +149,8 @@ struct LoadReport {
   /// The owner's rows that no file had, which keep their values and their state. Only `LoadOptions::partial` leaves
   /// any.
   std::vector<TableRows> left_alone;
-  /// The files' rows that the owner has no place for, such as those of a table that was dropped.
+  /// The files' rows that the owner has no place for, such as those of a table that was dropped. The keys
+  /// that a table has left out count as rows that follow its last.
   std::vector<TableRows> unused;
 };
 

@@ -11,6 +11,8 @@ TBE_NAMESPACE_BEGIN
 /// of rate changes only the steps that follow. At rate 0 it does nothing.
 struct Ftrl {
   static constexpr const char* tag = "ftrl";  ///< Its name in checkpoints and for Instantiations.
+  /// A random start would keep the weights of rare keys from zero.
+  static constexpr bool keys_start_at_zero = true;
 
   float lr = 0.01F;  ///< The first learning rate.
   float beta = 1;    ///< Is added to the root of the accumulator, and so damps the first steps.

@@ -9,11 +9,27 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+#include <pthread.h>
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
 #endif
 
 TBE_CPU_NAMESPACE_BEGIN
 
 #ifdef _OPENMP
+/// GCC's OpenMP would wait for ever for threads that a fork has left behind, so such a child works alone.
+inline bool has_lost_threads = false;
+inline const int fork_watch = ::pthread_atfork(nullptr, nullptr, [] {
+#if defined(__clang__)
+// Its runtime starts new threads by itself.
+#elif __has_include(<sys/single_threaded.h>)
+  has_lost_threads = has_lost_threads || __libc_single_threaded == 0;
+#else
+  has_lost_threads = true;
+#endif
+});
+
 inline constexpr bool has_openmp = true;
 inline int default_threads() { return omp_get_max_threads(); }
 #else
@@ -81,7 +97,8 @@ struct Team {
       return work(0);
     }
 #ifdef _OPENMP
-    // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
+    if (has_lost_threads) return work(0);
+      // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
 #pragma omp parallel num_threads(openmp_size)
     if (omp_get_thread_num() < workers) work(omp_get_thread_num());
 #else

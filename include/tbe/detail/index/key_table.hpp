@@ -21,7 +21,8 @@ struct KeySettings {
   TBE_HOST_DEVICE bool starts_at_zero() const { return initial.low == 0 && initial.high == 0; }
 };
 
-inline KeySettings key_settings(const Table& table) {
+/// A table that is served admits keys at once, so it `counts` no sightings.
+inline KeySettings key_settings(const Table& table, bool counts) {
   constexpr std::int64_t least_pending = 4096;
   const Keys& keys = *table.keys;
   const std::int64_t pending = keys.pending != 0 ? keys.pending : max(table.rows / 2, least_pending);
@@ -30,7 +31,7 @@ inline KeySettings key_settings(const Table& table) {
           false,
           static_cast<std::uint32_t>(keys.admit_after),
           static_cast<std::uint32_t>(keys.evict_after),
-          keys.admit_after > 1 ? pending : 0,
+          counts && keys.admit_after > 1 ? pending : 0,
           Access::contents(keys.initial)};
 }
 
@@ -54,10 +55,11 @@ struct KeyTable {
 
   KeyState* state = nullptr;
   KeyIndex index;
-  KeyIndex pending;                    // A ring of the latest sightings of keys that have no row.
+
   std::uint32_t* free_rows = nullptr;  // A stack of the free rows below `used_rows`.
   std::uint8_t* pins = nullptr;        // The rows that must not be evicted. All zeros between calls.
-  KeyCounts* report = nullptr;         // Optional: receives a copy of the counts.
+  KeyIndex pending;  // A ring of the latest sightings of keys that have no row. It is last, since servers lack it.
+  KeyCounts* report = nullptr;  // Optional: receives a copy of the counts.
   std::uint32_t groups = 0;
   std::uint32_t group_stride = 1;  // Steps of this size reach every group, and neighbours in time lie far apart.
   KeySettings settings;
@@ -66,9 +68,10 @@ struct KeyTable {
   KeyTable(Arena& arena, const KeySettings& given)
       : state(arena.take<KeyState>(1)),
         index(arena, given.capacity),
-        pending(given.pending == 0 ? KeyIndex() : KeyIndex(arena, given.pending)),
+
         free_rows(arena.take<std::uint32_t>(given.capacity)),
         pins(arena.take<std::uint8_t>(given.capacity)),
+        pending(given.pending == 0 ? KeyIndex() : KeyIndex(arena, given.pending)),
         groups(static_cast<std::uint32_t>(divide_up<std::int64_t>(given.capacity, group_rows))),
         settings(given) {
     constexpr double golden_section = 0.6180339887;
@@ -100,13 +103,15 @@ struct KeySpill {
   }
 };
 
-inline std::size_t index_bytes(const Table& table) { return table.keys ? bytes_for<KeyTable>(key_settings(table)) : 0; }
+inline std::size_t index_bytes(const Table& table, bool counts = true) {
+  return table.keys ? bytes_for<KeyTable>(key_settings(table, counts)) : 0;
+}
 
 /// The index of a table in `memory`, which has `index_bytes`. It holds no pointer, so its bytes mean the same at any
 /// multiple of 64.
 TBE_DETAIL_COLD inline KeyTable key_table_in(const Table& table, Span<std::byte> memory) {
   Arena arena(memory, 64);
-  return table.keys ? KeyTable(arena, key_settings(table)) : KeyTable();
+  return table.keys ? KeyTable(arena, key_settings(table, memory.size() >= index_bytes(table))) : KeyTable();
 }
 
 TBE_DETAIL_NAMESPACE_END

@@ -71,16 +71,17 @@ struct Fp8Rows {
   static constexpr int header_bytes = 0;
 
   struct Encoder {
-    bool fits = true;
     int dropped_bits;
     int bias;
     float largest;
+    bool fits;  // No value rounds to more than the largest.
 
-    TBE_HOST_DEVICE Encoder(const RowEncoding& encoding, Extremes /*row*/)
+    TBE_HOST_DEVICE Encoder(const RowEncoding& encoding, Extremes row)
         : dropped_bits(16 + encoding.fp8.exponent_bits),
           bias(encoding.fp8.exponent_bias),
           largest(
-              from_bits(to_bits(power_of_two((1 << encoding.fp8.exponent_bits) - 1 - bias)) - (1U << dropped_bits))) {}
+              from_bits(to_bits(power_of_two((1 << encoding.fp8.exponent_bits) - 1 - bias)) - (1U << dropped_bits))),
+          fits(max(-row.low, row.high) < from_bits(to_bits(largest) + (1U << (dropped_bits - 1)))) {}
 
     TBE_HOST_DEVICE Code operator()(float value) const {
       const std::uint32_t magnitude = min(to_bits(value) & 0x7fffffffU, to_bits(largest));
@@ -108,7 +109,8 @@ struct Fp8Rows {
   };
 };
 
-/// int8, int4 and int2. The arithmetic is that of FBGEMM's CPU, step for step, so that the bytes are the same.
+/// int8, int4 and int2. The arithmetic is that of FBGEMM's CPU, step for step, so that the bytes are the same. The
+/// exception is a row with so small a range that rounding its scale to the nearest fp16 would lose much of it.
 template <int code_bits>
 struct IntegerRows {
   using Element = std::byte;
@@ -125,12 +127,20 @@ struct IntegerRows {
     bool fits;
 
     TBE_HOST_DEVICE Encoder(const RowEncoding& /*encoding*/, Extremes row) {
-      const Half bias(row.low);
+      Half bias(row.low);
       // 8-bit codes are chosen before the scale and the bias are rounded, and narrower ones after.
       origin = bits == 8 ? row.low : bias;
       Half scale(exact_quotient(row.high - origin, top_code));
       if (bits < 8 && scale == 0) scale = Half(1.0F);
       inverse = bits == 8 ? exact_quotient(top_code, row.high - origin + 1e-8F) : exact_quotient(1, scale);
+      if (TBE_DETAIL_UNLIKELY(row.high > row.low && row.high - row.low < 0x1p-20F * top_code)) {
+        // The bias is rounded down and the scale up, so that the codes reach both ends of the row.
+        if (bias > row.low) bias.bits = static_cast<std::uint16_t>(row.low < 0 ? bias.bits + 1 : bias.bits - 1);
+        origin = bias;
+        scale = Half(exact_quotient(row.high - origin, top_code));
+        if (scale * top_code < row.high - origin) ++scale.bits;
+        inverse = exact_quotient(1, scale);
+      }
       header = scale.bits | std::uint32_t{bias.bits} << 16;
       fits = is_finite(scale) && is_finite(bias);
     }

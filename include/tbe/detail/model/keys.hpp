@@ -63,11 +63,21 @@ template <class Device>
 Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, Lease& lease) {
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
   KeySnapshot snapshot;
-  KeyImage image;
+  KeyImage image(store_[table].index.size());
   if (lacks_memory(words) || !snapshot.take_words(words))
     return invalid("these {} words are not the key state of a table", words.size());
   TBE_DETAIL_TRY(image.build(tables_.layout.table(table), table, snapshot, source_));
   return install(table, std::move(image), lease);
+}
+
+template <class Device>
+TBE_DETAIL_COLD Status Model<Device>::suggest_start(int table, const Distribution& values, const Device& device) {
+  Layout& layout = tables_.layout;
+  if (!layout.table(table).keys || Access::contents(layout.table(table).keys->initial).is_chosen) return {};
+  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
+  Distribution& initial = Span(Access::contents(layout)->tables)[table].keys->initial = values;
+  Access::contents(initial).is_chosen = false;
+  return upload(tables_.indexes + table, index_of(table), device);
 }
 
 /// Each plan is then as if it had been made by `plan`, and finds its keys again.
@@ -178,6 +188,7 @@ Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   TBE_DETAIL_TRY(replace_index(table, index_of(table), image, lease.device));
   release_plans();
+  own_mark = 0;
   for (PlanState* plan : lender_.board->plans) plan->has_had_turn = false;
   if (store_.tracks_changes)
     Span<PublishedKeys>{published_}[table] = {std::move(image.keys), std::move(image.departed), -1};
@@ -213,10 +224,11 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   grown.initial_state = old.initial_state;
   grown.key_counts = old.key_counts;
   grown.is_cached = old.is_cached;
+  grown.is_served = old.is_served;
   TBE_DETAIL_TRY(grown.allocate_alone(table, store_.tracks_changes, source_, device));
   if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
   KeySnapshot snapshot;
-  KeyImage image;
+  KeyImage image(grown.index.size());
   if (Device::has_data) TBE_DETAIL_TRY(read_index(number, snapshot, lease));
   if (Device::has_data) TBE_DETAIL_TRY(image.build(table, number, snapshot, source_));
 

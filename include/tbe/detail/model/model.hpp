@@ -45,6 +45,11 @@ struct Work {
   TableList numbered;
 };
 
+__attribute__((visibility("default"))) inline std::atomic<std::uint64_t> mark_count{0};
+
+/// The identity of tables that have left their history.
+inline constexpr std::uint64_t strayed = ~std::uint64_t{0};
+
 struct ModelOptions {
   Allocator allocator{};
   Admission admission{};
@@ -74,10 +79,35 @@ class Model {
 
   /// A save is const, and may run beside another, but the first one names the history.
   History history() const {
-    return {history_.version, __atomic_load_n(&history_.identity, __ATOMIC_RELAXED), history_.step};
+    return {history_.version, __atomic_load_n(&history_.identity, __ATOMIC_RELAXED), history_.step, history_.writes};
   }
-  void set_history(const History& history) { history_ = history; }
+  void set_history(const History& history) {
+    history_ = history;
+    if (history.identity == History::unnamed) unsent_until = 0;
+  }
   void name_history(std::uint64_t identity) { __atomic_store_n(&history_.identity, identity, __ATOMIC_RELAXED); }
+
+  /// The tables no longer have the rows that their version names. A trainer at version 0 has never had any other.
+  void leave_version() {
+    followed_mark = own_mark = 0;
+    history_.identity = strayed;
+    if (tables_.quantized || history_.version != 0) history_.version |= ~std::uint64_t{0} << 32;
+  }
+  void note_change(bool is_step = false) {
+    followed_mark = 0;
+    if (store_.tracks_changes && !is_step) ++history_.writes;
+    if (!store_.tracks_changes && history_.identity != History::unnamed) leave_version();
+  }
+
+  /// The moment, in steps and writes, up to which `mark_published` has dropped rows that no delta has had. Otherwise 0.
+  std::int64_t unsent_until = 0;
+  /// `publish` gives a trainer and its server one number. Each keeps it while the trainer's changed rows are all that
+  /// the server lacks.
+  std::uint64_t own_mark = 0;
+  std::uint64_t followed_mark = 0;
+
+  const PoolingList& poolings() const { return poolings_; }
+  bool has_own_score() const { return score_ != nullptr; }
 
   Status synchronize(const Device& device);
   Status poll(const Device& device);
@@ -118,6 +148,8 @@ class Model {
 
   // keys.hpp
   Status key_counts(int table, KeyCounts& counts) const;
+  /// Sets the values of a keyed table's new rows, unless the user has chosen them.
+  Status suggest_start(int table, const Distribution& values, const Device& device);
   Status list_keys(int table, std::vector<std::int64_t>& by_row, Lease& lease);
   Status key_state(int table, std::vector<std::int64_t>& words, Lease& lease);
   Status set_key_state(int table, Span<const std::int64_t> words, Lease& lease);
@@ -177,6 +209,7 @@ class Model {
   TableStore store_;
   Lender<Device> lender_;
   History history_;
+  PoolingList poolings_{};
   std::mutex poller_turn_;
   typename Device::FaultPoller poller_;
 
@@ -214,6 +247,7 @@ TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listin
   TBE_DETAIL_TRY(poller_.open());
   source_ = MemorySource(options.allocator, device);
   admission_ = options.admission;
+  poolings_ = poolings;
   store_.tracks_changes = options.tracks_changes;
   TBE_DETAIL_TRY(store_.allocate(tables_, shapes, source_, device));
   if (is_keyed()) TBE_DETAIL_TRY(open_keys(device));

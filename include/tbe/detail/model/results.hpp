@@ -103,6 +103,7 @@ struct RowList {
   std::vector<std::int32_t> tables;  // These two on the host.
   std::vector<std::int64_t> rows;
   std::size_t floats = 0;
+  std::uint64_t keyed_rows = 0;  // A hash of the changed rows of keyed tables, free ones too.
   Buffer storage;
   RowIds<std::int64_t> ids;
   std::vector<std::int32_t> erased_tables;  // These two on the host.
@@ -113,6 +114,7 @@ struct RowList {
     tables.clear();
     rows.clear();
     floats = 0;
+    keyed_rows = 0;
     ids = {};
     erased_tables.clear();
     erased_keys.clear();
@@ -171,8 +173,10 @@ struct RowList {
   /// Replaces the rows that have just been listed by their keys, and leaves out those that are free.
   void name_by_key(int table, const PublishedKeys& keys) {
     const auto first = rows.begin() + size_of(tables);
-    for (auto row = first; row != rows.end(); ++row)
+    for (auto row = first; row != rows.end(); ++row) {
+      keyed_rows = hash_combine(hash_combine(keyed_rows, table), *row);
       *row = *row < size_of(keys.known) ? Span(keys.known)[*row] : no_row;
+    }
     rows.erase(std::remove(first, rows.end(), no_row), rows.end());
     std::sort(rows.begin() + size_of(tables), rows.end());
     erased_keys.insert(erased_keys.end(), keys.departed.begin(), keys.departed.end());

@@ -107,6 +107,12 @@ Status Model<Device>::mark_published(Lease& lease) {
   TBE_DETAIL_TRY(check_tracking(store_));
   // Whatever can fail comes first.
   for (int table = 0; table < tables_.layout.table_count(); ++table) TBE_DETAIL_TRY(look_at_keys(table, lease.device));
+  if (history_.identity != History::unnamed) {
+    StepRecord record;
+    TBE_DETAIL_TRY(lease.device.copy(&record, store_.step, sizeof record));
+    unsent_until = record.step + history_.writes;
+  }
+  own_mark = 0;
   for (PublishedKeys& keys : published_) keys.departed.clear();
   for (const StoredTable& table : store_.tables) TBE_DETAIL_TRY(clear_words(table.changed, lease.device));
   return {};

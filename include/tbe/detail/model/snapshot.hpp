@@ -116,6 +116,9 @@ Status read_snapshot(const KeyTable& table, const KeyIndex& spill, const Device&
 /// An index that has been built on the host, and needs only to be copied.
 class KeyImage {
  public:
+  /// `room` is the size of the index that it is for.
+  explicit KeyImage(std::size_t index_room) : room(index_room) {}
+
   /// Key i gets row i. The oldest pending counts go to the spill if the ring has no room for them.
   template <class = void>
   TBE_DETAIL_OUT_OF_LINE Status build(const Table& table, int number, const KeySnapshot& snapshot,
@@ -126,7 +129,7 @@ class KeyImage {
     if (snapshot.seen.size() != rows || snapshot.uses.size() != rows ||
         snapshot.pending_steps.size() != snapshot.pending_keys.size())
       return invalid("the keys of table {} and their scores differ in number", number);
-    bytes_.assign(index_bytes(table), std::byte{0});
+    bytes_.assign(min(index_bytes(table), room), std::byte{0});
     table_ = key_table_in(table, bytes_);
     KeyState& state = *table_.state;
     for (std::uint32_t row = 0; row < rows; ++row) {
@@ -177,6 +180,7 @@ class KeyImage {
     return target.report == nullptr ? Status{} : device.copy(target.report, &table_.state->counts, sizeof(KeyCounts));
   }
 
+  std::size_t room;
   std::vector<std::int64_t> keys;
   std::vector<std::int64_t> departed;
   std::vector<SavedPlan> plans;

@@ -68,6 +68,7 @@ inline Placement ordinary(Placement placement) {
 /// One table, with views of device memory.
 struct StoredTable : TableShape {
   bool is_cached = false;
+  bool is_served = false;
   Buffer on_device;  // These two if it shares no block with other tables.
   Buffer on_host;
   Buffer remapping_storage;
@@ -100,7 +101,7 @@ struct StoredTable : TableShape {
     for (std::size_t slot = 0; slot < state.size(); ++slot)
       shape.resets[slot].floats =
           slot < slots.size() ? (slots[slot].per_weight ? table.dim : 1) : (state[slot].empty() ? 0 : table.dim);
-    const std::size_t index_size = index.empty() ? index_bytes(table) : 0;
+    const std::size_t index_size = index.empty() ? index_bytes(table, !is_served) : 0;
     const std::size_t cache_size = is_cached && cache.empty() ? cache_bytes(table, shape) : 0;
     const std::int64_t bit_words = tracks_changes && changed.empty() ? divide_up<std::int64_t>(rows.rows, 32) : 0;
     std::size_t beside = 0;
@@ -178,6 +179,7 @@ struct TableStore {
     for (int index = 0; index < layout.table_count(); ++index) {
       StoredTable& table = Span<StoredTable>{tables}[index];
       static_cast<TableShape&>(table) = shapes[index];
+      table.is_served = set.quantized;
       table.is_cached = needs_caches(layout, device, 0) && layout.table(index).placement == Placement::cached;
       for (std::size_t slot = 0; slot < table.slots.size(); ++slot)
         table.initial_state[slot] = table.slots[slot].initial;

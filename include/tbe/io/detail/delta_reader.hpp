@@ -11,6 +11,7 @@ TBE_DETAIL_IO_NAMESPACE_BEGIN
 struct DeltaRows {
   std::uint64_t from_version = 0;
   History leads_to;
+  std::int64_t unsent_until = 0;
   RowList list;
   std::vector<std::byte> encoded;
   RowList erased;
@@ -28,11 +29,13 @@ class DeltaReader {
       return bad_file(path, "it leads from ", version_text(delta.from_version), " to ", version_text(delta.version));
     rows_.from_version = delta.from_version;
     rows_.leads_to = delta.history();
+    rows_.unsent_until = delta.unsent_until;
     const Catalog catalog({&file_, 1}, owner_, Catalog::Purpose::delta);
     std::vector<Shard> shards;
     for (int place = 0; place < size_of(owner_.tables); ++place) {
       const LiveTable& table = Span(owner_.tables)[place];
       TBE_DETAIL_TRY(catalog.find(table, shards));
+      if (!shards.empty()) TBE_DETAIL_TRY(check_poolings(table, *shards[0].table));
       for (const Shard& shard : shards) TBE_DETAIL_TRY(append(table, shard));
       if (table.keys) TBE_DETAIL_TRY(append_erased(table, shards));
       rows_.list.tables.resize(rows_.list.rows.size(), place);
@@ -42,6 +45,17 @@ class DeltaReader {
   }
 
  private:
+  FileStatus check_poolings(const LiveTable& table, const SavedTable& saved) const {
+    for (std::size_t place = 0; saved.poolings.size() == table.poolings.size() && place < table.poolings.size();
+         ++place) {
+      if (pooling_text(table.poolings[place]) == pooling_text(saved.poolings[place])) continue;
+      return bad_file(file_.path(), "feature ", table.features[place], " is pooled by ",
+                      pooling_text(table.poolings[place]), ", but by ", pooling_text(saved.poolings[place]),
+                      " in the trainer");
+    }
+    return {};
+  }
+
   FileStatus append(const LiveTable& table, const Shard& shard) {
     if (bits_of(shard.table->format) <= bits_of(table.format)) {
       TBE_DETAIL_TRY(check_same_encoding(owner_, table, shard,
@@ -116,6 +130,7 @@ struct DeltaProgress {
   bool prepared = false;
   std::uint64_t from_version = 0;
   History leads_to;
+  std::int64_t unsent_until = 0;
   RowList erased;  // These entries come first, and make room for the others.
   UpdateBuffer update;
   std::int64_t committed = -1;  // Entries; -1 before the first slice.
@@ -125,6 +140,10 @@ struct DeltaProgress {
 
   template <class Bags>
   Status write(Bags& server, Range entries, OptionalDevice<typename Bags::device_type> on) const {
+    // An update that no longer fits the tables must be refused before any key is erased.
+    const History before = server.history();
+    TBE_DETAIL_TRY(server.try_commit(update, {0, 0}, on));
+    server.set_history(before);
     const std::int64_t keys = size_of(erased.rows);
     if (const std::int64_t count = min(entries.end, keys) - entries.begin; count > 0) {
       const RowIds<std::int64_t> some{{&erased.ids.tables[entries.begin], count},
@@ -138,7 +157,7 @@ struct DeltaProgress {
   /// Where the slices so far have taken the tables.
   History reached() const {
     return {done() ? leads_to.version : version_between(from_version, leads_to.version), leads_to.identity,
-            leads_to.step};
+            leads_to.step, leads_to.writes};
   }
 
   /// Tables that have no identity adopt the delta's. A delta of format 1 has none, so only its version can vouch for
@@ -150,12 +169,19 @@ struct DeltaProgress {
 
   TBE_DETAIL_COLD FileStatus check_follows(const History& tables) const {
     if (!prepared) return invalid("the delta was not filled by a successful prepare_delta");
+    if (tables.identity == strayed)
+      return bad_file(
+          path, "the tables have been changed in another way, or a load of them has failed; load a checkpoint first");
     if (is_foreign_to(tables)) {
       return bad_file(path, "it is from another history: its trainer's is ", to_hex(leads_to.identity),
                       ", but the tables follow ", to_hex(tables.identity), "; load a checkpoint of that trainer first");
     }
     const std::uint64_t current = tables.version;
     const std::uint64_t version = leads_to.version;
+    if (current == from_version && tables.step != History::unknown_step && tables.step + tables.writes < unsent_until)
+      return bad_file(path,
+                      "it lacks rows that the trainer's mark_published dropped after the tables' last file; load a "
+                      "newer checkpoint first");
     if (current == from_version || current == version_between(from_version, version)) return {};
     const char* cause = "it is from another history, as after a restart of the trainer from an older checkpoint";
     if (current == version) {

@@ -50,11 +50,14 @@ class DeltaWriter {
     for (std::size_t file = 0; file < files.size(); ++file) TBE_DETAIL_TRY(outputs_[file].open(common, files[file]));
 
     digest_.add(common.from_version);
+    // Not the erased keys themselves, which are more if a checkpoint has shown servers some that came and went.
+    if (changed_.keyed_rows != 0) digest_.add(changed_.keyed_rows);
     std::int64_t first = 0;
     std::int64_t first_erased = 0;
     for (std::size_t place = 0; place < common.tables.size(); ++place) {
       const SavedTable& table = common.tables[place];
       digest_.add(table.stored_rows);
+
       TBE_DETAIL_TRY(in_parts({first, first + table.stored_rows}, 4 * table.dim + 8,
                               [&](Range entries) { return write_rows(place, table, entries); }));
       first += table.stored_rows;
@@ -62,7 +65,7 @@ class DeltaWriter {
       const std::int64_t bytes = 8 * table.index.erased_keys;
       first_erased += table.index.erased_keys;
       if (bytes == 0) continue;
-      digest_.add(keys, static_cast<std::size_t>(bytes));
+
       for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.append(table.erased().name, keys, bytes));
     }
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
@@ -70,17 +73,33 @@ class DeltaWriter {
       output.manifest.version = trainer.manifest.version;
       TBE_DETAIL_TRY(output.file.finish(metadata_of(output.manifest)));
     }
-    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.publish());
-    return {};
+    return publish();
   }
 
+  /// Whether a server may have seen the publication, so that the trainer must go on from it even after a failure.
+  bool is_out() const { return is_out_; }
+
  private:
+  FileStatus publish() {
+    FileStatus first;
+    for (DeltaOutput& output : outputs_) {
+      const FileStatus status = output.file.publish(/*keeps_partial=*/is_out_);
+      is_out_ = is_out_ || output.file.is_in_place();
+      if (!is_out_) return status;
+      if (first.ok()) first = status;
+    }
+    return first;
+  }
+
   Manifest describe(const OwnerView& trainer) const {
     Manifest manifest;
     manifest.kind = FileKind::delta;
     manifest.from_version = trainer.manifest.version;
     manifest.identity = trainer.manifest.identity;
     manifest.trainer_step = trainer.manifest.record.step;
+    manifest.trainer_writes = trainer.manifest.trainer_writes;
+    manifest.unsent_until = trainer.manifest.unsent_until;
+    manifest.has_one_pooling = trainer.manifest.has_one_pooling;
     manifest.features = trainer.manifest.features;
     manifest.tables.assign(trainer.tables.begin(), trainer.tables.end());
     for (SavedTable& table : manifest.tables) {
@@ -109,6 +128,7 @@ class DeltaWriter {
   GatherRows gather_;
   std::vector<DeltaOutput> outputs_;
   Digest digest_;
+  bool is_out_ = false;
 };
 
 TBE_DETAIL_IO_NAMESPACE_END

@@ -176,14 +176,20 @@ class OutputFile {
 
   FileStatus flush() { return ::fsync(file_.number()) == 0 ? FileStatus() : failure(system_error_text()); }
 
-  FileStatus publish() {
-    if (std::rename(partial_.c_str(), target_.c_str()) != 0) return failure(system_error_text());
+  FileStatus publish(bool keeps_partial = false) {
+    owns_partial_ = !keeps_partial;
+    if (std::rename(partial_.c_str(), target_.c_str()) != 0)
+      return failure(system_error_text() +
+                     (keeps_partial ? "; the other files are out, so rename " + partial_ + " to finish" : ""));
     owns_partial_ = false;
+    is_in_place_ = true;
     // The new name outlasts a power cut only once its folder is on disk. Not every folder can be read or synced.
     const Descriptor folder(::open(folder_.c_str(), O_RDONLY | O_CLOEXEC));
     if (!folder.is_open() || ::fsync(folder.number()) == 0 || errno == EINVAL) return {};
     return failure("it is in place, but its folder is not on disk: " + system_error_text());
   }
+
+  bool is_in_place() const { return is_in_place_; }
 
  private:
   /// Empty, or with its last slash.
@@ -220,6 +226,7 @@ class OutputFile {
   std::string folder_;
   Descriptor file_;
   bool owns_partial_ = false;
+  bool is_in_place_ = false;
 };
 
 TBE_DETAIL_IO_NAMESPACE_END

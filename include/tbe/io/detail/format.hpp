@@ -184,6 +184,9 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
   json["version"] = to_hex(manifest.version);
   json["history"] = to_hex(manifest.identity);
   if (manifest.kind != FileKind::training) json["trainer_step"] = manifest.trainer_step;
+  if (manifest.trainer_writes != 0) json["trainer_writes"] = manifest.trainer_writes;
+  if (manifest.unsent_until != 0) json["unsent_until"] = manifest.unsent_until;
+  if (manifest.has_one_pooling) json["one_pooling"] = true;
   json["features"] = manifest.features;
   std::vector<Json> tables;
   for (const SavedTable& table : manifest.tables) {
@@ -197,6 +200,7 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
     json["optimizer"] = json_of(manifest.optimizer);
     json["step_record"] = json_of(manifest.record);
     json["tracks_changes"] = manifest.tracks_changes;
+    if (manifest.has_own_score) json["own_eviction_score"] = true;
   } else {
     json["fp8"] =
         JsonObject{{"exponent_bits", manifest.fp8.exponent_bits}, {"exponent_bias", manifest.fp8.exponent_bias}};
@@ -212,6 +216,10 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   manifest.version = parse_hex(field["version"]);
   if (field["history"].exists()) manifest.identity = parse_hex(field["history"]);
   if (field["trainer_step"].exists()) manifest.trainer_step = field["trainer_step"].integer(-1, std::int64_t{1} << 62);
+  if (field["trainer_writes"].exists())
+    manifest.trainer_writes = field["trainer_writes"].integer(0, std::int64_t{1} << 60);
+  if (field["unsent_until"].exists()) manifest.unsent_until = field["unsent_until"].integer(0, INT64_MAX);
+  manifest.has_one_pooling = field["one_pooling"].exists() && field["one_pooling"].boolean();
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
   if (manifest.kind == FileKind::training) manifest.optimizer = parse_optimizer(field["optimizer"]);
   const std::int64_t most_tables = most_optimizer_bytes / max<std::int64_t>(bytes_of(manifest.optimizer), 1);
@@ -224,6 +232,7 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   if (manifest.kind == FileKind::training) {
     manifest.record = parse_record(field["step_record"]);
     manifest.tracks_changes = field["tracks_changes"].boolean();
+    manifest.has_own_score = field["own_eviction_score"].exists() && field["own_eviction_score"].boolean();
   } else {
     manifest.fp8 = {field["fp8"]["exponent_bits"].small_integer(), field["fp8"]["exponent_bias"].small_integer()};
   }

@@ -29,6 +29,7 @@ TBE_DETAIL_COLD inline JsonObject json_of(const Keys& keys, const SavedIndex& in
   const Sampler& sampler = Access::contents(keys.initial);
   JsonObject initial{{"kind", sampler_names[sampler.kind == Sampler::Kind::normal ? 1 : 0]}};
   for (const SamplerField& field : sampler_fields) initial[field.name] = sampler.*field.member;
+  if (!sampler.is_chosen) initial["is_default"] = true;
   JsonObject json;
   json["initial"] = initial;
   json["admit_after"] = keys.admit_after;
@@ -56,6 +57,7 @@ TBE_DETAIL_COLD inline void parse_keys(const Field& field, SavedTable& table) {
   Sampler& sampler = Access::contents(keys.initial);
   sampler.kind = static_cast<Sampler::Kind>(field["initial"]["kind"].choice(sampler_names));
   for (const SamplerField& part : sampler_fields) sampler.*part.member = field["initial"][part.name].real();
+  sampler.is_chosen = !field["initial"]["is_default"].exists() || !field["initial"]["is_default"].boolean();
   keys.admit_after = field["admit_after"].small_integer();
   keys.pending = field["pending"].integer();
   keys.eviction = static_cast<Eviction>(field["eviction"].choice(eviction_names));

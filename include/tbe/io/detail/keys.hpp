@@ -84,11 +84,13 @@ class KeyLoader {
         joined_ = std::move(saved);
         if (!joined_.keys.empty()) copies.push_back({&shard, 0, 0, size_of(joined_.keys)});
       } else {
+        TBE_DETAIL_TRY(check_keys_are_own(shard, saved));
         take_keys(shard, saved, copies);
         if (!by_value_) take_the_rest(*shard.table, saved);
       }
     }
     const std::string& path = shards[0].file->path();
+    if (size_of(joined_.keys) > table_.rows && owner_.drops_keys) keep_best_keys(copies);
     if (size_of(joined_.keys) > table_.rows) return too_many_keys(path, table_, size_of(joined_.keys));
     if (by_value_ && owner_.manifest.tracks_changes) TBE_DETAIL_TRY(erase_own_keys());
     std::function<Status()> install;
@@ -98,7 +100,54 @@ class KeyLoader {
     return {};
   }
 
+  std::int64_t dropped_keys() const { return dropped_keys_; }
+
  private:
+  /// Keeps as many keys as there are rows: those that the table's Eviction would give up last.
+  void keep_best_keys(std::vector<RowCopy>& copies) {
+    const auto staleness = [&](std::size_t row) {
+      const std::uint32_t uses = table_.keys->eviction == Eviction::lfu ? joined_.uses[row] : 0;
+      return std::tuple(~uses, static_cast<std::uint32_t>(joined_.clock) - joined_.seen[row], row);
+    };
+    std::vector<std::size_t> rows(joined_.keys.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    std::nth_element(rows.begin(), rows.begin() + table_.rows, rows.end(),
+                     [&](std::size_t a, std::size_t b) { return staleness(a) < staleness(b); });
+    const auto first_dropped = staleness(Span(rows)[table_.rows]);
+    std::size_t kept = 0;
+    for (const RowCopy& copy : std::exchange(copies, {})) {
+      for (std::int64_t step = 0; step < copy.count; ++step) {
+        const auto row = static_cast<std::size_t>(copy.to + step);
+        if (staleness(row) >= first_dropped) {
+          joined_.departed.push_back(joined_.keys[row]);
+          continue;
+        }
+        add_row(copies, {copy.shard, copy.from + step, static_cast<std::int64_t>(kept), 1});
+        joined_.keys[kept] = joined_.keys[row];
+        joined_.seen[kept] = joined_.seen[row];
+        joined_.uses[kept++] = joined_.uses[row];
+      }
+    }
+    dropped_keys_ = size_of(joined_.keys) - table_.rows;
+    joined_.counts.evicted += dropped_keys_;
+    joined_.keys.resize(kept);
+    joined_.seen.resize(kept);
+    joined_.uses.resize(kept);
+    std::sort(joined_.departed.begin(), joined_.departed.end());
+  }
+
+  /// A shard is split by the hash of its keys, so no part would take one that was routed to it in another way.
+  FileStatus check_keys_are_own(const Shard& shard, const KeySnapshot& saved) const {
+    if (table_.holds_share_of(*shard.table)) return {};
+    const Keys& keys = *shard.table->keys;
+    for (const std::int64_t key : saved.keys) {
+      if (key == no_row || rank_of_key(key, keys.ranks) == keys.rank) continue;
+      return bad_file(shard.file->path(), table_.label(), " cannot be split: its rank ", keys.rank, " holds key ", key,
+                      ", which rank_of_key gives to rank ", rank_of_key(key, keys.ranks));
+    }
+    return {};
+  }
+
   void take_keys(const Shard& shard, const KeySnapshot& saved, std::vector<RowCopy>& copies) {
     // Shards may have counted different numbers of steps, and each key keeps its age.
     const auto later = static_cast<std::uint32_t>(joined_.clock - saved.clock);
@@ -142,6 +191,7 @@ class KeyLoader {
   const LiveTable& table_;
   bool by_value_;
   KeySnapshot joined_;
+  std::int64_t dropped_keys_ = 0;
 };
 
 TBE_DETAIL_IO_NAMESPACE_END

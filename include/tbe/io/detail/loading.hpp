@@ -57,15 +57,20 @@ class Loader {
       take_history();
     }
     report = left_out(owner_, files_, shards_);
+    owner_.drops_keys = options_.partial;
     std::vector<TableLoader> tables;
     tables.reserve(shards_.size());
     Transfers transfers(owner_.copy);
-    for (int place = 0; place < size_of(shards_); ++place)
+    for (int place = 0; place < size_of(shards_); ++place) {
+      LiveTable& table = Span<LiveTable>{owner_.tables}[place];
       TBE_DETAIL_TRY(tables.emplace_back(owner_, place).add(Span(shards_)[place], by_value, transfers));
+      table.dropped_keys = tables.back().dropped_keys();
+      if (table.dropped_keys != 0) report.unused.push_back({table.name, -1, table.rows, table.dropped_keys});
+    }
     TBE_DETAIL_TRY(ExtrasLoader(files_, transfers).add(options_));
     if (!options_.weights_only && owner_.manifest.kind == FileKind::training) add_step_record(transfers);
     TBE_DETAIL_TRY(add_adopted_poolings(owner_, transfers));
-    return transfers.run();
+    return transfers.run(owner_.leave_version);
   }
 
  private:
@@ -146,6 +151,9 @@ class Loader {
     std::vector<History> histories;
     for (const SavedFile* file : used_) histories.push_back(file->manifest.history());
     owner_.manifest.set_history(merged_history(histories));
+    owner_.manifest.unsent_until = 0;
+    for (const SavedFile* file : used_)
+      owner_.manifest.unsent_until = max(owner_.manifest.unsent_until, file->manifest.unsent_until);
   }
 
   OwnerView& owner_;

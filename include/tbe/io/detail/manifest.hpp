@@ -10,6 +10,10 @@ TBE_DETAIL_IO_NAMESPACE_BEGIN
 /// In the order of RowFormat.
 inline constexpr std::array float_dtypes{"F32", "F16", "BF16"};
 
+inline std::string pooling_text(const FeaturePooling& pooling) {
+  return pooling.max_length == 0 ? pooling.name : text(pooling.name, " of max_length ", pooling.max_length);
+}
+
 struct SavedSlot {
   std::string name;
   bool per_weight = false;
@@ -50,7 +54,7 @@ struct SavedTable : Table {
   TableStep step;
   SavedIndex index;
   SavedOptimizer optimizer;              // Of a training table.
-  std::vector<FeaturePooling> poolings;  // Of the features that read it, if the layout gives them any.
+  std::vector<FeaturePooling> poolings;  // Of the features that read it, if they are known.
 
   /// Among the rows of the whole table.
   Range range() const { return {first_row, first_row + rows}; }
@@ -97,31 +101,41 @@ struct Manifest {
   std::uint64_t version = 0;
   std::uint64_t identity = History::unnamed;
   std::int64_t trainer_step = History::unknown_step;  // A training checkpoint has it in its record instead.
+  std::int64_t trainer_writes = 0;
+  std::int64_t unsent_until = 0;  // Of a trainer, or of the one that wrote a delta.
   std::vector<SavedTable> tables;
   std::vector<int> features;
+  bool has_one_pooling = false;  // It is that of the owner's type, and not of its layout.
   Fp8Format fp8;
 
   // Of training tables.
   SavedOptimizer optimizer;  // That of table 0. A file lists only the others that differ from it.
   StepRecord record;
   bool tracks_changes = false;
+  bool has_own_score = false;  // Of eviction.
 
   int row_alignment = 1;           // Of quantized tables, in memory. Rows in a file are never padded.
   std::uint64_t from_version = 0;  // Of a delta.
 
-  History history() const { return {version, identity, kind == FileKind::training ? record.step : trainer_step}; }
+  History history() const {
+    return {version, identity, kind == FileKind::training ? record.step : trainer_step, trainer_writes};
+  }
   void set_history(const History& history) {
     version = history.version;
     identity = history.identity;
     trainer_step = history.step;
+    trainer_writes = history.writes;
   }
 
   RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
   TBE_DETAIL_COLD Layout layout() const {
     const Layout plain(std::vector<Table>(tables.begin(), tables.end()), features);
-    std::size_t saved = 0;
-    for (const SavedTable& table : tables) saved += table.poolings.size();
-    if (saved == 0 || !plain.status().ok()) return plain;
+
+    // A layout that names no pooling suits any owner, so it stands for one that could only sum.
+    const auto names_any = [&](const SavedTable& table) {
+      return !table.poolings.empty() && !(has_one_pooling && table.poolings[0].name == "sum");
+    };
+    if (std::none_of(tables.begin(), tables.end(), names_any) || !plain.status().ok()) return plain;
     std::vector<Feature> pooled = body_of(plain).features;
     for (int table = 0; table < plain.table_count(); ++table) {
       const Span<const int> readers = plain.features_of(table);

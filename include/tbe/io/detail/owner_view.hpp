@@ -26,19 +26,23 @@ struct LiveTable : SavedTable {
   ByteRows changed_bytes;
   ByteRows remapping_rows;
   std::array<float, limits::state_slots> initial_state{};
-  KeySnapshot snapshot;  // For a save.
+  std::optional<Distribution> saved_start;  // For a load: the start of keys that the saved table had by default.
+  std::int64_t dropped_keys = 0;            // For a partial load: those that it had no room for.
+  KeySnapshot snapshot;                     // For a save.
 };
 
 struct OwnerView {
   Manifest manifest;  // Without its tables.
   std::vector<LiveTable> tables;
-  std::vector<std::string> policies;  // For a load: the names of the poolings that it was compiled for.
+  std::vector<std::string> policies;  // The names of the poolings that it was compiled for. Sequence alone has none.
   std::vector<std::pair<int, FeaturePooling>> adopted;  // The features that are to take the file's pooling.
+  bool drops_keys = false;                              // A load may leave out the keys that score worst.
   bool has_own_rates = false;                           // Its optimizer is a PerTable.
   StepRecord* step_record = nullptr;                    // On the device.
   Layout layout;                                        // With `set_poolings`: what it changes.
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
+  std::function<void()> leave_version;  // For a load, before its first write.
   std::function<Status(int table, KeySnapshot&)> read_keys;
   std::function<Status(Span<KeySnapshot* const>)> read_plans;
   /// For a load. It builds an index now, and returns the step that puts it in place.
@@ -61,6 +65,7 @@ SavedOptimizer describe_optimizer(const Optimizer& optimizer) {
 
 TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& view) {
   std::set<std::string> names;
+  view.manifest.has_one_pooling = !names_poolings(layout) && !view.policies.empty();
   for (const Table& table : layout.tables()) {
     const std::int64_t place = size_of(view.tables);
     LiveTable& live = view.tables.emplace_back();
@@ -73,7 +78,9 @@ TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& vie
   for (int feature = 0; feature < layout.feature_count(); ++feature) {
     LiveTable& read = Span(view.tables)[view.manifest.features.emplace_back(layout.table_of(feature))];
     read.features.push_back(feature);
-    if (names_poolings(layout)) read.poolings.push_back(Span(body_of(layout).features)[feature].pooling);
+    if (view.policies.empty()) continue;
+    read.poolings.push_back(names_poolings(layout) ? Span(body_of(layout).features)[feature].pooling
+                                                   : FeaturePooling{view.policies[0]});
   }
 }
 
@@ -109,7 +116,7 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     return Access::attempt(bags, device, [&](auto& lease) { return Access::model(bags).read_plans(snapshots, lease); });
   };
   view.build_keys = [&](int table, const KeySnapshot& snapshot, std::function<Status()>& install) -> Status {
-    const auto image = std::make_shared<KeyImage>();
+    const auto image = std::make_shared<KeyImage>(Access::model(bags).store()[table].index.size());
     TBE_DETAIL_TRY(image->build(bags.layout().table(table), table, snapshot, Access::model(bags).source()));
     if (!image->plans.empty()) Access::model(bags).expect_plans();
     install = [&bags, &device, table, image] {
@@ -118,6 +125,11 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     };
     return {};
   };
+  view.leave_version = [&bags] { Access::model(bags).leave_version(); };
+  if (const PoolingList& poolings = Access::model(bags).poolings(); poolings.pools) {
+    for (const ListedPolicy& policy : poolings.policies) view.policies.emplace_back(policy.name);
+  }
+  view.manifest.has_own_score = Access::model(bags).has_own_score() && bags.layout().has_keys();
   describe_layout(bags.layout(), view);
   if constexpr (is_quantized<Bags>) {
     view.manifest.kind = FileKind::quantized;
@@ -152,15 +164,22 @@ template <class Bags>
 Status read_view(const Bags& bags, const typename Bags::device_type& device, OwnerView& view) {
   view = view_of(bags, device);
   view.manifest.set_history(bags.history());
+  view.manifest.unsent_until = Access::model(bags).unsent_until;
   if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
   return {};
 }
 
-/// Returns `load()`, which may write any rows of an owner as if it had no caches.
+/// Returns `load()`, which may write any rows of an owner as if it had no caches. If it fails halfway, the owner is
+/// left off its version. If it succeeds, that is as after any other change.
 template <class Bags, class Load>
 FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
   TBE_DETAIL_TRY(bags.try_flush(device));
+  const History before = bags.history();
   FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });
+  if (loaded.ok()) {
+    bags.set_history(before);
+    Access::model(bags).note_change();
+  }
   if (!Access::contents(bags.tables()).list.has_caches()) return loaded;
   TBE_DETAIL_TRY(stages::sync_caches(Access::contents(bags.tables()), SyncCacheCall::Way::reload, device));
   TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));

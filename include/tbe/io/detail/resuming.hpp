@@ -61,9 +61,15 @@ class Resumer {
       for (const Shard& shard : shards_[table])
         TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options));
     }
+    const bool has_keys = std::any_of(owner_.tables.begin(), owner_.tables.end(),
+                                      [](const LiveTable& table) { return table.keys.has_value(); });
     StepRecord record = used[0]->manifest.record;
     for (const SavedFile* file : used) {
       TBE_DETAIL_TRY(check_same_record(*file, *used[0]));
+      if (file->manifest.has_own_score && !owner_.manifest.has_own_score && has_keys && !options.allow_other_settings)
+        return bad_file(file->path(),
+                        "it was trained with an eviction score of its own: call set_eviction_score first; "
+                        "LoadOptions::allow_other_settings would go on without");
       record.skipped_rows = max(record.skipped_rows, file->manifest.record.skipped_rows);
       record.max_counter = max(record.max_counter, file->manifest.record.max_counter);
     }
@@ -103,6 +109,8 @@ class Resumer {
 
   FileStatus take_table_step(const std::vector<Shard>& shards, LiveTable& table) const {
     const float lr = owner_.manifest.record.lr;
+    if (!shards.empty() && shards[0].table->keys && !Access::contents(shards[0].table->keys->initial).is_chosen)
+      table.saved_start = shards[0].table->keys->initial;
     if (!shards.empty()) table.step = {factor_under(lr, shards[0]), shards[0].table->step.frozen};
     for (const Shard& shard : shards) {
       if (factor_under(lr, shard) == table.step.rate_factor && shard.table->step.frozen == table.step.frozen) continue;
@@ -116,18 +124,14 @@ class Resumer {
   const std::vector<std::vector<Shard>>& shards_;
 };
 
-inline std::string pooling_text(const FeaturePooling& pooling) {
-  return pooling.max_length == 0 ? pooling.name : text(pooling.name, " of max_length ", pooling.max_length);
-}
-
 /// Compares the features that read `table` with those that read it in the file, if they are as many. Those whose
 /// pooling was never chosen are noted in `owner.adopted`.
 TBE_DETAIL_COLD inline FileStatus match_poolings(OwnerView& owner, const LiveTable& table, const Shard& shard,
                                                  const LoadOptions& options) {
-  if (shard.table->poolings.size() != table.features.size()) return {};
-  for (std::size_t place = 0; place < table.features.size(); ++place) {
+  if (shard.table->poolings.size() != table.poolings.size()) return {};
+  for (std::size_t place = 0; place < table.poolings.size(); ++place) {
     const FeaturePooling& saved = shard.table->poolings[place];
-    const FeaturePooling ours = table.poolings.empty() ? FeaturePooling{owner.policies[0]} : table.poolings[place];
+    const FeaturePooling& ours = table.poolings[place];
     const bool listed = std::count(owner.policies.begin(), owner.policies.end(), saved.name) != 0;
     if (listed && !ours.chosen) {
       if (!(ours == saved)) owner.adopted.emplace_back(table.features[place], saved);
@@ -142,8 +146,8 @@ TBE_DETAIL_COLD inline FileStatus match_poolings(OwnerView& owner, const LiveTab
 
 /// Lets a load give an owner the poolings that `match_poolings` notes. Only a PerFeature has any choice.
 template <class index_t, class emb_t, class Pooling, class Device>
-void describe_poolings(TableOwner<index_t, emb_t, Pooling, Device>& owner, const Device& device, OwnerView& view) {
-  for (const ListedPolicy& policy : list_of<Pooling>().policies) view.policies.emplace_back(policy.name);
+void describe_poolings([[maybe_unused]] TableOwner<index_t, emb_t, Pooling, Device>& owner,
+                       [[maybe_unused]] const Device& device, [[maybe_unused]] OwnerView& view) {
   if constexpr (is_per_feature<Pooling>) {
     view.layout = owner.layout();
     view.set_poolings = [&](const Layout& layout) {

@@ -229,7 +229,8 @@ class TensorWriter {
   }
 
   /// Gives a finished file its name. It allocates nothing unless it fails.
-  FileStatus publish() { return file_.publish(); }
+  FileStatus publish(bool keeps_partial = false) { return file_.publish(keeps_partial); }
+  bool is_in_place() const { return file_.is_in_place(); }
 
  private:
   /// Widest first, so that each is aligned for a reader that maps the file.

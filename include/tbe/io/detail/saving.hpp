@@ -90,8 +90,8 @@ TBE_DETAIL_COLD inline FileStatus name_history(OwnerView& trainer) {
 /// Only a trainer can name a history. One that cannot publish, and has taken no delta, starts a history with each save,
 /// so that its checkpoint does not depend on when it last saved.
 inline bool starts_history(const Manifest& owner) {
-  return owner.kind == FileKind::training &&
-         (owner.identity == History::unnamed || (!owner.tracks_changes && owner.version == 0));
+  return owner.kind == FileKind::training && (owner.identity == History::unnamed || owner.identity == strayed ||
+                                              (!owner.tracks_changes && owner.version == 0));
 }
 
 TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const std::string& path,

@@ -13,11 +13,14 @@ class TableLoader {
   /// With `by_value` it takes only the weights, from any format to the table's. Otherwise it takes all, bit for bit.
   TBE_DETAIL_COLD FileStatus add(std::vector<Shard> shards, bool by_value, Transfers& transfers) {
     shards_ = std::move(shards);
-    TBE_DETAIL_TRY(table_.keys && !shards_.empty()
-                       ? KeyLoader(owner_, place_, by_value).load(shards_, copies_, transfers)
-                       : CopyFinder(table_, copies_).find(owner_, shards_));
+    KeyLoader keys(owner_, place_, by_value);
+    TBE_DETAIL_TRY(table_.keys && !shards_.empty() ? keys.load(shards_, copies_, transfers)
+                                                   : CopyFinder(table_, copies_).find(owner_, shards_));
+    dropped_keys_ = keys.dropped_keys();
     return by_value ? add_values(transfers) : add_bits(transfers);
   }
+
+  std::int64_t dropped_keys() const { return dropped_keys_; }
 
  private:
   FileStatus add_values(Transfers& transfers) const {
@@ -101,6 +104,7 @@ class TableLoader {
   const LiveTable& table_;
   std::vector<Shard> shards_;
   std::vector<RowCopy> copies_;
+  std::int64_t dropped_keys_ = 0;
 };
 
 TBE_DETAIL_COLD inline FileStatus no_tensor(const TensorReader& file, const std::string& name) {
@@ -144,7 +148,7 @@ class ForeignTensor {
     TableLoader loader(owner, place);
     Transfers transfers(owner.copy);
     TBE_DETAIL_TRY(loader.add({{&file_, &table_, table.range()}}, true, transfers));
-    return transfers.run();
+    return transfers.run(owner.leave_version);
   }
 
  private:

@@ -71,8 +71,10 @@ class Transfers {
   /// Any other change, which must allocate nothing. Steps are taken in order, after all the rows.
   void add_step(std::function<Status()> step) { steps_.push_back(std::move(step)); }
 
-  TBE_DETAIL_COLD FileStatus run() {
+  /// It calls `before_writing`, if that is given, once every check has passed.
+  TBE_DETAIL_COLD FileStatus run(const std::function<void()>& before_writing = {}) {
     for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::check));
+    if (before_writing) before_writing();
     for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::write));
     for (const auto& step : steps_) TBE_DETAIL_TRY(step());
     return {};

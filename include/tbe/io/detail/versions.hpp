@@ -68,13 +68,15 @@ inline History merged_history(const std::vector<History>& shards) {
   std::set<std::uint64_t> identities;
   std::uint32_t count = 0;
   std::int64_t step = History::unknown_step;
+  std::int64_t writes = 0;
   for (const History& shard : shards) {
     versions.insert(shard.version);
     if (shard.identity != History::unnamed) identities.insert(shard.identity);
     count = max(count, count_in(shard.version));
     step = max(step, shard.step);
+    writes = max(writes, shard.writes);
   }
-  return {make_version(count, digest_of(versions)), digest_of(identities), step};
+  return {make_version(count, digest_of(versions)), digest_of(identities), step, writes};
 }
 
 /// Of tables that have some of a delta's slices. No other delta leads from it.

@@ -34,6 +34,8 @@ template <class T>
 using CounterHook = decltype(T::counter_slot);
 template <class T>
 using ShareHook = decltype(T::share_slot);
+template <class T>
+using ZeroStartHook = std::enable_if_t<T::keys_start_at_zero>;
 
 template <class Optimizer>
 TBE_HOST_DEVICE void prepare_for([[maybe_unused]] Optimizer& optimizer, [[maybe_unused]] const Step& step,
