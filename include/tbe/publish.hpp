@@ -116,8 +116,7 @@ TBE_DETAIL_ERROR_ABI Status try_publish(Trainer& trainer, Server& server, typena
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param server An owner of the same tables on the same kind of device. It may be pruned.
 /// @throws Error If the tables or their poolings differ, the server has no room for the keys, or one of its formats
-/// cannot hold
-///   a row. Nothing is then marked as published, so a later call finishes the work.
+///   cannot hold a row. Nothing is then marked as published, so a later call finishes the work.
 template <class Trainer, class Server>
 TBE_DETAIL_ERROR_ABI void publish(Trainer& trainer, Server& server, typename Server::On on = {}) {
   check(try_publish(trainer, server, on));
