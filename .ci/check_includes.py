@@ -7,6 +7,7 @@ from pathlib import Path
 STANDARD = r"[a-z_]+"
 SYSTEM = r"(\w+intrin|arm_neon|omp|pthread|fcntl|unistd|dirent|sys/\w+)\.h"
 CUDA = r"cuda_\w+\.h"
+CUB = r"(cub|thrust)/.*"
 JSON = r"nlohmann/json(_fwd)?\.hpp"
 
 # From the bottom up, as docs/architecture.md describes them. A header is in the last layer that has a pattern for it.
@@ -43,6 +44,8 @@ def is_allowed(root: Path, header: Path, spelling: str) -> bool:
     patterns = [STANDARD, SYSTEM]
     if header.suffix == ".cuh":
         patterns.append(CUDA)
+    if header.name == "cub.cuh":
+        patterns.append(CUB)
     if header.is_relative_to(optional):
         patterns.append(JSON)
     return spelling.startswith("<") and any(re.fullmatch(pattern, name) for pattern in patterns)

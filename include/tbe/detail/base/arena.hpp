@@ -76,12 +76,14 @@ Status upload_each(T* destination, std::int64_t count, Next next, const Device& 
   return {};
 }
 
-/// The counters of the CUDA sort: a few for the whole sort, and two for each digit of each pass of each tile.
-constexpr std::size_t sort_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(256 + 4 * count); }
-/// The CUDA scan keeps a total for each block, and launches no more blocks than it has room for.
-constexpr std::size_t scan_scratch_bytes(std::int64_t count) {
-  return sizeof(std::int64_t) * static_cast<std::size_t>(min<std::int64_t>(count / 32 + 1, 1024));
+// CUB needs a GPU to size its scratch, so these are bounds, which each call checks.
+
+/// The CUDA sort keeps a copy of the keys and the values, and a count of each digit for each tile of them.
+constexpr std::size_t sort_scratch_bytes(std::int64_t count) {
+  return static_cast<std::size_t>(8192 + 8 * count + count / 2);
 }
+/// The CUDA running sum and selection keep a few words for each tile.
+constexpr std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(4096 + count / 16); }
 
 /// The bytes that `Arrays(arena, arguments...)` takes.
 template <class Arrays, class... Arguments>

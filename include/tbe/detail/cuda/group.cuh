@@ -1,4 +1,4 @@
-// The lanes of a warp that share a bag or a row. Their number follows each table's own width.
+// Threads that work together: the lanes that share a bag or a row, a whole warp, or a block.
 #pragma once
 
 #include "../../core/widths.hpp"
@@ -55,6 +55,34 @@ TBE_DETAIL_DEVICE unsigned bits_of_lanes(unsigned bits) {
   for (int distance = warp_size / 2; distance > 0; distance /= 2) bits |= __shfl_xor_sync(all_lanes, bits, distance);
   return bits;
 #endif
+}
+
+template <class T>
+struct SumSoFar {
+  T before;  // Of the threads before this one.
+  T total;
+};
+
+/// Every thread of the block must call it.
+template <class T>
+TBE_DETAIL_DEVICE SumSoFar<T> block_sum(T value) {
+  __shared__ T warp_totals[most_block_threads / warp_size];
+  T so_far = value;
+#pragma unroll
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    const T earlier = __shfl_up_sync(all_lanes, so_far, distance);
+    if (lane_index() >= distance) so_far += earlier;
+  }
+  __syncthreads();  // The previous call may still be reading the totals.
+  if (lane_index() == warp_size - 1) warp_totals[warp_in_block()] = so_far;
+  __syncthreads();
+  SumSoFar<T> sum{so_far - value, 0};
+#pragma unroll 1
+  for (unsigned warp = 0; warp < blockDim.x / warp_size; ++warp) {
+    if (warp == warp_in_block()) sum.before += sum.total;
+    sum.total += warp_totals[warp];
+  }
+  return sum;
 }
 
 /// `first_where` by a whole warp, which tries 32 numbers at a time and so waits for far fewer loads.

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "../kernels/row_entries.hpp"
+#include "cub.cuh"
 #include "faults.cuh"
 #include "group.cuh"
-#include "scan.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 

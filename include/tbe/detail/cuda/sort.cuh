@@ -5,8 +5,9 @@
 // of each digit they hold, and moves the keys and their values.
 #pragma once
 
+#include "chunk.cuh"
+#include "cub.cuh"
 #include "group.cuh"
-#include "scan.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -86,9 +87,6 @@ struct Sort {
     return status(of.segment_begin / of.size, pass) + digits;
   }
 };
-
-static_assert(Sort::counter_words(1, most_passes) * sizeof(std::uint32_t) ==
-              sort_scratch_bytes(least_keys_per_thread * sort_threads));
 
 /// A thread's part of one array of a tile. Each warp has consecutive elements, and takes 32 of them in each round.
 template <int most_rounds>

@@ -1,7 +1,8 @@
 // A block of threads as the team of a job. See SoloTeam.
 #pragma once
 
-#include "../../cuda/scan.cuh"
+#include "../../cuda/chunk.cuh"
+#include "../../cuda/group.cuh"
 #include "../team.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN

@@ -1,28 +1,15 @@
 // Bucketizing: a stable sort of the positions by rank, over the whole capacity of the indices.
 #pragma once
 
-#include "../../../detail/cuda/sort.cuh"
 #include "lengths.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-/// An even number of passes ends in the arrays where it began, so this may swap the sorted and the unsorted ones.
 template <class Tuning>
-Status sort_positions(PositionSort& sort, std::int64_t count, std::uint32_t largest_key, const Queue<Tuning>& queue) {
-  if (count == 0) return {};
-  const int passes = passes_for(largest_key);
-  if (passes % 2 == 0) {
-    std::swap(sort.keys, sort.sorted_keys);
-    std::swap(sort.positions, sort.sorted_positions);
-  }
-  return run_sort({{{sort.sorted_keys, sort.sorted_positions}, {sort.keys, sort.positions}},
-                   2,
-                   nullptr,
-                   1,
-                   static_cast<unsigned>(count),
-                   passes,
-                   reinterpret_cast<std::uint32_t*>(sort.bytes.data())},
-                  queue);
+Status sort_positions(const PositionSort& sort, std::int64_t count, std::uint32_t largest_key,
+                      const Queue<Tuning>& queue) {
+  return sort_pairs({sort.keys, sort.positions, sort.sorted_keys, sort.sorted_positions, sort.bytes}, count,
+                    max(bit_width(largest_key), 1), queue);
 }
 
 template <class index_t, class length_t>
@@ -57,7 +44,7 @@ TBE_DETAIL_KERNEL void fill_buckets(const BucketizeCall<index_t, length_t> call)
 }
 
 template <class index_t, class length_t, class Tuning>
-Status run(BucketizeCall<index_t, length_t> call, const Queue<Tuning>& device) {
+Status run(const BucketizeCall<index_t, length_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   if (call.bags() == 0) return {};
   const Span<length_t> lengths = call.output.bags.lengths;

@@ -105,7 +105,7 @@ TBE_DETAIL_KERNEL void sum_samples(const ExpandBackwardCall<index_t, grad_t, out
 }
 
 template <class index_t, class grad_t, class out_t, class Tuning>
-Status run(ExpandBackwardCall<index_t, grad_t, out_t> call, const Queue<Tuning>& device) {
+Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   using Call = ExpandBackwardCall<index_t, grad_t, out_t>;
   const std::int64_t entries = call.inverse.places();

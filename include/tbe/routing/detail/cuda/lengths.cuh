@@ -2,8 +2,8 @@
 // the output, so that uneven features cost nothing.
 #pragma once
 
+#include "../../../detail/cuda/cub.cuh"
 #include "../../../detail/cuda/faults.cuh"
-#include "../../../detail/cuda/scan.cuh"
 #include "../calls.hpp"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -47,13 +47,6 @@ Status inspect(const Checks& checks, FaultRecord* record, const Queue<Tuning>& q
   return describe(checks, record, queue);
 }
 
-/// Turns the sizes from `starts[1]` on into ends. Unsigned, so that bad ones wrap around.
-template <class T, class Tuning>
-Status sizes_to_ends(T* starts, std::int64_t count, const ScanScratch& scratch, const Queue<Tuning>& queue) {
-  if (count == 0) return {};
-  return running_sum(Span(reinterpret_cast<std::make_unsigned_t<T>*>(starts + 1), count), scratch.bytes, queue);
-}
-
 template <class length_t, class offset_t>
 TBE_DETAIL_KERNEL void stage_lengths(const LengthSum<length_t, offset_t> sum) {
   if (thread_index() == 0) sum.offsets[0] = 0;
@@ -66,7 +59,7 @@ Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Queue<Tun
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   TBE_DETAIL_TRY(
       queue.launch(stage_lengths<length_t, offset_t>, queue.blocks_for_threads(call.sum.places()), call.sum));
-  TBE_DETAIL_TRY(sizes_to_ends(call.sum.offsets, call.sum.places(), call.scratch, queue));
+  TBE_DETAIL_TRY(running_sum(Span(call.sum.offsets + 1, call.sum.places()), call.scratch.bytes, queue));
   return inspect(call.sum, call.record, queue);
 }
 
@@ -137,7 +130,8 @@ Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Queue<Tunin
   TBE_DETAIL_TRY(sum_input_lengths(call, queue));
   TBE_DETAIL_TRY(queue.launch(measure_features<Call>,
                               queue.blocks_for_threads(max(call.input_features, call.output_features)), call));
-  TBE_DETAIL_TRY(sizes_to_ends(call.scratch.output_starts, call.output_features, call.scratch.scan, queue));
+  TBE_DETAIL_TRY(
+      running_sum(Span(call.scratch.output_starts + 1, call.output_features), call.scratch.scan.bytes, queue));
   const std::int64_t elements = max(size_of(call.output.lengths), size_of(call.output.indices));
   TBE_DETAIL_TRY(queue.launch(copy_features<Call>, queue.blocks_for_threads(elements), call));
   return describe(call, call.record, queue);

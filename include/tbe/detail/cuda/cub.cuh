@@ -1,0 +1,103 @@
+// All that the backend takes from CUB: the sort, the running sum and the selection over the device, and a block's sort.
+//
+// Every combination of types costs each CUDA file seconds of compiling, so there are few.
+#pragma once
+
+#include <thrust/iterator/counting_iterator.h>
+
+#include <cub/block/block_radix_sort.cuh>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+#include <cub/device/device_select.cuh>
+
+#include "runtime.cuh"
+
+// CUDA 13 has dropped the architectures before sm_60, which `sort_pairs` treats apart.
+#if __CUDACC_VER_MAJOR__ < 13
+#include <thrust/functional.h>
+
+#include <cub/device/device_merge_sort.cuh>
+#endif
+
+TBE_CUDA_NAMESPACE_BEGIN
+
+/// A host may have wrapped CUB in a namespace of its own.
+namespace cub = CUB_NS_QUALIFIER;
+
+/// Calls `algorithm(scratch, bytes, stream)` as CUB asks: once with no scratch, for its size, and once to queue it.
+template <class Tuning, class Algorithm>
+Status run_cub(Span<std::byte> scratch, const Queue<Tuning>& queue, Algorithm algorithm) {
+  // CUB would report an earlier error, which is the caller's, as its own.
+  static_cast<void>(cudaGetLastError());
+  // CUB's symbols do not tell which default stream their file was compiled for.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+  const cudaStream_t stream = queue.stream != nullptr ? queue.stream : cudaStreamPerThread;
+#else
+  const cudaStream_t stream = queue.stream != nullptr ? queue.stream : cudaStreamLegacy;
+#endif
+  std::size_t bytes = 0;
+  TBE_DETAIL_TRY(checked(algorithm(nullptr, bytes, stream)));
+  TBE_DETAIL_TRY(check_bytes("scratch for CUB", scratch.size(), bytes));
+  return checked(algorithm(scratch.data(), bytes, stream));
+}
+
+/// Replaces each value with the sum up to and including it, modulo its range. `scratch` has `scan_scratch_bytes`.
+template <class T, class Tuning>
+Status running_sum(Span<T> values, Span<std::byte> scratch, const Queue<Tuning>& queue) {
+  auto* words = reinterpret_cast<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>*>(values.data());
+  return run_cub(scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceScan::InclusiveSum(memory, bytes, words, words, static_cast<int>(values.size()), stream);
+  });
+}
+
+/// Where `select_positions` writes, on the device.
+struct Selection {
+  std::uint32_t* positions;
+  std::uint32_t* count;
+};
+
+/// Lists in rising order the positions whose flag is not 0. `scratch` has `scan_scratch_bytes`.
+template <class Tuning>
+Status select_positions(Span<const std::uint8_t> flags, const Selection& selected, Span<std::byte> scratch,
+                        const Queue<Tuning>& queue) {
+  const THRUST_NS_QUALIFIER::counting_iterator<Dependent<std::uint32_t, Tuning>> positions(0);
+  return run_cub(scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceSelect::Flagged(memory, bytes, positions, flags.data(), selected.positions, selected.count,
+                                      static_cast<int>(flags.size()), stream);
+  });
+}
+
+struct SortArrays {
+  std::uint32_t* keys;
+  std::uint32_t* values;
+  std::uint32_t* sorted_keys;
+  std::uint32_t* sorted_values;
+  Span<std::byte> scratch;  // Of `sort_scratch_bytes`.
+};
+
+/// A stable sort by keys of at most `bits` bits.
+template <class Tuning>
+Status sort_pairs(const SortArrays& arrays, std::int64_t count, int bits, const Queue<Tuning>& queue) {
+  const Dependent<std::uint32_t, Tuning>* keys = arrays.keys;
+  const Status status = run_cub(arrays.scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, arrays.sorted_keys, arrays.values, arrays.sorted_values,
+                                           static_cast<int>(count), 0, bits, stream);
+  });
+#if __CUDACC_VER_MAJOR__ < 13
+  // Compiled for a GPU before sm_60, that sort wants scratch for each multiprocessor, which no size can promise.
+  if constexpr (std::min({__CUDA_ARCH_LIST__}) < 600) {
+    if (status.code() == Code::invalid_argument) {
+      const auto size = static_cast<std::size_t>(count) * sizeof(std::uint32_t);
+      for (const auto& [to, from] : {std::pair(arrays.sorted_keys, arrays.keys), {arrays.sorted_values, arrays.values}})
+        TBE_DETAIL_TRY(checked(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, queue.stream)));
+      return run_cub(arrays.scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
+        return cub::DeviceMergeSort::StableSortPairs(memory, bytes, arrays.sorted_keys, arrays.sorted_values,
+                                                     static_cast<int>(count), THRUST_NS_QUALIFIER::less<>{}, stream);
+      });
+    }
+  }
+#endif
+  return status;
+}
+
+TBE_CUDA_NAMESPACE_END
