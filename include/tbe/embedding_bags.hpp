@@ -500,15 +500,16 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Lists the rows that any call has written since `mark_published`. It waits for the device.
   /// @param result Receives the rows, sorted by table and row.
-  /// @throws Error If the owner does not track changes, or memory runs out.
+  /// @throws Error If the owner does not track changes, memory runs out, or saves have meanwhile seen more keys leave a
+  ///   table than twice its capacity.
   void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }
   Status try_changed_rows(ChangedRows& result, On on = {}) const {
     return attempt(on, [&](Lease& lease) { return model().changed_rows(detail::Access::contents(result), lease); });
   }
 
   /// Forgets which rows have changed. Call it once they have reached the server, so that a failed publication loses
-  /// nothing. A server that follows deltas then refuses the next one, unless it has loaded a checkpoint with those
-  /// rows. It may wait for the device.
+  /// nothing. Once a delta has been saved, a call that follows `changed_rows` leaves the rows for the next delta.
+  /// Any other drops them, and a server that lacks them refuses that delta. It may wait for the device.
   /// @throws Error If the owner does not track changes.
   void mark_published(On on = {}) { report(try_mark_published(on)); }
   Status try_mark_published(On on = {}) {
@@ -536,10 +537,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
           lent != nullptr ? detail::TableShape(detail::bytes_of((*lent)[index]), table.dim)
                           : detail::TableShape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
       shape.slots = detail::slots_of(optimizer_, static_cast<int>(index));
-      shape.rate_factor = detail::first_rate_factor(optimizer_, static_cast<int>(index));
+      shape.step.rate_factor = detail::first_rate_factor(optimizer_, static_cast<int>(index));
+      shape.step.decay.rule = detail::with_optimizer(optimizer_, static_cast<int>(index),
+                                                     [](const auto& own) { return detail::decay_rule_of(own); });
       return shape;
     };
-    if constexpr (detail::any_has<detail::ShareHook, Optimizer>) {
+    if constexpr (detail::any_has<detail::DecayHook, Optimizer>) {
       state_->optimizer = std::make_shared<Optimizer>(optimizer_);
       state_->weigh = [](const typename Base::State& state, detail::ResolvedBatch& batch, float* to,
                          const Device& device) {
@@ -633,6 +636,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) {
         TBE_DETAIL_TRY(ops::initialize(this->tables(), table, values(table), seed_, device));
         TBE_DETAIL_TRY(model().suggest_start(table, values(table), lease.device));
+        if constexpr (detail::any_has<detail::DecayHook, Optimizer>)
+          TBE_DETAIL_TRY(model().forgive_decay({table, {0, this->layout().table(table).rows}}, lease.device));
       }
       return {};
     });

@@ -40,50 +40,53 @@ Status check_follows(const Trainer& trainer, const Server& server) {
   return {};
 }
 
-/// Lists every row and key of the trainer, and the keys that only the server has.
 template <class Trainer, class Server>
-Status list_everything(const Trainer& trainer, const Server& server, RowList& list, typename Trainer::On on) {
-  list.clear();
-  for (int table = 0; table < trainer.layout().table_count(); ++table) {
-    std::vector<std::int64_t> ids;
-    if (trainer.layout().table(table).keys) {
-      std::vector<std::int64_t> served;
-      TBE_DETAIL_TRY(trainer.try_keys(table, ids, on));
-      TBE_DETAIL_TRY(server.try_keys(table, served, on));
-      for (auto* keys : {&ids, &served}) {
-        keys->erase(std::remove(keys->begin(), keys->end(), no_row), keys->end());
-        std::sort(keys->begin(), keys->end());
-      }
-      std::set_difference(served.begin(), served.end(), ids.begin(), ids.end(), std::back_inserter(list.erased_keys));
-    } else {
-      ids.resize(static_cast<std::size_t>(trainer.layout().table(table).rows));
-      std::iota(ids.begin(), ids.end(), std::int64_t{0});
-    }
-    list.rows.insert(list.rows.end(), ids.begin(), ids.end());
-    list.tables.resize(list.rows.size(), table);
-    list.erased_tables.resize(list.erased_keys.size(), table);
-  }
-  return list.upload(Access::model(trainer).source(), on.or_else(trainer.device()));
-}
-
-template <class Trainer, class Server>
-Status copy_rows(const Trainer& trainer, Server& server, const RowList& list, typename Trainer::On on) {
+Status copy_rows(const Trainer& trainer, Server& server, const RowList& list,
+                 const typename Server::device_type& device) {
   Buffer staging;
-  if (!list.erased_keys.empty()) TBE_DETAIL_TRY(server.try_erase(list.erased, on));
+  if (!list.erased_keys.empty()) TBE_DETAIL_TRY(server.try_erase(list.erased, device));
   const Status copied =
-      in_parts({0, size_of(list.rows)}, 4 * max(trainer.layout().max_dim(), 1), [&](Range part) -> Status {
+      in_parts({0, size_of(list.rows)}, 4 * trainer.layout().max_dim() + 128, [&](Range part) -> Status {
         std::size_t floats = 0;
         for (const std::int32_t table : Span(list.tables.data() + part.begin, part.size()))
           floats += static_cast<std::size_t>(trainer.layout().table(table).dim);
         TBE_DETAIL_TRY(
             staging.reserve(floats * sizeof(float), Access::model(trainer).source(), "the rows of a publication"));
         const Span values(reinterpret_cast<float*>(staging.bytes().data()), floats);
-        const RowIds<std::int64_t> ids{{&list.ids.tables[part.begin], part.size()},
-                                       {&list.ids.rows[part.begin], part.size()}};
-        TBE_DETAIL_TRY(trainer.try_gather_rows(ids, values, on));
-        return server.try_update_rows(ids, values, on);
+        TBE_DETAIL_TRY(trainer.try_gather_rows(part_of(list.ids, part), values, device));
+        return server.try_update_rows(part_of(list.ids, part), values, device);
       });
-  return copied.ok() ? server.try_synchronize(on) : copied;
+  return copied.ok() ? server.try_synchronize(device) : copied;
+}
+
+/// Copies every row and key of a table, and erases the keys that only the server has.
+template <class Trainer, class Server>
+Status copy_table(const Trainer& trainer, Server& server, int table, const typename Server::device_type& device) {
+  const Table& described = trainer.layout().table(table);
+  RowList list;
+  const auto send = [&]() -> Status {
+    list.close_table(table, described.dim);
+    TBE_DETAIL_TRY(list.upload(Access::model(trainer).source(), device));
+    return copy_rows(trainer, server, list, device);
+  };
+  std::vector<std::int64_t> keys;
+  if (described.keys) {
+    TBE_DETAIL_TRY(trainer.try_keys(table, keys, device));
+    TBE_DETAIL_TRY(server.try_keys(table, list.erased_keys, device));
+    keys.erase(std::remove(keys.begin(), keys.end(), no_row), keys.end());
+    std::sort(keys.begin(), keys.end());
+    const auto stays = [&](std::int64_t key) {
+      return key == no_row || std::binary_search(keys.begin(), keys.end(), key);
+    };
+    list.erased_keys.erase(std::remove_if(list.erased_keys.begin(), list.erased_keys.end(), stays),
+                           list.erased_keys.end());
+    TBE_DETAIL_TRY(send());
+  }
+  return in_parts({0, described.keys ? size_of(keys) : described.rows}, 12, [&](Range part) {
+    list.clear();
+    for (std::int64_t at = part.begin; at < part.end; ++at) list.rows.push_back(described.keys ? Span(keys)[at] : at);
+    return send();
+  });
 }
 
 }  // namespace detail
@@ -93,27 +96,36 @@ TBE_DETAIL_ERROR_ABI Status try_publish(Trainer& trainer, Server& server, typena
   static_assert(std::is_same_v<typename Trainer::device_type, typename Server::device_type>,
                 "tbe: publish needs a trainer and a server on one kind of device");
   const auto& device = on.or_else(trainer.device());
-  return detail::without_throwing([&]() -> Status {
-    ChangedRows changed;
-    detail::RowList& list = detail::Access::contents(changed);
+  return detail::Access::attempt(trainer, device, [&](auto& lease) -> Status {
+    TBE_DETAIL_TRY(lease.pause());
+    TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
     TBE_DETAIL_TRY(server.try_synchronize(device));
-    TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
     TBE_DETAIL_TRY(detail::check_follows(trainer, server));
     auto& source = detail::Access::model(trainer);
     auto& target = detail::Access::model(server);
-    if (target.followed_mark == 0 || target.followed_mark != source.own_mark)
-      TBE_DETAIL_TRY(detail::list_everything(trainer, server, list, device));
-    TBE_DETAIL_TRY(detail::copy_rows(trainer, server, list, device));
-    TBE_DETAIL_TRY(trainer.try_mark_published(device));
-    target.followed_mark = source.own_mark = ++detail::mark_count;
+    const bool follows = target.follows && source.is_followed_by(target.own_backlog);
+    detail::RowList changed;
+    if (follows) TBE_DETAIL_TRY(source.list_unsent(*target.own_backlog, changed, lease));
+    if (follows) TBE_DETAIL_TRY(detail::copy_rows(trainer, server, changed, device));
+    for (int table = 0; table < trainer.layout().table_count(); ++table) {
+      if (!follows || Span(*target.own_backlog)[table].lost_departed)
+        TBE_DETAIL_TRY(detail::copy_table(trainer, server, table, device));
+    }
+    if (!trainer.tracks_changes()) return {};
+    target.follows = false;
+    if (!follows) target.own_backlog = source.add_follower();
+    detail::Backlog* const sent = target.own_backlog.get();
+    TBE_DETAIL_TRY(source.mark_sent({&sent, 1}, lease));
+    target.follows = true;
     return {};
   });
 }
 
-/// Gives a server in this process the trainer's rows and keys, and returns when it is done. It sends only what has
-/// changed if the trainer last published to this server and nothing else has changed that since. Otherwise it sends
-/// everything. No other call may run on either owner meanwhile.
-/// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
+/// Gives a server in this process the trainer's rows and keys, and returns when it is done. A trainer that was made
+/// with TrainingOptions::track_changes sends only what has changed since it last published to this server, unless
+/// something else has changed the server. Its other servers and its deltas miss nothing. Only the trainer's `prefetch`
+/// and lookups may run meanwhile.
+/// @param trainer An EmbeddingBags.
 /// @param server An owner of the same tables on the same kind of device. It may be pruned.
 /// @throws Error If the tables or their poolings differ, the server has no room for the keys, or one of its formats
 ///   cannot hold a row. Nothing is then marked as published, so a later call finishes the work.

@@ -98,6 +98,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
       TBE_DETAIL_TRY(lease.pause());
+      if (!bytes.empty()) TBE_DETAIL_TRY(model().check_has_had_keys(table, lease.device));
       const detail::StoredTable& stored = model().store()[table];
       return detail::stages::write_on_host(
           bound(), detail::rows_from({table, first_row}, detail::size_of(bytes) / stored.encoding.row_bytes()), device,
@@ -125,7 +126,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     });
   }
 
-  /// Encodes rows that are in device memory, such as an EmbeddingBags' `memory(table).weights`, into a table.
+  /// Encodes rows that are in device memory into a table. To take those of an EmbeddingBags, call `publish`.
   /// @param first_row The first stored row to write.
   /// @param values Rows of float, Half or BFloat16, as wide as the table.
   /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
@@ -139,6 +140,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_range<Device>(bound(), table, values));
       TBE_DETAIL_TRY(lease.pause());
+      if (values.rows != 0) TBE_DETAIL_TRY(model().check_has_had_keys(table, lease.device));
       // Rows that lie in the table are read from a copy.
       if (detail::Extent(values).overlaps(detail::Extent(model().store()[table].rows))) {
         const std::size_t bytes = static_cast<std::size_t>(detail::Extent::span_of(values)) * sizeof(T);

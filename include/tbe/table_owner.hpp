@@ -48,7 +48,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   std::size_t host_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(true); }
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
-  /// through them marks no row as changed.
+  /// through them marks no row as changed. Under global decay the weights are as of each row's last step.
   /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
@@ -170,7 +170,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @}
   /// @name Consecutive rows of one table
-  /// In a pruned or keyed table these calls count stored rows, not ids.
+  /// In a pruned or keyed table these calls count stored rows, not ids. A keyed table refuses writes until it has keys.
   /// @{
 
   /// Sets whole rows from floats in host memory, and returns when it is done. A training table rounds each value to the
@@ -226,7 +226,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
   /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A table, row or
   ///   cache slot that does not exist, `values` of the wrong size, and a float that is not finite or that its format
-  ///   cannot hold are faults, after which no row is written.
+  ///   cannot hold are faults, after which no row is written. So are more keys than a table has room for.
   template <class row_t, class Values>
   void update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     report(try_update_rows(ids, values, options, on));

@@ -17,6 +17,15 @@ std::vector<T> to_host(tbe::Span<const T> on_device) {
   return values;
 }
 
+/// Of rows that have no padding.
+template <class T>
+Floats floats_of(const tbe::MatrixView<T>& on_device) {
+  Floats widened;
+  for (const T value : to_host<T>({on_device.data, on_device.shape().size()}))
+    widened.push_back(static_cast<float>(value));
+  return widened;
+}
+
 /// Exactly as large as its values, so that a memory checker sees any access past them.
 template <class T>
 class Mirror {

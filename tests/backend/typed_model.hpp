@@ -178,6 +178,12 @@ class TypedModel final : public Model {
     return finish(bags_.try_update_rows(RowList<index_t>(tables, rows).ids(), Mirror<float>(values).span()));
   }
 
+  Floats stored_weights(int table) override {
+    Floats values;
+    bags_.with_memory(table, [&](const auto& memory) { values = floats_of(memory.weights); });
+    return values;
+  }
+
   Floats state(int table, int slot) override {
     Floats values;
     bags_.with_memory(

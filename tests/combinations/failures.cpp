@@ -1,4 +1,6 @@
-// Steps that fail. None may count, admit, evict or train anything.
+// Steps that fail. None may count, admit, evict or train anything, but one with a NaN trains its other rows.
+#include <limits>
+
 #include "../support/catch.hpp"
 #include "kinds.hpp"
 
@@ -78,6 +80,24 @@ void fail_on_bad_gradient(History& history) {
   const Source source = plan && !plan->was_stepped ? plan->source : Source{draw_batch(design, random)};
   const Floats incoming = random.values(history.rules.output_size(source.input) - 1);
   history.refuse([&](Trainer& owner) { return owner.backward(source, incoming); });
+}
+
+void train_on_a_nan(History& history) {
+  RowValues entries{draw_rows(history.design(), history.random), {}};
+  entries.values = history.random.values(history.design().width_of(entries.names));
+  if (entries.names.empty()) return;
+  entries.values.back() = std::numeric_limits<float>::quiet_NaN();
+  Gradient gradient = history.rules.own_gradient(entries);
+  gradient.rows.erase(entries.names.back());
+  std::vector<tbe::Code> codes;
+  history.run(
+      [&](Trainer& owner) {
+        codes.push_back(owner.apply_own(entries).code());
+        return tbe::Status{};
+      },
+      [&](const Contents& after) { history.rules.apply(gradient, after); });
+  const bool is_refused = history.rules.would_train(entries.names.back());
+  REQUIRE(codes == std::vector(2, is_refused ? tbe::Code::not_finite : tbe::Code::ok));
 }
 
 }  // namespace test::combinations

@@ -36,6 +36,8 @@ History::History(std::uint64_t seed)
       rules(draw_design(seed), first_rows_of(draw_design(seed))),
       trainer_(make_trainer(design())),
       twin_(make_trainer(simplified(design()))) {
+  remote = trainer_->make_server(design());
+  local = trainer_->make_server(design());
   check({});
 }
 

@@ -18,9 +18,12 @@ class History {
 
   Random random;
   Rules rules;
+  std::unique_ptr<Server> remote;  // It follows the trainer's files.
+  std::unique_ptr<Server> local;   // It follows `publish`.
 
   const Design& design() const { return rules.design(); }
   Trainer& trainer() { return *trainer_; }
+  Trainer& twin() { return *twin_; }
   /// What the twin held at the latest check.
   const Contents& contents() const { return contents_; }
 

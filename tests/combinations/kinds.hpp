@@ -19,6 +19,12 @@ void change_step_record(History& history);
 // failures.cpp
 void fail_on_bad_batch(History& history);
 void fail_on_bad_gradient(History& history);
+void train_on_a_nan(History& history);
+
+// servers.cpp
+void send_delta(History& history);
+void publish_in_process(History& history);
+void restart_server(History& history);
 
 // rows.cpp
 void evaluate(History& history);

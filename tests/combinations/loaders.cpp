@@ -62,7 +62,7 @@ void gather_beside_prefetch(History& history, const std::map<Name, Doubles>& cha
     const Floats gathered(next, next + row.size());
     next += row.size();
     CAPTURE(name.first, name.second);
-    if (gathered != Floats(row.size())) require_close(gathered, row, 0);
+    if (gathered != Floats(row.size())) require_close(gathered, row, history.rules.gather_tolerance());
   }
 }
 

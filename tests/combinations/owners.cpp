@@ -1,7 +1,8 @@
 // The Trainer of each type of owner. This file is compiled once for each backend.
 #include <array>
 #include <future>
-#include <tbe/io/checkpoint.hpp>
+#include <tbe/io/delta.hpp>
+#include <tbe/publish.hpp>
 
 #include "../backend/loader.hpp"
 #include "../backend/row_lists.hpp"
@@ -47,6 +48,42 @@ RowList<index_t> list_of(const std::vector<Name>& names) {
   return {tables, rows};
 }
 
+template <class Bags>
+void set_poolings(Bags& bags, const Design& design) {
+  for (int feature = 0; feature < bags.layout().feature_count(); ++feature) {
+    const Pooled& pooled = design.features[static_cast<std::size_t>(feature)].pooling;
+    if (pooled.name == "mean") bags.set_pooling(feature, tbe::Mean{});
+    if (pooled.name == "max") bags.set_pooling(feature, tbe::Max{pooled.ignore_weights});
+    if (pooled.name == "sequence") bags.set_pooling(feature, tbe::Sequence{pooled.max_length});
+  }
+}
+
+template <class On>
+struct TypedServer final : Server {
+  TypedServer(const tbe::Layout& layout, const On& device)
+      : bags(layout, std::vector(layout.tables().size(), tbe::RowFormat::fp32), device) {}
+
+  void save(const std::string& path) override { tbe::save(bags, path); }
+  void load(const std::string& path) override { tbe::load(bags, path); }
+  std::uint64_t version() override { return bags.version(); }
+  Ints keys(int table) override { return bags.keys(table); }
+
+  void apply_delta(const std::string& path, std::int64_t slice) override {
+    tbe::PreparedDelta delta;
+    tbe::prepare_delta(bags, path, delta);
+    while (!delta.done()) tbe::commit_delta(bags, delta, slice);
+    bags.synchronize();
+  }
+
+  Floats gather_rows(const std::vector<Name>& rows) override {
+    std::size_t floats = 0;
+    for (const Name& name : rows) floats += static_cast<std::size_t>(bags.layout().table(name.first).dim);
+    return gathered<float>(bags, list_of<std::int64_t>(rows).ids(), floats);
+  }
+
+  tbe::QuantizedBags<std::int64_t, Poolings, On> bags;
+};
+
 template <class index_t, class emb_t, class Optimizer, class Pooling, class On>
 class TypedTrainer final : public Trainer {
   using Batch = MirroredBatch<index_t>;
@@ -54,12 +91,9 @@ class TypedTrainer final : public Trainer {
 
  public:
   TypedTrainer(const Design& design, const Optimizer& optimizer)
-      : bags_(design.layout(), optimizer, {tbe::Bounds::fail, design.seed},
+      : bags_(design.layout(), optimizer, {tbe::Bounds::fail, design.seed, {}, /*track_changes=*/true},
               make_device<On>(Spec{}.with(&Spec::threads, design.threads).with(&Spec::own_threads, true))) {
-    if constexpr (std::is_same_v<Pooling, Poolings>) {
-      int place = 0;
-      for (const Feature& feature : design.features) set_pooling(place++, feature.pooling);
-    }
+    if constexpr (std::is_same_v<Pooling, Poolings>) set_poolings(bags_, design);
     for (std::size_t odd = 1; odd < gradient_buffers; odd += 2) gradients_[odd] = tbe::GradientBuffer(tbe::Compact{});
   }
 
@@ -192,6 +226,21 @@ class TypedTrainer final : public Trainer {
     return bags_.try_synchronize();
   }
 
+  std::unique_ptr<Server> make_server(const Design& design) override {
+    Design roomy = design;
+    for (TableDesign& table : roomy.tables) table.shape.rows = static_cast<std::int64_t>(table.ids.size());
+    auto server = std::make_unique<TypedServer<On>>(roomy.layout(), bags_.device());
+    set_poolings(server->bags, design);
+    return server;
+  }
+
+  void publish(Server& server) override { tbe::publish(bags_, static_cast<TypedServer<On>&>(server).bags); }
+
+  std::uint64_t save_delta(const std::string& path) override {
+    tbe::save_delta(bags_, path, {std::vector(bags_.layout().tables().size(), tbe::RowFormat::fp32)});
+    return bags_.version();
+  }
+
   void save(const std::string& path) override { tbe::save(bags_, path); }
   void load(const std::string& path) override { tbe::load(bags_, path); }
 
@@ -202,12 +251,6 @@ class TypedTrainer final : public Trainer {
   }
 
  private:
-  void set_pooling(int feature, const Pooled& pooled) {
-    if (pooled.name == "mean") bags_.set_pooling(feature, tbe::Mean{});
-    if (pooled.name == "max") bags_.set_pooling(feature, tbe::Max{pooled.ignore_weights});
-    if (pooled.name == "sequence") bags_.set_pooling(feature, tbe::Sequence{pooled.max_length});
-  }
-
   tbe::PlanBuffer& plan_of(const Source& source) { return plans_.at(source.plan.value()); }
 
   /// Runs before the temporaries of its argument are freed.
@@ -235,25 +278,15 @@ class TypedTrainer final : public Trainer {
     return views;
   }
 
-  std::vector<Floats> state_of(int table) {
-    std::vector<Floats> slots;
-    const auto read = [&](const tbe::TableMemory<emb_t>& memory) {
-      for (const tbe::Span<float> slot : memory.state) slots.push_back(to_host<float>(slot));
-    };
-    if (bags_.layout().table(table).placement == tbe::Placement::cached) {
-      bags_.with_memory(table, read);
-    } else {
-      read(bags_.memory(table));
-    }
-    return slots;
-  }
-
   TableContents contents_of(int table) {
     const tbe::Table& shape = bags_.layout().table(table);
     const auto rows = static_cast<std::size_t>(shape.rows);
-    Floats weights(rows * static_cast<std::size_t>(shape.dim));
-    bags_.read_rows(table, 0, weights);
-    const std::vector<Floats> state = state_of(table);
+    // `memory` refuses a cached table, and `with_memory` would mark every row as changed.
+    bags_.flush();
+    const auto memory = tbe::detail::memory_of<emb_t>(tbe::detail::Access::model(bags_).store()[table]);
+    const Floats weights = floats_of(memory.weights);
+    std::vector<Floats> state;
+    for (const tbe::Span<float> slot : memory.state) state.push_back(to_host<float>(slot));
     const Ints keys = shape.keys ? bags_.keys(table) : Ints{};
 
     TableContents contents{{}, shape.keys ? bags_.key_counts(table) : tbe::KeyCounts{}};

@@ -10,7 +10,7 @@ void evaluate(History& history) {
   INFO("gather_rows");
   const std::vector<Name> names = draw_rows(history.design(), history.random);
   history.look_up([&](Trainer& owner, Floats& output) { return owner.gather_rows(names, output); },
-                  history.rules.gather_rows(names), 0);
+                  history.rules.gather_rows(names), history.rules.gather_tolerance());
 }
 
 void update_rows(History& history) {
@@ -18,8 +18,9 @@ void update_rows(History& history) {
   written.values = history.random.values(history.design().width_of(written.names));
   const bool reset_state = history.random.one_in(2);
   INFO("update_rows");
-  history.run([&](Trainer& owner) { return owner.update_rows(written, reset_state); },
-              [&](const Contents& after) { history.rules.update_rows(written, reset_state, after); });
+  const History::Call update = [&](Trainer& owner) { return owner.update_rows(written, reset_state); };
+  if (!history.rules.has_room_for(written.names)) return history.refuse(update);
+  history.run(update, [&](const Contents& after) { history.rules.update_rows(written, reset_state, after); });
 }
 
 void erase_keys(History& history) {

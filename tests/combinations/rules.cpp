@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../support/reference_optimizers.hpp"
 #include "../support/trial.hpp"
 
 namespace test::combinations {
@@ -137,23 +136,45 @@ void Rules::apply(const Gradient& gradient, const Contents& after) {
   const Names admitted = gradient.uncounted ? admit(*gradient.uncounted, after, true) : Names{};
   ++lookups_.step;
   find_max_counter();
+  std::vector<DecayTime> before;
+  for (int table = 0; table < design_.table_count(); ++table) {
+    ReferenceTable& record = record_of(table);
+    before.push_back(record.time);
+    record.time.pass_step(design_.table(table).training.settings, record.frozen ? 0 : lookups_.lr * record.rate_factor);
+  }
   for (const auto& [name, values] : gradient.rows) {
     if (!holds(name) || is_frozen(name.first)) continue;
     if (admitted.count(name) != 0 && gradient.fit_for_new_rows.count(name) == 0) continue;
     Row& row = rows_.at(name);
     row.was_trained = true;
     reference_step(training_of(name), {row.weights.data(), values, slots_of(name), static_cast<double>(lookups_.step),
-                                       lookups_.lr * record_of(name.first).rate_factor, lookups_.max_counter});
+                                       lookups_.lr * record_of(name.first).rate_factor, lookups_.max_counter,
+                                       before.at(static_cast<std::size_t>(name.first)), record_of(name.first).time});
   }
+}
+
+double Rules::gather_tolerance() const {
+  for (int table = 0; table < design_.table_count(); ++table) {
+    if (decays(table)) return 2e-5;
+  }
+  return 0;
 }
 
 Doubles Rules::gather_rows(const std::vector<Name>& names) const {
   Doubles values;
   for (const Name& name : names) {
-    const Doubles row = holds(name) ? rows_.at(name).weights : Doubles(design_.width_of({name}));
+    const Doubles row = holds(name) ? shown_row(name) : Doubles(design_.width_of({name}));
     values.insert(values.end(), row.begin(), row.end());
   }
   return values;
+}
+
+bool Rules::has_room_for(const std::vector<Name>& written) const {
+  Names needed = held_among(pinned());
+  needed.insert(written.begin(), written.end());
+  return std::all_of(keys_.begin(), keys_.end(), [&](const auto& table) {
+    return static_cast<std::int64_t>(keys_of(table.first, needed).size()) <= design_.table(table.first).shape.rows;
+  });
 }
 
 void Rules::update_rows(const RowValues& written, bool reset_state, const Contents& after) {
@@ -162,6 +183,9 @@ void Rules::update_rows(const RowValues& written, bool reset_state, const Conten
     if (!holds(name)) continue;
     if (reset_state) rows_.at(name) = first_row(name);
     rows_.at(name).weights = values;
+    if (!decays(name.first) || *slots_of(name)[1] == 0) continue;
+    *slots_of(name)[1] = static_cast<double>(lookups_.step) - record_of(name.first).time.lag;
+    rows_.at(name).was_trained = true;
   }
   for (std::optional<Plan>& each : plans_) {
     if (each && each->filled == Filled::by_prefetch && !each->was_read)
@@ -257,35 +281,42 @@ Input Rules::by_place(const Source& source, bool with_zero_rows) {
 void Rules::load_lookups() {
   for (int place = 0; place < design_.table_count(); ++place) {
     const TableDesign& table = design_.table(place);
-    ReferenceTable& loaded = record_of(place);
-    const bool decays = table.training.optimizer == "global_decay_adagrad" && !loaded.frozen;
-    double* to = loaded.weights.data();
+    double* to = record_of(place).weights.data();
     for (const std::int64_t id : table.ids) {
-      if (const auto row = rows_.find({place, id}); row != rows_.end()) {
-        const double share =
-            decays ? reference_share_left(table.training.settings, *slots_of(row->first)[1],
-                                          static_cast<double>(lookups_.step + 1), lookups_.lr * loaded.rate_factor)
-                   : 1;
-        std::transform(row->second.weights.begin(), row->second.weights.end(), to,
-                       [&](double weight) { return share * weight; });
-      }
+      const Doubles row = gather_rows({{place, id}});
+      std::copy(row.begin(), row.end(), to);
       to += table.shape.dim;
     }
   }
 }
 
+Doubles Rules::shown_row(const Name& name) const {
+  const Row& row = rows_.at(name);
+  Doubles shown = row.weights;
+  if (!decays(name.first)) return shown;
+  const double share =
+      reference_share_left(training_of(name).settings, row.state[1], static_cast<double>(lookups_.step + 1),
+                           lookups_.tables.at(static_cast<std::size_t>(name.first)).time);
+  for (double& weight : shown) weight *= share;
+  return shown;
+}
+
+Names Rules::pinned() const {
+  Names names;
+  for (const std::optional<Plan>& each : plans_) {
+    if (each && each->filled == Filled::by_prefetch) names.insert(each->shown.begin(), each->shown.end());
+  }
+  return names;
+}
+
 /// Puts the keyed tables through a step or a write, and returns the keys that got rows.
 Names Rules::admit(const Names& named, const Contents& after, bool is_step) {
-  Names pinned;
-  for (const std::optional<Plan>& each : plans_) {
-    if (each && each->filled == Filled::by_prefetch) pinned.insert(each->shown.begin(), each->shown.end());
-  }
   Names admitted;
   for (auto& [table, keys] : keys_) {
     if (is_step && is_frozen(table)) continue;
     INFO("table " << table);
     const TableContents& contents = after.tables.at(static_cast<std::size_t>(table));
-    const Arrival arrival{keys_of(table, named), keys_of(table, pinned), contents};
+    const Arrival arrival{keys_of(table, named), keys_of(table, pinned()), contents};
     is_step ? keys.step(arrival) : keys.write(arrival);
     for (const std::int64_t key : design_.table(table).ids) {
       const Name name{table, key};

@@ -57,7 +57,12 @@ class Rules {
   void apply(const Gradient& gradient, const Contents& after);
   void skip() { ++skipped_steps_; }
 
+  bool decays(int table) const { return design_.table(table).training.optimizer == "global_decay_adagrad"; }
+  /// Only decay makes `gather_rows` round.
+  double gather_tolerance() const;
+  bool would_train(const Name& name) const { return holds(name) && !is_frozen(name.first); }
   Doubles gather_rows(const std::vector<Name>& names) const;
+  bool has_room_for(const std::vector<Name>& written) const;
   void update_rows(const RowValues& written, bool reset_state, const Contents& after);
   void erase(const std::vector<Name>& keys);
   void grow(int table, std::int64_t rows);
@@ -79,6 +84,8 @@ class Rules {
   ReferenceTable& record_of(int table) { return lookups_.tables.at(static_cast<std::size_t>(table)); }
   bool is_frozen(int table) const { return lookups_.tables.at(static_cast<std::size_t>(table)).frozen; }
 
+  Doubles shown_row(const Name& name) const;
+  Names pinned() const;
   Names named_in(const Input& input) const;
   Names held_among(const Names& names) const;
   Names shown_by(const Source& source) const;

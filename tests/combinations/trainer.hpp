@@ -43,6 +43,19 @@ struct Contents {
   tbe::StepRecord record;
 };
 
+/// Tables of fp32 for serving, with room for every id. Its calls throw a tbe::Error if they fail.
+class Server {
+ public:
+  virtual ~Server() = default;
+
+  virtual void save(const std::string& path) = 0;
+  virtual void load(const std::string& path) = 0;
+  virtual void apply_delta(const std::string& path, std::int64_t slice) = 0;
+  virtual std::uint64_t version() = 0;
+  virtual Floats gather_rows(const std::vector<Name>& rows) = 0;
+  virtual Ints keys(int table) = 0;
+};
+
 /// Each call but `start_prefetch` waits for the device, and so reports its faults too. Outputs come with their size.
 class Trainer {
  public:
@@ -77,7 +90,11 @@ class Trainer {
   virtual tbe::Status reserve(int samples) = 0;
   virtual tbe::Status change(const Control& control) = 0;
 
-  /// These three throw a tbe::Error if they fail.
+  /// The rest throw a tbe::Error if they fail.
+  virtual std::unique_ptr<Server> make_server(const Design& design) = 0;
+  virtual void publish(Server& server) = 0;
+  /// Returns the new version.
+  virtual std::uint64_t save_delta(const std::string& path) = 0;
   virtual void save(const std::string& path) = 0;
   virtual void load(const std::string& path) = 0;
   /// This flushes any cache.

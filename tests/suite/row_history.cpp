@@ -103,6 +103,11 @@ void follow_reference(const tbe::Layout& layout, const Spec& spec, std::uint64_t
   Trial trial(layout, spec, seed);
   require_ok(trial->change(Control::of(&Control::rate_factor, trial.reference.tables[1].rate_factor = 0.5, 1)));
   for (int step = 0; step < 9; ++step) {
+    if (step >= 5 && spec.optimizer == "global_decay_adagrad") {
+      const float lr = static_cast<float>(trial.random.below(4)) / 16;
+      require_ok(trial->change(Control::of(&Control::lr, lr)));
+      trial.reference.lr = lr;
+    }
     const Input input = trial.random.batch(layout, {2, 3, step % 2 == 0, step % 4 == 3 ? 2 : 0, true});
     if (step % 3 != 2 || input.offsets.size() == 1) {
       trial.check_step(input);
@@ -165,13 +170,48 @@ TEST_CASE("global decay leaves a row where a dense decay would, however rarely i
   require_ok(model->backward(row, {0}));
   require_ok(model->change(Control::of(&Control::step, 20'000'001)));
   require_close(look_up(*model, row), {std::exp(-0.1)}, 1e-6);
-  require_same_bits(rows_of(*model, 0), {1});
-
-  require_ok(model->change(Control::of(&Control::frozen, true)));
-  require_same_bits(look_up(*model, row), {1});
-  require_ok(model->change(Control::of(&Control::frozen, false)));
+  require_same_bits(model->stored_weights(0), {1});
   require_ok(model->change(Control::of(&Control::step, 5)));
   require_same_bits(look_up(*model, row), {1});
+}
+
+TEST_CASE("under global decay a row changes only in steps, by the rate of each", "[every model]") {
+  const auto model = make_model(layout_of({1}, 2), global([](Settings& s) { s.weight_decay = 1; }));
+  const Input row({0}, {0, 1});
+  const auto change = [&](auto member, auto value) { require_ok(model->change(Control::of(member, value))); };
+  double expected = 1;
+  const auto step_on = [&](std::int64_t id, double lr) {
+    require_ok(model->backward(Input({id}, {0, 1}), {0}));
+    expected *= 1 - lr;
+    require_close(look_up(*model, row), {expected}, 2e-6);
+  };
+  require_ok(model->write_rows(0, 0, {1, 1}));
+  for (const float lr : {0.0F, 1e-7F, 0.25F, 0.0F, 0.125F}) {
+    change(&Control::lr, lr);
+    require_close(look_up(*model, row), {expected}, 2e-6);
+    for (const int id : {lr == 0 ? 0 : 1, 1, 1}) step_on(id, lr);
+  }
+  change(&Control::frozen, true);
+  step_on(1, 0);
+  change(&Control::frozen, false);
+  change(&Control::rate_factor, 0.5F);
+  step_on(1, 0.0625);
+
+  SECTION("a row that is written reads back as written, and goes on decaying") {
+    GENERATE(false, true) ? require_ok(model->write_rows(0, 0, {3})) : require_ok(model->update_rows({0}, {0}, {3}));
+    require_same_bits(look_up(*model, row), {3});
+    expected = 3;
+    step_on(1, 0.0625);
+  }
+  SECTION("so does one that is initialised") {
+    require_ok(model->initialize(2, 2));
+    require_same_bits(look_up(*model, row), {2});
+  }
+  SECTION("one that has decayed away does not come back") {
+    change(&Control::step, std::int64_t{(1 << 24) + 5});
+    expected = 0;
+    for (int step = 0; step < 20; ++step) step_on(1, 0.0625);
+  }
 }
 
 TEST_CASE("a lookup under global decay reports bad ids and offsets as any other does", "[every model]") {

@@ -53,6 +53,7 @@ class Model {
   virtual tbe::Status initialize_each(const std::vector<tbe::Distribution>& values) = 0;
   virtual tbe::Status initialize_rows(const Ints& tables, const Ints& rows, const tbe::Distribution& values) = 0;
   virtual tbe::Status update_rows(const Ints& tables, const Ints& rows, const Floats& values) = 0;
+  virtual Floats stored_weights(int table) = 0;
   virtual Floats state(int table, int slot) = 0;
   virtual void set_state(int table, int slot, const Floats& values) = 0;
   virtual tbe::StepRecord step_record() = 0;

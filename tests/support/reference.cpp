@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "reference_optimizers.hpp"
-
 namespace test {
 namespace {
 
@@ -110,11 +108,10 @@ const double* Reference::row_of(const Term& term) const {
   return &tables[table_of(term.feature)].weights[to_size(term.row) * dim_of(term.feature)];
 }
 
-double Reference::share_left(std::size_t feature, std::int64_t row) const {
-  const ReferenceTable& table = tables[table_of(feature)];
-  if (spec_.optimizer != "global_decay_adagrad" || table.frozen) return 1;
-  return reference_share_left(spec_.settings, table.state[1][to_size(row)], static_cast<double>(step + 1),
-                              lr * table.rate_factor);
+double Reference::share_left(std::size_t table, std::int64_t row) const {
+  if (spec_.optimizer != "global_decay_adagrad") return 1;
+  return reference_share_left(spec_.settings, tables[table].state[1][to_size(row)], static_cast<double>(step + 1),
+                              tables[table].time);
 }
 
 double Reference::incoming(float gradient) const {
@@ -137,7 +134,7 @@ Doubles Reference::forward(const Input& input) const {
   for (const Term& term : terms_of(input)) {
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
       output[term.element + d] +=
-          term.has(d) ? term.scale * term.weight * share_left(term.feature, term.row) * row_of(term)[d] : 0;
+          term.has(d) ? term.scale * term.weight * share_left(table_of(term.feature), term.row) * row_of(term)[d] : 0;
   }
   return output;
 }
@@ -149,7 +146,7 @@ Doubles Reference::weight_gradient(const Input& input, const Floats& gradient) c
     if (poolings[term.feature].name == "max" || poolings[term.feature].name == "sequence") continue;
     for (std::size_t d = 0; d < dim_of(term.feature); ++d)
       output[term.position] += term.scale * incoming(gradient[term.element + d]) * row_of(term)[d];
-    output[term.position] *= share_left(term.feature, term.row);
+    output[term.position] *= share_left(table_of(term.feature), term.row);
   }
   return output;
 }
@@ -175,6 +172,11 @@ void Reference::apply(const RowGradients& gradients) {
       for (const double counter : table.state[2]) max_counter = std::max(max_counter, counter + 1);
     }
   }
+  std::vector<DecayTime> before;
+  for (ReferenceTable& table : tables) {
+    before.push_back(table.time);
+    table.time.pass_step(s, table.frozen ? 0 : lr * table.rate_factor);
+  }
   for (const auto& [key, gradient] : gradients) {
     ReferenceTable& table = tables[to_size(key.first)];
     if (table.frozen) continue;
@@ -185,7 +187,9 @@ void Reference::apply(const RowGradients& gradients) {
                         {},
                         static_cast<double>(step),
                         lr * table.rate_factor,
-                        max_counter};
+                        max_counter,
+                        before[to_size(key.first)],
+                        table.time};
     std::size_t slot = 0;
     for (const ReferenceSlot& kind : reference_slots(spec_)) {
       values.state.at(slot) = &table.state.at(slot)[kind.per_weight ? row * gradient.size() : row];

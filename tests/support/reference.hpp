@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "input.hpp"
+#include "reference_optimizers.hpp"
 
 namespace test {
 
@@ -22,6 +22,7 @@ struct ReferenceTable {
   std::set<std::int64_t> pruned_rows;
   double rate_factor = 1;
   bool frozen = false;
+  DecayTime time;
 };
 
 /// By table and row.
@@ -39,6 +40,7 @@ class Reference {
   double max_gradient = 0;
   double max_counter = 1;
 
+  double share_left(std::size_t table, std::int64_t row) const;
   std::size_t output_size(const Input& input) const;
   /// NaN in the elements of a shared buffer that belong to no bag.
   Doubles forward(const Input& input) const;
@@ -71,7 +73,6 @@ class Reference {
   std::size_t columns_of(std::size_t feature) const;
   std::size_t table_of(std::size_t feature) const { return feature_tables_[feature]; }
   std::size_t dim_of(std::size_t feature) const { return static_cast<std::size_t>(shapes_[table_of(feature)].dim); }
-  double share_left(std::size_t feature, std::int64_t row) const;
   double incoming(float gradient) const;
   const double* row_of(const Term& term) const;
 

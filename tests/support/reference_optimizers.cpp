@@ -169,8 +169,8 @@ void cowclip_adagrad(const Settings& s, const ReferenceRow& r) {
 }
 
 void global_decay_adagrad(const Settings& s, const ReferenceRow& r) {
-  const double c = (1 - r.lr * s.weight_decay) * reference_share_left(s, *r.state[1], r.step, r.lr);
-  if (s.weight_decay > 0 && r.step >= s.first_step) *r.state[1] = r.step;
+  const double c = (1 - r.lr * s.weight_decay) * reference_share_left(s, *r.state[1], r.step, r.before);
+  if (s.weight_decay > 0 && r.step >= s.first_step) *r.state[1] = std::max(r.step - r.after.lag, 1e-38);
   *r.state[0] += mean_square(r.g);
   for (std::size_t d = 0; d < r.g.size(); ++d) r.w[d] = c * r.w[d] - r.lr / (std::sqrt(*r.state[0]) + s.eps) * r.g[d];
 }
@@ -210,10 +210,15 @@ std::vector<ReferenceSlot> reference_slots(const Spec& spec) {
 
 void reference_step(const Spec& spec, const ReferenceRow& row) { rule_of(spec).step(spec.settings, row); }
 
-double reference_share_left(const Settings& settings, double last_step, double step, double lr) {
-  if (last_step == 0 || step < settings.first_step) return 1;
-  return std::max<double>(settings.lower_bound,
-                          std::pow(1 - lr * settings.weight_decay, std::max(step - last_step - 1, 0.0)));
+void DecayTime::pass_step(const Settings& settings, double lr) {
+  const double kept = std::log(1 - lr * settings.weight_decay);
+  if (unit == 0) unit = kept;
+  lag += kept == 0 ? 1 : 1 - kept / unit;
+}
+
+double reference_share_left(const Settings& settings, double mark, double step, const DecayTime& time) {
+  if (mark == 0 || step < settings.first_step) return 1;
+  return std::max<double>(settings.lower_bound, std::exp(time.unit * std::max(step - 1 - time.lag - mark, 0.0)));
 }
 
 }  // namespace test

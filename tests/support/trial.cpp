@@ -137,12 +137,20 @@ void Trial::check_tables() {
   for (std::size_t table = 0; table < reference.tables.size(); ++table) {
     INFO("table " << table);
     ReferenceTable& expected = reference.tables[table];
-    const Floats weights = rows_of(*model_, static_cast<int>(table));
+    const bool decays = spec_.optimizer == "global_decay_adagrad";
+    const Floats shown = rows_of(*model_, static_cast<int>(table));
+    const Floats weights = decays ? model_->stored_weights(static_cast<int>(table)) : shown;
     require_close(weights, expected.weights, tolerance_of(spec_.table));
     const auto dim = static_cast<std::size_t>(model_->layout().tables()[table].dim);
     for (std::size_t i = 0; i < weights.size(); ++i) {
       if (weights[i] != expected.weights[i] && expected.stepped_rows.count(i / dim) == 0)
         FAIL("row " << i / dim << " changed");
+    }
+    if (decays) {
+      Doubles decayed(weights.begin(), weights.end());
+      for (std::size_t i = 0; i < weights.size(); ++i)
+        decayed[i] *= reference.share_left(table, static_cast<std::int64_t>(i / dim));
+      require_close(shown, decayed);
     }
     expected.stepped_rows.clear();
     expected.weights.assign(weights.begin(), weights.end());

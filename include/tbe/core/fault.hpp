@@ -25,6 +25,7 @@ enum class Code : std::int32_t {
   bad_size,          ///< There are more or fewer values than the listed rows have.
   bad_length,        ///< A bag of a sequence feature has more ids than its `max_length`.
   not_finite,        ///< An update left a row as it was, since it would not stay finite. The other rows have stepped.
+  no_room,           ///< A list of rows has more distinct keys than their table has rows to give.
 };
 
 /// The first thing that a call found wrong with its data. Which members apply depends on `code`:
@@ -41,6 +42,7 @@ enum class Code : std::int32_t {
 /// | `bad_row`, `bad_remapping` | `entry`, `table`, `row` | | The table's rows, or its stored rows |
 /// | `bad_slot` | `entry`, `table`, `row` | The slot | |
 /// | `bad_value` | `entry`, `table`, `row` | | |
+/// | `no_room` | `entry`, `table` and `row` of a key that does not fit | | The table's capacity |
 /// | `bad_size` | | The values given | The values needed |
 /// | `not_finite` | `table`, `row`, which is the key in a keyed table | | |
 struct Fault {

@@ -1,6 +1,7 @@
 // The two records that live on the device: what changes from step to step, and what went wrong.
 #pragma once
 
+#include "detail/decay_clock.hpp"
 #include "status.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -15,6 +16,8 @@ enum class Rounding : std::int32_t {
 struct TableStep {
   float rate_factor = 1;  ///< Multiplies the learning rate for this table.
   bool frozen = false;    ///< If set, neither the table's rows nor their state change.
+  /// How far the table's global decay has come. Updates keep it; store it with the optimizer's state, as it is.
+  detail::DecayClock decay{};
 };
 
 /// What an update reads when it runs, rather than when it is queued. The caller's own kernels may write it.
@@ -41,6 +44,18 @@ struct StepRecord {
   float max_counter = 1;
   bool allow_not_finite = false;  ///< Lets an update that is not guarded store infinities and NaNs.
 };
+
+namespace detail {
+
+TBE_HOST_DEVICE DecayClock clock_in_force(const TableStep& table, float lr, std::int64_t steps) {
+  return table.decay.at_rate(steps, table.frozen ? 0 : lr * table.rate_factor);
+}
+
+TBE_HOST_DEVICE OwedDecay owed_decay(const TableStep& table, const StepRecord& record) {
+  return clock_in_force(table, record.lr, record.step).owed_after(record.step);
+}
+
+}  // namespace detail
 
 /// Ids dropped under `Bounds::skip`. A training step sees each id twice, so the passes count apart.
 struct SkippedIds {

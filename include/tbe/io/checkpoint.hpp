@@ -58,7 +58,10 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, co
       bags.set_history(view.manifest.history());
       if constexpr (!detail::io::is_quantized<Bags>)
         detail::Access::model(bags).unsent_until = view.manifest.unsent_until;
-      for (const detail::io::LiveTable& table : view.tables) {
+      if (view.manifest.lists_lag) detail::Access::model(bags).list_everything();
+      for (int place = 0; place < bags.layout().table_count(); ++place) {
+        detail::io::LiveTable& table = Span(view.tables)[place];
+        detail::Access::model(bags).set_ahead(place, std::move(table.ahead));
         if (table.dropped_keys != 0) detail::Access::model(bags).note_change();
       }
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint.hpp"
-#include "detail/delta_reader.hpp"
+#include "detail/delta_progress.hpp"
 #include "detail/delta_writer.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -26,16 +26,16 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   return detail::io::attempt_paused(trainer, on, [&]() -> FileStatus {
     const auto& device = on.or_else(trainer.device());
-    ChangedRows changed;
-    TBE_DETAIL_TRY(trainer.try_changed_rows(changed, device));
+    auto& model = detail::Access::model(trainer);
+    detail::RowList changed;
+    TBE_DETAIL_TRY(detail::Access::attempt(
+        trainer, device, [&](auto& lease) { return model.list_unsent(model.files(), changed, lease); }));
     detail::Buffer staging;
     const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
       const std::size_t bytes = values.size() * sizeof(float);
       TBE_DETAIL_TRY(staging.reserve(bytes, detail::MemorySource(device), "the rows of a delta"));
       const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
-      const RowIds<std::int64_t> ids{{&changed.ids().tables[entries.begin], entries.size()},
-                                     {&changed.ids().rows[entries.begin], entries.size()}};
-      TBE_DETAIL_TRY(trainer.try_gather_rows(ids, on_device, device));
+      TBE_DETAIL_TRY(trainer.try_gather_rows(detail::part_of(changed.ids, entries), on_device, device));
       return device.copy(values.data(), on_device.data(), bytes);
     };
     detail::io::OwnerView view;
@@ -49,12 +49,12 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
       if (trainer.layout().table(table).keys)
         TBE_DETAIL_TRY(trainer.try_key_counts(table, Span(view.tables)[table].index.counts));
     }
-    detail::io::DeltaWriter writer(detail::Access::contents(changed), gather);
+    const auto keys = [&](std::size_t table) { return Span(model.known_keys(static_cast<int>(table))); };
+    detail::io::DeltaWriter writer(changed, gather, {view.tables.size(), keys});
     FileStatus written = writer.write(view, files);
     if (!writer.is_out()) return written;
     trainer.set_history(view.manifest.history());
-    TBE_DETAIL_TRY(trainer.try_mark_published(device));
-    detail::Access::model(trainer).unsent_until = 0;
+    TBE_DETAIL_TRY(detail::Access::attempt(trainer, device, [&](auto& lease) { return model.mark_saved(lease); }));
     return written;
   });
 }
@@ -64,8 +64,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
 /// @param trainer An EmbeddingBags that was made with TrainingOptions::track_changes.
 /// @param files The path and the options of each delta.
 /// @throws Error If there are no files, or for any cause of `save_delta` in any of them. Nothing is then published,
-/// unless
-///   the first file was already in place. The trainer then goes on from it, and the message says how to finish.
+///   unless the first file was already in place. The trainer then goes on from it, and the message says how to finish.
 template <class Bags>
 void save_deltas(Bags& trainer, const std::vector<DeltaFile>& files, typename Bags::On on = {}) {
   check(try_save_deltas(trainer, files, on));
@@ -97,25 +96,10 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     const auto& device = on.or_else(server.device());
     detail::io::DeltaProgress& delta = detail::Access::contents(result);
     delta.prepared = false;
-    detail::io::DeltaRows rows;
-    TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), rows).read(path, checksums));
-    TBE_DETAIL_TRY(rows.list.upload(detail::MemorySource(device), device));
-    TBE_DETAIL_TRY(rows.erased.upload(detail::MemorySource(device), device));
-    detail::Buffer storage;
-    Span<const std::byte> values = rows.encoded;
-    if constexpr (!Bags::device_type::on_host) {
-      TBE_DETAIL_TRY(storage.reserve(values.size(), detail::MemorySource(device), "the rows of a delta"));
-      TBE_DETAIL_TRY(device.copy(storage.bytes().data(), values.data(), values.size()));
-      values = {storage.bytes().data(), values.size()};
-    }
-    TBE_DETAIL_TRY(server.try_prepare_update(rows.list.ids, values, delta.update, {}, device));
-    // A copy waits, so the inputs can be freed and any stream can commit.
-    TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
+    delta.rows = {};
+    TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), delta.rows).read(path, checksums));
+    TBE_DETAIL_TRY(delta.place(server, device));
     delta.path = path;
-    delta.erased = std::move(rows.erased);
-    delta.from_version = rows.from_version;
-    delta.leads_to = rows.leads_to;
-    delta.unsent_until = rows.unsent_until;
     delta.committed = -1;
     delta.prepared = true;
     return {};
@@ -154,10 +138,16 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
     if (rows < 1) return detail::invalid("a slice of a delta has at least 1 row, not {}", rows);
     TBE_DETAIL_TRY(delta.check_follows(server.history()));
     // A load since the last slice may have undone it.
-    const bool continues = server.version() != delta.from_version && delta.committed > 0 && !delta.done();
+    const bool continues = server.version() != delta.rows.from_version && delta.committed > 0 && !delta.done();
     const std::int64_t first = continues ? delta.committed : 0;
     const std::int64_t count = detail::min(rows, delta.size() - first);
-    TBE_DETAIL_TRY(delta.write(server, {first, first + count}, on));
+    const auto& device = on.or_else(server.device());
+    TBE_DETAIL_TRY(delta.check_made_for(server));
+    if (first == 0) TBE_DETAIL_TRY(delta.begin(server, device));
+    detail::Access::model(server).note_change();
+    // If the device fails within a slice, only this delta leads on from there.
+    server.set_history(delta.halfway());
+    TBE_DETAIL_TRY(delta.write(server, {first, first + count}, device));
     delta.committed = first + count;
     server.set_history(delta.reached());
     return {};
@@ -165,12 +155,12 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
 }
 
 /// Writes the next rows of a prepared delta, and with the last of them moves the server to the delta's version. Lookups
-/// must not run beside it. On CUDA it only queues the writes.
+/// must not run beside it. On CUDA it only queues the writes, but the first call may wait to count a shard's keys.
 /// @param server The owner that the delta was prepared for.
 /// @param prepared What `prepare_delta` filled. Its `done()` says when all rows are written.
 /// @param rows The most rows to write in this call, by default all.
-/// @throws Error If `rows` is less than 1, the delta was not prepared, or it does not lead from the server's version.
-///   The tables then do not change.
+/// @throws Error If `rows` is less than 1, the delta was not prepared, it does not lead from the server's version, or a
+///   shard has no room for its keys. The tables then do not change.
 template <class Bags>
 void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = limits::row_ids,
                   typename Bags::On on = {}) {

@@ -61,7 +61,7 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
                                                                   device);
 }
 
-/// As `forward`, but a table whose optimizer has a `share_left`, such as GlobalDecayAdagrad, gives its rows as the next
+/// As `forward`, but a table whose optimizer has a `decay_slot`, such as GlobalDecayAdagrad, gives its rows as the next
 /// update will find them: shrunk by the decay that they have missed. It changes no table.
 /// @tparam Pooling As for `forward`.
 /// @param tables A bound table set that has a step record, and memory for the optimizer's state.

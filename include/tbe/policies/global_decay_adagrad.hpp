@@ -1,15 +1,13 @@
 #pragma once
 
-#include "detail/absence.hpp"
 #include "optimizer.hpp"
 
 TBE_NAMESPACE_BEGIN
 
 /// Row-wise Adagrad whose decoupled decay reaches every row in every step, as a dense optimizer's would. A row makes up
-/// for the steps that it missed when it next occurs, and an owner's lookups see it as if it had. It is FBGEMM's mode
-/// `DECOUPLE_GLOBAL`, and like that it serves only tables whose rows are added up: not Max or Sequence.
-class GlobalDecayAdagrad {
- public:
+/// for the steps that it missed when it next occurs, and an owner's lookups and servers see it as if it had. It is
+/// FBGEMM's mode `DECOUPLE_GLOBAL`, and like that it serves only tables whose rows are added up: not Max or Sequence.
+struct GlobalDecayAdagrad {
   static constexpr const char* tag = "global_decay_adagrad";  ///< Its name in checkpoints and for Instantiations.
 
   float lr = 0.01F;             ///< The first learning rate.
@@ -32,32 +30,17 @@ class GlobalDecayAdagrad {
     return check_settings(settings());
   }
 
-  /// Works out what all rows of a table share in this step.
-  TBE_HOST_DEVICE void prepare(const Step& step) { missed_ = detail::SteadyDecay(step.lr * weight_decay); }
-
-  static constexpr int share_slot = 1;  ///< The state slot that a lookup gives to `share_left`.
-
-  /// The share of a stored row that is left when `step` starts, after `prepare`. The step's rate stands for the rates
-  /// of all that the row missed.
-  TBE_HOST_DEVICE float share_left(const Step& step, float last_step) const {
-    return acts_in(step) ? maximum(missed_.kept_over(detail::steps_since(last_step, step.number)), lower_bound) : 1;
-  }
+  static constexpr int decay_slot = 1;  ///< The state slot in which the library keeps the time of each row's last step.
 
   /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
   template <class Row>
   TBE_HOST_DEVICE void operator()(const Step& step, Row& weights, Row& gradient, float& accumulator,
-                                  float& last_step) const {
-    const float kept = (1 - step.lr * weight_decay) * share_left(step, last_step);
-    if (acts_in(step)) last_step = detail::step_mark(step.number);
+                                  float& /*last_step*/) const {
+    const float kept = 1 - step.lr * weight_decay;
     accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));
     const float rate = quotient_or_zero(step.lr, sqrt(accumulator) + eps);
     for_each([&](auto& w, auto g) TBE_INLINE_LAMBDA { w = kept * w - rate * g; }, weights, gradient);
   }
-
- private:
-  TBE_HOST_DEVICE bool acts_in(const Step& step) const { return weight_decay > 0 && step.number >= start_iter; }
-
-  detail::SteadyDecay missed_;
 };
 
 TBE_NAMESPACE_END

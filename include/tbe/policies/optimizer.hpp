@@ -21,7 +21,7 @@
 //   Status check() const                        refuses bad settings
 //   TBE_HOST_DEVICE void prepare(const Step&)   works out, in a copy of the optimizer, what a table's rows all share
 //
-// docs/extending.md describes two more hooks: one finds the largest counter, and one scales the rows that lookups read.
+// docs/extending.md describes two more hooks: one finds the largest counter, and one decays the rows that are absent.
 #pragma once
 
 #include <initializer_list>

@@ -79,6 +79,8 @@ constexpr FaultMessage message_of(const Fault& fault) {
       return {"table {}, row {} (entry {}) has a value that is not finite, or that its format cannot hold", "tres"};
     case Code::bad_size:
       return {"the values have {} elements, but the listed rows need {}", "vls"};
+    case Code::no_room:
+      return {"table {} has no room for key {} (entry {}): the list has more keys than its capacity of {}", "trels"};
     case Code::not_finite:
       return {"table {}, row {} would not stay finite, so it has not stepped; the rows that stay finite have", "trs"};
     default:
@@ -104,7 +106,7 @@ constexpr void exchange_members(Fault& fault, const char* letters, MessageNumber
 }
 
 TBE_HOST_DEVICE constexpr bool is_about_listed_rows(Code code) {
-  return code >= Code::bad_table && code <= Code::bad_size;
+  return (code >= Code::bad_table && code <= Code::bad_size) || code == Code::no_room;
 }
 
 TBE_DETAIL_NAMESPACE_END

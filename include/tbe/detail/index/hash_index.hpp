@@ -8,6 +8,12 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
+/// A count that wrapped would make the commonest key the first to be evicted.
+TBE_HOST_DEVICE std::uint32_t one_more(std::uint32_t count) { return count + std::uint32_t{count != ~0U}; }
+
+/// Stands for the row of a key that comes after as many other keys of its list as the table can hold.
+inline constexpr std::int64_t key_past_capacity = -2;
+
 /// The key of one row, and how it has been used.
 struct alignas(16) KeyRecord {
   std::int64_t inverse;  // The key's complement, so that zero stands for `no_row`: a free row.
@@ -27,12 +33,12 @@ struct alignas(16) KeyRecord {
   TBE_HOST_DEVICE void touch(std::uint32_t now) {
 #ifdef __CUDA_ARCH__
     const KeyRecord old{0, *static_cast<volatile std::uint64_t*>(&use)};
-    if (old.seen() != now) *static_cast<volatile std::uint64_t*>(&use) = of(0, now, old.steps() + 1).use;
+    if (old.seen() != now) *static_cast<volatile std::uint64_t*>(&use) = of(0, now, one_more(old.steps())).use;
 #else
     // A repeat writes to a spare word, since a branch would be a guess and a hot row's line should stay shared.
     const KeyRecord old{0, __atomic_load_n(&use, __ATOMIC_RELAXED)};
     std::uint64_t spare;
-    __atomic_store_n(old.seen() != now ? &use : &spare, of(0, now, old.steps() + 1).use, __ATOMIC_RELAXED);
+    __atomic_store_n(old.seen() != now ? &use : &spare, of(0, now, one_more(old.steps())).use, __ATOMIC_RELAXED);
 #endif
   }
 };

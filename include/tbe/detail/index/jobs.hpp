@@ -115,7 +115,7 @@ struct Admit {
         count, [&](std::uint32_t i) { return index.buckets + index.probe(admitted[i].key).bucket; },
         [&](std::uint32_t i) {
           const std::uint32_t before = open.keys.pending.capacity != 0 ? scratch.steps[keys.start + ready[i]] : 0;
-          index.insert(rows[i], KeyRecord::of(admitted[i].key, open.state.clock, before + 1));
+          index.insert(rows[i], KeyRecord::of(admitted[i].key, open.state.clock, one_more(before)));
           keys.call.set_row(keys.position(ready[i]), rows[i]);
           open.mark_changed(rows[i]);
         });
@@ -215,11 +215,14 @@ struct Number {
   }
 };
 
-/// Replaces each key by the first position that has it. It reads no index.
+/// Replaces each key by the first position that has it, or by `key_past_capacity`. It reads no index.
 struct Identify {
   template <class Team>
   TBE_HOST_DEVICE void operator()(const Team& team, const DistinctKeys& keys) const {
-    team.each(keys.count, [&](std::uint32_t i) { keys.call.set_row(keys.position(i), keys.position(i)); });
+    const std::uint32_t capacity = keys.call.indexes[keys.table].index.capacity;
+    team.each(keys.count, [&](std::uint32_t i) {
+      keys.call.set_row(keys.position(i), i < capacity ? std::int64_t{keys.position(i)} : key_past_capacity);
+    });
   }
 };
 

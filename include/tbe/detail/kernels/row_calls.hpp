@@ -70,7 +70,7 @@ struct NamedRows {
   TBE_HOST_DEVICE Resolved resolve_key(const TableInfo& table, std::int32_t entry) const {
     const std::uint32_t row =
         identities != nullptr ? static_cast<std::uint32_t>(identities[entry]) : table.keys->index.find(ids[entry]);
-    return {row, row != KeyIndex::none, false};
+    return {row, row != KeyIndex::none, identities != nullptr && identities[entry] == key_past_capacity};
   }
 
   /// A fault of one entry, with its table and row as the caller gave them.

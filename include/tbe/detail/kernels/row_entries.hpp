@@ -1,7 +1,7 @@
 // What an update or a gather does with one entry, once for every device.
 #pragma once
 
-#include "../index/cache.hpp"
+#include "decay.hpp"
 #include "formats.hpp"
 #include "row_calls.hpp"
 
@@ -24,6 +24,7 @@ TBE_HOST_DEVICE Located locate(const NamedRows& rows, std::int32_t entry) {
   Resolved id =
       table.keys == nullptr ? table.resolver.resolve_any_row(rows.ids[entry]) : rows.resolve_key(table, entry);
   if (TBE_DETAIL_UNLIKELY(id.bad)) {
+    if (table.keys != nullptr) return {{0, RowEntry::dropped}, 0, 0, Code::no_room, table.rows()};
     if (table.resolver.ids.resolve(rows.ids[entry]).bad)
       return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rows()};
     return {{0, RowEntry::dropped}, 0, 0, Code::bad_remapping, table.resolver.stored_rows};
@@ -81,9 +82,31 @@ TBE_HOST_DEVICE void commit(const CommitCall& call, std::int32_t entry, std::int
   if (entry != winner && table.keys == nullptr) return;
   for_each_copy(table, place.row, [&](const CopyOfRow& copy) {
     lanes.copy(copy.data(), bytes, table.row_bytes);
-    if (call.header.reset_state) copy.table.reset_state(copy.row, lanes);
+    if (call.header.reset_state) {
+      copy.table.reset_state(copy.row, lanes);
+    } else if (lanes.index == 0) {
+      forgive_decay(call.tables, place.table, copy);
+    }
   });
   if (lanes.index == 0) table.mark_changed(place.row);
+}
+
+TBE_HOST_DEVICE void store_as(RowFormat format, std::byte* row, int column, float value) {
+  if (format == RowFormat::fp32) store_unaligned(row + 4 * column, value);
+  if (format == RowFormat::fp16) store_unaligned(row + 2 * column, Half(value));
+  if (format == RowFormat::bf16) store_unaligned(row + 2 * column, BFloat16(value));
+}
+
+/// Copies a share of a training table's row, in the format `as`.
+template <class Lanes>
+TBE_HOST_DEVICE void copy_share(const CopyOfRow& from, float share, RowFormat as, std::byte* to, Lanes lanes) {
+  for (int column = lanes.index; column < from.table.dim; column += lanes.count) {
+    const RowFormat format = from.table.format;
+    const float value = format == RowFormat::fp32   ? from.data<float>()[column]
+                        : format == RowFormat::fp16 ? static_cast<float>(from.data<Half>()[column])
+                                                    : static_cast<float>(from.data<BFloat16>()[column]);
+    store_as(as, to, column, share * value);
+  }
 }
 
 /// An entry with no row gives zeros.
@@ -97,10 +120,15 @@ TBE_HOST_DEVICE void gather(const GatherCall& call, std::int32_t entry, Lanes la
   if (place.row == RowEntry::dropped) {
     const std::int64_t bytes = (call.arrays.starts[entry + 1] - call.arrays.starts[entry]) * unit;
     for (std::int64_t i = lanes.index; i < bytes; i += lanes.count) to[i] = std::byte{0};
+    return;
+  }
+  const CopyOfRow from = newest_copy(table, place.row);
+  if (const float share = share_left(call.rows.tables, place.table, from); share != 1) {
+    copy_share(from, share, values.encoded() ? table.format : RowFormat::fp32, to, lanes);
   } else if (values.encoded()) {
-    lanes.copy(to, newest_copy(table, place.row).data(), table.row_bytes);
+    lanes.copy(to, from.data(), table.row_bytes);
   } else {
-    decode_row(table.encoding(), newest_copy(table, place.row).data(), reinterpret_cast<float*>(to), lanes);
+    decode_row(table.encoding(), from.data(), reinterpret_cast<float*>(to), lanes);
   }
 }
 

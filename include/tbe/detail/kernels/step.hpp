@@ -1,7 +1,7 @@
 // How the kernels of an update read the step record, and keep out the values that are not finite.
 #pragma once
 
-#include "../../policies/detail/optimizer_traits.hpp"
+#include "decay.hpp"
 #include "random.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -89,7 +89,7 @@ TBE_HOST_DEVICE float table_rate(const StepRecord& record, int table, float own_
 /// All that an update of one table needs, once the record's step has been advanced.
 template <class Optimizer>
 struct TableUpdate {
-  Optimizer optimizer;
+  std::conditional_t<has<DecayHook, Optimizer>, CatchingUp<Optimizer>, Optimizer> optimizer;
   Step step;
   TableRandom random;
   bool stochastic;
@@ -101,7 +101,11 @@ struct TableUpdate {
         random(tables.step->seed, step.number, tables.tables[table]),
         stochastic(tables.step->rounding == Rounding::stochastic),
         guard(*tables.step) {
-    prepare_for(optimizer, step, *tables.step);
+    prepare_for<Optimizer>(optimizer, step, *tables.step);
+    if constexpr (has<DecayHook, Optimizer>) {
+      const DecayingTables own{{}, decay_rule_of(settings), own_factor};
+      optimizer.set_clock(own.clock_of(*tables.step, table, step.number - 1), step.number);
+    }
   }
 };
 

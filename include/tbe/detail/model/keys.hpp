@@ -63,10 +63,20 @@ template <class Device>
 Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, Lease& lease) {
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
   KeySnapshot snapshot;
+  KeySnapshot own;
   KeyImage image(store_[table].index.size());
   if (lacks_memory(words) || !snapshot.take_words(words))
     return invalid("these {} words are not the key state of a table", words.size());
+  TBE_DETAIL_TRY(lease.pause());
+  if (store_.tracks_changes) {
+    TBE_DETAIL_TRY(read_index(table, own, lease));
+    snapshot.take_as_departed(own);
+  }
   TBE_DETAIL_TRY(image.build(tables_.layout.table(table), table, snapshot, source_));
+  TBE_DETAIL_TRY(expect_load(table, /*replaces_bits=*/false, lease.device));
+  // In a table that is in use, any row may now be another key's.
+  if (!own.keys.empty())
+    TBE_DETAIL_TRY(stages::mark_changed(tables_, table, {0, size_of(snapshot.keys)}, lease.device));
   return install(table, std::move(image), lease);
 }
 
@@ -105,6 +115,11 @@ Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
   TBE_DETAIL_TRY(stages::check<Device>(tables_, ids));
   if (ids.rows.empty()) return {};
   TBE_DETAIL_TRY(scratch(bytes_for<KeyList>(tables_.layout, size_of(ids.rows)), lease, memory));
+  return erase_in(ids, memory, lease);
+}
+
+template <class Device>
+Status Model<Device>::erase_in(const AnyRowIds& ids, Span<std::byte> memory, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   TBE_DETAIL_TRY(stages::erase(tables_, ids, memory, lease.device));
   return renew_plans(/*gains=*/false, lease.device);
@@ -112,6 +127,13 @@ Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
 
 template <class Device>
 Status Model<Device>::read_index(int table, KeySnapshot& snapshot, Lease& lease) {
+  IndexReader reader;
+  TBE_DETAIL_TRY(open_index(table, reader, snapshot, lease));
+  return reader.read_all(lease.device, snapshot);
+}
+
+template <class Device>
+Status Model<Device>::open_index(int table, IndexReader& reader, KeySnapshot& snapshot, Lease& lease) {
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
   TBE_DETAIL_TRY(lease.pause());
   KeySpill spill;
@@ -119,11 +141,14 @@ Status Model<Device>::read_index(int table, KeySnapshot& snapshot, Lease& lease)
   TBE_DETAIL_TRY(lease.device.copy(&spill, store_.spill, sizeof spill));
   TBE_DETAIL_TRY(lease.device.copy(&part, store_.spill_parts + table, sizeof part));
   TBE_DETAIL_TRY(
-      read_snapshot(index_of(table), part.step == spill.step ? part.index : KeyIndex(), lease.device, snapshot));
+      reader.open(index_of(table), part.step == spill.step ? part.index : KeyIndex(), lease.device, snapshot));
   if (!store_.tracks_changes) return {};
   TBE_DETAIL_TRY(look_at_keys(table, lease.device));
-  snapshot.departed = Span(published_)[table].departed;
-  return {};
+  const std::array<const Unsent*, 2> unsent{&Span(files_)[table], &Span(lists_.empty() ? files_ : lists_)[table]};
+  snapshot.lost_departed = unsent[0]->lost_departed || unsent[1]->lost_departed;
+  const std::size_t distinct = unsent[0] == unsent[1] ? 1 : 2;
+  return snapshot.lost_departed ? Status{}
+                                : find_departed(table, {unsent.data(), distinct}, lease.device, snapshot.departed);
 }
 
 template <class Device>
@@ -188,10 +213,13 @@ Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   TBE_DETAIL_TRY(replace_index(table, index_of(table), image, lease.device));
   release_plans();
-  own_mark = 0;
+  Span<StoredTable>{store_.tables}[table].was_given_keys = true;
   for (PlanState* plan : lender_.board->plans) plan->has_had_turn = false;
-  if (store_.tracks_changes)
-    Span<PublishedKeys>{published_}[table] = {std::move(image.keys), std::move(image.departed), -1};
+  if (store_.tracks_changes) {
+    Span<KnownKeys>{known_}[table] = {std::move(image.keys), image.turnover()};
+    Unsent& unsent = Span<Unsent>{files_}[table];
+    unsent = {std::move(unsent.rows), std::move(image.departed), image.lost_departed};
+  }
   if (auto* resumed = static_cast<ResumedPlans<Device>*>(resumed_.get())) {
     Span(resumed->plans)[table] = std::move(image.plans);
     resumed->step = image.spill.step;
@@ -221,16 +249,21 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   StoredTable grown;
   static_cast<TableShape&>(grown) = TableShape(old.encoding, rows);
   grown.slots = old.slots;
+  grown.step = old.step;
   grown.initial_state = old.initial_state;
   grown.key_counts = old.key_counts;
   grown.is_cached = old.is_cached;
   grown.is_served = old.is_served;
+  grown.was_given_keys = old.was_given_keys;
   TBE_DETAIL_TRY(grown.allocate_alone(table, store_.tracks_changes, source_, device));
   if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
   KeySnapshot snapshot;
   KeyImage image(grown.index.size());
   if (Device::has_data) TBE_DETAIL_TRY(read_index(number, snapshot, lease));
   if (Device::has_data) TBE_DETAIL_TRY(image.build(table, number, snapshot, source_));
+
+  if (store_.tracks_changes && Device::has_data)
+    Span<KnownKeys>{known_}[number].by_row.resize(static_cast<std::size_t>(rows), no_row);
 
   const auto copy = [&](auto to, auto from) {
     return from.empty() ? Status{} : device.copy(to.data(), from.data(), from.size() * sizeof from[0]);
@@ -242,6 +275,7 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   TBE_DETAIL_TRY(copy(counts_in(grown.cache), counts_in(old.cache)));
   for (std::size_t slot = 0; slot < old.slots.size(); ++slot) TBE_DETAIL_TRY(copy(grown.state[slot], old.state[slot]));
 
+  grown.ahead.swap(old.ahead);
   std::swap(old, grown);
   Access::contents(layout)->set_capacity(number, rows);
   for (PlanState* plan : lender_.board->plans) plan->is_disturbed = true;

@@ -1,11 +1,12 @@
 // All of an owner that depends on none of its types but the device: its memory, its plans and pins, and its history.
 //
 // This file makes a model. batches.hpp has the way from a batch to its rows, gradients.hpp the calls on sparse
-// gradients, rows.hpp those on whole rows, and keys.hpp those on an index. The members are defined apart from the class
-// so that a file which links tbe::precompiled compiles none of them.
+// gradients, rows.hpp those on whole rows, keys.hpp those on an index, and changes.hpp those for publishing. The
+// members are defined apart from the class so that a file which links tbe::precompiled compiles none of them.
 #pragma once
 
 #include "../stages/rows.hpp"
+#include "backlog.hpp"
 #include "results.hpp"
 #include "resumed.hpp"
 
@@ -45,8 +46,6 @@ struct Work {
   TableList numbered;
 };
 
-__attribute__((visibility("default"))) inline std::atomic<std::uint64_t> mark_count{0};
-
 /// The identity of tables that have left their history.
 inline constexpr std::uint64_t strayed = ~std::uint64_t{0};
 
@@ -83,28 +82,31 @@ class Model {
   }
   void set_history(const History& history) {
     history_ = history;
+    for (StoredTable& table : store_.tables) table.ahead = std::vector<std::uint8_t>();
     if (history.identity == History::unnamed) unsent_until = 0;
+  }
+  void set_ahead(int table, std::vector<std::uint8_t>&& bits) {
+    Span<StoredTable>{store_.tables}[table].ahead = std::move(bits);
   }
   void name_history(std::uint64_t identity) { __atomic_store_n(&history_.identity, identity, __ATOMIC_RELAXED); }
 
   /// The tables no longer have the rows that their version names. A trainer at version 0 has never had any other.
   void leave_version() {
-    followed_mark = own_mark = 0;
+    follows = false;
     history_.identity = strayed;
     if (tables_.quantized || history_.version != 0) history_.version |= ~std::uint64_t{0} << 32;
   }
   void note_change(bool is_step = false) {
-    followed_mark = 0;
+    follows = false;
     if (store_.tracks_changes && !is_step) ++history_.writes;
     if (!store_.tracks_changes && history_.identity != History::unnamed) leave_version();
   }
 
   /// The moment, in steps and writes, up to which `mark_published` has dropped rows that no delta has had. Otherwise 0.
   std::int64_t unsent_until = 0;
-  /// `publish` gives a trainer and its server one number. Each keeps it while the trainer's changed rows are all that
-  /// the server lacks.
-  std::uint64_t own_mark = 0;
-  std::uint64_t followed_mark = 0;
+  /// Of a server: its backlog in the trainer that last published to it, and whether that is still all that it lacks.
+  std::shared_ptr<Backlog> own_backlog;
+  bool follows = false;
 
   const PoolingList& poolings() const { return poolings_; }
   bool has_own_score() const { return score_ != nullptr; }
@@ -136,15 +138,41 @@ class Model {
   // rows.hpp
   Status write_rows(TableRow first, Span<const float> values, Lease& lease);
   Status read_rows(TableRow first, Span<float> values, Lease& lease);
+  /// For rows that have been overwritten on the host, or by `ops::initialize`.
+  Status forgive_decay(StoredRange some, const Device& device);
   Status gather(const AnyRowIds& ids, const RowValues& values, Lease& lease);
   /// Without `memory` it commits the update too.
   Status update(const RowUpdate& update, UpdateMemory* memory, Lease& lease);
   Status commit(const PreparedUpdate& update, UpdateSlice slice, Lease& lease);
   Status warm(const AnyRowIds& ids, Lease& lease);
-  Status changed_rows(RowList& list, Lease& lease);
-  Status mark_published(Lease& lease);
+  /// Prepares and commits an update in the caller's memory.
+  Status update_in(const RowUpdate& update, Span<std::byte> storage, Lease& lease);
+  /// Writes the row of each listed key, or `no_row`, to the host. It waits for the device.
+  Status find_rows(const RowIds<std::int64_t>& keys, std::vector<std::int64_t>& rows, Lease& lease);
+  /// Refuses to write consecutive rows of a keyed table that has never had a key, since no lookup could find them.
+  Status check_has_had_keys(int table, const Device& device) const;
   /// Scratch for this call alone.
   Status scratch(std::size_t bytes, Lease& lease, Span<std::byte>& memory);
+
+  // changes.hpp
+  /// That of deltas.
+  const Backlog& files() const { return files_; }
+  Status list_unsent(const Backlog& backlog, RowList& list, Lease& lease);
+  Status mark_sent(Span<Backlog* const> sent, Lease& lease);
+  Status mark_saved(Lease& lease);
+  Status changed_rows(RowList& list, Lease& lease);
+  Status mark_published(Lease& lease);
+  /// A new backlog, which is kept for as long as the caller holds it.
+  std::shared_ptr<Backlog> add_follower();
+  bool is_followed_by(const std::shared_ptr<Backlog>& backlog) const;
+  /// Whether `changed_rows` would list a row that the next delta will not have.
+  bool lists_lag() const;
+  /// After the load of a checkpoint that says so, which does not say which rows those were.
+  void list_everything();
+  /// Before a load replaces a table, makes all of it unsent for the consumers that a file knows nothing of.
+  Status expect_load(int table, bool replaces_bits, const Device& device);
+  /// As of the latest list or save.
+  const std::vector<std::int64_t>& known_keys(int table) const { return Span(known_)[table].by_row; }
 
   // keys.hpp
   Status key_counts(int table, KeyCounts& counts) const;
@@ -154,7 +182,11 @@ class Model {
   Status key_state(int table, std::vector<std::int64_t>& words, Lease& lease);
   Status set_key_state(int table, Span<const std::int64_t> words, Lease& lease);
   Status erase(const AnyRowIds& ids, Lease& lease);
+  /// `memory` has a KeyList for the ids.
+  Status erase_in(const AnyRowIds& ids, Span<std::byte> memory, Lease& lease);
   Status grow(int number, std::int64_t rows, Lease& lease);
+  /// Gives all of a snapshot but the lists that `reader` reads, which it can while the tables are paused.
+  Status open_index(int table, IndexReader& reader, KeySnapshot& snapshot, Lease& lease);
   Status read_index(int table, KeySnapshot& snapshot, Lease& lease);
   /// Adds the live plans to the snapshot of each keyed table. The others are null.
   Status read_plans(Span<KeySnapshot* const> snapshots, Lease& lease);
@@ -187,7 +219,13 @@ class Model {
   Status meet(const Arrival& arrival, Lease& lease, bool& replays);
   Status reserve_spill(std::int64_t ids, const Device& device);
   Status merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory);
+  Status check_room(const KeySource& written, Listing<KeySource> pinned, const Device& device);
+  template <class Visit>
+  void each_backlog(const Visit& visit);
   Status look_at_keys(int table, const Device& device);
+  void add_departed(Backlog& backlog, int table, std::int64_t key) const;
+  Status find_departed(int table, Span<const Unsent* const> unsent, const Device& device,
+                       std::vector<std::int64_t>& keys);
   Status replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device);
   /// The owner's score, and the rows and slots of the live plans. They hold until the next call of this.
   Admission admission();
@@ -224,7 +262,11 @@ class Model {
   std::int64_t least_ring_ = limits::rows;      // Of any table that keeps pending counts, when it was made.
   std::int64_t spill_room_ = 0;
   Buffer spill_;
-  std::vector<PublishedKeys> published_;
+  std::vector<KnownKeys> known_;
+  Backlog files_;
+  Backlog lists_;  // Empty while `changed_rows` shares that of the files.
+  std::vector<std::weak_ptr<Backlog>> followers_;
+  std::atomic<bool> has_listed_{false};  // Since the last publication.
   std::unique_ptr<Resumption<Device>> resumed_;
 };
 
@@ -249,6 +291,7 @@ TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listin
   admission_ = options.admission;
   poolings_ = poolings;
   store_.tracks_changes = options.tracks_changes;
+  if (options.tracks_changes) files_ = Backlog(shapes.size());
   TBE_DETAIL_TRY(store_.allocate(tables_, shapes, source_, device));
   if (is_keyed()) TBE_DETAIL_TRY(open_keys(device));
 
@@ -267,7 +310,7 @@ TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listin
   if (tables_.quantized) return device.copy(tables_.list.faults, &no_faults, sizeof no_faults);
   StepRecord record = options.record;
   record.tables = store_.table_steps;
-  const auto first_step = [&](std::int64_t table) { return TableStep{Span(store_.tables)[table].rate_factor}; };
+  const auto first_step = [&](std::int64_t table) { return Span(store_.tables)[table].step; };
   TBE_DETAIL_TRY(upload_each(record.tables, layout.table_count(), first_step, device));
   return device.copy(store_.step, &record, sizeof record);
 }
@@ -283,6 +326,7 @@ TBE_DETAIL_COLD Status Model<Device>::open_keys(const Device& device) {
                          [&](Arena& arena) { counts = arena.take<KeyCounts>(count); }));
   TBE_DETAIL_TRY(clear_words(Span(store_.spill_parts, count), device));
   TBE_DETAIL_TRY(clear_words(Span(counts, count), device));
+  known_ = std::vector<KnownKeys>(store_.tables.size());
   for (int number = 0; number < count; ++number) {
     StoredTable& table = Span<StoredTable>{store_.tables}[number];
     if (!tables_.layout.table(number).keys) continue;
@@ -291,10 +335,11 @@ TBE_DETAIL_COLD Status Model<Device>::open_keys(const Device& device) {
     // An index that is lent may hold keys already. One that is too small is for `bind` to refuse.
     if (table.is_lent && index.state != nullptr)
       TBE_DETAIL_TRY(device.copy(table.key_counts, &index.state->counts, sizeof(KeyCounts)));
+    if (store_.tracks_changes && Device::has_data)
+      Span<KnownKeys>{known_}[number].by_row = std::vector<std::int64_t>(index.index.capacity, no_row);
     least_capacity_ = min(least_capacity_, index.settings.capacity);
     if (index.settings.pending != 0) least_ring_ = min(least_ring_, index.settings.pending);
   }
-  published_ = std::vector<PublishedKeys>(store_.tables.size());
   return upload(store_.spill, KeySpill{store_.spill_parts, {}, 0}, device);
 }
 

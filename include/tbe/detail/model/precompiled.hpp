@@ -4,6 +4,7 @@
 
 #include "../../cpu/device.hpp"
 #include "batches.hpp"
+#include "changes.hpp"
 #include "gradients.hpp"
 #include "keys.hpp"
 #include "rows.hpp"

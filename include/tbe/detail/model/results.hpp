@@ -99,6 +99,10 @@ struct UpdateMemory {
   PreparedUpdate update;
 };
 
+inline RowIds<std::int64_t> part_of(const RowIds<std::int64_t>& ids, Range entries) {
+  return {{ids.tables.data() + entries.begin, entries.size()}, {ids.rows.data() + entries.begin, entries.size()}};
+}
+
 struct RowList {
   std::vector<std::int32_t> tables;  // These two on the host.
   std::vector<std::int64_t> rows;
@@ -121,29 +125,21 @@ struct RowList {
     erased = {};
   }
 
-  /// Lists the rows whose bits are set, or their keys if the table has `keys`.
-  template <class Device>
-  Status append(int table, int dim, Span<const std::uint32_t> changed, const PublishedKeys* keys,
-                const Device& device) {
-    std::vector<std::uint32_t> staging;
-    const auto list_part = [&](Range part) -> Status {
-      std::uint32_t* words = resized(staging, part.size());
-      TBE_DETAIL_TRY(device.copy(words, &changed[part.begin], staging.size() * sizeof(std::uint32_t)));
-      for (std::int64_t i = 0; i < part.size(); ++i) {
-        for (std::uint32_t bits = words[i]; bits != 0; bits &= bits - 1)
-          rows.push_back((part.begin + i) * 32 + __builtin_ctz(bits));
-      }
-      return {};
-    };
-    TBE_DETAIL_TRY(in_parts({0, size_of(changed)}, sizeof(std::uint32_t), list_part));
-    if (keys != nullptr) name_by_key(table, *keys);
+  /// Gives the rows and keys that have been appended since the last call to this table.
+  template <class = void>
+  void close_table(int table, int dim) {
     floats += (rows.size() - tables.size()) * static_cast<std::size_t>(dim);
     tables.resize(rows.size(), table);
-    return {};
+    erased_tables.resize(erased_keys.size(), table);
   }
 
   template <class Device>
   Status upload(const MemorySource& allocator, const Device& device) {
+    if (Device::on_host) {
+      ids = {tables, rows};
+      erased = {erased_tables, erased_keys};
+      return {};
+    }
     const std::size_t bytes = bytes_for<Arrays>(size_of(rows)) + bytes_for<Arrays>(size_of(erased_keys));
     TBE_DETAIL_TRY(storage.reserve(bytes, allocator, "a list of rows"));
     Arena arena(storage.bytes());
@@ -169,19 +165,6 @@ struct RowList {
       return {};
     }
   };
-
-  /// Replaces the rows that have just been listed by their keys, and leaves out those that are free.
-  void name_by_key(int table, const PublishedKeys& keys) {
-    const auto first = rows.begin() + size_of(tables);
-    for (auto row = first; row != rows.end(); ++row) {
-      keyed_rows = hash_combine(hash_combine(keyed_rows, table), *row);
-      *row = *row < size_of(keys.known) ? Span(keys.known)[*row] : no_row;
-    }
-    rows.erase(std::remove(first, rows.end(), no_row), rows.end());
-    std::sort(rows.begin() + size_of(tables), rows.end());
-    erased_keys.insert(erased_keys.end(), keys.departed.begin(), keys.departed.end());
-    erased_tables.resize(erased_keys.size(), table);
-  }
 };
 
 TBE_DETAIL_NAMESPACE_END

@@ -15,6 +15,7 @@ struct KeySnapshot {
   std::vector<std::uint32_t> pending_steps;
   /// Where changes are tracked: the keys that a server may hold although the table does not.
   std::vector<std::int64_t> departed;
+  bool lost_departed = false;  // They were too many to keep.
   /// The live plans, oldest first. Each is its SavedPlan's `digest`, the number of its rows, and those.
   std::vector<std::int64_t> plans;
 
@@ -23,6 +24,14 @@ struct KeySnapshot {
   std::int64_t sweep_cursor = 0;
   KeyCounts counts;
   std::array<std::int32_t, limits::state_slots> evicted_peaks{};
+
+  /// For keys that are about to replace those of `old`.
+  template <class = void>
+  void take_as_departed(const KeySnapshot& old) {
+    departed = old.departed;
+    departed.insert(departed.end(), old.keys.begin(), old.keys.end());
+    lost_departed = old.lost_departed;
+  }
 
   /// Calls `visit(list, size)` for the lists that `words` holds, given the sizes in its header.
   template <class Self, class Visit>
@@ -82,7 +91,7 @@ struct SavedPlan {
 template <class Device, class Take>
 Status fetch_records(const KeyRecord* records, Range places, const Device& device, Take take) {
   std::vector<KeyRecord> staging;
-  return in_parts(Device::has_data ? places : Range{}, sizeof(KeyRecord), [&](Range part) -> Status {
+  return in_parts(Device::has_data ? places : Range{}, 4 * sizeof(KeyRecord), [&](Range part) -> Status {
     const KeyRecord* host = resized(staging, part.size());
     TBE_DETAIL_TRY(device.copy(staging.data(), records + part.begin, staging.size() * sizeof(KeyRecord)));
     for (std::int64_t i = 0; i < part.size(); ++i) take(part.begin + i, host[i]);
@@ -90,28 +99,77 @@ Status fetch_records(const KeyRecord* records, Range places, const Device& devic
   });
 }
 
-/// The spill is taken for the oldest part of the ring.
-template <class Device>
-Status read_snapshot(const KeyTable& table, const KeyIndex& spill, const Device& device, KeySnapshot& snapshot) {
-  KeyState state;
-  TBE_DETAIL_TRY(device.copy(&state, table.state, sizeof state));
-  snapshot = {{}, {}, {}, {}, {}, {}, {}, state.clock, state.sample_cursor, state.sweep_cursor, state.counts};
-  std::copy_n(state.evicted_peaks, limits::state_slots, snapshot.evicted_peaks.begin());
-  TBE_DETAIL_TRY(
-      fetch_records(table.index.records, {0, state.used_rows}, device, [&](std::int64_t, const KeyRecord& record) {
-        snapshot.keys.push_back(record.key());
-        snapshot.seen.push_back(record.seen());
-        snapshot.uses.push_back(record.steps());
-      }));
-  const auto take = [&](std::int64_t, const KeyRecord& record) {
-    if (record.is_free() && snapshot.pending_keys.empty()) return;
-    snapshot.pending_keys.push_back(record.key());
-    snapshot.pending_steps.push_back(record.steps());
-  };
-  TBE_DETAIL_TRY(fetch_records(spill.records, {0, spill.capacity}, device, take));
-  TBE_DETAIL_TRY(fetch_records(table.pending.records, {state.pending_cursor, table.pending.capacity}, device, take));
-  return fetch_records(table.pending.records, {0, state.pending_cursor}, device, take);
-}
+/// Reads the lists of a snapshot, whole or in parts. The spill is taken for the oldest part of the ring.
+class IndexReader {
+ public:
+  /// Fills in all but the lists.
+  template <class Device>
+  Status open(const KeyTable& table, const KeyIndex& spill, const Device& device, KeySnapshot& snapshot) {
+    KeyState state;
+    TBE_DETAIL_TRY(device.copy(&state, table.state, sizeof state));
+    snapshot = {};
+    snapshot.clock = state.clock;
+    snapshot.sample_cursor = state.sample_cursor;
+    snapshot.sweep_cursor = state.sweep_cursor;
+    snapshot.counts = state.counts;
+    std::copy_n(state.evicted_peaks, limits::state_slots, snapshot.evicted_peaks.begin());
+    rows_ = {table.index.records, state.used_rows};
+    const KeyRecord* ring = table.pending.records;
+    pending_ = {{{spill.records, spill.capacity},
+                 {ring + state.pending_cursor, table.pending.capacity - state.pending_cursor},
+                 {ring, state.pending_cursor}}};
+    // The list starts with the oldest sighting that still counts.
+    for (Span<const KeyRecord>& records : pending_) {
+      std::int64_t first = size_of(records);
+      const auto find_first = [&](std::int64_t place, const KeyRecord& record) {
+        if (!record.is_free()) first = min(first, place);
+      };
+      TBE_DETAIL_TRY(fetch_records(records.data(), {0, size_of(records)}, device, find_first));
+      records = {records.data() + first, size_of(records) - first};
+      if (!records.empty()) break;
+    }
+    return {};
+  }
+
+  std::int64_t rows() const { return size_of(rows_); }
+  std::int64_t pending() const { return size_of(pending_[0]) + size_of(pending_[1]) + size_of(pending_[2]); }
+
+  /// Sets the lists to their entries at these places.
+  template <class Device>
+  Status read(Range places, const Device& device, KeySnapshot& snapshot) const {
+    KeySnapshot::each_list(snapshot, rows(), pending(), [&](auto& list, std::int64_t size) {
+      list.clear();
+      list.reserve(static_cast<std::size_t>(max<std::int64_t>(min(places.end, size) - places.begin, 0)));
+    });
+    const auto within = [&](Span<const KeyRecord> records, std::int64_t before) {
+      return Range{max<std::int64_t>(places.begin - before, 0), min(places.end - before, size_of(records))};
+    };
+    TBE_DETAIL_TRY(fetch_records(rows_.data(), within(rows_, 0), device, [&](std::int64_t, const KeyRecord& record) {
+      snapshot.keys.push_back(record.key());
+      snapshot.seen.push_back(record.seen());
+      snapshot.uses.push_back(record.steps());
+    }));
+    std::int64_t before = 0;
+    for (const Span<const KeyRecord> records : pending_) {
+      TBE_DETAIL_TRY(
+          fetch_records(records.data(), within(records, before), device, [&](std::int64_t, const KeyRecord& record) {
+            snapshot.pending_keys.push_back(record.key());
+            snapshot.pending_steps.push_back(record.steps());
+          }));
+      before += size_of(records);
+    }
+    return {};
+  }
+
+  template <class Device>
+  Status read_all(const Device& device, KeySnapshot& snapshot) const {
+    return read({0, max(rows(), pending())}, device, snapshot);
+  }
+
+ private:
+  Span<const KeyRecord> rows_;
+  std::array<Span<const KeyRecord>, 3> pending_;
+};
 
 /// An index that has been built on the host, and needs only to be copied.
 class KeyImage {
@@ -158,8 +216,11 @@ class KeyImage {
     std::copy_n(snapshot.evicted_peaks.begin(), limits::state_slots, state.evicted_peaks);
     TBE_DETAIL_TRY(add_pending(snapshot, source));
     keys = snapshot.keys;
+    keys.resize(static_cast<std::size_t>(table.rows), no_row);
+    lost_departed = snapshot.lost_departed;
     for (const std::int64_t key : snapshot.departed)
       if (key != no_row && table_.index.find(key) == KeyIndex::none) departed.push_back(key);
+    if (lost_departed) departed.clear();
     for (Span<const std::int64_t> left = snapshot.plans; !left.empty();) {
       if (left.size() < 2 || left[1] < 0 || left[1] > size_of(left) - 2)
         return invalid("the plans of table {} are cut short", number);
@@ -180,9 +241,12 @@ class KeyImage {
     return target.report == nullptr ? Status{} : device.copy(target.report, &table_.state->counts, sizeof(KeyCounts));
   }
 
+  std::int64_t turnover() const { return table_.state->counts.admitted + table_.state->counts.evicted; }
+
   std::size_t room;
   std::vector<std::int64_t> keys;
   std::vector<std::int64_t> departed;
+  bool lost_departed = false;
   std::vector<SavedPlan> plans;
   KeySpill::Part spill;  // In `spill_storage`, on the device.
   Buffer spill_storage;
@@ -219,42 +283,6 @@ class KeyImage {
 
   std::vector<std::byte> bytes_;
   KeyTable table_;
-};
-
-/// Remembers, on the host, which keys of a table a server may have been given: those that the table held when it was
-/// last published, listed or saved. So a step does nothing for it, and it is as large as what has been sent.
-struct PublishedKeys {
-  std::vector<std::int64_t> known;     // For each row, as of the last look.
-  std::vector<std::int64_t> departed;  // Keys that were known and are not held, sorted.
-  std::int64_t turnover = 0;           // The keys admitted and evicted up to the last look.
-
-  template <class Device>
-  Status look(const KeyTable& table, const Device& device) {
-    KeyState state;
-    TBE_DETAIL_TRY(device.copy(&state, table.state, sizeof state));
-    if (state.counts.admitted + state.counts.evicted == turnover) return {};
-    std::vector<std::int64_t> now(state.used_rows);
-    std::vector<std::int64_t> left = departed;
-    std::vector<std::int64_t> arrived;
-    TBE_DETAIL_TRY(fetch_records(table.index.records, {0, state.used_rows}, device,
-                                 [&](std::int64_t row, const KeyRecord& record) {
-                                   const std::int64_t before = row < size_of(known) ? Span(known)[row] : no_row;
-                                   now[static_cast<std::size_t>(row)] = record.key();
-                                   if (before == record.key()) return;
-                                   if (before != no_row) left.push_back(before);
-                                   arrived.push_back(record.key());
-                                 }));
-    std::sort(left.begin(), left.end());
-    std::sort(arrived.begin(), arrived.end());
-    std::vector<std::int64_t> gone(left.size());
-    gone.erase(std::set_difference(left.begin(), std::unique(left.begin(), left.end()), arrived.begin(), arrived.end(),
-                                   gone.begin()),
-               gone.end());
-    known.swap(now);
-    departed.swap(gone);
-    turnover = state.counts.admitted + state.counts.evicted;
-    return {};
-  }
 };
 
 TBE_DETAIL_NAMESPACE_END

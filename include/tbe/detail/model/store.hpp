@@ -12,7 +12,7 @@ TBE_DETAIL_NAMESPACE_BEGIN
 struct TableShape : TableBytes {
   RowEncoding encoding{};
   SlotList slots{};
-  float rate_factor = 1;
+  TableStep step{};  // As it starts.
   bool is_lent = false;
 
   TableShape() = default;
@@ -69,6 +69,9 @@ inline Placement ordinary(Placement placement) {
 struct StoredTable : TableShape {
   bool is_cached = false;
   bool is_served = false;
+  bool was_given_keys = false;  // By a load or `set_key_state`, even if they were none.
+  /// A bit for each id or keyed row that a checkpoint gave it ahead of its version. The next delta must have them all.
+  std::vector<std::uint8_t> ahead;
   Buffer on_device;  // These two if it shares no block with other tables.
   Buffer on_host;
   Buffer remapping_storage;
@@ -77,6 +80,11 @@ struct StoredTable : TableShape {
   /// The rows as whole floats, which is what a device can clear.
   Span<float> words() const {
     return {reinterpret_cast<float*>(rows.data), divide_up<std::int64_t>(rows.rows * rows.stride, 4)};
+  }
+
+  /// Under global decay: a float for each row.
+  MatrixView<std::byte> decay_marks() const {
+    return {reinterpret_cast<std::byte*>(Span(state)[step.decay.rule.slot].data()), rows.rows, 4};
   }
 
   TBE_DETAIL_COLD void take_rows(Arena& arena) {

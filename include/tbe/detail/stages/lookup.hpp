@@ -1,7 +1,8 @@
-// The stages that read rows: the lookup, the gradient of its per-sample weights, and an optimizer's share of each row.
+// The stages that read rows: the lookup, the gradient of its per-sample weights, and the share of each row that is
+// left.
 #pragma once
 
-#include "../kernels/hooks.hpp"
+#include "../kernels/decay.hpp"
 #include "check.hpp"
 #include "values.hpp"
 
@@ -13,7 +14,7 @@ Status check_shares_are_summed(const Layout& layout, const Optimizer& optimizer,
   for (int feature = 0; feature < layout.feature_count(); ++feature) {
     const PoolingKind kind =
         names_poolings(layout) ? Span(body_of(layout).features)[feature].pooling.kind() : first_kind;
-    const auto has_shares = [](const auto& own) { return has<ShareHook, std::decay_t<decltype(own)>>; };
+    const auto has_shares = [](const auto& own) { return has<DecayHook, std::decay_t<decltype(own)>>; };
     if ((kind == max_kind || kind == sequence_kind || kind == default_kind) &&
         with_optimizer(optimizer, layout.table_of(feature), has_shares)) {
       return invalid("feature {} is a Max or a Sequence, which cannot read a table under global decay", feature)
@@ -60,15 +61,15 @@ template <class index_t, class Optimizer, class Device>
 Status weigh([[maybe_unused]] const BoundTables& tables, [[maybe_unused]] ResolvedBatch& batch,
              [[maybe_unused]] const Optimizer& optimizer, [[maybe_unused]] float* to,
              [[maybe_unused]] const Device& device) {
-  if constexpr (any_has<ShareHook, Optimizer>) {
+  if constexpr (any_has<DecayHook, Optimizer>) {
     using Id = std::make_signed_t<index_t>;
     TBE_DETAIL_TRY(check_shares_are_summed(tables.layout, optimizer, batch.first_kind));
     if (batch.capacity.indices == 0 || batch.capacity.bags == 0) return {};
-    return each_stretch<ShareHook>(optimizer, tables.layout.table_count(), [&](const auto& own, Range among) {
-      const float factor = first_rate_factor(optimizer, static_cast<int>(among.begin));
+    return each_stretch<DecayHook>(optimizer, tables.layout.table_count(), [&](const auto& own, Range among) {
+      const DecayingTables decaying{among, decay_rule_of(own),
+                                    first_rate_factor(optimizer, static_cast<int>(among.begin))};
       const float* from = std::exchange(batch.weights, to);
-      return device.run(tables.layout, ShareCall<Id, std::decay_t<decltype(own)>>{batch.reading<Id>(tables.list), among,
-                                                                                  own, factor, from, to});
+      return device.run(tables.layout, ShareCall<Id>{batch.reading<Id>(tables.list), decaying, from, to});
     });
   } else {
     return {};

@@ -142,6 +142,16 @@ Status check_range(const BoundTables& tables, int table, const MatrixView<T>& va
                                                                         : Status{};
 }
 
+/// The keys of a slice. They are none if it is not one that `commit` would write.
+inline KeySource keys_in(const BoundTables& tables, const PreparedUpdate& update, UpdateSlice slice) {
+  const UpdateHeader& header = Access::contents(update);
+  const std::int64_t count = slice.first < 0 ? 0 : min(slice.count, header.entries - slice.first);
+  if (header.encodings != tables.encodings.fingerprint || count <= 0) return {};
+  Arena arena(Access::storage(update));
+  const KeyList list = UpdateStorage(arena, tables.layout, header).list;
+  return KeySource::of(tables.list, list.tables + slice.first, {list.keys + slice.first, count});
+}
+
 namespace stages {
 
 template <class Device>
@@ -180,7 +190,6 @@ Status prepare(const BoundTables& tables, const RowUpdate& update, PreparedUpdat
   return {};
 }
 
-/// The entry of a key that is refused is dropped.
 template <class Device>
 Status commit(const BoundTables& tables, const PreparedUpdate& update, UpdateSlice slice, const Admission& how,
               const Device& device) {

@@ -34,7 +34,12 @@ class PendingSkip {
   const Device& device_;
 };
 
-inline Status check_record(const TableStep& record) { return check_settings({{"rate_factor", record.rate_factor}}); }
+inline Status check_record(const TableStep& record) {
+  const DecayClock& clock = record.decay;
+  if (!(clock.unit <= 0 && clock.pace >= 0 && std::isfinite(clock.origin)))
+    return invalid("the clock of decay is damaged");
+  return check_settings({{"rate_factor", record.rate_factor}});
+}
 
 inline Status check_record(const StepRecord& record) {
   TBE_DETAIL_TRY(check_count("steps", record.step, std::int64_t{1} << 62));
@@ -103,6 +108,11 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
           return device.run(layout, MaxCounterCall{tables.list, among, std::decay_t<decltype(own)>::counter_slot,
                                                    period, std::exchange(first, false), sum.plan_storage});
         }));
+  }
+  if constexpr (any_has<DecayHook, Optimizer>) {
+    TBE_DETAIL_TRY(each_stretch<DecayHook>(optimizer, layout.table_count(), [&](const auto& own, Range among) {
+      return device.run(ForEachCall<SetDecayPace>{among.size(), {tables.list.step, {among, decay_rule_of(own)}}});
+    }));
   }
   return device.run(layout,
                     BackwardCall<Stored<emb_t>, grad_t, Optimizer>{sum, optimizer, tables.encodings.marks_changes});

@@ -1,20 +1,53 @@
-// Reading back the rows of a delta that an owner has, in that owner's formats, and writing them in slices.
+// Reading back the rows of a delta that an owner has, in that owner's formats.
 #pragma once
 
-#include "../../buffers.hpp"
 #include "keys.hpp"
 #include "versions.hpp"
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
 
+/// All the keys of a trainer's table, where a delta could not list those that have gone.
+struct HeldKeys {
+  int table;
+  Keys shard;
+  std::vector<std::int64_t> keys;  // Sorted.
+  bool is_alone;                   // The owner's table takes keys from no other.
+
+  bool has_lost(std::int64_t key) const {
+    return key != no_row && (is_alone || rank_of_key(key, shard.ranks) == shard.rank) &&
+           !std::binary_search(keys.begin(), keys.end(), key);
+  }
+};
+
+/// A keyed table of the owner's that takes only some keys of a trainer's table, so the file does not say how many.
+struct SharedTable {
+  int table;
+  SavedTable described;
+};
+
 /// An update of an owner's rows, checked on the host so that no device can find a fault in it.
 struct DeltaRows {
+  struct TableStart {
+    std::int64_t entry;
+    std::int64_t byte;
+    std::int64_t row_bytes;
+  };
+
   std::uint64_t from_version = 0;
   History leads_to;
   std::int64_t unsent_until = 0;
+  bool accounts_for_rows = false;
   RowList list;
   std::vector<std::byte> encoded;
-  RowList erased;
+  std::vector<TableStart> starts;  // One for each table.
+  std::vector<HeldKeys> held;
+  std::vector<SharedTable> shards;
+
+  /// Where an entry starts among the encoded rows, or where they end.
+  std::int64_t byte_of(std::int64_t entry) const {
+    const TableStart& start = Span(starts)[Span(list.tables)[min(entry, size_of(list.tables) - 1)]];
+    return start.byte + (entry - start.entry) * start.row_bytes;
+  }
 };
 
 class DeltaReader {
@@ -30,16 +63,31 @@ class DeltaReader {
     rows_.from_version = delta.from_version;
     rows_.leads_to = delta.history();
     rows_.unsent_until = delta.unsent_until;
+    rows_.accounts_for_rows = file_.accounts_for_rows();
     const Catalog catalog({&file_, 1}, owner_, Catalog::Purpose::delta);
-    std::vector<Shard> shards;
+    std::vector<std::vector<Shard>> shards(owner_.tables.size());
+    std::int64_t entries = 0;
+    std::int64_t bytes = 0;
+    for (std::size_t place = 0; place < shards.size(); ++place) {
+      const LiveTable& table = owner_.tables[place];
+      TBE_DETAIL_TRY(catalog.find(table, shards[place]));
+      for (const Shard& shard : shards[place]) {
+        entries += min(shard.table->stored_rows, table.rows);
+        bytes += min(shard.table->stored_rows, table.rows) * min(table.row_bytes(), shard.table->row_bytes() + 1);
+      }
+    }
+    // Lists that doubled as they grew would take three times their size.
+    rows_.list.rows.reserve(static_cast<std::size_t>(entries));
+    rows_.list.tables.reserve(static_cast<std::size_t>(entries));
+    rows_.encoded.reserve(static_cast<std::size_t>(bytes));
     for (int place = 0; place < size_of(owner_.tables); ++place) {
       const LiveTable& table = Span(owner_.tables)[place];
-      TBE_DETAIL_TRY(catalog.find(table, shards));
-      if (!shards.empty()) TBE_DETAIL_TRY(check_poolings(table, *shards[0].table));
-      for (const Shard& shard : shards) TBE_DETAIL_TRY(append(table, shard));
-      if (table.keys) TBE_DETAIL_TRY(append_erased(table, shards));
-      rows_.list.tables.resize(rows_.list.rows.size(), place);
-      rows_.erased.tables.resize(rows_.erased.rows.size(), place);
+      const std::vector<Shard>& own = Span(shards)[place];
+      rows_.starts.push_back({size_of(rows_.list.rows), size_of(rows_.encoded), table.row_bytes()});
+      if (!own.empty()) TBE_DETAIL_TRY(check_poolings(table, *own[0].table));
+      for (const Shard& shard : own) TBE_DETAIL_TRY(append(table, shard));
+      if (table.keys) TBE_DETAIL_TRY(append_erased(place, own));
+      rows_.list.close_table(place, table.dim);
     }
     return {};
   }
@@ -67,20 +115,28 @@ class DeltaReader {
     const auto entry_of = [&](std::int64_t row) { return std::lower_bound(ids.begin(), ids.end(), row) - ids.begin(); };
     const Range ours =
         table.keys ? Range{0, size_of(ids)} : Range{entry_of(shard.rows.begin), entry_of(shard.rows.end)};
-    return in_parts(ours, 4 * table.dim, [&](Range entries) {
+    return in_parts(ours, 16 * table.dim, [&](Range entries) {
       return append_rows(table, *shard.table, entries, &Span(ids)[entries.begin]);
     });
   }
 
-  FileStatus append_erased(const LiveTable& table, const std::vector<Shard>& shards) {
+  FileStatus append_erased(int place, const std::vector<Shard>& shards) {
+    const LiveTable& table = Span(owner_.tables)[place];
     std::int64_t held = 0;
+    bool takes_all = true;
     std::vector<std::int64_t> keys;
     for (const Shard& shard : shards) {
+      takes_all = takes_all && table.holds_share_of(*shard.table);
       if (table.holds_share_of(*shard.table)) held += shard.table->index.counts.held;
       TBE_DETAIL_TRY(read_list(file_, shard.table->erased(), keys));
       for (const std::int64_t key : keys)
-        if (table.takes_key(*shard.table, key)) rows_.erased.rows.push_back(key);
+        if (table.takes_key(*shard.table, key)) rows_.list.erased_keys.push_back(key);
+      if (!shard.table->index.lost_erased) continue;
+      HeldKeys& all = rows_.held.emplace_back(HeldKeys{place, *shard.table->keys, {}, shards.size() == 1});
+      TBE_DETAIL_TRY(read_list(file_, shard.table->held(), all.keys));
+      std::sort(all.keys.begin(), all.keys.end());
     }
+    if (!takes_all) rows_.shards.push_back({place, table});
     return held <= table.rows ? FileStatus() : too_many_keys(file_.path(), table, held);
   }
 
@@ -123,78 +179,6 @@ class DeltaReader {
   std::map<const SavedTable*, std::vector<std::int64_t>> ids_;
   std::vector<std::byte> staging_;
   std::vector<float> values_;
-};
-
-struct DeltaProgress {
-  std::string path;
-  bool prepared = false;
-  std::uint64_t from_version = 0;
-  History leads_to;
-  std::int64_t unsent_until = 0;
-  RowList erased;  // These entries come first, and make room for the others.
-  UpdateBuffer update;
-  std::int64_t committed = -1;  // Entries; -1 before the first slice.
-
-  std::int64_t size() const { return size_of(erased.rows) + update.size(); }
-  bool done() const { return prepared && committed == size(); }
-
-  template <class Bags>
-  Status write(Bags& server, Range entries, OptionalDevice<typename Bags::device_type> on) const {
-    // An update that no longer fits the tables must be refused before any key is erased.
-    const History before = server.history();
-    TBE_DETAIL_TRY(server.try_commit(update, {0, 0}, on));
-    server.set_history(before);
-    const std::int64_t keys = size_of(erased.rows);
-    if (const std::int64_t count = min(entries.end, keys) - entries.begin; count > 0) {
-      const RowIds<std::int64_t> some{{&erased.ids.tables[entries.begin], count},
-                                      {&erased.ids.rows[entries.begin], count}};
-      TBE_DETAIL_TRY(server.try_erase(some, on));
-    }
-    const Range rows{max(entries.begin, keys) - keys, entries.end - keys};
-    return rows.size() > 0 ? server.try_commit(update, {rows.begin, rows.size()}, on) : Status{};
-  }
-
-  /// Where the slices so far have taken the tables.
-  History reached() const {
-    return {done() ? leads_to.version : version_between(from_version, leads_to.version), leads_to.identity,
-            leads_to.step, leads_to.writes};
-  }
-
-  /// Tables that have no identity adopt the delta's. A delta of format 1 has none, so only its version can vouch for
-  /// it, and every history starts at version 0.
-  bool is_foreign_to(const History& tables) const {
-    if (tables.identity == History::unnamed) return false;
-    return leads_to.identity == History::unnamed ? from_version == 0 : leads_to.identity != tables.identity;
-  }
-
-  TBE_DETAIL_COLD FileStatus check_follows(const History& tables) const {
-    if (!prepared) return invalid("the delta was not filled by a successful prepare_delta");
-    if (tables.identity == strayed)
-      return bad_file(
-          path, "the tables have been changed in another way, or a load of them has failed; load a checkpoint first");
-    if (is_foreign_to(tables)) {
-      return bad_file(path, "it is from another history: its trainer's is ", to_hex(leads_to.identity),
-                      ", but the tables follow ", to_hex(tables.identity), "; load a checkpoint of that trainer first");
-    }
-    const std::uint64_t current = tables.version;
-    const std::uint64_t version = leads_to.version;
-    if (current == from_version && tables.step != History::unknown_step && tables.step + tables.writes < unsent_until)
-      return bad_file(path,
-                      "it lacks rows that the trainer's mark_published dropped after the tables' last file; load a "
-                      "newer checkpoint first");
-    if (current == from_version || current == version_between(from_version, version)) return {};
-    const char* cause = "it is from another history, as after a restart of the trainer from an older checkpoint";
-    if (current == version) {
-      cause = "it has been applied already";
-    } else if (count_in(current) < count_in(from_version)) {
-      cause = "a delta before it was missed";
-    } else if (count_in(current) > count_in(version)) {
-      cause = "it is an old one";
-    }
-    return {Status(Code::bad_file, "cannot load"),
-            text(" ", path, ": ", cause, ": it leads from ", version_text(from_version), " to ", version_text(version),
-                 ", but the tables are at ", version_text(current))};
-  }
 };
 
 TBE_DETAIL_IO_NAMESPACE_END

@@ -40,7 +40,9 @@ struct DeltaOutput {
 
 class DeltaWriter {
  public:
-  DeltaWriter(const RowList& changed, GatherRows gather) : changed_(changed), gather_(std::move(gather)) {}
+  /// `keys` gives the key of each row of a table.
+  DeltaWriter(const RowList& changed, GatherRows gather, Listing<Span<const std::int64_t>> keys)
+      : changed_(changed), gather_(std::move(gather)), keys_(keys) {}
 
   /// Leaves in `trainer` the history that it is to have.
   TBE_DETAIL_COLD FileStatus write(OwnerView& trainer, const std::vector<DeltaFile>& files) {
@@ -64,9 +66,8 @@ class DeltaWriter {
       const std::int64_t* keys = changed_.erased_keys.data() + first_erased;
       const std::int64_t bytes = 8 * table.index.erased_keys;
       first_erased += table.index.erased_keys;
-      if (bytes == 0) continue;
-
-      for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.append(table.erased().name, keys, bytes));
+      if (bytes != 0) TBE_DETAIL_TRY(append_to_all(table.erased(), keys, bytes));
+      if (table.index.lost_erased) TBE_DETAIL_TRY(write_held(table, keys_[place]));
     }
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
     for (DeltaOutput& output : outputs_) {
@@ -80,6 +81,20 @@ class DeltaWriter {
   bool is_out() const { return is_out_; }
 
  private:
+  FileStatus append_to_all(const Tensor& tensor, const void* from, std::int64_t bytes) {
+    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.append(tensor.name, from, bytes));
+    return {};
+  }
+
+  FileStatus write_held(const SavedTable& table, Span<const std::int64_t> by_row) {
+    std::vector<std::int64_t> held;
+    return in_parts({0, size_of(by_row)}, 8, [&](Range rows) {
+      held.clear();
+      std::remove_copy(by_row.data() + rows.begin, by_row.data() + rows.end, std::back_inserter(held), no_row);
+      return append_to_all(table.held(), held.data(), 8 * size_of(held));
+    });
+  }
+
   FileStatus publish() {
     FileStatus first;
     for (DeltaOutput& output : outputs_) {
@@ -102,10 +117,12 @@ class DeltaWriter {
     manifest.has_one_pooling = trainer.manifest.has_one_pooling;
     manifest.features = trainer.manifest.features;
     manifest.tables.assign(trainer.tables.begin(), trainer.tables.end());
-    for (SavedTable& table : manifest.tables) {
+    for (std::size_t place = 0; place < manifest.tables.size(); ++place) {
+      SavedTable& table = manifest.tables[place];
       table.stored_rows = 0;
       table.optimizer = {};
       table.index = {table.index.counts};
+      table.index.lost_erased = trainer.tables[place].unsent->lost_departed;
     }
     for (const std::int32_t table : changed_.tables) ++Span(manifest.tables)[table].stored_rows;
     for (const std::int32_t table : changed_.erased_tables) ++Span(manifest.tables)[table].index.erased_keys;
@@ -126,6 +143,7 @@ class DeltaWriter {
 
   const RowList& changed_;
   GatherRows gather_;
+  Listing<Span<const std::int64_t>> keys_;
   std::vector<DeltaOutput> outputs_;
   Digest digest_;
   bool is_out_ = false;

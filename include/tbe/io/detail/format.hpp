@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "../../ops/backward.hpp"
+#include "../../policies/detail/absence.hpp"
 #include "key_format.hpp"
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
@@ -123,6 +124,41 @@ TBE_DETAIL_COLD inline FeaturePooling parse_pooling(const Field& field) {
   return pooling;
 }
 
+TBE_DETAIL_COLD inline JsonObject json_of(const DecayClock& clock) {
+  std::uint64_t origin = 0;
+  std::memcpy(&origin, &clock.origin, sizeof origin);
+  const DecayRule& rule = clock.rule;
+  return {{"slot", rule.slot},
+          {"weight_decay", rule.weight_decay},
+          {"lower_bound", rule.lower_bound},
+          {"start_iter", rule.start_iter},
+          {"unit", clock.unit},
+          {"pace", clock.pace},
+          {"origin", to_hex(origin)}};
+}
+
+/// Of a training table whose optimizer has been read. A file without a clock has the steps themselves as its marks.
+TBE_DETAIL_COLD inline void parse_decay(const Field& field, const StepRecord& record, SavedTable& table) {
+  DecayClock& clock = table.step.decay;
+  const std::vector<SavedSlot>& slots = table.optimizer.slots;
+  if (field.exists()) {
+    clock = {{field["slot"].small_integer(), field["weight_decay"].real(), field["lower_bound"].real(),
+              field["start_iter"].integer(0, INT64_MAX)},
+             field["unit"].real(),
+             field["pace"].real()};
+    const std::uint64_t origin = parse_hex(field["origin"]);
+    std::memcpy(&clock.origin, &origin, sizeof origin);
+    const int slot = clock.rule.slot;
+    field["slot"].expect(slot >= 0 && slot < size_of(slots) && !Span(slots)[slot].per_weight);
+  } else if (table.optimizer.tag == "global_decay_adagrad" && slots.size() == 2 && !slots[1].per_weight) {
+    std::map<std::string, float> settings = table.optimizer.settings;
+    const auto start = static_cast<std::int64_t>(min(max(settings["start_iter"], 0.0F), 0x1p62F));
+    clock.rule = {1, settings["weight_decay"], settings["lower_bound"], start};
+    clock = clock_in_force(table.step, record.lr, record.step);
+    table.marks_wrap = record.step > step_period;
+  }
+}
+
 TBE_DETAIL_COLD inline JsonObject json_of(const SavedTable& table, FileKind kind) {
   JsonObject json;
   json["name"] = table.name;
@@ -137,10 +173,12 @@ TBE_DETAIL_COLD inline JsonObject json_of(const SavedTable& table, FileKind kind
   std::vector<Json> poolings;
   for (const FeaturePooling& pooling : table.poolings) poolings.emplace_back(json_of(pooling));
   if (!poolings.empty()) json["poolings"] = poolings;
+  if (table.is_ahead) json["is_ahead"] = true;
   if (kind == FileKind::quantized) json["remapping_bits"] = table.remapping_bits;
   if (kind == FileKind::training) {
     json["rate_factor"] = table.step.rate_factor;
     json["frozen"] = table.step.frozen;
+    if (table.step.decay.rule.exists()) json["decay"] = json_of(table.step.decay);
   }
   if (kind != FileKind::training || table.keys) json["stored_rows"] = table.stored_rows;
   if (table.keys) json["keys"] = json_of(*table.keys, table.index);
@@ -159,6 +197,7 @@ TBE_DETAIL_COLD inline SavedTable parse_table(const Field& field, FileKind kind)
   table.padding_row = field["padding_row"].integer(no_row, table.rows - 1);
   table.format = static_cast<RowFormat>(field["format"].choice(format_names));
   table.stored_rows = table.rows;
+  table.is_ahead = kind != FileKind::delta && field["is_ahead"].exists() && field["is_ahead"].boolean();
   if (field["poolings"].exists()) {
     for (const Field& pooling : field["poolings"].elements()) table.poolings.push_back(parse_pooling(pooling));
   }
@@ -200,6 +239,7 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
     json["optimizer"] = json_of(manifest.optimizer);
     json["step_record"] = json_of(manifest.record);
     json["tracks_changes"] = manifest.tracks_changes;
+    if (manifest.lists_lag) json["lists_lag"] = true;
     if (manifest.has_own_score) json["own_eviction_score"] = true;
   } else {
     json["fp8"] =
@@ -221,17 +261,21 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   if (field["unsent_until"].exists()) manifest.unsent_until = field["unsent_until"].integer(0, INT64_MAX);
   manifest.has_one_pooling = field["one_pooling"].exists() && field["one_pooling"].boolean();
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
-  if (manifest.kind == FileKind::training) manifest.optimizer = parse_optimizer(field["optimizer"]);
+  if (manifest.kind == FileKind::training) {
+    manifest.optimizer = parse_optimizer(field["optimizer"]);
+    manifest.record = parse_record(field["step_record"]);
+  }
   const std::int64_t most_tables = most_optimizer_bytes / max<std::int64_t>(bytes_of(manifest.optimizer), 1);
   for (const Field& table : field["tables"].elements()) {
     table.expect(size_of(manifest.tables) < most_tables);
     manifest.tables.push_back(parse_table(table, manifest.kind));
     const bool has_own = manifest.kind == FileKind::training && table["optimizer"].exists();
     manifest.tables.back().optimizer = has_own ? parse_optimizer(table["optimizer"]) : manifest.optimizer;
+    if (manifest.kind == FileKind::training) parse_decay(table["decay"], manifest.record, manifest.tables.back());
   }
   if (manifest.kind == FileKind::training) {
-    manifest.record = parse_record(field["step_record"]);
     manifest.tracks_changes = field["tracks_changes"].boolean();
+    manifest.lists_lag = field["lists_lag"].exists() && field["lists_lag"].boolean();
     manifest.has_own_score = field["own_eviction_score"].exists() && field["own_eviction_score"].boolean();
   } else {
     manifest.fp8 = {field["fp8"]["exponent_bits"].small_integer(), field["fp8"]["exponent_bias"].small_integer()};
@@ -266,6 +310,9 @@ TBE_DETAIL_COLD inline Status check_manifest(const Manifest& manifest) {
 /// Once it is open, it has every tensor that its manifest implies.
 struct SavedFile : TensorReader {
   Manifest manifest;
+
+  /// Before format version 3, `mark_published` could drop rows and leave no trace in a file.
+  bool accounts_for_rows() const { return metadata().find(format_key)->second >= "3"; }
 
   TBE_DETAIL_COLD FileStatus open(const std::string& file, const Reading& reading) {
     TBE_DETAIL_TRY(TensorReader::open(file, reading));

@@ -5,48 +5,61 @@
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
 
-/// Calls `visit(tensor, values)` for each list of a snapshot, until one fails.
-template <class Snapshot, class Visit>
-FileStatus for_each_list(const SavedTable& table, Snapshot& snapshot, const Visit& visit) {
+/// Calls `visit(tensor, values)` for each list of a snapshot that an IndexReader reads, until one fails.
+template <class Visit>
+FileStatus for_each_long_list(const SavedTable& table, KeySnapshot& snapshot, const Visit& visit) {
   TBE_DETAIL_TRY(visit(table.row_keys(), snapshot.keys));
   TBE_DETAIL_TRY(visit(table.last_seen(), snapshot.seen));
   TBE_DETAIL_TRY(visit(table.uses(), snapshot.uses));
   TBE_DETAIL_TRY(visit(table.pending_keys(), snapshot.pending_keys));
-  TBE_DETAIL_TRY(visit(table.pending_steps(), snapshot.pending_steps));
+  return visit(table.pending_steps(), snapshot.pending_steps);
+}
+
+/// The same for the other lists.
+template <class Snapshot, class Visit>
+FileStatus for_each_short_list(const SavedTable& table, Snapshot& snapshot, const Visit& visit) {
   TBE_DETAIL_TRY(visit(table.erased(), snapshot.departed));
   return table.index.plan_words == 0 ? FileStatus() : visit(table.plans(), snapshot.plans);
 }
 
-/// Reads each index into the view, and cuts its table short after the last row that has ever had a key.
+/// Calls `take(lists)` for each part of a table's index, until it fails.
+template <class Take>
+FileStatus read_index_in_parts(const OwnerView& owner, const LiveTable& table, const Take& take) {
+  KeySnapshot lists;
+  return in_parts({0, max(table.reader.rows(), table.reader.pending())}, 64, [&](Range places) -> FileStatus {
+    TBE_DETAIL_TRY(table.reader.read(places, CopyingDevice{owner}, lists));
+    return take(lists);
+  });
+}
+
+/// Opens each index in the view, and cuts its table short after the last row that has ever had a key.
 TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
   std::vector<KeySnapshot*> snapshots;
   for (LiveTable& table : owner.tables) {
-    if (table.keys) TBE_DETAIL_TRY(owner.read_keys(static_cast<int>(snapshots.size()), table.snapshot));
+    if (table.keys) TBE_DETAIL_TRY(owner.open_keys(static_cast<int>(snapshots.size()), table.reader, table.snapshot));
     snapshots.push_back(table.keys ? &table.snapshot : nullptr);
   }
   TBE_DETAIL_TRY(owner.read_plans(snapshots));
   for (LiveTable& table : owner.tables) {
     if (!table.keys) continue;
     const KeySnapshot& snapshot = table.snapshot;
-    table.index = {snapshot.counts,
-                   snapshot.clock,
-                   snapshot.sample_cursor,
-                   snapshot.sweep_cursor,
-                   size_of(snapshot.pending_keys),
-                   size_of(snapshot.departed),
-                   size_of(snapshot.plans),
-                   snapshot.evicted_peaks};
-    table.stored_rows = table.weight_rows.rows = size_of(snapshot.keys);
+    table.index = {snapshot.counts,         snapshot.clock,         snapshot.sample_cursor,
+                   snapshot.sweep_cursor,   table.reader.pending(), size_of(snapshot.departed),
+                   size_of(snapshot.plans), snapshot.evicted_peaks, snapshot.lost_departed};
+    table.stored_rows = table.weight_rows.rows = table.reader.rows();
     for (ByteRows& slot : table.state_rows) slot.rows = min(slot.rows, table.stored_rows);
     table.changed_bytes.rows = min(table.changed_bytes.rows, table.changed().shape[0]);
   }
   return {};
 }
 
-TBE_DETAIL_COLD inline FileStatus write_snapshot(const LiveTable& table, TensorWriter& file) {
-  return for_each_list(table, table.snapshot, [&](const Tensor& tensor, const auto& values) {
-    return file.append(tensor.name, values.data(), tensor.bytes_needed());
-  });
+TBE_DETAIL_COLD inline FileStatus write_snapshot(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
+  const auto append = [&](const Tensor& tensor, const auto& values) {
+    return file.append(tensor.name, values.data(), size_of(values) * tensor.element_bytes());
+  };
+  TBE_DETAIL_TRY(
+      read_index_in_parts(owner, table, [&](KeySnapshot& lists) { return for_each_long_list(table, lists, append); }));
+  return for_each_short_list(table, table.snapshot, append);
 }
 
 /// Reads all of a tensor of one dimension.
@@ -61,8 +74,10 @@ TBE_DETAIL_COLD inline FileStatus read_snapshot(const SavedFile& file, const Sav
   snapshot.clock = table.index.clock;
   snapshot.sample_cursor = table.index.sample_cursor;
   snapshot.sweep_cursor = table.index.sweep_cursor;
-  return for_each_list(table, snapshot,
-                       [&](const Tensor& tensor, auto& values) { return read_list(file, tensor, values); });
+  snapshot.lost_departed = table.index.lost_erased;
+  const auto read = [&](const Tensor& tensor, auto& values) { return read_list(file, tensor, values); };
+  TBE_DETAIL_TRY(for_each_long_list(table, snapshot, read));
+  return for_each_short_list(table, snapshot, read);
 }
 
 class KeyLoader {
@@ -101,6 +116,13 @@ class KeyLoader {
   }
 
   std::int64_t dropped_keys() const { return dropped_keys_; }
+  /// Those among the rows that it copies.
+  std::vector<std::int64_t> free_rows() const {
+    std::vector<std::int64_t> rows;
+    for (std::int64_t row = 0; row < size_of(joined_.keys); ++row)
+      if (Span(joined_.keys)[row] == no_row) rows.push_back(row);
+    return rows;
+  }
 
  private:
   /// Keeps as many keys as there are rows: those that the table's Eviction would give up last.
@@ -168,6 +190,7 @@ class KeyLoader {
     }
     for (const std::int64_t key : saved.departed)
       if (table_.takes_key(from, key)) joined_.departed.push_back(key);
+    joined_.lost_departed |= saved.lost_departed;
     for (std::size_t slot = 0; slot < saved.evicted_peaks.size(); ++slot)
       joined_.evicted_peaks[slot] = max(joined_.evicted_peaks[slot], saved.evicted_peaks[slot]);
     // Of the shards that share a saved one, the first takes its counts, so that their totals hold.
@@ -180,9 +203,10 @@ class KeyLoader {
 
   Status erase_own_keys() {
     KeySnapshot own;
-    TBE_DETAIL_TRY(owner_.read_keys(place_, own));
-    joined_.departed = std::move(own.departed);
-    joined_.departed.insert(joined_.departed.end(), own.keys.begin(), own.keys.end());
+    IndexReader reader;
+    TBE_DETAIL_TRY(owner_.open_keys(place_, reader, own));
+    TBE_DETAIL_TRY(reader.read_all(CopyingDevice{owner_}, own));
+    joined_.take_as_departed(own);
     return {};
   }
 

@@ -64,13 +64,21 @@ class Loader {
     for (int place = 0; place < size_of(shards_); ++place) {
       LiveTable& table = Span<LiveTable>{owner_.tables}[place];
       TBE_DETAIL_TRY(tables.emplace_back(owner_, place).add(Span(shards_)[place], by_value, transfers));
+      if (!options_.weights_only && !owner_.manifest.tracks_changes)
+        TBE_DETAIL_TRY(tables.back().find_ahead(table.ahead));
       table.dropped_keys = tables.back().dropped_keys();
       if (table.dropped_keys != 0) report.unused.push_back({table.name, -1, table.rows, table.dropped_keys});
     }
     TBE_DETAIL_TRY(ExtrasLoader(files_, transfers).add(options_));
     if (!options_.weights_only && owner_.manifest.kind == FileKind::training) add_step_record(transfers);
     TBE_DETAIL_TRY(add_adopted_poolings(owner_, transfers));
-    return transfers.run(owner_.leave_version);
+    return transfers.run([&]() -> Status {
+      for (int place = 0; place < size_of(shards_); ++place) {
+        const bool replaces_keys = Span(owner_.tables)[place].keys && !Span(shards_)[place].empty();
+        if (!by_value || replaces_keys) TBE_DETAIL_TRY(owner_.expect_load(place, !by_value));
+      }
+      return owner_.leave_version();
+    });
   }
 
  private:
@@ -152,8 +160,11 @@ class Loader {
     for (const SavedFile* file : used_) histories.push_back(file->manifest.history());
     owner_.manifest.set_history(merged_history(histories));
     owner_.manifest.unsent_until = 0;
-    for (const SavedFile* file : used_)
+    owner_.manifest.lists_lag = false;
+    for (const SavedFile* file : used_) {
       owner_.manifest.unsent_until = max(owner_.manifest.unsent_until, file->manifest.unsent_until);
+      owner_.manifest.lists_lag |= file->manifest.lists_lag;
+    }
   }
 
   OwnerView& owner_;

@@ -41,6 +41,7 @@ struct SavedIndex {
   std::int64_t erased_keys = 0;
   std::int64_t plan_words = 0;
   std::array<std::int32_t, limits::state_slots> evicted_peaks{};
+  bool lost_erased = false;  // The keys that have gone were too many to list, so a delta lists those that are held.
 };
 
 /// Its `id` is never -1.
@@ -52,6 +53,9 @@ struct SavedTable : Table {
   std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned or keyed table, and in a delta.
   int remapping_bits = 0;        // 0 unless it is pruned.
   TableStep step;
+  bool marks_wrap =
+      false;              // It is from before decay had a clock, and its marks count steps up to 2^24 and round again.
+  bool is_ahead = false;  // Some of its rows are newer than its version, though it tracks no changes.
   SavedIndex index;
   SavedOptimizer optimizer;              // Of a training table.
   std::vector<FeaturePooling> poolings;  // Of the features that read it, if they are known.
@@ -85,6 +89,9 @@ struct SavedTable : Table {
     return tensor;
   }
   Tensor changed() const { return {prefix + ".changed", "U8", {divide_up<std::int64_t>(stored_rows, 8)}}; }
+  Tensor ahead_bits() const {
+    return {prefix + ".ahead", "U8", {divide_up<std::int64_t>(keys ? stored_rows : rows, 8)}};
+  }
   Tensor remapping() const { return {prefix + ".remapping", remapping_bits == 64 ? "I64" : "I32", {rows}}; }
   Tensor ids() const { return {prefix + ".ids", "I64", {stored_rows}}; }
   Tensor row_keys() const { return {prefix + ".keys", "I64", {stored_rows}}; }
@@ -94,6 +101,7 @@ struct SavedTable : Table {
   Tensor pending_steps() const { return {prefix + ".pending_steps", "U32", {index.pending_keys}}; }
   Tensor plans() const { return {prefix + ".plans", "I64", {index.plan_words}}; }
   Tensor erased() const { return {prefix + ".erased", "I64", {index.erased_keys}}; }
+  Tensor held() const { return {prefix + ".held", "I64", {index.counts.held}}; }
 };
 
 struct Manifest {
@@ -112,6 +120,7 @@ struct Manifest {
   SavedOptimizer optimizer;  // That of table 0. A file lists only the others that differ from it.
   StepRecord record;
   bool tracks_changes = false;
+  bool lists_lag = false;
   bool has_own_score = false;  // Of eviction.
 
   int row_alignment = 1;           // Of quantized tables, in memory. Rows in a file are never padded.
@@ -152,12 +161,14 @@ struct Manifest {
     std::vector<Tensor> own{table.weights()};
     for (const SavedSlot& slot : table.optimizer.slots) own.push_back(table.state(slot));
     if (tracks_changes) own.push_back(table.changed());
+    if (table.is_ahead) own.push_back(table.ahead_bits());
     if (table.is_pruned()) own.push_back(table.remapping());
     if (kind == FileKind::delta) own.push_back(table.ids());
     if (table.keys && kind != FileKind::delta)
       own.insert(own.end(),
                  {table.row_keys(), table.last_seen(), table.uses(), table.pending_keys(), table.pending_steps()});
     if (table.keys) own.push_back(table.erased());
+    if (kind == FileKind::delta && table.index.lost_erased) own.push_back(table.held());
     if (table.index.plan_words != 0) own.push_back(table.plans());
     return own;
   }

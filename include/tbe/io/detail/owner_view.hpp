@@ -28,7 +28,10 @@ struct LiveTable : SavedTable {
   std::array<float, limits::state_slots> initial_state{};
   std::optional<Distribution> saved_start;  // For a load: the start of keys that the saved table had by default.
   std::int64_t dropped_keys = 0;            // For a partial load: those that it had no room for.
-  KeySnapshot snapshot;                     // For a save.
+  KeySnapshot snapshot;                     // For a save, without the lists that `reader` reads.
+  IndexReader reader;
+  const Unsent* unsent = nullptr;   // For a save, if it tracks changes.
+  std::vector<std::uint8_t> ahead;  // As in StoredTable.
 };
 
 struct OwnerView {
@@ -42,11 +45,24 @@ struct OwnerView {
   Layout layout;                                        // With `set_poolings`: what it changes.
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
-  std::function<void()> leave_version;  // For a load, before its first write.
-  std::function<Status(int table, KeySnapshot&)> read_keys;
+  /// For a load, before its first write.
+  std::function<Status(int table, bool replaces_bits)> expect_load;
+  std::function<Status()> leave_version;
+  std::function<Status(int table, IndexReader&, KeySnapshot&)> open_keys;
   std::function<Status(Span<KeySnapshot* const>)> read_plans;
   /// For a load. It builds an index now, and returns the step that puts it in place.
   std::function<Status(int table, const KeySnapshot&, std::function<Status()>& install)> build_keys;
+};
+
+/// Stands for an owner's device where only copies are needed.
+struct CopyingDevice {
+  static constexpr bool has_data = true;
+
+  const OwnerView& owner;
+
+  Status copy(void* to, const void* from, std::size_t bytes) const {
+    return owner.copy(to, from, static_cast<std::int64_t>(bytes));
+  }
 };
 
 template <class T>
@@ -89,6 +105,7 @@ inline void describe_memory(const StoredTable& memory, LiveTable& table, Manifes
   table.stored_rows = memory.rows.rows;
   table.weight_rows = memory.rows;
   table.initial_state = memory.initial_state;
+  table.step = memory.step;
   for (std::size_t slot = 0; slot < table.optimizer.slots.size(); ++slot) {
     const int floats = table.optimizer.slots[slot].per_weight ? table.dim : 1;
     table.state_rows[slot] = byte_rows(memory.state[slot].data(), table.rows, 4 * floats);
@@ -108,9 +125,9 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
   view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
     return device.copy(to, from, static_cast<std::size_t>(bytes));
   };
-  view.read_keys = [&](int table, KeySnapshot& snapshot) {
+  view.open_keys = [&](int table, IndexReader& reader, KeySnapshot& snapshot) {
     return Access::attempt(bags, device,
-                           [&](auto& lease) { return Access::model(bags).read_index(table, snapshot, lease); });
+                           [&](auto& lease) { return Access::model(bags).open_index(table, reader, snapshot, lease); });
   };
   view.read_plans = [&](Span<KeySnapshot* const> snapshots) {
     return Access::attempt(bags, device, [&](auto& lease) { return Access::model(bags).read_plans(snapshots, lease); });
@@ -125,7 +142,13 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     };
     return {};
   };
-  view.leave_version = [&bags] { Access::model(bags).leave_version(); };
+  view.expect_load = [&](int table, bool replaces_bits) {
+    return Access::model(bags).expect_load(table, replaces_bits, device);
+  };
+  view.leave_version = [&bags] {
+    Access::model(bags).leave_version();
+    return Status();
+  };
   if (const PoolingList& poolings = Access::model(bags).poolings(); poolings.pools) {
     for (const ListedPolicy& policy : poolings.policies) view.policies.emplace_back(policy.name);
   }
@@ -165,6 +188,13 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
   view = view_of(bags, device);
   view.manifest.set_history(bags.history());
   view.manifest.unsent_until = Access::model(bags).unsent_until;
+  view.manifest.lists_lag = Access::model(bags).lists_lag();
+  for (int table = 0; table < size_of(view.tables); ++table) {
+    LiveTable& live = Span(view.tables)[table];
+    if (view.manifest.tracks_changes) live.unsent = &Span(Access::model(bags).files())[table];
+    if (view.manifest.identity != strayed) live.ahead = Access::model(bags).store()[table].ahead;
+    live.is_ahead = !live.ahead.empty();
+  }
   if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
   return {};
 }

@@ -111,10 +111,19 @@ class Resumer {
     const float lr = owner_.manifest.record.lr;
     if (!shards.empty() && shards[0].table->keys && !Access::contents(shards[0].table->keys->initial).is_chosen)
       table.saved_start = shards[0].table->keys->initial;
-    if (!shards.empty()) table.step = {factor_under(lr, shards[0]), shards[0].table->step.frozen};
+    if (shards.empty()) return {};
+    const DecayRule own_rule = table.step.decay.rule;
+    table.step = {factor_under(lr, shards[0]), shards[0].table->step.frozen, shards[0].table->step.decay};
+    table.step.decay.rule = own_rule;
+    const auto time_in = [&](const TableStep& saved) {
+      return std::pair(saved.decay.unit, saved.decay.time_after(owner_.manifest.record.step));
+    };
     for (const Shard& shard : shards) {
-      if (factor_under(lr, shard) == table.step.rate_factor && shard.table->step.frozen == table.step.frozen) continue;
-      return bad_file(shard.file->path(), table.label(), " has another rate factor or frozen flag in ",
+      const TableStep& saved = shard.table->step;
+      if (factor_under(lr, shard) == table.step.rate_factor && saved.frozen == table.step.frozen &&
+          time_in(saved) == time_in(table.step))
+        continue;
+      return bad_file(shard.file->path(), table.label(), " has another rate factor, frozen flag or decay in ",
                       shards[0].file->path());
     }
     return check_record(table.step);

@@ -68,6 +68,18 @@ inline FileStatus write_array(const OwnerView& owner, ByteRows rows, TensorWrite
                     [&](const std::byte* bytes, std::int64_t size) { return file.append(tensor.name, bytes, size); });
 }
 
+inline FileStatus write_changed_bits(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
+  const std::int64_t bytes = table.changed_bytes.rows;
+  const Span bits(reinterpret_cast<const std::uint32_t*>(table.changed_bytes.data), divide_up<std::int64_t>(bytes, 4));
+  FileStatus written;
+  TBE_DETAIL_TRY(each_changed_word(bits, {&table.unsent, 1}, CopyingDevice{owner}, [&](std::int64_t first, auto words) {
+    if (written.ok())
+      written = file.append(table.changed().name, words.data(), min(4 * size_of(words), bytes - 4 * first));
+    return Status();
+  }));
+  return written;
+}
+
 /// Gives a trainer's history an identity, which a run that repeats this one gives it too.
 TBE_DETAIL_COLD inline FileStatus name_history(OwnerView& trainer) {
   Digest digest;
@@ -77,7 +89,10 @@ TBE_DETAIL_COLD inline FileStatus name_history(OwnerView& trainer) {
   for (const LiveTable& table : trainer.tables) {
     digest.add(table.name.data(), table.name.size());
     digest.add(std::vector{table.id, table.first_row, table.rows, std::int64_t{table.dim}});
-    if (table.keys) digest.add(table.snapshot.keys);
+    TBE_DETAIL_TRY(read_index_in_parts(trainer, table, [&](const KeySnapshot& lists) {
+      if (!lists.keys.empty()) digest.add(lists.keys);
+      return FileStatus();
+    }));
     TBE_DETAIL_TRY(read_array(trainer, table.weight_rows, [&](const std::byte* bytes, std::int64_t size) {
       digest.add(bytes, static_cast<std::size_t>(size));
       return FileStatus();
@@ -105,9 +120,11 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
     TBE_DETAIL_TRY(write_array(owner, table.weight_rows, file, table.weights()));
     for (std::size_t slot = 0; slot < slots.size(); ++slot)
       TBE_DETAIL_TRY(write_array(owner, table.state_rows[slot], file, table.state(slots[slot])));
-    if (manifest.tracks_changes) TBE_DETAIL_TRY(write_array(owner, table.changed_bytes, file, table.changed()));
+    if (manifest.tracks_changes) TBE_DETAIL_TRY(write_changed_bits(owner, table, file));
+    if (table.is_ahead)
+      TBE_DETAIL_TRY(file.append(table.ahead_bits().name, table.ahead.data(), table.ahead_bits().shape[0]));
     if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping_rows, file, table.remapping()));
-    if (table.keys) TBE_DETAIL_TRY(write_snapshot(table, file));
+    if (table.keys) TBE_DETAIL_TRY(write_snapshot(owner, table, file));
   }
   for (const auto& [name, view] : options.tensors) {
     const auto& contents = Access::contents(view);

@@ -25,7 +25,7 @@ inline FileStatus check_total_rows(const std::string& path, const LiveTable& tab
                   advice);
 }
 
-inline FileStatus too_many_keys(const std::string& path, const LiveTable& table, std::int64_t keys) {
+inline FileStatus too_many_keys(const std::string& path, const SavedTable& table, std::int64_t keys) {
   return bad_file(path, table.label(), " has a capacity of ", table.rows, " keys, but ", keys, " were saved");
 }
 

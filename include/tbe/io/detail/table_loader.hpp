@@ -17,24 +17,49 @@ class TableLoader {
     TBE_DETAIL_TRY(table_.keys && !shards_.empty() ? keys.load(shards_, copies_, transfers)
                                                    : CopyFinder(table_, copies_).find(owner_, shards_));
     dropped_keys_ = keys.dropped_keys();
+    free_rows_ = keys.free_rows();
     return by_value ? add_values(transfers) : add_bits(transfers);
   }
 
   std::int64_t dropped_keys() const { return dropped_keys_; }
 
+  /// After `add`: a bit for each id or keyed row that the files hold ahead of their version, or none at all.
+  TBE_DETAIL_COLD FileStatus find_ahead(std::vector<std::uint8_t>& bits) const {
+    bits.assign(static_cast<std::size_t>(divide_up<std::int64_t>(table_.rows, 8)), 0);
+    std::vector<RowCopy> by_id;
+    for (const Shard& shard : shards_) {
+      const std::int64_t first = shard.rows.begin;
+      if (!table_.keys)
+        by_id.push_back({&shard, first - shard.table->first_row, first - table_.first_row, shard.rows.size()});
+    }
+    for (const Span<const RowCopy> copies : by_shard(table_.keys ? copies_ : by_id)) {
+      const Shard& shard = *copies[0].shard;
+      if (shard.table->is_ahead) {
+        TBE_DETAIL_TRY(read_bits(shard.table->ahead_bits(), copies, bits));
+      } else if (shard.file->manifest.tracks_changes && shard.file->accounts_for_rows()) {
+        TBE_DETAIL_TRY(read_bits(shard.table->changed(), copies, bits));
+      }
+    }
+    for (const std::int64_t row : free_rows_) set_bit(bits, row, false);
+    if (std::all_of(bits.begin(), bits.end(), [](std::uint8_t byte) { return byte == 0; }))
+      bits = std::vector<std::uint8_t>();
+    return {};
+  }
+
  private:
-  FileStatus add_values(Transfers& transfers) const {
-    for (const Span<const RowCopy> copies : copies_by_shard()) {
+  FileStatus add_values(Transfers& transfers) {
+    for (const Span<const RowCopy> copies : by_shard(copies_)) {
       const Shard& shard = *copies[0].shard;
       const Conversion conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_),
-                                  owner_.manifest.kind == FileKind::training};
+                                  owner_.manifest.kind == FileKind::training, SavedDecay::of(shard)};
       transfers.add_rows({shard.file, shard.table->weights().name, copies, table_.weight_rows, conversion});
     }
-    // The state that these rows have is that of other keys.
-    for (std::size_t slot = 0; table_.keys && !copies_.empty() && slot < table_.optimizer.slots.size(); ++slot) {
-      const ByteRows& state = table_.state_rows[slot];
-      const std::int64_t rows = copies_.back().to + copies_.back().count;
-      transfers.add_fill(reinterpret_cast<float*>(state.data), rows * state.cols / 4, table_.initial_state[slot]);
+    // The state of a keyed table's rows is that of other keys, and no new row owes any decay.
+    if (!copies_.empty()) filled_ = {nullptr, 0, 0, copies_.back().to + copies_.back().count};
+    for (int slot = 0; slot < size_of(table_.optimizer.slots); ++slot) {
+      if (!table_.keys && slot != table_.step.decay.rule.slot) continue;
+      transfers.add_rewrite(table_.keys ? Span<const RowCopy>(&filled_, 1) : copies_, Span(table_.state_rows)[slot],
+                            [first = Span(table_.initial_state)[slot]](float /*old*/) { return first; });
     }
     if (!owner_.manifest.tracks_changes) return {};
     std::vector<std::uint8_t> changed(static_cast<std::size_t>(table_.changed_bytes.rows));
@@ -49,11 +74,15 @@ class TableLoader {
   FileStatus add_bits(Transfers& transfers) const {
     for (const Shard& shard : shards_) TBE_DETAIL_TRY(check_same_encoding(owner_, table_, shard));
     const std::vector<SavedSlot>& slots = table_.optimizer.slots;
-    for (const Span<const RowCopy> copies : copies_by_shard()) {
+    for (const Span<const RowCopy> copies : by_shard(copies_)) {
       const Shard& shard = *copies[0].shard;
       transfers.add_rows({shard.file, shard.table->weights().name, copies, table_.weight_rows});
       for (std::size_t slot = 0; slot < slots.size(); ++slot)
         transfers.add_rows({shard.file, shard.table->state(slots[slot]).name, copies, table_.state_rows[slot]});
+      if (shard.table->marks_wrap) {
+        transfers.add_rewrite(copies, Span(table_.state_rows)[shard.table->step.decay.rule.slot],
+                              [decay = SavedDecay::of(shard)](float mark) { return decay.on_clock(mark); });
+      }
     }
     return owner_.manifest.tracks_changes ? add_saved_changes(transfers) : FileStatus();
   }
@@ -63,9 +92,25 @@ class TableLoader {
     byte = static_cast<std::uint8_t>((byte & ~(1 << place % 8)) | (value ? 1 << place % 8 : 0));
   }
 
-  std::vector<Span<const RowCopy>> copies_by_shard() const {
+  /// Takes the bits of some copies from a tensor of their shard.
+  static FileStatus read_bits(const Tensor& tensor, Span<const RowCopy> copies, std::vector<std::uint8_t>& bits) {
+    Range bytes{copies[0].from / 8, 0};
+    for (const RowCopy& copy : copies)
+      bytes = {min(bytes.begin, copy.from / 8), max(bytes.end, divide_up<std::int64_t>(copy.from + copy.count, 8))};
+    std::vector<std::uint8_t> saved;
+    TBE_DETAIL_TRY(copies[0].shard->file->read(tensor.name, bytes, resized(saved, bytes.size())));
+    for (const RowCopy& copy : copies) {
+      for (std::int64_t row = 0; row < copy.count; ++row) {
+        const auto from = static_cast<std::size_t>(copy.from + row - 8 * bytes.begin);
+        set_bit(bits, copy.to + row, (saved[from / 8] >> from % 8 & 1) != 0);
+      }
+    }
+    return {};
+  }
+
+  static std::vector<Span<const RowCopy>> by_shard(const std::vector<RowCopy>& copies) {
     std::vector<Span<const RowCopy>> groups;
-    for (const RowCopy& copy : copies_) {
+    for (const RowCopy& copy : copies) {
       if (groups.empty() || groups.back()[0].shard != copy.shard) groups.emplace_back(&copy, 0);
       groups.back() = {groups.back().data(), groups.back().size() + 1};
     }
@@ -80,20 +125,9 @@ class TableLoader {
                               : copies_.empty() ? 0
                                                 : copies_.back().to + copies_.back().count;
     for (std::int64_t past = used; past < 8 * size_of(changed); ++past) set_bit(changed, past, false);
-    std::vector<std::uint8_t> saved;
-    for (const Span<const RowCopy> copies : copies_by_shard()) {
+    for (const Span<const RowCopy> copies : by_shard(copies_)) {
       const Shard& shard = *copies[0].shard;
-      if (!shard.file->manifest.tracks_changes) continue;
-      Range bytes{copies[0].from / 8, 0};
-      for (const RowCopy& copy : copies)
-        bytes = {min(bytes.begin, copy.from / 8), max(bytes.end, divide_up<std::int64_t>(copy.from + copy.count, 8))};
-      TBE_DETAIL_TRY(shard.file->read(shard.table->changed().name, bytes, resized(saved, bytes.size())));
-      for (const RowCopy& copy : copies) {
-        for (std::int64_t row = 0; row < copy.count; ++row) {
-          const auto from = static_cast<std::size_t>(copy.from + row - 8 * bytes.begin);
-          set_bit(changed, copy.to + row, (saved[from / 8] >> from % 8 & 1) != 0);
-        }
-      }
+      if (shard.file->manifest.tracks_changes) TBE_DETAIL_TRY(read_bits(shard.table->changed(), copies, changed));
     }
     transfers.add_host(table_.changed_bytes.data, std::move(changed));
     return {};
@@ -104,7 +138,9 @@ class TableLoader {
   const LiveTable& table_;
   std::vector<Shard> shards_;
   std::vector<RowCopy> copies_;
+  RowCopy filled_{};  // The rows of a keyed table that they fill, as one copy.
   std::int64_t dropped_keys_ = 0;
+  std::vector<std::int64_t> free_rows_;
 };
 
 TBE_DETAIL_COLD inline FileStatus no_tensor(const TensorReader& file, const std::string& name) {

@@ -7,18 +7,40 @@
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
 
+/// The global decay that the rows of a saved table still owe.
+struct SavedDecay {
+  std::string marks;  // The name of their tensor. It is empty if the table owes nothing.
+  OwedDecay owed{};
+  std::int64_t wrapped_at = 0;  // The file's step, if its marks wrap.
+
+  static SavedDecay of(const Shard& shard) {
+    const SavedTable& table = *shard.table;
+    const StepRecord& record = shard.file->manifest.record;
+    if (!table.step.decay.rule.exists()) return {};
+    return {table.state(Span(table.optimizer.slots)[table.step.decay.rule.slot]).name, owed_decay(table.step, record),
+            table.marks_wrap ? record.step : 0};
+  }
+
+  float on_clock(float mark) const {
+    if (wrapped_at == 0 || mark == 0) return mark;
+    return static_cast<float>(static_cast<double>(wrapped_at + 1) - double{steps_since(mark, wrapped_at + 1)});
+  }
+};
+
 /// From the format of a file's rows to that of a table's, as `write_rows` would do it.
 struct Conversion {
   RowEncoding from;
   RowEncoding to;
   bool trains = false;  // Such a table refuses only a finite value that it would turn into an infinity.
+  SavedDecay decay{};
 
-  bool keeps_bits() const { return trains && from.format == to.format; }
-  bool can_refuse() const { return !trains || (to.format != RowFormat::fp32 && !keeps_bits()); }
+  bool keeps_bits() const { return trains && from.format == to.format && decay.marks.empty(); }
+  bool can_refuse() const { return !trains || (to.format != RowFormat::fp32 && from.format != to.format); }
 
-  /// Returns whether the table takes the row. `values` is room for its floats, and `row` may be null.
-  bool apply(const std::byte* saved, float* values, std::byte* row) const {
+  /// Returns whether the table takes a share of the row. `values` is room for its floats, and `row` may be null.
+  bool apply(const std::byte* saved, float share, float* values, std::byte* row) const {
     decode_row(from, saved, values);
+    for (int column = 0; share != 1 && column < from.dim; ++column) values[column] *= share;
     return store_floats(to, !trains, values, row);
   }
 };
@@ -32,6 +54,7 @@ struct RowTransfer {
   std::optional<Conversion> conversion{};  // Without one, the bits are copied.
 
   std::int64_t saved_row_bytes() const { return conversion ? conversion->from.row_bytes() : to.cols; }
+  bool decays() const { return conversion && !conversion->decay.marks.empty(); }
 };
 
 /// Once `run` has begun to write, it allocates nothing, so only a disk or a device that fails can stop it.
@@ -59,11 +82,22 @@ class Transfers {
     });
   }
 
-  void add_fill(float* to, std::int64_t count, float value) {
-    constexpr std::int64_t most = 1 << 14;
-    add_step([this, to, count, part = std::vector(static_cast<std::size_t>(min(count, most)), value)]() -> Status {
-      for (std::int64_t done = 0; done < count; done += size_of(part))
-        TBE_DETAIL_TRY(copy_(to + done, part.data(), 4 * min(count - done, size_of(part))));
+  /// Replaces each of some floats on the device by `change(value)`. `rows` must last until `run` returns.
+  template <class Change>
+  void add_rewrite(Span<const RowCopy> rows, const ByteRows& floats, Change change) {
+    make_room(values_, 1 << 14);
+    add_step([this, rows, floats, change]() -> Status {
+      for (const RowCopy& copy : rows) {
+        auto* next = reinterpret_cast<float*>(floats.row(copy.to));
+        for (std::int64_t left = copy.count * floats.cols / 4; left > 0;) {
+          const Span part(values_.data(), min(left, size_of(values_)));
+          TBE_DETAIL_TRY(copy_(part.data(), next, 4 * size_of(part)));
+          std::transform(part.begin(), part.end(), part.begin(), change);
+          TBE_DETAIL_TRY(copy_(next, part.data(), 4 * size_of(part)));
+          next += part.size();
+          left -= size_of(part);
+        }
+      }
       return {};
     });
   }
@@ -72,9 +106,9 @@ class Transfers {
   void add_step(std::function<Status()> step) { steps_.push_back(std::move(step)); }
 
   /// It calls `before_writing`, if that is given, once every check has passed.
-  TBE_DETAIL_COLD FileStatus run(const std::function<void()>& before_writing = {}) {
+  TBE_DETAIL_COLD FileStatus run(const std::function<Status()>& before_writing = {}) {
     for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::check));
-    if (before_writing) before_writing();
+    if (before_writing) TBE_DETAIL_TRY(before_writing());
     for (const RowTransfer& rows : rows_) TBE_DETAIL_TRY(in_parts(rows, &Transfers::write));
     for (const auto& step : steps_) TBE_DETAIL_TRY(step());
     return {};
@@ -112,6 +146,8 @@ class Transfers {
     return {part.saved.begin * transfer.saved_row_bytes(), part.saved.end * transfer.saved_row_bytes()};
   }
 
+  static Range marks_of(const Part& part) { return {4 * part.saved.begin, 4 * part.saved.end}; }
+
   static bool needs_staging(const RowTransfer& transfer, const Part& part) {
     return transfer.conversion || part.copies.size() > 1 || transfer.to.stride != transfer.to.cols;
   }
@@ -125,6 +161,8 @@ class Transfers {
     make_room(saved_, bytes_of(transfer, part).size());
     if (needs_staging(transfer, part)) make_room(staged_, part.rows * transfer.to.stride);
     if (transfer.conversion) make_room(values_, transfer.conversion->to.dim);
+    if (transfer.decays()) make_room(marks_, part.saved.size());
+    if (transfer.decays()) TBE_DETAIL_TRY(transfer.file->verify(transfer.conversion->decay.marks, marks_of(part)));
     if (!transfer.conversion || !transfer.conversion->can_refuse())
       return transfer.file->verify(transfer.tensor, bytes_of(transfer, part));
     TBE_DETAIL_TRY(transfer.file->read(transfer.tensor, bytes_of(transfer, part), saved_.data()));
@@ -145,10 +183,14 @@ class Transfers {
   /// Lays out the rows that were read as the device has them. Without `to`, it only tries their conversion.
   FileStatus stage(const RowTransfer& transfer, const Part& part, std::byte* to) {
     const std::int64_t row_bytes = transfer.saved_row_bytes();
+    const SavedDecay* decay = transfer.decays() ? &transfer.conversion->decay : nullptr;
+    if (decay != nullptr) TBE_DETAIL_TRY(transfer.file->read(decay->marks, marks_of(part), marks_.data()));
     for (const RowCopy& copy : part.copies) {
       for (std::int64_t row = copy.from; row < copy.from + copy.count; ++row) {
         const std::byte* saved = saved_.data() + (row - part.saved.begin) * row_bytes;
-        if (transfer.conversion && !transfer.conversion->apply(saved, values_.data(), to))
+        const float share =
+            decay == nullptr ? 1 : decay->owed.share(decay->on_clock(Span(marks_)[row - part.saved.begin]));
+        if (transfer.conversion && !transfer.conversion->apply(saved, share, values_.data(), to))
           return bad_file(transfer.file->path(), "row ", row, " of ", quote(transfer.tensor),
                           " has a value that is not finite, or that ", name_of(transfer.conversion->to.format),
                           " cannot hold");
@@ -167,6 +209,7 @@ class Transfers {
   std::vector<std::byte> saved_;
   std::vector<std::byte> staged_;
   std::vector<float> values_;
+  std::vector<float> marks_;
 };
 
 TBE_DETAIL_IO_NAMESPACE_END

@@ -1,9 +1,7 @@
 // How optimizers measure the time for which a row has been absent, and the decay that it has missed.
 #pragma once
 
-#include <cmath>
-
-#include "../../detail/base/integers.hpp"
+#include "../../core/detail/decay_clock.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -32,8 +30,7 @@ TBE_HOST_DEVICE float advance_mark(float& mark, std::int64_t number) {
 class SteadyDecay {
  public:
   SteadyDecay() = default;
-  /// `1 - share` would lose a small share to rounding. The bound keeps 0 steps of a total decay from giving NaN.
-  TBE_HOST_DEVICE explicit SteadyDecay(float share) : log_kept_(share < 1 ? ::log1pf(-share) : -200) {}
+  TBE_HOST_DEVICE explicit SteadyDecay(float share) : log_kept_(log_kept(share)) {}
 
   /// The share of a row that the steps between two updates leave.
   TBE_HOST_DEVICE float kept_over(float gap) const { return gap <= 1 ? 1 : ::expf((gap - 1) * log_kept_); }

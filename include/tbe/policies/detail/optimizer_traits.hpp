@@ -33,7 +33,7 @@ using PrepareFromRecordMember =
 template <class T>
 using CounterHook = decltype(T::counter_slot);
 template <class T>
-using ShareHook = decltype(T::share_slot);
+using DecayHook = decltype(T::decay_slot);
 template <class T>
 using ZeroStartHook = std::enable_if_t<T::keys_start_at_zero>;
 
@@ -44,6 +44,15 @@ TBE_HOST_DEVICE void prepare_for([[maybe_unused]] Optimizer& optimizer, [[maybe_
     optimizer.prepare(step, record);
   } else if constexpr (has<PrepareMember, Optimizer>) {
     optimizer.prepare(step);
+  }
+}
+
+template <class Optimizer>
+TBE_HOST_DEVICE DecayRule decay_rule_of([[maybe_unused]] const Optimizer& optimizer) {
+  if constexpr (has<DecayHook, Optimizer>) {
+    return {Optimizer::decay_slot, optimizer.weight_decay, optimizer.lower_bound, optimizer.start_iter};
+  } else {
+    return {};
   }
 }
 
@@ -106,8 +115,8 @@ constexpr void require_optimizer() {
   using Slots = SlotKinds<StateOf<Optimizer>>;
   if constexpr (has<CounterHook, Optimizer>)
     static_assert(!Slots::template per_weight<Optimizer::counter_slot>, "tbe: counter_slot must be a PerRow slot");
-  if constexpr (has<ShareHook, Optimizer>)
-    static_assert(!Slots::template per_weight<Optimizer::share_slot>, "tbe: share_slot must be a PerRow slot");
+  if constexpr (has<DecayHook, Optimizer>)
+    static_assert(!Slots::template per_weight<Optimizer::decay_slot>, "tbe: decay_slot must be a PerRow slot");
 }
 
 template <class Optimizer>

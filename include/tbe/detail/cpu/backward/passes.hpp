@@ -62,8 +62,8 @@ Status run(const Layout& /*layout*/, const MaxCounterCall& call, const Context<T
   return {};
 }
 
-template <class index_t, class Optimizer, class Tuning>
-Status run(const Layout& /*layout*/, const ShareCall<index_t, Optimizer>& call, const Context<Tuning>& context) {
+template <class index_t, class Tuning>
+Status run(const Layout& /*layout*/, const ShareCall<index_t>& call, const Context<Tuning>& context) {
   constexpr std::int64_t ahead = 24;
   const Lookup<index_t>& lookup = call.lookup;
   const std::int64_t tasks = context.team.tasks_for(lookup.id_count * cache_line);

@@ -92,10 +92,9 @@ TBE_DETAIL_KERNEL void weigh_by_missed_decay(const TBE_DETAIL_IN_PLACE Call call
   });
 }
 
-template <class index_t, class Optimizer, class Tuning>
-Status run(const Layout& /*layout*/, const ShareCall<index_t, Optimizer>& call, const Queue<Tuning>& queue) {
-  return queue.launch(weigh_by_missed_decay<ShareCall<index_t, Optimizer>>,
-                      queue.blocks_for_threads(call.lookup.id_count), call);
+template <class index_t, class Tuning>
+Status run(const Layout& /*layout*/, const ShareCall<index_t>& call, const Queue<Tuning>& queue) {
+  return queue.launch(weigh_by_missed_decay<ShareCall<index_t>>, queue.blocks_for_threads(call.lookup.id_count), call);
 }
 
 TBE_CUDA_NAMESPACE_END
