@@ -23,8 +23,9 @@ TEST_CASE("an owner of borrowed memory trains it in place, as it would its own")
   KeyedBags borrower = KeyedBags::borrow(layout, lent.memory, {}, {}, make_device());
   KeyedBags owner(layout, {}, make_device());
   for (KeyedBags* bags : {&borrower, &owner}) {
+    require_ok(step_on(*bags, singles({0, 1, 2})));
     bags->write_rows(0, 1, Floats{1, 2, 3, 4});
-    for (int step = 0; step < 2; ++step) require_ok(step_on(*bags, singles({0, 1, 2})));
+    require_ok(step_on(*bags, singles({0, 1, 2})));
   }
   const Floats rows = looked_up(owner, singles({0, 1, 2}));
   REQUIRE(looked_up(borrower, singles({0, 1, 2})) == rows);

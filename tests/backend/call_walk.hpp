@@ -50,6 +50,11 @@ struct World {
   tbe::Span<float> output_of(const MirroredBatch<int>& input) const { return sized(output, *bags, input.batch); }
   tbe::Span<float> outputs(std::size_t count) const { return {output.span().data(), count}; }
   tbe::Span<const float> values(std::size_t count) const { return {gradient.span().data(), count}; }
+  /// A plan may have pinned every row of the keyed table, which would leave none for an update.
+  tbe::Status unpin() {
+    plan.clear();
+    return bags->try_synchronize();
+  }
 
   Ledger ledger;
   Device device;
@@ -153,8 +158,10 @@ inline std::vector<Calls> rows_of_trainer() {
           {TBE_TEST_CALL(w.bags->try_write_rows(0, 4, w.host_rows))},
           {TBE_TEST_CALL(w.bags->try_read_rows(2, 1, w.host_rows))},
           {TBE_TEST_CALL(w.bags->try_gather_rows(w.listed.ids(), w.outputs(World::listed_floats)))},
-          {TBE_TEST_CALL(w.bags->try_update_rows(w.listed.ids(), w.values(World::listed_floats), {true}))},
-          {TBE_TEST_CALL(w.bags->try_prepare_update(w.listed.ids(), w.values(World::listed_floats), w.update)),
+          {TBE_TEST_CALL(w.unpin()),
+           TBE_TEST_CALL(w.bags->try_update_rows(w.listed.ids(), w.values(World::listed_floats), {true}))},
+          {TBE_TEST_CALL(w.unpin()),
+           TBE_TEST_CALL(w.bags->try_prepare_update(w.listed.ids(), w.values(World::listed_floats), w.update)),
            TBE_TEST_CALL(w.bags->try_commit(w.update))},
           {TBE_TEST_CALL(w.bags->try_changed_rows(w.changed)), TBE_TEST_CALL(w.bags->try_mark_published())},
           {TBE_TEST_CALL(w.bags->try_keys(World::keyed, w.keys))},

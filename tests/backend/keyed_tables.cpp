@@ -177,6 +177,7 @@ TEST_CASE("a sparse gradient names every key, and its apply counts once each tha
 TEST_CASE("rows are updated and gathered by key, in training and quantized tables") {
   const tbe::Layout layout({keyed_table(3, 2)});
   const auto check = [](auto bags) {
+    require_error(bags.try_write_rows(0, 0, Floats{1, 2}), tbe::Code::invalid_argument, {"never had a key"});
     const RowList<std::int64_t> written({0, 0, 0, 0}, {-9, 1LL << 50, -1, -9});
     require_ok(update(bags, written.ids(), Floats{1, 2, 3, 4, 5, 6, 7, 8}));
     const RowList<std::int64_t> read({0, 0, 0}, {1LL << 50, 12, -9});
@@ -184,12 +185,28 @@ TEST_CASE("rows are updated and gathered by key, in training and quantized table
     REQUIRE(looked_up(bags, singles({1LL << 50, 12, -9})) == Floats{3, 4, 0, 0, 7, 8});
     require_error(update(bags, RowList<std::int64_t>({0, 1}, {20, 21}).ids(), Floats(4)), tbe::Code::bad_table, {});
     REQUIRE(held_by(bags) == Ints{-9, 1LL << 50});
-    require_ok(update(bags, RowList<std::int64_t>(Ints(4), {1, 2, 3, 4}).ids(), Floats(8)));
+    require_error(update(bags, RowList<std::int64_t>(Ints(5), {1, 2, 1, 3, 4}).ids(), Floats(10)), tbe::Code::no_room,
+                  {"key 4 (entry 4)", "capacity of 3"});
+    REQUIRE(held_by(bags) == Ints{-9, 1LL << 50});
+    require_ok(update(bags, RowList<std::int64_t>(Ints(4), {1, 2, 1, 3}).ids(), Floats(8)));
     REQUIRE(held_by(bags) == Ints{1, 2, 3});
-    REQUIRE(bags.key_counts(0).refused == 1);
   };
   check(KeyedBags(layout, {}, make_device()));
   check(tbe::QuantizedBags<std::int64_t, tbe::Sum, Device>(layout, {tbe::RowFormat::fp16}, make_device()));
+}
+
+TEST_CASE("a key's count of steps stops at its largest value") {
+  tbe::Keys keys;
+  keys.eviction = tbe::Eviction::lfu;
+  KeyedBags bags = owner_of(2, keys);
+  train_each(bags, {1, 2, 2});
+  Ints words = bags.key_state(0);
+  constexpr std::size_t first_count = 9 + 2 + 2;  // After the header, the keys and their last steps.
+  REQUIRE(words.at(first_count) == 1);
+  words[first_count] = UINT32_MAX;
+  bags.set_key_state(0, words);
+  train_each(bags, {1, 3});
+  REQUIRE(held_by(bags) == Ints{1, 3});
 }
 
 TEST_CASE("a table grows with its rows, state, scores and pending counts") {

@@ -74,7 +74,8 @@ inline FileStatus write_changed_bits(const OwnerView& owner, const LiveTable& ta
   FileStatus written;
   TBE_DETAIL_TRY(each_changed_word(bits, {&table.unsent, 1}, CopyingDevice{owner}, [&](std::int64_t first, auto words) {
     if (written.ok())
-      written = file.append(table.changed().name, words.data(), min(4 * size_of(words), bytes - 4 * first));
+      static_cast<void>(
+          written = file.append(table.changed().name, words.data(), min(4 * size_of(words), bytes - 4 * first)));
     return Status();
   }));
   return written;
