@@ -128,11 +128,7 @@ Server start_server(const std::string& checkpoint) {
   return server;
 }
 
-void publish(Trainer& trainer, Server& server, const std::string& delta) {
-  tbe::ChangedRows changed;
-  trainer.changed_rows(changed);
-  expect(changed.size() == 3, "only the rows of one user and two items have changed");
-
+void send_delta(Trainer& trainer, Server& server, const std::string& delta) {
   tbe::DeltaOptions options;
   options.formats = formats();
   tbe::save_delta(trainer, delta, options);  // In the training process.
@@ -140,6 +136,10 @@ void publish(Trainer& trainer, Server& server, const std::string& delta) {
 
   expect(server.version() == trainer.version(), "the server has caught up");
   expect(!tbe::try_load_delta(server, delta).ok(), "a delta cannot be applied twice");
+
+  Server nearby(trainer.layout(), formats());
+  tbe::publish(trainer, nearby);  // In the training process itself.
+  expect(look_up(nearby, tuesday().batch()).values == look_up(server, tuesday().batch()).values, "both servers agree");
 }
 
 }  // namespace
@@ -154,11 +154,10 @@ int main() try {
   save_and_resume(trainer, "tutorial.safetensors");
 
   Server server = start_server("tutorial.safetensors");
-  trainer.mark_published();  // The server has every row, so the first delta need not repeat them.
   check_predictions("Quantized", server, monday());
 
   train(trainer, tuesday(), 500);
-  publish(trainer, server, "tutorial-delta.safetensors");
+  send_delta(trainer, server, "tutorial-delta.safetensors");
   check_predictions("Quantized, after Tuesday's delta", server, tuesday());
   return 0;
 } catch (const std::exception& error) {

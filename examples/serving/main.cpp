@@ -77,27 +77,14 @@ class Scorer {
   std::vector<float> gradient_;
 };
 
-Served quantized(const Trained& trained, tbe::RowFormat format) {
+Served quantized(Trained& trained, tbe::RowFormat format) {
   std::vector<tbe::RowFormat> formats;
   // A scale and a bias would make a row of one value longer, not shorter.
   for (const tbe::Table& table : trained.layout().tables())
     formats.push_back(table.dim == 1 && format >= tbe::RowFormat::int8 ? tbe::RowFormat::fp16 : format);
   Served served(trained.layout(), formats);
-  for (int table = 0; table < trained.layout().table_count(); ++table)
-    served.quantize(table, 0, trained.memory(table).weights);
+  tbe::publish(trained, served);
   return served;
-}
-
-void publish(Trained& trained, Served& served) {
-  tbe::ChangedRows changed;
-  trained.changed_rows(changed);
-  std::vector<float> values(changed.value_count());
-  trained.gather_rows(changed.ids(), values);
-  served.update_rows(changed.ids(), values);
-  trained.mark_published();
-  const tbe::Layout& layout = trained.layout();
-  std::printf("published %zu changed rows of %zu\n", changed.size(),
-              static_cast<std::size_t>(layout.rows_before(layout.table_count())));
 }
 
 bool same_bytes(const Served& first, const Served& second) {
@@ -133,9 +120,8 @@ void run(const Settings& settings) {
   }
 
   Served served = quantized(trained, tbe::RowFormat::int4);
-  trained.mark_published();
   scorer.train(trained, later);
-  publish(trained, served);
+  tbe::publish(trained, served);
   if (!same_bytes(served, quantized(trained, tbe::RowFormat::int4)))
     throw std::runtime_error("the served tables differ from a full requantization");
   std::printf("the served int4 tables equal a full requantization, byte for byte\n");

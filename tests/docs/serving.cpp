@@ -11,7 +11,7 @@ struct Served : Example32 {
 };
 
 TEST_CASE_METHOD(Example32, "serving.md: quantizing") {
-  const auto trained = after_a_step();
+  auto trained = after_a_step();
 #include "docs/serving/serving.inc"
   CHECK(out == Floats(24, -1));
 }

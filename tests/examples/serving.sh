@@ -10,7 +10,6 @@ publishes() {
   done
   holds "$(column_of int4 2) < $(column_of fp32 2) / 5"
   holds "$figure < $(column_of int4 3)"
-  holds "$(column_of published 2) > 1000 && $(column_of published 2) < $(column_of published 6) / 10"
   refuses "missing.tsv" missing.tsv
 }
 
