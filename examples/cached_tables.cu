@@ -112,7 +112,7 @@ class Training {
   std::size_t batch_size_;
   std::size_t steps_;
   Handle<Impression*> log_;
-  Handle<cudaStream_t> prefetch_stream_ = make_stream();
+  Handle<cudaStream_t> prefetch_stream_ = make_stream(highest_priority());
   InFlight in_flight_[2]{InFlight(batch_size_), InFlight(batch_size_)};
   Handle<std::int32_t*> offsets_ = make_device_array<std::int32_t>(id_count() + 1);
   Handle<float*> pooled_ = make_device_array<float>(value_count());

@@ -15,9 +15,10 @@ TBE_NAMESPACE_BEGIN
 class PlanBuffer {
  public:
   /// Drops the plan and keeps the memory. The keys and cached rows of a prefetched plan may then be evicted again, as
-  /// they may once its buffer is reused or destroyed.
+  /// they may once its buffer is reused or destroyed. If a graph has captured a step of those tables, it waits for the
+  /// device.
   void clear() {
-    if (contents_ != nullptr) contents_->clear();
+    if (contents_ != nullptr) contents_->clear(/*empties_seat=*/true);
   }
 
  private:

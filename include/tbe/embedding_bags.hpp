@@ -104,7 +104,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
-    return step(request_for(batch), detail::values_of<Device>(gradient), on);
+    return this->or_late_fault(step(request_for(batch), detail::values_of<Device>(gradient), on), detail::Intent::train,
+                               on);
   }
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
@@ -149,7 +150,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       const auto group = [&](const Device& side) { return this->group(plan.batch, plan.plan, work, side); };
       return lease.side_by_side(device, look_up, group);
     });
-    return Base::clear_unless_ok(planned, status);
+    return this->or_late_fault(Base::clear_unless_ok(planned, status), detail::Intent::read, on);
   }
 
   /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
@@ -165,7 +166,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
-    return step(request_for(planned), detail::values_of<Device>(gradient), on);
+    return this->or_late_fault(step(request_for(planned), detail::values_of<Device>(gradient), on),
+                               detail::Intent::train, on);
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
@@ -236,11 +238,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   ///   is a fault too, but only it is left as it was.
   void apply(GradientList gradients, On on = {}) { report(try_apply(gradients, on)); }
   Status try_apply(GradientList gradients, On on = {}) {
-    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+    const Status status = attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Reduction<float> sum{};
       TBE_DETAIL_TRY(model().plan_apply(gradients, sum, lease));
       return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
+    return this->or_late_fault(status, detail::Intent::train, on);
   }
 
   /// Adds up sparse gradients into one, in which each row occurs once.
@@ -568,6 +571,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// As `attempt`, for a call that is part of a step. If it fails, the next step is not skipped in its place.
   template <class Call>
   Status attempt_step(On on, const Call& call) {
+    const detail::WithQueues<Device, detail::AtHome> at_home(this->home());
     detail::PendingSkip skip(this->tables().step_record(), on.or_else(this->device()));
     return skip.keep_if_ok(attempt(on, call));
   }
@@ -620,6 +624,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::Work work;
       request.values = &gradient;
       request.follows_lookup = true;
+      lease.keep_apart({request.origin(), result.data()});
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::read, lease, work));
       TBE_DETAIL_TRY(
           detail::stages::weight_gradient<index_t, emb_t, Pooling>(bound(), work.batch, gradient, result, device));

@@ -103,6 +103,8 @@ TBE_DETAIL_ERROR_ABI Status try_publish(Trainer& trainer, Server& server, typena
     TBE_DETAIL_TRY(detail::check_follows(trainer, server));
     auto& source = detail::Access::model(trainer);
     auto& target = detail::Access::model(server);
+    if (source.source().home().number != target.source().home().number)
+      return detail::invalid("the trainer and the server are on different GPUs, so send a delta instead");
     const bool follows = target.follows && source.is_followed_by(target.own_backlog);
     detail::RowList changed;
     if (follows) TBE_DETAIL_TRY(source.list_unsent(*target.own_backlog, changed, lease));

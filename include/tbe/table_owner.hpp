@@ -15,7 +15,10 @@ TBE_NAMESPACE_BEGIN
 /// A call that fails throws an Error, or prints it and aborts in a build without exceptions. Its `try_` form returns a
 /// Status instead, and never throws. Either way the tables and their state are left as they were. On the CPU a call has
 /// finished when it returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which
-/// is an error in the ids, offsets or values themselves, is found later, and reported by `synchronize` or `poll`.
+/// is an error in the ids, offsets or values themselves, is found later. `synchronize` or `poll` reports it, or
+/// else a later `forward`, `backward` or `apply` does, after it has queued its own work.
+///
+/// An owner on CUDA stays on the GPU that was current when it was made. Each call makes that one current while it runs.
 ///
 /// Calls name a `table` by its place in the layout. An owner that has been moved from has no tables and no memory, and
 /// its calls fail until another is assigned to it.
@@ -129,7 +132,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Output>
   TBE_DETAIL_OUT_OF_LINE Status try_forward(const Batch<index_t>& batch, Output&& output, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
-    return attempt(
+    return attempt_lookup(
         on, [&](Lease& lease, const Device& device) { return look_up(request_for(batch), values, lease, device); });
   }
 
@@ -145,7 +148,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Output>
   Status try_forward(const PlanBuffer& planned, Output&& output, On on = {}) const {
     const auto values = detail::output_of<Device>(std::forward<Output>(output));
-    return attempt(
+    return attempt_lookup(
         on, [&](Lease& lease, const Device& device) { return look_up(request_for(planned), values, lease, device); });
   }
 
@@ -522,6 +525,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   detail::Model<ModelDevice>& model() const { return state_->model; }
+  detail::Home home() const { return state_ == nullptr ? detail::Home{} : model().source().home(); }
   detail::BoundTables& bound() const { return detail::Access::contents(state_->tables); }
 
   /// Every `try_` form goes through this. It gives `call` a lease, and the device if it takes one.
@@ -546,6 +550,20 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return status;
   }
 
+  template <class Call>
+  Status attempt_lookup(On on, const Call& call) const {
+    return or_late_fault(attempt(on, call), detail::Intent::read, on);
+  }
+
+  /// In place of success, gives a fault that the device has found in an earlier call.
+  Status or_late_fault(const Status& status, [[maybe_unused]] detail::Intent intent, [[maybe_unused]] On on) const {
+    if constexpr (detail::has_queues<Device>) {
+      if (status.ok() && model().expects_fault(intent))
+        return attempt(on, [&](Lease& lease) { return model().late_fault(lease); });
+    }
+    return status;
+  }
+
   void report(const Status& status) const {
     if (!status.ok()) detail::raise_error_in(layout(), status);
   }
@@ -563,6 +581,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     detail::Work work;
     request.values = &output;
     request.weighs = state_->weigh != nullptr;
+    lease.keep_apart({request.origin(), output.data});
     TBE_DETAIL_TRY(model().resolve(request, detail::Intent::read, lease, work));
     if (request.weighs) TBE_DETAIL_TRY(state_->weigh(*state_, work.batch, work.factors, device));
     return detail::stages::look_up<index_t, emb_t, Pooling>(bound(), work.batch, output, device);
@@ -583,7 +602,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// A buffer whose filling has failed must not look like the batch before.
   static Status clear_unless_ok(PlanBuffer& buffer, const Status& status) {
-    if (!status.ok()) buffer.clear();
+    if (detail::PlanState* plan = detail::Access::contents(buffer).get(); plan != nullptr && !status.ok())
+      plan->clear();
     return status;
   }
 

@@ -95,13 +95,16 @@ TEST_CASE("a routing fault stops the next update, and only that one") {
   Trainer trainer;
   require_ok(trainer.route_badly());
   // A poll takes the fault away before the host can have acted on it.
-  if (GENERATE(false, true)) trainer.bags.poll();
+  const bool polls = GENERATE(false, true);
+  if (polls) trainer.bags.poll();
   trainer.step();
   REQUIRE(trainer.trained() == 0);
   REQUIRE(trainer.bags.step_record().step == 0);
-  trainer.step();
+  // A caller who does not poll hears of it from this step, which still trains.
+  const tbe::Status second = trainer.bags.try_backward(trainer.good.batch, trainer.gradient.span());
+  REQUIRE(second.ok() == polls);
   REQUIRE(trainer.trained() == -1);
-  require_error(trainer.bags.try_synchronize(), tbe::Code::invalid_argument, {"bag 1", "negative length: -3"});
+  require_error(trainer.outcome(second), tbe::Code::invalid_argument, {"bag 1", "negative length: -3"});
   require_ok(trainer.bags.try_synchronize());
 }
 #endif

@@ -3,6 +3,7 @@
 
 #include "../backend/mirror.hpp"
 #include "../backend/per_table.hpp"
+#include "../backend/row_lists.hpp"
 #include "../support/trial.hpp"
 #include "streams.cuh"
 
@@ -265,6 +266,8 @@ TEST_CASE("a fault stays until it is read, and only its own step changes nothing
   const DeviceBatch bad(Input({1, 7}, {0, 2}));
   const DeviceBatch worse(Input({9, 2}, {0, 2}));
   const Mirror<float> values(4);
+  // After a poll, the calls that follow leave faults to the next one.
+  require_ok(finished(bags, bags.try_poll()));
   for (const DeviceBatch* input : {&good, &bad, &good, &worse}) step(bags, input->batch, values.span());
   const Mirror<float> seen(1);
   read_fault_code<<<1, 1>>>(bags.tables().fault_record(), seen.span().data());

@@ -74,6 +74,8 @@ struct FaultRecord {
   SkippedIds skipped;      ///< The ids dropped so far.
   /// How the threads of a running routing operation agree on its lowest bad place: the complement of that, or 0.
   std::uint64_t pending = 0;
+  Fault taken;                     ///< Where a reader moves the fault under the lock, to copy it from.
+  std::uint32_t* alarm = nullptr;  ///< Optional: a word of page-locked host memory, which is 1 while there is a fault.
 };
 
 /// The `FaultPoller` of a device whose calls return their own faults.

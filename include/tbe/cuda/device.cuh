@@ -16,8 +16,9 @@ TBE_NAMESPACE_BEGIN
 inline namespace TBE_DETAIL_CUDA_ABI {
 /// @endcond
 
-/// The device that runs operations on an NVIDIA GPU. A call queues kernels on a stream of the current GPU and returns
-/// at once. Bad ids and offsets are found when those kernels run, and an owner's `synchronize` or `poll` reports them.
+/// The device that runs operations on an NVIDIA GPU. A call queues kernels on a stream and returns at once. The
+/// stream must be of the owner's GPU, or for `ops/` of the current one. Bad ids and offsets are found when those
+/// kernels run, and a later call of the owner reports them.
 ///
 /// A device is a cheap value that owns nothing: its streams must outlive every copy of it. `TuningPolicy` is
 /// CudaTuning, or a struct derived from it.
@@ -45,7 +46,7 @@ class BasicCuda {
   std::optional<BasicCuda> side() const { return side_ ? std::optional<BasicCuda>(BasicCuda(*side_)) : std::nullopt; }
 
   /// Returns the allocator that owners use by default: `cudaMalloc`, or `cudaMallocManaged` for Placement::managed,
-  /// or `cudaHostAlloc` for Placement::cached.
+  /// or page-locked host memory for Placement::cached.
   static Allocator allocator() {
     return {detail::gpu::allocate, detail::gpu::deallocate, nullptr, false, detail::gpu::allocation_failure};
   }
@@ -54,18 +55,19 @@ class BasicCuda {
   class FaultPoller {
    public:
     /// Allocates an event and page-locked host memory. Call it once, before the others.
-    Status open() { return poller_.open(); }
+    Status open() { return contents_.open(); }
     /// Returns the fault that the previous poll fetched, if it has arrived, and queues another fetch of `record` on the
     /// device's stream. Call it once a step, outside any graph capture.
     template <class Device>
     Status poll(FaultRecord* record, const Device& device) {
-      return poller_.poll(record, device);
+      return contents_.poll(record, device);
     }
     /// Returns the fault that the previous poll fetched, if it has arrived, and queues nothing.
-    Status collect() { return poller_.collect(); }
+    Status collect() { return contents_.collect(); }
 
    private:
-    detail::gpu::FaultPoller poller_;
+    friend detail::Access;
+    detail::gpu::FaultPoller contents_;
   };
 
   // The rest is what `ops/` and the owners ask of any device.

@@ -158,9 +158,19 @@ struct CudaTuning : CudaLookupTuning {
   /// The kernels that update, gather, quantize and dequantize whole rows.
   struct Rows : Kernel {};
 
+  /// The kernel that gives rows to new keys, and slots to the rows that a cache lacks.
+  struct Admission {
+    /// A call with at most this many ids takes one launch, with one block for each table. A larger one takes a launch
+    /// for each step, in which the tables share the whole GPU.
+    static constexpr int small_batch = 8192;
+    static constexpr int keys_per_block = 256;  ///< A table gets a block for this many new ids, while there are enough.
+  };
+
   /// The kernels that move rows between the host and a cache.
   struct Cache : Kernel {
-    /// The warps for each multiprocessor, from 1 to 64. A few fill the bus, and leave room for a step beside them.
+    /// They use one in this many of the multiprocessors. A few fill the bus, and the rest are left to training.
+    static constexpr int multiprocessor_share = 8;
+    /// The warps for each multiprocessor that they use, from 1 to 64.
     static constexpr int warps = 8;
     /// The chunks of up to 16 bytes that a lane requests from the host before it waits for the first, from 1 to 8.
     static constexpr int chunks_in_flight = 4;
@@ -242,6 +252,9 @@ constexpr void require_tuning() {
   TBE_DETAIL_REQUIRE(1, 16, Tuning::Pieces::terms_in_flight);
   TBE_DETAIL_REQUIRE(1, 16, Tuning::Routing::terms_in_flight);
   TBE_DETAIL_REQUIRE(0, 128, Tuning::Reduce::max_dim);
+  TBE_DETAIL_REQUIRE(0, INT32_MAX, Tuning::Admission::small_batch);
+  TBE_DETAIL_REQUIRE(1, 65536, Tuning::Admission::keys_per_block);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::Cache::multiprocessor_share);
   TBE_DETAIL_REQUIRE(1, 64, Tuning::Cache::warps);
   TBE_DETAIL_REQUIRE(1, 8, Tuning::Cache::chunks_in_flight);
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::Permute::chunks_per_thread);

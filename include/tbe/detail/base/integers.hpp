@@ -70,10 +70,12 @@ TBE_HOST_DEVICE T first_where(T first, T last, Predicate reached) {
   return first;
 }
 
-/// Raises a number that other threads may be raising too.
+/// Raises a number that other threads may be raising too. On a GPU they see that before this thread's later writes.
 TBE_HOST_DEVICE void raise_to(std::int32_t& number, std::int32_t value) {
 #ifdef __CUDA_ARCH__
-  if (*static_cast<volatile std::int32_t*>(&number) < value) atomicMax(&number, value);
+  if (*static_cast<volatile std::int32_t*>(&number) >= value) return;
+  atomicMax(&number, value);
+  __threadfence();
 #else
   std::int32_t seen = __atomic_load_n(&number, __ATOMIC_RELAXED);
   while (seen < value &&

@@ -1,6 +1,8 @@
 // Recording the first fault from many threads, and reading it without waiting.
 #pragma once
 
+#include <atomic>
+
 #include "../kernels/calls.hpp"
 #include "runtime.cuh"
 
@@ -20,6 +22,12 @@ TBE_DETAIL_DEVICE void with_lock(FaultRecord* record, Body body) {
   }
 }
 
+/// Under the lock.
+TBE_DETAIL_DEVICE void set_fault(FaultRecord* record, const Fault& fault) {
+  record->fault = fault;
+  if (record->alarm != nullptr) *static_cast<volatile std::uint32_t*>(record->alarm) = fault.code != Code::ok ? 1 : 0;
+}
+
 /// Keeps the fault of the earliest step, and within a step that of the lowest `place`.
 TBE_DETAIL_DEVICE void record_fault_at(FaultRecord* record, const Fault& fault, std::int64_t place) {
   const unsigned long long precedence =
@@ -28,7 +36,7 @@ TBE_DETAIL_DEVICE void record_fault_at(FaultRecord* record, const Fault& fault, 
   if (atomicMax(highest, precedence) >= precedence) return;
   // Only the few threads that were first for a moment come here.
   with_lock(record, [&] {
-    if (atomicMax(highest, 0ULL) == precedence) record->fault = fault;
+    if (atomicMax(highest, 0ULL) == precedence) set_fault(record, fault);
   });
 }
 
@@ -53,7 +61,7 @@ TBE_DETAIL_DEVICE void record_routing_fault(FaultRecord* record, const Fault& fa
     if (record->stops_update.code == Code::ok) record->stops_update = fault;
     if (record->fault.code != Code::ok) return;
     atomicMax(reinterpret_cast<unsigned long long*>(&record->precedence), ~0ULL);
-    record->fault = fault;
+    set_fault(record, fault);
   });
 }
 
@@ -104,20 +112,20 @@ TBE_DETAIL_DEVICE bool check_lengths(const Lookup<index_t>& lookup, FaultRecord*
   return good;
 }
 
-struct FaultMove {
-  FaultRecord* from;
-  Fault* to;
-};
-
-template <class Move>
-TBE_DETAIL_KERNEL void move_fault(const Move move) {
-  // Under the lock, since a plan on another stream may be recording one.
-  with_lock(move.from, [&] {
-    *move.to = move.from->fault;
-    if (move.to->code == Code::ok) return;
-    move.from->fault = {};
-    move.from->precedence = 0;
+template <class Call>
+TBE_DETAIL_KERNEL void move_fault(const Call call) {
+  with_lock(call.record, [&] {
+    *call.to = call.record->fault;
+    if (call.lets_update) call.record->stops_update = {};
+    if (call.record->fault.code == Code::ok) return;
+    set_fault(call.record, {});
+    call.record->precedence = 0;
   });
+}
+
+template <class Tuning>
+Status run(const TakeFaultCall& call, const Queue<Tuning>& queue) {
+  return queue.launch(move_fault<Dependent<TakeFaultCall, Tuning>>, 1, call, 1);
 }
 
 /// Reads a fault record without waiting, through page-locked host memory.
@@ -127,25 +135,42 @@ class FaultPoller {
   FaultPoller(const FaultPoller&) = delete;
   FaultPoller& operator=(const FaultPoller&) = delete;
   ~FaultPoller() {
-    if (landing_ != nullptr) static_cast<void>(checked(cudaFreeHost(landing_)));
+    if (landing_ == nullptr) return;
+    const AtHome at_home(home_);
+    static_cast<void>(checked(cudaFreeHost(landing_)));
   }
 
   /// Allocates. Call it once, before the others.
   Status open() {
     TBE_DETAIL_TRY(arrived_.open());
-    return checked(cudaMallocHost(&landing_, sizeof(Fault)));
+    TBE_DETAIL_TRY(checked(cudaMallocHost(&landing_, sizeof(Landing))));
+    *landing_ = {};
+    home_ = current_gpu();
+    return {};
   }
+
+  /// For `FaultRecord::alarm`.
+  std::uint32_t* alarm() const { return &landing_->alarm; }
+  /// Whether a fault may be in the record or on its way. Any thread may ask at any time.
+  bool is_alarmed() const { return pending_ || __atomic_load_n(alarm(), __ATOMIC_RELAXED) != 0; }
 
   /// Returns what the previous poll fetched, if it has arrived, and then queues another fetch.
   template <class Device>
   Status poll(FaultRecord* record, const Device& device) {
     const Status fetched = collect();
     if (pending_ || fetched.code() == Code::device_error) return fetched;
-    TBE_DETAIL_TRY(Queue<typename Device::Tuning>{device.stream()}.launch(move_fault<FaultMove>, 1,
-                                                                          FaultMove{record, landing_}, 1));
+    TBE_DETAIL_TRY(
+        run(TakeFaultCall{record, &landing_->fault, false}, Queue<typename Device::Tuning>{device.stream()}));
     TBE_DETAIL_TRY(arrived_.record(device.stream()));
     pending_ = true;
     return fetched;
+  }
+
+  /// One half of `poll` or the other, so that nothing is queued unless there is a fault.
+  template <class Device>
+  Status answer_alarm(FaultRecord* record, const Device& device) {
+    const BesideCaptures beside;
+    return pending_ ? collect() : poll(record, device);
   }
 
   /// Only the first half of `poll`.
@@ -155,13 +180,19 @@ class FaultPoller {
     if (progress == cudaErrorNotReady) return {};
     pending_ = false;
     TBE_DETAIL_TRY(checked(progress));
-    return Status(*landing_);
+    return Status(landing_->fault);
   }
 
  private:
-  Fault* landing_ = nullptr;
+  struct Landing {
+    Fault fault;
+    std::uint32_t alarm;
+  };
+
+  Landing* landing_ = nullptr;
+  Home home_;
   Event arrived_;
-  bool pending_ = false;
+  std::atomic<bool> pending_{false};
 };
 
 TBE_CUDA_NAMESPACE_END

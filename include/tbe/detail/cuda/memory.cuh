@@ -1,60 +1,13 @@
-// Allocating, filling and initialising device memory, and following the streams that use it.
+// Filling and initialising device memory, and following the streams that use it.
 #pragma once
 
 #include <functional>
 
-#include "../../core/table_memory.hpp"
 #include "../kernels/initial_values.hpp"
+#include "allocator.cuh"
 #include "in_place.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
-
-/// Keeps managed memory on the host, mapped into the device, instead of letting random rows migrate page by page.
-/// It is only advice. Some systems would refuse it, and that error would replace one of the caller's.
-inline void keep_on_host(void* memory, std::size_t bytes) {
-  int device = 0;
-  int takes_advice = 0;
-  if (!checked(cudaGetDevice(&device)).ok()) return;
-  static_cast<void>(checked(cudaDeviceGetAttribute(&takes_advice, cudaDevAttrConcurrentManagedAccess, device)));
-  if (takes_advice == 0) return;
-#if CUDART_VERSION >= 13000
-  const cudaMemLocation host{cudaMemLocationTypeHost, 0};
-  const cudaMemLocation reader{cudaMemLocationTypeDevice, device};
-#else
-  const int host = cudaCpuDeviceId;
-  const int reader = device;
-#endif
-  static_cast<void>(checked(cudaMemAdvise(memory, bytes, cudaMemAdviseSetPreferredLocation, host)));
-  static_cast<void>(checked(cudaMemAdvise(memory, bytes, cudaMemAdviseSetAccessedBy, reader)));
-}
-
-/// Of this thread's last `allocate`. The runtime's own last error may be the caller's.
-inline thread_local Status allocation_status;
-
-inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement) {
-  void* memory = nullptr;
-  const bool managed = placement == Placement::managed;
-  if (placement == Placement::cached) {
-    allocation_status = checked(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable));
-  } else {
-    allocation_status = checked(managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes));
-  }
-  if (!allocation_status.ok()) return nullptr;
-  if (managed) keep_on_host(memory, bytes);
-  return memory;
-}
-
-inline void deallocate(void* /*context*/, void* memory, std::size_t /*bytes*/) {
-  cudaPointerAttributes attributes{};
-  const bool locked =
-      checked(cudaPointerGetAttributes(&attributes, memory)).ok() && attributes.type == cudaMemoryTypeHost;
-  static_cast<void>(checked(locked ? cudaFreeHost(memory) : cudaFree(memory)));
-}
-
-inline Status allocation_failure(void* /*context*/) {
-  const Status status = std::exchange(allocation_status, {});
-  return status.code() == Code::device_error ? status : Status{};
-}
 
 /// Host bytes that travel as a kernel's argument. Unlike a copy from pageable memory that never waits, and a graph
 /// captures the values rather than their address.
@@ -123,39 +76,70 @@ Status run(const DrawCall<emb_t>& call, const Queue<Tuning>& queue) {
 /// What an owner must know of the streams that use its memory. `detail::OneQueue` has the form.
 struct Queues {
   template <class Device>
-  static bool capturing(const Device& device) {
+  static Capture capture_on(const Device& device) {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    return checked(cudaStreamIsCapturing(device.stream(), &status)).ok() && status != cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    const bool is_on =
+        checked(cudaStreamGetCaptureInfo(device.stream(), &status, &id)).ok() && status != cudaStreamCaptureStatusNone;
+    return is_on ? id + 1 : no_capture;
   }
 
   class Fence {
    public:
     template <class Device>
-    Status wait(const Device& device) const {
-      return event_.hold_back(device.stream());
+    Status wait(const Device& device, Capture capture) const {
+      if (capture == no_capture) return event_.hold_back(device.stream());
+      return capture == recorded_in_ ? captured_.hold_back(device.stream()) : Status{};
     }
     template <class Device>
-    Status record(const Device& device) {
-      return event_.record(device.stream());
+    Status record(const Device& device, Capture capture) {
+      if (capture == no_capture) return event_.record(device.stream());
+      TBE_DETAIL_TRY(captured_.record(device.stream()));
+      recorded_in_ = capture;
+      return {};
     }
 
    private:
     Event event_;
+    Event captured_;
+    std::atomic<Capture> recorded_in_{no_capture};
   };
 
-  /// Waits for the whole GPU, as `cudaFree` does: calls may have run on any stream, and so may their graphs.
+  static Home home() { return current_gpu(); }
+
+  /// Waits for the whole of the current GPU: calls may have run on any stream, and so may their graphs.
+  static Status finish() { return checked(cudaDeviceSynchronize()); }
+
+  /// The library's own allocator waits by itself.
   template <class Device>
   static std::function<bool()> drain(const Device& /*device*/, const Allocator& allocator) {
-    int own = 0;
-    if (allocator.deallocate == deallocate || !checked(cudaGetDevice(&own)).ok()) return [] { return true; };
-    return [own] {
-      int current = own;
-      const bool moves = checked(cudaGetDevice(&current)).ok() && current != own && checked(cudaSetDevice(own)).ok();
-      const int error = checked(cudaDeviceSynchronize()).device_code();
-      if (moves) static_cast<void>(checked(cudaSetDevice(current)));
+    if (allocator.deallocate == deallocate) return [] { return true; };
+    return [] {
+      const int error = finish().device_code();
       // After any other error the GPU runs nothing more.
       return error != cudaErrorStreamCaptureUnsupported && error != cudaErrorStreamCaptureInvalidated;
     };
+  }
+
+  // These two work while a graph is being captured, and add nothing to it.
+
+  static Allocator graph_allocator() {
+    const auto beside_captures = [](void* context, std::size_t bytes, Placement placement) {
+      const BesideCaptures beside;
+      return allocate(context, bytes, placement);
+    };
+    return {beside_captures, deallocate, nullptr, false, allocation_failure};
+  }
+
+  /// Copies from the host to memory that no queued work uses, and returns when that is done.
+  static Status write_now(void* to, const void* from, std::size_t bytes) {
+    const BesideCaptures beside;
+    cudaStream_t own = nullptr;
+    TBE_DETAIL_TRY(checked(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking)));
+    Status status = checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own));
+    if (status.ok()) status = checked(cudaStreamSynchronize(own));
+    static_cast<void>(checked(cudaStreamDestroy(own)));
+    return status;
   }
 };
 

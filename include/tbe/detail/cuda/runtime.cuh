@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include "../base/queues.hpp"
 #include "abi.cuh"
 #include "backward/workspace.hpp"
 
@@ -18,6 +19,31 @@ inline Status checked(cudaError_t error) {
   if (error == cudaErrorMemoryAllocation) return {Code::out_of_memory, "out of memory: CUDA cannot allocate"};
   return Status(Code::device_error, "CUDA error {}: {name}", static_cast<int>(error)).about(cudaGetErrorString(error));
 }
+
+inline int enter_gpu(int number) {
+  int before = number;
+  if (checked(cudaGetDevice(&before)).ok() && before != number) static_cast<void>(checked(cudaSetDevice(number)));
+  return before;
+}
+
+inline Home current_gpu() {
+  int number = 0;
+  return checked(cudaGetDevice(&number)).ok() ? Home{number, enter_gpu} : Home{};
+}
+
+/// While it lives, this thread may allocate, and wait for other streams, without spoiling a capture.
+class BesideCaptures {
+ public:
+  BesideCaptures() { exchange(); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+  ~BesideCaptures() { exchange(); }
+
+ private:
+  void exchange() { static_cast<void>(checked(cudaThreadExchangeStreamCaptureMode(&mode_))); }
+
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
 
 /// A point in a stream's work. A wait is for the point that was recorded last, so one event serves every call.
 class Event {

@@ -150,6 +150,25 @@ inline SlotArrays arrays_of(const CacheSlots& slots) {
   return {arena, Access::contents(slots)};
 }
 
+/// The slots that a fill wrote, as a list of rows of the caches' indexes.
+inline KeySource pinned_by(const CacheSlots& slots, const TableList& tables) {
+  const SlotsHeader& header = Access::contents(slots);
+  const SlotArrays arrays = arrays_of(slots);
+  return KeySource::of(tables, arrays.tables,
+                       header.wide ? IntegerSpan(static_cast<const std::int64_t*>(arrays.slots), header.ids)
+                                   : IntegerSpan(static_cast<const std::int32_t*>(arrays.slots), header.ids));
+}
+
+/// What one live plan pins. An owner lists these on the device once a graph has captured an admission, because each
+/// replay must spare the plans that are live when it runs.
+struct Seat {
+  KeySource rows;
+  KeySource slots;
+  RowsOnHost on_host;
+};
+
+inline constexpr int seat_count = 32;
+
 /// Writes the slot of each id, and changes no cache.
 struct FindSlotsCall {
   FindKeysCall ids;  // Its rows are the slots. A fill's indexes are the caches'.
@@ -174,6 +193,7 @@ struct FillCacheCall : FindSlotsCall {
   SlotArrays result;
   FillScratch scratch;
   Listing<CacheSlots> pinned;
+  const Seat* seats;  // Optional: more that is pinned.
 };
 
 /// Makes the two copies of each cached row among some of a table's alike.

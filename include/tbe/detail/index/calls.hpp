@@ -108,7 +108,6 @@ struct KeyTotals {
   std::uint32_t admitted;
   std::uint32_t listed;
   std::uint32_t stopped;  // By a fault, or because its update is skipped.
-  std::uint32_t spilled_buckets;
 };
 
 /// One table's share of a call.
@@ -119,38 +118,51 @@ struct KeyTally {
   std::uint32_t from_end;        // The complement of its first listed position.
   std::uint32_t last;            // Its last listed position.
   std::uint32_t unnumbered;      // The keys that the Number job had no room for.
+  std::uint32_t first_block;     // These two on a GPU: the blocks that share its job, or none if one does it all.
+  std::uint32_t blocks;
 };
 
 struct KeyScratch {
-  KeyTotals* totals = nullptr;  // These two start as zeros, and lie side by side.
+  static constexpr int results_of_a_job = 16;
+  static constexpr int most_shared_blocks = 512;
+  /// One round of eviction is scored ahead for this many keys, which is twice enough if no round falls short.
+  static constexpr std::uint32_t keys_per_round = 512;
+
+  KeyTotals* totals = nullptr;  // These two start as zeros, and on a GPU so do the results that follow them.
   KeyTally* tallies = nullptr;
-  Admitted* admitted = nullptr;     // Its place does not depend on the number of positions.
-  std::uint32_t* listed = nullptr;  // A bit for each position.
-  std::int32_t* tables = nullptr;   // The table of each listed position.
-  std::uint32_t* firsts = nullptr;  // Leads from a listed position to the first that has its key.
-  std::uint32_t* cells = nullptr;   // A hash table of first positions, with room for twice the positions.
+  std::uint32_t* results = nullptr;   // Of the steps of each table's job.
+  Admitted* admitted = nullptr;       // Its place does not depend on the number of positions.
+  std::uint32_t* listed = nullptr;    // A bit for each position.
+  std::int32_t* tables = nullptr;     // The table of each listed position.
+  std::uint32_t* firsts = nullptr;    // Leads from a listed position to the first that has its key.
+  std::uint32_t* cells = nullptr;     // A hash table of first positions, with room for twice the positions.
+  std::uint32_t* selected = nullptr;  // By each block of a GPU, in the first step of a selection.
   // The rest is grouped by table.
   std::uint32_t* distinct = nullptr;
   std::uint32_t* steps = nullptr;
   std::uint32_t* ready = nullptr;
-  std::uint32_t* rows = nullptr;
+  std::uint32_t* victims = nullptr;
+  std::uint32_t* offered = nullptr;  // By each round of eviction that a GPU scores ahead.
 
   KeyScratch() = default;
   KeyScratch(Arena& arena, std::int64_t table_count, std::int64_t positions)
       : totals(arena.take<KeyTotals>(1)),
         tallies(arena.take<KeyTally>(table_count)),
+        results(arena.take<std::uint32_t>(table_count * results_of_a_job)),
         admitted(arena.take<Admitted>(positions)),
         listed(arena.take<std::uint32_t>(divide_up<std::int64_t>(positions, 32))),
         tables(arena.take<std::int32_t>(positions)),
         firsts(arena.take<std::uint32_t>(positions)),
         cells(arena.take<std::uint32_t>(2 * positions)),
+        selected(arena.take<std::uint32_t>(min<std::int64_t>(positions, most_shared_blocks))),
         distinct(arena.take<std::uint32_t>(positions)),
         steps(arena.take<std::uint32_t>(positions)),
         ready(arena.take<std::uint32_t>(positions)),
-        rows(arena.take<std::uint32_t>(positions)) {}
+        victims(arena.take<std::uint32_t>(positions)),
+        offered(arena.take<std::uint32_t>(positions / keys_per_round + table_count)) {}
 
-  std::size_t zeroed_bytes() const {
-    return static_cast<std::size_t>(reinterpret_cast<std::byte*>(admitted) - reinterpret_cast<std::byte*>(totals));
+  std::size_t bytes_before(const void* array) const {
+    return static_cast<std::size_t>(static_cast<const std::byte*>(array) - reinterpret_cast<std::byte*>(totals));
   }
 
   TBE_HOST_DEVICE bool is_listed(std::int64_t position) const {
@@ -186,7 +198,10 @@ struct KeyCall : FindKeysCall {
   bool reports_faults;              // Otherwise a fault only stops the call, and a later one reports it.
   const FaultRecord* prior_faults;  // Optional: two records, a fault in either of which stops the call on a GPU.
   KeySpill* spill = nullptr;
+  KeyRules rules{};
   std::uint32_t* failed = nullptr;  // Optional, on a GPU: receives whether a fault stopped the call.
+  const Seat* seats = nullptr;      // Optional, on a GPU: more that must not be evicted.
+  bool fills_caches = false;        // The indexes are those of the caches.
 
   TBE_HOST_DEVICE bool is_step() const { return purpose <= KeyPurpose::update; }
   TBE_HOST_DEVICE bool lists_all() const { return purpose >= KeyPurpose::survey; }
@@ -238,7 +253,8 @@ struct KeyCall : FindKeysCall {
   }
 };
 
-/// `Job` is called as `job(team, DistinctKeys)`, and writes the rows of those keys' first positions.
+/// `Job` is called as `job(team, DistinctKeys)`, and writes the rows of those keys' first positions. Its `steps(keys)`
+/// are those that a GPU should share among blocks. One block takes any more, so that number changes no result.
 template <class Job>
 struct KeyJobCall {
   KeyCall keys;

@@ -97,78 +97,169 @@ TBE_HOST_DEVICE std::uint32_t staleness(const OpenIndex& open, std::uint32_t row
   return max(rank, 1U) & (0U - std::uint32_t{evictable});
 }
 
-/// Puts the `wanted` highest of the team's first `count` scores in `take(sample, rank)`. The earliest wins a tie.
-template <class Team, class Take>
-TBE_HOST_DEVICE void take_highest(const Team& team, std::uint32_t count, std::uint32_t wanted, Take take) {
-  const std::uint32_t* scores = team.scores;
-  // The highest threshold that enough scores reach, a bit at a time.
-  std::uint32_t threshold = 0;
-  for (int bit = bit_width(team.greatest(count, [&](std::uint32_t i) { return scores[i]; })); bit-- > 0;) {
-    const std::uint32_t tried = threshold | 1U << bit;
-    if (team.sum(count, [&](std::uint32_t i) { return std::uint32_t{scores[i] >= tried}; }) >= wanted)
-      threshold = tried;
-  }
-  const std::uint32_t above = team.select(
+/// Puts the `wanted` highest of the part's first `count` scores in `take(sample, rank)`. The earliest wins a tie.
+template <class Part, class Take>
+TBE_HOST_DEVICE void take_highest(const Part& part, std::uint32_t count, std::uint32_t wanted, Take take) {
+  const std::uint32_t* scores = part.scores;
+  const std::uint32_t threshold = part.nth_highest(count, wanted);
+  const std::uint32_t above = part.select(
       count, [&](std::uint32_t i) { return scores[i] > threshold; }, take);
-  team.select(
+  part.select(
       count, [&](std::uint32_t i) { return scores[i] == threshold; },
       [&](std::uint32_t i, std::uint32_t rank) {
         if (above + rank < wanted) take(i, above + rank);
       });
 }
 
-/// Picks up to `needed` rows to evict, pins them, and returns how many. They are fewer only if no other row may go.
+/// How far the search for rows to evict has come.
 ///
 /// Each round scores the next few groups of rows in a fixed order, and takes the stalest. If the order comes round
 /// before there are enough, a second lap takes whatever the first passed over.
-template <class Team, class Score>
-TBE_HOST_DEVICE std::uint32_t choose_victims(const Team& team, OpenIndex& open, const Score& score,
-                                             Span<std::uint32_t> victims) {
-  constexpr std::uint32_t size = KeyTable::group_rows;
-  constexpr std::uint32_t groups_per_victim = 2;
-  constexpr std::uint32_t least_groups = 64;
-  const KeyTable& keys = open.keys;
-  const auto needed = static_cast<std::uint32_t>(victims.size());
+struct VictimRounds {
+  static constexpr std::uint32_t most_groups = most_samples / KeyTable::group_rows;
+
+  struct Round {
+    std::uint32_t groups;
+    std::uint32_t share;  // It takes no more victims.
+  };
+
+  std::uint32_t table_groups;
+  std::uint32_t needed;
   std::uint32_t found = 0;
-  bool passed_over = true;
-  for (int lap = 0; lap < 2 && passed_over; ++lap) {
-    passed_over = false;
-    for (std::uint32_t left = keys.groups; left != 0 && found < needed;) {
-      const std::uint64_t missing = needed - found;
-      const auto span = static_cast<std::uint32_t>(
-          min<std::uint64_t>(left, max<std::uint64_t>(missing * groups_per_victim, least_groups)));
-      const std::uint32_t groups = min(span, most_samples / size);
-      const std::uint64_t cursor = open.state.sample_cursor;
-      const auto first_row = [&](std::uint32_t group) {
-        return static_cast<std::uint32_t>((cursor + std::uint64_t{group} * keys.group_stride) % keys.groups) * size;
-      };
-      team.each(
-          groups, [&](std::uint32_t group) { return keys.index.records + first_row(group); },
-          [&](std::uint32_t group) {
-            const std::uint32_t first = first_row(group);
-            for (std::uint32_t i = 0; i < size; ++i)
-              team.scores[group * size + i] = first + i < keys.index.capacity ? staleness(open, first + i, score) : 0;
-          });
-      // nvcc crashes if this lambda is written in the call.
-      const auto may_go = [&](std::uint32_t i) { return std::uint32_t{team.scores[i] != 0}; };
-      const std::uint32_t offered = team.sum(groups * size, may_go);
-      const std::uint64_t share = lap == 0 ? divide_up<std::uint64_t>(missing * groups, span) : missing;
-      const auto taken = static_cast<std::uint32_t>(min<std::uint64_t>(offered, share));
-      if (taken != 0) {
-        take_highest(team, groups * size, taken, [&](std::uint32_t sample, std::uint32_t rank) {
-          const std::uint32_t row = first_row(sample / size) + sample % size;
-          victims[found + rank] = row;
-          keys.pins[row] = 1;
-        });
-      }
-      found += taken;
-      passed_over |= taken < offered;
-      left -= groups;
-      open.state.sample_cursor = first_row(groups) / size;
-    }
+  std::uint32_t scored = 0;  // Groups.
+  bool passed_over = false;
+
+  TBE_HOST_DEVICE bool in_first_lap() const { return scored < table_groups; }
+  TBE_HOST_DEVICE std::uint32_t left() const {
+    return (!in_first_lap() && passed_over ? 2 : 1) * table_groups - scored;
   }
-  return found;
-}
+  TBE_HOST_DEVICE bool is_over() const { return found == needed || left() == 0; }
+
+  TBE_HOST_DEVICE Round next() const {
+    constexpr std::uint64_t groups_per_victim = 2;
+    constexpr std::uint64_t least_groups = 64;
+    const std::uint64_t missing = needed - found;
+    const std::uint64_t span = min<std::uint64_t>(left(), max(missing * groups_per_victim, least_groups));
+    const std::uint64_t groups = min<std::uint64_t>(span, most_groups);
+    return {static_cast<std::uint32_t>(groups),
+            static_cast<std::uint32_t>(in_first_lap() ? divide_up(missing * groups, span) : missing)};
+  }
+
+  /// `offered` of the round's rows may go.
+  TBE_HOST_DEVICE void pass(Round round, std::uint32_t offered) {
+    found += min(offered, round.share);
+    scored += round.groups;
+    passed_over |= round.share < offered;
+  }
+
+  /// Passes the rounds before `end` by what each offers, for as long as they start where whole rounds would put them.
+  /// Returns whether round `end` does too.
+  TBE_HOST_DEVICE bool skip_to(std::uint32_t end, const std::uint32_t* offered) {
+    const auto is_in_step = [&] { return !is_over() && in_first_lap() && scored % most_groups == 0; };
+    while (is_in_step() && scored / most_groups < end) pass(next(), offered[scored / most_groups]);
+    return is_in_step();
+  }
+};
+
+/// Picks rows to evict, and pins them. They are fewer than `victims` has room for only if no other row may go.
+template <class Score>
+struct VictimSearch {
+  static constexpr std::uint32_t size = KeyTable::group_rows;
+
+  const OpenIndex& open;
+  const Score& score;
+  Span<std::uint32_t> victims;
+  std::uint32_t* offered;  // By each round that is run ahead.
+  std::uint32_t rounds_ahead = 0;
+
+  /// The groups that follow those which have been scored.
+  struct Walk {
+    std::uint64_t start;
+    std::uint64_t stride;
+    std::uint64_t groups;
+
+    TBE_HOST_DEVICE std::uint32_t group(std::uint32_t i) const {
+      return static_cast<std::uint32_t>((start + i * stride) % groups);
+    }
+  };
+  TBE_HOST_DEVICE Walk walk_after(std::uint64_t scored) const {
+    return {open.state.sample_cursor + scored * open.keys.group_stride, open.keys.group_stride, open.keys.groups};
+  }
+
+  /// Runs the first rounds side by side. Their rows follow from the cursor, and their shares from what the earlier ones
+  /// offer, so that is counted first.
+  template <class Team>
+  TBE_HOST_DEVICE void run_ahead(const Team& team) {
+    constexpr std::uint32_t whole = VictimRounds::most_groups;
+    if (victims.empty() || team.parts == 1) return;
+    VictimRounds rounds = start();
+    rounds_ahead = min(divide_up(rounds.table_groups, whole), rounds.needed / KeyScratch::keys_per_round + 1);
+    team.each_by_part(rounds_ahead - 1, [&](const auto& part, std::uint32_t round) {
+      const std::uint32_t count = score_groups(part, round * whole, whole);
+      if (part.leads()) offered[round] = count;
+    });
+    team.each_by_part(rounds_ahead, [&](const auto& part, std::uint32_t round) {
+      if (!part.from_leader(part.leads() && rounds.skip_to(round, offered))) return;
+      VictimRounds own = part.from_leader(rounds);
+      const std::uint32_t count = run_round(part, own);
+      // It differs from the count above only if this round is short, and then no later one is run ahead.
+      if (part.leads()) offered[round] = count;
+    });
+  }
+
+  /// Runs the other rounds in turn.
+  template <class Part>
+  TBE_HOST_DEVICE VictimRounds finish(const Part& part) const {
+    VictimRounds rounds = start();
+    if constexpr (!std::is_same_v<Part, SoloTeam>) {
+      if (part.leads()) rounds.skip_to(rounds_ahead, offered);
+      rounds = part.from_leader(rounds);
+    }
+    while (!rounds.is_over()) run_round(part, rounds);
+    return rounds;
+  }
+
+ private:
+  TBE_HOST_DEVICE VictimRounds start() const { return {open.keys.groups, static_cast<std::uint32_t>(victims.size())}; }
+
+  /// Scores the groups that follow the first `scored`, and returns how many of their rows may go.
+  template <class Part>
+  TBE_HOST_DEVICE std::uint32_t score_groups(const Part& part, std::uint32_t scored, std::uint32_t groups) const {
+    // A copy, which the stores of the scores cannot alias.
+    const OpenIndex table = open;
+    const KeyIndex& index = table.keys.index;
+    std::uint32_t* scores = part.scores;
+    const Walk walk = walk_after(scored);
+    part.each(
+        groups, [&](std::uint32_t group) { return index.records + walk.group(group) * size; },
+        [&](std::uint32_t group) {
+          const std::uint32_t first = walk.group(group) * size;
+          for (std::uint32_t i = 0; i < size; ++i)
+            scores[group * size + i] = first + i < index.capacity ? staleness(table, first + i, score) : 0;
+        });
+    // nvcc crashes if this lambda is written in the call.
+    const auto may_go = [&](std::uint32_t i) { return std::uint32_t{scores[i] != 0}; };
+    return part.sum(groups * size, may_go);
+  }
+
+  /// Returns how many rows the round offered.
+  template <class Part>
+  TBE_HOST_DEVICE std::uint32_t run_round(const Part& part, VictimRounds& rounds) const {
+    const VictimRounds::Round round = rounds.next();
+    const std::uint32_t count = score_groups(part, rounds.scored, round.groups);
+    if (count != 0) {
+      const Walk walk = walk_after(rounds.scored);
+      std::uint32_t* next = victims.data() + rounds.found;
+      take_highest(part, round.groups * size, min(count, round.share), [&](std::uint32_t sample, std::uint32_t rank) {
+        const std::uint32_t row = walk.group(sample / size) * size + sample % size;
+        next[rank] = row;
+        open.keys.pins[row] = 1;
+      });
+    }
+    rounds.pass(round, count);
+    return count;
+  }
+};
 
 /// Frees the rows of expired keys among the next few. It goes faster while more keys arrive, to keep up with them.
 template <class Team>

@@ -175,6 +175,15 @@ struct KeyIndex {
       buckets[at.bucket].add_to_header(0 - KeyBucket::one_overflow);
     records[row] = {};
   }
+
+  /// Removes a key if the index holds it, and then gives its `steps`. Other threads may be taking other keys.
+  TBE_HOST_DEVICE bool take(std::int64_t key, std::uint32_t& steps) const {
+    const std::uint32_t row = find(key);
+    if (row == none) return false;
+    steps = records[row].steps();
+    remove(row);
+    return true;
+  }
 };
 
 TBE_DETAIL_NAMESPACE_END

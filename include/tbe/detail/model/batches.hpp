@@ -47,15 +47,15 @@ Status Model<Device>::output_shape(const AnyBatch& batch, Shape& shape) const {
 }
 
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Status Model<Device>::check(AnyBatch batch, Buffer& map, ResolvedBatch& result,
-                                                   const Device& device) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::check(AnyBatch batch, Buffer& map, ResolvedBatch& result, Lease& lease) {
   BagMap own;
   if (batch.map == nullptr && batch.sizes.given()) {
     // A wrong count of ranks must be refused for what it is, not first allocated for.
     if (size_of(batch.sizes.sizes) == std::int64_t{tables_.layout.feature_count()} * batch.sizes.ranks)
-      TBE_DETAIL_TRY(map.reserve(map_bytes(tables_.layout, batch.sizes.ranks), source_, "a variable batch's map"));
+      TBE_DETAIL_TRY(
+          map.reserve(map_bytes(tables_.layout, batch.sizes.ranks), lease.source(), "a variable batch's map"));
     own = BagMap(map.bytes());
-    TBE_DETAIL_TRY(fill_map(tables_.layout, batch.sizes, own, device));
+    TBE_DETAIL_TRY(fill_map(tables_.layout, batch.sizes, own, lease.device));
     batch.map = &own;
   }
   TBE_DETAIL_TRY(stages::check<Device>(tables_, batch, result));
@@ -70,6 +70,8 @@ Status Model<Device>::take(const Request& request, Intent intent, Work& work) {
     return invalid("the plan was not filled by a successful plan or prefetch for this layout");
   };
   if (plan == nullptr || plan->shape != body_of(tables_.layout).shape) return refusal();
+  if (has_queues<Device> && plan->workspace.batch.is_foreign(source_))
+    return invalid("the plan was filled by an owner on another device");
   work.batch = request.fresh != nullptr ? *request.fresh : plan->batch;
   work.is_counted = plan->is_pinned_on(*lender_.board);
   const bool is_current = work.is_counted && !plan->is_disturbed;
@@ -97,7 +99,7 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
   LookupArrays found;
   TBE_DETAIL_TRY(lease.borrow(workspace));
   TBE_DETAIL_TRY(
-      lay_out(found, workspace->batch, {source_, "the rows of a batch"}, tables_, batch.ids, request.weighs));
+      lay_out(found, workspace->batch, {lease.source(), "the rows of a batch"}, tables_, batch.ids, request.weighs));
   work.factors = found.factors;
   if (needs_rows || needs_slots) TBE_DETAIL_TRY(lease.read());
   if (needs_rows) {
@@ -164,10 +166,10 @@ KeySource Model<Device>::PinnedRows::operator()(std::size_t index) const {
 }
 
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Admission Model<Device>::admission() {
+TBE_DETAIL_OUT_OF_LINE Admission Model<Device>::admission(bool lists_seated) {
   pinned_.clear();
   for (const PlanState* plan : lender_.board->plans)
-    if (plan->is_pinned) pinned_.push_back(plan);
+    if (plan->is_pinned && (lists_seated || tables_.seats == nullptr)) pinned_.push_back(plan);
   Admission how = admission_;
   how.pinned = {pinned_.size() + (resumed_ != nullptr && resumed_->pins.size() != 0 ? 1 : 0), pinned_rows_};
   return how;
@@ -177,8 +179,19 @@ template <class Device>
 Listing<CacheSlots> Model<Device>::pinned_slots() {
   pinned_.clear();
   for (const PlanState* plan : lender_.board->plans)
-    if (plan->is_pinned && !plan->is_disturbed) pinned_.push_back(plan);
+    if (plan->is_pinned && !plan->is_disturbed && tables_.seats == nullptr) pinned_.push_back(plan);
   return {pinned_.size(), pinned_slots_};
+}
+
+template <class Device>
+Status Model<Device>::renew_seat([[maybe_unused]] const PlanState& plan, [[maybe_unused]] const Device& device) {
+  if constexpr (has_queues<Device>) {
+    if (plan.board != lender_.board) return {};
+    const std::lock_guard<std::recursive_mutex> lock(lender_.board->turn);
+    return lender_.graphs->renew(plan, device);
+  } else {
+    return {};
+  }
 }
 
 template <class Device>
@@ -191,7 +204,7 @@ TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Int
     TBE_DETAIL_TRY(take(request, intent, work));
   } else {
     if (request.batch.map == nullptr && request.batch.sizes.given()) TBE_DETAIL_TRY(lease.borrow(workspace));
-    TBE_DETAIL_TRY(check(request.batch, workspace != nullptr ? workspace->map : no_map, batch, device));
+    TBE_DETAIL_TRY(check(request.batch, workspace != nullptr ? workspace->map : no_map, batch, lease));
   }
   TBE_DETAIL_TRY(request.values->fit(batch.geometry));
   if (intent == Intent::read) return find(request, lease, work);
@@ -229,14 +242,16 @@ Status Model<Device>::open(const AnyBatch& batch, Intent intent, PlanState& plan
   const bool pins = intent == Intent::prefetch && lender_.has_turns;
   const bool came_round = plan.board == lender_.board && plan.has_had_turn;
   // Queued admissions may yet read the rows that it pins.
-  const bool was_pinned = plan.is_pinned;
-  if (pins) TBE_DETAIL_TRY(lease.pause());
-  plan.clear();
-  if (was_pinned && !Device::on_host) TBE_DETAIL_TRY(lease.read());
+  if (pins || (plan.is_pinned && !Device::on_host)) TBE_DETAIL_TRY(lease.pause());
+  plan.clear(/*empties_seat=*/plan.board != lender_.board);
   if (pins) plan.join(lender_.board, true);
+  if constexpr (has_queues<Device>) {
+    if (pins) TBE_DETAIL_TRY(lender_.graphs->admit(plan));
+  }
+  TBE_DETAIL_TRY(renew_seat(plan, lease.device));
   plan.came_round = came_round;
 
-  Status status = check(batch, plan.workspace.map, plan.batch, lease.device);
+  Status status = check(batch, plan.workspace.map, plan.batch, lease);
   if (status.ok()) status = make_room(plan.batch.capacity, !tables_.quantized, plan.workspace, lease.device);
   if (status.ok()) status = lay_out(plan.kept, plan.workspace.batch, {source_, "a plan's batch"}, tables_, plan.batch);
   if (status.ok()) plan.shape = body_of(tables_.layout).shape;
@@ -293,6 +308,7 @@ Status Model<Device>::prepare(const AnyBatch& given, Intent intent, PlanState& p
     TBE_DETAIL_TRY(stages::take_slots(tables_, &slots, batch));
   }
   plan.is_pinned = true;
+  TBE_DETAIL_TRY(renew_seat(plan, device));
   return lease.let_read();
 }
 
@@ -307,7 +323,8 @@ Status Model<Device>::reserve(const Request& request, const BatchLimits& largest
   if (plan == nullptr) {
     TBE_DETAIL_TRY(lease.borrow(workspace));
   } else {
-    plan->clear();
+    plan->clear(/*empties_seat=*/plan->board != lender_.board);
+    TBE_DETAIL_TRY(renew_seat(*plan, lease.device));
     if (lender_.has_turns && plan->board != lender_.board) plan->join(lender_.board, false);
     pinned_.reserve(lender_.board->plans.size());
   }
@@ -323,6 +340,7 @@ Status Model<Device>::reserve(const Request& request, const BatchLimits& largest
 
 template <class Device>
 void Model<Device>::note_step(PlanState* plan, Intent intent) {
+  if (has_queues<Device>) follows_gradient_ = true;
   if (plan != nullptr && plan->is_pinned_on(*lender_.board))
     plan->stepped_after = min<std::uint64_t>(plan->stepped_after.load(), intent == Intent::sum ? applies_ + 1 : 0);
 }

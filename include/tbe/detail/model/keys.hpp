@@ -92,14 +92,16 @@ TBE_DETAIL_COLD Status Model<Device>::suggest_start(int table, const Distributio
 
 /// Each plan is then as if it had been made by `plan`, and finds its keys again.
 template <class Device>
-void Model<Device>::release_plans() {
+Status Model<Device>::release_plans(const Device& device) {
   for (PlanState* plan : lender_.board->plans) plan->is_pinned = false;
+  for (const PlanState* plan : lender_.board->plans) TBE_DETAIL_TRY(renew_seat(*plan, device));
+  return {};
 }
 
 /// A plan's lookup is that of its batch, so one that has yet to be read must see the keys that have arrived.
 template <class Device>
 Status Model<Device>::renew_plans(bool gains, const Device& device) {
-  if (tables_.quantized) release_plans();
+  if (tables_.quantized) TBE_DETAIL_TRY(release_plans(device));
   for (PlanState* plan : lender_.board->plans) {
     if (!plan->is_pinned || (gains && plan->was_read)) continue;
     plan->is_disturbed = true;
@@ -212,7 +214,7 @@ template <class Device>
 Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   TBE_DETAIL_TRY(replace_index(table, index_of(table), image, lease.device));
-  release_plans();
+  TBE_DETAIL_TRY(release_plans(lease.device));
   Span<StoredTable>{store_.tables}[table].was_given_keys = true;
   for (PlanState* plan : lender_.board->plans) plan->has_had_turn = false;
   if (store_.tracks_changes) {

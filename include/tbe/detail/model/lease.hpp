@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../core/fair_shared_mutex.hpp"
-#include "plans.hpp"
+#include "graphs.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -21,6 +21,14 @@ struct OverlapOf<Device,
   using type = typename Device::Overlap;
 };
 
+/// Stands for a member that only a device with queues needs.
+struct Unneeded {
+  template <class... Arguments>
+  explicit Unneeded(const Arguments&... /*arguments*/) {}
+};
+template <class Device, class Member>
+using WithQueues = std::conditional_t<has_queues<Device>, Member, Unneeded>;
+
 /// What the calls of one owner share. It has as many workspaces as there have been calls at once that needed one.
 template <class Device>
 struct Lender {
@@ -36,8 +44,10 @@ struct Lender {
     std::unique_ptr<Place> next;
   };
 
+  MemorySource source;
   std::mutex lending;
   Place first;
+  WithQueues<Device, std::optional<Graphs<Device>>> graphs;
 
   bool has_turns = false;  // The tables have keys or caches, which a prefetch changes.
   std::shared_ptr<PlanBoard> board;
@@ -51,20 +61,38 @@ class Lease {
   const Device& device;
 
   Lease(Lender<Device>& lender, const Device& on)
-      : device(on), lender_(lender), captured_(QueuesOf<Device>::capturing(on)) {
-    if (captured_) ++capture_count;
+      : device(on), at_home_(lender.source.home()), lender_(lender), capture_(QueuesOf<Device>::capture_on(on)) {
+    if (is_captured()) ++capture_count;
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     if (place_ != nullptr || has_turn_) static_cast<void>(release());
-    if (captured_) ++capture_count;
+    if (is_captured()) ++capture_count;
   }
 
-  bool is_captured() const { return captured_; }
+  bool is_captured() const { return has_queues<Device> && capture_ != no_capture; }
 
   /// The call's work then follows that of the last call that had the same workspace.
   Status borrow(Workspace*& workspace);
+  /// What the borrowed workspace grows from.
+  const MemorySource& source() const {
+    if constexpr (has_queues<Device>) {
+      if (apart_ != nullptr) return lender_.graphs->source;
+    }
+    return lender_.source;
+  }
+
+  /// For a call that may run beside others, before it borrows. No fence orders a graph, so one that captures the call
+  /// gets a workspace of its own.
+  void keep_apart([[maybe_unused]] const LookupEnds& ends) {
+    if constexpr (has_queues<Device>) {
+      if (!is_captured()) return;
+      const std::lock_guard<std::mutex> lock(lender_.lending);
+      apart_ = &lender_.graphs->workspaces[ends];
+      apart_bytes_ = apart_->size();
+    }
+  }
 
   // The three kinds of turn. Each does nothing for tables that have neither keys nor caches.
 
@@ -107,14 +135,17 @@ class Lease {
  private:
   using Fence = typename Lender<Device>::Fence;
 
-  Status wait(const Fence& fence) const { return captured_ ? Status{} : fence.wait(device); }
-  Status record(Fence& fence) const { return captured_ ? Status{} : fence.record(device); }
+  Status wait(const Fence& fence) const { return fence.wait(device, capture_); }
+  Status record(Fence& fence) const { return fence.record(device, capture_); }
   Status take_place();
   Status release();
 
+  WithQueues<Device, AtHome> at_home_;
   Lender<Device>& lender_;
+  Workspace* apart_ = nullptr;
+  std::size_t apart_bytes_ = 0;  // When the call began.
   typename Lender<Device>::Place* place_ = nullptr;
-  bool captured_;
+  Capture capture_;
   bool has_turn_ = false;  // Of any kind.
   bool reads_ = false;
   bool excludes_ = false;
@@ -136,7 +167,7 @@ TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::take_place() {
 template <class Device>
 TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::borrow(Workspace*& workspace) {
   TBE_DETAIL_TRY(take_place());
-  workspace = &place_->workspace;
+  workspace = apart_ != nullptr ? apart_ : &place_->workspace;
   return {};
 }
 
@@ -154,6 +185,9 @@ TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::pause() {
   if (!lender_.has_turns || has_turn_) return {};
   lender_.board->turn.lock();
   has_turn_ = true;
+  if constexpr (has_queues<Device>) {
+    if (is_captured()) TBE_DETAIL_TRY(lender_.graphs->open_seats(*lender_.board));
+  }
   return wait(lender_.changed);
 }
 
@@ -185,6 +219,9 @@ TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::release() {
   const Status recorded = record(place_->used);
   const std::lock_guard<std::mutex> lock(lender_.lending);
   place_->bytes = place_->workspace.size();
+  if constexpr (has_queues<Device>) {
+    if (apart_ != nullptr) lender_.graphs->workspace_bytes += apart_->size() - apart_bytes_;
+  }
   std::exchange(place_, nullptr)->lent = false;
   return status.ok() ? recorded : status;
 }

@@ -7,6 +7,7 @@
 
 #include "../../core/table_memory.hpp"
 #include "../base/arena.hpp"
+#include "../base/queues.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -15,23 +16,25 @@ using Drain = std::function<bool()>;
 
 /// For a device with one queue, or none. One with streams has a member type `Queues` of this form.
 struct OneQueue {
-  /// Orders the uses of some memory, whichever queues they are on. It cannot cross the edge of a capture, so the work
-  /// of a graph is ordered only by where that is launched.
+  /// Orders the uses of some memory, whichever queues they are on. It works within a capture but cannot cross its edge,
+  /// so a graph as a whole is ordered only by where it is launched.
   struct Fence {
     template <class Device>
-    static Status wait(const Device& /*device*/) {
+    static Status wait(const Device& /*device*/, Capture /*capture*/) {
       return {};
     }
     template <class Device>
-    static Status record(const Device& /*device*/) {
+    static Status record(const Device& /*device*/, Capture /*capture*/) {
       return {};
     }
   };
 
   template <class Device>
-  static bool capturing(const Device& /*device*/) {
-    return false;
+  static Capture capture_on(const Device& /*device*/) {
+    return no_capture;
   }
+
+  static Home home() { return {}; }
 
   /// It is empty if the calls have finished when they return.
   template <class Device>
@@ -54,9 +57,6 @@ struct QueuesOf : OneQueue {};
 template <class Device>
 struct QueuesOf<Device, std::void_t<typename Device::Queues>> : Device::Queues {};
 
-template <class Device>
-inline constexpr bool has_queues = !std::is_base_of_v<OneQueue, QueuesOf<Device>>;
-
 /// Rises at the start and at the end of each call that a graph captures, so memory that was allocated at today's count
 /// is in no graph. There is one for the program, since a buffer may be given to any owner.
 __attribute__((visibility("default"))) inline std::atomic<std::uint64_t> capture_count{0};
@@ -67,11 +67,14 @@ class MemorySource {
   MemorySource() = default;
   template <class Device>
   TBE_DETAIL_COLD MemorySource(const Allocator& allocator, const Device& device)
-      : shared_(std::make_shared<Shared>(allocator, QueuesOf<Device>::drain(device, allocator))) {}
+      : shared_(std::make_shared<Shared>(allocator, QueuesOf<Device>::drain(device, allocator),
+                                         QueuesOf<Device>::home())) {}
   template <class Device>
   explicit MemorySource(const Device& device) : MemorySource(device.allocator(), device) {}
 
   const Allocator& allocator() const { return shared_->allocator; }
+  /// That of the thread which made it.
+  const Home& home() const { return shared_->home; }
   bool runs_behind() const { return shared_ != nullptr && shared_->drain != nullptr; }
 
   Status allocate(std::size_t size, const char* purpose, Placement placement, Span<std::byte>& bytes) const {
@@ -88,6 +91,7 @@ class MemorySource {
   /// Waits for the device first, since a pool would hand the memory out again at once. If it cannot wait, the memory is
   /// better lost.
   TBE_DETAIL_COLD void deallocate(Span<std::byte> bytes) const {
+    const AtHome at_home(home());
     if (runs_behind() && !shared_->drain()) return;
     const std::lock_guard<std::recursive_mutex> lock(shared_->turn);
     allocator().deallocate(allocator().context, bytes.data(), bytes.size());
@@ -95,9 +99,10 @@ class MemorySource {
 
  private:
   struct Shared {
-    Shared(const Allocator& given, Drain waits) : allocator(given), drain(std::move(waits)) {}
+    Shared(const Allocator& given, Drain waits, Home own) : allocator(given), drain(std::move(waits)), home(own) {}
     Allocator allocator;
     Drain drain;
+    Home home;
     std::recursive_mutex turn;  // An allocator that runs short may destroy a buffer.
   };
 
@@ -124,11 +129,16 @@ class Buffer {
     return total;
   }
 
+  /// Whether its memory is of no use to a device that allocates from `source`.
+  bool is_foreign(const MemorySource& source) const {
+    return !bytes_.empty() && source_.home().number != source.home().number;
+  }
+
   /// Growing loses the contents; failing to grow loses nothing. Memory that a graph may have captured is kept until the
   /// buffer is destroyed.
-  Status reserve(std::size_t size, const MemorySource& source, const char* purpose,
-                 Placement placement = Placement::device) {
-    return size <= bytes_.size() ? Status{} : grow(size, source, purpose, placement);
+  TBE_DETAIL_OUT_OF_LINE Status reserve(std::size_t size, const MemorySource& source, const char* purpose,
+                                        Placement placement = Placement::device) {
+    return size <= bytes_.size() && !is_foreign(source) ? Status{} : grow(size, source, purpose, placement);
   }
 
   /// Grows, and keeps the old memory as it is until the buffer is destroyed.

@@ -30,6 +30,8 @@ struct Request {
   const ResolvedBatch* fresh = nullptr;  // The batch as it was given, if this very call has filled the plan.
   bool weighs = false;                   // A lookup needs a float for each id.
   bool scans = false;                    // An update reads rows that the batch does not name.
+
+  const void* origin() const { return has_plan ? plan : batch.ids.data(); }
 };
 
 /// What the stages of one call work with.
@@ -113,6 +115,9 @@ class Model {
 
   Status synchronize(const Device& device);
   Status poll(const Device& device);
+  /// Whether a call that has succeeded should go on to `late_fault`. It calls nothing of the device.
+  bool expects_fault(Intent intent);
+  Status late_fault(Lease& lease);
 
   // batches.hpp
   Status output_shape(const AnyBatch& batch, Shape& shape) const;
@@ -210,7 +215,7 @@ class Model {
   }
 
   Status open_keys(const Device& device);
-  Status check(AnyBatch batch, Buffer& map, ResolvedBatch& result, const Device& device);
+  Status check(AnyBatch batch, Buffer& map, ResolvedBatch& result, Lease& lease);
   Status open(const AnyBatch& batch, Intent intent, PlanState& plan, Lease& lease);
   Status take(const Request& request, Intent intent, Work& work);
   Status find(const Request& request, Lease& lease, Work& work);
@@ -219,7 +224,7 @@ class Model {
   Status meet(const Arrival& arrival, Lease& lease, bool& replays);
   Status reserve_spill(std::int64_t ids, const Device& device);
   Status merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory);
-  Status check_room(const KeySource& written, Listing<KeySource> pinned, const Device& device);
+  Status check_room(const KeySource& written, Listing<KeySource> pinned, Lease& lease);
   template <class Visit>
   void each_backlog(const Visit& visit);
   Status look_at_keys(int table, const Device& device);
@@ -228,9 +233,12 @@ class Model {
                        std::vector<std::int64_t>& keys);
   Status replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device);
   /// The owner's score, and the rows and slots of the live plans. They hold until the next call of this.
-  Admission admission();
+  /// Plans that the device lists by itself are left out, unless they are asked for.
+  Admission admission(bool lists_seated = false);
   Listing<CacheSlots> pinned_slots();
-  void release_plans();
+  Status release_plans(const Device& device);
+  /// Tells the device what a plan pins now, if it keeps the list of those.
+  Status renew_seat(const PlanState& plan, const Device& device);
   Status renew_plans(bool gains, const Device& device);
 
   struct PinnedRows {
@@ -250,6 +258,8 @@ class Model {
   PoolingList poolings_{};
   std::mutex poller_turn_;
   typename Device::FaultPoller poller_;
+  std::atomic<bool> follows_gradient_{false};
+  std::atomic<int> calls_left_to_poll_{0};
 
   // The rest is guarded by the board's turn.
   Admission admission_;
@@ -274,7 +284,13 @@ template <class Device>
 TBE_DETAIL_COLD Model<Device>::Model(BoundTables& tables) : tables_(tables) {}
 
 template <class Device>
-TBE_DETAIL_COLD Model<Device>::~Model() = default;
+TBE_DETAIL_COLD Model<Device>::~Model() {
+  if constexpr (has_queues<Device>) {
+    if (lender_.board == nullptr) return;
+    const std::lock_guard<std::recursive_mutex> lock(lender_.board->turn);
+    lender_.board->seating = nullptr;
+  }
+}
 
 template <class Device>
 TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listing<TableShape> shapes,
@@ -287,7 +303,7 @@ TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listin
   if (poolings.is_per_feature || poolings.first_kind() == max_kind)
     layout = with_features(layout, features_under(layout, poolings));
   TBE_DETAIL_TRY(poller_.open());
-  source_ = MemorySource(options.allocator, device);
+  lender_.source = source_ = MemorySource(options.allocator, device);
   admission_ = options.admission;
   poolings_ = poolings;
   store_.tracks_changes = options.tracks_changes;
@@ -302,11 +318,16 @@ TBE_DETAIL_COLD Status Model<Device>::create(const PoolingList& poolings, Listin
   TBE_DETAIL_TRY(stages::bind(tables_, {store_.tables.size(), memory}, device));
   lender_.has_turns = is_keyed() || is_cached();
   lender_.board = std::make_shared<PlanBoard>();
+  FaultRecord no_faults{};
+  if constexpr (has_queues<Device>) {
+    lender_.board->seating = &lender_.graphs.emplace(tables_, device);
+    no_faults.alarm = Access::contents(poller_).alarm();
+    TBE_DETAIL_TRY(upload(tables_.list.faults, no_faults, device));
+  }
   if (lender_.has_turns) pinned_.reserve(usual_plans);
-  if (lender_.has_turns) TBE_DETAIL_TRY(lender_.changed.record(device));
+  if (lender_.has_turns) TBE_DETAIL_TRY(lender_.changed.record(device, no_capture));
 
   // Either copy waits, so the owner is ready for any stream.
-  const FaultRecord no_faults{};
   if (tables_.quantized) return device.copy(tables_.list.faults, &no_faults, sizeof no_faults);
   StepRecord record = options.record;
   record.tables = store_.table_steps;
@@ -353,6 +374,7 @@ template <class Device>
 std::size_t Model<Device>::workspace_bytes() {
   const std::scoped_lock lock(lender_.board->turn, lender_.lending);
   std::size_t total = spill_.size();
+  if constexpr (has_queues<Device>) total += lender_.graphs->workspace_bytes + lender_.graphs->seat_bytes();
   for (const auto* place = &lender_.first; place != nullptr; place = place->next.get()) total += place->bytes;
   return total;
 }
@@ -368,9 +390,33 @@ Status Model<Device>::synchronize(const Device& device) {
 
 template <class Device>
 Status Model<Device>::poll(const Device& device) {
+  constexpr int calls_in_a_step = 16;
+  calls_left_to_poll_ = calls_in_a_step;
   // Another thread that is polling or synchronizing reports the fault itself, and may be waiting.
   const std::unique_lock<std::mutex> lock(poller_turn_, std::try_to_lock);
   return !lock ? Status{} : poller_.poll(tables_.list.faults, device);
+}
+
+/// A caller who polls hears of faults there alone. A trainer hears when a step ends and not at the lookup that starts
+/// one, so that a loop which catches the error loses no good batch.
+template <class Device>
+bool Model<Device>::expects_fault([[maybe_unused]] Intent intent) {
+  if constexpr (has_queues<Device>) {
+    const bool starts_step = intent == Intent::read && follows_gradient_.exchange(false);
+    const bool is_polled = calls_left_to_poll_ > 0 && calls_left_to_poll_-- > 0;
+    return !is_polled && !starts_step && Access::contents(poller_).is_alarmed();
+  } else {
+    return false;
+  }
+}
+
+template <class Device>
+Status Model<Device>::late_fault([[maybe_unused]] Lease& lease) {
+  if constexpr (has_queues<Device>) {
+    const std::unique_lock<std::mutex> lock(poller_turn_, std::try_to_lock);
+    if (lock && !lease.is_captured()) return Access::contents(poller_).answer_alarm(tables_.list.faults, lease.device);
+  }
+  return {};
 }
 
 TBE_DETAIL_NAMESPACE_END

@@ -62,12 +62,23 @@ struct PlanState;
 /// Lists of plans start with room for this many, so that a step does not allocate.
 inline constexpr std::size_t usual_plans = 16;
 
+/// The device's own list of an owner's live plans.
+class Seating {
+ public:
+  /// Waits for the device, so that no admission which is queued loses the plan's pins.
+  virtual void end_pins(const PlanState& plan, bool leaves) = 0;
+
+ protected:
+  ~Seating() = default;
+};
+
 /// The buffers that an owner has prefetched into or reserved, in the order in which they are likely to be reused. It
 /// may outlive the owner.
 struct PlanBoard {
   /// Held by each prefetch, and by whatever must not run beside one. It guards the list, and what that says of pins.
   std::recursive_mutex turn;
   std::vector<PlanState*> plans;
+  Seating* seating = nullptr;  // Only on a device with graphs, and while the owner lives.
 };
 
 struct PlanState {
@@ -95,14 +106,16 @@ struct PlanState {
   PlanState() = default;
   PlanState(const PlanState&) = delete;
   PlanState& operator=(const PlanState&) = delete;
-  TBE_DETAIL_OUT_OF_LINE ~PlanState() { leave(); }
+  TBE_DETAIL_OUT_OF_LINE ~PlanState() { leave(true); }
 
   bool is_pinned_on(const PlanBoard& own) const { return is_pinned && board.get() == &own; }
 
-  /// Ends its pins, and keeps its memory and its place on the board.
-  TBE_DETAIL_OUT_OF_LINE void clear() {
+  /// Ends its pins, and keeps its memory and its place on the board. A caller with a queue empties its seat there
+  /// instead, which needs no wait.
+  TBE_DETAIL_OUT_OF_LINE void clear(bool empties_seat = false) {
     const std::unique_lock<std::recursive_mutex> lock =
         board ? std::unique_lock(board->turn) : std::unique_lock<std::recursive_mutex>();
+    if (empties_seat && board != nullptr && board->seating != nullptr) board->seating->end_pins(*this, false);
     shape = 0;
     plan = {};
     is_pinned = is_disturbed = is_shown = false;
@@ -118,7 +131,7 @@ struct PlanState {
     const bool comes_round = last && has_had_turn && board == own;
     for (std::size_t place = 0; comes_round && place < plans.size() && plans[place] != this; ++place)
       plans[place]->has_had_turn = plans[place]->is_pinned;
-    leave();
+    leave(board != own);
     if (comes_round) remove(plans, nullptr);
     board = own;
     has_had_turn = last;
@@ -135,9 +148,10 @@ struct PlanState {
     while (plans.size() > left) plans.pop_back();
   }
 
-  TBE_DETAIL_OUT_OF_LINE void leave() {
+  TBE_DETAIL_OUT_OF_LINE void leave(bool for_good) {
     if (board == nullptr) return;
     const std::lock_guard<std::recursive_mutex> lock(board->turn);
+    if (for_good && board->seating != nullptr) board->seating->end_pins(*this, true);
     remove(board->plans, this);
   }
 };

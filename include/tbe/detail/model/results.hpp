@@ -41,7 +41,7 @@ class GradientMemory {
     std::int64_t floats = compact_ ? most_floats(layout, entries) : 0;
     // Only the plan knows which tables the ids are in. It is asked if the worst case is costly, and has no room yet.
     if (Device::has_data && compact_ && compact_->floats == 0 && floats > max(room_, ids * spare_floats)) {
-      if (!QueuesOf<Device>::capturing(device)) {
+      if (QueuesOf<Device>::capture_on(device) == no_capture) {
         auto* counted = Arena(scratch).take<std::int64_t>(1);
         std::int64_t needed = 0;
         TBE_DETAIL_TRY(stages::count_floats(tables, plan, counted, device));

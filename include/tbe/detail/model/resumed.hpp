@@ -31,9 +31,10 @@ struct ListPositions {
 /// Copies the keys of a batch, and the rows that have been found for them, to the host.
 template <class Device>
 Status fetch_positions(const FindKeysCall& found, const MemorySource& source, const Device& device,
-                       std::vector<Position>& positions) {
+                       std::vector<Position>& positions, Buffer* kept = nullptr) {
   positions.resize(static_cast<std::size_t>(found.source.size()));
-  Buffer storage;
+  Buffer own;
+  Buffer& storage = kept != nullptr ? *kept : own;
   ListPositions list{found, nullptr};
   TBE_DETAIL_TRY(lay_out(storage, {source, "the keys of a plan"},
                          [&](Arena& arena) { list.positions = arena.take<Position>(size_of(positions)); }));

@@ -9,7 +9,7 @@ template <class Device>
 Status Model<Device>::scratch(std::size_t bytes, Lease& lease, Span<std::byte>& memory) {
   Workspace* workspace = nullptr;
   TBE_DETAIL_TRY(lease.borrow(workspace));
-  TBE_DETAIL_TRY(workspace->scratch.reserve(bytes, source_, "scratch"));
+  TBE_DETAIL_TRY(workspace->scratch.reserve(bytes, lease.source(), "scratch"));
   memory = workspace->scratch.bytes();
   return {};
 }
@@ -57,6 +57,7 @@ template <class Device>
 Status Model<Device>::gather(const AnyRowIds& ids, const RowValues& values, Lease& lease) {
   Span<std::byte> memory;
   TBE_DETAIL_TRY(stages::check<Device>(tables_, ids));
+  lease.keep_apart({ids.rows.data(), values.data});
   TBE_DETAIL_TRY(scratch(bytes_for<EntryArrays>(entries_within_limit(ids.rows.size())), lease, memory));
   TBE_DETAIL_TRY(lease.read());
   return stages::gather(tables_, ids, values, memory, lease.device);
@@ -88,10 +89,9 @@ Status Model<Device>::commit(const PreparedUpdate& update, UpdateSlice slice, Le
   TBE_DETAIL_TRY(lease.pause());
   if (!is_keyed()) return stages::commit(tables_, update, slice, admission_, lease.device);
   // A server gives up its pins instead.
-  if (tables_.quantized) release_plans();
-  const Admission how = admission();
-  TBE_DETAIL_TRY(check_room(keys_in(tables_, update, slice), how.pinned, lease.device));
-  TBE_DETAIL_TRY(stages::commit(tables_, update, slice, how, lease.device));
+  if (tables_.quantized) TBE_DETAIL_TRY(release_plans(lease.device));
+  TBE_DETAIL_TRY(check_room(keys_in(tables_, update, slice), admission(/*lists_seated=*/true).pinned, lease));
+  TBE_DETAIL_TRY(stages::commit(tables_, update, slice, admission(), lease.device));
   return renew_plans(/*gains=*/true, lease.device);
 }
 
@@ -132,25 +132,28 @@ Status Model<Device>::check_has_had_keys(int table, const Device& device) const 
 /// Refuses to write more keys than fit beside those of the prefetched batches. Only where their numbers alone do not
 /// rule that out does it look at the keys, and so wait for the device.
 template <class Device>
-Status Model<Device>::check_room(const KeySource& written, Listing<KeySource> pinned, const Device& device) {
+Status Model<Device>::check_room(const KeySource& written, Listing<KeySource> pinned, Lease& lease) {
+  const Device& device = lease.device;
   std::int64_t ids = written.size();
   for (std::size_t plan = 0; plan < pinned.size(); ++plan) ids += pinned[plan].size();
-  if (pinned.size() == 0 || written.size() == 0 || ids <= least_capacity_ || !Device::has_data ||
-      QueuesOf<Device>::capturing(device))
+  if (pinned.size() == 0 || written.size() == 0 || ids <= least_capacity_ || !Device::has_data || lease.is_captured())
     return {};
-  Buffer found;
+  // Memory of its own would have to be freed, which waits for every stream.
+  Workspace* workspace = nullptr;
+  TBE_DETAIL_TRY(lease.borrow(workspace));
+  Buffer& found = workspace->batch;
   TBE_DETAIL_TRY(found.reserve(8 * static_cast<std::size_t>(written.size()), source_, "a list of rows"));
   const FindKeysCall find{tables_.indexes, written, found.bytes().data()};
   std::vector<Position> positions;
   TBE_DETAIL_TRY(run_keys(device, find));
-  TBE_DETAIL_TRY(fetch_positions(find, source_, device, positions));
+  TBE_DETAIL_TRY(fetch_positions(find, source_, device, positions, &workspace->plan));
   // A key that has a row is named by that alone.
   std::vector<std::tuple<std::int32_t, std::int64_t, std::int64_t>> keys;
   for (const Position& at : positions)
     if (at.table >= 0 && at.key != no_row) keys.emplace_back(at.table, at.row, at.row == no_row ? at.key : 0);
   for (std::size_t plan = 0; plan < pinned.size(); ++plan) {
     const FindKeysCall rows{tables_.indexes, pinned[plan], const_cast<void*>(pinned[plan].ids.data())};
-    TBE_DETAIL_TRY(fetch_positions(rows, source_, device, positions));
+    TBE_DETAIL_TRY(fetch_positions(rows, source_, device, positions, &workspace->plan));
     for (const Position& at : positions)
       if (at.table >= 0 && at.row != no_row) keys.emplace_back(at.table, at.row, 0);
   }

@@ -98,8 +98,10 @@ TBE_DETAIL_COLD Status check_memory(const BoundTables& tables, int index, const 
 /// Describes a table of a bound set, and notes on the host what calls need to know of it.
 TBE_DETAIL_COLD inline TableInfo note_table(BoundTables& tables, int index, const TableBytes& memory, bool has_data) {
   TableInfo info = describe(tables.layout, index, memory);
-  if (tables.layout.table(index).keys) {
+  if (const std::optional<Keys>& keys = tables.layout.table(index).keys) {
     info.keys = tables.indexes + index;
+    tables.key_rules.waits |= keys->admit_after > 1;
+    tables.key_rules.expires |= keys->evict_after != 0;
     tables.most_keys = max(tables.most_keys, info.rows());
   }
   note_encoding(tables.encodings, info);

@@ -106,7 +106,7 @@ Status fill_cache(const BoundTables& tables, const KeySource& rows, const Fillin
   const FillScratch scratch(arena, tables.layout.table_count(), rows.size());
   TBE_DETAIL_TRY(arena.check("scratch"));
   const FindSlotsCall find{{tables.caches.indexes, rows, arrays.slots}, !rows.is_list()};
-  TBE_DETAIL_TRY(run_caches(device, FillCacheCall{find, arrays, scratch, filling.pinned}));
+  TBE_DETAIL_TRY(run_caches(device, FillCacheCall{find, arrays, scratch, filling.pinned, tables.seats}));
   Access::contents(filling.slots) = header;
   return {};
 }

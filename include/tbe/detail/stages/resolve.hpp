@@ -42,7 +42,13 @@ inline Status check_row_width(const BoundTables& tables, const IntegerSpan& ids)
 TBE_DETAIL_OUT_OF_LINE inline KeyCall key_call(const BoundTables& tables, const FindKeysCall& find, KeyPurpose purpose,
                                                Span<std::byte> scratch) {
   Arena arena(scratch);
-  return {find, {arena, tables.layout.table_count(), find.source.size()}, purpose, true, nullptr, tables.spill};
+  return {find,
+          {arena, tables.layout.table_count(), find.source.size()},
+          purpose,
+          true,
+          nullptr,
+          tables.spill,
+          tables.key_rules};
 }
 
 /// A list of keys with room for their rows, and the scratch of a job on them.
@@ -193,8 +199,9 @@ namespace stages {
 
 /// Admits the keys of a call. A training table's new rows get their first values.
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Status admit(const BoundTables& tables, const KeyCall& call, const Admission& how,
+TBE_DETAIL_OUT_OF_LINE Status admit(const BoundTables& tables, KeyCall call, const Admission& how,
                                     const Device& device) {
+  call.seats = tables.seats;
   TBE_DETAIL_TRY(how.score != nullptr ? how.admit_by_score(call, how, origin_of(device))
                                       : run_keys(device, AdmitKeysCall<ScoreByEviction>{call, {}, how.pinned}));
   return how.start_rows == nullptr ? Status{} : how.start_rows(tables.layout, call, origin_of(device));

@@ -68,6 +68,7 @@ struct Resolver {
 struct KeyTable;
 struct TableCache;
 struct KeySpill;
+struct Seat;
 
 struct StateReset {
   std::int32_t floats;  // For each row.
@@ -213,6 +214,12 @@ struct CacheMetadata {
   TableCache* caches = nullptr;
 };
 
+/// Whether any keyed table of a set has these rules, each of which adds steps to an admission.
+struct KeyRules {
+  bool waits = false;
+  bool expires = false;
+};
+
 /// A TableSet without its type: a layout, and what the host knows of its description on the device.
 struct BoundTables {
   Layout layout;
@@ -224,7 +231,9 @@ struct BoundTables {
   StateRooms state_rooms{layout.tables().size()};
   KeyTable* indexes = nullptr;  // One for each table, if any has keys.
   KeySpill* spill = nullptr;    // Only an owner has one.
+  const Seat* seats = nullptr;  // Only an owner, once a graph has captured an admission.
   std::int64_t most_keys = 0;   // The greatest capacity among them.
+  KeyRules key_rules{};
   CacheMetadata caches{};
 
   Status check() const {

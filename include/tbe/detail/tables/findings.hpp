@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../core/batch.hpp"
+#include "../base/queues.hpp"
 #include "descriptors.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -106,6 +107,13 @@ class Findings {
   std::uint32_t bad_ids_ = 0;
 };
 
+/// Moves a record's fault while no kernel is writing it.
+struct TakeFaultCall {
+  FaultRecord* record;
+  Fault* to;
+  bool lets_update;  // It also drops `stops_update`.
+};
+
 /// Waits for the device, then returns the fault in `record` and clears it. The caller now knows of a routing fault, so
 /// that no longer stops the next update.
 template <class Device>
@@ -113,9 +121,15 @@ Status take_fault(FaultRecord* record, const Device& device) {
   FaultRecord copy;
   TBE_DETAIL_TRY(device.copy(&copy, record, offsetof(FaultRecord, lock)));
   if (copy.fault.code == Code::ok && copy.stops_update.code == Code::ok) return {};
-  const FaultRecord empty{};
-  TBE_DETAIL_TRY(device.copy(record, &empty, offsetof(FaultRecord, lock)));
-  return Status(copy.fault);
+  FaultRecord cleared{};
+  if constexpr (has_queues<Device>) {
+    // A kernel on another stream may have been writing the first copy, and may write again before the clearing.
+    TBE_DETAIL_TRY(device.run(TakeFaultCall{record, &record->taken, true}));
+    TBE_DETAIL_TRY(device.copy(&cleared.taken, &record->taken, sizeof(Fault)));
+  } else {
+    TBE_DETAIL_TRY(device.copy(record, &cleared, offsetof(FaultRecord, lock)));
+  }
+  return Status(cleared.taken.code != Code::ok ? cleared.taken : copy.fault);
 }
 
 /// Lookups on other threads of the host may be counting.

@@ -220,6 +220,7 @@ FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, con
 template <class Bags, class Call>
 TBE_DETAIL_ERROR_ABI FileStatus attempt(const Bags& bags, const Call& call) {
   if (bags.tables().fault_record() == nullptr) return invalid("this owner has been moved from");
+  const AtHome at_home(Access::model(bags).source().home());
   return without_throwing([&]() -> FileStatus { return call(); });
 }
 

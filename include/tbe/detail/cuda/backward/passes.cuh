@@ -59,10 +59,13 @@ TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
   std::int32_t largest = 0;
   for (std::int64_t table = call.among.begin; table < call.among.end; ++table) {
     const Span<const float> counters = call.counters(table);
-    largest = max(largest, call.evicted(table));
     for_each_thread(static_cast<std::int64_t>(counters.size()),
                     [&](std::int64_t row) { largest = max(largest, Call::order_of(counters[row])); });
   }
+  // A replayed prefetch may be evicting meanwhile. It notes a counter before it resets it, so the notes are read last.
+  __threadfence();
+  for (std::int64_t table = call.among.begin; table < call.among.end; ++table)
+    largest = max(largest, call.evicted(table));
   largest = largest_of_lanes(largest, all_lanes, warp_size);
   if (lane_index() == 0)
     atomicMax(reinterpret_cast<std::int32_t*>(&call.tables.step->max_counter), Call::order_of(Call::above(largest)));

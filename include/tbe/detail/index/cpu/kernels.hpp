@@ -67,7 +67,7 @@ TBE_DETAIL_OUT_OF_LINE TBE_DETAIL_FEWER_PASSES inline Status pin_rows(const PinR
 template <class Job, class Tuning>
 Status run(const KeyJobCall<Job>& whole, const Context<Tuning>& context) {
   const KeyCall& call = whole.keys;
-  std::memset(call.scratch.totals, 0, call.scratch.zeroed_bytes());
+  std::memset(call.scratch.totals, 0, call.scratch.bytes_before(call.scratch.results));
   const Status checked = check_source(call, context.team);
   if (call.reports_faults) TBE_DETAIL_TRY(checked);
   const bool stopped = !checked.ok() || call.is_skipped();

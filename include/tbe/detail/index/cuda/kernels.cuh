@@ -1,10 +1,10 @@
-// Keys on CUDA. A thread finds one key, and a block runs one table's job, so no launch depends on the number of tables.
+// Keys on CUDA. A thread finds one key, and the tables' jobs share one grid, so no launch depends on their number.
 #pragma once
 
 #include "../../cuda/in_place.cuh"
 #include "../../kernels/initial_values.hpp"
 #include "../jobs.hpp"
-#include "block_team.cuh"
+#include "grid_team.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -111,6 +111,46 @@ TBE_DETAIL_DEVICE std::uint32_t first_with_key(const KeyScratch& scratch, std::i
   return ~scratch.cells[scratch.firsts[position]];
 }
 
+/// The positions from a table's first listed one to its last.
+TBE_DETAIL_DEVICE std::uint32_t listed_span(const KeyTally& tally) {
+  return tally.listed == 0 ? 0 : tally.last + 1 - ~tally.from_end;
+}
+
+struct Matching : KeyCall {
+  std::uint32_t shared_blocks;
+  std::uint32_t keys_per_block;
+
+  /// The blocks that a table could use. Looking through its positions is work too.
+  TBE_DETAIL_DEVICE std::uint64_t blocks_wanted(const KeyTally& tally) const {
+    constexpr std::uint32_t positions_per_key = 16;
+    return divide_up(tally.listed + listed_span(tally) / positions_per_key, keys_per_block);
+  }
+};
+
+/// One block gives each table its part of the scratch, and its share of the blocks.
+TBE_DETAIL_DEVICE void share_among_tables(const Matching& call) {
+  const auto tables = static_cast<std::uint32_t>(call.source.tables().table_count);
+  KeyTally* tallies = call.scratch.tallies;
+  std::uint64_t wanted = 0;
+  BlockTeam::each(tables, [&](std::uint32_t table) { wanted += call.blocks_wanted(tallies[table]); });
+  wanted = max<std::uint64_t>(block_sum(wanted).total, max(call.shared_blocks, 1U));
+  // The blocks are summed in the high half, and the listed positions in the low one.
+  std::uint64_t done = 0;
+  for (std::uint32_t table = threadIdx.x; table - threadIdx.x < tables; table += blockDim.x) {
+    const KeyTally tally = table < tables ? tallies[table] : KeyTally{};
+    const auto share = static_cast<std::uint32_t>(call.blocks_wanted(tally) * call.shared_blocks / wanted);
+    const std::uint32_t blocks = share > 1 ? share : 0;
+    const SumSoFar<std::uint64_t> sum = block_sum(std::uint64_t{blocks} << 32 | tally.listed);
+    if (table < tables) {
+      tallies[table].start = static_cast<std::uint32_t>(done + sum.before);
+      tallies[table].first_block = static_cast<std::uint32_t>((done + sum.before) >> 32);
+      tallies[table].blocks = blocks;
+    }
+    done += sum.total;
+  }
+  if (threadIdx.x == 0) call.scratch.totals->listed = static_cast<std::uint32_t>(done);
+}
+
 /// Touches the keys that were found, and finds the first position of each listed one.
 template <class Call>
 TBE_DETAIL_KERNEL void touch_and_match_keys(const TBE_DETAIL_IN_PLACE Call call) {
@@ -125,6 +165,7 @@ TBE_DETAIL_KERNEL void touch_and_match_keys(const TBE_DETAIL_IN_PLACE Call call)
     return;
   }
   if (thread_index() == 0) call.begin_jobs();
+  if (blockIdx.x == 0) share_among_tables(call);
   const auto size = static_cast<std::uint32_t>(2 * call.source.size());
   for_each_thread(call.source.size(), [&](std::int64_t position) {
     const int table = scratch.tables[position];
@@ -148,38 +189,49 @@ TBE_DETAIL_KERNEL void touch_and_match_keys(const TBE_DETAIL_IN_PLACE Call call)
   });
 }
 
-/// Writes the first position of each of a table's listed keys, in order. A thread takes a word of the listed bits.
-TBE_DETAIL_DEVICE DistinctKeys distinct_keys(const BlockTeam& team, const KeyCall& call, int table) {
+inline constexpr int steps_to_list_distinct = 2;
+
+/// Writes the first position of each of a table's listed keys, in order.
+TBE_DETAIL_DEVICE DistinctKeys distinct_keys(const GridTeam& team, const KeyCall& call, int table) {
   const KeyScratch& scratch = call.scratch;
-  const KeyTally tally = scratch.tallies[table];
-  if (tally.listed == 0) return {call, table, 0, 0};
-  DistinctKeys keys{call, table, team.claim(&scratch.totals->listed, tally.listed), 0};
-  const auto lowest = [](std::uint32_t bits) { return static_cast<unsigned>(__ffs(static_cast<int>(bits)) - 1); };
-  for (std::uint32_t first = ~tally.from_end / warp_size; first <= tally.last / warp_size; first += blockDim.x) {
-    const std::uint32_t word = first + threadIdx.x;
-    std::uint32_t kept = 0;
-    for (std::uint32_t bits = word <= tally.last / warp_size ? scratch.listed[word] : 0; bits != 0; bits &= bits - 1) {
-      const std::uint32_t position = word * warp_size + lowest(bits);
-      if (scratch.tables[position] == table && first_with_key(scratch, position) == position) kept |= bits & (0 - bits);
-    }
-    const SumSoFar<std::uint32_t> rank = team.running_sum(static_cast<unsigned>(__popc(kept)));
-    for (std::uint32_t* next = scratch.distinct + keys.start + keys.count + rank.before; kept != 0; kept &= kept - 1)
-      *next++ = word * warp_size + lowest(kept);
-    keys.count += rank.total;
-  }
-  team.sync();
-  return keys;
+  const KeyTally& tally = scratch.tallies[table];
+  const std::uint32_t start = tally.start;
+  const std::uint32_t first = ~tally.from_end;
+  const auto is_first = [&](std::uint32_t i) {
+    return scratch.is_listed(first + i) && scratch.tables[first + i] == table &&
+           first_with_key(scratch, first + i) == first + i;
+  };
+  const auto list = [&](std::uint32_t i, std::uint32_t rank) { scratch.distinct[start + rank] = first + i; };
+  return {call, table, start, team.select(listed_span(tally), is_first, list)};
 }
 
 template <class Job>
-TBE_DETAIL_KERNEL void __launch_bounds__(BlockTeam::most_threads, 1)
-    run_key_jobs(const TBE_DETAIL_IN_PLACE KeyJobCall<Job> call) {
-  __shared__ std::uint32_t scores[most_samples];
-  __shared__ std::uint32_t warp_values[warp_size];
-  const auto table = static_cast<int>(blockIdx.x);
-  if (call.keys.scratch.totals->stopped != 0 || !call.keys.works_on(table)) return;
-  const BlockTeam team{scores, warp_values};
-  call.job(team, distinct_keys(team, call.keys, table));
+struct JobLaunch {
+  KeyCall keys;
+  Job job;
+  std::uint32_t number;
+  bool is_last;  // It has a block for each table. The others have those that the tables share.
+};
+
+template <class Job>
+TBE_DETAIL_KERNEL void __launch_bounds__(most_block_threads, 1)
+    run_key_jobs(const TBE_DETAIL_IN_PLACE JobLaunch<Job> launch) {
+  __shared__ BlockTeam::Shared shared;
+  const KeyScratch& scratch = launch.keys.scratch;
+  if (scratch.totals->stopped != 0) return;
+  const auto tables = static_cast<unsigned>(launch.keys.source.tables().table_count);
+  const auto ends_later = [&](unsigned t) {
+    return scratch.tallies[t].first_block + scratch.tallies[t].blocks > blockIdx.x;
+  };
+  const unsigned table = launch.is_last ? blockIdx.x : warp_first_where(0, tables, ends_later);
+  if (table == tables || !launch.keys.works_on(static_cast<int>(table))) return;
+  const KeyTally& tally = scratch.tallies[table];
+  const BlockTeam block{shared};
+  const GridTeam team(
+      block, max(tally.blocks, 1U),
+      {tally.blocks == 0 ? 0 : launch.number, launch.is_last, launch.is_last ? 0 : blockIdx.x - tally.first_block,
+       scratch.results + std::size_t{table} * KeyScratch::results_of_a_job, scratch.selected + tally.first_block});
+  launch.job(team, distinct_keys(team, launch.keys, static_cast<int>(table)));
 }
 
 template <class Call>
@@ -202,22 +254,72 @@ Status run(const ForEachCall<Body>& call, const Queue<Tuning>& queue) {
   return queue.launch(call_for_each<Body>, queue.blocks_for_threads(call.count), call);
 }
 
+/// Calls `body(seat)` for each seat that a plan is in. The whole warp calls it.
+template <class Body>
+TBE_DETAIL_DEVICE void for_each_taken(const Seat* seats, Body body) {
+  static_assert(seat_count == warp_size);
+  const Seat& own = seats[lane_index()];
+  for (unsigned left = __ballot_sync(all_lanes, own.rows.size() + own.slots.size() != 0); left != 0; left &= left - 1)
+    body(seats[__ffs(static_cast<int>(left)) - 1]);
+}
+
+template <class Call, std::uint8_t value>
+TBE_DETAIL_KERNEL void pin_seated_rows(const TBE_DETAIL_IN_PLACE Call call) {
+  for_each_taken(call.seats, [&](const Seat& seat) {
+    const PinRows pins{call.indexes, call.fills_caches ? seat.slots : seat.rows, value};
+    for_each_thread(pins.rows.size(), [&](std::int64_t position) { pins(position); });
+  });
+}
+
+/// Sets or clears the pins of all that a call must not evict.
+template <std::uint8_t value, class Job, class Tuning>
+Status pin_rows(const KeyJobCall<Job>& whole, const Queue<Tuning>& queue) {
+  // Only the device knows how many rows are seated.
+  if (whole.keys.seats != nullptr)
+    TBE_DETAIL_TRY(queue.launch(pin_seated_rows<Dependent<KeyCall, Tuning>, value>,
+                                queue.blocks_for_warps(queue.resident_warps()), whole.keys));
+  return for_each_pinned(whole, value, [&](const PinRows& pins) {
+    return run(ForEachCall<PinRows>{pins.rows.size(), pins}, queue);
+  });
+}
+
+/// A small call has none, and so one launch for its jobs.
+template <class Tuning>
+std::uint32_t shared_blocks_for(std::int64_t positions, const Queue<Tuning>& queue) {
+  if (positions <= Tuning::Admission::small_batch) return 0;
+  const std::int64_t useful = min(positions, 2 * divide_up<std::int64_t>(positions, Tuning::Admission::keys_per_block));
+  return static_cast<std::uint32_t>(
+      min<std::int64_t>(useful, min(2 * queue.multiprocessors, KeyScratch::most_shared_blocks)));
+}
+
+template <class Job, class Tuning>
+Status run_jobs(const KeyJobCall<Job>& whole, std::uint32_t shared_blocks, const Queue<Tuning>& queue) {
+  constexpr std::int64_t positions_per_thread = 8;
+  const KeyCall& call = whole.keys;
+  int threads = most_block_threads;
+  while (threads > warp_size && threads * positions_per_thread / 2 >= call.source.size()) threads /= 2;
+  JobLaunch<Job> launch{call, whole.job, 0, false};
+  const int steps = shared_blocks == 0 ? 0 : steps_to_list_distinct + Job::steps(call);
+  for (; launch.number < static_cast<std::uint32_t>(steps); ++launch.number)
+    TBE_DETAIL_TRY(queue.launch(run_key_jobs<Job>, shared_blocks, launch, threads));
+  launch.is_last = true;
+  return queue.launch(run_key_jobs<Job>, static_cast<unsigned>(call.source.tables().table_count), launch, threads);
+}
+
 template <class Job, class Tuning>
 Status run(const KeyJobCall<Job>& whole, const Queue<Tuning>& queue) {
   using Call = Dependent<KeyCall, Tuning>;
-  constexpr std::int64_t positions_per_team_thread = 32;
   const KeyCall& call = whole.keys;
+  const KeyScratch& scratch = call.scratch;
   const unsigned blocks = queue.blocks_for_threads(threads_for(call.source));
-  const std::int64_t team_threads = round_up<std::int64_t>(call.source.size() / positions_per_team_thread + 1, 64);
-  const auto pin = [&](const PinRows& pins) { return run(ForEachCall<PinRows>{pins.rows.size(), pins}, queue); };
-  TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.scratch.totals, 0, call.scratch.zeroed_bytes(), queue.stream)));
+  const Matching matching{call, shared_blocks_for(call.source.size(), queue), Tuning::Admission::keys_per_block};
+  TBE_DETAIL_TRY(checked(cudaMemsetAsync(scratch.totals, 0, scratch.bytes_before(scratch.admitted), queue.stream)));
   TBE_DETAIL_TRY(queue.launch(list_keys<Call>, blocks, call));
-  TBE_DETAIL_TRY(queue.launch(touch_and_match_keys<Call>, blocks, call));
-  TBE_DETAIL_TRY(for_each_pinned(whole, 1, pin));
-  TBE_DETAIL_TRY(queue.launch(run_key_jobs<Job>, static_cast<unsigned>(call.source.tables().table_count), whole,
-                              static_cast<int>(min<std::int64_t>(team_threads, BlockTeam::most_threads))));
+  TBE_DETAIL_TRY(queue.launch(touch_and_match_keys<Dependent<Matching, Tuning>>, blocks, matching));
+  TBE_DETAIL_TRY(pin_rows<1>(whole, queue));
+  TBE_DETAIL_TRY(run_jobs(whole, matching.shared_blocks, queue));
   TBE_DETAIL_TRY(queue.launch(spread_rows<Call>, blocks, call));
-  return for_each_pinned(whole, 0, pin);
+  return pin_rows<0>(whole, queue);
 }
 
 template <class emb_t>

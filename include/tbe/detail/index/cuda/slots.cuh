@@ -95,16 +95,24 @@ struct Withholding {
 };
 
 /// Asks for no slot for a row that an earlier batch has yet to update on the host.
-template <class Job>
-TBE_DETAIL_KERNEL void withhold_rows(const TBE_DETAIL_IN_PLACE Job job) {
-  if (*job.earlier.any == 0) return;
-  const FillCacheCall& call = job.fill;
+TBE_DETAIL_DEVICE void withhold(const FillCacheCall& call, const RowsOnHost& earlier) {
+  if (*earlier.any == 0) return;
   for_each_thread(call.ids.source.size(), [&](std::int64_t position) {
     const WantedRow wanted{call.result.tables[position], call.scratch.rows[position]};
-    if (wanted.row != no_row && holds_row(job.earlier, wanted, false) &&
+    if (wanted.row != no_row && holds_row(earlier, wanted, false) &&
         call.ids.indexes[wanted.table].index.find(wanted.row) == KeyIndex::none)
       call.scratch.rows[position] = no_row;
   });
+}
+
+template <class Job>
+TBE_DETAIL_KERNEL void withhold_rows(const TBE_DETAIL_IN_PLACE Job job) {
+  withhold(job.fill, job.earlier);
+}
+
+template <class Call>
+TBE_DETAIL_KERNEL void withhold_seated_rows(const TBE_DETAIL_IN_PLACE Call call) {
+  for_each_taken(call.seats, [&](const Seat& seat) { withhold(call, seat.on_host); });
 }
 
 /// Writes the slots that the index has given, and notes the rows that stay on the host.
@@ -128,20 +136,15 @@ TBE_DETAIL_KERNEL void settle_slots(const TBE_DETAIL_IN_PLACE Call call) {
 template <class Tuning>
 Status admit_rows(const FillCacheCall& call, const Queue<Tuning>& queue) {
   const TableList& tables = call.ids.source.tables();
-  const auto pinned_slots = [&](std::size_t index) {
-    const CacheSlots slots = call.pinned[index];
-    const SlotsHeader& header = Access::contents(slots);
-    const SlotArrays arrays = arrays_of(slots);
-    return KeySource::of(tables, arrays.tables,
-                         header.wide ? IntegerSpan(static_cast<const std::int64_t*>(arrays.slots), header.ids)
-                                     : IntegerSpan(static_cast<const std::int32_t*>(arrays.slots), header.ids));
-  };
+  const auto pinned_slots = [&](std::size_t index) { return pinned_by(call.pinned[index], tables); };
   const KeySource rows = KeySource::of(tables, call.result.tables, {call.scratch.rows, call.ids.source.size()});
-  const KeyCall keys{{call.ids.indexes, rows, call.scratch.found},
-                     call.scratch.keys,
-                     KeyPurpose::prefetch,
-                     false,
-                     call.scratch.faults};
+  KeyCall keys{{call.ids.indexes, rows, call.scratch.found},
+               call.scratch.keys,
+               KeyPurpose::prefetch,
+               false,
+               call.scratch.faults};
+  keys.seats = call.seats;
+  keys.fills_caches = true;
   return run(AdmitKeysCall<ScoreByEviction>{keys, {}, {call.pinned.size(), pinned_slots}}, queue);
 }
 
@@ -154,7 +157,9 @@ Status run(const FillCacheCall& call, const Queue<Tuning>& queue) {
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.scratch.faults, 0, 2 * sizeof(FaultRecord), queue.stream)));
   TBE_DETAIL_TRY(queue.launch(list_wanted_rows<Call>, blocks, call));
   // Only a step changes a row on one side alone.
-  for (std::size_t index = 0; index < call.pinned.size() && call.ids.source.tables().step != nullptr; ++index) {
+  const bool trains = call.ids.source.tables().step != nullptr;
+  if (trains && call.seats != nullptr) TBE_DETAIL_TRY(queue.launch(withhold_seated_rows<Call>, blocks, call));
+  for (std::size_t index = 0; trains && index < call.pinned.size(); ++index) {
     const Withholding job{call, arrays_of(call.pinned[index]).on_host};
     TBE_DETAIL_TRY(queue.launch(withhold_rows<Dependent<Withholding, Tuning>>, blocks, job));
   }

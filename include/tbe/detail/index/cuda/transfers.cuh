@@ -169,7 +169,8 @@ TBE_DETAIL_KERNEL void sync_rows(const SyncCacheCall call) {
 /// A few warps fill the bus, and leave the multiprocessors to the step that runs beside them.
 template <class Tuning>
 unsigned blocks_for_moves(std::int64_t moves, const Queue<Tuning>& queue) {
-  const std::int64_t most = std::int64_t{queue.multiprocessors} * Tuning::Cache::warps;
+  const std::int64_t most =
+      divide_up<std::int64_t>(queue.multiprocessors, Tuning::Cache::multiprocessor_share) * Tuning::Cache::warps;
   return queue.blocks_for_warps(min(divide_up<std::int64_t>(moves, warp_size), most));
 }
 
