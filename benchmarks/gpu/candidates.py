@@ -23,8 +23,7 @@ VALUES = {
     "SequenceLookup": {"block_threads": [128], "chunks_in_flight": [2, 8]},
     "BagGrid": {"mean_feature_multiple": [1, 4]},
     "Grid": {"waves": [2, 64]},
-    "Plan": {"items_per_warp": [128, 1024], "small_batch": [0, 32768]},
-    "Sort": {"keys_per_thread": [8, 24]},
+    "Plan": {"items_per_warp": [128, 1024], "small_batch": [0, 1024]},
     "Pieces": {"terms_in_flight": [4, 16]},
     "Reduce": {"block_threads": [128], "max_dim": [128], "terms_in_flight": [2, 8], "min_rows_per_group": [1]},
     "WideReduce": {"block_threads": [128], "columns_per_lane": [8], "terms_in_flight": [1, 4]},
@@ -35,7 +34,7 @@ STRUCTS = {
     "forward": {"Grid", "BagGrid", "ShortBags", "Lookup"},
     "sequence": {"Grid", "SequenceLookup"},
     "lookup": {"Grid", "BagGrid", "ShortBags", "QuantizedLookup"},
-    "backward": {"Grid", "Plan", "Sort", "Pieces", "Reduce", "WideReduce"},
+    "backward": {"Grid", "Plan", "Pieces", "Reduce", "WideReduce"},
 }
 
 

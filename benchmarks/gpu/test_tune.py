@@ -12,8 +12,8 @@ from trials import Job
 
 FORWARD, BACKWARD = Job("tiny", "forward"), Job("tiny", "backward")
 QUICK_LOOKUP = Setting("Lookup", "rows_in_flight", 4)
-QUICK_SORT = Setting("Sort", "keys_per_thread", 8)
-SLOW = Setting("Sort", "keys_per_thread", 24)
+QUICK_PLAN = Setting("Plan", "items_per_warp", 128)
+SLOW = Setting("Plan", "items_per_warp", 1024)
 WRONG = Setting("Reduce", "terms_in_flight", 2)
 CRASHING = Setting("Pieces", "terms_in_flight", 4)
 
@@ -29,13 +29,13 @@ class TuneTest(InFolder):
     def tune(self, nvcc: str) -> str:
         alone: dict[tuple[Job, Candidate], str] = {
             (FORWARD, (QUICK_LOOKUP,)): "50, 7",
-            (BACKWARD, (QUICK_SORT,)): "80, 7",
+            (BACKWARD, (QUICK_PLAN,)): "80, 7",
             (BACKWARD, (SLOW,)): "120, 7",
             (BACKWARD, (WRONG,)): "10, 8",
         }
         self.program("alone", alone)
         self.script("bin/nvcc", nvcc)
-        tried = [f"--try={setting}" for setting in (QUICK_LOOKUP, CRASHING, QUICK_SORT, SLOW, WRONG)]
+        tried = [f"--try={setting}" for setting in (QUICK_LOOKUP, CRASHING, QUICK_PLAN, SLOW, WRONG)]
         command: list[str | Path] = [ROOT / "benchmarks/gpu/tune", "tiny", "--run-only", "--folder", self.folder]
         path = {"PATH": f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
         done = subprocess.run([*command, *tried], env=os.environ | path, capture_output=True, text=True, check=False)
@@ -45,14 +45,14 @@ class TuneTest(InFolder):
         return done.stdout
 
     def tune_with_backward_together(self, microseconds: int) -> str:
-        both = (QUICK_LOOKUP, QUICK_SORT)
+        both = (QUICK_LOOKUP, QUICK_PLAN)
         built = self.program("built", {(FORWARD, both): "50, 7", (BACKWARD, both): f"{microseconds}, 7"})
         return self.tune(f'for output; do :; done; cp "{built}" "$output"')
 
     def test_winners_are_combined(self) -> None:
         printed = self.tune_with_backward_together(80)
         self.assertIn("1.58 times as fast", printed)
-        self.assertEqual(re.findall(r"int (.*);", printed), ["rows_in_flight = 4", "keys_per_thread = 8"])
+        self.assertEqual(re.findall(r"int (.*);", printed), ["rows_in_flight = 4", "items_per_warp = 128"])
 
     def test_a_combination_that_loses_is_dropped(self) -> None:
         self.assertEqual(re.findall(r"int (.*);", self.tune_with_backward_together(150)), ["rows_in_flight = 4"])

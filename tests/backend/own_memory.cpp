@@ -164,7 +164,7 @@ TEST_CASE("a thousand tables, one of which moves") {
 
 TEST_CASE("int32 ids work when the tables have more than 2^32 rows between them") {
   // Only the first rows are named, so only they need to exist.
-  constexpr std::int64_t rows = std::int64_t{1} << 31;
+  const std::int64_t rows = (std::int64_t{1} << 31) - GENERATE(0, 1);  // CUDA counts one more for no row.
   const tbe::Layout layout = layout_of({1, 1, 1, 1}, rows);
   const Mirror<float> weights(Floats{1, 2, 3, 4, 5, 6, 7, 8});
   const Mirror<float> state(Floats(8));
@@ -177,10 +177,12 @@ TEST_CASE("int32 ids work when the tables have more than 2^32 rows between them"
   tbe::TableSet<float> tables(layout, metadata.span(), f.step.span().data());
   require_ok(tbe::ops::bind(tables, memory, f.device));
 
-  // Row 1 of the third table is 2^32 + 1 of all rows, and must not be taken for row 1 of the first table.
-  const MirroredBatch<std::int32_t> input(Input({1, -1, 0, 1, 1, 0}, {0, 1, 3, 5, 6}));
+  // The third table starts at row 2^32 of all, and its rows must not be taken for those of the first.
+  Input ids({1, -1, 0, 1, 1, 0}, {0, 1, 3, 5, 6});
+  ids.indices.resize(GENERATE(6U, 5000U));  // CUDA sorts a large batch's tables together.
+  const MirroredBatch<std::int32_t> input(ids);
   const Mirror<float> values(Floats(4));
-  const OddBytes storage(1 << 16);
+  const OddBytes storage(1 << 18);
   const OddBytes scratch(1 << 20);
   tbe::Plan plan(storage.span());
   require_ok(tbe::ops::forward<tbe::Sum>(tables, input.batch, values.span(), f.device));

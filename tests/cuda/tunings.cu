@@ -16,9 +16,6 @@ struct OtherChoices : tbe::CudaTuning {
     static constexpr int items_per_warp = 33;
     static constexpr int small_batch = 0;
   };
-  struct Sort : tbe::CudaTuning::Sort {
-    static constexpr int keys_per_thread = 9;
-  };
   struct Pieces : tbe::CudaTuning::Pieces {
     static constexpr int terms_in_flight = 3;
   };

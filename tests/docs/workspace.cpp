@@ -22,13 +22,15 @@ std::vector<std::string> row_named(const std::string& name) {
   return cells;
 }
 
-/// The value of a cell such as "8 + 4 × `dim`".
+/// The value of a cell such as "50, or 8 + 4 × `dim`".
 double value_of(const std::string& cell, int dim) {
-  std::istringstream terms(cell);
+  const std::size_t second = cell.find(", or ");
+  const double other = second == std::string::npos ? 0 : std::stod(cell);
+  std::istringstream terms(second == std::string::npos ? cell : cell.substr(second + 5));
   double sum = 0;
   for (std::string term; std::getline(terms, term, '+');)
     sum += std::stod(term) * (term.find("`dim`") == std::string::npos ? 1 : dim);
-  return sum;
+  return std::max(sum, other);
 }
 
 template <class Pooling>

@@ -8,7 +8,7 @@ namespace test {
 namespace {
 
 /// CUDA plans a batch with more ids or bags than this in several launches.
-constexpr std::size_t largest_small_batch = 8192;
+constexpr std::size_t largest_small_batch = 4096;
 
 /// Unused capacity, before the first bag and after the last, turns a small batch into a large one.
 Input with_capacity(Input input, std::size_t capacity) {
@@ -73,9 +73,10 @@ TEST_CASE("a large batch of sequences trains each position's row") {
   trial.check_backward(with_capacity(trial.random.batch(trial->layout(), {60, 9, false, 0, true}), 9000));
 }
 
-TEST_CASE("tables whose ids fill whole tiles of a sort, or just miss") {
-  const std::vector<int> lengths = GENERATE(std::vector{2047, 2049, 4096}, std::vector{1, 6145, 2046},
-                                            std::vector{4095, 4097, 4096}, std::vector{3, 12289, 0});
+TEST_CASE("tables whose ids fill a block's sort or whole tiles of the device's, or just miss") {
+  const std::vector<int> lengths =
+      GENERATE(std::vector{511, 512, 513}, std::vector{0, 4096, 0}, std::vector{1, 4863, 0}, std::vector{1, 6145, 2686},
+               std::vector{3, 12289, 0});
   Trial trial(tbe::Layout({{"a", 100, 1}, {"b", 3000, 2}, {"c", 700, 1}}));
   Input input = bags_of_lengths(trial, lengths);
   input.weights = trial.random.values(input.indices.size());
@@ -170,9 +171,29 @@ TEST_CASE("those widths in a sparse gradient") {
 
 TEST_CASE("hot rows whose pieces fill a warp, or leave part of one") {
   const int dim = GENERATE(3, 16, 24, 132, 1028);
-  const auto piece = static_cast<std::size_t>(std::max(64, dim + 4));
-  Trial trial(layout_of({dim}, 4), Spec{}.with(&Spec::settings, Settings{0x1p-6F}));
-  trial.check_backward(rows_hit(trial, {2 * piece - 1, 2 * piece, 1, (dim > 100 ? 2 : 33) * piece + 5}));
+  const auto piece = static_cast<std::size_t>(std::max(64, dim + 4));  // On the CPU. On CUDA a piece has 32 ids.
+  Trial trial(layout_of({dim}, 8), Spec{}.with(&Spec::settings, Settings{0x1p-6F}));
+  trial.check_backward(
+      rows_hit(trial, {2 * piece - 1, 2 * piece, 1, (dim > 100 ? 2 : 33) * piece + 5, 31, 32, 33, 63}));
+}
+
+TEST_CASE("a hot row has the same bits wherever its run lies, with one, two or three levels of pieces") {
+  const std::size_t hits = GENERATE(95U, 1023U, 1024U, 2085U, 32768U + 1057U);
+  const auto trained = [&](std::size_t earlier) {
+    Trial trial(layout_of({5}, 3), Spec{}.with(&Spec::settings, Settings{0x1p-12F}));
+    Input input(Ints(earlier, 0), {0});
+    input.indices.resize(earlier + hits, 1);
+    for (std::size_t bag = 1; bag <= 50; ++bag)
+      input.offsets.push_back(static_cast<std::int64_t>(earlier + hits * bag / 50));
+    const Floats gradient = Random().rough_values(250);
+    require_ok(trial->backward(input, gradient));
+    trial.reference.backward(input, gradient);
+    trial.check_tables();
+    Floats row(5);
+    require_ok(trial->read_rows(0, 1, row));
+    return row;
+  };
+  require_same_bits(trained(0), trained(45));
 }
 
 TEST_CASE("sparse gradients merge in any order, over many tables and many entries") {

@@ -110,23 +110,11 @@ struct CudaTuning : CudaLookupTuning {
   struct Plan : Kernel {
     static constexpr int items_per_warp = 256;  ///< The ids and bags, counted together, that one warp takes.
     /// A batch with at most this many ids, and at most this many bags, is planned in two launches, with one block
-    /// for each table.
-    static constexpr int small_batch = 8192;
+    /// for each table. More than 4,096 counts as 4,096.
+    static constexpr int small_batch = 4096;
   };
 
-  /// The radix sort of plans and of routing. Its blocks have 256 threads, one for each digit.
-  struct Sort {
-    static constexpr int keys_per_thread = 16;  ///< The keys that a thread holds, from 8 to 32.
-    /// The blocks that must fit on a multiprocessor, from 1 to 4. More of them leave each thread fewer registers.
-    static constexpr int min_blocks = 3;
-  };
-
-  /// The running sums of routing, of row updates and of sparse gradients.
-  struct Scan : Kernel {
-    static constexpr int values_per_thread = 4;  ///< The consecutive values that a thread adds up, from 1 to 16.
-  };
-
-  /// The kernel that sums the gradients of hot rows, in pieces.
+  /// The kernels that sum the gradients of hot rows, in pieces.
   struct Pieces : Kernel {
     /// The gradient rows that a lane requests before it adds the first, from 1 to 16.
     static constexpr int terms_in_flight = 8;
@@ -222,11 +210,10 @@ constexpr void require_reduction() {
 template <class Tuning>
 constexpr void require_tuning() {
   require_widths(typename Tuning::widths{});
-  require_block_threads<Tuning, typename Tuning::Plan, typename Tuning::Scan, typename Tuning::Pieces,
-                        typename Tuning::Reduce, typename Tuning::WideReduce, typename Tuning::Rows,
-                        typename Tuning::Permute, typename Tuning::Routing, typename Tuning::Lookup,
-                        typename Tuning::QuantizedLookup, typename Tuning::SequenceLookup,
-                        typename Tuning::WeightGradient, typename Tuning::Cache>();
+  require_block_threads<Tuning, typename Tuning::Plan, typename Tuning::Pieces, typename Tuning::Reduce,
+                        typename Tuning::WideReduce, typename Tuning::Rows, typename Tuning::Permute,
+                        typename Tuning::Routing, typename Tuning::Lookup, typename Tuning::QuantizedLookup,
+                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient, typename Tuning::Cache>();
   require_pooled_lookup<typename Tuning::Lookup>();
   require_pooled_lookup<typename Tuning::QuantizedLookup>();
   require_reduction<typename Tuning::Reduce>();
@@ -246,9 +233,6 @@ constexpr void require_tuning() {
   TBE_DETAIL_REQUIRE(1, 1024, Tuning::Grid::waves);
   TBE_DETAIL_REQUIRE(32, 65536, Tuning::Plan::items_per_warp);
   TBE_DETAIL_REQUIRE(0, INT32_MAX, Tuning::Plan::small_batch);
-  TBE_DETAIL_REQUIRE(8, 32, Tuning::Sort::keys_per_thread);
-  TBE_DETAIL_REQUIRE(1, 4, Tuning::Sort::min_blocks);
-  TBE_DETAIL_REQUIRE(1, 16, Tuning::Scan::values_per_thread);
   TBE_DETAIL_REQUIRE(1, 16, Tuning::Pieces::terms_in_flight);
   TBE_DETAIL_REQUIRE(1, 16, Tuning::Routing::terms_in_flight);
   TBE_DETAIL_REQUIRE(0, 128, Tuning::Reduce::max_dim);

@@ -10,6 +10,7 @@
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_select.cuh>
 
+#include "chunk.cuh"
 #include "runtime.cuh"
 
 // CUDA 13 has dropped the architectures before sm_60, which `sort_pairs` treats apart.
@@ -98,6 +99,47 @@ Status sort_pairs(const SortArrays& arrays, std::int64_t count, int bits, const 
   }
 #endif
   return status;
+}
+
+inline constexpr int block_sort_threads = 256;
+inline constexpr int largest_block_sort = 4096;
+
+/// The sort of a block that has at most `per_thread` pairs for each thread.
+template <int per_thread, int digit_bits>
+struct BlockSort {
+  using Algorithm = cub::BlockRadixSort<std::uint32_t, block_sort_threads, per_thread, std::uint32_t, digit_bits>;
+  using Shared = typename Algorithm::TempStorage;
+  static constexpr unsigned most = per_thread * block_sort_threads;
+
+  TBE_DETAIL_DEVICE static void run(const SortArrays& arrays, unsigned begin, unsigned end, int bits, Shared& shared) {
+    std::uint32_t keys[per_thread];
+    std::uint32_t values[per_thread];
+    unrolled<per_thread>([&](int i) {
+      const unsigned own = begin + threadIdx.x * per_thread + i;
+      keys[i] = own < end ? arrays.keys[own] : ~0U;
+      values[i] = own < end ? arrays.values[own] : 0;
+    });
+    Algorithm(shared).SortBlockedToStriped(keys, values, 0, bits);
+    unrolled<per_thread>([&](int i) {
+      const unsigned own = begin + i * block_sort_threads + threadIdx.x;
+      if (own >= end) return;
+      arrays.sorted_keys[own] = keys[i];
+      arrays.sorted_values[own] = values[i];
+    });
+  }
+};
+
+/// `sort_pairs` of some of the pairs, by a whole block. A sort costs as much as the most that it can hold, so there are
+/// two. It is not inlined, so that a file compiles it once for all its kernels.
+inline __device__ __noinline__ void sort_pairs_in_block(SortArrays arrays, unsigned begin, unsigned end, int bits) {
+  using Short = BlockSort<2, 4>;
+  using Long = BlockSort<largest_block_sort / block_sort_threads, 6>;
+  __shared__ union {
+    Short::Shared for_short;
+    Long::Shared for_long;
+  } shared;
+  if (end - begin <= Short::most) return Short::run(arrays, begin, end, bits, shared.for_short);
+  Long::run(arrays, begin, end, bits, shared.for_long);
 }
 
 TBE_CUDA_NAMESPACE_END

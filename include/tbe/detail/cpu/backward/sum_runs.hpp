@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../../../core/table_memory.hpp"
-#include "../../kernels/pieces.hpp"
 #include "../dispatch.hpp"
 #include "../subnormals.hpp"
+#include "pieces.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 

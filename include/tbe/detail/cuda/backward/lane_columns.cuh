@@ -24,6 +24,9 @@ struct LaneForm {
   }
 };
 
+/// The lanes that sum a slab of one piece of a long run.
+TBE_DETAIL_DEVICE Group piece_group(int dim) { return Group(static_cast<unsigned>(divide_up(dim, Pieces::chunk))); }
+
 /// A lane's columns of a row.
 struct Share {
   int column;
@@ -93,6 +96,13 @@ struct RowLane {
         lane(by_block ? static_cast<int>(threadIdx.x) : group.lane),
         share{Form::first_column(lane), row_dim - Form::first_column(lane)},
         dim(row_dim) {}
+
+  /// A fixed width that fills every lane lets the compiler drop the tests for the row's end.
+  template <int fixed>
+  TBE_DETAIL_DEVICE RowLane(Dim<fixed> width, bool by_block) : RowLane(width.value(), by_block) {
+    if constexpr (fixed >= (Form::chunks == 1 ? Form::chunk : slab_columns) && (fixed & (fixed - 1)) == 0)
+      share.count = fixed;
+  }
 
   TBE_DETAIL_DEVICE int lanes() const { return whole_block ? static_cast<int>(blockDim.x) : group.lanes; }
 

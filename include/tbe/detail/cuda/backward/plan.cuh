@@ -1,4 +1,4 @@
-// Plans a batch: write each id's row and its gradient's place, table by table; sort each table's; and list the runs.
+// Plans a batch: write each id's sort key and its term, table by table; sort them; and list the runs.
 //
 // Ids and bags both count as *items* of work, and each warp takes the same number of items. So one very long bag and
 // many empty ones are shared out like any others, and a warp searches only once, for its first bag.
@@ -12,13 +12,19 @@ TBE_CUDA_NAMESPACE_BEGIN
 template <class index_t>
 struct BatchPlanning : Planning {
   Lookup<index_t> lookup;
-  std::size_t counters;  // Those of the sort that must be cleared.
   CopyArrays copy;
 
   /// Features are counted in the order of TableList::table_features.
   TBE_DETAIL_DEVICE std::int64_t items_before(int feature) const {
     const FeatureStart start = scratch.feature_starts[feature];
     return start.entry + start.bag;
+  }
+
+  /// Calls `body(entry)` for the capacity that the bags leave unused.
+  template <class Body>
+  TBE_DETAIL_DEVICE void for_each_spare(Body body) const {
+    const unsigned used = scratch.feature_starts[tables.feature_count].entry;
+    for_each_thread(count - used, [&](unsigned spare) { body(used + spare); });
   }
 };
 
@@ -36,28 +42,21 @@ TBE_DETAIL_DEVICE void place_features(const BatchPlanning<index_t>& job) {
     const auto entries = block_sum(static_cast<std::uint64_t>(lookup.holds(positions) ? positions.size() : 0));
     const auto bags = block_sum(static_cast<unsigned>(own.size()));
     // With bad offsets the features may overlap, and claim more entries than there are.
-    const auto entry = static_cast<unsigned>(min<std::uint64_t>(entries_so_far + entries.before, job.sort.count));
+    const auto entry = static_cast<unsigned>(min<std::uint64_t>(entries_so_far + entries.before, job.count));
     if (feature <= tables.feature_count) job.scratch.feature_starts[feature] = {entry, bags_so_far + bags.before};
     entries_so_far += entries.total;
     bags_so_far += bags.total;
   }
-  __syncthreads();
-  for (int table = static_cast<int>(threadIdx.x); table < tables.table_count; table += static_cast<int>(blockDim.x)) {
-    const TableInfo& info = tables.tables[table];
-    job.scratch.segments[table] = {job.scratch.feature_starts[info.first_feature].entry,
-                                   passes_for(info.resolver.ids.rows)};
-  }
-  if (threadIdx.x != 0) return;
-  job.scratch.segments[tables.table_count] = {job.scratch.feature_starts[tables.feature_count].entry, 0};
-  *job.plan.summary = {};
 }
 
 template <class index_t, class Pooling>
 TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
   for_each_thread(job.copy.threads, [&](std::int64_t thread) { job.copy(thread); });
   const Lookup<index_t>& lookup = job.lookup;
-  if (blockIdx.x == 0) place_features(job);
-  for_each_thread(static_cast<std::int64_t>(job.counters), [&](std::int64_t i) { job.sort.counters[i] = 0; });
+  if (blockIdx.x == 0) {
+    place_features(job);
+    number_tables(job);
+  }
   // Here rather than with the keys, since a padding row makes it a pass over the bag, and warps may share a bag.
   if constexpr (scales<Pooling>) {
     for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
@@ -85,7 +84,7 @@ class EntryWriter {
         first_position_(job.lookup.offsets[bags_.begin]),
         first_entry_(job.scratch.feature_starts[grouped_feature].entry),
         id_count_(job.scratch.feature_starts[grouped_feature + 1].entry - first_entry_),
-        arrays_(job.sort.side(passes_for(info_.ids.rows))) {}
+        first_key_(job.scratch.first_keys[info_.table]) {}
 
   TBE_DETAIL_DEVICE void write(Range items) {
     if (id_count_ == 0) return;
@@ -113,19 +112,16 @@ class EntryWriter {
     return static_cast<std::int64_t>(min<std::uint64_t>(id, id_count_));
   }
 
-  /// Under Max and in a sequence each id has a place of its own, this far from that of the id before.
-  TBE_DETAIL_DEVICE std::int64_t place_step() const {
-    return policy_.is_max() ? 1 : job_.tables.tables[info_.table].dim;
-  }
+  /// In a sequence each id has a place of its own, this far from that of the id before.
+  TBE_DETAIL_DEVICE std::int64_t place_step() const { return job_.tables.tables[info_.table].dim; }
 
   /// Where ids have their own places, it has the place of id 0.
   TBE_DETAIL_DEVICE BagTerm term_of(std::int32_t bag) const {
-    if (policy_.is_max()) return {job_.format.first_spread + first_position_, 1.0F};
     Bags packed = job_.lookup.bags;
     packed.row_stride = std::int64_t{1} << job_.format.column_bits;
     const std::int64_t place = packed.element_of(bag, feature_, info_.columns);
     if (policy_.is_padded()) return {place - id_at(job_.lookup.offsets[bag]) * place_step(), 1.0F};
-    return {place, scales<Pooling> ? job_.scratch.bag_scales[bag] : 1.0F};
+    return {place, scales<Pooling> && !policy_.is_max() ? job_.scratch.bag_scales[bag] : 1.0F};
   }
 
   /// Each lane brings a bag. The lanes then take the ids in turn, and count the bags that start at or before theirs.
@@ -151,7 +147,7 @@ class EntryWriter {
         term = terms[started + __popc(starts << (warp_size - 1 - lane_index())) - 1];
         started += __popc(starts);
       }
-      if (policy_.selects()) term.place += id * place_step();
+      if (policy_.is_padded()) term.place += id * place_step();
       if (id < end) write_entry(id, term);
     }
   }
@@ -159,16 +155,13 @@ class EntryWriter {
   TBE_DETAIL_DEVICE void write_entry(unsigned id, const BagTerm& term) {
     const Lookup<index_t>& lookup = job_.lookup;
     const std::int64_t position = first_position_ + id;
-    const unsigned entry = first_entry_ + id;
     const float weight = lookup.weights == nullptr || policy_.selects() ? 1.0F : lookup.weights[position];
     const Resolved found = info_.ids.resolve(lookup.ids[position]);
     findings_.note(found, position);
-    arrays_[0][entry] = found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows;
-    arrays_[1][entry] = static_cast<std::uint32_t>(term.place);
-    if (job_.format.wide) arrays_[2][entry] = static_cast<std::uint32_t>(term.place >> 32);
-    if (!job_.scaled) return;
-    arrays_[job_.sort.array_count - 1][entry] = __float_as_uint(term.scale * weight);
-    if (TBE_DETAIL_UNLIKELY(!is_finite(term.scale * weight) && found.present)) job_.plan.summary->bad_weights = 1;
+    const float scale = term.scale * weight;
+    job_.write(first_entry_ + id, first_key_ + (found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows),
+               {term.place, scale, policy_.is_max() ? static_cast<std::uint32_t>(position) : TermArrays::no_position});
+    if (job_.scaled && TBE_DETAIL_UNLIKELY(!is_finite(scale) && found.present)) job_.plan.summary->bad_weights = 1;
   }
 
   const BatchPlanning<index_t>& job_;
@@ -180,7 +173,7 @@ class EntryWriter {
   std::int64_t first_position_;
   unsigned first_entry_;
   unsigned id_count_;
-  std::uint32_t* const* arrays_;
+  std::uint64_t first_key_;
 };
 
 /// A warp writes the entries of one of `parts` equal parts of these features' items. The grid checks all offsets.
@@ -205,47 +198,47 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
 template <class index_t, class Pooling>
 TBE_DETAIL_KERNEL void write_entries(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
   write_part<Pooling>(job, {0, job.tables.feature_count}, warp_index(), warp_count());
+  job.for_each_spare([&](unsigned entry) { job.write_unused(entry); });
 }
 
 /// The rest of a small batch's plan in one launch, with a block for each table.
 template <class index_t, class Pooling>
-TBE_DETAIL_KERNEL void __launch_bounds__(sort_threads, 1)
+TBE_DETAIL_KERNEL void __launch_bounds__(block_sort_threads, 1)
     plan_tables(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
   const auto table = static_cast<int>(blockIdx.x);
   const TableInfo& info = job.tables.tables[table];
-  write_part<Pooling>(job, {info.first_feature, info.first_feature + info.feature_count}, warp_in_block(),
-                      sort_threads / warp_size);
-  clear_spare_entries(job);
+  const Range features{info.first_feature, info.first_feature + info.feature_count};
+  write_part<Pooling>(job, features, warp_in_block(), block_sort_threads / warp_size);
+  job.for_each_spare([&](unsigned entry) { job.plan.lengths[entry] = 0; });
+  const unsigned begin = job.scratch.feature_starts[features.begin].entry;
+  const unsigned end = job.scratch.feature_starts[features.end].entry;
+  if (begin == end) return;
   __syncthreads();
-  sort_segment(job.sort, table);
-  list_tile(job, job.sort.first_tile(table, job.sort.count));
+  sort_pairs_in_block(job.sort, begin, end, key_word_bits - __clz(static_cast<int>(info.resolver.ids.rows | 1)));
+  __syncthreads();
+  RunLister{job, begin, end, table, table}.list(threadIdx.x, block_sort_threads);
 }
 
 template <class index_t, class Pooling, class Tuning>
 Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Plan{});
   const Capacity& sizes = call.header.capacity;
-  Arena storage(call.storage);
-  Arena scratch(call.scratch);
-  BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, storage, scratch},
-                             call.lookup,
-                             0,
-                             call.copy != nullptr ? *call.copy : CopyArrays{}};
-  TBE_DETAIL_TRY(storage.check("plan's storage"));
-  TBE_DETAIL_TRY(scratch.check("scratch"));
+  const bool is_small = max(sizes.indices, sizes.bags) <= min(Tuning::Plan::small_batch, largest_block_sort);
+  PlanMemory memory{Arena(call.storage), Arena(call.scratch)};
+  const BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, memory, is_small},
+                                   call.lookup,
+                                   call.copy != nullptr ? *call.copy : CopyArrays{}};
+  TBE_DETAIL_TRY(memory.check());
 
-  const bool is_small = max(sizes.indices, sizes.bags) <= Tuning::Plan::small_batch;
-  job.counters = used_counters(job.sort, is_small ? least_keys_per_thread : Tuning::Sort::keys_per_thread);
-  const std::int64_t threads =
-      max(max(static_cast<std::int64_t>(job.counters), job.copy.threads), scales<Pooling> ? sizes.bags : 0);
+  const std::int64_t threads = max(job.copy.threads, scales<Pooling> ? sizes.bags : 0);
   TBE_DETAIL_TRY(queue.launch(start_plan<index_t, Pooling>, queue.blocks_for_threads(threads), job));
-  if (is_small)
-    return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job, sort_threads);
-
+  if (is_small) {
+    return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job,
+                        block_sort_threads);
+  }
   const auto warps = divide_up<std::int64_t>(sizes.indices + sizes.bags, Tuning::Plan::items_per_warp);
   TBE_DETAIL_TRY(queue.launch(write_entries<index_t, Pooling>, queue.blocks_for_warps(warps), job));
-  TBE_DETAIL_TRY(run_cleared_sort(job.sort, queue));
-  return list_all_runs(job, queue);
+  return sort_and_list(job, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

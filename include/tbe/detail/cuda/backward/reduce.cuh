@@ -1,13 +1,15 @@
 // Sums each row's gradient along a plan and hands it to a sink, with no floating-point atomics:
 //
 // 1. `sum_pieces` sums the pieces of long runs, spread over the whole device, and decides whether the step goes ahead.
+//    `sum_piece_sums` does each further level.
 // 2. `reduce_in_registers` gives each run a group of lanes, or a block if a warp cannot hold its row. It has one form
 //    for narrow tables and one for wide ones.
 // 3. `reduce_in_scratch` gives each run of a table too wide for that a warp.
 #pragma once
 
 #include "passes.cuh"
-#include "spread.cuh"
+#include "sum_runs.cuh"
+#include "winners.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -18,15 +20,18 @@ struct ReduceShare {
   bool by_block;        // The warps of a block all take the same entries, and share each row.
 };
 
-/// What the kernels of a reduction share.
-template <class grad_t>
-struct Summing {
+/// What the kernels of a reduction share, whatever the type of the gradient.
+struct PlannedRuns {
   TableList tables;
   PlanArrays plan;
   ReduceScratch scratch;
-  GradientTerms<grad_t> terms;  // Without their rule, which is on the device.
   std::int32_t entries;
-  bool raw;  // The step record's scale and limit do not apply.
+};
+
+template <class grad_t>
+struct Summing : PlannedRuns {
+  GradientTerms<grad_t> terms;  // Without their rule, which is on the device.
+  bool raw;                     // The step record's scale and limit do not apply.
 
   TBE_DETAIL_DEVICE RunSums<grad_t> sums() const {
     RunSums<grad_t> with_rule{terms, scratch.piece_sums};
@@ -51,30 +56,61 @@ struct Reducing : Summing<grad_t> {
   ReduceShare share;
 };
 
+/// Sums the pieces of a level. Tasks go along x, and the slabs of a row along y. `terms_of(task)` gives a run's terms
+/// and the number of its first.
+template <int terms_in_flight, class TermsOf>
+TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, TermsOf terms_of) {
+  using Form = LaneForm<Pieces::chunk, 1, terms_in_flight>;
+  const PlanSummary& summary = *job.plan.summary;
+  if (summary.faults.fault.code != Code::ok) return;
+  for (unsigned number = warp_index(); number < summary.piece_tasks[level]; number += warp_count()) {
+    const PieceTask task = job.plan.tasks_of(level, job.entries)[number];
+    const int dim = job.tables.tables[task.table].dim;
+    const Group group = piece_group(dim);
+    const std::int32_t piece = task.first_piece + group.index;
+    const std::int32_t pieces = Pieces::count(task.run_length, level);
+    if (piece >= pieces) continue;
+    const auto run = terms_of(task);
+    const std::int32_t begin = run.first + piece * Pieces::terms;
+    const std::int32_t end =
+        piece + 1 < pieces ? begin + Pieces::terms : run.first + (task.run_length >> (Pieces::term_bits * level));
+#pragma unroll 1
+    for (int column = static_cast<int>(blockIdx.y) * slab_columns + group.lane * Form::chunk; column < dim;
+         column += static_cast<int>(gridDim.y) * slab_columns) {
+      const Share share{column, dim - column};
+      sum_terms<Form>(run.terms, run.terms.first(begin), begin, end, share)
+          .store(job.scratch.piece_sums.of(task.run_begin, level, piece), share);
+    }
+  }
+}
+
+template <class Terms>
+struct RunTerms {
+  Terms terms;
+  std::int32_t first;
+};
+
 template <int terms_in_flight, class grad_t, class Start>
 TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Start> job) {
-  using Form = LaneForm<PieceTask::chunk, 1, terms_in_flight>;
   const PlanSummary& summary = *job.plan.summary;
-  if (thread_index() == 0) {
+  if (thread_index() == 0 && blockIdx.y == 0) {
     if (guard_is_on(job.tables.step) && summary.bad_weights != 0) job.tables.step->skip = 1;
     *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
   }
-  if (summary.faults.fault.code != Code::ok) return;
+  sum_level<terms_in_flight>(job, 0, [&](const PieceTask& task) {
+    return RunTerms<GradientTerms<grad_t>>{job.sums().terms, task.run_begin};
+  });
+}
 
-  for (unsigned number = warp_index(); number < summary.piece_tasks; number += warp_count()) {
-    const GradientTerms<grad_t> terms = job.sums().terms;
-    const PieceTask task = job.plan.piece_tasks[number];
-    const int dim = job.tables.tables[task.table].dim;
-    const Pieces pieces(task.run_begin, task.run_length, Pieces::shortest(least_piece, dim));
-    const int chunks = divide_up(dim, Form::chunk);
-    const int piece = (task.first_chunk + lane_index()) / chunks;
-    if (piece >= pieces.count) continue;
-    const int column = (task.first_chunk + lane_index() - piece * chunks) * Form::chunk;
-    const std::int32_t begin = pieces.begin(piece);
-    LaneFloats<Form> total{};
-    add_terms(terms, terms.place(begin), begin, begin + pieces.length, {column, dim - column}, total);
-    total.store(job.scratch.piece_sums + Pieces::slot(begin), {column, dim - column});
-  }
+struct LaterLevel : PlannedRuns {
+  int level;
+};
+
+template <int terms_in_flight>
+TBE_DETAIL_KERNEL void sum_piece_sums(const TBE_DETAIL_IN_PLACE LaterLevel job) {
+  sum_level<terms_in_flight>(job, job.level, [&](const PieceTask& task) {
+    return RunTerms<PieceTerms>{{job.scratch.piece_sums, task.run_begin, job.level - 1}, 0};
+  });
 }
 
 /// Calls `body(runs, count)` with the whole warp, for each list of one table's runs that start in one of its windows.
@@ -82,8 +118,8 @@ TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Sta
 template <int threads, class grad_t, class Sinks, class Body>
 TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, unsigned taker, unsigned takers,
                                          Body body) {
-  __shared__ ListedRun all_runs[threads];
-  ListedRun* runs = all_runs + warp_in_block() * warp_size;
+  __shared__ ListedRun<grad_t> all_runs[threads];
+  ListedRun<grad_t>* runs = all_runs + warp_in_block() * warp_size;
   if (*job.scratch.going_ahead == 0 || taker >= takers) return;
   const auto window = static_cast<unsigned>(job.share.window);
   const auto last = static_cast<unsigned>(job.entries - 1);
@@ -91,8 +127,8 @@ TBE_DETAIL_DEVICE void for_each_run_list(const Reducing<grad_t, Sinks>& job, uns
     // All of it is loaded at once, before it is known whether the entry starts a run and the values mean anything.
     const unsigned own = first + threadIdx.x % warp_size;
     const auto entry = static_cast<std::int32_t>(min(own, min(first + window - 1, last)));
-    const ListedRun run{{job.plan.tables[entry], job.plan.rows[entry], entry, job.plan.lengths[entry]},
-                        job.terms.place(entry)};
+    const ListedRun<grad_t> run{{job.plan.tables[entry], job.plan.rows[entry], entry, job.plan.lengths[entry]},
+                                job.terms.first(entry)};
     const bool starts_run = run.length != 0 && static_cast<unsigned>(entry) == own;
     const unsigned starts = __ballot_sync(all_lanes, starts_run);
     const std::int32_t own_table = starts_run ? run.table : -1;
@@ -137,16 +173,16 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads, Kernel::blocks_fo
   using Form = typename Kernel::Form;
   const RunSums<grad_t> sums = job.sums();
   const bool by_block = Kernel::row_threads != 0 && job.share.by_block;
-  const auto reduce_list = [&](const ListedRun* runs, int count) {
+  const auto reduce_list = [&](const ListedRun<grad_t>* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
     with_dim(sink.dim(), typename Kernel::widths{}, [&](auto width) {
       // This leaves out the code for the fixed widths of the other form.
       if (width.value() < Kernel::least_dim || width.value() > Kernel::most_dim) return;
-      const RowLane<Form> lane(width.value(), by_block);
+      const RowLane<Form> lane(width, by_block);
       const int groups = computed_once(lane.group.per_warp);
 #pragma unroll 1
       for (int i = lane.group.index; i < count; i += groups)
-        sink.in_registers(runs[i], lane, [&] { return sums.template of_run<Form>(runs[i], lane.dim, lane.share); });
+        sink.in_registers(runs[i], lane, [&] { return sums.template of_run<Form>(runs[i], lane.share); });
     });
   };
   for_each_run_list<Kernel::most_threads>(job, by_block ? blockIdx.x : warp_index(),
@@ -159,7 +195,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
   const RunSums<grad_t> sums = job.sums();
   constexpr unsigned warp_rows = Sinks::rows_held;
   const unsigned warps = min(warp_count(), 2 * static_cast<unsigned>(job.scratch.warps) / warp_rows);
-  for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun* runs, int count) {
+  for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun<grad_t>* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
     const int dim = sink.dim();
     float* sum = job.scratch.rows + warp_rows * warp_index() * job.scratch.row_floats;
@@ -167,18 +203,26 @@ TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
     for (int i = 0; i < count; ++i) {
 #pragma unroll 1
       for (int column = lane_index() * Form::chunk; column < dim; column += warp_size * Form::chunk)
-        sums.template of_run<Form>(runs[i], dim, {column, dim - column}).parts[0].store(sum + column);
+        sums.template of_run<Form>(runs[i], {column, dim - column}).parts[0].store(sum + column);
       sink.in_scratch(runs[i], sum, sum + job.scratch.row_floats);
     }
   });
 }
 
+/// The host does not know the runs, so it launches every level that one run of all the entries would have.
 template <class grad_t, class Start, class Tuning>
-Status launch_pieces(const Summing<grad_t>& job, const Start& start, const Queue<Tuning>& device) {
+Status launch_pieces(const Layout& layout, const Starting<grad_t, Start>& job, const Queue<Tuning>& device) {
+  constexpr int in_flight = Tuning::Pieces::terms_in_flight;
   const Queue<Tuning> queue = device.with(typename Tuning::Pieces{});
-  const auto tasks = min<std::int64_t>(job.entries / least_piece, queue.resident_warps());
-  return queue.launch(sum_pieces<Tuning::Pieces::terms_in_flight, grad_t, Start>, queue.blocks_for_warps(tasks),
-                      Starting<grad_t, Start>{job, start});
+  const auto slabs = static_cast<unsigned>(divide_up(min(max(layout.max_dim(), 1), widest_in_registers), slab_columns));
+  const auto grid = [&](int level) {
+    const auto tasks = min<std::int64_t>(Pieces::count(job.entries, level), queue.resident_warps());
+    return dim3(queue.blocks_for_warps(tasks), slabs);
+  };
+  TBE_DETAIL_TRY(queue.launch(sum_pieces<in_flight, grad_t, Start>, grid(0), job));
+  for (int level = 1; Pieces::count(job.entries, level) != 0; ++level)
+    TBE_DETAIL_TRY(queue.launch(sum_piece_sums<in_flight>, grid(level), LaterLevel{job, level}));
+  return {};
 }
 
 /// Launches the kernels that hand the runs' sums to one kind of sink.
@@ -272,23 +316,22 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& 
   const PlaceFormat format(layout, header);
   const auto stride = header.geometry.variable ? 1U << PlaceFormat::flat_bits
                                                : static_cast<std::uint32_t>(header.geometry.bags.row_stride);
-  GradientTerms<grad_t> terms{call.gradient,
-                              stride,
-                              format.column_bits,
-                              plan.places,
-                              format.wide ? plan.high_places : nullptr,
-                              header.scaled ? plan.scales : nullptr,
-                              {}};
+  TermArrays arrays = plan.terms;
+  if (!format.wide) arrays.high_places = nullptr;
+  if (!header.scaled) arrays.scales = nullptr;
   const auto entries = static_cast<std::int32_t>(header.capacity.indices);
+  const Summing<grad_t> job{{call.tables, plan, scratch, entries},
+                            {call.gradient, stride, format.column_bits, arrays, scratch.maxima.winners},
+                            header.merges};
   if constexpr (std::is_same_v<grad_t, float>) {
-    const Summing<float> merge{call.tables, plan, scratch, terms, entries, true};
     if (header.merges)
-      TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), merge));
+      TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), job));
   }
-  if (header.max.functions != nullptr)
-    TBE_DETAIL_TRY(spread_gradient(layout, call, scratch.spread, terms, queue.stream));
-  const Summing<grad_t> job{call.tables, plan, scratch, terms, entries, header.merges};
-  TBE_DETAIL_TRY(launch_pieces(job, start, queue));
+  if (const auto* functions = static_cast<const MaxFunctions*>(header.max.functions); functions != nullptr) {
+    const Reduction<void> planned{call.tables, header, {}, nullptr, {}};
+    TBE_DETAIL_TRY(functions->mark_winners(layout, planned, scratch.maxima, queue.stream));
+  }
+  TBE_DETAIL_TRY(launch_pieces(layout, Starting<grad_t, Start>{job, start}, queue));
   return entries == 0 ? Status{} : finish(job);
 }
 

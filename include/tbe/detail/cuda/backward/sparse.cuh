@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../kernels/sparse_calls.hpp"
+#include "../cub.cuh"
 #include "optimizer_row.cuh"
 #include "reduce.cuh"
 

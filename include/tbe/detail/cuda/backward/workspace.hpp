@@ -1,24 +1,22 @@
 // What a plan and its scratch are on CUDA. They are plain C++, outside the backend, so that Meta can size them.
 //
-// Each id in a bag is an *entry*. Entries are sorted by table and row, with those that name no row last in their table;
-// equal rows make a *run*. The arrays have room for all indices, so no size of a launch depends on data on the device.
+// Each id in a bag is an *entry*. Entries are sorted by table and row, and equal rows make a *run*.
+// The arrays have room for all indices, so no size of a launch depends on data on the device.
 #pragma once
 
 #include "../../../core/layout.hpp"
 #include "../../../core/plan.hpp"
 #include "../../../core/records.hpp"
 #include "../../base/arena.hpp"
-#include "../../kernels/pieces.hpp"
+#include "pieces.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail::gpu {
 
 inline constexpr int warp_size = 32;
 
-// These three fix the order of sums, so they are not part of the tuning.
+// These two fix the order of sums, so they are not part of the tuning.
 
-/// The fewest entries in a piece of a long run.
-inline constexpr std::int32_t least_piece = 64;
 /// A sum over a row's columns first adds up each slab of this many.
 inline constexpr int slab_columns = 128;
 /// Wider rows are summed in scratch.
@@ -32,60 +30,60 @@ struct PlaceFormat {
 
   int column_bits = flat_bits;
   bool wide = true;  // Places need a second word.
-  /// Under Max an entry's place is its position plus this, which is past the gradient, until that has been spread.
-  std::int64_t first_spread = 0;
 
   PlaceFormat(const Layout& layout, const PlanHeader& plan) {
     const Geometry& geometry = plan.geometry;
     if (!geometry.variable) column_bits = plan.pooled ? bit_width(static_cast<std::uint64_t>(layout.total_dim())) : 0;
-    first_spread = geometry.variable ? geometry.output.cols : geometry.output.rows << column_bits;
-    const std::int64_t places = first_spread + (plan.capacity.max_pooled_dim == 0 ? 0 : plan.capacity.indices);
+    const std::int64_t places = geometry.variable ? geometry.output.cols : geometry.output.rows << column_bits;
     wide = plan.merges || places > std::int64_t{1} << 32;
   }
-};
-
-/// What one warp sums of the pieces of a long run. All their chunks of 4 columns are numbered, and a lane takes one.
-struct alignas(16) PieceTask {
-  static constexpr int chunk = 4;
-
-  std::int32_t table;
-  std::int32_t run_begin;
-  std::int32_t run_length;
-  std::int32_t first_chunk;
 };
 
 /// Cleared to zeros when a plan starts.
 struct PlanSummary {
   FaultRecord faults;
-  std::uint32_t piece_tasks;
+  std::uint32_t piece_tasks[Pieces::most_levels];
   std::uint32_t bad_weights;  // Not 0 if a row that is present has a weight that is not finite.
+};
+
+/// Each entry's *term*: a row of the gradient times a scale.
+struct TermArrays {
+  static constexpr std::uint32_t no_position = 0xffffffff;
+
+  std::uint32_t* places;
+  std::uint32_t* high_places;  // Only if the places are wide.
+  float* scales;               // Only in a scaled plan.
+  std::uint32_t* positions;    // Of the ids that Max pools. Null if there can be none.
+
+  TermArrays(Arena& arena, const Capacity& capacity)
+      : places(arena.take<std::uint32_t>(capacity.indices)),
+        high_places(arena.take<std::uint32_t>(capacity.indices)),
+        scales(arena.take<float>(capacity.indices)),
+        positions(capacity.max_pooled_dim == 0 ? nullptr : arena.take<std::uint32_t>(capacity.indices)) {}
 };
 
 struct PlanArrays {
   PlanSummary* summary;
-  std::uint32_t* rows;  // The table's number of rows stands for no row.
-  std::uint32_t* places;
-  std::uint32_t* high_places;  // Only if the places are wide.
-  std::uint32_t* scales;       // The bits of floats. Only in a scaled plan.
-  std::int32_t* lengths;       // Of the run that starts at this entry; otherwise 0, as in the spare capacity.
+  TermArrays terms;
+  std::int32_t* lengths;  // Of the run that starts at this entry; otherwise 0, as in the spare capacity.
+  std::uint32_t* rows;    // These two mean something only where a run starts.
   std::int32_t* tables;
-  PieceTask* piece_tasks;  // In no order.
+  PieceTask* piece_tasks;  // Level after level, and within each in no order.
 
   PlanArrays(Arena& arena, const Layout& /*layout*/, const Capacity& capacity)
       : summary(arena.take<PlanSummary>(1)),
-        rows(arena.take<std::uint32_t>(capacity.indices)),
-        places(arena.take<std::uint32_t>(capacity.indices)),
-        high_places(arena.take<std::uint32_t>(capacity.indices)),
-        scales(arena.take<std::uint32_t>(capacity.indices)),
+        terms(arena, capacity),
         lengths(arena.take<std::int32_t>(capacity.indices)),
+        rows(arena.take<std::uint32_t>(capacity.indices)),
         tables(arena.take<std::int32_t>(capacity.indices)),
-        piece_tasks(arena.take<PieceTask>(capacity.indices / least_piece)) {}
-};
+        piece_tasks(arena.take<PieceTask>(capacity.indices / (Pieces::terms - 1))) {}
 
-/// Keys that are sorted among themselves. In a plan they are one table's.
-struct alignas(8) Segment {
-  std::uint32_t begin;
-  std::int32_t passes;
+  /// The room for a level's tasks.
+  TBE_HOST_DEVICE Span<PieceTask> tasks_of(int level, std::int32_t entries) const {
+    PieceTask* first = piece_tasks;
+    for (int earlier = 0; earlier < level; ++earlier) first += Pieces::count(entries, earlier);
+    return {first, Pieces::count(entries, level)};
+  }
 };
 
 /// The entries and the bags before a feature, when the features are grouped by table.
@@ -94,34 +92,58 @@ struct alignas(8) FeatureStart {
   std::uint32_t bag;
 };
 
+inline constexpr int key_word_bits = 32;
+
+/// An entry's *sort key* is its row, counted over all tables with one more in each for no row. See
+/// PlanHeader::most_rows.
+inline int sort_key_bits(const Layout& layout, std::int64_t most_rows) {
+  const int tables = layout.table_count();
+  return bit_width(static_cast<std::uint64_t>(layout.rows_before(tables) + tables * (most_rows + 1)));
+}
+
 struct PlanScratch {
-  std::uint32_t* spare_rows;  // The sort's second side is these two, and the plan's lengths and tables.
-  std::uint32_t* spare_places;
-  Segment* segments;  // Both lists have a closing entry.
+  std::uint64_t* first_keys;  // Of each table. Both lists have a closing entry.
   FeatureStart* feature_starts;
   float* bag_scales;
+  TermArrays terms;  // Before the sort.
+  std::uint32_t* sorted_keys;
   Span<std::byte> for_sort;
+  std::uint64_t* long_keys = nullptr;  // These two only where a key may need a second word.
+  std::uint32_t* sorted_high_keys = nullptr;
 
   PlanScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
-      : spare_rows(arena.take<std::uint32_t>(capacity.indices)),
-        spare_places(arena.take<std::uint32_t>(capacity.indices)),
-        segments(arena.take<Segment>(layout.table_count() + 1)),
+      : first_keys(arena.take<std::uint64_t>(layout.table_count() + 1)),
         feature_starts(arena.take<FeatureStart>(layout.feature_count() + 1)),
         bag_scales(arena.take<float>(capacity.bags)),
-        for_sort(arena.take_bytes(sort_scratch_bytes(capacity.indices))) {}
+        terms(arena, capacity),
+        sorted_keys(arena.take<std::uint32_t>(capacity.indices)),
+        for_sort(arena.take_bytes(sort_scratch_bytes(capacity.indices))) {
+    if (sort_key_bits(layout, layout.has_keys() ? capacity.indices : 0) <= key_word_bits) return;
+    long_keys = arena.take<std::uint64_t>(capacity.indices);
+    sorted_high_keys = arena.take<std::uint32_t>(capacity.indices);
+  }
+};
+
+/// For each position that Max pools, a bit for each column, which is set if its row is the first to hold the maximum.
+struct Winners {
+  static constexpr int columns = 4;  // For each byte, so that no two lanes write the same one.
+
+  std::uint8_t* bits;
+  std::int64_t row_bytes;
+
+  TBE_HOST_DEVICE std::uint8_t& at(std::uint32_t position, int column) const {
+    return bits[position * row_bytes + static_cast<unsigned>(column) / columns];
+  }
 };
 
 /// It is empty unless Max pools some feature.
-struct SpreadScratch {
-  float* rows;  // One for each position, in the gradient's own type.
-  std::uint32_t* places;
-  std::uint32_t* high_places;
+struct MaxScratch {
+  Winners winners;
   std::int64_t* slots;  // Only with caches.
 
-  SpreadScratch(Arena& arena, std::int64_t positions, int dim, bool has_caches)
-      : rows(arena.take<float>(positions * dim)),
-        places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
-        high_places(arena.take<std::uint32_t>(dim == 0 ? 0 : positions)),
+  MaxScratch(Arena& arena, std::int64_t positions, int dim, bool has_caches)
+      : winners{arena.take<std::uint8_t>(positions * divide_up(dim, Winners::columns)),
+                divide_up(dim, Winners::columns)},
         slots(arena.take<std::int64_t>(dim == 0 || !has_caches ? 0 : positions)) {}
 };
 
@@ -146,19 +168,19 @@ struct ReduceScratch {
   static constexpr std::int64_t most_rows_held = 2 + limits::state_slots;
 
   std::int32_t* going_ahead;
-  float* piece_sums;
   std::int64_t row_floats;
+  PieceSums piece_sums;
   std::int64_t warps;
   float* rows;
   std::int32_t* run_numbers;  // These two only for a sparse gradient.
   Span<std::byte> for_scan;
-  SpreadScratch spread;
+  MaxScratch maxima;
   SplitScratch split;
 
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
-        piece_sums(arena.take<float>(capacity.indices)),
         row_floats(round_up(max(layout.max_dim(), 1), warp_size)),
+        piece_sums{nullptr, round_up(layout.max_dim(), Pieces::chunk)},
         warps(layout.max_dim() <= widest_in_registers
                   ? 0
                   : min(max(divide_up(capacity.indices, least_entries_per_warp), most_rows_held / 2),
@@ -166,8 +188,10 @@ struct ReduceScratch {
         rows(arena.take<float>(2 * warps * row_floats)),
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
         for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))),
-        spread(arena, capacity.indices, capacity.max_pooled_dim, layout.has_caches()),
-        split(arena, layout.has_caches() ? capacity.indices : 0) {}
+        maxima(arena, capacity.indices, capacity.max_pooled_dim, layout.has_caches()),
+        split(arena, layout.has_caches() ? capacity.indices : 0) {
+    piece_sums.rows = arena.take<float>(capacity.indices / Pieces::terms * piece_sums.row_floats);
+  }
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {

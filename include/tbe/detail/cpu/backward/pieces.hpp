@@ -1,7 +1,7 @@
 // Where a long run of one row's gradients is cut, so that many threads can sum it and still give the same bits.
 #pragma once
 
-#include "../base/integers.hpp"
+#include "../../base/integers.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
