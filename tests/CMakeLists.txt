@@ -101,7 +101,9 @@ if(TBE_BUILD_CUDA)
   target_link_libraries(tbe_admission_on_cpu PRIVATE tbe_checked tbe::precompiled)
   target_compile_options(tbe_admission_on_cpu PRIVATE -O0)
   target_link_libraries(tbe_cuda_tests PRIVATE tbe_suite tbe_admission_on_cpu)
-  foreach(hooked cudaGetDevice cudaSetDevice cudaMemsetAsync cudaMalloc cudaLaunchKernel)  # See cuda/runtime_hooks.cu.
+  # See cuda/runtime_hooks.cu.
+  foreach(hooked cudaGetDevice cudaSetDevice cudaDeviceGetAttribute cudaMemcpyAsync cudaMemsetAsync cudaMalloc
+      cudaLaunchKernel)
     target_link_options(tbe_cuda_tests PRIVATE LINKER:--wrap=${hooked})
   endforeach()
   add_test(NAME cuda.suite COMMAND tbe_cuda_tests "~[large]")

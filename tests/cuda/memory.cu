@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <tbe/publish.hpp>
+
 #include "../backend/call_walk.hpp"
 #include "../backend/keyed_tables.hpp"
 #include "runtime_hooks.cuh"
@@ -21,6 +23,31 @@ TEST_CASE("every call of an owner works on its own GPU, and leaves the thread's 
     return status;
   });
   REQUIRE(failures == 0);
+}
+
+TEST_CASE("an owner neither reads nor reuses a buffer's memory on another GPU") {
+  const tbe::Layout layout({{"rows", 5, 4}});
+  KeyedBags here(layout);
+  std::optional<KeyedBags> there;
+  const KeyedBatch input(singles({1}));
+  const Mirror<float> output(4);
+  tbe::PlanBuffer plan;
+  {
+    const OnOtherGpu elsewhere;
+    there.emplace(layout);
+  }
+  here.plan(input.batch, plan);
+  require_error(there->try_forward(plan, output.span()), tbe::Code::invalid_argument, {"another device"});
+  require_error(tbe::try_publish(here, *there), tbe::Code::invalid_argument, {"different GPUs"});
+  there->reserve({1, 1}, plan);
+  OnOtherGpu::uses = 0;
+  there->reserve({1, 1}, plan);
+  REQUIRE(OnOtherGpu::uses == 0);
+
+  here.reserve({1, 1}, plan);
+  there->reserve({1, 1}, plan);
+  REQUIRE(OnOtherGpu::uses > 0);
+  REQUIRE_FALSE(OnOtherGpu::is_current);
 }
 
 bool child_has(void* memory) {

@@ -20,7 +20,7 @@ class AfterEachLaunch {
 struct OnOtherGpu {
   static constexpr int number = 1000;
   static inline thread_local bool is_current = false;
-  /// The launches, fills and allocations that any thread has asked of it.
+  /// The launches, copies, fills and allocations that any thread has asked of it.
   static inline int uses = 0;
 
   OnOtherGpu() { is_current = true; }
