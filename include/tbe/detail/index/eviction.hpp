@@ -139,8 +139,8 @@ struct VictimRounds {
     constexpr std::uint64_t groups_per_victim = 2;
     constexpr std::uint64_t least_groups = 64;
     const std::uint64_t missing = needed - found;
-    const std::uint64_t span = min<std::uint64_t>(left(), max(missing * groups_per_victim, least_groups));
-    const std::uint64_t groups = min<std::uint64_t>(span, most_groups);
+    const auto span = min<std::uint64_t>(left(), max(missing * groups_per_victim, least_groups));
+    const auto groups = min<std::uint64_t>(span, most_groups);
     return {static_cast<std::uint32_t>(groups),
             static_cast<std::uint32_t>(in_first_lap() ? divide_up(missing * groups, span) : missing)};
   }
