@@ -59,6 +59,11 @@ class Phase:
         return sum("cub::" not in launch["kernel"] for launch in self.launches)
 
     @property
+    def serial_instructions(self) -> int:
+        """For each of 132 multiprocessors, if a launch's work is even among the blocks of its grid."""
+        return sum(launch["warp_instructions"] // min(132, math.prod(launch["grid"])) for launch in self.launches)
+
+    @property
     def sectors(self) -> float:
         return self.each("load_sectors", "store_sectors")
 
@@ -104,7 +109,7 @@ class Checker:
                     ended += 1
                 elif "kernel" in launch:
                     phases[ended].append(launch)
-        if case.model in ("keyed", "cached"):  # Their plan is a prefetch, which comes first.
+        if case.model in ("keyed", "keyed-full", "cached"):  # Their plan is a prefetch, which comes first.
             return Step(*(Phase(phases[number], case.lookups()) for number in (2, 1, 3)))
         self.forward_kernels.update(re.findall(r"(\w+)<", launch["kernel"])[0] for launch in phases[1])
         return Step(*(Phase(launches, case.lookups()) for launches in phases[1:]))
@@ -222,6 +227,9 @@ def check_keys_and_caches(checker: Checker) -> None:
         steps = (checker.step(Case(model, (4,) * tables, 2000, 8192 // tables, 1)) for tables in (2, 128))
         few, many = (step.forward.own_launches + step.backward.own_launches for step in steps)
         checker.check(f"launches of a step on 128 {model} tables", many, least=1, most=few)
+    # A fifth of a full table's keys are replaced.
+    evicting = checker.step(Case("keyed-full", (4,), 65_536, 512, 32)).plan
+    checker.check("a multiprocessor's instructions in a prefetch", evicting.serial_instructions, most=200_000)
     find, _lookup = checker.step(Case("keyed", (4,), 1_000_000, 4096, 1)).forward.launches
     checker.check("sectors of a find", (find["dram_read_bytes"] / 4096 - 8) / 32, least=1, most=2)
     # 2,960 of these ids are distinct, and each brings its row and its accumulator.

@@ -92,10 +92,16 @@ void serve(const Shape& shape, tbe::RowFormat format) {
   look_up<int, float, Plain>(bags, shape, [](const auto&...) {});
 }
 
-/// The phases are a prefetch that admits or loads every row, a lookup of the same batch, and the update.
-void train_prefetched(const Shape& shape, const tbe::Layout& layout) {
+/// The phases are a prefetch that admits or loads every row, a lookup of the same batch, and the update. One keyed
+/// table may start `full` of other keys.
+void train_prefetched(const Shape& shape, const tbe::Layout& layout, bool full = false) {
   tbe::EmbeddingBags<std::int64_t, float, tbe::RowwiseAdagrad, tbe::Sum, Plain> bags(layout);
   tbe::PlanBuffer plan;
+  if (full) {
+    const bench::DeviceArray<std::int64_t, Plain> others(shape.rows, [&](std::size_t row) { return shape.rows + row; });
+    const bench::DeviceArray<std::int64_t, Plain> one_bag(2, [&](std::size_t end) { return end * shape.rows; });
+    bags.prefetch({others.span, one_bag.span}, plan);
+  }
   look_up<std::int64_t, float, Plain>(
       bags, shape,
       [&](const tbe::Batch<std::int64_t>& /*batch*/, tbe::Span<float> values) {
@@ -116,9 +122,11 @@ std::map<std::string, std::function<void(const Shape&)>> models() {
   };
   all["adam"] = train<int, float, tbe::Adam, Plain>;
   all["rowwise-adagrad"] = train<std::int64_t, float, tbe::RowwiseAdagrad, Plain>;
-  all["keyed"] = [](const Shape& shape) {
-    train_prefetched(shape, shape.layout([](tbe::Table& table) { table.keys = tbe::Keys{}; }));
-  };
+  for (const bool full : {false, true}) {
+    all[full ? "keyed-full" : "keyed"] = [=](const Shape& shape) {
+      train_prefetched(shape, shape.layout([](tbe::Table& table) { table.keys = tbe::Keys{}; }), full);
+    };
+  }
   all["cached"] = [](const Shape& shape) {
     train_prefetched(shape, shape.layout([](tbe::Table& table) {
       table.placement = tbe::Placement::cached;

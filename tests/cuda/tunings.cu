@@ -1,4 +1,4 @@
-// A tuning of the backward kernels changes no bit and no size.
+// A tuning of the backward kernels, or of admission, changes no bit and no size.
 #include "../backend/mirror.hpp"
 #include "../support/trial.hpp"
 
@@ -15,6 +15,10 @@ struct OtherChoices : tbe::CudaTuning {
   struct Plan : tbe::CudaTuning::Plan {
     static constexpr int items_per_warp = 33;
     static constexpr int small_batch = 0;
+  };
+  struct Admission {
+    static constexpr int small_batch = 0;
+    static constexpr int keys_per_block = 1;
   };
   struct Pieces : tbe::CudaTuning::Pieces {
     static constexpr int terms_in_flight = 3;
@@ -65,6 +69,30 @@ TEST_CASE("a tuning changes neither the bits of a step nor its workspace") {
   require_same_bits(tuned.contents, plain.contents);
   REQUIRE(tuned.workspace_bytes == plain.workspace_bytes);
 }
+
+template <class Tuning>
+Ints tuned_keys() {
+  std::vector<tbe::Table> tables{{"waits", 40, 1}, {"expires", 90, 1}};
+  for (tbe::Table& table : tables) table.keys = tbe::Keys{};
+  tables[0].keys->admit_after = 2;
+  tables[0].keys->pending = 30;
+  tables[1].keys->evict_after = 2;
+  tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad, tbe::Sum, tbe::BasicCuda<Tuning>> bags{
+      tbe::Layout(tables)};
+  Random random;
+  tbe::PlanBuffer plans[2];
+  Ints states;
+  for (int step = 0; step < 6; ++step) {
+    const MirroredBatch<std::int32_t> input(random.batch(layout_of({1, 1}, 200), {30, 6}));
+    bags.prefetch(input.batch, plans[step % 2]);
+    for (const int table : {0, 1})
+      for (const std::int64_t word : bags.key_state(table)) states.push_back(word);
+  }
+  REQUIRE((bags.key_counts(0).evicted > 0 && bags.key_counts(1).evicted > 0));
+  return states;
+}
+
+TEST_CASE("a tuning changes no key's row") { REQUIRE(tuned_keys<OtherChoices>() == tuned_keys<tbe::CudaTuning>()); }
 
 }  // namespace
 }  // namespace test
