@@ -3,6 +3,7 @@
 //   keyed            Each id is replaced by a 64-bit hash. A step is prefetch, forward and backward.
 //   keyed_two_calls  The same, with no prefetch.
 //   keyed_evicting   The tables are full, and every twentieth id is a key that has never occurred.
+//   keyed_churning   The same with every tenth.
 //   keyed_high, keyed_low, keyed_same
 //                    Keys differ only in their high bits, are consecutive, or are all one value.
 #pragma once
@@ -19,8 +20,6 @@
 
 namespace bench {
 
-inline constexpr std::size_t ids_per_new_key = 20;
-
 /// No two numbers have the same hash.
 TBE_HOST_DEVICE std::int64_t hash_of(std::uint64_t number) {
   number = (number ^ number >> 31) * 0xd6e8feb86659fd93U;
@@ -29,20 +28,21 @@ TBE_HOST_DEVICE std::int64_t hash_of(std::uint64_t number) {
 
 #ifdef __CUDACC__
 template <class Key>
-__global__ void write_new_keys(Key* keys, std::size_t count, std::uint64_t first) {
+__global__ void write_new_keys(Key* keys, std::size_t count, std::size_t ids_per_new_key, std::uint64_t first) {
   const std::size_t i = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i < count) keys[i * ids_per_new_key] = hash_of(first + i);
 }
 #endif
 
-template <class Device>
-class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, Device> {
+template <class Device, class Optimizer = tbe::RowwiseAdagrad, class Pooling = tbe::Sum>
+class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, Optimizer, Device, Pooling> {
  public:
   KeyedTrainer(const Setup& setup, const Device& device)
-      : KeyedTrainer::TypedTrainer(setup, device, keyed_layout),
-        prefetches_(setup.variant != "keyed_two_calls"),
-        evicts_(setup.variant == "keyed_evicting"),
-        key_of_(pattern_of(setup.variant)) {
+      : KeyedTrainer::TypedTrainer(setup, device,
+                                   [&](const Workload& own) { return keyed_layout(own, setup.placement()); }),
+        prefetches_(!setup.has("keyed_two_calls")),
+        ids_per_new_key_(setup.has("keyed_churning") ? 10 : (setup.has("keyed_evicting") ? 20 : 0)),
+        key_of_(pattern_of(setup.keyed_word())) {
     for (int table = 0; table < this->bags_.layout().table_count(); ++table) fill(table);
     for (int batch = 0; batch < batch_count; ++batch) {
       std::vector<std::int64_t> keys = this->batches[static_cast<std::size_t>(batch)].indices;
@@ -53,14 +53,14 @@ class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::
 
   void forward(int batch) override {
     if (!prefetches_) return KeyedTrainer::TypedTrainer::forward(batch);
-    if (evicts_) renew(this->views_.indices(batch));
+    if (evicts()) renew(this->views_.indices(batch));
     this->bags_.prefetch(this->views_[batch], plan_);
-    this->bags_.forward(plan_, this->output_.span);
+    this->bags_.forward(plan_, this->part_for(batch, this->output_));
   }
 
   void backward(int batch) override {
     if (!prefetches_) return KeyedTrainer::TypedTrainer::backward(batch);
-    this->bags_.backward(plan_, this->gradient_.span);
+    this->bags_.backward(plan_, this->part_for(batch, this->gradient_));
   }
 
  private:
@@ -71,6 +71,7 @@ class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::
     const std::map<std::string, Pattern> patterns{{"keyed", hashed},
                                                   {"keyed_two_calls", hashed},
                                                   {"keyed_evicting", hashed},
+                                                  {"keyed_churning", hashed},
                                                   {"keyed_high", [](std::int64_t id) { return id << 38; }},
                                                   {"keyed_low", [](std::int64_t id) { return id; }},
                                                   {"keyed_same", [](std::int64_t /*id*/) { return std::int64_t{7}; }}};
@@ -78,10 +79,14 @@ class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::
     return patterns.at(variant);
   }
 
-  static tbe::Layout keyed_layout(const Workload& workload) {
-    std::vector<tbe::Table> tables;
-    for (const Feature& feature : workload.features)
-      tables.emplace_back("table", (feature.rows * 10 + 8) / 9, feature.dim).keys = {tbe::Uniform{-0.5F, 0.5F}};
+  bool evicts() const { return ids_per_new_key_ != 0; }
+
+  static tbe::Layout keyed_layout(const Workload& workload, tbe::Placement placement) {
+    std::vector<tbe::Table> tables = workload.tables(placement);
+    for (tbe::Table& table : tables) {
+      table.rows = (table.rows * 10 + 8) / 9;
+      table.keys = {tbe::Uniform{-0.5F, 0.5F}};
+    }
     return tbe::Layout(tables);
   }
 
@@ -89,7 +94,7 @@ class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::
   void fill(int table) {
     constexpr std::int64_t ids_at_once = 1 << 16;
     const auto own = static_cast<std::size_t>(table);
-    const std::int64_t rows = evicts_ ? this->bags_.layout().table(table).rows : this->workload.features[own].rows;
+    const std::int64_t rows = evicts() ? this->bags_.layout().table(table).rows : this->workload.features[own].rows;
     for (std::int64_t first = 0; first < rows; first += ids_at_once) {
       const auto count = static_cast<std::size_t>(std::min(ids_at_once, rows - first));
       const DeviceArray<std::int64_t, Device> keys(
@@ -101,20 +106,21 @@ class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::
     }
   }
 
-  /// This counts in the step's time, but touches only a twentieth of the ids.
+  /// This counts in the step's time, but touches only the new keys.
   void renew(tbe::Span<std::int64_t> keys) {
-    const std::size_t count = keys.size() / ids_per_new_key;
+    const std::size_t count = keys.size() / ids_per_new_key_;
 #ifdef __CUDACC__
     constexpr unsigned threads = 256;
-    write_new_keys<<<static_cast<unsigned>(count / threads + 1), threads>>>(keys.data(), count, unused_);
+    write_new_keys<<<static_cast<unsigned>(count / threads + 1), threads>>>(keys.data(), count, ids_per_new_key_,
+                                                                            unused_);
 #else
-    for (std::size_t i = 0; i < count; ++i) keys[i * ids_per_new_key] = hash_of(unused_ + i);
+    for (std::size_t i = 0; i < count; ++i) keys[i * ids_per_new_key_] = hash_of(unused_ + i);
 #endif
     unused_ += count;
   }
 
   bool prefetches_;
-  bool evicts_;
+  std::size_t ids_per_new_key_;
   Pattern key_of_;
   std::uint64_t unused_ = std::uint64_t{1} << 40;
   tbe::PlanBuffer plan_;

@@ -1,6 +1,7 @@
 // A model with its batches, ready to be timed. Each backend's `make_trainer` is compiled once, for both benchmarks.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -16,18 +17,24 @@ struct Setup {
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
   /// "adam", "fp16" (tables), "mixed" (fp16 tables, bf16 output, int32 ids) and "managed" (the tables' placement).
   /// "int8", "int4", "int2" and "fp8" are served tables, and keyed_trainer.hpp has those that start with "keyed". On a
-  /// GPU there are also "sequence", which does not pool; "overlap", which plans beside forward; "cached"; and
-  /// "prefetch", which fills the caches a batch ahead.
+  /// GPU there are also "sequence", which does not pool; "overlap", which plans beside forward; "clipped"; "cached";
+  /// and "prefetch", which fills the caches a batch ahead. There gpu/cases.py says which may be joined with "+".
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";
   tbe::ParallelFor parallel_for{};
 
   bool served() const { return variant == "fp8" || variant.rfind("int", 0) == 0; }
-  bool keyed() const { return variant.rfind("keyed", 0) == 0; }
+  bool has(const std::string& word) const { return ("+" + variant + "+").find("+" + word + "+") != std::string::npos; }
+  /// The word that starts with "keyed", or nothing.
+  std::string keyed_word() const {
+    const std::size_t start = std::min(variant.find("keyed"), variant.size());
+    return variant.substr(start, variant.find('+', start) - start);
+  }
+  bool keyed() const { return !keyed_word().empty(); }
   tbe::Placement placement() const {
-    if (variant == "cached" || variant == "prefetch") return tbe::Placement::cached;
-    return variant == "managed" ? tbe::Placement::managed : tbe::Placement::device;
+    if (has("cached") || has("prefetch")) return tbe::Placement::cached;
+    return has("managed") ? tbe::Placement::managed : tbe::Placement::device;
   }
 };
 

@@ -35,6 +35,13 @@ Workload mlperf(std::int64_t most_rows, int batch_size) {
   return workload;
 }
 
+/// The shape for which NVIDIA's recsys-examples give times on an H100. A cache holds about three batches' rows.
+Workload public_shape(std::int64_t rows) {
+  Workload workload = alike(10, {rows, 128, 104857, 1, 1 << 17}, 1.05);
+  workload.continuous = true;
+  return workload;
+}
+
 /// Most of these are large enough to fill a GPU, which the others are not.
 std::map<std::string, Workload> gpu_workloads() {
   constexpr int million = 1000000;
@@ -53,6 +60,9 @@ std::map<std::string, Workload> gpu_workloads() {
       {"gpu-hot", alike(1, {3, 16, 10000, 100})},
       {"gpu-small", alike(8, {100000, 64, 32, 10})},
       {"gpu-host", alike(8, {million, 128, 4096, 20}, 1.05)},
+      {"gpu-million", alike(1, {8 * million, 128, 65536, 16}, 1.05)},
+      {"gpu-public", public_shape(1677721)},
+      {"gpu-public-host", public_shape(26843545)},
       {"gpu-widths", {widths, 1.05, Lengths::poisson}}};
   for (auto& named : workloads) named.second.update_size = million;
   return workloads;
@@ -80,6 +90,13 @@ class ZipfRows {
   std::vector<double> cumulative_;
   std::vector<std::int64_t> row_of_rank_;
 };
+
+/// Inverts the distribution of a density that falls as x^-exponent from 1 to `rows`.
+std::int64_t draw_continuous(std::int64_t rows, double exponent, std::mt19937_64& engine) {
+  const double lowest = std::pow(static_cast<double>(rows), 1 - exponent);
+  const double drawn = std::pow(std::uniform_real_distribution<double>(lowest, 1)(engine), 1 / (1 - exponent));
+  return std::min(static_cast<std::int64_t>(drawn), rows - 1);
+}
 
 int draw_length(Lengths lengths, int mean, std::mt19937_64& engine) {
   if (lengths == Lengths::uniform) return std::uniform_int_distribution<int>(0, 2 * mean)(engine);
@@ -127,14 +144,15 @@ Workload with_fewer_rows(Workload workload, const std::string& divisor_text) {
 
 }  // namespace
 
-tbe::Layout Workload::layout(tbe::Placement placement) const {
+std::vector<tbe::Table> Workload::tables(tbe::Placement placement) const {
   std::vector<tbe::Table> tables;
   for (const Feature& feature : features) {
     tbe::Table& table = tables.emplace_back("table " + std::to_string(tables.size()), feature.rows, feature.dim);
     table.placement = placement;
-    if (placement == tbe::Placement::cached) table.cache_rows = (feature.rows + 9) / 10;
+    if (placement == tbe::Placement::cached)
+      table.cache_rows = feature.cache_rows != 0 ? std::min(feature.cache_rows, feature.rows) : (feature.rows + 9) / 10;
   }
-  return tbe::Layout(tables);
+  return tables;
 }
 
 bool Workload::variable() const {
@@ -152,12 +170,16 @@ std::vector<HostBatch> make_batches(const Workload& workload) {
   std::mt19937_64 engine(1);
   std::vector<HostBatch> batches(batch_count, {{}, {0}});
   for (const Feature& feature : workload.features) {
-    const ZipfRows skewed(workload.zipf > 0 ? feature.rows : 0, workload.zipf, engine);
+    const ZipfRows skewed(workload.zipf > 0 && !workload.continuous ? feature.rows : 0, workload.zipf, engine);
     std::uniform_int_distribution<std::int64_t> uniform(0, feature.rows - 1);
+    const auto draw = [&] {
+      if (workload.continuous) return draw_continuous(feature.rows, workload.zipf, engine);
+      return workload.zipf > 0 ? skewed(engine) : uniform(engine);
+    };
     for (HostBatch& batch : batches) {
       for (int sample = 0; sample < feature.batch_size; ++sample) {
         for (int left = draw_length(workload.lengths, feature.bag_length, engine); left > 0; --left) {
-          batch.indices.push_back(workload.zipf > 0 ? skewed(engine) : uniform(engine));
+          batch.indices.push_back(draw());
         }
         batch.offsets.push_back(static_cast<std::int64_t>(batch.indices.size()));
       }

@@ -14,6 +14,7 @@ struct Feature {
   int dim;
   int batch_size;
   int bag_length;
+  std::int64_t cache_rows = 0;  // If its table is cached; 0 for a tenth of its rows.
 };
 
 /// How the lengths of a feature's bags lie around its `bag_length`.
@@ -24,9 +25,10 @@ struct Workload {
   double zipf = 0;  // The exponent; 0 for uniform ids.
   Lengths lengths = Lengths::fixed;
   std::size_t update_size = 200'000;  // The rows of an in-place update.
+  bool continuous = false;            // Ids follow a continuous power law with that exponent, rounded down.
 
-  /// A cache has a tenth of its table's rows.
-  tbe::Layout layout(tbe::Placement placement = tbe::Placement::device) const;
+  std::vector<tbe::Table> tables(tbe::Placement placement) const;
+  tbe::Layout layout(tbe::Placement placement = tbe::Placement::device) const { return tbe::Layout(tables(placement)); }
   bool variable() const;
   std::size_t output_size() const;
 };

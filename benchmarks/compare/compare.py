@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from chart import draw
 from keys import compare_keys
+from maxima import compare_max
 from ours import Ours, Setup, serial_share
 from peers import Fbgemm, TorchLookup
+from routing import compare_routing
 from serving import compare_serving
 from through_python import SMALL_CALL, compare_through_python
 from timing import PREFETCHES, Options, median_ms
@@ -102,38 +104,7 @@ def compare_growth(options: Options) -> None:
     print(f"A step takes {batch / base:.1f} times as long with ten times the batch, and {tables / base:.1f} the tables")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", help="NAME or TxExDxBxL, with :sgd or :fp16 if wanted (default: all names)"
-    )
-    parser.add_argument("--library", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
-    parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
-    parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
-    parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
-    parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
-    parser.add_argument("--python", action="store_true", help="compare tbe_torch, which must be installed")
-    parser.add_argument("--sweep", action="store_true", help="compare many widths, bag lengths and numbers of tables")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into this SVG or PNG file")
-    arguments = parser.parse_args()
-    options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
-    torch.set_num_threads(1)
-    if arguments.serving:
-        compare_serving(arguments.workloads, options)
-        return
-    if arguments.python:
-        compare_through_python(arguments.workloads or [*IN_THE_MEAN, SMALL_CALL], options)
-        return
-    if arguments.keys:
-        compare_keys(arguments.workloads, 2 if arguments.threads else 1, options)
-        return
-    if arguments.threads:
-        for workload in arguments.workloads or IN_THE_MEAN:
-            compare_threads(workload, options)
-        return
-
+def compare_training(arguments: argparse.Namespace, options: Options) -> None:
     columns = f" |{'tbe':>8}{'FBGEMM':>9}{'speed-up':>9}{'limit':>9}{'of limit':>9}"
     print(f"{'median ms':24} |{'forward':^44} |{'step':^44}\n{'':24}{columns}{columns}")
     names = arguments.workloads or (SWEEP if arguments.sweep else IN_THE_MEAN + EXTRAS)
@@ -148,6 +119,43 @@ def main() -> None:
         if options.device == "cpu":
             compare_threads("skewed", options)
             compare_optimizers(options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", help="NAME or TxExDxBxL, with :sgd or :fp16 if wanted (default: all names)"
+    )
+    parser.add_argument("--library", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
+    parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
+    parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
+    parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
+    parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
+    parser.add_argument("--max", action="store_true", help="compare Max with PyTorch's, on shapes with a given text")
+    parser.add_argument("--routing", action="store_true", help="compare the routing operations")
+    parser.add_argument("--python", action="store_true", help="compare tbe_torch, which must be installed")
+    parser.add_argument("--sweep", action="store_true", help="compare many widths, bag lengths and numbers of tables")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into this SVG or PNG file")
+    arguments = parser.parse_args()
+    options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
+    torch.set_num_threads(1)
+    if arguments.serving:
+        compare_serving(arguments.workloads, options)
+    elif arguments.python:
+        compare_through_python(arguments.workloads or [*IN_THE_MEAN, SMALL_CALL], options)
+    elif arguments.keys:
+        compare_keys(arguments.workloads, 2 if arguments.threads else 1, options)
+    elif arguments.max:
+        compare_max(" ".join(arguments.workloads), options)
+    elif arguments.routing:
+        compare_routing(options)
+    elif arguments.threads:
+        for workload in arguments.workloads or IN_THE_MEAN:
+            compare_threads(workload, options)
+    else:
+        compare_training(arguments, options)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-// The C interface through which the comparison drives tbe. ours.py mirrors it.
+// The C interface through which every comparison drives tbe. ours.py mirrors the functions of a session, which has a
+// workload of its own, and arrays.py calls those that work on the caller's arrays, on one thread of the CPU.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <exception>
 #include <optional>
-#include <tbe/encoding.hpp>
+#include <tbe/tbe.hpp>
+#include <vector>
 
 #include "../traffic.hpp"
 #include "../trainer.hpp"
@@ -13,6 +15,50 @@ struct Session {
   std::unique_ptr<bench::Trainer> trainer;
   std::optional<bench::Traffic> traffic{};  // It takes seconds to make, and only the CPU's limits need it.
 };
+
+struct Array {
+  void* data;
+  std::int64_t size;
+  std::int64_t element_bytes;
+
+  template <class T>
+  tbe::Span<T> as() const {
+    return {static_cast<T*>(data), size};
+  }
+};
+
+namespace {
+
+using std::int32_t;
+using std::int64_t;
+
+tbe::Layout layout;
+std::vector<std::byte> scratch;
+std::optional<tbe::EmbeddingBags<int64_t, float, tbe::Sgd, tbe::Max>> max_trainer;
+std::optional<tbe::QuantizedBags<int64_t, tbe::Max>> max_server;
+
+template <class Operation>
+void with_type_of(const Array& integers, Operation operation) {
+  tbe::check(integers.element_bytes == 4 ? operation(int32_t{}) : operation(int64_t{}));
+}
+
+template <class index_t>
+tbe::Jagged<index_t> jagged(const Array* arrays) {
+  return {arrays[0].as<index_t>(), arrays[1].as<int32_t>(), arrays[2].as<float>()};
+}
+
+tbe::Batch<int64_t> batch_of(const Array* arrays) { return {arrays[0].as<int64_t>(), arrays[1].as<int64_t>()}; }
+
+/// Calls `body(table, values)` for the weights of all tables, end to end.
+template <class Body>
+void for_each_table(const Array& weights, Body body) {
+  for (int table = 0; table < layout.table_count(); ++table) {
+    const int64_t first = layout.weights_before(table);
+    body(table, tbe::Span(weights.as<float>().data() + first, layout.weights_before(table + 1) - first));
+  }
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -128,4 +174,88 @@ void tbe_run_limit(Session* session, int batch, int rewrite, int rows_ahead, int
     session->traffic->gather(batch, prefetch);
   }
 }
+
+/// Rows and dims of the tables; then the most features, bags, indices and ranks.
+void tbe_prepare(const Array* arrays) {
+  std::vector<tbe::Table> tables;
+  for (const int64_t rows : arrays[0].as<int64_t>())
+    tables.emplace_back("", rows, arrays[1].as<int64_t>()[tables.size()]);
+  layout = tbe::Layout(tables);
+  const tbe::Span<int64_t> largest = arrays[2].as<int64_t>();
+  std::size_t bytes = 0;
+  tbe::check(tbe::ops::routing_bytes({largest[0], largest[1], largest[2], static_cast<int>(largest[3])}, bytes));
+  scratch.resize(bytes);
+}
+
+void tbe_lengths_to_offsets(const Array* arrays) {
+  with_type_of(arrays[0], [&](auto zero) {
+    using T = decltype(zero);
+    return tbe::ops::lengths_to_offsets(arrays[0].as<T>(), arrays[1].as<T>(), {scratch}, tbe::Cpu(1));
+  });
+}
+
+void tbe_offsets_to_lengths(const Array* arrays) {
+  with_type_of(arrays[0], [&](auto zero) {
+    using T = decltype(zero);
+    return tbe::ops::offsets_to_lengths(arrays[0].as<T>(), arrays[1].as<T>(), {scratch}, tbe::Cpu(1));
+  });
+}
+
+/// Input and output (indices, lengths, weights), sources, batch sizes.
+void tbe_permute_features(const Array* arrays) {
+  with_type_of(arrays[0], [&](auto zero) {
+    using T = decltype(zero);
+    const tbe::FeatureOrder order{arrays[6].as<int32_t>(), layout.feature_count(), arrays[7].as<int32_t>()};
+    return tbe::ops::permute_features(order, jagged<T>(arrays), jagged<T>(arrays + 3), {scratch}, tbe::Cpu(1));
+  });
+}
+
+/// Input and output likewise, positions, batch sizes, boundaries.
+void tbe_bucketize(const Array* arrays) {
+  with_type_of(arrays[0], [&](auto zero) {
+    using T = decltype(zero);
+    const tbe::RowBlocks blocks{static_cast<int>(arrays[4].size / arrays[1].size), arrays[7].as<int32_t>(),
+                                arrays[8].as<int64_t>()};
+    const tbe::Buckets<T> output{jagged<T>(arrays + 3), arrays[6].as<T>()};
+    return tbe::ops::bucketize(layout, blocks, jagged<T>(arrays), output, {scratch}, tbe::Cpu(1));
+  });
+}
+
+/// Batch sizes, inverse indices, input, output.
+void tbe_expand(const Array* arrays) {
+  const tbe::DistinctBags<int64_t> bags{arrays[0].as<int32_t>(), arrays[1].as<int64_t>()};
+  tbe::check(tbe::ops::expand(layout, bags, arrays[2].as<float>(), arrays[3].as<float>(), {scratch}, tbe::Cpu(1)));
+}
+
+void tbe_expand_backward(const Array* arrays) {
+  const tbe::DistinctBags<int64_t> bags{arrays[0].as<int32_t>(), arrays[1].as<int64_t>()};
+  tbe::check(
+      tbe::ops::expand_backward(layout, bags, arrays[2].as<float>(), arrays[3].as<float>(), {scratch}, tbe::Cpu(1)));
+}
+
+/// Weights, learning rate.
+void tbe_make_max_trainer(const Array* arrays) {
+  auto& bags = max_trainer.emplace(layout, tbe::Sgd{arrays[1].as<float>()[0]}, tbe::Cpu(1));
+  for_each_table(arrays[0], [&](int table, tbe::Span<float> values) { bags.write_rows(table, 0, values); });
+}
+
+void tbe_read_max_trainer(const Array* arrays) {
+  for_each_table(arrays[0],
+                 [](int table, tbe::Span<float> values) { max_trainer.value().read_rows(table, 0, values); });
+}
+
+/// Weights, bits. It replaces the weights by what they decode to.
+void tbe_make_max_server(const Array* arrays) {
+  const tbe::RowFormat format = arrays[1].as<int64_t>()[0] == 8 ? tbe::RowFormat::int8 : tbe::RowFormat::int4;
+  auto& bags = max_server.emplace(layout, std::vector(layout.tables().size(), format), tbe::Cpu(1));
+  for_each_table(arrays[0], [&](int table, tbe::Span<float> values) {
+    bags.write_rows(table, 0, values);
+    bags.read_rows(table, 0, values);
+  });
+}
+
+/// These three take indices, offsets, and the output or its gradient.
+void tbe_max_forward(const Array* arrays) { max_trainer.value().forward(batch_of(arrays), arrays[2].as<float>()); }
+void tbe_max_backward(const Array* arrays) { max_trainer.value().backward(batch_of(arrays), arrays[2].as<float>()); }
+void tbe_max_serve(const Array* arrays) { max_server.value().forward(batch_of(arrays), arrays[2].as<float>()); }
 }

@@ -16,6 +16,7 @@ class Feature(ctypes.Structure):
         ("dim", ctypes.c_int),
         ("batch_size", ctypes.c_int),
         ("bag_length", ctypes.c_int),
+        ("cache_rows", ctypes.c_int64),
     )
 
 
@@ -29,6 +30,9 @@ class Setup:
     variant: str = "adagrad"
     threads: int = 1
     isa: str = "best"
+
+    def has(self, word: str) -> bool:
+        return word in self.variant.split("+")
 
 
 def pointer_to(array: NDArray[np.generic]) -> ctypes.c_void_p:
@@ -65,7 +69,7 @@ class Ours:
         features = self._c.tbe_features(self._session, ctypes.byref(count))
         self.setup = setup
         self.features: list[Feature] = features[: count.value]
-        self.pools = setup.variant != "sequence"
+        self.pools = not setup.has("sequence")
         self.output_size = max(self.output_size_of(number) for number in range(BATCH_COUNT))
         self.update_size: int = self._c.tbe_update_size(self._session)
 

@@ -46,7 +46,7 @@ def tensors_of(ours: Ours, device: str, dtype: torch.dtype = torch.int64) -> lis
 def location_of(ours: Ours, device: str) -> EmbeddingLocation:
     if device == "cpu":
         return EmbeddingLocation.HOST
-    return LOCATIONS.get(ours.setup.variant, EmbeddingLocation.DEVICE)
+    return next((own for word, own in LOCATIONS.items() if ours.setup.has(word)), EmbeddingLocation.DEVICE)
 
 
 def copy_table(ours: Ours, number: int, target: torch.Tensor) -> torch.Tensor:
@@ -60,15 +60,16 @@ class Fbgemm:
 
     def __init__(self, ours: Ours, device: str = "cpu") -> None:
         self._on_gpu = device == "cuda"
-        variant = ours.setup.variant
+        optimizers = (own for word, own in OPTIMIZERS.items() if ours.setup.has(word))
+        first = ours.features[0]
         place = location_of(ours, device), training.ComputeDevice.CUDA if self._on_gpu else training.ComputeDevice.CPU
         self.module = training.SplitTableBatchedEmbeddingBagsCodegen(
             [(feature.rows, feature.dim + -feature.dim % 4, *place) for feature in ours.features],
-            optimizer=OPTIMIZERS.get(variant, EmbOptimType.EXACT_ROWWISE_ADAGRAD),
-            weights_precision=SparseType.FP16 if variant == "fp16" else SparseType.FP32,
+            optimizer=next(optimizers, EmbOptimType.EXACT_ROWWISE_ADAGRAD),
+            weights_precision=SparseType.FP16 if ours.setup.has("fp16") else SparseType.FP32,
             pooling_mode=PoolingMode.SUM if ours.pools else PoolingMode.NONE,
             bounds_check_mode=BoundsCheckMode.NONE,
-            cache_load_factor=0.1,
+            cache_load_factor=min(first.cache_rows / first.rows, 1) or 0.1,
         )
         for number, table in enumerate(self.module.split_embedding_weights()):
             if ours.features[number].dim == table.shape[1]:

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from card import Card
-from cases import FORMATS, WEIGHT_BYTES, WHOLE_STEPS, Machine, Measurement, Pass, Times, parse
+from cases import FORMATS, ON_HOST, WEIGHT_BYTES, WHOLE_STEPS, WITHOUT_PEER, Machine, Measurement, Pass, Times, parse
 from ours import BATCH_COUNT, Ours, Setup, weight_count
 from stages import RESULT
 
@@ -71,8 +72,8 @@ def our_passes(ours: Ours, updates: bool) -> dict[str, tuple[Queue, float]]:
         ours.forward(batch)
         ours.backward(batch)
 
-    forward, backward = rows + streams, 2 * rows * (3 if ours.setup.variant == "adam" else 1) + streams
-    if ours.setup.variant in WHOLE_STEPS:
+    forward, backward = rows + streams, 2 * rows * (3 if ours.setup.has("adam") else 1) + streams
+    if any(map(ours.setup.has, WHOLE_STEPS)):
         return {"step": (step, forward + backward)}
     return {
         "forward": (ours.forward, forward),
@@ -90,12 +91,14 @@ def describe(ours: Ours) -> str:
     return f"{tables}; batch {span('batch_size')}; bags of {span('bag_length')}"
 
 
-def row_divisor(workload: str, variant: str, options: Options) -> int:
-    """Both sides' tables must fit the card together, with room left for batches, outputs and workspaces."""
-    needed = weight_count(options.library, workload) * WEIGHT_BYTES[variant] * (2 if options.peer_device else 1)
-    room = 0.7 * Card(options.library).free_bytes()
+def row_divisor(setup: Setup, options: Options) -> int:
+    """Both sides' tables must fit their memory together, with room left for batches, outputs and workspaces."""
+    weight_bytes = next((own for word, own in WEIGHT_BYTES.items() if setup.has(word)), 4)
+    needed = weight_count(options.library, setup.workload) * weight_bytes * (2 if options.peer_device else 1)
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    room = 0.7 * (host_bytes if any(map(setup.has, ON_HOST)) else Card(options.library).free_bytes())
     divisor = 1
-    while needed / divisor > room and "/" not in workload:
+    while needed / divisor > room and "/" not in setup.workload:
         divisor *= 2
     return divisor
 
@@ -119,10 +122,9 @@ def bytes_to_caches(ours: Ours) -> float:
 
 def measure(case: str, options: Options) -> Measurement:
     workload, variant, updates = parse(case)
-    divisor = row_divisor(workload, variant, options)
+    divisor = row_divisor(Setup(workload, variant), options)
     with closing(Ours(options.library, Setup(workload + (f"/{divisor}" if divisor > 1 else ""), variant))) as ours:
-        # FBGEMM has no rows for keys that it has never seen.
-        device = None if variant == "keyed_evicting" else options.peer_device
+        device = None if any(map(ours.setup.has, WITHOUT_PEER)) else options.peer_device
         peer = open_peer(ours, updates, device) if device else Peer()
         passes = {
             name: Pass(

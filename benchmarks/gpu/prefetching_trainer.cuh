@@ -9,10 +9,13 @@
 namespace bench {
 
 /// It expects the batches in turn. A batch out of turn is prefetched when it comes, and gains nothing.
-class PrefetchingTrainer final : public TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, tbe::Cuda> {
+template <class Optimizer, class Pooling>
+class PrefetchingTrainer final : public TypedTrainer<std::int64_t, float, float, Optimizer, tbe::Cuda, Pooling> {
  public:
-  explicit PrefetchingTrainer(const Setup& setup) : TypedTrainer(setup, tbe::Cuda()) {
-    cudaStreamCreateWithFlags(&side_, cudaStreamNonBlocking);
+  explicit PrefetchingTrainer(const Setup& setup) : PrefetchingTrainer::TypedTrainer(setup, tbe::Cuda()) {
+    int highest = 0;
+    cudaDeviceGetStreamPriorityRange(nullptr, &highest);
+    cudaStreamCreateWithPriority(&side_, cudaStreamNonBlocking, highest);
     cudaEventCreateWithFlags(&event_, cudaEventDisableTiming);
     check_last_call();
   }
@@ -28,19 +31,19 @@ class PrefetchingTrainer final : public TypedTrainer<std::int64_t, float, float,
     if (batch != prefetched_) prefetch(batch);
     order(side_, nullptr);
     prefetch((batch + 1) % batch_count);
-    bags_.forward(plans_[batch % 2], output_.span);
+    this->bags_.forward(plans_[batch % 2], this->part_for(batch, this->output_));
   }
-  void backward(int batch) override { bags_.backward(plans_[batch % 2], gradient_.span); }
+  void backward(int batch) override { this->bags_.backward(plans_[batch % 2], this->part_for(batch, this->gradient_)); }
 
   void synchronize() override {
     order(side_, nullptr);
-    bags_.synchronize();
+    this->bags_.synchronize();
   }
 
  private:
   void prefetch(int batch) {
     order(nullptr, side_);
-    bags_.prefetch(views_[batch], plans_[batch % 2], tbe::Cuda(side_));
+    this->bags_.prefetch(this->views_[batch], plans_[batch % 2], tbe::Cuda(side_));
     prefetched_ = batch;
   }
 

@@ -5,7 +5,21 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cases import CACHED, KEYED, MISSING, QUANTIZED, TRAINING, UNIFORM, Machine, Measurement, Pass, Times, parse
+from cases import (
+    BESIDE_PLAIN,
+    CACHED,
+    MISSING,
+    PUBLIC,
+    PUBLIC_ON_HOST,
+    QUANTIZED,
+    TRAINING,
+    UNIFORM,
+    Machine,
+    Measurement,
+    Pass,
+    Times,
+    parse,
+)
 from stages import Outcome
 
 TITLES = {
@@ -55,15 +69,39 @@ def figure(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
+def verdict(value: float, least: float, missing: int = 0) -> str:
+    return f"not judged: {missing} missing" if missing else "met" if value >= least else "**missed**"
+
+
+def step_targets(run: Run) -> Iterable[list[str]]:
+    """The targets of single cases, for those that were measured."""
+    steps = {case: found["passes"]["step"] for case, found in run.cases.items() if "step" in found["passes"]}
+    ours = {case: device_us(timed["ours"]) for case, timed in steps.items()}
+    for case, most in BESIDE_PLAIN.items():
+        if case in ours and (plain := parse(case)[0]) in ours:
+            ratio = ours[case] / ours[plain]
+            yield [f"`{case}`: time over a plain step's", f"at most {most}", f"{ratio:.2f}", verdict(most, ratio)]
+    for case, peer_case in CACHED.items():
+        if case in ours and peer_case in steps and (peer := steps[peer_case]["peer"]):
+            ratio = device_us(peer) / ours[case]
+            yield [f"`{case}`: speed-up of a step", "2", f"{ratio:.2f}", verdict(ratio, 2)]
+    for case, published in (PUBLIC | PUBLIC_ON_HOST).items():
+        if case in ours:
+            alike = run.machine and "H100" in run.machine["card"] and run.cases[case]["row_divisor"] == 1
+            judged = verdict(1000 * published.aim, ours[case]) if alike else "not judged: it needs an H100 and all rows"
+            label = f"`{case}`: ms a step, where NVIDIA gives {published.peer_ms} for {published.peer}"
+            yield [label, f"at most {published.aim}", f"{ours[case] / 1000:.2f}", judged]
+    if MISSING in ours and run.machine:
+        share = 1e6 * run.cases[MISSING]["bytes_to_caches"] / ours[MISSING] / run.machine["bus_rate"]
+        yield [f"`{MISSING}`: share of the bus's rate", "80%", f"{share:.0%}", verdict(share, 0.8)]
+
+
 def targets(run: Run) -> list[list[str]]:
     """A target is judged only if every case that it rests on has a figure."""
 
     def figures(name: str, cases: list[str], measure: Callable[[Pass], float | None]) -> dict[str, float]:
         values = {case: measure(run.cases[case]["passes"][name]) for case in cases if case in run.cases}
         return {case: value for case, value in values.items() if value is not None}
-
-    def verdict(value: float, least: float, missing: int) -> str:
-        return f"not judged: {missing} missing" if missing else "met" if value >= least else "**missed**"
 
     rows = []
     for title, name, cases, least_mean, least in (
@@ -86,19 +124,7 @@ def targets(run: Run) -> list[list[str]]:
             label = f"{name.capitalize()} on uniform ids: share of copy, lowest"
             lowest = f"{values[worst]:.0%} (`{worst}`)"
             rows.append([label, f"{least:.0%}", lowest, verdict(values[worst], least, len(UNIFORM) - len(values))])
-    steps = figures("step", list(run.cases.keys() & {*TRAINING, *KEYED, MISSING}), lambda own: device_us(own["ours"]))
-    for case in KEYED:
-        if case in steps and (plain := parse(case)[0]) in steps:
-            share = steps[plain] / steps[case]
-            rows.append(
-                [f"`{case}`: share of a plain step's speed", "87%", f"{share:.0%}", verdict(share, 1 / 1.15, 0)]
-            )
-    for case, value in figures("step", CACHED, speed_up).items():
-        rows.append([f"`{case}`: speed-up of a step", "1.5", f"{value:.2f}", verdict(value, 1.5, 0)])
-    if MISSING in steps and run.machine:
-        share = 1e6 * run.cases[MISSING]["bytes_to_caches"] / steps[MISSING] / run.machine["bus_rate"]
-        rows.append([f"`{MISSING}`: share of the bus's rate", "80%", f"{share:.0%}", verdict(share, 0.8, 0)])
-    return rows
+    return [*rows, *step_targets(run)]
 
 
 def times_row(case: str, timed: Pass, machine: Machine | None) -> list[str]:
@@ -143,7 +169,7 @@ def kernel_rows(run: Run) -> Iterable[list[str]]:
 
 
 def case_row(case: str, found: Measurement) -> list[str]:
-    cut = f" (**1/{found['row_divisor']} of its rows**, to fit the card)" if found["row_divisor"] > 1 else ""
+    cut = f" (**1/{found['row_divisor']} of its rows**, to fit its memory)" if found["row_divisor"] > 1 else ""
     return [f"`{case}`", found["shape"] + cut, figure(found["difference"], ".0e")]
 
 
@@ -158,7 +184,7 @@ def summary(run: Run) -> Iterable[str]:
     yield table(["Stage", "Result", "Seconds"], rows)
     yield "## Targets"
     judged = targets(run)
-    yield table(["In device time", "At least", "Measured", "Verdict"], judged) if judged else "None was measured."
+    yield table(["In device time", "Target", "Measured", "Verdict"], judged) if judged else "None was measured."
 
 
 def details(run: Run) -> Iterable[str]:

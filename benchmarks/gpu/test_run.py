@@ -5,13 +5,14 @@ TBE_PYTHON then needs NumPy. Its FBGEMM is compared on the CPU if it loads, whic
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from cases import CACHED, MISSING, QUANTIZED, TRAINING, Machine, Measurement, Pass, Times
+from cases import MISSING, PUBLIC_ON_HOST, QUANTIZED, STANDARD, TRAINING, Machine, Measurement, Pass, Times, parse
 from report import Run, kernel_name, markdown
 from stages import RESULT, ROOT, Stage, run_items, run_together
 
@@ -31,17 +32,47 @@ def complete_run() -> Run:
     return run
 
 
+def with_steps(microseconds: dict[str, float]) -> Run:
+    """FBGEMM takes 400 for each, except with keys that it has never seen."""
+    run = complete_run()
+    for case, us in microseconds.items():
+        step = timed(us, 400)
+        if "churning" in case:
+            step["peer"] = None
+        run.cases[case] = Measurement(shape="", row_divisor=1, difference=0, bytes_to_caches=7, passes={"step": step})
+    return run
+
+
 class ReportTest(unittest.TestCase):
-    def test_keys_and_caches_are_held_to_their_aims(self) -> None:
-        run = complete_run()
-        for case, us in (("gpu-uniform:keyed", 220), ("gpu-skewed:keyed", 250), (CACHED[0], 250), (MISSING, 100)):
-            passes = {"step": timed(us, 400)}
-            run.cases[case] = Measurement(shape="", row_divisor=1, difference=0, bytes_to_caches=7, passes=passes)
-        report = markdown(run)
-        self.assertIn("`gpu-uniform:keyed`: share of a plain step's speed | 87% | 91% | met", report)
-        self.assertIn("`gpu-skewed:keyed`: share of a plain step's speed | 87% | 80% | **missed**", report)
-        self.assertIn("`gpu-host:cached`: speed-up of a step | 1.5 | 1.60 | met", report)
-        self.assertIn("share of the bus's rate | 80% | 70% | **missed**", report)
+    def test_every_case_with_a_target_can_be_named(self) -> None:
+        for case in [*STANDARD, *PUBLIC_ON_HOST]:
+            parse(case)
+        self.assertRaises(ValueError, parse, "gpu-uniform:fp16+cached")
+
+    def test_keys_caches_and_clipping_are_held_to_their_aims(self) -> None:
+        steps = {"gpu-uniform:keyed": 220.0, "gpu-skewed:keyed": 250, "gpu-mlperf:clipped": 620, MISSING: 100}
+        steps |= {"gpu-million": 100, "gpu-million:keyed_churning": 140, "gpu-host:cached": 250}
+        steps |= {"gpu-million:prefetch": 100, "gpu-million:keyed_churning+cached": 160}
+        for row in (
+            "`gpu-uniform:keyed`: time over a plain step's | at most 1.15 | 1.10 | met",
+            "`gpu-skewed:keyed`: time over a plain step's | at most 1.15 | 1.25 | **missed**",
+            "`gpu-million:keyed_churning`: time over a plain step's | at most 1.5 | 1.40 | met",
+            "`gpu-mlperf:clipped`: time over a plain step's | at most 3.0 | 3.10 | **missed**",
+            "`gpu-host:cached`: speed-up of a step | 2 | 1.60 | **missed**",
+            "`gpu-million:keyed_churning+cached`: speed-up of a step | 2 | 2.50 | met",
+            "share of the bus's rate | 80% | 70% | **missed**",
+        ):
+            self.assertIn(row, markdown(with_steps(steps)))
+
+    def test_the_public_shape_is_judged_only_on_its_own_card_and_rows(self) -> None:
+        run = with_steps({"gpu-public:sequence+sgd": 700, "gpu-public:sequence+adam": 1200})
+        self.assertIn("NVIDIA gives 0.96 for FBGEMM | at most 0.8 | 0.70 | not judged", markdown(run))
+        assert run.machine
+        run.machine["card"] = "NVIDIA H100 80GB HBM3"
+        self.assertIn("| at most 0.8 | 0.70 | met", markdown(run))
+        self.assertIn("| at most 1.1 | 1.20 | **missed**", markdown(run))
+        run.cases["gpu-public:sequence+sgd"]["row_divisor"] = 2
+        self.assertIn("| at most 0.8 | 0.70 | not judged", markdown(run))
 
     def test_targets_are_met_or_missed(self) -> None:
         run = complete_run()
@@ -131,7 +162,8 @@ class CommandTest(InFolder):
         (self.folder / "bundle").mkdir()
         (self.folder / "bundle/libtbe_compare_cuda.so").symlink_to(Path(os.environ["TBE_COMPARE_LIBRARY"]).resolve())
         variants = ["", ":sgd", ":fp16", ":managed", ":overlap", ":sequence", ":int8", ":int4", ":int2", ":int4:update"]
-        variants += [":cached", ":prefetch", ":keyed", ":keyed_evicting"]
+        variants += [":cached", ":prefetch", ":keyed", ":keyed_evicting", ":keyed_churning+cached", ":clipped"]
+        variants += [":sequence+sgd", ":sequence+sgd+keyed", ":sequence+adam+prefetch"]
         cases = [*(f"tiny/10{variant}" for variant in variants), "tiny-vbe", "2x50x6x4x3"]
         options = ["--no-tests", "--rounds=1", "--peer-device=cpu"]
         python = os.getenv("TBE_PYTHON", sys.executable)
@@ -139,4 +171,4 @@ class CommandTest(InFolder):
         self.assertRegex(report, r"\*\*Failed: (loading FBGEMM, )?measuring, absent\.\*\*")
         self.assertIn("'absent' is neither a workload's name", report)
         for case in cases:
-            self.assertRegex(report, rf"\| `{case}` \| \d+\.\d \|")
+            self.assertRegex(report, rf"\| `{re.escape(case)}` \| \d+\.\d \|")

@@ -8,11 +8,10 @@
 namespace bench {
 namespace {
 
-template <class Pooling>
-using AdagradTrainer = TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, tbe::Cuda, Pooling>;
+using AdagradTrainer = TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, tbe::Cuda>;
 
 /// Its forward also plans the backward, on a second stream.
-class OverlappingTrainer final : public AdagradTrainer<tbe::Sum> {
+class OverlappingTrainer final : public AdagradTrainer {
  public:
   explicit OverlappingTrainer(const Setup& setup) : TypedTrainer(setup, tbe::Cuda().with_side_stream(side_stream())) {}
 
@@ -31,13 +30,39 @@ class OverlappingTrainer final : public AdagradTrainer<tbe::Sum> {
   tbe::PlanBuffer plan_;
 };
 
+/// Its backward clips the gradient by its norm over all tables. Every workload's norm is above the limit.
+class ClippingTrainer final : public AdagradTrainer {
+ public:
+  explicit ClippingTrainer(const Setup& setup) : TypedTrainer(setup, tbe::Cuda()) {}
+
+  void backward(int batch) override {
+    bags_.sparse_backward(views_[batch], gradient_.span, sparse_);
+    bags_.clip_by_norm(sparse_, tbe::NormClip{1e-3F});
+    bags_.apply(sparse_);
+  }
+
+ private:
+  tbe::GradientBuffer sparse_;
+};
+
+template <class Pooling, class Optimizer>
+std::unique_ptr<Trainer> make_with(const Setup& setup) {
+  if (setup.has("prefetch")) return std::make_unique<PrefetchingTrainer<Optimizer, Pooling>>(setup);
+  if (setup.keyed()) return std::make_unique<KeyedTrainer<tbe::Cuda, Optimizer, Pooling>>(setup, tbe::Cuda());
+  return std::make_unique<TypedTrainer<std::int64_t, float, float, Optimizer, tbe::Cuda, Pooling>>(setup, tbe::Cuda());
+}
+
 }  // namespace
 
 std::unique_ptr<Trainer> make_trainer(const Setup& setup) {
-  if (setup.variant == "sequence") return std::make_unique<AdagradTrainer<tbe::Sequence>>(setup, tbe::Cuda());
-  if (setup.variant == "overlap") return std::make_unique<OverlappingTrainer>(setup);
-  if (setup.variant == "prefetch") return std::make_unique<PrefetchingTrainer>(setup);
-  if (setup.keyed()) return std::make_unique<KeyedTrainer<tbe::Cuda>>(setup, tbe::Cuda());
+  if (setup.has("sequence")) {
+    if (setup.has("sgd")) return make_with<tbe::Sequence, tbe::Sgd>(setup);
+    if (setup.has("adam")) return make_with<tbe::Sequence, tbe::Adam>(setup);
+    return make_with<tbe::Sequence, tbe::RowwiseAdagrad>(setup);
+  }
+  if (setup.has("overlap")) return std::make_unique<OverlappingTrainer>(setup);
+  if (setup.has("clipped")) return std::make_unique<ClippingTrainer>(setup);
+  if (setup.has("prefetch") || setup.keyed()) return make_with<tbe::Sum, tbe::RowwiseAdagrad>(setup);
   return make_trainer_on(setup, tbe::Cuda());
 }
 

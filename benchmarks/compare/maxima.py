@@ -2,23 +2,18 @@
 
 PyTorch gets all tables as one, and so makes one call. It has no sparse gradient under max, so its step is dense, and
 the small tables are there to show the ratio without that. It has no quantized max either, and reads the decoded rows.
-
-usage: compare_max.py LIBRARY [PART_OF_A_WORKLOAD'S_NAME]
 """
 
-import ctypes
-import statistics
-import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from arrays import ArrayCalls
+from timing import Options, median_ms
 from torch import Tensor
 
 LR = 0.125
 BATCHES = 3
-ROUNDS = 3
 TARGET = 2
 
 Contender = Callable[[int], object]
@@ -65,24 +60,27 @@ class Batch:
 class Comparison:
     """Values are multiples of 1/64, so that maxima often tie and sums are exact in any order."""
 
-    def __init__(self, library: ctypes.CDLL, workload: Workload) -> None:
-        self.library = library
+    def __init__(self, workload: Workload, options: Options) -> None:
+        self.ours = ArrayCalls(options.library)
+        self.ours.prepare(workload.rows, [workload.dim] * workload.tables)
+        self.rounds = options.rounds
         self.workload = workload
         self.batches = [Batch(workload) for _ in range(BATCHES)]
         self.weights = torch.randint(-64, 65, [workload.tables * workload.rows, workload.dim]) / 64
         self.output = torch.empty(workload.samples, workload.tables * workload.dim)
         self.gradient = torch.randint(-64, 65, self.output.shape) / 64
         self.their_gradient = self.by_feature(self.gradient)
-        self.lookups = [self.problem(batch, self.output) for batch in self.batches]
-        self.updates = [self.problem(batch, self.gradient) for batch in self.batches]
+        self.lookups = self.for_each_batch("max_forward", self.output)
+        self.updates = self.for_each_batch("max_backward", self.gradient)
         self.bag = torch.nn.EmbeddingBag(*self.weights.shape, mode="max", include_last_offset=True)
         self.optimizer = torch.optim.SGD(self.bag.parameters(), lr=LR)
 
-    def problem(self, batch: Batch, values: Tensor) -> ctypes.Array[ctypes.c_int64]:
-        sizes = [self.workload.tables, self.workload.rows, self.workload.dim, self.workload.samples]
-        return (ctypes.c_int64 * 8)(
-            *sizes, *(t.data_ptr() for t in (batch.indices, batch.offsets, self.weights, values))
-        )
+    def for_each_batch(self, function: str, values: Tensor) -> list[Callable[[], None]]:
+        return [self.ours.bind(function, [batch.indices, batch.offsets, values]) for batch in self.batches]
+
+    def ratio(self, ours: Contender, theirs: Contender) -> float:
+        our_ms, their_ms = median_ms([ours, theirs], self.rounds, BATCHES)
+        return their_ms / our_ms
 
     def by_feature(self, values: Tensor) -> Tensor:
         """From our order of the bags in an output to PyTorch's."""
@@ -102,58 +100,42 @@ class Comparison:
         self.optimizer.step()
 
     def our_step(self, number: int) -> None:
-        self.library.forward(self.lookups[number])
-        self.library.backward(self.updates[number])
+        self.lookups[number]()
+        self.updates[number]()
 
     def training(self) -> list[float]:
-        self.library.make_trainer(self.lookups[0], ctypes.c_float(LR))
+        self.ours.bind("make_max_trainer", [self.weights, torch.tensor([LR])])()
         self.bag.weight.data.copy_(self.weights)
         for number in range(BATCHES):
             expected = self.their_forward(number)
             self.their_step(number)
             self.our_step(number)
-            self.library.read_trainer(self.lookups[0])
+            self.ours.bind("read_max_trainer", [self.weights])()
             torch.testing.assert_close(self.by_feature(self.output), expected, rtol=0, atol=0)
             torch.testing.assert_close(self.weights, self.bag.weight.data, rtol=0, atol=0)
         return [
-            ratio(lambda number: self.library.forward(self.lookups[number]), self.their_forward),
-            ratio(self.our_step, self.their_step),
+            self.ratio(lambda number: self.lookups[number](), self.their_forward),
+            self.ratio(self.our_step, self.their_step),
         ]
 
     def serving(self, bits: int) -> float:
-        self.library.make_server(self.lookups[0], bits)
+        self.ours.bind("make_max_server", [self.weights, torch.tensor([bits])])()
         self.bag.weight.data.copy_(self.weights)
-        self.library.serve(self.lookups[0])
+        lookups = self.for_each_batch("max_serve", self.output)
+        lookups[0]()
         torch.testing.assert_close(self.by_feature(self.output), self.their_forward(0))
-        return ratio(lambda number: self.library.serve(self.lookups[number]), self.their_forward)
+        return self.ratio(lambda number: lookups[number](), self.their_forward)
 
 
-def ratio(ours: Contender, theirs: Contender) -> float:
-    """Of the median times. The two take turns, each through every batch, and the first round only warms up."""
-    times: list[list[float]] = [[], []]
-    for _ in range(ROUNDS + 1):
-        for contender, own in zip((ours, theirs), times, strict=True):
-            for number in range(BATCHES):
-                start = time.perf_counter()
-                contender(number)
-                own.append(time.perf_counter() - start)
-    return statistics.median(times[1][BATCHES:]) / statistics.median(times[0][BATCHES:])
-
-
-def main() -> int:
-    torch.set_num_threads(1)
+def compare_max(part_of_name: str, options: Options) -> None:
     torch.manual_seed(0)
-    library = ctypes.CDLL(sys.argv[1])
     print("| Tables x rows x width, and each table's bags | Forward | Step | int8 | int4 |\n|---|---|---|---|---|")
     slowest = float("inf")
     for workload in WORKLOADS:
-        if "".join(sys.argv[2:]) in str(workload):
-            comparison = Comparison(library, workload)
+        if part_of_name in str(workload):
+            comparison = Comparison(workload, options)
             ratios = [*comparison.training(), comparison.serving(8), comparison.serving(4)]
             print(f"| {workload} |", *(f"{each:.1f} |" for each in ratios), flush=True)
             slowest = min(slowest, *ratios)
-    return 0 if slowest >= TARGET else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    if slowest < TARGET:
+        raise SystemExit(f"The lowest speed-up is under {TARGET}.")

@@ -1,28 +1,19 @@
 """Checks that the routing operations agree with FBGEMM's, then times both on one thread and prints the ratios."""
 
-import ctypes
-import statistics
-import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
+import peers  # noqa: F401 (it loads FBGEMM's operators)
 import torch
+from arrays import ArrayCalls
+from timing import Options, median_ms
 from torch import Tensor
-
-# As in ../compare/peers.py: without PyTorch's copy of cpuinfo, FBGEMM runs scalar kernels.
-ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch.so"), mode=ctypes.RTLD_GLOBAL)
-
-import fbgemm_gpu  # noqa: E402, F401
 
 FBGEMM = torch.ops.fbgemm
 NOTHING = torch.empty(0)
 ROWS = 1_000_000
-ROUNDS = 9
-CALLS_IN_A_TURN = 4
 
 
 @dataclass(frozen=True)
@@ -63,26 +54,8 @@ def int32(values: Sequence[int]) -> Tensor:
     return torch.tensor(values, dtype=torch.int32)
 
 
-class Ours:
-    def __init__(self, library: str) -> None:
-        self._library = ctypes.CDLL(library)
-
-    def bind(self, function: str, tensors: Sequence[Tensor]) -> Callable[[], None]:
-        fields = [field for t in tensors for field in (t.data_ptr(), t.numel(), t.element_size())]
-        arrays = (ctypes.c_int64 * len(fields))(*fields)
-        entry = self._library[function]
-
-        def call(_kept_alive: Sequence[Tensor] = tensors) -> None:
-            entry(arrays)
-
-        return call
-
-    def prepare(self, dims: list[int], largest: list[int]) -> None:
-        self.bind("prepare", [torch.tensor(values) for values in ([ROWS] * len(dims), dims, largest)])()
-
-
 class Bags:
-    def __init__(self, workload: Workload, ours: Ours) -> None:
+    def __init__(self, workload: Workload, ours: ArrayCalls) -> None:
         self.features = len(workload.batch_sizes)
         self.variable = len(set(workload.batch_sizes)) > 1
         self.sizes = int32(workload.batch_sizes) if self.variable else NOTHING
@@ -90,15 +63,15 @@ class Bags:
         self.indices = torch.randint(ROWS, [int(self.lengths.sum())], dtype=workload.index_type)
         self.weights = torch.rand(len(self.indices)) if workload.weighted else None
         self.arrays = [self.indices, self.lengths, NOTHING if self.weights is None else self.weights]
-        ours.prepare([1] * self.features, [self.features, len(self.lengths), len(self.indices), workload.ranks])
+        ours.prepare(ROWS, [1] * self.features, [self.features, len(self.lengths), len(self.indices), workload.ranks])
 
 
-def length_cases(ours: Ours) -> Iterator[Case]:
+def length_cases(ours: ArrayCalls) -> Iterator[Case]:
     for dtype in (torch.int32, torch.int64):
         for bags in (16_384, 425_984):
             lengths = torch.randint(20, [bags], dtype=dtype)
             offsets, back = torch.empty(bags + 1, dtype=dtype), torch.empty_like(lengths)
-            ours.prepare([], [0, bags, 0, 1])
+            ours.prepare(ROWS, [], [0, bags, 0, 1])
 
             def cumulative_sum(values: Tensor = lengths) -> list[Tensor]:
                 return [FBGEMM.asynchronous_complete_cumsum(values)]
@@ -114,7 +87,7 @@ def length_cases(ours: Ours) -> Iterator[Case]:
             )
 
 
-def permute_case(workload: Workload, ours: Ours) -> Case:
+def permute_case(workload: Workload, ours: ArrayCalls) -> Case:
     bags = Bags(workload, ours)
     sources = torch.randperm(bags.features).int()
     indices, lengths, weights = output = [torch.empty_like(array) for array in bags.arrays]
@@ -136,7 +109,7 @@ def permute_case(workload: Workload, ours: Ours) -> Case:
     return Case(f"permute_features: {workload.name}", call, [lengths, indices, weights], peer)
 
 
-def bucketize_case(workload: Workload, ours: Ours) -> Case:
+def bucketize_case(workload: Workload, ours: ArrayCalls) -> Case:
     bags = Bags(workload, ours)
     indices, weights = torch.empty_like(bags.indices), torch.empty_like(bags.arrays[2])
     lengths = torch.empty(len(bags.lengths) * workload.ranks, dtype=torch.int32)
@@ -160,13 +133,13 @@ def bucketize_case(workload: Workload, ours: Ours) -> Case:
     return Case(f"bucketize: {workload.name}", call, [lengths, indices, weights, positions], peer)
 
 
-def expand_cases(dim: int, ours: Ours) -> Iterator[Case]:
+def expand_cases(dim: int, ours: ArrayCalls) -> Iterator[Case]:
     samples, sizes = 4096, [4096] * 4 + [128] * 28
     inverse = torch.cat([torch.randint(size, [samples]) for size in sizes])
     distinct = torch.rand(sum(sizes) * dim, requires_grad=True)
     gradient = torch.rand(samples * len(sizes) * dim)
     full, sums = torch.empty_like(gradient), torch.empty(len(distinct))
-    ours.prepare([dim] * len(sizes), [len(sizes), sum(sizes), len(inverse), 1])
+    ours.prepare(ROWS, [dim] * len(sizes), [len(sizes), sum(sizes), len(inverse), 1])
 
     def select(values: Tensor) -> list[Tensor]:
         return [
@@ -188,23 +161,15 @@ def check_agreement(case: Case) -> None:
         torch.testing.assert_close(own, other, rtol=0, atol=0)
 
 
-def median_microseconds(contenders: list[Callable[[], object]]) -> list[float]:
-    """The contenders take turns, and the first call of each turn only warms up."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(ROUNDS):
-        for contender, own in zip(contenders, times, strict=True):
-            contender()
-            for _ in range(CALLS_IN_A_TURN):
-                start = time.perf_counter()
-                contender()
-                own.append(1e6 * (time.perf_counter() - start))
-    return [statistics.median(own) for own in times]
+def compare(case: Case, options: Options) -> None:
+    check_agreement(case)
+    own, peer = median_ms([lambda _: case.ours(), lambda _: case.peer()], options.rounds)
+    print(f"{case.name:64} {1000 * own:9.1f} {1000 * peer:9.1f} {peer / own:6.2f}", flush=True)
 
 
-def main() -> None:
-    torch.set_num_threads(1)
+def compare_routing(options: Options) -> None:
     torch.manual_seed(1)
-    ours = Ours(sys.argv[1])
+    ours = ArrayCalls(options.library)
     print(f"{'':64} {'tbe, us':>9} {'peer, us':>9} {'ratio':>6}")
     for case in chain(
         length_cases(ours),
@@ -212,10 +177,4 @@ def main() -> None:
         (bucketize_case(workload, ours) for workload in WORKLOADS + BUCKETS_ONLY),
         *(expand_cases(dim, ours) for dim in (4, 20, 64)),
     ):
-        check_agreement(case)
-        own, peer = median_microseconds([case.ours, case.peer])
-        print(f"{case.name:64} {own:9.1f} {peer:9.1f} {peer / own:6.2f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        compare(case, options)
