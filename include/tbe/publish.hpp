@@ -53,7 +53,7 @@ Status copy_rows(const Trainer& trainer, Server& server, const RowList& list,
         TBE_DETAIL_TRY(
             staging.reserve(floats * sizeof(float), Access::model(trainer).source(), "the rows of a publication"));
         const Span values(reinterpret_cast<float*>(staging.bytes().data()), floats);
-        TBE_DETAIL_TRY(trainer.try_gather_rows(part_of(list.ids, part), values, device));
+        TBE_DETAIL_TRY(Access::gather(trainer, part_of(list.ids, part), values, device));
         return server.try_update_rows(part_of(list.ids, part), values, device);
       });
   return copied.ok() ? server.try_synchronize(device) : copied;

@@ -16,7 +16,7 @@ TBE_NAMESPACE_BEGIN
 /// Status instead, and never throws. Either way the tables and their state are left as they were. On the CPU a call has
 /// finished when it returns. On CUDA it queues its work and returns, unless it says that it waits. So a *fault*, which
 /// is an error in the ids, offsets or values themselves, is found later. `synchronize` or `poll` reports it, or
-/// else a later `forward`, `backward` or `apply` does, after it has queued its own work.
+/// else a later `forward`, `gather_rows`, `backward` or `apply` does, after it has queued its own work.
 ///
 /// An owner on CUDA stays on the GPU that was current when it was made. Each call makes that one current while it runs.
 ///
@@ -217,8 +217,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class row_t, class Output>
   Status try_gather_rows(const RowIds<row_t>& ids, Output&& values, On on = {}) const {
-    const detail::RowValues rows = detail::row_output_of<Device>(std::forward<Output>(values));
-    return attempt(on, [&](Lease& lease) { return model().gather(ids, rows, lease); });
+    return or_late_fault(gather(ids, std::forward<Output>(values), on), detail::Intent::read, on);
   }
 
   /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped. A keyed
@@ -553,6 +552,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   template <class Call>
   Status attempt_lookup(On on, const Call& call) const {
     return or_late_fault(attempt(on, call), detail::Intent::read, on);
+  }
+
+  /// For a delta or a publication too, which must not fail for the fault of an earlier call.
+  template <class row_t, class Output>
+  Status gather(const RowIds<row_t>& ids, Output&& values, On on) const {
+    const detail::RowValues rows = detail::row_output_of<Device>(std::forward<Output>(values));
+    return attempt(on, [&](Lease& lease) { return model().gather(ids, rows, lease); });
   }
 
   /// In place of success, gives a fault that the device has found in an earlier call.

@@ -1,4 +1,6 @@
 // Faults that reach a caller who neither polls nor synchronizes the owner.
+#include <tbe/publish.hpp>
+
 #include "../backend/keyed_tables.hpp"
 #include "runtime_hooks.cuh"
 #include "streams.cuh"
@@ -58,6 +60,18 @@ TEST_CASE("a trainer hears of a bad id at the end of a step, and loses no good b
   }
   REQUIRE(reports == 1);
   REQUIRE(bags.step_record().step == 5);
+}
+
+TEST_CASE("a later gather reports a bad row, but a publication does not fail for it") {
+  KeyedBags bags(layout);
+  Served server(layout, {tbe::RowFormat::fp32});
+  const RowList<> good({0}, {1});
+  const Mirror<float> values(4);
+  bags.gather_rows(RowList<>({0}, {9}).ids(), values.span());
+  for (int publication = 0; publication < 3; ++publication) require_ok(tbe::try_publish(bags, server));
+  require_ok(bags.try_gather_rows(good.ids(), values.span()));
+  require_success(cudaDeviceSynchronize());
+  require_error(bags.try_gather_rows(good.ids(), values.span()), tbe::Code::bad_row, {"row 9"});
 }
 
 TEST_CASE("watching for faults takes no launch while there is none") {

@@ -35,7 +35,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
       const std::size_t bytes = values.size() * sizeof(float);
       TBE_DETAIL_TRY(staging.reserve(bytes, detail::MemorySource(device), "the rows of a delta"));
       const Span on_device(reinterpret_cast<float*>(staging.bytes().data()), values.size());
-      TBE_DETAIL_TRY(trainer.try_gather_rows(detail::part_of(changed.ids, entries), on_device, device));
+      TBE_DETAIL_TRY(detail::Access::gather(trainer, detail::part_of(changed.ids, entries), on_device, device));
       return device.copy(values.data(), on_device.data(), bytes);
     };
     detail::io::OwnerView view;

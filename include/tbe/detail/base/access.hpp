@@ -30,6 +30,10 @@ struct Access {
   static auto attempt(const Owner& owner, const On& on, const Call& call) {
     return owner.attempt(on, call);
   }
+  template <class Owner, class... Arguments>
+  static auto gather(const Owner& owner, const Arguments&... arguments) {
+    return owner.gather(arguments...);
+  }
 };
 
 /// A `T` that is as new once it has been moved from. A plain move would copy its views, which would then reach into the
