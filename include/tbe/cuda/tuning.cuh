@@ -46,7 +46,8 @@ struct CudaLookupTuning {
   /// In both pooled lookups, a feature whose bags are short has several of them summed at once by the same lanes.
   struct ShortBags {
     static constexpr int bags_in_flight = 4;  ///< The bags that a lane sums at once.
-    /// The bags that a lane sums at once where weights, or the scales of quantized rows, take registers too.
+    /// The bags that a lane sums at once where weights, the scales of quantized rows, or those of a PerFeature take
+    /// registers too.
     static constexpr int weighted_bags_in_flight = 3;
     /// A feature's bags are short if their mean length in the batch is at most this. 0 leaves the code out.
     static constexpr int max_mean_length = 3;

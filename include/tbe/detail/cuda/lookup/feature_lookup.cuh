@@ -68,12 +68,14 @@ struct BagLanes {
   unsigned lane = computed_once(threadIdx.x % warp_size - group * count);
 };
 
-/// Bags at which `warps` warps take turns, of which this is number `warp`.
+/// Bags at which `warps` warps take turns.
 struct BagShare {
   unsigned begin;
   unsigned end;
-  unsigned warp;
-  unsigned warps;
+  unsigned warps;  // All of the grid's along x, or this one alone.
+
+  /// It is worked out at each use, which saves a register.
+  TBE_DETAIL_DEVICE unsigned warp() const { return min(warp_index(), warps - 1); }
 };
 
 /// The types and constants of one pooling kernel. A quantized row's scale is a weight, so those are always `weighted`.
@@ -93,7 +95,8 @@ struct PoolConfig {
   static constexpr int block_threads = threads_of<Tuning, Own>;
   static constexpr int lanes_per_bag = Own::lanes_per_bag != 0 ? Own::lanes_per_bag : Tuning::lanes_per_bag;
   static constexpr int rows_in_flight = Own::rows_in_flight != 0 ? Own::rows_in_flight : Tuning::rows_in_flight;
-  static constexpr int bags_in_flight = weighted ? Short::weighted_bags_in_flight : Short::bags_in_flight;
+  static constexpr int bags_in_flight =
+      weighted || (is_per_feature<Pooling> && scales<Pooling>) ? Short::weighted_bags_in_flight : Short::bags_in_flight;
   static constexpr int codes_per_lane = Tuning::QuantizedLookup::codes_per_lane;
 };
 

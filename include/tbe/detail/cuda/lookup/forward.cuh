@@ -114,8 +114,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Config::block_threads, Config::Own::res
   const FeatureLookup<Config> on{call, number};
   const Range bags = call.lookup.bags.of(number);
   constexpr unsigned block_warps = Config::block_threads / warp_size;
-  BagShare share{static_cast<unsigned>(bags.begin), static_cast<unsigned>(bags.end),
-                 blockIdx.x * block_warps + threadIdx.x / warp_size, gridDim.x * block_warps};
+  BagShare share{static_cast<unsigned>(bags.begin), static_cast<unsigned>(bags.end), gridDim.x * block_warps};
   if constexpr (Config::Short::max_mean_length != 0) {
     if (ShortBagPooler<Config>::suits(on, share)) {
       share = ShortBagPooler<Config>{on}.pool(share);

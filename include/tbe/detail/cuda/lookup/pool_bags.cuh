@@ -45,7 +45,7 @@ struct BagPooler {
   int stretch = static_cast<int>(lanes.count) * in_flight;
 
   TBE_DETAIL_DEVICE void pool(const BagShare& share) const {
-    const unsigned first = share.begin + share.warp * lanes.groups;
+    const unsigned first = share.begin + share.warp() * lanes.groups;
     if (lanes.group >= lanes.groups || first >= share.end) return;
     unsigned bag = first + lanes.group;
     do {
@@ -56,9 +56,10 @@ struct BagPooler {
     } while (__any_sync(mask, (bag += share.warps * groups_again()) < share.end));
   }
 
-  /// Eight rows and eight sums leave no register for it, so it is worked out anew.
+  /// A scale, or eight rows and eight sums, leave no register for it, so it is worked out anew.
   TBE_DETAIL_DEVICE unsigned groups_again() const {
-    return !Cut::tiled && Cut::largest == 8 ? small_quotient(warp_size, computed_once(lanes.count)) : lanes.groups;
+    return scaled || (!Cut::tiled && Cut::largest == 8) ? small_quotient(warp_size, computed_once(lanes.count))
+                                                        : lanes.groups;
   }
 
   /// `tile` is the first of the chunks that the group sums.

@@ -44,7 +44,7 @@ struct ShortBagPooler {
   TBE_DETAIL_DEVICE BagShare pool(const BagShare& all) const {
     const unsigned turn = lanes.groups * bags;
     const unsigned own = divide_up(all.end - all.begin, all.warps * turn) * turn;
-    const unsigned begin = all.begin + all.warp * own;
+    const unsigned begin = all.begin + all.warp() * own;
     const unsigned end = min(begin + own, all.end);
     if (begin >= end) return {};
     // Bags past the end, which is where lanes in no group are sent, are empty and store nothing.
@@ -56,7 +56,7 @@ struct ShortBagPooler {
       bool done = taken.longest <= max_length;
 #pragma unroll 1
       for (; done && column < dim; column += tile) done = pool_columns(taken, column);
-      if (TBE_DETAIL_UNLIKELY(!__all_sync(all_lanes, done))) return {__shfl_sync(all_lanes, first, 0), end, 0, 1};
+      if (TBE_DETAIL_UNLIKELY(!__all_sync(all_lanes, done))) return {__shfl_sync(all_lanes, first, 0), end, 1};
       column %= tile;
     } while (__any_sync(all_lanes, (first += turn) < end));
     return {};
