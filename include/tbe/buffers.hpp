@@ -6,6 +6,7 @@
 
 #include "detail/model/plans.hpp"
 #include "detail/model/results.hpp"
+#include "error.hpp"
 
 TBE_NAMESPACE_BEGIN
 
@@ -37,29 +38,43 @@ class GradientBuffer {
   explicit GradientBuffer(Compact form) : contents_(detail::GradientMemory(form)) {}
 
   /// The gradient, which is valid until the buffer is next written. After a call that failed it is empty, and no
-  /// operation takes it.
-  const SparseGradient& view() const { return contents_.view(); }
+  /// operation takes it. On the CPU the first call may have to write these arrays, as the buffer does from then on.
+  /// @throws Error If memory runs out for that.
+  TBE_DETAIL_ERROR_ABI const SparseGradient& view() const {
+    check(detail::without_throwing([&] { return contents_.write_out(); }));
+    return contents_.arrays();
+  }
   /// Lets a buffer stand wherever a SparseGradient is wanted.
-  operator const SparseGradient&() const { return view(); }
+  TBE_DETAIL_ERROR_ABI operator const SparseGradient&() const { return view(); }
 
  private:
   friend detail::Access;
-  detail::EmptiedByMove<detail::GradientMemory> contents_;
+  friend detail::ListedGradient;
+  mutable detail::EmptiedByMove<detail::GradientMemory> contents_;
 };
+
+/// @cond
+inline detail::ListedGradient::ListedGradient(const GradientBuffer& given) : buffer(&given.contents_) {}
+/// @endcond
 
 /// An argument that takes one sparse gradient or several: a SparseGradient, a GradientBuffer, a braced list of those,
 /// or a container of SparseGradient. It refers to them, so it must not outlive the call.
-class GradientList : public Span<const SparseGradient> {
+class GradientList {
  public:
-  using Span::Span;
-  /// Views a list in host memory.
-  GradientList(Span<const SparseGradient> several) : Span(several) {}
+  /// Views a list in host memory, given as for a Span.
+  template <class... Arguments,
+            std::enable_if_t<std::is_constructible_v<Span<const SparseGradient>, Arguments...>, int> = 0>
+  GradientList(Arguments&&... several) : contents_{Span<const SparseGradient>(std::forward<Arguments>(several)...)} {}
   /// Views one gradient.
-  GradientList(const SparseGradient& one) : Span(&one, 1) {}
-  /// Views the gradient of one buffer.
-  GradientList(const GradientBuffer& one) : GradientList(one.view()) {}
-  /// Views a braced list, such as `{first, second}`.
-  GradientList(std::initializer_list<SparseGradient> list) : Span(std::data(list), list.size()) {}
+  GradientList(const SparseGradient& one) : contents_{{&one, 1}} {}
+  /// Refers to one buffer.
+  GradientList(const GradientBuffer& one) : contents_{{}, {}, one} {}
+  /// Refers to a braced list, such as `{first, second}`.
+  GradientList(std::initializer_list<detail::ListedGradient> list) : contents_{{}, {std::data(list), list.size()}} {}
+
+ private:
+  friend detail::Access;
+  detail::GradientArguments contents_;
 };
 
 /// A prepared in-place update together with its memory. An owner's `prepare_update` fills it, and `commit` takes it.

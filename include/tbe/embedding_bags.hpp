@@ -1,6 +1,7 @@
 // The owner of a set of trainable tables.
 #pragma once
 
+#include "detail/model/kept.hpp"
 #include "ops/backward.hpp"
 #include "ops/rows.hpp"
 #include "table_owner.hpp"
@@ -187,7 +188,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return differentiate(request_for(batch), detail::values_of<Device>(gradient), std::forward<Output>(output), on);
   }
 
-  /// The same for the batch of a plan, with the rows that its `forward` reads.
+  /// The same for the batch of a plan, with the rows that its `forward` reads. It fails if the plan's `backward` has
+  /// changed them since.
   template <class Gradient, class Output>
   void weight_gradient(const PlanBuffer& planned, const Gradient& gradient, Output&& output, On on = {}) const {
     report(try_weight_gradient(planned, gradient, std::forward<Output>(output), on));
@@ -240,7 +242,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_apply(GradientList gradients, On on = {}) {
     const Status status = attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Reduction<float> sum{};
-      TBE_DETAIL_TRY(model().plan_apply(gradients, sum, lease));
+      detail::GivenGradients<> given(detail::Access::contents(gradients));
+      KeptCalls kept{model(), lease, device};
+      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.plan_apply(given, sum));
+      if (!kept.done)
+        TBE_DETAIL_TRY(given.with_arrays([&](auto list) { return model().plan_apply(list, sum, lease); }));
       return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
     return this->or_late_fault(status, detail::Intent::train, on);
@@ -253,11 +259,18 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   ///   layout, or memory runs out. An entry or a count that is out of range is a fault.
   void merge(GradientList gradients, GradientBuffer& result, On on = {}) { report(try_merge(gradients, result, on)); }
   Status try_merge(GradientList gradients, GradientBuffer& result, On on = {}) {
-    return attempt_step(on, [&](Lease& lease) -> Status {
-      TBE_DETAIL_TRY(detail::check_apart(gradients, result));
-      return forget_unless_ok(result, detail::without_throwing([&] {
-                                return model().merge(gradients, detail::Access::contents(result), lease);
-                              }));
+    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+      detail::GivenGradients<> given(detail::Access::contents(gradients));
+      detail::GradientMemory& memory = detail::Access::contents(result);
+      TBE_DETAIL_TRY(given.check_apart_from(memory));
+      const auto add_up = [&]() -> Status {
+        KeptCalls kept{model(), lease, device};
+        if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.merge(given, memory));
+        if (kept.done) return {};
+        memory.forget();
+        return given.with_arrays([&](auto list) { return model().merge(list, memory, lease); });
+      };
+      return forget_unless_ok(result, detail::without_throwing(add_up));
     });
   }
 
@@ -275,7 +288,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_to_dense(GradientList gradients, Output&& dense, On on = {}) {
     detail::require_device_memory<Device, Output>();
     const Span<float> values(std::forward<Output>(dense));
-    return attempt_step(on, [&](Lease& lease) { return model().to_dense(gradients, values, lease); });
+    return attempt_step(on, [&](Lease& lease) {
+      detail::GivenGradients<> given(detail::Access::contents(gradients));
+      return given.with_arrays([&](auto list) { return model().to_dense(list, values, lease); });
+    });
   }
 
   /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
@@ -287,8 +303,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(try_gradient_norm(gradient, norm, on));
   }
   Status try_gradient_norm(const SparseGradient& gradient, double* norm, On on = {}) {
-    if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
-    return attempt(on, [&](Lease& lease) { return model().norm({gradient, {}, {}, norm, nullptr}, lease); });
+    return measure(gradient, norm, on);
+  }
+
+  /// The same for a buffer, whose arrays it does not need.
+  void gradient_norm(const GradientBuffer& gradient, double* norm, On on = {}) {
+    report(try_gradient_norm(gradient, norm, on));
+  }
+  Status try_gradient_norm(const GradientBuffer& gradient, double* norm, On on = {}) {
+    return measure(gradient, norm, on);
   }
 
   /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a
@@ -301,7 +324,15 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(try_clip_by_norm(gradient, clip, on));
   }
   Status try_clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
-    return attempt_step(on, [&](Lease& lease) { return model().norm({gradient, {}, clip, nullptr, nullptr}, lease); });
+    return scale_down(gradient, clip, on);
+  }
+
+  /// The same for a buffer, whose arrays it does not need.
+  void clip_by_norm(const GradientBuffer& gradient, const NormClip& clip, On on = {}) {
+    report(try_clip_by_norm(gradient, clip, on));
+  }
+  Status try_clip_by_norm(const GradientBuffer& gradient, const NormClip& clip, On on = {}) {
+    return scale_down(gradient, clip, on);
   }
 
   /// @}
@@ -524,6 +555,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
  private:
   friend detail::Access;
 
+  using KeptCalls = detail::KeptCalls<Device, typename Base::ModelDevice>;
+  static constexpr bool keeps_gradients = detail::keeps_gradients<Device>;
+
   /// Allocates no device memory.
   EmbeddingBags(const TrainingOptions& options, const Layout& layout, const Optimizer& optimizer, const Device& device)
       : Base(layout, options.bounds, device), optimizer_(optimizer), seed_(options.seed) {}
@@ -608,13 +642,39 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       request.values = &gradient;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::sum, lease, work));
       TBE_DETAIL_TRY(model().number(work, lease));
+      KeptCalls kept{model(), lease, device};
+      memory.forget();
+      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.open(work, memory));
       TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
+      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.keep(sum, memory));
+      if (kept.done) return {};
       TBE_DETAIL_TRY(model().fit_gradient(work, memory, lease));
-      TBE_DETAIL_TRY(detail::stages::store(bound(), sum, memory.view(), device));
+      TBE_DETAIL_TRY(detail::stages::store(bound(), sum, memory.arrays(), device));
       TBE_DETAIL_TRY(model().name_gradient(work, memory, lease));
       model().note_step(request.plan, detail::Intent::sum);
       return {};
+    });
+  }
+
+  Status take_norm(const detail::ListedGradient& gradient, detail::NormCall call, Lease& lease, const Device& device) {
+    KeptCalls kept{model(), lease, device};
+    if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.norm(gradient, call));
+    if (kept.done) return {};
+    TBE_DETAIL_TRY(gradient.as_arrays(call.gradient));
+    return model().norm(call, lease);
+  }
+
+  Status measure(const detail::ListedGradient& gradient, double* norm, On on) {
+    if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
+    return attempt(on, [&](Lease& lease, const Device& device) {
+      return take_norm(gradient, {{}, {}, {}, norm, nullptr}, lease, device);
+    });
+  }
+
+  Status scale_down(const detail::ListedGradient& gradient, const NormClip& clip, On on) {
+    return attempt_step(on, [&](Lease& lease, const Device& device) {
+      return take_norm(gradient, {{}, {}, clip, nullptr, nullptr}, lease, device);
     });
   }
 

@@ -334,6 +334,20 @@ TEST_CASE("a plan of a plain layout serves forward, weight_gradient and sparse_b
   REQUIRE(!bags.try_forward(plan, Mirror<float>(2).span()).ok());
 }
 
+TEST_CASE("weight_gradient refuses a plan whose backward has changed its rows, until its next lookup") {
+  Bags bags(layout_of({1}, 3), tbe::Sgd{1}, make_device());
+  tbe::PlanBuffer plan;
+  require_ok(finished(bags, bags.try_plan(KeyedBatch(Input({2}, {0, 1}, {1})).batch, plan)));
+  require_ok(backward(bags, plan, {1}));
+  const Mirror<float> gradient(Floats{1});
+  const Mirror<float> result(1);
+  require_error(bags.try_weight_gradient(plan, gradient.span(), result.span()), tbe::Code::invalid_argument,
+                {"before the plan's backward"});
+  REQUIRE(read_by(bags, plan, 1) == Floats{-1});
+  require_ok(finished(bags, bags.try_weight_gradient(plan, gradient.span(), result.span())));
+  REQUIRE(result.floats() == Floats{-1});
+}
+
 TEST_CASE("ids may be unsigned, and the greatest is no row") {
   // As the test's own lists hold them.
   constexpr std::int64_t greatest = -1;

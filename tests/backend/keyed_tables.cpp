@@ -105,6 +105,10 @@ TEST_CASE("keys start as the user has said, or else as initialize has, or else a
   };
   tbe::EmbeddingBags<std::int64_t, float, tbe::Ftrl, tbe::Sum, Device> sparse(layout, {}, make_device());
   REQUIRE(first_rows(sparse, 1) == Floats{0, 2});
+  // Lamb's tables have the same state, but a random start, which ops cannot change.
+  tbe::EmbeddingBags<std::int64_t, float, tbe::Lamb, tbe::Sum, Device> dense(layout, {}, make_device());
+  require_error(tbe::ops::apply(dense.tables(), {}, tbe::Ftrl{}, {}, make_device()), tbe::Code::invalid_argument,
+                {"table 0", "Keys::initial"});
   KeyedBags bags(layout, {}, make_device());
   REQUIRE(first_rows(bags, 1)[0] != 0);
   for (const int start : {3, 4}) {

@@ -16,7 +16,8 @@ enum class Rounding : std::int32_t {
 struct TableStep {
   float rate_factor = 1;  ///< Multiplies the learning rate for this table.
   bool frozen = false;    ///< If set, neither the table's rows nor their state change.
-  /// How far the table's global decay has come. Updates keep it; store it with the optimizer's state, as it is.
+  /// How far the table's global decay has come. It starts with three doubles, at first 0, 1 and 0, which belong with
+  /// the optimizer's state wherever you store that.
   detail::DecayClock decay{};
 };
 

@@ -1,8 +1,8 @@
 // The CPU device.
 #pragma once
 
+#include "../detail/cpu/backward/kept.hpp"
 #include "../detail/cpu/backward/plan.hpp"
-#include "../detail/cpu/backward/sparse.hpp"
 #include "../detail/cpu/backward/update.hpp"
 #include "../detail/cpu/lookup/forward.hpp"
 #include "../detail/cpu/memory.hpp"
@@ -94,7 +94,7 @@ class BasicCpu {
     if constexpr (detail::is_precompiled<Tuning, Arguments...>) {
       return detail::Precompiled<Arguments...>::run(settings(), arguments...);
     } else {
-      const int size = threads();
+      const int size = parallel_for_ ? threads() : detail::cpu::useful_threads(threads());
       const detail::cpu::Team team{size, size, parallel_for_ ? &parallel_for_ : nullptr, Tuning::task_bytes};
       return detail::cpu::run(arguments..., detail::cpu::Context<Tuning>{team, isa_});
     }

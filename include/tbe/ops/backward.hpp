@@ -44,6 +44,7 @@ Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient&
   const auto values = detail::values_of<Device>(gradient);
   detail::Reduction<detail::ValueType<decltype(values)>> sum;
   TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
+  TBE_DETAIL_TRY(detail::check_key_starts(tables.layout(), optimizer));
   TBE_DETAIL_TRY(detail::reduction_of(detail::bound(tables), plan, values, scratch, sum));
   return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));
 }

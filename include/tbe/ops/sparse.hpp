@@ -71,6 +71,7 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   detail::Reduction<float> sum{};
   sum.scratch = scratch;
   TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
+  TBE_DETAIL_TRY(detail::check_key_starts(tables.layout(), optimizer));
   TBE_DETAIL_TRY(detail::stages::plan_apply(detail::bound(tables), gradients, detail::Admission::of<emb_t, Device>(),
                                             sum, device));
   return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));

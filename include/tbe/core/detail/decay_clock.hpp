@@ -38,10 +38,10 @@ struct OwedDecay {
 };
 
 struct DecayClock {
-  DecayRule rule{};
-  float unit = 0;  // The `log_kept` of one unit of time, or 0 before any decay.
-  float pace = 1;  // Units for each step.
+  double unit = 0;  // The `log_kept` of one unit of time, or 0 before any decay. It is a float.
+  double pace = 1;  // Units for each step. So is this.
   double origin = 0;
+  DecayRule rule{};
 
   /// The clock that shows the same time after `steps`, and goes on at the rate `lr`.
   TBE_HOST_DEVICE DecayClock at_rate(std::int64_t steps, float lr) const {
@@ -49,14 +49,14 @@ struct DecayClock {
     const float kept = log_kept(lr * rule.weight_decay);
     DecayClock clock = *this;
     if (unit == 0 && kept < negligible) clock.unit = kept;
-    clock.pace = kept < negligible ? kept / clock.unit : 0;
-    clock.origin += static_cast<double>(steps) * (static_cast<double>(pace) - static_cast<double>(clock.pace));
+    clock.pace = kept < negligible ? kept / static_cast<float>(clock.unit) : 0;
+    clock.origin += static_cast<double>(steps) * (pace - clock.pace);
     return clock;
   }
 
   /// It is never the mark of a row that has not stepped.
   TBE_HOST_DEVICE float time_after(std::int64_t steps) const {
-    return max(static_cast<float>(origin + static_cast<double>(steps) * static_cast<double>(pace)), FLT_MIN);
+    return max(static_cast<float>(origin + static_cast<double>(steps) * pace), FLT_MIN);
   }
 
   TBE_HOST_DEVICE bool acts_in(std::int64_t step_number) const {
@@ -64,7 +64,7 @@ struct DecayClock {
   }
 
   TBE_HOST_DEVICE OwedDecay owed_after(std::int64_t steps) const {
-    return acts_in(steps + 1) ? OwedDecay{time_after(steps), unit, rule.lower_bound} : OwedDecay{};
+    return acts_in(steps + 1) ? OwedDecay{time_after(steps), static_cast<float>(unit), rule.lower_bound} : OwedDecay{};
   }
 };
 

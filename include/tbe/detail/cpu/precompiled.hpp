@@ -84,6 +84,8 @@ TBE_NAMESPACE_END
   ENTRY(Layout, NewRowsCall<Half>)          \
   ENTRY(Layout, NewRowsCall<BFloat16>)      \
   ENTRY(Layout, StoreCall<float>)           \
+  ENTRY(Layout, KeepCall<float>)            \
+  ENTRY(Layout, WriteKeptCall)              \
   ENTRY(Layout, MergePlanCall)              \
   ENTRY(Layout, NormCall)                   \
   ENTRY(FindKeysCall)                       \

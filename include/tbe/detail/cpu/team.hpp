@@ -32,9 +32,52 @@ inline const int fork_watch = ::pthread_atfork(nullptr, nullptr, [] {
 
 inline constexpr bool has_openmp = true;
 inline int default_threads() { return omp_get_max_threads(); }
+
+/// In seconds, for which it has had a core.
+inline double time_of_this_thread() {
+  timespec now{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+/// Whether OpenMP's threads have lately saved the calling thread any time. While other work has their cores, each
+/// parallel loop waits for a thread that is not running, and the caller is quicker alone. Times are in seconds.
+class TeamRecord {
+ public:
+  static TeamRecord& of_this_thread() {
+    static thread_local TeamRecord record;
+    return record;
+  }
+
+  bool is_resting() {
+    if (rests_until_ != 0 && omp_get_wtime() >= rests_until_) rests_until_ = 0;
+    return rests_until_ != 0;
+  }
+
+  /// A loss that earlier gains do not cover buys a rest so long that trying again costs little.
+  void note(double saved) {
+    credit_ = min(credit_ + saved, most_credit);
+    if (credit_ >= 0) return;
+    rests_until_ = omp_get_wtime() + min(-credit_ * rest_per_loss, longest_rest);
+    credit_ = 0;
+  }
+
+ private:
+  static constexpr double most_credit = 0.01;  // An idle machine's odd interruption costs less.
+  static constexpr double rest_per_loss = 32;
+  static constexpr double longest_rest = 0.5;
+
+  double credit_ = most_credit / 4;  // Starting the threads takes time too.
+  double rests_until_ = 0;
+};
+
+inline int useful_threads(int threads) {
+  return threads > 1 && TeamRecord::of_this_thread().is_resting() ? 1 : threads;
+}
 #else
 inline constexpr bool has_openmp = false;
 inline int default_threads() { return 1; }
+inline int useful_threads(int threads) { return threads; }
 #endif
 
 /// One thread's identity while it works through a list of tasks.
@@ -73,19 +116,28 @@ struct Team {
   void run(std::int64_t tasks, const Body& body) const {
     std::atomic<std::int64_t> next{0};
     const int workers = static_cast<int>(min<std::int64_t>(size, tasks));
+    Tally tally{tasks};
     const auto work = [&](int index) {
       Worker worker{index, {}};
       for (std::int64_t own = 0;; ++own) {
         const std::int64_t task = workers == 1 ? own : next.fetch_add(1, std::memory_order_relaxed);
-        if (task >= tasks) return;
+        if (task >= tasks) {
+          if (index == 0) tally.of_caller = own;
+          return;
+        }
         body(task, worker);
       }
     };
-    start(workers, Task(&work));
+    start(workers, Task(&work), tally);
   }
 
+  struct Tally {
+    std::int64_t tasks;
+    std::int64_t of_caller = 0;
+  };
+
   /// Not inlined, which would compile each body a second time for the calling thread.
-  TBE_DETAIL_OUT_OF_LINE void start(int workers, Task work) const {
+  TBE_DETAIL_OUT_OF_LINE void start(int workers, Task work, [[maybe_unused]] const Tally& tally) const {
     if (workers <= 1) return work(0);
     if (parallel_for != nullptr) {
       static_cast<void>(without_throwing([&] {
@@ -97,10 +149,21 @@ struct Team {
       return work(0);
     }
 #ifdef _OPENMP
-    if (has_lost_threads) return work(0);
-      // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
+    TeamRecord& record = TeamRecord::of_this_thread();
+    if (has_lost_threads || record.is_resting()) return work(0);
+    const double start = omp_get_wtime();
+    double worked = 0;
+    // Always the whole team: OpenMP runtimes end and restart threads when its size changes.
 #pragma omp parallel num_threads(openmp_size)
-    if (omp_get_thread_num() < workers) work(omp_get_thread_num());
+    {
+      const int index = omp_get_thread_num();
+      if (index == 0) worked = -time_of_this_thread();
+      if (index < workers) work(index);
+      if (index == 0) worked += time_of_this_thread();
+    }
+    // The caller's own pace says how long all tasks would have taken it.
+    const double share = static_cast<double>(tally.of_caller) / static_cast<double>(tally.tasks);
+    record.note(worked / max(share, 1.0 / workers) - (omp_get_wtime() - start));
 #else
     work(0);
 #endif

@@ -54,6 +54,8 @@ struct WeightGradientCall {
   float* output;
 };
 
+struct KeptSum;
+
 /// A plan, and the gradient to sum along it.
 template <class grad_t>
 struct Reduction {
@@ -62,6 +64,7 @@ struct Reduction {
   Span<std::byte> plan_storage;
   const grad_t* gradient;
   Span<std::byte> scratch;
+  const KeptSum* kept = nullptr;  // If it is set, it stands for the plan and the gradient.
 };
 
 }  // namespace detail

@@ -1,8 +1,7 @@
 // The calls on sparse gradients, and how the kernels of every device read a gradient in either of its forms.
 #pragma once
 
-#include "../../core/sparse_gradient.hpp"
-#include "calls.hpp"
+#include "kept_calls.hpp"
 #include "step.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -114,6 +113,10 @@ struct NormCall {
   NormClip clip;
   double* result;  // If it is set, nothing is clipped.
   double* sums;    // Of squares, for each slice.
+  /// If it is set, it stands for the entries of the gradient, and `kept_factor` receives any factor to scale it by.
+  KeptSum* kept = nullptr;
+  double* kept_factor = nullptr;
+  Span<std::byte> kept_scratch{};
 
   TBE_HOST_DEVICE bool sums_squares() const { return clip.norms.empty(); }
 

@@ -92,7 +92,12 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
   ResolvedBatch& batch = work.batch;
   const bool needs_rows = is_keyed() && !work.is_counted;
   const bool needs_slots = is_cached() && batch.slots == nullptr;
-  if (work.is_counted) request.plan->was_read = true;
+  if (PlanState* plan = request.plan; plan != nullptr) {
+    if (plan->was_trained && request.follows_lookup)
+      return invalid("weight_gradient must come before the plan's backward, which changes the rows");
+    plan->was_trained = false;
+    if (work.is_counted) plan->was_read = true;
+  }
   if (!needs_rows && !needs_slots && !request.weighs) return {};
 
   Workspace* workspace = nullptr;
@@ -340,6 +345,7 @@ Status Model<Device>::reserve(const Request& request, const BatchLimits& largest
 
 template <class Device>
 void Model<Device>::note_step(PlanState* plan, Intent intent) {
+  if (plan != nullptr && intent == Intent::train) plan->was_trained = true;
   if (has_queues<Device>) follows_gradient_ = true;
   if (plan != nullptr && plan->is_pinned_on(*lender_.board))
     plan->stepped_after = min<std::uint64_t>(plan->stepped_after.load(), intent == Intent::sum ? applies_ + 1 : 0);

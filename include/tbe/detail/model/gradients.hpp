@@ -43,8 +43,8 @@ Status Model<Device>::fit_gradient(const Work& work, GradientMemory& memory, Lea
 
 template <class Device>
 Status Model<Device>::name_gradient(const Work& work, GradientMemory& memory, Lease& lease) {
-  memory.view().prefetched = work.is_counted;
-  return stages::name(tables_, memory.view(), work.names, lease.device);
+  memory.arrays().prefetched = work.is_counted;
+  return stages::name(tables_, memory.arrays(), work.names, lease.device);
 }
 
 template <class Device>
@@ -84,8 +84,8 @@ Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory
     }));
     TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), *wide, lease.device));
   }
-  memory.view().prefetched = are_prefetched(gradients);
-  return stages::merge(tables_, gradients, memory.view(), room, lease.device);
+  memory.arrays().prefetched = are_prefetched(gradients);
+  return stages::merge(tables_, gradients, memory.arrays(), room, lease.device);
 }
 
 template <class Device>

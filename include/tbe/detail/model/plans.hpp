@@ -97,6 +97,7 @@ struct PlanState {
   bool is_pinned = false;     // The batch has its rows and slots, and has been counted.
   bool is_disturbed = false;  // Its rows or the tables have changed since, so its slots and its plan are out of date.
   std::atomic<bool> was_read{false};
+  std::atomic<bool> was_trained{false};  // By `backward`, since its last lookup.
   /// It has been stepped once the owner has applied this many gradients.
   std::atomic<std::uint64_t> stepped_after{not_stepped};
 
@@ -119,7 +120,7 @@ struct PlanState {
     shape = 0;
     plan = {};
     is_pinned = is_disturbed = is_shown = false;
-    was_read = false;
+    was_read = was_trained = false;
     stepped_after = not_stepped;
   }
 

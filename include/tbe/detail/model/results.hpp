@@ -4,6 +4,10 @@
 #include "../stages/sparse.hpp"
 #include "snapshot.hpp"
 
+TBE_NAMESPACE_BEGIN
+class GradientBuffer;
+TBE_NAMESPACE_END
+
 TBE_DETAIL_NAMESPACE_BEGIN
 
 /// The most floats in this many distinct rows: those of the widest tables first. A keyed table may be given any number.
@@ -22,14 +26,43 @@ inline std::int64_t most_floats(const Layout& layout, std::int64_t entries) {
   return floats;
 }
 
+class GradientMemory;
+
+/// A buffer reaches its KeptGradient through this, so that a program which keeps none compiles none of that.
+struct UnwrittenGradient {
+  virtual ~UnwrittenGradient() = default;
+  /// Fills the buffer's arrays, if it holds their gradient. Several threads may ask at once.
+  virtual Status write_out(GradientMemory& memory) = 0;
+
+  bool is_held = false;
+};
+
 class GradientMemory {
  public:
   GradientMemory() = default;
   explicit GradientMemory(Compact form) : compact_(form) {}
 
-  SparseGradient& view() { return view_; }
-  const SparseGradient& view() const { return view_; }
-  void forget() { view_ = {}; }
+  /// They are empty while the gradient is unwritten.
+  SparseGradient& arrays() { return view_; }
+  Status write_out() { return unwritten == nullptr ? Status{} : unwritten->write_out(*this); }
+  void forget() {
+    view_ = {};
+    if (unwritten != nullptr) unwritten->is_held = false;
+  }
+
+  /// Whether it is to keep a gradient in `kept` floats, whose rows would take `written`. A compact one never takes more
+  /// than its rows would, and one with fixed room reports a gradient that needs more.
+  bool keeps(std::int64_t kept, std::int64_t written) const {
+    return !compact_ || (kept <= written && (compact_->floats == 0 || written <= compact_->floats));
+  }
+  bool is_padded() const { return !compact_; }
+
+  /// Makes room for the gradient of this many ids, whose rows take `needed` floats.
+  Status fit(const Layout& layout, std::int64_t ids, std::int64_t needed, const MemorySource& source) {
+    const std::int64_t entries = most_entries(layout, ids);
+    const std::int64_t most = compact_ ? most_floats(layout, entries) : 0;
+    return resize(layout, entries, is_costly(most, ids) ? with_headroom(needed, most) : most, source);
+  }
 
   /// Makes room for the gradient of a plan.
   template <class Device>
@@ -40,14 +73,13 @@ class GradientMemory {
     const std::int64_t entries = layout.has_keys() ? ids : most_entries(layout, ids);
     std::int64_t floats = compact_ ? most_floats(layout, entries) : 0;
     // Only the plan knows which tables the ids are in. It is asked if the worst case is costly, and has no room yet.
-    if (Device::has_data && compact_ && compact_->floats == 0 && floats > max(room_, ids * spare_floats)) {
+    if (Device::has_data && is_costly(floats, ids)) {
       if (QueuesOf<Device>::capture_on(device) == no_capture) {
         auto* counted = Arena(scratch).take<std::int64_t>(1);
         std::int64_t needed = 0;
         TBE_DETAIL_TRY(stages::count_floats(tables, plan, counted, device));
         TBE_DETAIL_TRY(device.copy(&needed, counted, sizeof needed));
-        // With half as much again, so that batches of different sizes settle at once.
-        floats = needed > room_ ? min(floats, needed + needed / 2) : room_;
+        floats = with_headroom(needed, floats);
       } else if (room_ != 0) {
         floats = room_;
       }
@@ -64,9 +96,19 @@ class GradientMemory {
                   source);
   }
 
+  std::unique_ptr<UnwrittenGradient> unwritten;
+
  private:
   /// An entry's table, row and start take 20 bytes. This many floats for each id keep that within 32.
   static constexpr std::int64_t spare_floats = 3;
+
+  bool is_costly(std::int64_t most, std::int64_t ids) const {
+    return compact_ && compact_->floats == 0 && most > max(room_, ids * spare_floats);
+  }
+  /// Half as much again, so that batches of different sizes settle at once.
+  std::int64_t with_headroom(std::int64_t needed, std::int64_t most) const {
+    return needed > room_ ? min(most, needed + needed / 2) : room_;
+  }
 
   Status resize(const Layout& layout, std::int64_t entries, std::int64_t floats, const MemorySource& source) {
     if (compact_ && compact_->floats != 0) {
@@ -91,6 +133,31 @@ class GradientMemory {
   Buffer storage_;
   SparseGradient view_;
   std::int64_t room_ = 0;  // The most floats that a compact gradient has been given.
+};
+
+/// One gradient of a braced list: some arrays, or a buffer that need not write its own.
+struct ListedGradient {
+  SparseGradient view;
+  GradientMemory* buffer = nullptr;
+
+  ListedGradient() = default;
+  ListedGradient(const SparseGradient& given) : view(given) {}
+  ListedGradient(const GradientBuffer& given);
+
+  Status as_arrays(SparseGradient& arrays) const {
+    if (buffer != nullptr) TBE_DETAIL_TRY(buffer->write_out());
+    arrays = buffer != nullptr ? buffer->arrays() : view;
+    return {};
+  }
+};
+
+/// At most one of these is set.
+struct GradientArguments {
+  Span<const SparseGradient> views;
+  Span<const ListedGradient> listed{};
+  ListedGradient one{};
+
+  Span<const ListedGradient> entries() const { return one.buffer != nullptr ? Span(&one, 1) : listed; }
 };
 
 /// A prepared update together with its memory.

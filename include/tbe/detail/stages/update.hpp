@@ -87,6 +87,22 @@ Status reduction_of(const BoundTables& tables, const Plan& plan, const Values<T>
   return gradient.fit(reduction.plan.geometry);
 }
 
+/// For `ops/`, whose admission knows nothing of the optimizer. An owner gives such keys their start itself.
+template <class Optimizer>
+Status check_key_starts(const Layout& layout, const Optimizer& optimizer) {
+  return each_stretch<
+      ZeroStartHook>(optimizer, layout.has_keys() ? layout.table_count() : 0, [&](const auto& /*own*/, Range among) {
+    for (auto table = static_cast<int>(among.begin); table < among.end; ++table) {
+      const std::optional<Keys>& keys = layout.table(table).keys;
+      if (keys && !Access::contents(keys->initial).is_chosen && Access::contents(keys->initial).high != 0)
+        return invalid(
+                   "a random start would take away its optimizer's sparsity, so set Keys::initial, as a rule to zeros")
+            .in_table(table);
+    }
+    return Status{};
+  });
+}
+
 namespace stages {
 
 /// The optimizer has been checked against the tables. A batch with no bags is no step.

@@ -132,8 +132,8 @@ TBE_DETAIL_COLD inline JsonObject json_of(const DecayClock& clock) {
           {"weight_decay", rule.weight_decay},
           {"lower_bound", rule.lower_bound},
           {"start_iter", rule.start_iter},
-          {"unit", clock.unit},
-          {"pace", clock.pace},
+          {"unit", static_cast<float>(clock.unit)},
+          {"pace", static_cast<float>(clock.pace)},
           {"origin", to_hex(origin)}};
 }
 
@@ -142,10 +142,11 @@ TBE_DETAIL_COLD inline void parse_decay(const Field& field, const StepRecord& re
   DecayClock& clock = table.step.decay;
   const std::vector<SavedSlot>& slots = table.optimizer.slots;
   if (field.exists()) {
-    clock = {{field["slot"].small_integer(), field["weight_decay"].real(), field["lower_bound"].real(),
-              field["start_iter"].integer(0, INT64_MAX)},
-             field["unit"].real(),
-             field["pace"].real()};
+    clock = {field["unit"].real(),
+             field["pace"].real(),
+             0,
+             {field["slot"].small_integer(), field["weight_decay"].real(), field["lower_bound"].real(),
+              field["start_iter"].integer(0, INT64_MAX)}};
     const std::uint64_t origin = parse_hex(field["origin"]);
     std::memcpy(&clock.origin, &origin, sizeof origin);
     const int slot = clock.rule.slot;

@@ -104,24 +104,6 @@ class MaxRuns : public Runs {
   std::int64_t to_winners_;
 };
 
-/// The sink that fills a tile.
-struct StoreInTile {
-  static constexpr int passes() { return 1; }
-
-  RunTile tile;
-  std::int64_t first_run;
-
-  Prefetch<float> prefetch_for(std::int64_t /*row*/) const { return {tile.sums, 0, 0}; }
-
-  template <class RowWidth>
-  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& total, const RunRows& at) const {
-    const std::int64_t place = at.run - first_run;
-    tile.runs[place] = pack(at.row, place + 1);
-    tile.order[place] = static_cast<std::uint32_t>(place);
-    total.write(tile.sums + place * total.width().dim());
-  }
-};
-
 template <class index_t, class emb_t, class Pooling, class Tuning>
 void find_winners(const MaxTable& table, int feature, Range bags) {
   if (bags.size() == 0 || !FeaturePolicy<Pooling>(table.tables, feature).is_max()) return;
@@ -147,13 +129,12 @@ template <class Tuning>
 Runs sum_max_tile(const MaxTable& table, Range runs) {
   const int dim = table.runs.dim();
   const auto count = static_cast<std::int32_t>(min(runs.size(), RunTile::runs_of_width(dim)));
-  const StoreInTile sink{RunTile(table.tile), runs.begin};
+  const RunTile tile(table.tile);
+  const StoreSums sink{tile.sums, dim, runs.begin};
   Context<Tuning>{{}, table.isa}.run(
-      SumRuns<StoreInTile, MaxRuns>{MaxRuns(table), {runs.begin, runs.begin + count}, 0, table.rows, sink}, dim);
-  PlanArrays plan = table.plan;
-  plan.runs = sink.tile.runs;
-  plan.order = sink.tile.order;
-  return {plan, {0, count, count, count, 0}, false, {sink.tile.sums, count, dim}, nullptr};
+      SumRuns<StoreSums, MaxRuns>{MaxRuns(table), {runs.begin, runs.begin + count}, 0, table.rows, sink}, dim);
+  make_single({table.runs.list() + runs.begin, count}, tile.runs, tile.order);
+  return {tile, count, {tile.sums, count, dim}};
 }
 
 template <class index_t, class emb_t, class Pooling, class Tuning>

@@ -6,10 +6,35 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
+/// It reads several stretches side by side, since one alone does not keep memory busy.
+template <class T>
+TBE_DETAIL_INLINE bool any_not_finite(Span<const T> values) {
+  using Word = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int16_t>;
+  constexpr std::size_t line = cache_line / sizeof(T);
+  constexpr std::size_t stretches = 4;
+  constexpr Word infinity = static_cast<Word>(sizeof(T) == 4 ? 0x7f800000 : std::is_same_v<T, Half> ? 0x7c00 : 0x7f80);
+  Word largest[line] = {};
+  const std::size_t length = values.size() / (stretches * line) * line;
+  for (std::size_t first = 0; first < length; first += line) {
+    for (std::size_t stretch = 0; stretch < stretches; ++stretch) {
+      const T* from = values.data() + stretch * length + first;
+      Prefetch<T>(from, 16, line).prefetch_byte(0);
+      Word words[line];
+      std::memcpy(words, from, sizeof words);
+      for (std::size_t lane = 0; lane < line; ++lane)
+        largest[lane] = max(largest[lane], static_cast<Word>(words[lane] & infinity));
+    }
+  }
+  return *std::max_element(largest, largest + line) == infinity ||
+         !std::all_of(values.begin() + stretches * length, values.end(),
+                      [](const T& value) { return is_finite(value); });
+}
+
 template <class grad_t, class Tuning>
 Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Context<Tuning>& context) {
   call.step->guard = 1;
-  const MatrixView<const grad_t> gradient = call.gradient;
+  MatrixView<const grad_t> gradient = call.gradient;
+  if (gradient.stride == gradient.cols) gradient = {gradient.data, 1, gradient.rows * gradient.cols};
   const Range all{0, gradient.rows * gradient.cols};
   const std::int64_t tasks = context.team.tasks_for(all.size() * std::int64_t{sizeof(grad_t)});
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
@@ -17,7 +42,7 @@ Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Conte
     for (Range left = all.share(task, tasks); left.size() > 0;) {
       const std::int64_t column = left.begin % gradient.cols;
       const Span values(gradient.row(left.begin / gradient.cols) + column, min(gradient.cols - column, left.size()));
-      for (const grad_t& value : values) found |= is_finite(value) ? 0 : 1;
+      context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { found |= any_not_finite(values) ? 1 : 0; });
       left.begin += size_of(values);
     }
     if (found != 0) __atomic_store_n(&call.step->skip, 1, __ATOMIC_RELAXED);

@@ -6,6 +6,7 @@
 // 3. Sum each run, or the sums of its pieces, and call the sink.
 #pragma once
 
+#include "../../kernels/kept_calls.hpp"
 #include "maxima.hpp"
 #include "passes.hpp"
 
@@ -37,9 +38,13 @@ struct PackRows {
   }
 };
 
-/// `Sinks::with_sink(table, plan, scratch, body)` calls `body` with the sink of a table that `Sinks::wants`; see
-/// SumRuns.
-template <class grad_t, class Sinks, class Tuning>
+inline std::int64_t work_bytes(const TablePlan& plan, int dim) {
+  const std::int64_t rows =
+      std::int64_t{plan.runs} * 2 + plan.sources + (plan.has_max ? plan.entries : plan.entries / 4);
+  return rows * (dim * std::int64_t{sizeof(float)} + cache_line / 2);
+}
+
+template <class grad_t, class Tuning>
 struct ReduceJob {
   const Reduction<grad_t>& call;
   const Sinks& sinks;
@@ -47,12 +52,7 @@ struct ReduceJob {
   PlanArrays plan;
   ReduceScratch scratch;
 
-  std::int64_t bytes(int table) const {
-    const TablePlan& own = plan.tables[table];
-    const std::int64_t rows = std::int64_t{own.runs} * 2 + own.sources + (own.has_max ? own.entries : own.entries / 4);
-    return rows * (call.tables.tables[table].dim * std::int64_t{sizeof(float)} + cache_line / 2);
-  }
-
+  std::int64_t bytes(int table) const { return work_bytes(plan.tables[table], call.tables.tables[table].dim); }
   std::int64_t most_parts(int table) const { return plan.tables[table].entries; }
 
   std::int64_t elements(int table) const {
@@ -79,10 +79,14 @@ struct ReduceJob {
     if (own.runs == 0 || !sinks.wants(part.table)) return false;
     const std::int64_t first = scratch.first_element[part.table];
     const bool aligned = first % (cache_line / std::int64_t{sizeof(float)}) == 0;
+    float* const kept = sinks.keeps(part.table);
     float* gradient =
-        scratch.gradient + (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
+        kept != nullptr ? kept
+                        : scratch.gradient +
+                              (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
-    const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim}, scratch.piece_sums);
+    const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim},
+                    kept != nullptr ? sinks.piece_sums() : scratch.piece_sums);
     const auto* maxima = own.has_max ? static_cast<const MaxFunctions*>(call.plan.max.functions) : nullptr;
     const MaxTable max_table{call.tables, call.plan,
                              plan,        runs,
@@ -105,20 +109,13 @@ struct ReduceJob {
         if (maxima != nullptr) return maxima->sum_piece(max_table, run, piece);
         context.template run<AnyWidth>(SumPiece<>{runs, run, piece, rows}, table.dim);
       });
-    } else {
+    } else if (kept == nullptr) {
       for (Range left = runs.balanced_share(part); left.size() > 0;) {
         const Runs ready = maxima != nullptr ? maxima->sum_tile(max_table, left) : runs;
         const Range share = maxima != nullptr ? Range{0, ready.count()} : left;
         TablePlan renumbered = own;
         renumbered.first_run += static_cast<std::int32_t>(left.begin - share.begin);
-        sinks.with_sink(part.table, renumbered, rows + scratch_floats(table.dim), [&](const auto& sink) {
-          const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
-          for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
-            sink.prefetch_for(ready.row(run)).prefetch_all(table.dim);
-          context.run(
-              SumRuns<std::decay_t<decltype(sink)>>{ready, share, ahead, rows, sink, gains_from_bursts(table, own)},
-              table.dim);
-        });
+        sinks.take({part.table, renumbered, ready, share, rows});
         left.begin += share.size();
       }
     }
@@ -146,13 +143,31 @@ struct ReduceJob {
   }
 };
 
-template <class grad_t, class Sinks, class Tuning>
+/// A kept gradient, with the means to sum it.
+struct KeptFeed {
+  const Layout& layout;
+  const KeptSum& sum;
+  Span<std::byte> scratch;  // A ReduceScratch for `tile_capacity`.
+  Team team;
+  Isa isa;
+};
+
+/// What `KeptSum::functions` points to on the CPU.
+struct KeptFunctions {
+  void (*feed)(const KeptFeed&, const Sinks&);
+  double (*squares)(const KeptFeed&, const StepRecord*);
+  bool (*are_finite)(const KeptFeed&);
+
+  static const KeptFunctions& of(const KeptSum& sum) { return *static_cast<const KeptFunctions*>(sum.functions); }
+};
+
+template <class grad_t, class Tuning>
 Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& sinks, const Context<Tuning>& context) {
   Arena storage(call.plan_storage);
   Arena scratch(call.scratch);
   Team team = context.team;
   const Capacity& capacity = call.plan.capacity;
-  const ReduceJob<grad_t, Sinks, Tuning> job{
+  const ReduceJob<grad_t, Tuning> job{
       call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
   TBE_DETAIL_TRY(scratch.check("scratch"));
   if (guard_is_on(call.tables.step)) skip_if_terms_not_finite(call.tables, call.plan, job.plan, team);

@@ -3,55 +3,53 @@
 
 #include "../../kernels/sparse_calls.hpp"
 #include "reduce.hpp"
+#include "squares.hpp"
 #include "table_sort.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
-struct StoreRows {
-  static constexpr int passes() { return 3; }
+/// Writes runs as the entries of a sparse gradient from `first` on. A compact one has their starts already.
+template <class Tuning>
+void store_entries(const ReadyRuns& ready, const SparseGradient& result, std::int64_t first,
+                   const Context<Tuning>& context) {
+  const int dim = ready.runs.dim();
+  std::fill_n(result.tables.data() + first, ready.share.size(), ready.table);
+  for (std::int64_t run = ready.share.begin; run < ready.share.end; ++run)
+    result.rows[first + run - ready.share.begin] = ready.runs.row(run);
+  const StoreSums sink{values_of_entry(result, first), is_compact(result) ? dim : result.values.stride,
+                       ready.share.begin, is_compact(result) ? 0 : static_cast<int>(result.values.cols) - dim};
+  store_sums(ready, sink, context);
+}
 
-  GradientStore store;
-  TableInfo table;
-  std::int32_t number;
-  std::int64_t first_run;
+template <class Tuning>
+class StoreTables final : public Sinks {
+ public:
+  StoreTables(const GradientStore& store, const TableList& tables, Isa isa)
+      : store_(store), tables_(tables), context_{{}, isa} {}
 
-  std::int64_t row_bytes() const { return table.dim * std::int64_t{sizeof(float)}; }
-  /// Entries are consecutive and need no prefetch, so for those it is always the first.
-  Prefetch<float> prefetch_for(std::int64_t row) const {
-    return {store.dense != nullptr ? store.dense + table.weights_before : values_of_entry(store.sparse, first_run),
-            store.dense != nullptr ? row : 0, table.dim};
-  }
-
-  template <class RowWidth>
-  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& gradient, const RunRows& at) const {
-    float* to = store.open_row(table, number, at.row, first_run + at.run);
-    gradient.write(to);
-    std::fill(to + table.dim, to + store.columns(table), 0.0F);
-  }
-};
-
-struct StoreTables {
-  const GradientStore& store;
-  const TableList& tables;
-
-  bool begin(const TablePlan* plans) const {
-    const TablePlan* last = tables.table_count == 0 ? nullptr : plans + tables.table_count - 1;
-    if (!store.start(last == nullptr ? 0 : last->first_run + last->runs)) return false;
+  bool begin(const TablePlan* plans) const override {
+    const TablePlan* last = tables_.table_count == 0 ? nullptr : plans + tables_.table_count - 1;
+    if (!store_.start(last == nullptr ? 0 : last->first_run + last->runs)) return false;
     std::int64_t next = 0;
-    for (int table = 0; table < tables.table_count && is_compact(store.sparse); ++table) {
-      const int dim = tables.tables[table].dim;
-      for (std::int64_t& start : Span(store.sparse.starts.data() + plans[table].first_run, plans[table].runs))
+    for (int table = 0; table < tables_.table_count && is_compact(store_.sparse); ++table) {
+      const int dim = tables_.tables[table].dim;
+      for (std::int64_t& start : Span(store_.sparse.starts.data() + plans[table].first_run, plans[table].runs))
         start = std::exchange(next, next + dim);
     }
     return true;
   }
 
-  static bool wants(int /*table*/) { return true; }
-
-  template <class Body>
-  void with_sink(int table, const TablePlan& plan, float* /*scratch*/, const Body& body) const {
-    body(StoreRows{store, tables.tables[table], table, plan.first_run});
+  void take(const ReadyRuns& ready) const override {
+    if (store_.dense == nullptr)
+      return store_entries(ready, store_.sparse, ready.plan.first_run + ready.share.begin, context_);
+    const TableInfo& table = tables_.tables[ready.table];
+    store_sums(ready, {store_.dense + table.weights_before, table.dim, 0, 0, /*by_row=*/true}, context_);
   }
+
+ private:
+  const GradientStore& store_;
+  const TableList& tables_;
+  Context<Tuning> context_;
 };
 
 /// The floats in a row for each run of a plan or, with `&TablePlan::entries`, for each entry.
@@ -80,7 +78,7 @@ Status run(const Layout& layout, const StoreCall<grad_t>& call, const Context<Tu
       return Status(size_fault(result.values.cols, floats));
     }
   }
-  return reduce(layout, call.reduction, StoreTables{call.store, call.reduction.tables}, context);
+  return reduce(layout, call.reduction, StoreTables<Tuning>(call.store, call.reduction.tables, context.isa), context);
 }
 
 /// Checks the entries and deals them out by table: each one's row into `order`, and its values into `origins`.
@@ -141,32 +139,39 @@ Status run(const Layout& layout, const MergePlanCall& call, const Context<Tuning
 }
 
 template <class Tuning>
-Status run(const Layout& /*layout*/, const NormCall& call, const Context<Tuning>& context) {
+Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& context) {
   const Range entries = call.entries();
   const std::int64_t floats = min(floats_in(call.gradient), entries.size() * call.gradient.values.cols);
-  const Team team = context.team.for_bytes(floats * std::int64_t{sizeof(float)});
+  const std::int64_t tasks = context.team.tasks_for(floats * std::int64_t{sizeof(float)});
   double squares = 0;
-  if (call.sums_squares()) {
-    team.run(NormCall::slices, [&](std::int64_t slice, Worker& /*worker*/) {
-      const Range own = entries.share(slice, NormCall::slices);
-      double sum = 0;
-      for (std::int64_t entry = own.begin; entry < own.end; ++entry) {
-        const Span<float> row = call.values(entry, true);
-        sum += std::transform_reduce(row.begin(), row.end(), 0.0, std::plus<>(), [](double x) { return x * x; });
-      }
-      call.sums[slice] = sum;
+  if (call.sums_squares() && call.kept != nullptr) {
+    const StepRecord& record = *call.tables.step;
+    squares = KeptFunctions::of(*call.kept)
+                  .squares({layout, *call.kept, call.kept_scratch, context.team, context.isa}, &record);
+    const auto is_frozen = [](const TableStep& table) { return table.frozen; };
+    call.kept->is_finite =
+        is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), is_frozen);
+  } else if (call.sums_squares()) {
+    ExactSum total;
+    context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+      ExactSum own;
+      add_squares(
+          entries.share(task, tasks), [&](std::int64_t entry) { return call.values(entry, true); }, own, context);
+      total.add(own);
     });
-    squares = std::accumulate(call.sums, call.sums + NormCall::slices, 0.0);
+    squares = total.value();
   }
   const double norm = call.norm(squares);
   call.report(norm);
   const double factor = call.factor(norm);
   if (!call.scales(factor)) return {};
-  team.run(NormCall::slices, [&](std::int64_t slice, Worker& /*worker*/) {
-    const Range own = entries.share(slice, NormCall::slices);
-    for (std::int64_t entry = own.begin; entry < own.end; ++entry) {
-      for (float& value : call.values(entry, false)) value = static_cast<float>(value * factor);
-    }
+  if (call.kept != nullptr) *call.kept_factor = factor;
+  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
+      for (Range own = entries.share(task, tasks); own.size() > 0; ++own.begin) {
+        for (float& value : call.values(own.begin, false)) value = static_cast<float>(value * factor);
+      }
+    });
   });
   return {};
 }

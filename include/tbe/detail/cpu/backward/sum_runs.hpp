@@ -23,6 +23,19 @@ class Runs {
         shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))),
         large_gradient_(gradient.rows * gradient.cols > floats_in_cache) {}
 
+  /// The runs of a tile, whose sources are its sums.
+  Runs(const RunTile& tile, std::int64_t count, MatrixView<const float> sums)
+      : Runs({tile.runs, tile.order}, {0, 0, static_cast<std::int32_t>(count), 0, 0}, false, sums, nullptr) {}
+
+  /// The same, but each sum is multiplied by `by`.
+  Runs times(float by) const {
+    Runs runs = *this;
+    runs.factor_ = by;
+    return runs;
+  }
+
+  float factor() const { return factor_; }
+  const std::uint64_t* list() const { return runs_; }
   std::int64_t count() const { return count_; }
   int dim() const { return static_cast<int>(dim_); }
   TBE_DETAIL_INLINE std::int64_t row(std::int64_t run) const { return row_in(runs_[run]); }
@@ -81,6 +94,7 @@ class Runs {
         total.add(source(order_[entry]), Unscaled{});
     } else {
       for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
+        __builtin_prefetch(terms_ + order_[min(entry + terms_ahead, last_entry_)]);
         const Term term = terms_[order_[entry]];
         total.add(source(term.source), term.scale);
       }
@@ -94,6 +108,7 @@ class Runs {
   TBE_DETAIL_INLINE const float* source(std::uint32_t number) const { return gradient_ + number * dim_; }
 
  private:
+  static constexpr std::int64_t terms_ahead = 32;  // They lie in the order of the batch.
   static constexpr std::int64_t floats_in_cache = 256 * 1024;
 
   /// The source of an entry, or of the last if there are not that many.
@@ -120,6 +135,7 @@ class Runs {
   std::int64_t dim_;
   std::int32_t shortest_piece_;
   bool large_gradient_;
+  float factor_ = 1;
 };
 
 template <class TableRuns = Runs>
@@ -195,9 +211,69 @@ struct SumRuns {
           total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
       }
       runs.add(run, entries, total);
+      if (TBE_DETAIL_UNLIKELY(runs.factor() != 1)) total.scale(runs.factor());
       sink(total, at);
     }
   }
 };
+
+/// Some runs of one table that are ready to be summed.
+struct ReadyRuns {
+  int table;
+  TablePlan plan;  // Its `first_run` numbers run 0 of `runs`.
+  Runs runs;
+  Range share;
+  float* rows;  // A worker's scratch, of which the sum takes one row and leaves the rest to the sink.
+};
+
+/// Where the sums of a reduction go. Threads share it.
+class Sinks {
+ public:
+  /// False stops the reduction.
+  virtual bool begin(const TablePlan* /*plans*/) const { return true; }
+  virtual bool wants(int /*table*/) const { return true; }
+  /// If it is not null, the table's gradient is packed there, its pieces are summed, and its runs are not.
+  virtual float* keeps(int /*table*/) const { return nullptr; }
+  virtual float* piece_sums() const { return nullptr; }
+  virtual void take(const ReadyRuns& ready) const = 0;
+
+ protected:
+  ~Sinks() = default;
+};
+
+/// The sink that writes each sum to a row of floats: that of its run, or with `by_row` that of its row.
+struct StoreSums {
+  static constexpr int passes() { return 3; }
+
+  float* first;  // That of `first_run`, or of row 0.
+  std::int64_t stride;
+  std::int64_t first_run;
+  int padding = 0;  // Zeros that follow each sum.
+  bool by_row = false;
+
+  std::int64_t row_bytes() const { return stride * std::int64_t{sizeof(float)}; }
+  /// Runs are consecutive and need no prefetch, so for those it is always the first.
+  Prefetch<float> prefetch_for(std::int64_t row) const { return {first, by_row ? row : 0, stride}; }
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void operator()(Row<RowWidth>& sum, const RunRows& at) const {
+    float* to = first + (by_row ? at.row : at.run - first_run) * stride;
+    sum.write(to);
+    if (padding != 0) std::fill_n(to + sum.width().dim(), padding, 0.0F);
+  }
+};
+
+template <class Tuning>
+void store_sums(const ReadyRuns& ready, const StoreSums& sink, const Context<Tuning>& context) {
+  context.run(SumRuns<StoreSums>{ready.runs, ready.share, 0, ready.rows, sink}, ready.runs.dim());
+}
+
+/// Gives each of some runs one entry, whose source has the run's number. `runs` may be where they are.
+inline void make_single(Span<const std::uint64_t> from, std::uint64_t* runs, std::uint32_t* order) {
+  for (std::int64_t run = 0; run < size_of(from); ++run) {
+    runs[run] = pack(row_in(from[run]), run + 1);
+    order[run] = static_cast<std::uint32_t>(run);
+  }
+}
 
 TBE_CPU_NAMESPACE_END

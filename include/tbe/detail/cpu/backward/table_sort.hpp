@@ -11,6 +11,22 @@ TBE_CPU_NAMESPACE_BEGIN
 /// The least that a part of a sort holds, which bounds the parts' counts to half a word for each entry.
 inline constexpr std::int64_t entries_per_part = std::int64_t{2} * RadixSort::most_digits;
 
+/// Turns some sorted keys into runs, and returns their number. Every entry rewrites its run, which costs less than a
+/// branch.
+TBE_DETAIL_OUT_OF_LINE inline std::int64_t list_runs(const std::uint64_t* sorted, Range entries, std::uint64_t* runs,
+                                                     std::uint32_t* order) {
+  std::int64_t run = -1;
+  std::int64_t previous = -1;
+  for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
+    const std::uint64_t key = sorted[entry];
+    run += row_in(key) != previous;
+    previous = row_in(key);
+    runs[run] = pack(previous, entry + 1);
+    order[entry] = number_in(key);
+  }
+  return run + 1;
+}
+
 /// Sorts one table's keys, each a row and what `order` is to hold, and turns them into runs.
 class TableSort {
  public:
@@ -91,21 +107,9 @@ class TableSort {
     return runs;
   }
 
-  /// Returns the number of runs so far. Every entry rewrites its run, which costs less than a branch.
-  TBE_DETAIL_OUT_OF_LINE std::int32_t write_runs(Range entries, std::int64_t earlier) const {
-    const std::uint64_t* sorted = sorted_;
-    std::uint64_t* runs = runs_;
-    std::uint32_t* order = order_;
-    std::int64_t run = earlier - 1;
-    std::int64_t previous = -1;
-    for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
-      const std::uint64_t key = sorted[entry];
-      run += row_in(key) != previous;
-      previous = row_in(key);
-      runs[run] = pack(previous, entry + 1);
-      order[entry] = number_in(key);
-    }
-    return static_cast<std::int32_t>(run + 1);
+  /// Returns the number of runs so far.
+  std::int32_t write_runs(Range entries, std::int64_t earlier) const {
+    return static_cast<std::int32_t>(earlier + list_runs(sorted_, entries, runs_ + earlier, order_));
   }
 
   TablePlan& table_;

@@ -150,32 +150,48 @@ struct FloatMode<StepRows<emb_t, Optimizer>> {
   using type = std::conditional_t<std::is_same_v<Optimizer, Sgd>, KeepSubnormals, FlushSubnormals>;
 };
 
-template <class emb_t, class Optimizer>
-struct StepTables {
-  const TableList& tables;
-  const Optimizer& optimizer;
-  Refusals& refusals;
+template <class emb_t, class Optimizer, class Tuning>
+class StepTables final : public Sinks {
+ public:
+  StepTables(const TableList& tables, const Optimizer& optimizer, const Context<Tuning>& context)
+      : tables_(tables), optimizer_(optimizer), context_(context) {}
 
-  bool begin(const TablePlan* /*plans*/) const {
-    if (!takes_step(*tables.step)) return false;
+  bool begin(const TablePlan* /*plans*/) const override {
+    StepRecord& record = *tables_.step;
+    if (!takes_step(record)) return false;
     // Atomic because a plan on another thread may be putting the step into a fault.
-    __atomic_store_n(&tables.step->step, tables.step->step + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&record.step, record.step + 1, __ATOMIC_RELAXED);
     return true;
   }
 
-  bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
+  bool wants(int table) const override { return !table_step(*tables_.step, table).frozen; }
 
   /// Under a PerTable list, a table runs the very kernel that an owner with only its optimizer would.
-  template <class Body>
-  void with_sink(int table, const TablePlan& /*plan*/, float* scratch, const Body& body) const {
+  TBE_DETAIL_FEWER_PASSES void take(const ReadyRuns& ready) const override {
+    const TableInfo& table = tables_.tables[ready.table];
+    const Range share = ready.share;
     RefusedRows refused;
-    with_optimizer(optimizer, table, [&](const auto& own) {
+    with_optimizer(optimizer_, ready.table, [&](const auto& own) {
       using Rows = StepRows<emb_t, std::decay_t<decltype(own)>>;
-      const typename Rows::Table memory(tables.tables[table]);
-      body(Rows{memory, {own, tables, table, first_rate_factor(optimizer, table)}, scratch, &refused});
+      const Rows sink{typename Rows::Table(table),
+                      {own, tables_, ready.table, first_rate_factor(optimizer_, ready.table)},
+                      ready.rows + scratch_floats(table.dim),
+                      &refused};
+      const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
+      for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
+        sink.prefetch_for(ready.runs.row(run)).prefetch_all(table.dim);
+      context_.run(SumRuns<Rows>{ready.runs, share, ahead, ready.rows, sink, gains_from_bursts(table, ready.plan)},
+                   table.dim);
     });
-    if (refused.count != 0) refusals.add(table, refused);
+    if (refused.count != 0) refusals.add(ready.table, refused);
   }
+
+  mutable Refusals refusals;
+
+ private:
+  const TableList& tables_;
+  const Optimizer& optimizer_;
+  const Context<Tuning>& context_;
 };
 
 inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, const Team& team) {
@@ -195,18 +211,31 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
   });
 }
 
+inline void step_on_kept(const KeptFeed& feed, StepRecord& record, const Sinks& sinks) {
+  const KeptFunctions& functions = KeptFunctions::of(feed.sum);
+  if (guard_is_on(&record) && !feed.sum.is_finite && !functions.are_finite(feed)) record.skip = 1;
+  if (sinks.begin(nullptr)) functions.feed(feed, sinks);
+}
+
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
-  const TableList& tables = call.reduction.tables;
+  const Reduction<grad_t>& sum = call.reduction;
+  const TableList& tables = sum.tables;
   const std::int64_t step = tables.step->step;
-  Refusals refusals;
-  TBE_DETAIL_TRY(
-      reduce(layout, call.reduction, StepTables<emb_t, Optimizer>{tables, call.optimizer, refusals}, context));
-  if (call.marks_changes && tables.step->step != step) {
-    Arena storage(call.reduction.plan_storage);
-    mark_stepped_rows(tables, {storage, layout, call.reduction.plan.capacity}, context.team);
+  const StepTables<emb_t, Optimizer, Tuning> sinks(tables, call.optimizer, context);
+  const KeptPart plan{sum.plan_storage, {}, sum.plan.capacity};
+  if (sum.kept != nullptr) {
+    step_on_kept({layout, *sum.kept, sum.scratch, context.team, context.isa}, *tables.step, sinks);
+  } else {
+    TBE_DETAIL_TRY(reduce(layout, sum, sinks, context));
   }
-  return refusals.any() ? refusals.report(tables) : Status{};
+  if (call.marks_changes && tables.step->step != step) {
+    for (const KeptPart& part : sum.kept != nullptr ? sum.kept->parts : Span(&plan, 1)) {
+      Arena storage(part.plan);
+      mark_stepped_rows(tables, {storage, layout, part.capacity}, context.team);
+    }
+  }
+  return sinks.refusals.any() ? sinks.refusals.report(tables) : Status{};
 }
 
 TBE_CPU_NAMESPACE_END

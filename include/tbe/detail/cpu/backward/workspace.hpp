@@ -30,6 +30,7 @@ struct TablePlan {
   std::int32_t sources;
   std::int32_t first_run;  // Among those of all tables.
   bool has_max = false;    // Max pools one of its features.
+  bool is_summed = false;  // See kept.hpp.
 };
 
 struct FeaturePlan {
@@ -47,15 +48,16 @@ struct alignas(8) Term {
 };
 
 struct PlanArrays {
-  TablePlan* tables;
-  FeaturePlan* features;  // With a closing entry.
-  std::uint64_t* runs;    // A row, and the entry at which its run ends.
-  std::uint32_t* order;   // For each entry its source or, in a scaled plan, its term.
-  Term* terms;
+  TablePlan* tables = nullptr;
+  FeaturePlan* features = nullptr;  // With a closing entry.
+  std::uint64_t* runs;              // A row, and the entry at which its run ends.
+  std::uint32_t* order;             // For each entry its source or, in a scaled plan, its term.
+  Term* terms = nullptr;
 
   /// A plan that merges sparse gradients is not scaled, and keeps each source's values here instead.
   const float** origins() const { return reinterpret_cast<const float**>(terms); }
 
+  PlanArrays(std::uint64_t* own_runs, std::uint32_t* own_order) : runs(own_runs), order(own_order) {}
   PlanArrays(Arena& arena, const Layout& layout, const Capacity& capacity)
       : tables(arena.take<TablePlan>(layout.table_count())),
         features(arena.take<FeaturePlan>(layout.feature_count() + 1)),
@@ -75,7 +77,19 @@ struct PlanScratch {
         counts(arena.take<std::uint32_t>(capacity.indices / 2)) {}
 };
 
-/// The sums of some runs of a table that Max pools, as a plan of their own; see maxima.hpp.
+/// The values of a kept gradient; see kept.hpp.
+struct KeptArrays {
+  std::int64_t* first_element;  // For each table, and their end.
+  float* piece_sums;
+  float* values;
+
+  KeptArrays(Arena& arena, const Layout& layout, const Capacity& capacity)
+      : first_element(arena.take<std::int64_t>(layout.table_count() + 1)),
+        piece_sums(arena.take<float>(capacity.indices)),
+        values(arena.take<float>(capacity.output_elements + std::int64_t{layout.table_count()} * (cache_line / 4))) {}
+};
+
+/// The sums of some runs, as a plan of their own; see maxima.hpp and kept.hpp.
 struct RunTile {
   static constexpr std::int64_t most_runs = 1024;
   static constexpr std::int64_t usual_floats = 16 * 1024;
@@ -114,6 +128,9 @@ struct ReduceScratch {
         workers(static_cast<int>(max<std::int64_t>(1, arena.fitting<float>(worker_floats, threads)))),
         rows(arena.take<float>(workers * worker_floats)) {}
 };
+
+/// With this, a ReduceScratch has only the workers' rows and tiles.
+inline Capacity tile_capacity(const Layout& layout) { return {0, 0, 0, max(layout.max_dim(), 1)}; }
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
   return bytes_for<PlanArrays>(layout, capacity);

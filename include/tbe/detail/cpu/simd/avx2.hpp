@@ -132,6 +132,7 @@ struct Avx2 {
     return F(_mm256_blendv_ps(no.native, yes.native, _mm256_cmp_ps(less.left.native, less.right.native, predicate)));
   }
   TBE_DETAIL_TARGET static F raised(const F& x, const F& to) { return F(_mm256_max_ps(to.native, x.native)); }
+  TBE_DETAIL_TARGET static F lowered(const F& x, const F& to) { return F(_mm256_min_ps(to.native, x.native)); }
   TBE_DETAIL_TARGET static F where_equal(const U& a, const U& b, const F& x) {
     return from_bits(U(reinterpret_cast<U::Native>(a.native == b.native)) & to_bits(x));
   }

@@ -111,6 +111,9 @@ struct Avx512 {
   TBE_DETAIL_TARGET static F raised(const F& x, const F& to) {
     return F(_mm512_maskz_max_ps(all, to.native, x.native));
   }
+  TBE_DETAIL_TARGET static F lowered(const F& x, const F& to) {
+    return F(_mm512_maskz_min_ps(all, to.native, x.native));
+  }
   TBE_DETAIL_TARGET static F where_equal(const U& a, const U& b, const F& x) {
     return F(_mm512_maskz_mov_ps(
         _mm512_cmpeq_epi32_mask(reinterpret_cast<__m512i>(a.native), reinterpret_cast<__m512i>(b.native)), x.native));

@@ -133,6 +133,7 @@ struct FourLanes {
   }
   /// The lanes of `to` that are greater than those of `x`, and otherwise, as for a NaN in either, those of `x`.
   static F raised(const F& x, const F& to) { return select(x < to, to, x); }
+  static F lowered(const F& x, const F& to) { return select(to < x, to, x); }
   /// `x` in the lanes where `a` and `b` are equal, and zero in the others.
   static F where_equal(const U& a, const U& b, const F& x) {
     return from_bits(U(reinterpret_cast<typename U::Native>(a.native == b.native)) & to_bits(x));

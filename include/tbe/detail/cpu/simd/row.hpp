@@ -113,8 +113,14 @@ class Row {
   /// Writes 16-bit elements, rounded stochastically.
   template <class T>
   TBE_DETAIL_KERNEL_PART void write_stochastic(T* to, const RowRandom& random) {
+    // The bits are linear in the column, so those of each next vector take one addition.
+    Bits<Set> next = random.for_rounding(Set::lane_numbers());
+    const Bits<Set> step = random.for_rounding(std::uint32_t{Set::lanes}) - random.for_rounding(0U);
     width_.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      const Bits<Set> bits = random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column));
+      const bool overlaps = slice.last && slice.column != slice.vector * Set::lanes;
+      const Bits<Set> bits =
+          overlaps ? random.for_rounding(Set::lane_numbers() + static_cast<std::uint32_t>(slice.column)) : next;
+      next += step;
       if constexpr (std::is_same_v<T, Half>) {
         Set::store_shorts(to + slice.column,
                           Set::template to_half<Round::toward_zero>(dithered_for_half(vectors_[slice.nth], bits)),

@@ -105,7 +105,7 @@ struct Math<cpu::Floats<Set>> {
     return cpu::from_bits(cpu::to_bits(abs(magnitude)) | (cpu::to_bits(sign) & 0x80000000U));
   }
   TBE_DETAIL_INLINE static Floats clamp_number(const Floats& x, const Floats& low, const Floats& high) {
-    return Set::select(x < low, low, Set::select(x < high, x, high));
+    return Set::lowered(Set::raised(x, low), high);
   }
   TBE_DETAIL_INLINE static Floats select(bool condition, const Floats& yes, const Floats& no) {
     return condition ? yes : no;

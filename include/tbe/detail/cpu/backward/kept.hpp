@@ -1,0 +1,291 @@
+// A kept gradient on the CPU: storing it, and handing its rows to a step, a norm or a sparse gradient.
+//
+// Its values are, for each table, what a reduction packs: a row for each source. A table that has no more runs than
+// sources is *summed* instead: it has a row for each run, and each run is one entry.
+#pragma once
+
+#include "sparse.hpp"
+
+TBE_CPU_NAMESPACE_BEGIN
+
+/// One table of one part.
+class KeptTable {
+ public:
+  KeptTable() = default;
+  KeptTable(const Layout& layout, const KeptPart& part, int table)
+      : factor_(part.factor), dim_(layout.table(table).dim) {
+    Arena storage(part.plan);
+    Arena values(part.values);
+    const PlanArrays plan(storage, layout, part.capacity);
+    const KeptArrays arrays(values, layout, part.capacity);
+    plan_ = plan.tables[table];
+    values_ = arrays.values + arrays.first_element[table];
+    if (plan_.runs != 0)
+      runs_.emplace(plan, plan_, part.scaled && !plan_.is_summed, MatrixView<const float>{values_, plan_.sources, dim_},
+                    arrays.piece_sums);
+  }
+
+  const TablePlan& plan() const { return plan_; }
+  Runs runs(float factor) const { return runs_->times(factor); }
+  Runs runs() const { return runs(factor_); }
+  bool has_factor() const { return factor_ != 1; }
+
+  /// The first run of `among` whose row is at least `row`.
+  std::int64_t run_from(std::int64_t row, Range among) const {
+    return first_where(among.begin, among.end, [&](std::int64_t run) { return runs_->row(run) >= row; });
+  }
+  std::int64_t row(std::int64_t run) const { return runs_->row(run); }
+
+  /// Sources are read in no order, so each would otherwise be waited for once.
+  void warm() const {
+    if (plan_.runs == 0 || plan_.is_summed || runs_->has_large_gradient()) return;
+    for (std::int64_t element = 0; element < std::int64_t{plan_.sources} * dim_; element += cache_line / 4)
+      __builtin_prefetch(values_ + element, 0, 2);
+  }
+
+ private:
+  TablePlan plan_{};
+  std::optional<Runs> runs_;
+  const float* values_ = nullptr;
+  float factor_ = 1;
+  int dim_ = 0;
+};
+
+/// Hands the rows of a kept sum to some sinks, in order for each table.
+template <class Tuning>
+struct KeptJob {
+  const Layout& layout;
+  const KeptSum& sum;
+  const Sinks& sinks;
+  const Context<Tuning>& context;
+  ReduceScratch scratch;
+
+  using Tables = std::array<KeptTable, KeptSum::most_parts>;
+  using Shares = std::array<Range, KeptSum::most_parts>;
+
+  std::int64_t bytes(int table) const {
+    std::int64_t total = 0;
+    for (const KeptPart& part : sum.parts)
+      total += work_bytes(KeptTable(layout, part, table).plan(), layout.table(table).dim);
+    return total;
+  }
+  std::int64_t most_parts(int table) const { return bytes(table) / (4 * layout.table(table).dim + cache_line); }
+
+  bool run(const TablePart& part, int /*phase*/, Worker& worker) const {
+    if (!sinks.wants(part.table)) return false;
+    Tables tables;
+    std::size_t count = 0;
+    for (const KeptPart& own : sum.parts) {
+      tables[count] = KeptTable(layout, own, part.table);
+      tables[count].warm();
+      if (tables[count].plan().runs != 0) ++count;
+    }
+    if (count == 0) return false;
+    float* rows = scratch.rows + worker.index * scratch.worker_floats;
+    const KeptTable& largest =
+        *std::max_element(tables.data(), tables.data() + count,
+                          [](const auto& a, const auto& b) { return a.plan().runs < b.plan().runs; });
+    const Range share = largest.runs().balanced_share(part);
+    if (count == 1 && (sum.factor == 1 || !largest.has_factor())) {
+      const Runs runs = sum.factor == 1 ? largest.runs() : largest.runs(sum.factor);
+      if (share.size() > 0) sinks.take({part.table, largest.plan(), runs, share, rows});
+      return false;
+    }
+    // The parts of a table are cut at the rows at which the largest is.
+    Shares left;
+    for (std::size_t own = 0; own < count; ++own) {
+      const auto cut = [&](std::int64_t run, bool is_first, bool is_last) -> std::int64_t {
+        const Range all{0, tables[own].plan().runs};
+        return is_first                                ? 0
+               : is_last || run == largest.plan().runs ? all.end
+                                                       : tables[own].run_from(largest.row(run), all);
+      };
+      left[own] = {cut(share.begin, part.index == 0, false), cut(share.end, false, part.index == part.count - 1)};
+    }
+    while (const std::optional<Runs> tile = next_tile({tables.data(), count}, left, rows))
+      sinks.take({part.table, largest.plan(), *tile, {0, tile->count()}, rows});
+    return false;
+  }
+
+ private:
+  /// Sums the next rows of each part into a tile, and returns it as runs with an entry for each part that has the row.
+  std::optional<Runs> next_tile(Span<const KeptTable> tables, Shares& left, float* rows) const {
+    const RunTile tile(rows + scratch.row_floats);
+    const int dim = tables[0].runs().dim();
+    const std::int64_t most = RunTile::runs_of_width(dim) / size_of(tables);
+    std::int64_t bound = limits::rows + 1;
+    for (std::size_t own = 0; own < tables.size(); ++own)
+      if (left[own].size() > most) bound = min(bound, tables[own].row(left[own].begin + most));
+
+    std::uint64_t lists[3][RunTile::most_runs + 1];
+    std::uint64_t* merged = lists[0];
+    std::uint64_t* spare = lists[1];
+    std::int64_t entries = 0;
+    for (std::size_t own = 0; own < tables.size(); ++own) {
+      const Range near{left[own].begin, min(left[own].end, left[own].begin + most)};
+      const Range taken{near.begin, tables[own].run_from(bound, near)};
+      left[own].begin = taken.end;
+      if (taken.size() == 0) continue;
+      const Runs runs = tables[own].runs();
+      store_sums({0, {}, runs, taken, rows}, {tile.sums + entries * dim, dim, taken.begin}, context);
+      std::uint64_t* keys = entries == 0 ? merged : lists[2];
+      for (std::int64_t run = taken.begin; run < taken.end; ++run)
+        keys[run - taken.begin] = pack(runs.row(run), entries + run - taken.begin);
+      if (entries != 0) merge_keys({merged, entries}, {keys, taken.size()}, spare), std::swap(merged, spare);
+      entries += taken.size();
+    }
+    if (entries == 0) return {};
+    const std::int64_t count = list_runs(merged, {0, entries}, tile.runs, tile.order);
+    return Runs(tile, count, {tile.sums, entries, dim}).times(sum.factor);
+  }
+
+  /// Without a branch on the keys. Both lists have room for one more.
+  static void merge_keys(Span<std::uint64_t> first, Span<std::uint64_t> second, std::uint64_t* merged) {
+    *first.end() = *second.end() = ~std::uint64_t{0};
+    const std::uint64_t* left = first.data();
+    const std::uint64_t* right = second.data();
+    for (std::uint64_t& key : Span(merged, first.size() + second.size())) {
+      const bool is_left = *left < *right;
+      key = min(*left, *right);
+      left += is_left;
+      right += !is_left;
+    }
+  }
+};
+
+template <class Tuning>
+void feed_kept(const KeptFeed& feed, const Sinks& sinks) {
+  Arena arena(feed.scratch);
+  Context<Tuning> context{feed.team, feed.isa};
+  const ReduceScratch scratch(arena, feed.layout, tile_capacity(feed.layout), context.team.size);
+  context.team.size = scratch.workers;
+  run_phases(KeptJob<Tuning>{feed.layout, feed.sum, sinks, context, scratch}, feed.layout.table_count(), context.team,
+             scratch.first_part);
+}
+
+template <class Tuning>
+class SquareTables final : public Sinks {
+ public:
+  SquareTables(const StepRecord* record, Isa isa) : record_(record), context_{{}, isa} {}
+
+  bool wants(int table) const override { return record_ == nullptr || !table_step(*record_, table).frozen; }
+
+  void take(const ReadyRuns& ready) const override {
+    constexpr int tile_floats = 4096;  // They stay in the L1 cache.
+    alignas(cache_line) float tile[tile_floats];
+    const int dim = ready.runs.dim();
+    float* sums = dim <= tile_floats ? tile : ready.rows + scratch_floats(dim);
+    ExactSum own;
+    for (ReadyRuns some = ready; some.share.begin < ready.share.end; some.share.begin = some.share.end) {
+      some.share.end = min<std::int64_t>(some.share.begin + max(tile_floats / dim, 1), ready.share.end);
+      store_sums(some, {sums, dim, some.share.begin}, context_);
+      add_squares(
+          {0, some.share.size()}, [=](std::int64_t row) { return Span<const float>(sums + row * dim, dim); }, own,
+          context_);
+    }
+    total.add(own);
+  }
+
+  mutable ExactSum total;
+
+ private:
+  const StepRecord* record_;
+  Context<Tuning> context_;
+};
+
+/// Without a record it counts frozen tables too.
+template <class Tuning>
+double kept_squares(const KeptFeed& feed, const StepRecord* record) {
+  const SquareTables<Tuning> sinks(record, feed.isa);
+  feed_kept<Tuning>(feed, sinks);
+  return sinks.total.value();
+}
+
+/// Of each gradient that an update was given, as for those that have been written out.
+template <class Tuning>
+bool are_finite(const KeptFeed& feed) {
+  const auto is_fine = [&](const KeptSum& sum) {
+    return is_finite_sum(kept_squares<Tuning>({feed.layout, sum, feed.scratch, feed.team, feed.isa}, nullptr));
+  };
+  if (!feed.sum.is_list) return is_fine(feed.sum);
+  return std::all_of(feed.sum.parts.begin(), feed.sum.parts.end(), [&](const KeptPart& part) {
+    return is_fine({{&part, 1}});
+  });
+}
+
+template <class Tuning>
+class KeepTables final : public Sinks {
+ public:
+  KeepTables(const PlanArrays& plan, const KeptArrays& arrays, Isa isa)
+      : plan_(plan), arrays_(arrays), context_{{}, isa} {}
+
+  float* keeps(int table) const override { return is_summed(plan_.tables[table]) ? nullptr : values_of(table); }
+  float* piece_sums() const override { return arrays_.piece_sums; }
+  void take(const ReadyRuns& ready) const override {
+    store_sums(ready, {values_of(ready.table), ready.runs.dim(), 0}, context_);
+  }
+
+  static bool is_summed(const TablePlan& plan) { return plan.runs <= plan.sources; }
+
+ private:
+  float* values_of(int table) const { return arrays_.values + arrays_.first_element[table]; }
+
+  PlanArrays plan_;
+  KeptArrays arrays_;
+  Context<Tuning> context_;
+};
+
+template <class grad_t, class Tuning>
+Status run(const Layout& layout, const KeepCall<grad_t>& call, const Context<Tuning>& context) {
+  static constexpr KeptFunctions functions{feed_kept<Tuning>, kept_squares<Tuning>, are_finite<Tuning>};
+  *call.functions = &functions;
+  Arena storage(call.part->plan);
+  Arena values(call.part->values);
+  const PlanArrays plan(storage, layout, call.part->capacity);
+  const KeptArrays arrays(values, layout, call.part->capacity);
+  arrays.first_element[0] = 0;
+  for (int table = 0; table < layout.table_count(); ++table) {
+    const std::int64_t floats =
+        std::int64_t{min(plan.tables[table].runs, plan.tables[table].sources)} * layout.table(table).dim;
+    arrays.first_element[table + 1] = arrays.first_element[table] + round_up<std::int64_t>(floats, cache_line / 4);
+  }
+  TBE_DETAIL_TRY(reduce(layout, call.reduction, KeepTables<Tuning>(plan, arrays, context.isa), context));
+  for (TablePlan& own : Span(plan.tables, layout.table_count())) {
+    if (!KeepTables<Tuning>::is_summed(own)) continue;
+    own.is_summed = true;
+    own.sources = own.entries = own.runs;
+    std::uint64_t* runs = plan.runs + own.first_entry;
+    make_single({runs, own.runs}, runs, plan.order + own.first_entry);
+  }
+  return {};
+}
+
+/// For one thread, which meets the tables in order.
+template <class Tuning>
+class WriteTables final : public Sinks {
+ public:
+  WriteTables(const SparseGradient& result, Isa isa) : result_(result), context_{{}, isa} {}
+
+  void take(const ReadyRuns& ready) const override {
+    const int dim = ready.runs.dim();
+    for (std::int64_t& start :
+         Span(result_.starts.data() + *result_.count, is_compact(result_) ? ready.share.size() : 0))
+      start = std::exchange(floats_, floats_ + dim);
+    store_entries(ready, result_, *result_.count, context_);
+    *result_.count += static_cast<std::int32_t>(ready.share.size());
+  }
+
+ private:
+  SparseGradient result_;
+  Context<Tuning> context_;
+  mutable std::int64_t floats_ = 0;
+};
+
+template <class Tuning>
+Status run(const Layout& layout, const WriteKeptCall& call, const Context<Tuning>& context) {
+  *call.result.count = 0;
+  feed_kept<Tuning>({layout, *call.sum, call.scratch, {}, context.isa}, WriteTables<Tuning>(call.result, context.isa));
+  return {};
+}
+
+TBE_CPU_NAMESPACE_END
