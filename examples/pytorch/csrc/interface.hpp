@@ -43,6 +43,7 @@ struct Scalars {
   std::int64_t* seed;
   float* lr;
   float* max_counter;
+  double* decay_clocks;  ///< For each table, the three doubles that start its `TableStep::decay`.
 };
 
 struct OptimizerChoice {
@@ -56,6 +57,7 @@ struct Slot {
   const char* name;
   float initial;
   int per_weight;
+  int marks_decay;  ///< It is the optimizer's `decay_slot`.
 };
 
 struct SlotsCall {
@@ -77,7 +79,7 @@ struct TableDescription {
   int admit_after;
   int eviction;
   std::int64_t evict_after;
-  float low;
+  float low;  ///< NaN for the default start.
   float high;
   float rate_factor;
   OptimizerChoice optimizer;
@@ -95,6 +97,7 @@ struct Description {
   int tracks_changes;
   int rounding;
   float max_gradient;
+  int allow_not_finite;
   On on;
   void* owner;  ///< Receives the new owner.
 };
@@ -154,6 +157,7 @@ struct TableCall {
   std::int64_t first_row;
   Array values;
   On on;
+  Scalars scalars;
 };
 
 struct KeysCall {

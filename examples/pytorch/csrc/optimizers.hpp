@@ -18,6 +18,11 @@ inline constexpr bool has_state = false;
 template <class Optimizer>
 inline constexpr bool has_state<Optimizer, std::void_t<decltype(std::declval<const Optimizer&>().state())>> = true;
 
+template <class Optimizer, class = void>
+inline constexpr int decay_slot = -1;
+template <class Optimizer>
+inline constexpr int decay_slot<Optimizer, std::void_t<decltype(Optimizer::decay_slot)>> = Optimizer::decay_slot;
+
 /// An optimizer, and pointers to those of its members that Python may set.
 template <class Optimizer, auto... members>
 struct Configured {
@@ -36,8 +41,9 @@ struct Configured {
     if constexpr (has_state<Optimizer>) {
       const auto state = bags.optimizer().state();
       for (const tbe::StateSlot& slot : state.slots)
-        call.slots[call.count++] = {slot.name, slot.initial, slot.per_weight ? 1 : 0};
+        call.slots[call.count++] = {slot.name, slot.initial, slot.per_weight ? 1 : 0, 0};
     }
+    if constexpr (decay_slot<Optimizer> >= 0) call.slots[decay_slot<Optimizer>].marks_decay = 1;
   }
 
  private:

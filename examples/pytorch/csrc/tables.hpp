@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <tbe/tbe.hpp>
 #include <type_traits>
@@ -26,7 +28,7 @@ inline tbe::Table table_of(const TableDescription& described) {
   table.placement = static_cast<tbe::Placement>(described.placement);
   if (described.admit_after != 0) {
     tbe::Keys& keys = table.keys.emplace();
-    keys.initial = tbe::Uniform{described.low, described.high};
+    if (!std::isnan(described.low)) keys.initial = tbe::Uniform{described.low, described.high};
     keys.admit_after = described.admit_after;
     keys.eviction = static_cast<tbe::Eviction>(described.eviction);
     keys.evict_after = described.evict_after;
@@ -65,6 +67,7 @@ struct Indexes {
 template <class Bags, class output_t>
 struct Tables {
   Bags bags;
+  tbe::TableStep* table_steps = nullptr;  ///< In device memory. A server has none.
 
   static tbe::Batch<std::int64_t> batch_of(const LookupCall& call) {
     const auto offsets = [&](auto type) {
@@ -89,10 +92,12 @@ struct Tables {
   /// Copies the module's tensors to the step record. The host reads none of them.
   void take(const Scalars& scalars, const On& on) const {
     each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, field, tensor, sizeof *field); });
+    if (scalars.decay_clocks != nullptr) copy_within(on, own_clocks(), clocks_at(scalars.decay_clocks, clock_bytes));
   }
 
   void give(const Scalars& scalars, const On& on) const {
     each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, tensor, field, sizeof *field); });
+    if (scalars.decay_clocks != nullptr) copy_within(on, clocks_at(scalars.decay_clocks, clock_bytes), own_clocks());
   }
 
   static void forward(Tables* self, LookupCall& call) {
@@ -110,6 +115,7 @@ struct Tables {
   }
 
   static void gather_rows(Tables* self, RowsCall& call) {
+    self->take(call.scalars, call.on);
     self->bags.gather_rows(ids_of(call), call.values.span<float>(), device_of(call.on));
     self->poll(call.on);
   }
@@ -139,6 +145,14 @@ struct Tables {
   static void synchronize(Tables* self, On& on) { self->bags.synchronize(device_of(on)); }
 
  private:
+  static constexpr std::int64_t clock_bytes = 3 * sizeof(double);
+
+  Bytes clocks_at(void* first, std::int64_t stride) const {
+    return {static_cast<std::byte*>(first), bags.layout().table_count(), clock_bytes, stride};
+  }
+
+  Bytes own_clocks() const { return clocks_at(&table_steps->decay, sizeof(tbe::TableStep)); }
+
   template <class Copy>
   void each_scalar(const Scalars& scalars, Copy copy) const {
     tbe::StepRecord* record = bags.tables().step_record();

@@ -54,11 +54,19 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
     Bags bags = Bags::borrow(layout, memory, Optimizers::make(tables), options, device_of(description.on));
     bags.set_rounding(static_cast<tbe::Rounding>(description.rounding));
     bags.set_max_gradient(description.max_gradient);
+    bags.set_allow_not_finite(description.allow_not_finite != 0);
     for (int table = 0; table < layout.table_count(); ++table) bags.set_rate_factor(table, tables[table].rate_factor);
-    description.owner = new Trainer{{std::move(bags)}};
+    tbe::TableStep* table_steps = bags.step_record().tables;
+    description.owner = new Trainer{{std::move(bags), table_steps}};
   }
 
   static void destroy(Trainer* self, On& /*on*/) { delete self; }
+
+  /// To the host, as lookups see them.
+  static void read_rows(Trainer* self, TableCall& call) {
+    self->take(call.scalars, call.on);
+    self->bags.read_rows(call.table, call.first_row, call.values.span<float>(), device_of(call.on));
+  }
 
   static void weight_gradient([[maybe_unused]] Trainer* self, [[maybe_unused]] LookupCall& call) {
     if constexpr (std::is_same_v<Pooling, tbe::Sequence>) {
@@ -73,7 +81,7 @@ struct Trainer : Tables<tbe::EmbeddingBags<std::int64_t, emb_t, typename Optimiz
   /// An update that refuses a row throws, but has stepped the others, so the module's count must follow it.
   template <class Update>
   void step(const Scalars& scalars, On& on, const Update& update) {
-    const Scalars changed{scalars.step, nullptr, nullptr, scalars.max_counter};
+    const Scalars changed{scalars.step, nullptr, nullptr, scalars.max_counter, scalars.decay_clocks};
     try {
       update();
     } catch (const tbe::Error& error) {

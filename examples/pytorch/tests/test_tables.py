@@ -118,6 +118,64 @@ def test_what_version_2_stored_still_loads(device):
     assert rows[:, 0].tolist() == [0, -4, 0, -1, -1]
 
 
+def decaying(device, **options):
+    bags = EmbeddingBags([(3, 1), (2, 1)], "global_decay_adagrad", 0.5, weight_decay=1, device=device, **options)
+    for table in bags.tables():
+        table.fill_(1)
+    return bags
+
+
+def step_without_gradient(bags, rows, device):
+    (0 * bags(*singles(rows, device))).sum().backward()
+
+
+def test_global_decay_at_changing_rates_survives_every_copy(device):
+    bags = decaying(device)
+    step_without_gradient(bags, [0, 0], device)
+    batch = singles([0, 0], device)
+    expected = bags(*batch).detach()
+    for lr in (0.5, 0.25, 0, 0.75):
+        bags.set_learning_rate(lr)
+        step_without_gradient(bags, [1, 1], device)
+        expected *= 1 - lr
+    resumed = decaying("meta").to_empty(device=device)
+    resumed.load_state_dict(bags.state_dict())
+    served = QuantizedEmbeddingBags.from_float(resumed, "fp32")
+    for module in (resumed, copy.deepcopy(bags), pickle.loads(pickle.dumps(bags)), served, bags):
+        assert_close(module.gather_rows(1, batch[0][:1]), expected[:, 1:])
+        assert_close(module(*batch), expected)
+
+
+@pytest.mark.parametrize("step", [7, 2**24 + 2])
+def test_global_decay_of_version_2_goes_on(step):
+    """That version had no clocks, and its marks wrapped."""
+    saved = decaying("cpu").state_dict()
+    del saved["decay_clocks"]
+    saved["step"].fill_(step)
+    saved["table_0_last_step"][0] = (step - 4 - 1) % 2**24 + 1
+    bags = decaying("cpu")
+    bags.load_state_dict(saved)
+    assert_close(bags(*singles([0, 0], "cpu")), torch.tensor([[0.5**4, 1]]))
+
+
+def test_new_keys_start_at_zero_under_ftrl_unless_told_otherwise(device):
+    tables = [Table(4, 2, keys=Keys()), Table(4, 2, keys=Keys(low=1, high=1))]
+    bags = EmbeddingBags(tables, "ftrl", device=device)
+    step_without_gradient(bags, [9, 9], device)
+    assert bags(*singles([9, 9], device)).tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_trainer_that_has_no_keys_yet_quantizes(device):
+    served = QuantizedEmbeddingBags.from_float(keyed_bags(device))
+    assert served(*singles([5], device)).tolist() == [[0, 0]]
+
+
+def test_values_that_are_not_finite_can_be_allowed(device):
+    bags = EmbeddingBags([(2, 1)], allow_not_finite=True, device=device)
+    (bags(*singles([1], device)) * torch.nan).sum().backward()
+    assert bags.tables()[0].isnan().flatten().tolist() == [False, True]
+
+
 def test_an_index_that_another_release_pickled_is_refused():
     state = keyed_bags("cpu").__getstate__()
     del state["_format"]

@@ -14,7 +14,14 @@ from .spec import layout_of
 from .tables import Path, Tables
 
 Optimizers = str | Optimizer | Sequence[str | Optimizer] | None
-_OPTIONS = {"stochastic_rounding": True, "max_gradient": 0.0, "track_changes": False, "sparse": False}
+_OPTIONS = {
+    "stochastic_rounding": True,
+    "max_gradient": 0.0,
+    "allow_not_finite": False,
+    "track_changes": False,
+    "sparse": False,
+}
+_MARK_PERIOD = 2**24  # Before decay had clocks, its marks counted steps up to this and round again.
 
 
 class EmbeddingBags(Tables):
@@ -22,8 +29,8 @@ class EmbeddingBags(Tables):
 
     `tables` are `(rows, dim)` or Tables, and `features` the table of each feature: by default one feature for each
     table. `optimizer` is one for all tables or a list. If it is None the tables are ordinary parameters. `settings`
-    are the optimizer's own, such as `eps`, and `stochastic_rounding`, `max_gradient`, `track_changes` and `sparse`.
-    Tables start from N(0, 1), as in `nn.EmbeddingBag`.
+    are the optimizer's own, such as `eps`, and `stochastic_rounding`, `max_gradient`, `allow_not_finite`,
+    `track_changes` and `sparse`. Tables start from N(0, 1), as in `nn.EmbeddingBag`.
     """
 
     step: Tensor
@@ -73,6 +80,7 @@ class EmbeddingBags(Tables):
                     table[described.padding_idx] = 0
         for name, initial in self._initial_state.items():
             self.get_buffer(name).fill_(initial)
+        self._reset_decay_clocks()
         if self._fused:
             self.step.zero_()
             self.seed.random_(2**62)
@@ -102,6 +110,33 @@ class EmbeddingBags(Tables):
     def _unsaved_state(self) -> dict[str, Tensor]:
         return {}
 
+    def _new_decay_clocks(self, device: torch.device) -> Tensor:
+        return torch.tensor([[0, 1, 0]] * len(self._table_names), dtype=torch.float64, device=device)
+
+    def _reset_decay_clocks(self) -> None:
+        if (clocks := self._buffers.get("decay_clocks")) is not None:
+            clocks.copy_(self._new_decay_clocks(clocks.device))
+
+    def _migrate(self, state: dict[str, Any], prefix: str = "") -> None:
+        """Brings the tensors of format versions 1 and 2, whose global decay had no clocks, up to date."""
+        marked = [prefix + name for name in self._engine.spec.decay_marks() if prefix + name in state]
+        if not marked or f"{prefix}decay_clocks" in state or (step := state.get(f"{prefix}step")) is None:
+            return
+        state[f"{prefix}decay_clocks"] = self._new_decay_clocks(step.device)
+        for name in marked if not step.is_meta and step > _MARK_PERIOD else ():
+            marks, now = state[name], int(step) + 1
+            state[name] = torch.where(marks == 0, marks, (now - (now - marks.long()) % _MARK_PERIOD).float())
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        self._migrate(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._migrate(self._buffers)
+        if "decay_clocks" in self._buffers and "decay_clocks" not in self._state_names:
+            self._state_names.append("decay_clocks")
+
     def _add_table(self, number: int, table: Tensor) -> None:
         if self._fused:
             self._add_buffer(self._table_names[number], table, number)
@@ -123,6 +158,9 @@ class EmbeddingBags(Tables):
             self._state_names.append("max_counter")
             self._initial_state["max_counter"] = 1
             self.register_buffer("max_counter", torch.empty((), dtype=torch.float32, device=device))
+        if spec.decay_marks():
+            self._state_names.append("decay_clocks")
+            self.register_buffer("decay_clocks", self._new_decay_clocks(device))
         if self._fused:
             # The rate is a tensor, so that a new one neither recompiles nor invalidates a CUDA graph.
             for name, own in (("step", torch.int64), ("seed", torch.int64), ("lr", torch.float32)):

@@ -22,7 +22,7 @@ class On(Structure):
 
 
 class Scalars(Structure):
-    _fields_ = _fields(step=c_void_p, seed=c_void_p, lr=c_void_p, max_counter=c_void_p)
+    _fields_ = _fields(step=c_void_p, seed=c_void_p, lr=c_void_p, max_counter=c_void_p, decay_clocks=c_void_p)
 
 
 class OptimizerChoice(Structure):
@@ -30,7 +30,7 @@ class OptimizerChoice(Structure):
 
 
 class Slot(Structure):
-    _fields_ = _fields(name=c_char_p, initial=c_float, per_weight=c_int)
+    _fields_ = _fields(name=c_char_p, initial=c_float, per_weight=c_int, marks_decay=c_int)
 
 
 class SlotsCall(Structure):
@@ -48,7 +48,7 @@ class TableDescription(Structure):
 
 class Description(Structure):
     _fields_ = _fields(tables=Array, features=Array, poolings=Array, tracks_changes=c_int) + _fields(
-        rounding=c_int, max_gradient=c_float, on=On, owner=c_void_p
+        rounding=c_int, max_gradient=c_float, allow_not_finite=c_int, on=On, owner=c_void_p
     )
 
 
@@ -73,7 +73,7 @@ class RowsCall(Structure):
 
 
 class TableCall(Structure):
-    _fields_ = _fields(table=c_int, first_row=c_int64, values=Array, on=On)
+    _fields_ = _fields(table=c_int, first_row=c_int64, values=Array, on=On, scalars=Scalars)
 
 
 class KeysCall(Structure):

@@ -82,7 +82,7 @@ class OwnerKind:
             header, owner = "trainer.hpp", f"Trainer<{ELEMENTS[self.element]}, {optimizers}, {self.pooling}, {output}>"
             sparse = "sparse_backward merge apply measure_result copy_result result_to_dense"
             parts = {
-                owner: [f"{shared} weight_gradient backward {sparse}"],
+                owner: [f"{shared} read_rows weight_gradient backward {sparse}"],
                 f"Files<{owner}>": ["save load save_delta"],
             }
         parts[owner].append("erase")

@@ -74,8 +74,10 @@ class FusedOptimizer(torch.optim.Optimizer):
         return super().state_dict() | {"fused": [module._unsaved_state() for module in self._modules]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pairs = [(own._unsaved_state(), saved) for own, saved in zip(self._modules, state_dict["fused"], strict=True)]
-        for own, saved in pairs:
+        listed = zip(self._modules, state_dict["fused"], strict=True)
+        pairs = [(own._unsaved_state(), dict(saved)) for own, saved in listed]
+        for module, (own, saved) in zip(self._modules, pairs, strict=True):
+            module._migrate(saved)
             if {name: value.shape for name, value in own.items()} != {
                 name: value.shape for name, value in saved.items()
             }:

@@ -45,20 +45,29 @@ def rate(name: str, value: Any) -> float:
 
 @dataclass(frozen=True)
 class Keys:
-    """Makes a table's ids raw 64-bit keys, and its rows a capacity. A new row is uniform between `low` and `high`."""
+    """Makes a table's ids raw 64-bit keys, and its rows a capacity.
+
+    A new row is uniform between `low` and `high`, which are -0.05 and 0.05. If neither is given, FTRL's start at zero.
+    """
 
     admit_after: int = 1
     eviction: str = "lru"
     evict_after: int = 0
-    low: float = -0.05
-    high: float = 0.05
+    low: float | None = None
+    high: float | None = None
 
     def __post_init__(self) -> None:
         whole("admit_after", self.admit_after, 1, 2**31 - 1)
         whole("evict_after", self.evict_after, 0, 2**31 - 1)
         one_of("eviction", self.eviction, EVICTIONS)
-        if not -math.inf < self.low <= self.high < math.inf:
-            raise ValueError(f"low and high must be finite and in order, not {self.low} and {self.high}")
+        if (start := self.start()) and not -math.inf < start[0] <= start[1] < math.inf:
+            raise ValueError(f"low and high must be finite and in order, not {start[0]} and {start[1]}")
+
+    def start(self) -> tuple[float, float] | None:
+        """The range of a new row's values, unless the library is to choose it."""
+        if self.low is None and self.high is None:
+            return None
+        return -0.05 if self.low is None else self.low, 0.05 if self.high is None else self.high
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,7 @@ class Slot:
     name: str
     initial: float
     per_weight: bool
+    marks_decay: bool
 
 
 @dataclass(frozen=True, init=False)
@@ -153,4 +163,5 @@ def slots_of(optimizer: Optimizer) -> tuple[Slot, ...]:
         query(None, call)
     except RuntimeError as error:
         raise ValueError(str(error)) from None
-    return tuple(Slot(slot.name.decode(), slot.initial, bool(slot.per_weight)) for slot in call.slots[: call.count])
+    slots = call.slots[: call.count]
+    return tuple(Slot(own.name.decode(), own.initial, bool(own.per_weight), bool(own.marks_decay)) for own in slots)

@@ -1,6 +1,7 @@
 """A C++ owner whose tables are tensors."""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,7 +27,8 @@ def _describe(table: Table) -> TableDescription:
         described.cache_rows, described.placement = table.cache_rows, _CACHED
     if keys := table.keys:
         described.admit_after, described.eviction = keys.admit_after, EVICTIONS.index(keys.eviction)
-        described.evict_after, described.low, described.high = keys.evict_after, keys.low, keys.high
+        described.evict_after = keys.evict_after
+        described.low, described.high = keys.start() or (math.nan, math.nan)
     return described
 
 
@@ -73,13 +75,16 @@ class Owner:
         self._max_counter = (
             self._next(others, "max_counter", torch.float32, 1).data_ptr() if spec.counts_rows() else None
         )
+        clocks = self._next(others, "decay_clocks", torch.float64, 3 * len(spec.tables)) if spec.decay_marks() else None
+        self._decay_clocks = None if clocks is None else clocks.data_ptr()
 
         lists = (
             list_of(TableDescription, described),
             *(list_of(ctypes.c_int, own) for own in (spec.features, spec.poolings)),
         )
         rounding = 0 if spec.stochastic_rounding else 1
-        description = Description(*lists, spec.track_changes, rounding, spec.max_gradient, native.on(device))
+        settings = spec.track_changes, rounding, spec.max_gradient, spec.allow_not_finite
+        description = Description(*lists, *settings, native.on(device))
         self.call("create", description)
         self._pointer = description.owner
         destroy = native.function(self._units["destroy"], "destroy", device)
@@ -124,7 +129,7 @@ class Owner:
         ):
             if tensor.dtype != dtype or tensor.numel() != 1 or tensor.device != self.device:
                 raise RuntimeError(f"{name} must be one {dtype} on {self.device}")
-        self._scalars = addresses, Scalars(*addresses, self._max_counter)
+        self._scalars = addresses, Scalars(*addresses, self._max_counter, self._decay_clocks)
         return self._scalars[1]
 
     def _next(self, arrays: Iterator[Tensor], name: str, dtype: torch.dtype, size: int) -> Tensor:

@@ -58,12 +58,15 @@ class QuantizedEmbeddingBags(Tables):
         )
         keys = {name: words for name, words in bags.state_dict().items() if name.endswith("_keys")}
         served.load_state_dict(keys, strict=False)
-        owner = served._owner()
-        for number, table in enumerate(bags.tables()):
-            rows = max(_FLOATS_AT_ONCE // table.shape[1], 1)
-            for first in range(0, len(table), rows):
-                part = table[first : first + rows].detach().to(device, torch.float32)
-                owner.call("quantize", TableCall(number, first, view_of(part), native.on(device)))
+        trainer, server = bags._owner(), served._owner()
+        scalars = trainer.scalars(*bags._memory()[1:])
+        for number, table in enumerate(spec.tables):
+            rows = max(_FLOATS_AT_ONCE // table.dim, 1)
+            for first in range(0, table.rows, rows):
+                part = torch.empty(min(rows, table.rows - first), table.dim, dtype=torch.float32, device="cpu")
+                trainer.call("read_rows", TableCall(number, first, view_of(part), native.on(device), scalars))
+                part = part.to(device)
+                server.call("quantize", TableCall(number, first, view_of(part), native.on(device)))
         served.synchronize()
         return served
 

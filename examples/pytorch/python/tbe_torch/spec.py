@@ -20,7 +20,8 @@ _SGD = Optimizer("sgd")
 class Spec:
     """An operator's `tables` are the weights, and its other arrays follow them or are its `state`, in this order:
 
-    each table's slots; the index of each keyed table; each table's bits of changed rows; and the largest counter.
+    each table's slots; the index of each keyed table; each table's bits of changed rows; the largest counter; and the
+    clocks of global decay.
     """
 
     tables: tuple[Table, ...]
@@ -33,6 +34,7 @@ class Spec:
     output: str = "fp32"
     stochastic_rounding: bool = True
     max_gradient: float = 0
+    allow_not_finite: bool = False
     track_changes: bool = False
     sparse: bool = False
     # A FusedOptimizer takes the steps.
@@ -59,6 +61,11 @@ class Spec:
 
     def counts_rows(self) -> bool:
         return any(optimizer.kind == OPTIMIZERS["counter_adagrad"] for optimizer in self.optimizers)
+
+    def decay_marks(self) -> list[str]:
+        """The names of the buffers in which global decay marks when each row last stepped."""
+        tables = range(len(self.tables))
+        return [f"table_{table}_{slot.name}" for table in tables for slot in self.slots(table) if slot.marks_decay]
 
     def owner_kind(self, element: str) -> OwnerKind:
         optimizers = self.optimizers or (_SGD,)

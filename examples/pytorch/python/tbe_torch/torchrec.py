@@ -80,6 +80,11 @@ class _Shards(EmbeddingBags):
             {_STATE_KEYS[name]: slot for name, slot in own.items() if name != "updates" or counts} for own in states
         ]
 
+    def set_learning_rate(self, lr: float) -> None:
+        super().set_learning_rate(lr)
+        # FBGEMM's state has no place for the clocks, so here, as there, the current rate stands for those of all steps.
+        self._reset_decay_clocks()
+
     def get_learning_rate(self) -> float:
         return self._first_lr
 
