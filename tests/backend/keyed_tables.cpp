@@ -178,6 +178,28 @@ TEST_CASE("a sparse gradient names every key, and its apply counts once each tha
   REQUIRE(bags.key_counts(0).refused == 2);
 }
 
+TEST_CASE("a long gather may name keyed, empty and plain tables in any order") {
+  KeyedBags bags(tbe::Layout({keyed_table(300, 1), keyed_table(0, 1), {"plain", 400, 1}, keyed_table(500, 1)}), {},
+                 make_device());
+  const auto value_of = [](std::int64_t table, std::int64_t id) {
+    return table == 1 || id >= 300 ? 0 : static_cast<float>(1000 * table + id + 1);
+  };
+  Random random;
+  Ints tables[2];
+  Ints ids[2];
+  Floats values[2];
+  const auto add = [&](int list, std::int64_t table, std::int64_t id) {
+    tables[list].push_back(table);
+    ids[list].push_back(id);
+    values[list].push_back(value_of(table, id));
+  };
+  for (std::int64_t id = 0; id < 300; ++id)
+    for (const int table : {0, 2, 3}) add(0, table, id);
+  for (int entry = 0; entry < 3000; ++entry) add(1, random.below(4), random.below(400));
+  require_ok(update(bags, RowList<std::int64_t>(tables[0], ids[0]).ids(), values[0]));
+  REQUIRE(gathered<float>(bags, RowList<std::int64_t>(tables[1], ids[1]).ids(), 3000) == values[1]);
+}
+
 TEST_CASE("rows are updated and gathered by key, in training and quantized tables") {
   const tbe::Layout layout({keyed_table(3, 2)});
   const auto check = [](auto bags) {

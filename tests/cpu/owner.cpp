@@ -8,6 +8,7 @@
 
 #include "../backend/mirror.hpp"
 #include "../backend/per_table.hpp"
+#include "../backend/poolings.hpp"
 #include "../support/trial.hpp"
 #include "allocations.hpp"
 
@@ -262,6 +263,61 @@ TEST_CASE("no access goes past the end of a table, the ids, an output or a gradi
     REQUIRE(weight_gradient[1] == static_cast<float>(2 * dim));
     REQUIRE(table.span[dim - 1] == -3);
   }
+}
+
+TEST_CASE("a step finds its keys' rows, whatever has happened to them or to its ids since the lookup") {
+  tbe::Table table("keyed", 3000, 1);
+  table.keys.emplace().initial = tbe::Uniform{0, 0};
+  Bags looking(tbe::Layout({table}), {}, make_device());
+  Bags blind(looking.layout(), {}, make_device());
+  Random random;
+  std::vector<std::int32_t> ids(2500);
+  const std::vector<std::int32_t> offsets{0, 2500};
+  const tbe::Batch<std::int32_t> batch{ids, offsets};
+  Floats output(1);
+  for (const int changed : {2500, 0, 10, 500, 2500, 0}) {
+    looking.forward(batch, output);
+    for (int left = changed; left > 0; --left) ids[random.below(ids.size())] = random.below(4000);
+    const std::vector<std::int32_t> tables(50);
+    const tbe::RowIds<std::int32_t> erased{tables, tbe::Span<const std::int32_t>(ids.data(), tables.size())};
+    Floats rows[2]{Floats(3000), Floats(3000)};
+    for (Bags* bags : {&looking, &blind}) {
+      bags->erase(erased);
+      bags->backward(batch, Floats{1});
+      bags->read_rows(0, 0, rows[bags == &blind]);
+    }
+    REQUIRE(looking.key_state(0) == blind.key_state(0));
+    require_same_bits(rows[0], rows[1]);
+  }
+}
+
+TEST_CASE("sequences that are written past the caches are their rows") {
+  constexpr int dim = 16;
+  constexpr int length = 40;
+  constexpr std::size_t bags_count = tbe::CpuTuning::streaming_bytes / (4 * dim * length) + 1;
+  Random random;
+  const Floats table = random.values(std::size_t{100} * dim);
+  std::vector<std::int32_t> ids;
+  std::vector<std::int32_t> offsets{0};
+  Floats expected;
+  while (offsets.size() <= bags_count) {
+    for (int place = 0; place < length; ++place) {
+      const std::int32_t id = ids.emplace_back(random.below(101) - 1);
+      for (int column = 0; column < dim; ++column) expected.push_back(id < 0 ? 0 : tbe::Span(table)[id * dim + column]);
+    }
+    offsets.push_back(static_cast<std::int32_t>(ids.size()));
+  }
+  const auto check = [&](auto bags) {
+    bags.write_rows(0, 0, table);
+    // Memory of this size comes in whole pages.
+    const Mirror<float> output(Floats(expected.size(), 99));
+    bags.forward({ids, offsets}, output.span());
+    REQUIRE(output.floats() == expected);
+  };
+  check(tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad, tbe::Sequence>(layout_of({dim}, 100), {},
+                                                                                    make_device()));
+  const tbe::Layout padded = mixed_layout(layout_of({dim}, 100), {{"sequence", length}});
+  check(tbe::EmbeddingBags<std::int32_t, float, tbe::RowwiseAdagrad, Mixed>(padded, {}, make_device()));
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
 // Updating, gathering and quantizing whole rows.
 #pragma once
 
-#include "../kernels/calls.hpp"
+#include "../index/cpu/find.hpp"
 #include "../kernels/initial_values.hpp"
 #include "../kernels/row_entries.hpp"
-#include "dispatch.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
@@ -124,8 +123,18 @@ Status run(const CommitCall& call, const Context<Tuning>& context) {
 
 template <class Tuning>
 Status run(const GatherCall& call, const Context<Tuning>& context) {
-  TBE_DETAIL_TRY(locate_all(call.rows, call.arrays, false));
   const std::int64_t count = call.arrays.count;
+  NamedRows rows = call.rows;
+  if (call.has_keys) {
+    // A gather has no encoded sizes, so the rows of its keys can take their place.
+    std::int64_t* found = call.arrays.starts + count + 1;
+    const std::int64_t tasks = context.team.tasks_for(count * 2 * cache_line);
+    context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+      find_named(call.rows, Range{0, count}.share(task, tasks), found);
+    });
+    rows.identities = found;
+  }
+  TBE_DETAIL_TRY(locate_all(rows, call.arrays, false));
   in_shares(count, call.rows.values.size * 4, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
     for (std::int64_t entry = share.begin; entry < share.end; ++entry) {
       prefetch_entry(call.rows.tables, call.arrays.entries[min(entry + entries_ahead, count - 1)]);

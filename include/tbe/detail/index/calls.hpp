@@ -70,7 +70,8 @@ struct KeySource {
 struct FindKeysCall {
   const KeyTable* indexes;  // One for each table.
   KeySource source;
-  void* rows;  // As wide as the ids. If it is null the call only checks them, and reads no index.
+  void* rows;                // As wide as the ids. If it is null the call only checks them, and reads no index.
+  bool has_guesses = false;  // `rows` holds what a lookup found, probably for these ids. A device may start from that.
 
   TBE_HOST_DEVICE void set_row(std::int64_t position, std::int64_t row) const {
     if (source.ids.is_64_bit()) {

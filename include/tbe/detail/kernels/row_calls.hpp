@@ -65,6 +65,7 @@ struct NamedRows {
   IntegerSpan ids;
   RowValues values;
   /// Of an update: for each entry a number that only entries with its key share. A key has no row until the commit.
+  /// A gather may give the rows themselves.
   const std::int64_t* identities = nullptr;
 
   TBE_HOST_DEVICE Resolved resolve_key(const TableInfo& table, std::int32_t entry) const {
@@ -96,6 +97,7 @@ struct CommitCall {
 struct GatherCall {
   NamedRows rows;
   EntryArrays arrays;
+  bool has_keys = false;
 };
 
 /// Consecutive stored rows of a table, to or from a matrix.

@@ -110,6 +110,7 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
   if (needs_rows) {
     const FindKeysCall call = find_call(batch, found.rows);
     TBE_DETAIL_TRY(run_keys(lease.device, call));
+    workspace->looked_up = batch.ids;
     batch.rows = call.result().ids;
     if (PlanState* plan = request.plan; plan != nullptr && !plan->is_pinned && !tables_.quantized) {
       const std::lock_guard<std::mutex> lock(plan->showing);
@@ -226,7 +227,9 @@ TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Int
     const std::uint8_t* shown = request.plan != nullptr && request.plan->is_shown ? request.plan->kept.shown : nullptr;
     FoundArrays found;
     TBE_DETAIL_TRY(lay_out(found, workspace->batch, {source_, "the rows of a batch"}, tables_, batch.ids, false));
-    const FindKeysCall keys = find_call(batch, found.rows);
+    FindKeysCall keys = find_call(batch, found.rows);
+    const IntegerSpan last = std::exchange(workspace->looked_up, {});
+    keys.has_guesses = last.data() == batch.ids.data() && bytes_in(last) == bytes_in(batch.ids);
     batch.rows = keys.result().ids;
     if (intent == Intent::train) TBE_DETAIL_TRY(reserve_spill(batch.capacity.indices, device));
     TBE_DETAIL_TRY(meet({Arrival::Kind::plain, &keys}, lease, work.is_counted));

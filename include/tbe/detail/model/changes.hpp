@@ -60,12 +60,11 @@ Status Model<Device>::look_at_keys(int table, const Device& device) {
   }
   std::vector<std::int64_t> rows;
   std::vector<std::int64_t> names;
-  Buffer storage;
   const auto note_rows = [&]() -> Status {
     const std::size_t bytes = rows.size() * sizeof(std::int64_t);
     if (rows.empty()) return {};
-    TBE_DETAIL_TRY(storage.reserve(bytes, source_, "a list of rows"));
-    auto* on_device = reinterpret_cast<std::int64_t*>(storage.bytes().data());
+    TBE_DETAIL_TRY(named_rows_.reserve(bytes, source_, "a list of rows"));
+    auto* on_device = reinterpret_cast<std::int64_t*>(named_rows_.bytes().data());
     TBE_DETAIL_TRY(device.copy(on_device, rows.data(), bytes));
     TBE_DETAIL_TRY(for_each_key(size_of(rows), NameRows{keys.index, on_device}, device));
     TBE_DETAIL_TRY(device.copy(resized(names, size_of(rows)), on_device, bytes));

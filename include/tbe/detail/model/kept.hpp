@@ -95,7 +95,7 @@ class KeptGradient final : public UnwrittenGradient {
     std::int64_t floats = 0;
     for (const KeptPart& part : parts_) {
       ids += part.capacity.indices;
-      floats += floats_of(*layout_, part);
+      floats += floats_of(*layout_, part.plan, part.capacity);
     }
     Buffer scratch;
     TBE_DETAIL_TRY(scratch.reserve(cpu::scratch_bytes(*layout_, cpu::tile_capacity(*layout_), 1), source_, "scratch"));
@@ -108,10 +108,10 @@ class KeptGradient final : public UnwrittenGradient {
     return {};
   }
 
-  /// Those that its rows would take.
-  static std::int64_t floats_of(const Layout& layout, const KeptPart& part) {
-    Arena arena(part.plan);
-    const cpu::PlanArrays plan(arena, layout, part.capacity);
+  /// Those that the rows of a plan would take.
+  static std::int64_t floats_of(const Layout& layout, Span<std::byte> storage, const Capacity& capacity) {
+    Arena arena(storage);
+    const cpu::PlanArrays plan(arena, layout, capacity);
     std::int64_t floats = 0;
     for (int table = 0; table < layout.table_count(); ++table)
       floats += std::int64_t{plan.tables[table].runs} * layout.table(table).dim;
@@ -248,9 +248,10 @@ struct KeptCalls {
 
   template <class grad_t>
   Status keep(const Reduction<grad_t>& sum, const GradientMemory& memory) {
+    if (opened == nullptr) return {};
     const Capacity& capacity = sum.plan.capacity;
-    done = opened != nullptr && memory.keeps(capacity.output_elements + capacity.indices,
-                                             KeptGradient<>::floats_of(layout(), {sum.plan_storage, {}, capacity}));
+    const std::int64_t floats = KeptGradient<>::floats_of(layout(), sum.plan_storage, capacity);
+    done = memory.keeps(capacity.output_elements + capacity.indices, floats);
     return done ? opened->keep(sum, device) : Status{};
   }
 

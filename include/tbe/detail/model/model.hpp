@@ -273,6 +273,7 @@ class Model {
   std::int64_t spill_room_ = 0;
   Buffer spill_;
   std::vector<KnownKeys> known_;
+  Buffer named_rows_;  // It is kept, since freeing would wait for all of a GPU.
   Backlog files_;
   Backlog lists_;  // Empty while `changed_rows` shares that of the files.
   std::vector<std::weak_ptr<Backlog>> followers_;

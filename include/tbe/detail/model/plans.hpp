@@ -13,7 +13,8 @@ struct Workspace {
   Buffer map;
   Buffer batch;  // What is known of each id.
   Buffer plan;
-  Buffer scratch;  // Nothing in it outlives a stage.
+  Buffer scratch;         // Nothing in it outlives a stage.
+  IntegerSpan looked_up;  // The ids for which a lookup has last left rows in `batch`. They are never read.
 
   std::size_t size() const { return map.size() + batch.size() + plan.size() + scratch.size(); }
 };

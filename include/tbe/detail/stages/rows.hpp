@@ -220,7 +220,7 @@ Status gather(const BoundTables& tables, const AnyRowIds& ids, const RowValues& 
   TBE_DETAIL_TRY(name_rows<Device>(tables, ids, values, rows));
   if (ids.rows.empty()) return {};
   Arena arena = arena_on<Device>(scratch);
-  const GatherCall call{rows, {arena, static_cast<std::int32_t>(ids.rows.size())}};
+  const GatherCall call{rows, {arena, static_cast<std::int32_t>(ids.rows.size())}, tables.layout.has_keys()};
   TBE_DETAIL_TRY(arena.check("scratch"));
   return device.run(call);
 }

@@ -1,7 +1,7 @@
 // How a lookup reads the rows of each format.
 //
 // A copy of a decoder begins a bag; `add` takes one of its rows, and `finish` completes the sum. `each` calls
-// `body(nth, values)` for the vectors of one row on its own.
+// `body(slice, values)` for the vectors of one row on its own.
 #pragma once
 
 #include "../../../core/table_memory.hpp"
@@ -43,7 +43,7 @@ struct Decoder<FloatRows<T>, RowWidth> {
   TBE_DETAIL_KERNEL_PART void each(const RowWidth& width, const T* row, const Prefetch<T>& next, Body body) const {
     width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
       next.prefetch(width, slice);
-      body(slice.nth, load<typename RowWidth::Set>(row + slice.column, slice.lanes));
+      body(slice, load<typename RowWidth::Set>(row + slice.column, slice.lanes));
     });
   }
 };
@@ -86,8 +86,7 @@ struct Decoder<Fp8Rows, RowWidth> {
   TBE_DETAIL_KERNEL_PART void each(const RowWidth& width, const std::byte* row, const Prefetch<std::byte>& next,
                                    Body body) const {
     request<Fp8Rows>(next, width);
-    width.each([&](const auto& slice)
-                   TBE_DETAIL_INLINE_LAMBDA { body(slice.nth, unscaled(row, slice) * format.factor); });
+    width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA { body(slice, unscaled(row, slice) * format.factor); });
   }
 
  private:
@@ -128,7 +127,7 @@ struct Decoder<IntegerRows<bits>, RowWidth> {
     const Floats<Set> scale = header.native[0];
     const Floats<Set> bias = header.native[1];
     width.each([&](const auto& slice) TBE_DETAIL_INLINE_LAMBDA {
-      body(slice.nth, Set::multiply_add(scale, codes(row + integer_header_bytes, slice), bias));
+      body(slice, Set::multiply_add(scale, codes(row + integer_header_bytes, slice), bias));
     });
   }
 
@@ -171,8 +170,8 @@ template <class Format, class RowWidth, class Element>
 TBE_DETAIL_KERNEL_PART void decode(Row<RowWidth>& to, const Panel& panel, const Element* row,
                                    const Prefetch<Element>& next) {
   Decoder<Format, RowWidth>(panel).each(to.width(), row, next,
-                                        [&](std::ptrdiff_t nth, const auto& values)
-                                            TBE_DETAIL_INLINE_LAMBDA { to[nth] = values; });
+                                        [&](const auto& slice, const auto& values)
+                                            TBE_DETAIL_INLINE_LAMBDA { to[slice.nth] = values; });
 }
 
 TBE_CPU_NAMESPACE_END

@@ -15,6 +15,13 @@ template <class Tuning>
 using QuantizedForms = std::conditional_t<Tuning::only_named_widths, typename Context<Tuning>::TunedForms,
                                           decltype(forms_of<false, 32, 64, 128>(typename Tuning::widths{}))>;
 
+/// Whether rows that lie `stride` apart are to be written past the caches.
+template <class Tuning, class Call, class out_t>
+bool streams(const Call& call, const out_t* first_row, std::int64_t stride, int dim) {
+  return std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
+         in_whole_lines(first_row, stride, dim);
+}
+
 /// Looks up one panel of a segment, with the kernel of its feature's pooling.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
 TBE_DETAIL_INLINE Findings pool_panel(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
@@ -25,8 +32,7 @@ TBE_DETAIL_INLINE Findings pool_panel(const ForwardCall<index_t, emb_t, out_t, P
   const Segment<index_t>& segment = part.segment;
   const FeaturePolicy<Pooling> policy(call.lookup.tables, segment.feature);
   [[maybe_unused]] const bool streaming =
-      std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
-      in_whole_lines(part.output + segment.block.first_element, segment.block.stride, segment.dim);
+      streams<Tuning>(call, part.output + segment.block.first_element, segment.block.stride, segment.dim);
   if constexpr (has_max<Pooling>) {
     using MaxForms = std::conditional_t<quantized, AnyWidth, TunedForms>;
     if (policy.is_max())
@@ -35,7 +41,8 @@ TBE_DETAIL_INLINE Findings pool_panel(const ForwardCall<index_t, emb_t, out_t, P
   if constexpr (pads<Pooling>) {
     if (policy.is_padded()) {
       return context.template run<AnyWidth>(
-          PadBags<index_t, Format, out_t, quantized>{part, max_length_of(call.lookup.tables, segment.feature)},
+          PadBags<index_t, Format, out_t, quantized>{{part, streaming},
+                                                     max_length_of(call.lookup.tables, segment.feature)},
           columns);
     }
   }
@@ -61,9 +68,13 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
     if constexpr (pools<Pooling>) {
       findings = pool_panel<Format>(call, part, columns, context);
     } else {
-      using KernelForms = std::conditional_t<quantized, AnyWidth, typename Context<Tuning>::TunedForms>;
+      // The commonest format of servers gets the forms that its sums have.
+      using ServedForms = std::conditional_t<std::is_same_v<Format, IntegerRows<8>>, QuantizedForms<Tuning>, AnyWidth>;
+      using KernelForms = std::conditional_t<quantized, ServedForms, typename Context<Tuning>::TunedForms>;
+      const std::int64_t stride = call.lookup.bags.row_stride;
+      const bool streaming = streams<Tuning>(call, part.output, stride, segment.dim);
       findings = context.template run<KernelForms>(
-          CopyRows<index_t, Format, out_t, quantized>{part, call.lookup.bags.row_stride}, columns);
+          CopyRows<index_t, Format, out_t, quantized>{{part, streaming}, stride}, columns);
     }
     // Every pass finds the same faults.
     if (left == columns || part.output == nullptr) return findings;

@@ -7,10 +7,52 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
-template <class index_t, class Format, class out_t, bool quantized>
-struct CopyRows : PanelLookup<index_t, out_t> {
+/// What both kinds of sequence do with an id: its row goes from the table straight to the output.
+template <class index_t, class Format, class out_t>
+struct RowCopier : PanelLookup<index_t, out_t> {
   using emb_t = typename Format::Element;
-  using CopyRows::PanelLookup::segment;
+  using RowCopier::PanelLookup::segment;
+
+  bool streaming;
+
+  template <class RowWidth, class Rows>
+  TBE_DETAIL_KERNEL_PART void copy(const RowWidth& width, const Rows& rows, std::int64_t position, out_t* to,
+                                   Findings& findings) const {
+    Resolved id = rows.resolve(segment.ids + position);
+    rows.prefetch_pages(segment.ids + position);
+    const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(segment.ids + position));
+    if (TBE_DETAIL_UNLIKELY(!id.present)) {
+      request<Format>(next, width);
+      findings.note(id, position);
+      return clear(width, to);
+    }
+    const Decoder<Format, RowWidth> decoder(this->panel);
+    if constexpr (std::is_same_v<out_t, float>) {
+      if (streaming) {
+        return decoder.each(width, segment.template row<emb_t>(id), next,
+                            [&](const auto& slice, const auto& values)
+                                TBE_DETAIL_INLINE_LAMBDA { RowWidth::Set::stream(to + slice.column, values); });
+      }
+    }
+    decoder.each(width, segment.template row<emb_t>(id), next,
+                 [&](const auto& slice, const auto& values)
+                     TBE_DETAIL_INLINE_LAMBDA { store(to + slice.column, values, slice.lanes); });
+  }
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void clear(const RowWidth& width, out_t* to) const {
+    Row<RowWidth> zeros(width, this->scratch);
+    zeros.clear();
+    if constexpr (std::is_same_v<out_t, float>) {
+      if (streaming) return zeros.stream(to);
+    }
+    zeros.write(to);
+  }
+};
+
+template <class index_t, class Format, class out_t, bool quantized>
+struct CopyRows : RowCopier<index_t, Format, out_t> {
+  using CopyRows::RowCopier::segment;
   std::int64_t output_stride;
 
   template <class RowWidth>
@@ -22,20 +64,9 @@ struct CopyRows : PanelLookup<index_t, out_t> {
     const PrunedRows<index_t> pruned{segment, this->resolver};
     const auto& rows = std::get<quantized>(std::tie(segment, pruned));
     const std::int64_t end = segment.offsets[segment.block.bags.end];
-    for (std::int64_t position = segment.positions.begin; position < end; ++position) {
-      Resolved id = rows.resolve(segment.ids + position);
-      rows.prefetch_pages(segment.ids + position);
-      const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(segment.ids + position));
-      Row<RowWidth> row(width, this->scratch);
-      if (TBE_DETAIL_UNLIKELY(!id.present)) {
-        request<Format>(next, width);
-        row.clear();
-        findings.note(id, position);
-      } else {
-        decode<Format>(row, this->panel, segment.template row<emb_t>(id), next);
-      }
-      row.write(this->output + position * output_stride);
-    }
+    for (std::int64_t position = segment.positions.begin; position < end; ++position)
+      this->copy(width, rows, position, this->output + position * output_stride, findings);
+    if (this->streaming) RowWidth::Set::end_streaming();
     return findings;
   }
 };
@@ -54,8 +85,9 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
     const Decoder<Format, RowWidth> decoder(this->panel);
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       Row<RowWidth> largest(width, this->scratch);
-      const auto raise = [&](std::ptrdiff_t nth, const auto& values)
-                             TBE_DETAIL_INLINE_LAMBDA { largest[nth] = RowWidth::Set::raised(largest[nth], values); };
+      const auto raise = [&](const auto& slice, const auto& values) TBE_DETAIL_INLINE_LAMBDA {
+        largest[slice.nth] = RowWidth::Set::raised(largest[slice.nth], values);
+      };
       bool found = false;
       for (const index_t* at = segment.ids + bag.positions.begin; at != segment.ids + bag.positions.end; ++at) {
         rows.prefetch_pages(at);
@@ -81,9 +113,8 @@ struct MaxBags : PoolBags<index_t, Format, out_t, Max, quantized> {
 
 /// Writes each bag as `max_length` rows: its own, and then zeros.
 template <class index_t, class Format, class out_t, bool quantized>
-struct PadBags : PanelLookup<index_t, out_t> {
-  using emb_t = typename Format::Element;
-  using PadBags::PanelLookup::segment;
+struct PadBags : RowCopier<index_t, Format, out_t> {
+  using PadBags::RowCopier::segment;
 
   std::int32_t max_length;
 
@@ -94,20 +125,15 @@ struct PadBags : PanelLookup<index_t, out_t> {
     const auto& rows = std::get<quantized>(std::tie(segment, pruned));
     for (BagCursor bag = segment.before_first_bag(); segment.advance(bag, findings);) {
       for (std::int64_t place = 0; place < max_length; ++place) {
-        Row<RowWidth> row(width, this->scratch);
-        Resolved id{0, false, false};
+        out_t* to = this->output + bag.element + place * segment.dim;
         if (place < bag.positions.size()) {
-          const index_t* at = segment.ids + bag.positions.begin + place;
-          rows.prefetch_pages(at);
-          id = rows.resolve(at);
-          findings.note(id, at - segment.ids);
-          const auto next = Prefetch<emb_t>::in(segment, rows.row_ahead(at));
-          if (id.present) decode<Format>(row, this->panel, segment.template row<emb_t>(id), next);
+          this->copy(width, rows, bag.positions.begin + place, to, findings);
+        } else {
+          this->clear(width, to);
         }
-        if (!id.present) row.clear();
-        row.write(this->output + bag.element + place * segment.dim);
       }
     }
+    if (this->streaming) RowWidth::Set::end_streaming();
     return findings;
   }
 };

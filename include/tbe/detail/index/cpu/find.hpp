@@ -3,6 +3,8 @@
 
 #include "../../cpu/dispatch.hpp"
 #include "../../cpu/faults.hpp"
+#include "../../cpu/prefetch.hpp"
+#include "../../kernels/row_calls.hpp"
 #include "../calls.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -49,20 +51,39 @@ inline Status check_source(const FindKeysCall& call, const Team& team) {
                                 : failure(findings, source.typed<std::int32_t>());
 }
 
-/// The finds of one table, a part of a run at a time.
+/// The index of every key that a Finder is given.
+struct SameIndex {
+  KeyIndex index;
+
+  const KeyIndex& operator[](int /*place*/) const { return index; }
+  bool has_no_rows() const { return index.capacity == 0; }
+};
+
+/// The index of each key, none of which is without rows.
+struct IndexOfEach {
+  const KeyIndex* const* list;
+
+  const KeyIndex& operator[](int place) const { return *list[place]; }
+  static bool has_no_rows() { return false; }
+};
+
+/// Finds keys, a part of a list at a time.
+template <class Indexes>
 class Finder {
  public:
   static constexpr int most = 1024;
 
-  Finder(const KeyIndex& index, bool touches, std::uint32_t now) : index_(index), touches_(touches), now_(now) {}
+  Finder(const Indexes& indexes, bool touches, std::uint32_t now) : indexes_(indexes), touches_(touches), now_(now) {}
 
   /// Writes the rows of up to `most` keys, and returns the number of those that have none. `missing` gives their
-  /// places.
-  TBE_DETAIL_OUT_OF_LINE int find(const std::int64_t* keys, int count, std::int64_t* rows) {
-    const int unsure = index_.capacity == 0 ? doubt_all(keys, count) : guess(keys, count, rows);
+  /// places. With `has_guesses`, `rows` starts as an earlier find has left it, which saves reading most buckets.
+  TBE_DETAIL_OUT_OF_LINE int find(const std::int64_t* keys, int count, std::int64_t* rows, bool has_guesses = false) {
+    int unsure = indexes_.has_no_rows() ? doubt_all(keys, count) : has_guesses ? confirm(keys, count, rows) : count;
+    if (!indexes_.has_no_rows() && 4 * unsure > count) unsure = guess(keys, count, rows);
     // A key that is not the first guess is most often absent, or else in the next bucket.
-    const KeyIndex index = index_;
+    const Indexes indexes = indexes_;
     for (int i = 0; i < unsure; ++i) {
+      const KeyIndex& index = indexes[places_[i]];
       const KeyProbe at = probes_[places_[i]];
       if (index.buckets[at.bucket].header >= KeyBucket::one_overflow)
         __builtin_prefetch(index.records + likeliest(index, {index.after(at.bucket), at.tag}));
@@ -70,12 +91,12 @@ class Finder {
     int absent = 0;
     for (int i = 0; i < unsure; ++i) {
       const int place = places_[i];
-      const std::uint32_t row = index.find(keys[place], probes_[place]);
+      const std::uint32_t row = indexes[place].find(keys[place], probes_[place]);
       rows[place] = row_or_none(row);
       if (row == KeyIndex::none) {
         places_[absent++] = static_cast<std::uint16_t>(place);
       } else if (touches_) {
-        index.records[row].touch(now_);
+        indexes[place].records[row].touch(now_);
       }
     }
     return absent;
@@ -95,7 +116,7 @@ class Finder {
 
   int doubt_all(const std::int64_t* keys, int count) {
     for (int i = 0; i < count; ++i) {
-      probes_[i] = index_.probe(keys[i]);
+      probes_[i] = indexes_[i].probe(keys[i]);
       places_[i] = static_cast<std::uint16_t>(i);
     }
     return count;
@@ -103,33 +124,56 @@ class Finder {
 
   /// Tries the likeliest row of each key, and lists the keys for which that is wrong.
   TBE_DETAIL_INLINE int guess(const std::int64_t* keys, int count, std::int64_t* rows) {
-    const KeyIndex index = index_;
+    const Indexes indexes = indexes_;
     const bool touches = touches_;
     const std::uint32_t now = now_;
     int unsure = 0;
     for (int i = -2 * distance; i < count; ++i) {
       if (const int next = i + 2 * distance; TBE_DETAIL_LIKELY(next < count)) {
-        probes_[next] = index.probe(keys[next]);
-        __builtin_prefetch(index.buckets + probes_[next].bucket);
+        probes_[next] = indexes[next].probe(keys[next]);
+        __builtin_prefetch(indexes[next].buckets + probes_[next].bucket);
       }
       if (const int next = i + distance;
           TBE_DETAIL_LIKELY(static_cast<unsigned>(next) < static_cast<unsigned>(count))) {
-        rows[next] = likeliest(index, probes_[next]);
-        __builtin_prefetch(index.records + rows[next]);
+        rows[next] = likeliest(indexes[next], probes_[next]);
+        __builtin_prefetch(indexes[next].records + rows[next]);
       }
       if (TBE_DETAIL_UNLIKELY(i < 0)) continue;
-      KeyRecord& record = index.records[rows[i]];
-      if (TBE_DETAIL_LIKELY(record.key() == keys[i] && !record.is_free())) {
-        if (touches) record.touch(now);
-      } else {
-        __builtin_prefetch(index.buckets + probes_[i].bucket + 1);
-        places_[unsure++] = static_cast<std::uint16_t>(i);
-      }
+      if (TBE_DETAIL_LIKELY(holds(indexes[i].records[rows[i]], keys[i], touches, now))) continue;
+      __builtin_prefetch(indexes[i].buckets + probes_[i].bucket + 1);
+      places_[unsure++] = static_cast<std::uint16_t>(i);
     }
     return unsure;
   }
 
-  KeyIndex index_;
+  /// The same for rows that have been guessed already. Any value is a guess.
+  TBE_DETAIL_INLINE int confirm(const std::int64_t* keys, int count, const std::int64_t* rows) {
+    const Indexes indexes = indexes_;
+    const bool touches = touches_;
+    const std::uint32_t now = now_;
+    int unsure = 0;
+    for (int i = -distance; i < count; ++i) {
+      if (const int next = i + distance; TBE_DETAIL_LIKELY(next < count))
+        Prefetch(indexes[next].records, rows[next], 1).prefetch_byte(0);
+      if (TBE_DETAIL_UNLIKELY(i < 0)) continue;
+      const KeyIndex& index = indexes[i];
+      if (TBE_DETAIL_LIKELY(static_cast<std::uint64_t>(rows[i]) < index.capacity &&
+                            holds(index.records[rows[i]], keys[i], touches, now)))
+        continue;
+      probes_[i] = index.probe(keys[i]);
+      __builtin_prefetch(index.buckets + probes_[i].bucket);
+      places_[unsure++] = static_cast<std::uint16_t>(i);
+    }
+    return unsure;
+  }
+
+  TBE_DETAIL_INLINE static bool holds(KeyRecord& record, std::int64_t key, bool touches, std::uint32_t now) {
+    if (TBE_DETAIL_UNLIKELY(record.key() != key || record.is_free())) return false;
+    if (touches) record.touch(now);
+    return true;
+  }
+
+  Indexes indexes_;
   bool touches_;
   std::uint32_t now_;
   KeyProbe probes_[most];
@@ -140,19 +184,21 @@ class Finder {
 inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Range run) {
   const bool lists_all = job != nullptr && job->lists_all();
   const bool reads = job == nullptr || job->reads_index();
-  Finder finder(call.indexes[table].index, job != nullptr && !lists_all,
+  constexpr int most = Finder<SameIndex>::most;
+  Finder finder(SameIndex{call.indexes[table].index}, job != nullptr && !lists_all,
                 job == nullptr || !reads ? 0 : job->now(table));
   const IntegerSpan& ids = call.source.ids;
-  std::int64_t widened[2][Finder::most];
+  std::int64_t widened[2][most];
   std::uint32_t listed = 0;
-  for (; run.size() > 0; run.begin += Finder::most) {
-    const auto count = static_cast<int>(min<std::int64_t>(run.size(), Finder::most));
+  for (; run.size() > 0; run.begin += most) {
+    const auto count = static_cast<int>(min<std::int64_t>(run.size(), most));
     const bool wide = ids.is_64_bit();
     const std::int64_t* keys = wide ? static_cast<const std::int64_t*>(ids.data()) + run.begin : widened[0];
     std::int64_t* rows = wide ? static_cast<std::int64_t*>(call.rows) + run.begin : widened[1];
     for (int i = 0; !wide && i < count; ++i) widened[0][i] = ids[run.begin + i];
+    for (int i = 0; !wide && call.has_guesses && i < count; ++i) rows[i] = call.row_at(run.begin + i);
     if (!reads) std::fill_n(rows, count, no_row);
-    const int absent = reads ? finder.find(keys, count, rows) : 0;
+    const int absent = reads ? finder.find(keys, count, rows, call.has_guesses) : 0;
     for (int i = 0; !wide && i < count; ++i) call.set_row(run.begin + i, rows[i]);
     for (int i = 0; job != nullptr && i < (lists_all ? count : absent); ++i) {
       const int place = lists_all ? i : finder.missing(i);
@@ -164,6 +210,31 @@ inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Ra
     }
   }
   if (listed != 0) __atomic_fetch_add(&job->scratch.tallies[table].listed, listed, __ATOMIC_RELAXED);
+}
+
+/// Writes the row of each entry of a share that names a keyed table, in whatever order the tables come.
+template <class = void>
+void find_named(const NamedRows& named, Range share, std::int64_t* rows) {
+  constexpr int most = Finder<IndexOfEach>::most;
+  const KeyIndex* indexes[most];
+  std::int64_t entries[most];
+  std::int64_t keys[most];
+  std::int64_t found[most];
+  Finder finder(IndexOfEach{indexes}, false, 0);
+  while (share.size() > 0) {
+    int count = 0;
+    for (; share.size() > 0 && count < most; ++share.begin) {
+      const std::int32_t table = named.table_numbers[share.begin];
+      const KeyTable* own = table >= 0 && table < named.tables.table_count ? named.tables.tables[table].keys : nullptr;
+      rows[share.begin] = no_row;
+      if (own == nullptr || own->index.capacity == 0) continue;
+      indexes[count] = &own->index;
+      entries[count] = share.begin;
+      keys[count++] = named.ids[share.begin];
+    }
+    finder.find(keys, count, found);
+    for (int i = 0; i < count; ++i) rows[entries[i]] = found[i];
+  }
 }
 
 /// `job` may be null.

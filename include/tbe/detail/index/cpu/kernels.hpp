@@ -3,7 +3,6 @@
 
 #include "../../cpu/in_place.hpp"
 #include "../jobs.hpp"
-#include "find.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
 
