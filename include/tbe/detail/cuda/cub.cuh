@@ -3,6 +3,12 @@
 // Every combination of types costs each CUDA file seconds of compiling, so there are few.
 #pragma once
 
+// At -O1 GCC takes an empty member of CUB's running sum for one that is not initialised.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include <thrust/iterator/counting_iterator.h>
 
 #include <cub/block/block_radix_sort.cuh>
@@ -143,3 +149,5 @@ inline __device__ __noinline__ void sort_pairs_in_block(SortArrays arrays, unsig
 }
 
 TBE_CUDA_NAMESPACE_END
+
+#pragma GCC diagnostic pop
