@@ -62,6 +62,21 @@ TEST_CASE("a trainer hears of a bad id at the end of a step, and loses no good b
   REQUIRE(bags.step_record().step == 5);
 }
 
+TEST_CASE("a caller who takes sparse gradients and never applies them hears of a bad id from a lookup") {
+  KeyedBags bags(layout);
+  const KeyedBatch good(singles({1}));
+  const KeyedBatch bad(singles({9}));
+  const Mirror<float> values(4);
+  tbe::GradientBuffer sparse;
+  for (int step = 0; step < 5; ++step) {
+    const tbe::Batch<std::int64_t>& batch = (step == 1 ? bad : good).batch;
+    const tbe::Status status = bags.try_forward(batch, values.span());
+    step == 3 ? require_error(status, tbe::Code::bad_id, {"id 9"}) : require_ok(status);
+    bags.sparse_backward(batch, values.span(), sparse);
+    require_success(cudaDeviceSynchronize());
+  }
+}
+
 TEST_CASE("a later gather reports a bad row, but a publication does not fail for it") {
   KeyedBags bags(layout);
   Served server(layout, {tbe::RowFormat::fp32});

@@ -349,7 +349,8 @@ Status Model<Device>::reserve(const Request& request, const BatchLimits& largest
 template <class Device>
 void Model<Device>::note_step(PlanState* plan, Intent intent) {
   if (plan != nullptr && intent == Intent::train) plan->was_trained = true;
-  if (has_queues<Device>) follows_gradient_ = true;
+  // A caller who never applies its sparse gradients can hear of a fault only from its lookups.
+  if (has_queues<Device> && (intent == Intent::train || applies_ != 0)) follows_gradient_ = true;
   if (plan != nullptr && plan->is_pinned_on(*lender_.board))
     plan->stepped_after = min<std::uint64_t>(plan->stepped_after.load(), intent == Intent::sum ? applies_ + 1 : 0);
 }
