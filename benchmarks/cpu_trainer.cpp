@@ -1,8 +1,22 @@
 #include "cpu_device.hpp"
+#include "feature_trainers.hpp"
 #include "keyed_trainer.hpp"
-#include "typed_trainer.hpp"
 
 std::unique_ptr<bench::Trainer> bench::make_trainer(const Setup& setup) {
-  if (setup.keyed()) return std::make_unique<KeyedTrainer<tbe::Cpu>>(setup, cpu_for(setup));
-  return make_trainer_on(setup, cpu_for(setup));
+  using std::int64_t, tbe::Cpu, tbe::RowwiseAdagrad;
+  const Cpu cpu = cpu_for(setup);
+  if (setup.has("gather")) {
+    if (setup.keyed()) return std::make_unique<Gathering<KeyedTrainer<Cpu>, Cpu>>(setup, cpu);
+    return std::make_unique<Gathering<PlainTrainer<Cpu>, Cpu>>(setup, cpu);
+  }
+  if (setup.keyed()) return std::make_unique<KeyedTrainer<Cpu>>(setup, cpu);
+  if (setup.has("clipped")) return std::make_unique<ClippingTrainer<Cpu>>(setup, cpu);
+  if (setup.has("micro_batches")) return std::make_unique<AccumulatingTrainer<Cpu>>(setup, cpu);
+  if (setup.has("loss_scaling")) return std::make_unique<LossScalingTrainer<Cpu>>(setup, cpu);
+  if (setup.has("weighted")) return std::make_unique<WeightedTrainer<Cpu>>(setup, cpu);
+  if (setup.has("mean"))
+    return std::make_unique<TypedTrainer<int64_t, float, float, RowwiseAdagrad, Cpu, tbe::Mean>>(setup, cpu);
+  if (setup.has("bf16"))
+    return std::make_unique<TypedTrainer<int64_t, tbe::BFloat16, float, RowwiseAdagrad, Cpu>>(setup, cpu);
+  return make_trainer_on(setup, cpu);
 }

@@ -35,7 +35,7 @@ __global__ void write_new_keys(Key* keys, std::size_t count, std::size_t ids_per
 #endif
 
 template <class Device, class Optimizer = tbe::RowwiseAdagrad, class Pooling = tbe::Sum>
-class KeyedTrainer final : public TypedTrainer<std::int64_t, float, float, Optimizer, Device, Pooling> {
+class KeyedTrainer : public TypedTrainer<std::int64_t, float, float, Optimizer, Device, Pooling> {
  public:
   KeyedTrainer(const Setup& setup, const Device& device)
       : KeyedTrainer::TypedTrainer(setup, device,

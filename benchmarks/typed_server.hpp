@@ -4,6 +4,7 @@
 #include <deque>
 #include <stdexcept>
 #include <tbe/tbe.hpp>
+#include <type_traits>
 #include <vector>
 
 #include "device_array.hpp"
@@ -12,13 +13,14 @@
 namespace bench {
 
 /// Rows are padded to a multiple of `row_alignment` bytes, in the tables and in updates.
-template <class Device, class index_t = std::int64_t, int row_alignment = 1>
+template <class Device, class index_t = std::int64_t, int row_alignment = 1, class Pooling = tbe::Sum>
 class TypedServer final : public Trainer {
  public:
   TypedServer(const Setup& setup, const Device& device)
       : Trainer(setup),
         bags_(workload.layout(), std::vector(workload.features.size(), format_of(setup)), table_options(), device),
-        output_(workload.output_size(), [](std::size_t /*element*/) { return 0.0F; }),
+        output_(pools ? workload.output_size() : largest_sequence(workload, batches),
+                [](std::size_t /*element*/) { return 0.0F; }),
         views_(workload, batches) {
     for (int table = 0; table < bags_.layout().table_count(); ++table) {
       tbe::Table alone = bags_.layout().table(table);
@@ -30,7 +32,10 @@ class TypedServer final : public Trainer {
     }
   }
 
-  void forward(int batch) override { bags_.forward(views_[batch], output_.span); }
+  void forward(int batch) override {
+    const std::size_t size = pools ? output_.span.size() : bags_.output_shape(views_[batch]).size();
+    bags_.forward(views_[batch], tbe::Span(output_.span.data(), size));
+  }
 
   void backward(int batch) override {
     while (updates_.size() < batch_count)
@@ -67,6 +72,8 @@ class TypedServer final : public Trainer {
   }
 
  private:
+  static constexpr bool pools = !std::is_same_v<Pooling, tbe::Sequence>;
+
   struct Update {
     DeviceArray<std::int32_t, Device> tables;
     DeviceArray<std::int64_t, Device> rows;
@@ -86,7 +93,7 @@ class TypedServer final : public Trainer {
   }
 
   static tbe::RowFormat format_of(const Setup& setup) {
-    if (const auto format = tbe::row_format_named(setup.variant)) return *format;
+    if (const auto format = tbe::row_format_named(setup.variant.substr(0, setup.variant.find('+')))) return *format;
     throw std::invalid_argument("there is no variant '" + setup.variant + "'");
   }
 
@@ -96,7 +103,7 @@ class TypedServer final : public Trainer {
     return bytes;
   }
 
-  tbe::QuantizedBags<index_t, tbe::Sum, Device> bags_;
+  tbe::QuantizedBags<index_t, Pooling, Device> bags_;
   DeviceArray<float, Device> output_;
   DeviceBatches<index_t, Device> views_;
   std::deque<Update> updates_;

@@ -195,10 +195,14 @@ std::size_t Workload::output_size() const {
   return size;
 }
 
-std::size_t largest_sequence(const Workload& workload, const std::vector<HostBatch>& batches) {
+std::size_t most_ids(const std::vector<HostBatch>& batches) {
   std::size_t ids = 0;
   for (const HostBatch& batch : batches) ids = std::max(ids, batch.indices.size());
-  return ids * static_cast<std::size_t>(workload.features[0].dim);
+  return ids;
+}
+
+std::size_t largest_sequence(const Workload& workload, const std::vector<HostBatch>& batches) {
+  return most_ids(batches) * static_cast<std::size_t>(workload.features[0].dim);
 }
 
 HostUpdate make_update(const Workload& workload, std::size_t size, std::uint64_t seed) {

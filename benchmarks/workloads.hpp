@@ -49,6 +49,8 @@ Workload workload_named(const std::string& name);
 
 std::vector<HostBatch> make_batches(const Workload& workload);
 
+std::size_t most_ids(const std::vector<HostBatch>& batches);
+
 /// The most values that a lookup without pooling gives for one of the batches.
 std::size_t largest_sequence(const Workload& workload, const std::vector<HostBatch>& batches);
 

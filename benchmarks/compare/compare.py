@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from chart import draw
+from features import compare_features, compare_pairs
 from keys import compare_keys
 from maxima import compare_max
 from ours import Ours, Setup, serial_share
 from peers import Fbgemm, TorchLookup
 from routing import compare_routing
 from serving import compare_serving
+from threaded import compare_zentorch
 from through_python import SMALL_CALL, compare_through_python
 from timing import PREFETCHES, Options, median_ms
 
@@ -74,7 +76,7 @@ def compare_threads(workload: str, options: Options) -> None:
     ):
         lookup = TorchLookup(one)
         torch.set_num_threads(2)
-        contenders: list[Callable[[int], None]] = [
+        contenders: list[Callable[[int], object]] = [
             partial(side.run, step=step) for step in (True, False) for side in (one, two)
         ]
         step_1, step_2, forward_1, forward_2, peer = median_ms([*contenders, lookup.run], options.rounds)
@@ -121,6 +123,16 @@ def compare_training(arguments: argparse.Namespace, options: Options) -> None:
             compare_optimizers(options)
 
 
+def compare_all(arguments: argparse.Namespace, options: Options) -> None:
+    """The figures of docs/performance.md, in its order."""
+    compare_training(arguments, options)
+    compare_training(argparse.Namespace(workloads=[], sweep=True, chart=None), options)
+    compare_zentorch(IN_THE_MEAN, options)
+    compare_features(IN_THE_MEAN, options)
+    compare_pairs(options)
+    compare_serving([], options)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/compare/run", description=__doc__)
     parser.add_argument(
@@ -130,6 +142,9 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     parser.add_argument("--isa", choices=["best", "avx2", "portable"], default="best", help="holds tbe to this set")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="turns of 8 calls")
+    parser.add_argument("--all", action="store_true", help="measure every figure of docs/performance.md")
+    parser.add_argument("--features", action="store_true", help="compare clipping, means and more with plain calls")
+    parser.add_argument("--zentorch", action="store_true", help="compare forward with zentorch on one and two threads")
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
     parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
     parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
@@ -141,7 +156,14 @@ def main() -> None:
     arguments = parser.parse_args()
     options = Options(arguments.library, arguments.device, arguments.isa, arguments.rounds)
     torch.set_num_threads(1)
-    if arguments.serving:
+    if arguments.all:
+        compare_all(arguments, options)
+    elif arguments.features:
+        compare_features(arguments.workloads or IN_THE_MEAN, options)
+        compare_pairs(options)
+    elif arguments.zentorch:
+        compare_zentorch(arguments.workloads or IN_THE_MEAN, options)
+    elif arguments.serving:
         compare_serving(arguments.workloads, options)
     elif arguments.python:
         compare_through_python(arguments.workloads or [*IN_THE_MEAN, SMALL_CALL], options)

@@ -193,6 +193,25 @@ class TorchLookup:
             bags = [offsets[table * size : (table + 1) * size + 1] for table in range(len(self._tables))]
             self._batches.append([(indices[own[0] : own[-1]], own - own[0]) for own in bags])
 
-    def run(self, batch: int) -> None:
-        for table, (indices, offsets) in zip(self._tables, self._batches[batch % BATCH_COUNT], strict=True):
+    def run(self, batch: int) -> list[torch.Tensor]:
+        return [
             torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)
+            for table, (indices, offsets) in zip(self._tables, self._batches[batch % BATCH_COUNT], strict=True)
+        ]
+
+
+class ZentorchLookup(TorchLookup):
+    """All tables in one call. It leaves each table's output apart."""
+
+    def __init__(self, ours: Ours) -> None:
+        import zentorch  # noqa: F401
+
+        super().__init__(ours)
+        zeros, count = [0] * len(self._tables), len(self._tables)
+        # Sums with no weights, offsets that include the last, and no padding row.
+        self._settings = zeros, zeros, zeros, [None] * count, [1] * count, [-1] * count
+        self._lists = [[list(own) for own in zip(*batch, strict=True)] for batch in self._batches]
+
+    def run(self, batch: int) -> list[torch.Tensor]:
+        group = torch.ops.zentorch.zentorch_horizontal_embedding_bag_group
+        return list(group(self._tables, *self._lists[batch % BATCH_COUNT], *self._settings))

@@ -1,17 +1,15 @@
 #include <tbe/cuda.cuh>
 
+#include "../feature_trainers.hpp"
 #include "../keyed_trainer.hpp"
-#include "../typed_trainer.hpp"
 #include "card.hpp"
 #include "prefetching_trainer.cuh"
 
 namespace bench {
 namespace {
 
-using AdagradTrainer = TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, tbe::Cuda>;
-
 /// Its forward also plans the backward, on a second stream.
-class OverlappingTrainer final : public AdagradTrainer {
+class OverlappingTrainer final : public PlainTrainer<tbe::Cuda> {
  public:
   explicit OverlappingTrainer(const Setup& setup) : TypedTrainer(setup, tbe::Cuda().with_side_stream(side_stream())) {}
 
@@ -30,21 +28,6 @@ class OverlappingTrainer final : public AdagradTrainer {
   tbe::PlanBuffer plan_;
 };
 
-/// Its backward clips the gradient by its norm over all tables. Every workload's norm is above the limit.
-class ClippingTrainer final : public AdagradTrainer {
- public:
-  explicit ClippingTrainer(const Setup& setup) : TypedTrainer(setup, tbe::Cuda()) {}
-
-  void backward(int batch) override {
-    bags_.sparse_backward(views_[batch], gradient_.span, sparse_);
-    bags_.clip_by_norm(sparse_, tbe::NormClip{1e-3F});
-    bags_.apply(sparse_);
-  }
-
- private:
-  tbe::GradientBuffer sparse_;
-};
-
 template <class Pooling, class Optimizer>
 std::unique_ptr<Trainer> make_with(const Setup& setup) {
   if (setup.has("prefetch")) return std::make_unique<PrefetchingTrainer<Optimizer, Pooling>>(setup);
@@ -61,7 +44,7 @@ std::unique_ptr<Trainer> make_trainer(const Setup& setup) {
     return make_with<tbe::Sequence, tbe::RowwiseAdagrad>(setup);
   }
   if (setup.has("overlap")) return std::make_unique<OverlappingTrainer>(setup);
-  if (setup.has("clipped")) return std::make_unique<ClippingTrainer>(setup);
+  if (setup.has("clipped")) return std::make_unique<ClippingTrainer<tbe::Cuda>>(setup, tbe::Cuda());
   if (setup.has("prefetch") || setup.keyed()) return make_with<tbe::Sum, tbe::RowwiseAdagrad>(setup);
   return make_trainer_on(setup, tbe::Cuda());
 }
