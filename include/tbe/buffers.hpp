@@ -57,8 +57,8 @@ class GradientBuffer {
 inline detail::ListedGradient::ListedGradient(const GradientBuffer& given) : buffer(&given.contents_) {}
 /// @endcond
 
-/// An argument that takes one sparse gradient or several: a SparseGradient, a GradientBuffer, a braced list of those,
-/// or a container of SparseGradient. It refers to them, so it must not outlive the call.
+/// An argument that takes one sparse gradient or several: a SparseGradient, a GradientBuffer, a braced list of those
+/// such as `{first, second}`, or a container of SparseGradient. It refers to them, so it must not outlive the call.
 class GradientList {
  public:
   /// Views a list in host memory, given as for a Span.
@@ -69,8 +69,9 @@ class GradientList {
   GradientList(const SparseGradient& one) : contents_{{&one, 1}} {}
   /// Refers to one buffer.
   GradientList(const GradientBuffer& one) : contents_{{}, {}, one} {}
-  /// Refers to a braced list, such as `{first, second}`.
+  /// @cond An element of a braced list converts from either kind, and programs never spell its type.
   GradientList(std::initializer_list<detail::ListedGradient> list) : contents_{{}, {std::data(list), list.size()}} {}
+  /// @endcond
 
  private:
   friend detail::Access;

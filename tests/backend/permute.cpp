@@ -196,6 +196,26 @@ TEST_CASE("permute_pooled copies every bit pattern") {
   REQUIRE(std::memcmp(to_host<tbe::Half>(restored.span()).data(), values.data(), 2 * values.size()) == 0);
 }
 
+TEST_CASE("permute_pooled refuses two views of one array exactly if they share an element") {
+  const tbe::PooledPermutation swap({1, 2}, {1, 0});
+  const Mirror<float> memory(Floats(64));
+  Random random;
+  for (int round = 0; round < 200; ++round) {
+    const std::int64_t rows = 1 + random.below(4);
+    std::vector<int> uses(64);
+    const auto drawn = [&] {
+      const std::int64_t first = random.below(16);
+      const std::int64_t stride = 3 + 3 * random.below(3);
+      for (std::int64_t place = 0; place < 3 * rows; ++place)
+        ++tbe::Span<int>{uses}[first + place / 3 * stride + place % 3];
+      return tbe::MatrixView<float>(memory.span().data() + first, rows, 3, stride);
+    };
+    const tbe::MatrixView<float> input = drawn();
+    const tbe::MatrixView<float> output = drawn();
+    REQUIRE(permute_pooled(swap, input, output, make_device()).ok() == (std::count(uses.begin(), uses.end(), 2) == 0));
+  }
+}
+
 TEST_CASE("permute_pooled with no rows needs no memory, and a refused call writes nothing") {
   const tbe::PooledPermutation swap({1, 2}, {1, 0});
   require_ok(permute_pooled(swap, tbe::Span<float>(), tbe::Span<float>(), make_device()));

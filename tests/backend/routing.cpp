@@ -447,6 +447,31 @@ TEST_CASE("distinct bags expand to the full batch, and its gradient sums back in
   }
 }
 
+TEST_CASE("an output that overlaps another argument is refused", "[routing]") {
+  const Router router({2, 4, 4, 2});
+  const Mirror<int32_t> memory(Ints(32));
+  const auto at = [&](int first, int size) { return tbe::Span(memory.span().data() + first, size); };
+  const auto refuses = [](const tbe::Status& status) {
+    require_error(status, tbe::Code::invalid_argument, {"overlap"});
+  };
+  refuses(tbe::ops::lengths_to_offsets(at(1, 2), at(0, 3), router.workspace, router.device));
+  refuses(tbe::ops::offsets_to_lengths(at(0, 3), at(2, 2), router.workspace, router.device));
+  using Jagged = tbe::Jagged<int32_t>;
+  const Jagged input{at(0, 4), at(4, 2)};
+  const Int32s sources{1, 0};
+  refuses(tbe::ops::permute_features({sources, 2}, input, Jagged{at(3, 4), at(8, 2)}, router.workspace, router.device));
+  const tbe::Layout layout = layout_of({1, 1}, 20);
+  const tbe::Buckets<int32_t> buckets{{at(8, 4), at(12, 4)}, at(15, 4)};
+  refuses(tbe::ops::bucketize(layout, {2}, input, buckets, router.workspace, router.device));
+  const Int32s sizes{1, 1};
+  const tbe::DistinctBags<int32_t> bags{sizes, at(0, 4)};
+  const Mirror<float> values(Floats(5));
+  const tbe::Span distinct(values.span().data(), 2);
+  const tbe::Span full(values.span().data() + 1, 4);
+  refuses(tbe::ops::expand(layout, bags, distinct, full, router.workspace, router.device));
+  refuses(tbe::ops::expand_backward(layout, bags, full, distinct, router.workspace, router.device));
+}
+
 TEST_CASE("a bad inverse index is a fault, and stands for no bag", "[routing]") {
   for (const int64_t bad : {1, -2}) {
     const Expansion e{{2, 1}, {2, 1}, {1, 0, 1, 0, bad, 7}};

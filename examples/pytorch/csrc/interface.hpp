@@ -43,7 +43,7 @@ struct Scalars {
   std::int64_t* seed;
   float* lr;
   float* max_counter;
-  double* decay_clocks;  ///< For each table, the three doubles that start its `TableStep::decay`.
+  double* decay_clocks;  ///< For each table, the three numbers of its tbe::DecayClock.
 };
 
 struct OptimizerChoice {

@@ -1,6 +1,8 @@
 // The two records that live on the device: what changes from step to step, and what went wrong.
 #pragma once
 
+#include <cfloat>
+
 #include "detail/decay_clock.hpp"
 #include "status.hpp"
 
@@ -12,13 +14,48 @@ enum class Rounding : std::int32_t {
   nearest,     ///< To the nearest value, with ties to even.
 };
 
+/// How far a table's global decay has come. Wherever you store the optimizer's state, these three numbers belong with
+/// it.
+struct DecayClock {
+  double unit = 0;    ///< The logarithm of the share of a row that one unit of time leaves, or 0 before any decay.
+  double pace = 1;    ///< The units of time in a step, at the latest rate.
+  double origin = 0;  ///< The time is this plus the count of updates times `pace`.
+
+  /// @cond The rest is for kernels, which keep `unit` and `pace` to values that a float holds.
+  detail::DecayRule rule{};
+
+  /// The clock that shows the same time after `steps`, and goes on at the rate `lr`.
+  TBE_HOST_DEVICE DecayClock at_rate(std::int64_t steps, float lr) const {
+    constexpr float negligible = -1e-18F;  // As a unit, it could make the time overflow.
+    const float kept = detail::log_kept(lr * rule.weight_decay);
+    DecayClock clock = *this;
+    if (unit == 0 && kept < negligible) clock.unit = kept;
+    clock.pace = kept < negligible ? kept / static_cast<float>(clock.unit) : 0;
+    clock.origin += static_cast<double>(steps) * (pace - clock.pace);
+    return clock;
+  }
+
+  /// It is never the mark of a row that has not stepped.
+  TBE_HOST_DEVICE float time_after(std::int64_t steps) const {
+    return detail::max(static_cast<float>(origin + static_cast<double>(steps) * pace), FLT_MIN);
+  }
+
+  TBE_HOST_DEVICE bool acts_in(std::int64_t step_number) const {
+    return rule.exists() && step_number >= rule.start_iter;
+  }
+
+  TBE_HOST_DEVICE detail::OwedDecay owed_after(std::int64_t steps) const {
+    return acts_in(steps + 1) ? detail::OwedDecay{time_after(steps), static_cast<float>(unit), rule.lower_bound}
+                              : detail::OwedDecay{};
+  }
+  /// @endcond
+};
+
 /// One table's part of the step record.
 struct TableStep {
   float rate_factor = 1;  ///< Multiplies the learning rate for this table.
   bool frozen = false;    ///< If set, neither the table's rows nor their state change.
-  /// How far the table's global decay has come. It starts with three doubles, at first 0, 1 and 0, which belong with
-  /// the optimizer's state wherever you store that.
-  detail::DecayClock decay{};
+  DecayClock decay{};     ///< Only an optimizer with global decay uses it.
 };
 
 /// What an update reads when it runs, rather than when it is queued. The caller's own kernels may write it.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../core/pooled_permutation.hpp"
-#include "../detail/stages/values.hpp"
+#include "../detail/stages/overlap.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -83,13 +83,7 @@ Status permute(PermutedSide read, const Sources& given_sources, PermutedSide wri
   TBE_DETAIL_TRY(read.check<Device>(sources, rows));
   TBE_DETAIL_TRY(written.check<Device>(targets, rows));
   if (rows == 0 || written.blocks.total_width == 0) return {};
-  for (const MatrixView<To>& target : targets) {
-    for (const MatrixView<From>& source : sources) {
-      if (Device::has_data && target.cols > 0 && source.cols > 0 &&
-          static_cast<const void*>(target.data) == source.data)
-        return invalid("a permutation cannot work in place: an {name} is also read").about(written.name);
-    }
-  }
+  TBE_DETAIL_TRY(check_outputs_apart<Device>(targets, sources));
   return device.run(PermuteCall<From, To>{written.blocks, sources, targets, rows});
 }
 

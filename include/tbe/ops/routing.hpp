@@ -1,6 +1,6 @@
 // The operations that sharding needs. None knows of a transport.
 //
-// Outputs must not overlap inputs. The CPU returns bad data as an error, and a device that runs behind the host keeps
+// None works in place. The CPU returns bad data as an error, and a device that runs behind the host keeps
 // it in the workspace's record. Either way nothing outside the arguments is touched.
 #pragma once
 
@@ -142,7 +142,7 @@ Status bucketize(const Layout& layout, const RowBlocks& blocks, const Jagged<inp
   TBE_DETAIL_TRY(detail::check_limits(sizes));
   TBE_DETAIL_TRY(bags.check());
   TBE_DETAIL_TRY(detail::check_boundaries(layout, blocks));
-  TBE_DETAIL_TRY(detail::check_jagged<Device>(input, output.bags, bags.bags * blocks.ranks));
+  TBE_DETAIL_TRY(detail::check_jagged<Device>(input, output.bags, bags.bags * blocks.ranks, output.positions));
   if (output.bags.indices.size() != input.indices.size())
     return detail::invalid("the output has {} indices, but the input has {}", output.bags.indices.size(),
                            sizes.indices);
@@ -195,6 +195,8 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
   TBE_DETAIL_TRY(expansion.fit_distinct(distinct, "input"));
   TBE_DETAIL_TRY(expansion.fit_full(full, "output", call.full));
   TBE_DETAIL_TRY(detail::check_pointer<Device>(bags.inverse, "inverse indices"));
+  TBE_DETAIL_TRY(
+      detail::check_outputs_apart<Device>({call.full}, {Span(distinct.data, expansion.distinct.cols), bags.inverse}));
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};
 
@@ -222,6 +224,8 @@ Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, 
   TBE_DETAIL_TRY(expansion.fit_full(full, "gradient", matrix));
   TBE_DETAIL_TRY(expansion.fit_distinct(distinct, "output"));
   TBE_DETAIL_TRY(detail::check_pointer<Device>(bags.inverse, "inverse indices"));
+  const Span sums(distinct.data, expansion.distinct.cols);
+  TBE_DETAIL_TRY(detail::check_outputs_apart<Device>({sums}, {matrix, bags.inverse}));
   TBE_DETAIL_TRY(detail::check_workspace<detail::ExpandBackwardScratch, Device>(workspace, expansion.sizes));
   if (!Device::has_data) return {};
 
@@ -230,8 +234,8 @@ Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, 
   TBE_DETAIL_TRY(detail::upload_inverse(layout, bags, scratch, inverse, device));
   using Call =
       detail::ExpandBackwardCall<index_t, detail::ValueType<decltype(full)>, detail::ValueType<decltype(distinct)>>;
-  return device.run(Call{inverse, matrix, Span(distinct.data, expansion.distinct.cols),
-                         static_cast<std::int32_t>(expansion.sizes.bags), scratch, workspace.record});
+  return device.run(
+      Call{inverse, matrix, sums, static_cast<std::int32_t>(expansion.sizes.bags), scratch, workspace.record});
 }
 
 }  // namespace ops

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../detail/base/arena.hpp"
-#include "../../detail/stages/values.hpp"
+#include "../../detail/stages/overlap.hpp"
 #include "../views.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -49,7 +49,7 @@ struct FeatureBags {
 /// Checks an input and the output that its indices and weights move to, which must have `output_bags` lengths.
 template <class Device, class input_t, class index_t, class length_t>
 Status check_jagged(const Jagged<input_t, length_t>& input, const Jagged<index_t, length_t>& output,
-                    std::int64_t output_bags) {
+                    std::int64_t output_bags, Span<index_t> positions = {}) {
   static_assert(!std::is_const_v<index_t>, "tbe: the output must not be const");
   static_assert(std::is_same_v<const input_t, const index_t>, "tbe: the input and the output must have one index type");
   TBE_DETAIL_TRY(check_count("indices", size_of(output.indices), limits::indices));
@@ -66,7 +66,9 @@ Status check_jagged(const Jagged<input_t, length_t>& input, const Jagged<index_t
   TBE_DETAIL_TRY(check_pointer<Device>(input.weights, "per-sample weights"));
   TBE_DETAIL_TRY(check_pointer<Device>(output.indices, "output's indices"));
   TBE_DETAIL_TRY(check_pointer<Device>(output.lengths, "output's lengths"));
-  return check_pointer<Device>(output.weights, "output's per-sample weights");
+  TBE_DETAIL_TRY(check_pointer<Device>(output.weights, "output's per-sample weights"));
+  return check_outputs_apart<Device>({output.indices, output.lengths, output.weights, positions},
+                                     {input.indices, input.lengths, input.weights});
 }
 
 template <class index_t, class length_t>
@@ -119,7 +121,8 @@ Status check_lengths_and_offsets(const LengthView& lengths, const OffsetView& of
     return invalid("there are {} offsets, but {} lengths go with {}", offsets.size(), lengths.size(),
                    lengths.size() + 1);
   TBE_DETAIL_TRY(check_pointer<Device>(lengths, "lengths"));
-  return check_pointer<Device>(offsets, "offsets");
+  TBE_DETAIL_TRY(check_pointer<Device>(offsets, "offsets"));
+  return check_outputs_apart<Device>({offsets}, {lengths});
 }
 
 TBE_DETAIL_NAMESPACE_END
