@@ -102,7 +102,7 @@ template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
   detail::PendingSkip skip(tables.step_record(), device);
-  return skip.keep_if_ok(detail::stages::to_dense(detail::bound(tables), gradients, dense, scratch, device));
+  return skip.keep_if_ok(detail::stages::to_dense(detail::bound(tables), gradients, dense, {scratch}, device));
 }
 
 /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.

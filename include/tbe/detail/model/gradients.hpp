@@ -48,15 +48,24 @@ Status Model<Device>::name_gradient(const Work& work, GradientMemory& memory, Le
 }
 
 template <class Device>
-Status Model<Device>::merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory) {
+Status Model<Device>::make_merge_room(Span<const SparseGradient> gradients, Lease& lease, MergeRoom& room) {
   TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
-  return scratch(merge_bytes(tables_.layout, entries_in(gradients), floats_in(tables_.layout, gradients), lease.device),
-                 lease, memory);
+  const Layout& layout = tables_.layout;
+  const Capacity capacity = merge_capacity(layout, gradients);
+  Workspace* workspace = nullptr;
+  TBE_DETAIL_TRY(lease.borrow(workspace));
+  // A batch's plan does not outlive its call, so the two take turns in one place.
+  TBE_DETAIL_TRY(workspace->plan.reserve(lease.device.plan_bytes(layout, capacity), lease.source(), "a plan"));
+  room.plan = workspace->plan.bytes();
+  return scratch(bytes_for<MergeScratch>(layout, capacity, room.plan, lease.device), lease, room.scratch);
 }
 
 template <class Device>
 Status Model<Device>::plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease) {
-  TBE_DETAIL_TRY(merge_scratch(gradients, lease, sum.scratch));
+  MergeRoom room;
+  TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
+  sum.scratch = room.scratch;
+  sum.plan_storage = room.plan;
   const bool admits = is_keyed() && !are_prefetched(gradients);
   TBE_DETAIL_TRY(admits ? lease.pause() : lease.read());
   if (admits) {
@@ -73,7 +82,7 @@ template <class Device>
 Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory& memory, Lease& lease) {
   MergeRoom room;
   std::optional<WideTables> wide;
-  TBE_DETAIL_TRY(merge_scratch(gradients, lease, room.scratch));
+  TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
   TBE_DETAIL_TRY(memory.fit_sum(tables_.layout, gradients, source_));
   TBE_DETAIL_TRY(lease.read());
   if (is_keyed() && entries_in(gradients) > least_capacity_) {
@@ -90,10 +99,10 @@ Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory
 
 template <class Device>
 Status Model<Device>::to_dense(Span<const SparseGradient> gradients, Span<float> dense, Lease& lease) {
-  Span<std::byte> memory;
-  TBE_DETAIL_TRY(merge_scratch(gradients, lease, memory));
+  MergeRoom room;
+  TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
   TBE_DETAIL_TRY(lease.read());
-  return stages::to_dense(tables_, gradients, dense, memory, lease.device);
+  return stages::to_dense(tables_, gradients, dense, room, lease.device);
 }
 
 template <class Device>

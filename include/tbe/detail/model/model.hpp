@@ -223,7 +223,7 @@ class Model {
 
   Status meet(const Arrival& arrival, Lease& lease, bool& replays);
   Status reserve_spill(std::int64_t ids, const Device& device);
-  Status merge_scratch(Span<const SparseGradient> gradients, Lease& lease, Span<std::byte>& memory);
+  Status make_merge_room(Span<const SparseGradient> gradients, Lease& lease, MergeRoom& room);
   Status check_room(const KeySource& written, Listing<KeySource> pinned, Lease& lease);
   template <class Visit>
   void each_backlog(const Visit& visit);

@@ -99,20 +99,25 @@ struct MergeScratch {
   std::uint8_t* marks = nullptr;
 
   template <class Device>
-  MergeScratch(Arena& arena, const Layout& layout, std::int64_t entries, std::int64_t floats, const Device& device)
-      : capacity{entries, entries, floats},
+  MergeScratch(Arena& arena, const Layout& layout, const Capacity& sizes, Span<std::byte> plan, const Device& device)
+      : capacity(sizes),
         not_finite(arena.take<std::int32_t>(1)),
-        storage(arena.take_bytes(device.plan_bytes(layout, capacity))),
+        storage(plan.empty() ? arena.take_bytes(device.plan_bytes(layout, capacity)) : plan),
         scratch(arena.take_bytes(device.scratch_bytes(layout, capacity))) {
     if (!layout.has_keys()) return;
-    keys = KeyList(arena, layout, entries + 1);
-    marks = arena.take<std::uint8_t>(entries + 1);
+    keys = KeyList(arena, layout, capacity.indices + 1);
+    marks = arena.take<std::uint8_t>(capacity.indices + 1);
   }
 };
 
+inline Capacity merge_capacity(const Layout& layout, Span<const SparseGradient> gradients) {
+  return {entries_in(gradients), entries_in(gradients), floats_in(layout, gradients)};
+}
+
 template <class Device>
 std::size_t merge_bytes(const Layout& layout, std::int64_t entries, std::int64_t floats, const Device& device) {
-  return bytes_for<MergeScratch>(layout, entries, floats, device) + NormCall::scratch_bytes;
+  return bytes_for<MergeScratch>(layout, Capacity{entries, entries, floats}, Span<std::byte>(), device) +
+         NormCall::scratch_bytes;
 }
 
 /// One gradient's part of a list of keys.
@@ -195,6 +200,7 @@ struct NameEntries {
 
 struct MergeRoom {
   Span<std::byte> scratch;
+  Span<std::byte> plan{};            // Optional: where the plan goes, and then the scratch has no room for it.
   const WideTables* wide = nullptr;  // Optional: tables in which every key can have a number.
 };
 
@@ -206,7 +212,7 @@ class Merge {
       : tables_(tables), gradients_(gradients), device_(device) {}
 
   /// `purpose` is what the call does with the keys.
-  Status open(Span<std::byte> scratch, KeyPurpose purpose) {
+  Status open(const MergeRoom& room, KeyPurpose purpose) {
     const Layout& layout = tables_.layout;
     const float* lowest = nullptr;
     for (const SparseGradient& gradient : gradients_) {
@@ -216,8 +222,8 @@ class Merge {
     }
     const std::int64_t entries = entries_in(gradients_);
     TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries, limits::indices));
-    Arena arena = arena_on<Device>(scratch);
-    const MergeScratch parts(arena, layout, entries, floats_in(layout, gradients_), device_);
+    Arena arena = arena_on<Device>(room.scratch);
+    const MergeScratch parts(arena, layout, merge_capacity(layout, gradients_), room.plan, device_);
     TBE_DETAIL_TRY(arena.check("scratch"));
 
     sum = {tables_.list, {{}, parts.capacity}, parts.storage, lowest, parts.scratch};
@@ -299,7 +305,7 @@ Status plan_apply(const BoundTables& tables, Span<const SparseGradient> gradient
                   Reduction<float>& sum, const Device& device) {
   const bool admits = tables.layout.has_keys() && !are_prefetched(gradients);
   Merge<Device> merge(tables, gradients, device);
-  TBE_DETAIL_TRY(merge.open(sum.scratch, admits ? KeyPurpose::update : KeyPurpose::survey));
+  TBE_DETAIL_TRY(merge.open({sum.scratch, sum.plan_storage}, admits ? KeyPurpose::update : KeyPurpose::survey));
   sum = merge.sum;
   if (admits && Device::on_host && Device::has_data) {
     // The host's plan refuses compact entries that overlap, which must not come after the admission.
@@ -323,7 +329,7 @@ Status merge(const BoundTables& tables, Span<const SparseGradient> gradients, co
   TBE_DETAIL_TRY(check_room<Device>(tables.layout, result, entries_in(gradients)));
   TBE_DETAIL_TRY(check_apart(gradients, result));
   Merge<Device> merge(tables, gradients, device);
-  TBE_DETAIL_TRY(merge.open(room.scratch, KeyPurpose::survey));
+  TBE_DETAIL_TRY(merge.open(room, KeyPurpose::survey));
   if (const WideTables* wide = room.wide; wide != nullptr) {
     merge.keys.call.source.lookup.tables = merge.sum.tables = wide->list;
     merge.sum.plan.most_rows = wide->ids;
@@ -337,14 +343,14 @@ Status merge(const BoundTables& tables, Span<const SparseGradient> gradients, co
 
 template <class Device>
 Status to_dense(const BoundTables& tables, Span<const SparseGradient> gradients, Span<float> dense,
-                Span<std::byte> scratch, const Device& device) {
+                const MergeRoom& room, const Device& device) {
   TBE_DETAIL_TRY(tables.check());
   const std::int64_t weights = tables.layout.weights_before(tables.layout.table_count());
   if (size_of(dense) != weights || missing<Device>(dense))
     return invalid("the dense gradient has {} elements, but the tables have {}",
                    missing<Device>(dense) ? 0 : dense.size(), weights);
   Merge<Device> merge(tables, gradients, device);
-  TBE_DETAIL_TRY(merge.open(scratch, KeyPurpose::survey));
+  TBE_DETAIL_TRY(merge.open(room, KeyPurpose::survey));
   TBE_DETAIL_TRY(merge.find_keys());
   TBE_DETAIL_TRY(merge.plan(nullptr));
   TBE_DETAIL_TRY(device.fill(dense, 0));
