@@ -1,6 +1,8 @@
 // Lays arrays out in a caller's buffer. The same code sizes the buffer, so the two cannot disagree.
 #pragma once
 
+#include <new>
+
 #include "../../core/span.hpp"
 #include "../../core/status.hpp"
 
@@ -67,10 +69,10 @@ Arena arena_on(Span<std::byte> buffer) {
 template <class T, class Next, class Device>
 Status upload_each(T* destination, std::int64_t count, Next next, const Device& device) {
   constexpr std::int64_t chunk_size = 3840 / sizeof(T);  // What one CUDA launch can carry as its argument.
-  T chunk[chunk_size];
+  alignas(T) std::byte chunk[chunk_size * sizeof(T)];    // Default values would take kilobytes of code.
   for (std::int64_t first = 0; first < count; first += chunk_size) {
     const std::int64_t size = min(chunk_size, count - first);
-    for (std::int64_t i = 0; i < size; ++i) chunk[i] = next(first + i);
+    for (std::int64_t i = 0; i < size; ++i) new (reinterpret_cast<T*>(chunk) + i) T(next(first + i));
     TBE_DETAIL_TRY(device.upload(destination + first, chunk, static_cast<std::size_t>(size) * sizeof(T)));
   }
   return {};
