@@ -250,7 +250,7 @@ struct KeyCall : FindKeysCall {
   TBE_HOST_DEVICE bool works_on(int table) const {
     const StepRecord* step = source.tables().step;
     return indexes[table].has_index() &&
-           (!is_step() || step == nullptr || indexes[table].settings.holds_rows || !table_step(*step, table).frozen);
+           (!is_step() || step == nullptr || indexes[table].settings.holds_rows || !is_frozen(*step, table));
   }
 };
 

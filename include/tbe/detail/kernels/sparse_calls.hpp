@@ -127,7 +127,7 @@ struct NormCall {
     const std::int32_t table = gradient.tables[entry];
     if (table < 0 || table >= tables.table_count || !has_good_start(gradient, entry, tables.tables[table].dim))
       return {};
-    if (for_norm && tables.step != nullptr && table_step(*tables.step, table).frozen) return {};
+    if (for_norm && tables.step != nullptr && is_frozen(*tables.step, table)) return {};
     return {values_of_entry(gradient, entry), tables.tables[table].dim};
   }
 

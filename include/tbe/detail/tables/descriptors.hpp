@@ -158,8 +158,9 @@ struct TableList {
   }
 };
 
-TBE_HOST_DEVICE TableStep table_step(const StepRecord& record, int table) {
-  return record.tables == nullptr ? TableStep{} : record.tables[table];
+/// It reads nothing else of the table's record, whose clock a step may be writing beside a prefetch.
+TBE_HOST_DEVICE bool is_frozen(const StepRecord& record, int table) {
+  return record.tables != nullptr && record.tables[table].frozen;
 }
 
 /// Whether the next update is to be guarded. A table set that no update uses may have no record.

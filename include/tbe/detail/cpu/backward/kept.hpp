@@ -168,7 +168,7 @@ class SquareTables final : public Sinks {
  public:
   SquareTables(const StepRecord* record, Isa isa) : record_(record), context_{{}, isa} {}
 
-  bool wants(int table) const override { return record_ == nullptr || !table_step(*record_, table).frozen; }
+  bool wants(int table) const override { return record_ == nullptr || !is_frozen(*record_, table); }
 
   void take(const ReadyRuns& ready) const override {
     constexpr int tile_floats = 4096;  // They stay in the L1 cache.

@@ -148,9 +148,9 @@ Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& co
     const StepRecord& record = *call.tables.step;
     squares = KeptFunctions::of(*call.kept)
                   .squares({layout, *call.kept, call.kept_scratch, context.team, context.isa}, &record);
-    const auto is_frozen = [](const TableStep& table) { return table.frozen; };
+    const auto frozen = [](const TableStep& table) { return table.frozen; };
     call.kept->is_finite =
-        is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), is_frozen);
+        is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), frozen);
   } else if (call.sums_squares()) {
     ExactSum total;
     context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {

@@ -164,7 +164,7 @@ class StepTables final : public Sinks {
     return true;
   }
 
-  bool wants(int table) const override { return !table_step(*tables_.step, table).frozen; }
+  bool wants(int table) const override { return !is_frozen(*tables_.step, table); }
 
   /// Under a PerTable list, a table runs the very kernel that an owner with only its optimizer would.
   TBE_DETAIL_FEWER_PASSES void take(const ReadyRuns& ready) const override {
@@ -200,7 +200,7 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
   const Team awake = team.for_bytes((std::int64_t{last.first_run} + last.runs) * cache_line);
   awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
     std::uint32_t* changed = tables.tables[table].changed;
-    if (changed == nullptr || table_step(*tables.step, static_cast<int>(table)).frozen) return;
+    if (changed == nullptr || is_frozen(*tables.step, static_cast<int>(table))) return;
     const Span runs(plan.runs + plan.tables[table].first_entry, plan.tables[table].runs);
     if (tables.tables[table].keys != nullptr) {
       // A prefetch on another thread may be marking new rows.

@@ -35,7 +35,7 @@ class StepSomeTables {
     return static_cast<unsigned>(table - first_table_) < unsigned{most_tables} && places_[table - first_table_] != 0;
   }
 
-  TBE_DETAIL_DEVICE bool wants(int table) const { return covers(table) && !table_step(*tables_.step, table).frozen; }
+  TBE_DETAIL_DEVICE bool wants(int table) const { return covers(table) && !is_frozen(*tables_.step, table); }
 
   TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
     const auto& own = *reinterpret_cast<const Optimizer*>(settings_[places_[table - first_table_] - 1]);

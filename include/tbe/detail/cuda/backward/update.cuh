@@ -33,7 +33,7 @@ TBE_DETAIL_KERNEL void split_runs(const TBE_DETAIL_IN_PLACE Job job) {
       const TableInfo& table = job.tables.tables[job.plan.tables[entry]];
       const std::uint32_t slot = slot_of(table, row);
       on_host = slot == KeyIndex::none;
-      if (!on_host && !table_step(*job.tables.step, job.plan.tables[entry]).frozen) {
+      if (!on_host && !is_frozen(*job.tables.step, job.plan.tables[entry])) {
         table.cache->dirty[slot] = 1;
         if (table.keys != nullptr) table.cache->names.index.records[slot] = table.keys->index.records[row];
       }
@@ -245,7 +245,7 @@ struct StepTables {
   Optimizer optimizer;
 
   static bool covers(int /*table*/) { return true; }
-  TBE_DETAIL_DEVICE bool wants(int table) const { return !table_step(*tables.step, table).frozen; }
+  TBE_DETAIL_DEVICE bool wants(int table) const { return !is_frozen(*tables.step, table); }
 
   TBE_DETAIL_DEVICE StepRows<emb_t, Optimizer> open(int table) const {
     return {tables, tables.tables[table], {optimizer, tables, table}};
@@ -263,7 +263,7 @@ template <class Rows>
 TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
   if (*rows.went_ahead == 0) return;
   for_each_thread(rows.entries, [&](std::int64_t entry) {
-    if (rows.plan.lengths[entry] == 0 || table_step(*rows.tables.step, rows.plan.tables[entry]).frozen) return;
+    if (rows.plan.lengths[entry] == 0 || is_frozen(*rows.tables.step, rows.plan.tables[entry])) return;
     rows.tables.tables[rows.plan.tables[entry]].mark_changed(rows.plan.rows[entry]);
   });
 }
