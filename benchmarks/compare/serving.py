@@ -19,6 +19,11 @@ def check_agreement(ours: Ours, peer: FbgemmServed) -> None:
     generator = np.random.default_rng(1)
     sizes = 10 ** generator.uniform(-7, 3, (2, 20_000, 1))
     values = (generator.standard_normal((20_000, 128)) * sizes[0] + sizes[1]).astype(np.float32)
+    # The two differ on purpose where FBGEMM loses values: past the largest fp8, and in a row with a tiny range.
+    if ours.setup.variant == "fp8":
+        values = values.clip(-240, 240)
+    else:
+        values = values[np.ptp(values, axis=1) >= 2.0**-20 * (2 ** int(ours.setup.variant[3:]) - 1)]
     expected = peer.encode(values)
     np.testing.assert_array_equal(ours.encode(values, expected.shape[1]), expected)
     ours.run(0, step=False)
