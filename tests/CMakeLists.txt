@@ -62,7 +62,7 @@ endif()
 tbe_join(core core.cpp ${core_sources} cpu/device.cpp)
 set_source_files_properties(${core} PROPERTIES COMPILE_OPTIONS -O0)
 tbe_backend_sources(cpu_sources cpp TRAINING cpu/owner.cpp cpu/threads.cpp cpu/failures.cpp cpu/shared_owner.cpp
-  cpu/kept_gradients.cpp OPERATIONS cpu/under_traffic.cpp)
+  OPERATIONS cpu/under_traffic.cpp)
 add_executable(tbe_cpu_tests ${cpu_sources} ${core} cpu/allocations.cpp)
 target_link_libraries(tbe_cpu_tests PRIVATE tbe_suite tbe_program tbe::precompiled)
 # The common kernels come from tbe::precompiled, and so are optimised either way.

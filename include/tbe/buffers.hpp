@@ -38,7 +38,8 @@ class GradientBuffer {
   explicit GradientBuffer(Compact form) : contents_(detail::GradientMemory(form)) {}
 
   /// The gradient, which is valid until the buffer is next written. After a call that failed it is empty, and no
-  /// operation takes it. On the CPU the first call may have to write these arrays, as the buffer does from then on.
+  /// operation takes it. The first call may have to write these arrays, and then waits until they are ready. From then
+  /// on the buffer writes them at once.
   /// @throws Error If memory runs out for that.
   TBE_DETAIL_ERROR_ABI const SparseGradient& view() const {
     check(detail::without_throwing([&] { return contents_.write_out(); }));

@@ -1,7 +1,7 @@
 // The owner of a set of trainable tables.
 #pragma once
 
-#include "detail/model/kept.hpp"
+#include "detail/model/gradient_calls.hpp"
 #include "ops/backward.hpp"
 #include "ops/rows.hpp"
 #include "table_owner.hpp"
@@ -242,11 +242,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_apply(GradientList gradients, On on = {}) {
     const Status status = attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Reduction<float> sum{};
-      detail::GivenGradients<> given(detail::Access::contents(gradients));
-      KeptCalls kept{model(), lease, device};
-      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.plan_apply(given, sum));
-      if (!kept.done)
-        TBE_DETAIL_TRY(given.with_arrays([&](auto list) { return model().plan_apply(list, sum, lease); }));
+      GradientCalls calls(model(), lease, device);
+      TBE_DETAIL_TRY(calls.plan_apply(detail::Access::contents(gradients), sum));
+      if constexpr (detail::keeps_gradients<Device> && !Device::on_host) {
+        if (sum.kept != nullptr)
+          return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum.unwritten(), optimizer_, device));
+      }
       return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
     return this->or_late_fault(status, detail::Intent::train, on);
@@ -260,16 +261,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void merge(GradientList gradients, GradientBuffer& result, On on = {}) { report(try_merge(gradients, result, on)); }
   Status try_merge(GradientList gradients, GradientBuffer& result, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
-      detail::GivenGradients<> given(detail::Access::contents(gradients));
+      const detail::GradientArguments& given = detail::Access::contents(gradients);
       detail::GradientMemory& memory = detail::Access::contents(result);
       TBE_DETAIL_TRY(given.check_apart_from(memory));
-      const auto add_up = [&]() -> Status {
-        KeptCalls kept{model(), lease, device};
-        if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.merge(given, memory));
-        if (kept.done) return {};
-        memory.forget();
-        return given.with_arrays([&](auto list) { return model().merge(list, memory, lease); });
-      };
+      const auto add_up = [&] { return GradientCalls(model(), lease, device).merge(given, memory); };
       return forget_unless_ok(result, detail::without_throwing(add_up));
     });
   }
@@ -288,9 +283,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_to_dense(GradientList gradients, Output&& dense, On on = {}) {
     detail::require_device_memory<Device, Output>();
     const Span<float> values(std::forward<Output>(dense));
-    return attempt_step(on, [&](Lease& lease) {
-      detail::GivenGradients<> given(detail::Access::contents(gradients));
-      return given.with_arrays([&](auto list) { return model().to_dense(list, values, lease); });
+    return attempt_step(on, [&](Lease& lease, const Device& device) {
+      return GradientCalls(model(), lease, device).to_dense(detail::Access::contents(gradients), values);
     });
   }
 
@@ -555,8 +549,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
  private:
   friend detail::Access;
 
-  using KeptCalls = detail::KeptCalls<Device, typename Base::ModelDevice>;
-  static constexpr bool keeps_gradients = detail::keeps_gradients<Device>;
+  using GradientCalls = detail::GradientCalls<Device, typename Base::ModelDevice>;
 
   /// Allocates no device memory.
   EmbeddingBags(const TrainingOptions& options, const Layout& layout, const Optimizer& optimizer, const Device& device)
@@ -642,39 +635,26 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       request.values = &gradient;
       TBE_DETAIL_TRY(model().resolve(request, detail::Intent::sum, lease, work));
       TBE_DETAIL_TRY(model().number(work, lease));
-      KeptCalls kept{model(), lease, device};
-      memory.forget();
-      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.open(work, memory));
+      GradientCalls calls(model(), lease, device);
+      TBE_DETAIL_TRY(calls.open(work, memory, detail::pools<Pooling>));
       TBE_DETAIL_TRY(this->group(work.batch, work.plan, work, device));
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
-      if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.keep(sum, memory));
-      if (kept.done) return {};
-      TBE_DETAIL_TRY(model().fit_gradient(work, memory, lease));
-      TBE_DETAIL_TRY(detail::stages::store(bound(), sum, memory.arrays(), device));
-      TBE_DETAIL_TRY(model().name_gradient(work, memory, lease));
+      TBE_DETAIL_TRY(calls.store(work, sum, memory));
       model().note_step(request.plan, detail::Intent::sum);
       return {};
     });
   }
 
-  Status take_norm(const detail::ListedGradient& gradient, detail::NormCall call, Lease& lease, const Device& device) {
-    KeptCalls kept{model(), lease, device};
-    if constexpr (keeps_gradients) TBE_DETAIL_TRY(kept.norm(gradient, call));
-    if (kept.done) return {};
-    TBE_DETAIL_TRY(gradient.as_arrays(call.gradient));
-    return model().norm(call, lease);
-  }
-
   Status measure(const detail::ListedGradient& gradient, double* norm, On on) {
     if (Device::has_data && norm == nullptr) return detail::invalid("the norm is a null pointer");
     return attempt(on, [&](Lease& lease, const Device& device) {
-      return take_norm(gradient, {{}, {}, {}, norm, nullptr}, lease, device);
+      return GradientCalls(model(), lease, device).norm(gradient, {{}, {}, {}, norm, nullptr});
     });
   }
 
   Status scale_down(const detail::ListedGradient& gradient, const NormClip& clip, On on) {
     return attempt_step(on, [&](Lease& lease, const Device& device) {
-      return take_norm(gradient, {{}, {}, clip, nullptr, nullptr}, lease, device);
+      return GradientCalls(model(), lease, device).norm(gradient, {{}, {}, clip, nullptr, nullptr});
     });
   }
 

@@ -1,10 +1,10 @@
 // The CUDA device.
 #pragma once
 
+#include "../detail/cuda/backward/kept.cuh"
 #include "../detail/cuda/backward/merge.cuh"
 #include "../detail/cuda/backward/per_table.cuh"
 #include "../detail/cuda/backward/plan.cuh"
-#include "../detail/cuda/backward/sparse.cuh"
 #include "../detail/cuda/lookup/forward.cuh"
 #include "../detail/cuda/memory.cuh"
 #include "../detail/cuda/permute.cuh"

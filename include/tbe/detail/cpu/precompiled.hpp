@@ -85,6 +85,7 @@ TBE_NAMESPACE_END
   ENTRY(Layout, NewRowsCall<BFloat16>)      \
   ENTRY(Layout, StoreCall<float>)           \
   ENTRY(Layout, KeepCall<float>)            \
+  ENTRY(Layout, CopyKeptCall)               \
   ENTRY(Layout, WriteKeptCall)              \
   ENTRY(Layout, MergePlanCall)              \
   ENTRY(Layout, NormCall)                   \

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "../base/exceptions.hpp"
 #include "../kernels/initial_values.hpp"
 #include "allocator.cuh"
 #include "in_place.cuh"
@@ -121,7 +122,7 @@ struct Queues {
     };
   }
 
-  // These two work while a graph is being captured, and add nothing to it.
+  // These work while a graph is being captured, and add nothing to it.
 
   static Allocator graph_allocator() {
     const auto beside_captures = [](void* context, std::size_t bytes, Placement placement) {
@@ -131,15 +132,21 @@ struct Queues {
     return {beside_captures, deallocate, nullptr, false, allocation_failure};
   }
 
-  /// Copies from the host to memory that no queued work uses, and returns when that is done.
-  static Status write_now(void* to, const void* from, std::size_t bytes) {
+  /// Returns `job(stream)` when the work that it has queued on a stream of its own is done.
+  template <class Job>
+  static Status run_now(const Job& job) {
     const BesideCaptures beside;
     cudaStream_t own = nullptr;
     TBE_DETAIL_TRY(checked(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking)));
-    Status status = checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own));
-    if (status.ok()) status = checked(cudaStreamSynchronize(own));
+    const Status queued = without_throwing([&] { return job(own); });
+    const Status done = checked(cudaStreamSynchronize(own));
     static_cast<void>(checked(cudaStreamDestroy(own)));
-    return status;
+    return queued.ok() ? done : queued;
+  }
+
+  /// Copies from the host to memory that no queued work uses, and returns when that is done.
+  static Status write_now(void* to, const void* from, std::size_t bytes) {
+    return run_now([&](cudaStream_t own) { return checked(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own)); });
   }
 };
 

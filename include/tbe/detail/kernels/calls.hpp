@@ -55,6 +55,8 @@ struct WeightGradientCall {
 };
 
 struct KeptSum;
+/// On a GPU, the type of the gradient of a reduction whose `kept` is set.
+struct Unwritten;
 
 /// A plan, and the gradient to sum along it.
 template <class grad_t>
@@ -64,7 +66,9 @@ struct Reduction {
   Span<std::byte> plan_storage;
   const grad_t* gradient;
   Span<std::byte> scratch;
-  const KeptSum* kept = nullptr;  // If it is set, it stands for the plan and the gradient.
+  const KeptSum* kept = nullptr;  // If it is set, it stands for the gradient, and on the CPU perhaps for the plan.
+
+  Reduction<Unwritten> unwritten() const { return {tables, plan, plan_storage, nullptr, scratch, kept}; }
 };
 
 }  // namespace detail

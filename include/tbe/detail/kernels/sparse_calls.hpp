@@ -87,7 +87,7 @@ struct CountFloatsCall {
   std::int64_t* floats;  // Starts at 0.
 };
 
-/// Fills the plan of `reduction`, whose gradient is the lowest of these gradients' values.
+/// Fills the plan of `reduction`, whose gradient is the lowest of these gradients' values, unless they are kept.
 struct MergePlanCall {
   Reduction<float> reduction;
   Span<const SparseGradient> gradients;  // On the host.
@@ -104,31 +104,40 @@ TBE_HOST_DEVICE Fault count_fault(const SparseGradient& gradient, std::int32_t n
 /// Takes a gradient's norm, and then either gives it out or clips the gradient. What is out of range in the gradient is
 /// passed over, and left for the update to report.
 struct NormCall {
-  /// The entries are summed in fixed slices, so that the sum does not depend on the threads or the grid.
-  static constexpr int slices = 2048;
-  static constexpr std::size_t scratch_bytes = (slices + 64) * sizeof(double);
+  /// A GPU sums the entries in slices that depend only on their number, and so not on the grid.
+  static constexpr int most_slices = 8192;
+  static constexpr std::size_t scratch_bytes = (most_slices + 64) * sizeof(double);
 
   SparseGradient gradient;
   TableList tables;
   NormClip clip;
   double* result;  // If it is set, nothing is clipped.
   double* sums;    // Of squares, for each slice.
-  /// If it is set, it stands for the entries of the gradient, and `kept_factor` receives any factor to scale it by.
+  /// If it is set, it stands for the values of the gradient, and `kept_factor` receives any factor to scale it by.
   KeptSum* kept = nullptr;
   double* kept_factor = nullptr;
   Span<std::byte> kept_scratch{};
+  bool guards = false;  // It only raises the skip flag, for a marked gradient or one that the guard refuses.
 
   TBE_HOST_DEVICE bool sums_squares() const { return clip.norms.empty(); }
+  TBE_HOST_DEVICE bool reads_values() const { return !guards || guard_is_on(tables.step); }
 
-  TBE_HOST_DEVICE Range entries() const { return {0, has_good_count(gradient) ? *gradient.count : 0}; }
+  TBE_HOST_DEVICE Range entries() const {
+    return {0, has_good_count(gradient) && reads_values() ? *gradient.count : 0};
+  }
 
-  /// An entry's values. A frozen table takes no step, so it has none in the norm.
-  TBE_HOST_DEVICE Span<float> values(std::int64_t entry, bool for_norm) const {
+  /// The number of an entry's values. A frozen table takes no step, so it has none in the norm.
+  TBE_HOST_DEVICE int width(std::int64_t entry, bool for_norm) const {
     const std::int32_t table = gradient.tables[entry];
     if (table < 0 || table >= tables.table_count || !has_good_start(gradient, entry, tables.tables[table].dim))
-      return {};
-    if (for_norm && tables.step != nullptr && is_frozen(*tables.step, table)) return {};
-    return {values_of_entry(gradient, entry), tables.tables[table].dim};
+      return 0;
+    return for_norm && !guards && tables.step != nullptr && is_frozen(*tables.step, table) ? 0
+                                                                                           : tables.tables[table].dim;
+  }
+
+  TBE_HOST_DEVICE Span<float> values(std::int64_t entry, bool for_norm) const {
+    const int count = width(entry, for_norm);
+    return {count == 0 ? nullptr : values_of_entry(gradient, entry), count};
   }
 
   /// In double precision, no square of a float overflows or vanishes. `squares` is the total of `sums`, or 0.
@@ -147,7 +156,7 @@ struct NormCall {
 
   /// Whether the values are to be multiplied by the factor.
   TBE_HOST_DEVICE bool scales(double by) const {
-    return result == nullptr && is_finite(static_cast<float>(by)) && by < 1;
+    return result == nullptr && !guards && is_finite(static_cast<float>(by)) && by < 1;
   }
 
   /// One thread calls this. It changes the count only if nothing is scaled.
@@ -157,6 +166,10 @@ struct NormCall {
       return;
     }
     const auto applied = static_cast<float>(factor(norm));
+    if (guards) {
+      if (!is_finite(applied)) tables.step->skip = 1;
+      return;
+    }
     if (clip.factor != nullptr) *clip.factor = applied;
     if (!is_finite(applied) && has_good_count(gradient)) *gradient.count = SparseGradient::not_finite;
   }

@@ -42,16 +42,16 @@ Status Model<Device>::fit_gradient(const Work& work, GradientMemory& memory, Lea
 }
 
 template <class Device>
-Status Model<Device>::name_gradient(const Work& work, GradientMemory& memory, Lease& lease) {
-  memory.arrays().prefetched = work.is_counted;
-  return stages::name(tables_, memory.arrays(), work.names, lease.device);
+Status Model<Device>::name_gradient(const Work& work, SparseGradient& gradient, Lease& lease) {
+  gradient.prefetched = work.is_counted;
+  return stages::name(tables_, gradient, work.names, lease.device);
 }
 
 template <class Device>
-Status Model<Device>::make_merge_room(Span<const SparseGradient> gradients, Lease& lease, MergeRoom& room) {
+Status Model<Device>::make_merge_room(const Summands& gradients, Lease& lease, MergeRoom& room) {
   TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
   const Layout& layout = tables_.layout;
-  const Capacity capacity = merge_capacity(layout, gradients);
+  const Capacity capacity = merge_header<Device>(layout, gradients).capacity;
   Workspace* workspace = nullptr;
   TBE_DETAIL_TRY(lease.borrow(workspace));
   // A batch's plan does not outlive its call, so the two take turns in one place.
@@ -61,7 +61,8 @@ Status Model<Device>::make_merge_room(Span<const SparseGradient> gradients, Leas
 }
 
 template <class Device>
-Status Model<Device>::plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease) {
+Status Model<Device>::plan_apply(const Summands& gradients, bool has_plan, Reduction<float>& sum, Lease& lease) {
+  // Even where there is a plan, so that a graph which captures the next such call finds the room.
   MergeRoom room;
   TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
   sum.scratch = room.scratch;
@@ -73,17 +74,18 @@ Status Model<Device>::plan_apply(Span<const SparseGradient> gradients, Reduction
     TBE_DETAIL_TRY(reserve_spill(entries_in(gradients), lease.device));
     TBE_DETAIL_TRY(meet({Arrival::Kind::plain, nullptr}, lease, replays));
   }
-  TBE_DETAIL_TRY(stages::plan_apply(tables_, gradients, admits ? admission() : Admission{}, sum, lease.device));
+  if (!has_plan)
+    TBE_DETAIL_TRY(stages::plan_apply(tables_, gradients, admits ? admission() : Admission{}, sum, lease.device));
   ++applies_;
   return {};
 }
 
 template <class Device>
-Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory& memory, Lease& lease) {
+Status Model<Device>::merge(const Summands& gradients, SparseGradient& result, Span<std::byte> plan, Lease& lease) {
   MergeRoom room;
   std::optional<WideTables> wide;
   TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
-  TBE_DETAIL_TRY(memory.fit_sum(tables_.layout, gradients, source_));
+  if (!plan.empty()) room.plan = plan;
   TBE_DETAIL_TRY(lease.read());
   if (is_keyed() && entries_in(gradients) > least_capacity_) {
     Workspace* workspace = nullptr;
@@ -93,12 +95,12 @@ Status Model<Device>::merge(Span<const SparseGradient> gradients, GradientMemory
     }));
     TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), *wide, lease.device));
   }
-  memory.arrays().prefetched = are_prefetched(gradients);
-  return stages::merge(tables_, gradients, memory.arrays(), room, lease.device);
+  result.prefetched = are_prefetched(gradients);
+  return stages::merge(tables_, gradients, result, room, lease.device);
 }
 
 template <class Device>
-Status Model<Device>::to_dense(Span<const SparseGradient> gradients, Span<float> dense, Lease& lease) {
+Status Model<Device>::to_dense(const Summands& gradients, Span<float> dense, Lease& lease) {
   MergeRoom room;
   TBE_DETAIL_TRY(make_merge_room(gradients, lease, room));
   TBE_DETAIL_TRY(lease.read());

@@ -3,112 +3,162 @@
 #pragma once
 
 #include "../../cpu/device.hpp"
+#include "../cuda/backward/workspace.hpp"
 #include "model.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-/// Only the library's own CPU device is known to have the kernels.
+/// Only the library's own devices are known to have the kernels.
 template <class Device>
-inline constexpr bool keeps_gradients = false;
+inline constexpr bool keeps_gradients =
+    has_queues<Device> && !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
 template <class Tuning>
 inline constexpr bool keeps_gradients<BasicCpu<Tuning>> = true;
 
-template <class = void>
+/// Gives the rows that have been written out what only the list of entries knows.
+struct FinishEntries {
+  SparseGradient listed;
+  SparseGradient written;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t entry) const {
+    if (entry == 0) *written.count = *listed.count;
+    // Clipping may have replaced the count, and the entries past it are of no account.
+    if (listed.marks == nullptr || entry >= *listed.count) return;
+    written.rows[entry] = listed.rows[entry];
+    written.marks[entry] = listed.marks[entry];
+    if (listed.starts[entry] != zero_run) return;
+    const bool is_last = entry + 1 == *listed.count;
+    const std::int64_t begin = start_of_entry(written, entry);
+    const std::int64_t end =
+        !is_compact(written) ? begin + written.values.cols : (is_last ? floats : written.starts[entry + 1]);
+    for (float& value : Span(written.values.data + begin, end - begin)) value = 0;
+  }
+
+  std::int64_t floats;  // Of a compact gradient.
+};
+
+template <class Device>
 class KeptGradient final : public UnwrittenGradient {
  public:
-  static KeptGradient* in(const GradientMemory& memory) { return static_cast<KeptGradient*>(memory.unwritten.get()); }
+  static KeptGradient* in(const GradientMemory* memory) {
+    UnwrittenGradient* any = memory == nullptr ? nullptr : memory->unwritten.get();
+    return any != nullptr && any->kind == &own_kind ? static_cast<KeptGradient*>(any) : nullptr;
+  }
 
-  /// That of a buffer, if it holds a gradient of this layout.
-  static KeptGradient* held_in(const GradientMemory* memory, const Layout& layout) {
-    KeptGradient* kept = memory == nullptr ? nullptr : in(*memory);
-    return kept != nullptr && kept->is_held && kept->layout_->fingerprint() == layout.fingerprint() ? kept : nullptr;
+  /// That of a buffer, if it holds a gradient that an owner of this layout and memory can use.
+  static KeptGradient* held_in(const GradientMemory* memory, const Layout& layout, const MemorySource& source) {
+    KeptGradient* kept = in(memory);
+    const bool fits = kept != nullptr && kept->is_held && kept->layout_->fingerprint() == layout.fingerprint() &&
+                      kept->source_.home().number == source.home().number;
+    return fits ? kept : nullptr;
   }
 
   /// Empties a buffer, and returns where it would keep its next gradient. That is null once it has been looked at,
   /// since its user is then likely to look again.
-  template <class Device>
   static KeptGradient* open(GradientMemory& memory, const Layout& layout, const MemorySource& source,
                             const Device& device) {
     memory.forget();
     if (memory.unwritten == nullptr) memory.unwritten = std::make_unique<KeptGradient>();
-    KeptGradient* kept = in(memory);
-    if (kept->was_written_) return nullptr;
+    KeptGradient* kept = in(&memory);
+    // Freeing would wait for all of a GPU.
+    if (kept != nullptr && kept->was_written_ && Device::on_host) kept->storage_.clear();
+    if (kept == nullptr || kept->was_written_) return nullptr;
     kept->layout_ = layout;
     kept->source_ = source;
-    kept->isa_ = device.isa();
-    kept->write_ = [](const Layout& own, const WriteKeptCall& call, Isa isa) {
-      return Device(1).limited_to(isa).run(own, call);
-    };
+    if constexpr (Device::on_host) kept->isa_ = device.isa();
     kept->parts_.clear();
-    kept->count = 0;
-    kept->sum = {};
+    kept->count_ = 0;
+    kept->sum_ = {};
     return kept;
   }
+
+  KeptGradient() : UnwrittenGradient(&own_kind) {}
+
+  KeptSum& sum() { return sum_; }
+  /// Its count, with the arrays of its entries if it has those.
+  SparseGradient entries() {
+    return sum_.whole().entries.count != nullptr ? sum_.whole().entries : SparseGradient{{}, {}, {}, &count_};
+  }
+  /// The factor that clipping is to set. A sum has room for one.
+  float& factor() { return sum_.merged == nullptr && parts_.size() == 1 ? parts_[0].factor : sum_.factor; }
 
   /// Lets a batch be planned straight into the buffer.
   Status lend(Plan& plan, const Capacity& capacity) {
     KeptPart part;
-    TBE_DETAIL_TRY(make_room(0, capacity, part));
+    TBE_DETAIL_TRY(make_room(0, {{}, capacity}, part));
     plan = Plan(part.plan);
     return {};
   }
 
-  template <class grad_t, class Device>
-  Status keep(Reduction<grad_t> reduction, const Device& device) {
+  /// `name(entries)` is to put the keys into the list of entries, if there is one.
+  template <class grad_t, class Name>
+  Status keep(const Reduction<grad_t>& reduction, const Device& device, const Name& name) {
     KeptPart part;
-    TBE_DETAIL_TRY(make_room(0, reduction.plan.capacity, part));
-    part.scaled = reduction.plan.scaled;
-    if (reduction.plan_storage.data() != part.plan.data())
-      copy_plan({reduction.plan_storage, {}, part.capacity, part.scaled}, part);
-    reduction.plan_storage = part.plan;
+    TBE_DETAIL_TRY(make_room(0, reduction.plan, part));
+    TBE_DETAIL_TRY(device.run(*layout_, KeepCall<grad_t>{reduction, &part, &sum_.functions}));
+    if (part.entries.count != nullptr) TBE_DETAIL_TRY(name(part.entries));
     parts_.push_back(part);
-    TBE_DETAIL_TRY(device.run(*layout_, KeepCall<grad_t>{reduction, &part, &sum.functions}));
-    sum.parts = parts_;
+    return hold(device);
+  }
+
+  /// Becomes a copy of the sum of other gradients. On a GPU `plan(part)` is to fill the plan and the entries of their
+  /// merge, whose header is `header`. The CPU is given their `count` instead.
+  template <class PlanMerge>
+  Status keep(const KeptSum& others, const PlanHeader& header, std::int32_t count, const Device& device,
+              const PlanMerge& plan) {
+    for (const KeptPart& from : others.parts) {
+      KeptPart part = from;
+      TBE_DETAIL_TRY(make_room(parts_.size(), from.header, part));
+      part.entries.prefetched = from.entries.prefetched;
+      TBE_DETAIL_TRY(device.run(*layout_, CopyKeptCall{&from, &part}));
+      parts_.push_back(part);
+    }
+    sum_.functions = others.functions;
+    count_ = count;
+    if constexpr (!Device::on_host) {
+      TBE_DETAIL_TRY(make_room(parts_.size(), header, merged_));
+      TBE_DETAIL_TRY(plan(merged_));
+      sum_.merged = &merged_;
+    }
+    return hold(device);
+  }
+
+  /// Follows the last call that has changed it.
+  Status hold(const Device& device) {
+    TBE_DETAIL_TRY(changed_.record(device, no_capture));
+    sum_.parts = parts_;
     is_held = true;
     return {};
   }
 
-  /// Becomes a copy of the sum of other gradients.
-  Status keep(const KeptSum& others, std::int32_t their_count) {
-    for (const KeptPart& from : others.parts) {
-      KeptPart part = from;
-      TBE_DETAIL_TRY(make_room(parts_.size(), from.capacity, part));
-      copy_plan(from, part);
-      const cpu::KeptArrays source = arrays_of(from);
-      const cpu::KeptArrays target = arrays_of(part);
-      const int tables = layout_->table_count();
-      std::copy_n(source.first_element, tables + 1, target.first_element);
-      std::copy_n(source.piece_sums, from.capacity.indices, target.piece_sums);
-      std::copy_n(source.values, source.first_element[tables], target.values);
-      parts_.push_back(part);
-    }
-    sum = {parts_, others.factor, /*is_list=*/false, /*is_finite=*/false, others.functions};
-    count = their_count;
-    is_held = true;
+  /// A graph that is replayed must find arrays, since the host cannot tell then whether anyone looks at them.
+  Status expect_capture(GradientMemory& memory, const MemorySource& beside_captures) {
+    if (was_written_) return {};
+    source_ = beside_captures;
+    TBE_DETAIL_TRY(is_held ? write_out(memory) : memory.fit(*layout_, most_entries_, 0, source_));
+    was_written_ = true;
     return {};
   }
 
   Status write_out(GradientMemory& memory) override {
     const std::lock_guard<std::mutex> lock(writing_);
     if (!is_held) return {};
-    std::int64_t ids = 0;
-    std::int64_t floats = 0;
-    for (const KeptPart& part : parts_) {
-      ids += part.capacity.indices;
-      floats += floats_of(*layout_, part.plan, part.capacity);
+    if constexpr (Device::on_host) {
+      TBE_DETAIL_TRY(write_on(Device(1).limited_to(isa_), memory));
+    } else {
+      const AtHome at_home(source_.home());
+      const auto write = [&](const Device& device) {
+        TBE_DETAIL_TRY(changed_.wait(device, no_capture));
+        return write_on(device, memory);
+      };
+      TBE_DETAIL_TRY(Device::Queues::run_now(write));
     }
-    Buffer scratch;
-    TBE_DETAIL_TRY(scratch.reserve(cpu::scratch_bytes(*layout_, cpu::tile_capacity(*layout_), 1), source_, "scratch"));
-    TBE_DETAIL_TRY(memory.fit(*layout_, ids, floats, source_));
-    TBE_DETAIL_TRY(write_(*layout_, {&sum, memory.arrays(), scratch.bytes()}, isa_));
-    if (count != 0) *memory.arrays().count = count;
-    storage_.clear();
     is_held = false;
     was_written_ = true;
     return {};
   }
 
-  /// Those that the rows of a plan would take.
+  /// On the CPU, those that the rows of a plan would take.
   static std::int64_t floats_of(const Layout& layout, Span<std::byte> storage, const Capacity& capacity) {
     Arena arena(storage);
     const cpu::PlanArrays plan(arena, layout, capacity);
@@ -118,182 +168,85 @@ class KeptGradient final : public UnwrittenGradient {
     return floats;
   }
 
-  KeptSum sum;
-  std::int32_t count = 0;  // Or SparseGradient::not_finite.
-
  private:
-  struct Storage {
-    Buffer plan;
-    Buffer values;
-  };
+  static constexpr char own_kind = 0;
 
-  Status make_room(std::size_t place, const Capacity& capacity, KeptPart& part) {
+  Status make_room(std::size_t place, const PlanHeader& header, KeptPart& part) {
+    using Arrays = std::conditional_t<Device::on_host, cpu::KeptArrays, gpu::KeptArrays>;
+    const Layout& layout = *layout_;
+    const std::int64_t ids = header.capacity.indices;
+    const std::int64_t entries = max<std::int64_t>(most_entries_given(layout, ids), 1);
     if (storage_.size() <= place) storage_.resize(place + 1);
     parts_.reserve(place + 1);
-    Storage& own = storage_[place];
-    TBE_DETAIL_TRY(own.plan.reserve(cpu::plan_bytes(*layout_, capacity), source_, "a sparse gradient"));
-    TBE_DETAIL_TRY(own.values.reserve(bytes_for<cpu::KeptArrays>(*layout_, capacity), source_, "a sparse gradient"));
-    part.plan = own.plan.bytes();
-    part.values = own.values.bytes();
-    part.capacity = capacity;
+    TBE_DETAIL_TRY(lay_out(storage_[place], {source_, "a sparse gradient"}, [&](Arena& arena) {
+      part.plan = arena.take_bytes(Device().plan_bytes(layout, header.capacity));
+      part.values = arena.take_bytes(bytes_for<Arrays>(layout, header.merges ? Capacity{} : header.capacity));
+      if (Device::on_host && !layout.has_keys()) return;
+      part.entries = take_entries(arena, layout, entries, /*is_compact=*/true);
+      part.entries.values = {reinterpret_cast<float*>(nowhere()), 1, limits::weights, unwritten_stride};
+    }));
+    part.memory = storage_[place].bytes();
+    part.header = header;
+    most_entries_ = max(most_entries_, ids);
     return {};
   }
 
-  cpu::KeptArrays arrays_of(const KeptPart& part) const {
-    Arena arena(part.values);
-    return {arena, *layout_, part.capacity};
-  }
-
-  void copy_plan(const KeptPart& from, const KeptPart& to) const {
-    Arena from_arena(from.plan);
-    Arena to_arena(to.plan);
-    const cpu::PlanArrays source(from_arena, *layout_, from.capacity);
-    const cpu::PlanArrays target(to_arena, *layout_, from.capacity);
-    std::copy_n(source.features, layout_->feature_count() + 1, target.features);
-    for (int table = 0; table < layout_->table_count(); ++table) {
-      const cpu::TablePlan own = target.tables[table] = source.tables[table];
-      std::copy_n(source.runs + own.first_entry, own.runs, target.runs + own.first_entry);
-      std::copy_n(source.order + own.first_entry, own.entries, target.order + own.first_entry);
-      if (from.scaled && !own.is_summed)
-        std::copy_n(source.terms + own.first_entry, own.entries, target.terms + own.first_entry);
+  Status write_on(const Device& device, GradientMemory& memory) {
+    const Layout& layout = *layout_;
+    const KeptPart& whole = sum_.whole();
+    std::int64_t ids = Device::on_host ? 0 : most_entries_;
+    std::int64_t floats = 0;
+    if constexpr (Device::on_host) {
+      for (const KeptPart& part : parts_) {
+        ids += part.header.capacity.indices;
+        floats += floats_of(layout, part.plan, part.header.capacity);
+      }
     }
+    // The owner may be gone, so a GPU gets a description with only the widths.
+    TableInfo* tables = nullptr;
+    FaultRecord* faults = nullptr;
+    Span<std::byte> scratch;
+    TBE_DETAIL_TRY(lay_out(scratch_, {source_, "scratch"}, [&](Arena& arena) {
+      tables = arena.take<TableInfo>(Device::on_host ? 0 : layout.table_count());
+      faults = arena.take<FaultRecord>(1);
+      scratch = arena.take_bytes(
+          device.scratch_bytes(layout, Device::on_host ? cpu::tile_capacity(layout) : whole.header.capacity));
+    }));
+    TBE_DETAIL_TRY(memory.fit(layout, ids, floats, source_));
+    SparseGradient& result = memory.arrays();
+    if constexpr (Device::on_host) {
+      TBE_DETAIL_TRY(device.run(layout, WriteKeptCall{&sum_, result, scratch}));
+      if (count_ != 0) *result.count = count_;
+    } else {
+      const auto width_of = [&](std::int64_t table) {
+        TableInfo info{};
+        info.dim = layout.table(static_cast<int>(table)).dim;
+        return info;
+      };
+      TBE_DETAIL_TRY(upload_each(tables, layout.table_count(), width_of, device));
+      TBE_DETAIL_TRY(clear_words(Span(faults, 1), device));
+      const TableList list{tables, nullptr, nullptr, faults, nullptr, layout.table_count()};
+      TBE_DETAIL_TRY(device.run(
+          layout, StoreCall<float>{{list, whole.header, whole.plan, nullptr, scratch, &sum_}, {result, {}}}));
+    }
+    if (whole.entries.count == nullptr) return {};
+    result.prefetched = whole.entries.prefetched;
+    return device.run(ForEachCall<FinishEntries>{size_of(whole.entries.tables), {whole.entries, result, floats}});
   }
 
   std::optional<Layout> layout_;
   MemorySource source_;
   Isa isa_ = Isa::portable;
-  Status (*write_)(const Layout&, const WriteKeptCall&, Isa) = nullptr;
-  std::vector<Storage> storage_;
+  std::vector<Buffer> storage_;
+  Buffer scratch_;
   std::vector<KeptPart> parts_;
+  KeptPart merged_;
+  KeptSum sum_;
+  std::int32_t count_ = 0;         // Without a list of entries: 0, or SparseGradient::not_finite.
+  std::int64_t most_entries_ = 0;  // Of any gradient so far.
+  typename QueuesOf<Device>::Fence changed_;
   std::mutex writing_;
   bool was_written_ = false;
-};
-
-/// The gradients that a call was given, either as one kept sum or as arrays.
-template <class = void>
-class GivenGradients {
- public:
-  explicit GivenGradients(const GradientArguments& given) : views_(given.views), entries_(given.entries()) {}
-
-  Status check_apart_from(GradientMemory& result) const {
-    for (const ListedGradient& own : entries_) {
-      if (own.buffer == &result) return invalid("a merge cannot write to one of its own gradients");
-      TBE_DETAIL_TRY(check_apart({&own.view, 1}, result.arrays()));
-    }
-    return check_apart(views_, result.arrays());
-  }
-
-  /// Null unless all are kept, and their parts can be added up in one order with the bits of their own sums.
-  const KeptSum* as_kept(const Layout& layout) {
-    std::size_t parts = 0;
-    for (const ListedGradient& entry : entries_) {
-      const KeptGradient<>* kept = KeptGradient<>::held_in(entry.buffer, layout);
-      if (kept == nullptr) return nullptr;
-      count = min(count, kept->count);
-      if (entries_.size() == 1) return &kept->sum;
-      const KeptSum& own = kept->sum;
-      const bool is_plain = own.parts.size() == 1 && (own.factor == 1 || own.parts[0].factor == 1);
-      if (!is_plain && (parts != 0 || own.factor != 1)) return nullptr;
-      if (size_of(own.parts) + static_cast<std::int64_t>(parts) > most_parts(layout)) return nullptr;
-      for (const KeptPart& part : own.parts) (parts_[parts++] = part).factor *= own.factor;
-      sum_ = {{parts_.data(), parts}, 1, /*is_list=*/true, /*is_finite=*/false, own.functions};
-    }
-    return parts == 0 ? nullptr : &sum_;
-  }
-
-  /// Writes out those that are kept, and returns `use(arrays)`.
-  template <class Use>
-  Status with_arrays(const Use& use) const {
-    if (entries_.empty()) return use(views_);
-    std::array<SparseGradient, KeptSum::most_parts> few;
-    std::vector<SparseGradient> many(entries_.size() > few.size() ? entries_.size() : 0);
-    const Span arrays(many.empty() ? few.data() : many.data(), entries_.size());
-    for (std::size_t place = 0; place < arrays.size(); ++place)
-      TBE_DETAIL_TRY(entries_[place].as_arrays(arrays[place]));
-    return use(Span<const SparseGradient>(arrays));
-  }
-
-  std::int32_t count = 0;  // Of the kept sum.
-
- private:
-  /// A tile must hold a row of each.
-  static std::int64_t most_parts(const Layout& layout) {
-    return min<std::int64_t>(KeptSum::most_parts, cpu::RunTile::runs_of_width(max(layout.max_dim(), 1)));
-  }
-
-  Span<const SparseGradient> views_;
-  Span<const ListedGradient> entries_;
-  KeptSum sum_;
-  std::array<KeptPart, KeptSum::most_parts> parts_;
-};
-
-/// The owner's calls on gradients that are kept. Each sets `done` unless the gradients must be written out instead.
-template <class Device, class ModelDevice>
-struct KeptCalls {
-  Model<ModelDevice>& model;
-  Lease<ModelDevice>& lease;
-  const Device& device;
-  bool done = false;
-  KeptGradient<>* opened = nullptr;
-
-  const Layout& layout() const { return model.tables().layout; }
-
-  /// Before a batch is planned. Keys and Max depend on the tables as they are now, so theirs are written out at once.
-  Status open(Work& work, GradientMemory& memory) {
-    const Capacity& capacity = work.batch.capacity;
-    if (layout().has_keys() || capacity.max_pooled_dim != 0 || capacity.bags == 0) return {};
-    opened = KeptGradient<>::open(memory, layout(), model.source(), device);
-    return opened == nullptr || work.is_planned || !memory.is_padded() ? Status{} : opened->lend(work.plan, capacity);
-  }
-
-  template <class grad_t>
-  Status keep(const Reduction<grad_t>& sum, const GradientMemory& memory) {
-    if (opened == nullptr) return {};
-    const Capacity& capacity = sum.plan.capacity;
-    const std::int64_t floats = KeptGradient<>::floats_of(layout(), sum.plan_storage, capacity);
-    done = memory.keeps(capacity.output_elements + capacity.indices, floats);
-    return done ? opened->keep(sum, device) : Status{};
-  }
-
-  Status merge(GivenGradients<>& given, GradientMemory& result) {
-    const KeptSum* sum = result.is_padded() ? given.as_kept(layout()) : nullptr;
-    KeptGradient<>* kept = sum == nullptr ? nullptr : KeptGradient<>::open(result, layout(), model.source(), device);
-    done = kept != nullptr;
-    return done ? kept->keep(*sum, given.count) : Status{};
-  }
-
-  Status plan_apply(GivenGradients<>& given, Reduction<float>& sum) {
-    sum.kept = given.as_kept(layout());
-    done = sum.kept != nullptr;
-    if (!done) return {};
-    sum.tables = model.tables().list;
-    sum.plan.merges = true;
-    TBE_DETAIL_TRY(scratch(0, sum.scratch));
-    if (given.count == SparseGradient::not_finite) sum.tables.step->skip = 1;
-    return {};
-  }
-
-  Status norm(const ListedGradient& gradient, NormCall call) {
-    KeptGradient<>* kept = KeptGradient<>::held_in(gradient.buffer, layout());
-    // A sum has room for one factor.
-    if (kept == nullptr || (call.result == nullptr && kept->sum.factor != 1)) return {};
-    double factor = 1;
-    Span<std::byte> memory;
-    TBE_DETAIL_TRY(scratch(NormCall::scratch_bytes, memory));
-    call.gradient.count = &kept->count;
-    call.kept = &kept->sum;
-    call.kept_factor = &factor;
-    call.kept_scratch = {memory.data() + NormCall::scratch_bytes, memory.size() - NormCall::scratch_bytes};
-    TBE_DETAIL_TRY(stages::norm(model.tables(), call, memory, device));
-    done = factor >= 0x1p-126;
-    if (done) kept->sum.factor *= static_cast<float>(factor);
-    return {};
-  }
-
- private:
-  Status scratch(std::size_t more, Span<std::byte>& memory) const {
-    return model.scratch(more + device.scratch_bytes(layout(), cpu::tile_capacity(layout())), lease, memory);
-  }
 };
 
 TBE_DETAIL_NAMESPACE_END

@@ -134,10 +134,11 @@ class Model {
   // gradients.hpp
   Status number(Work& work, Lease& lease);
   Status fit_gradient(const Work& work, GradientMemory& memory, Lease& lease);
-  Status name_gradient(const Work& work, GradientMemory& memory, Lease& lease);
-  Status plan_apply(Span<const SparseGradient> gradients, Reduction<float>& sum, Lease& lease);
-  Status merge(Span<const SparseGradient> gradients, GradientMemory& memory, Lease& lease);
-  Status to_dense(Span<const SparseGradient> gradients, Span<float> dense, Lease& lease);
+  Status name_gradient(const Work& work, SparseGradient& gradient, Lease& lease);
+  Status plan_apply(const Summands& gradients, bool has_plan, Reduction<float>& sum, Lease& lease);
+  /// `plan` is optional: where the plan of the merge is to stay.
+  Status merge(const Summands& gradients, SparseGradient& result, Span<std::byte> plan, Lease& lease);
+  Status to_dense(const Summands& gradients, Span<float> dense, Lease& lease);
   Status norm(const NormCall& call, Lease& lease);
 
   // rows.hpp
@@ -223,7 +224,7 @@ class Model {
 
   Status meet(const Arrival& arrival, Lease& lease, bool& replays);
   Status reserve_spill(std::int64_t ids, const Device& device);
-  Status make_merge_room(Span<const SparseGradient> gradients, Lease& lease, MergeRoom& room);
+  Status make_merge_room(const Summands& gradients, Lease& lease, MergeRoom& room);
   Status check_room(const KeySource& written, Listing<KeySource> pinned, Lease& lease);
   template <class Visit>
   void each_backlog(const Visit& visit);

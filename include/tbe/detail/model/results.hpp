@@ -30,12 +30,25 @@ class GradientMemory;
 
 /// A buffer reaches its KeptGradient through this, so that a program which keeps none compiles none of that.
 struct UnwrittenGradient {
+  explicit UnwrittenGradient(const void* own_kind) : kind(own_kind) {}
   virtual ~UnwrittenGradient() = default;
   /// Fills the buffer's arrays, if it holds their gradient. Several threads may ask at once.
   virtual Status write_out(GradientMemory& memory) = 0;
 
-  bool is_held = false;
+  const void* kind;  // Names the type of its device.
+  std::atomic<bool> is_held{false};
 };
+
+/// Takes the arrays of a gradient, but for its values.
+inline SparseGradient take_entries(Arena& arena, const Layout& layout, std::int64_t entries, bool is_compact) {
+  SparseGradient gradient;
+  gradient.tables = {arena.take<std::int32_t>(entries), entries};
+  gradient.rows = {arena.take<std::int64_t>(entries), entries};
+  gradient.count = arena.take<std::int32_t>(1);
+  if (layout.has_keys()) gradient.marks = arena.take<std::uint8_t>(entries);
+  if (is_compact) gradient.starts = {arena.take<std::int64_t>(entries), entries};
+  return gradient;
+}
 
 class GradientMemory {
  public:
@@ -50,16 +63,16 @@ class GradientMemory {
     if (unwritten != nullptr) unwritten->is_held = false;
   }
 
-  /// Whether it is to keep a gradient in `kept` floats, whose rows would take `written`. A compact one never takes more
+  /// Whether a compact one is to keep a gradient in `kept` floats, whose rows would take `written`. It never takes more
   /// than its rows would, and one with fixed room reports a gradient that needs more.
   bool keeps(std::int64_t kept, std::int64_t written) const {
-    return !compact_ || (kept <= written && (compact_->floats == 0 || written <= compact_->floats));
+    return kept <= written && (compact_->floats == 0 || written <= compact_->floats);
   }
   bool is_padded() const { return !compact_; }
 
   /// Makes room for the gradient of this many ids, whose rows take `needed` floats.
   Status fit(const Layout& layout, std::int64_t ids, std::int64_t needed, const MemorySource& source) {
-    const std::int64_t entries = most_entries(layout, ids);
+    const std::int64_t entries = most_entries_given(layout, ids);
     const std::int64_t most = compact_ ? most_floats(layout, entries) : 0;
     return resize(layout, entries, is_costly(most, ids) ? with_headroom(needed, most) : most, source);
   }
@@ -70,7 +83,7 @@ class GradientMemory {
                   const Device& device) {
     const Layout& layout = tables.layout;
     const std::int64_t ids = plan.capacity().indices;
-    const std::int64_t entries = layout.has_keys() ? ids : most_entries(layout, ids);
+    const std::int64_t entries = most_entries_given(layout, ids);
     std::int64_t floats = compact_ ? most_floats(layout, entries) : 0;
     // Only the plan knows which tables the ids are in. It is asked if the worst case is costly, and has no room yet.
     if (Device::has_data && is_costly(floats, ids)) {
@@ -90,8 +103,7 @@ class GradientMemory {
   /// Makes room for the sum of gradients, which has no more floats than they have.
   Status fit_sum(const Layout& layout, Span<const SparseGradient> gradients, const MemorySource& source) {
     TBE_DETAIL_TRY(check_count("entries of a sparse gradient", entries_in(gradients), limits::indices));
-    const std::int64_t entries =
-        layout.has_keys() ? entries_in(gradients) : most_entries(layout, entries_in(gradients));
+    const std::int64_t entries = most_entries_given(layout, entries_in(gradients));
     return resize(layout, entries, compact_ ? min(most_floats(layout, entries), floats_in(layout, gradients)) : 0,
                   source);
   }
@@ -116,14 +128,9 @@ class GradientMemory {
       floats = min(floats, compact_->floats);
     }
     const Shape shape = compact_ ? Shape{1, floats} : Shape{entries, layout.max_dim()};
-    const std::int64_t starts = compact_ ? entries : 0;
     TBE_DETAIL_TRY(lay_out(storage_, {source, "a sparse gradient"}, [&](Arena& arena) {
-      view_ = {{arena.take<std::int32_t>(entries), entries},
-               {arena.take<std::int64_t>(entries), entries},
-               {arena.take<float>(shape.rows * shape.cols), shape.rows, shape.cols},
-               arena.take<std::int32_t>(1),
-               {arena.take<std::int64_t>(starts), starts}};
-      if (layout.has_keys()) view_.marks = arena.take<std::uint8_t>(entries);
+      view_ = take_entries(arena, layout, entries, compact_.has_value());
+      view_.values = {arena.take<float>(shape.rows * shape.cols), shape.rows, shape.cols};
     }));
     room_ = max(room_, floats);
     return {};
@@ -143,12 +150,6 @@ struct ListedGradient {
   ListedGradient() = default;
   ListedGradient(const SparseGradient& given) : view(given) {}
   ListedGradient(const GradientBuffer& given);
-
-  Status as_arrays(SparseGradient& arrays) const {
-    if (buffer != nullptr) TBE_DETAIL_TRY(buffer->write_out());
-    arrays = buffer != nullptr ? buffer->arrays() : view;
-    return {};
-  }
 };
 
 /// At most one of these is set.
@@ -158,6 +159,14 @@ struct GradientArguments {
   ListedGradient one{};
 
   Span<const ListedGradient> entries() const { return one.buffer != nullptr ? Span(&one, 1) : listed; }
+
+  Status check_apart_from(GradientMemory& result) const {
+    for (const ListedGradient& own : entries()) {
+      if (own.buffer == &result) return invalid("a merge cannot write to one of its own gradients");
+      TBE_DETAIL_TRY(check_apart({&own.view, 1}, result.arrays()));
+    }
+    return check_apart(views, result.arrays());
+  }
 };
 
 /// A prepared update together with its memory.

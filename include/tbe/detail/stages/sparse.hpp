@@ -66,6 +66,11 @@ inline std::int64_t most_entries(const Layout& layout, std::int64_t ids) {
   return min(ids, layout.rows_before(layout.table_count()));
 }
 
+/// The most entries of the gradient of this many ids. A keyed table has one for each key, held or not.
+inline std::int64_t most_entries_given(const Layout& layout, std::int64_t ids) {
+  return layout.has_keys() ? ids : most_entries(layout, ids);
+}
+
 template <class Device>
 Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
   TBE_DETAIL_TRY(check_sparse<Device>(layout, result));
@@ -110,8 +115,16 @@ struct MergeScratch {
   }
 };
 
-inline Capacity merge_capacity(const Layout& layout, Span<const SparseGradient> gradients) {
-  return {entries_in(gradients), entries_in(gradients), floats_in(layout, gradients)};
+/// The CPU copies the rows of arrays to its scratch, and sums those that are kept a tile at a time.
+template <class Device>
+PlanHeader merge_header(const Layout& layout, const Summands& gradients) {
+  const std::int64_t entries = entries_in(gradients);
+  const bool is_kept = gradients.kept != nullptr;
+  PlanHeader header{{},
+                    {entries, entries, is_kept ? 0 : floats_in(layout, gradients),
+                     is_kept && Device::on_host ? max(layout.max_dim(), 1) : 0}};
+  header.geometry.variable = header.merges = true;
+  return header;
 }
 
 template <class Device>
@@ -145,7 +158,7 @@ struct ListEntries : ListedEntries {
     list.tables[first + entry] = !fine ? -1 : (used ? gradient.tables[entry] : 0);
     list.keys[first + entry] = used && (!call.is_step() || (mark & mark_counts) != 0) ? gradient.rows[entry] : no_row;
     marks[first + entry] = static_cast<std::uint8_t>(mark);
-    if (!used || !fine || !call.is_step() || !guard_is_on(tables.step)) return;
+    if (!used || !fine || !call.is_step() || !guard_is_on(tables.step) || is_unwritten(gradient)) return;
     for (const float value : Span(values_of_entry(gradient, entry), tables.tables[gradient.tables[entry]].dim))
       if (!is_finite(value)) raise_to(tables.step->skip, 1);
   }
@@ -186,8 +199,11 @@ struct NameEntries {
       const KeyTally& tally = numbers.tallies[table];
       mark = numbers.steps[tally.first_admitted + gradient.rows[entry]];
       gradient.rows[entry] = numbers.admitted[tally.first_admitted + gradient.rows[entry]].key;
-      for (float& value : Span(values_of_entry(gradient, entry), mark == mark_counts ? tables.tables[table].dim : 0))
-        value = 0;
+      if (mark == mark_counts && is_unwritten(gradient)) {
+        gradient.starts[entry] = zero_run;
+      } else if (mark == mark_counts) {
+        for (float& value : Span(values_of_entry(gradient, entry), tables.tables[table].dim)) value = 0;
+      }
       // The entries are sorted by table, so one alone does this for each.
       if (tally.unnumbered != 0 && (entry == 0 || gradient.tables[entry - 1] != table)) {
         keys->state->counts.refused += tally.unnumbered;
@@ -208,7 +224,7 @@ struct MergeRoom {
 template <class Device>
 class Merge {
  public:
-  Merge(const BoundTables& tables, Span<const SparseGradient> gradients, const Device& device)
+  Merge(const BoundTables& tables, const Summands& gradients, const Device& device)
       : tables_(tables), gradients_(gradients), device_(device) {}
 
   /// `purpose` is what the call does with the keys.
@@ -223,12 +239,11 @@ class Merge {
     const std::int64_t entries = entries_in(gradients_);
     TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries, limits::indices));
     Arena arena = arena_on<Device>(room.scratch);
-    const MergeScratch parts(arena, layout, merge_capacity(layout, gradients_), room.plan, device_);
+    const PlanHeader header = merge_header<Device>(layout, gradients_);
+    const MergeScratch parts(arena, layout, header.capacity, room.plan, device_);
     TBE_DETAIL_TRY(arena.check("scratch"));
 
-    sum = {tables_.list, {{}, parts.capacity}, parts.storage, lowest, parts.scratch};
-    sum.plan.geometry.variable = true;
-    sum.plan.merges = true;
+    sum = {tables_.list, header, parts.storage, lowest, parts.scratch, gradients_.kept};
     not_finite = parts.not_finite;
     if (!layout.has_keys()) return {};
     keys = {parts.keys.call(tables_, {0, entries}, purpose), parts.keys, parts.marks, {}, 0};
@@ -269,7 +284,7 @@ class Merge {
 
  private:
   const BoundTables& tables_;
-  Span<const SparseGradient> gradients_;
+  Summands gradients_;
   const Device& device_;
 };
 
@@ -301,13 +316,13 @@ Status count_floats(const BoundTables& tables, const Plan& plan, std::int64_t* f
 
 /// Plans the update of some gradients, and counts their keys as a step unless a prefetch has.
 template <class Device>
-Status plan_apply(const BoundTables& tables, Span<const SparseGradient> gradients, const Admission& how,
-                  Reduction<float>& sum, const Device& device) {
+Status plan_apply(const BoundTables& tables, const Summands& gradients, const Admission& how, Reduction<float>& sum,
+                  const Device& device) {
   const bool admits = tables.layout.has_keys() && !are_prefetched(gradients);
   Merge<Device> merge(tables, gradients, device);
   TBE_DETAIL_TRY(merge.open({sum.scratch, sum.plan_storage}, admits ? KeyPurpose::update : KeyPurpose::survey));
   sum = merge.sum;
-  if (admits && Device::on_host && Device::has_data) {
+  if (admits && Device::on_host && Device::has_data && gradients.kept == nullptr) {
     // The host's plan refuses compact entries that overlap, which must not come after the admission.
     std::int64_t floats = 0;
     for (std::int64_t entry = 0; entry < sum.plan.capacity.indices; ++entry) {
@@ -323,8 +338,8 @@ Status plan_apply(const BoundTables& tables, Span<const SparseGradient> gradient
 }
 
 template <class Device>
-Status merge(const BoundTables& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
-             const MergeRoom& room, const Device& device) {
+Status merge(const BoundTables& tables, const Summands& gradients, const SparseGradient& result, const MergeRoom& room,
+             const Device& device) {
   TBE_DETAIL_TRY(tables.check());
   TBE_DETAIL_TRY(check_room<Device>(tables.layout, result, entries_in(gradients)));
   TBE_DETAIL_TRY(check_apart(gradients, result));
@@ -342,8 +357,8 @@ Status merge(const BoundTables& tables, Span<const SparseGradient> gradients, co
 }
 
 template <class Device>
-Status to_dense(const BoundTables& tables, Span<const SparseGradient> gradients, Span<float> dense,
-                const MergeRoom& room, const Device& device) {
+Status to_dense(const BoundTables& tables, const Summands& gradients, Span<float> dense, const MergeRoom& room,
+                const Device& device) {
   TBE_DETAIL_TRY(tables.check());
   const std::int64_t weights = tables.layout.weights_before(tables.layout.table_count());
   if (size_of(dense) != weights || missing<Device>(dense))
@@ -366,7 +381,7 @@ Status norm(const BoundTables& tables, NormCall call, Span<std::byte> scratch, c
   if (missing<Device>(call.clip.norms)) return invalid("the norms are a null pointer");
   Arena arena = arena_on<Device>(scratch);
   call.tables = tables.list;
-  call.sums = arena.take<double>(NormCall::slices);
+  call.sums = arena.take<double>(NormCall::most_slices);
   TBE_DETAIL_TRY(arena.check("scratch"));
   return device.run(tables.layout, call);
 }

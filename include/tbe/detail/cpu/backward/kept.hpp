@@ -1,8 +1,11 @@
 // A kept gradient on the CPU: storing it, and handing its rows to a step, a norm or a sparse gradient.
 //
 // Its values are, for each table, what a reduction packs: a row for each source. A table that has no more runs than
-// sources is *summed* instead: it has a row for each run, and each run is one entry.
+// sources is *summed* instead: it has a row for each run, and each run is one entry. The `starts` of a list of entries
+// are the numbers of their runs within their tables.
 #pragma once
+
+#include <numeric>
 
 #include "sparse.hpp"
 
@@ -12,23 +15,20 @@ TBE_CPU_NAMESPACE_BEGIN
 class KeptTable {
  public:
   KeptTable() = default;
-  KeptTable(const Layout& layout, const KeptPart& part, int table)
-      : factor_(part.factor), dim_(layout.table(table).dim) {
+  KeptTable(const Layout& layout, const KeptPart& part, int table) : dim_(layout.table(table).dim) {
     Arena storage(part.plan);
     Arena values(part.values);
-    const PlanArrays plan(storage, layout, part.capacity);
-    const KeptArrays arrays(values, layout, part.capacity);
+    const PlanArrays plan(storage, layout, part.header.capacity);
+    const KeptArrays arrays(values, layout, part.header.capacity);
     plan_ = plan.tables[table];
     values_ = arrays.values + arrays.first_element[table];
-    if (plan_.runs != 0)
-      runs_.emplace(plan, plan_, part.scaled && !plan_.is_summed, MatrixView<const float>{values_, plan_.sources, dim_},
-                    arrays.piece_sums);
+    if (plan_.runs == 0) return;
+    const bool scaled = part.header.scaled && !plan_.is_summed;
+    runs_ = Runs(plan, plan_, scaled, {values_, plan_.sources, dim_}, arrays.piece_sums).times(part.factor);
   }
 
   const TablePlan& plan() const { return plan_; }
-  Runs runs(float factor) const { return runs_->times(factor); }
-  Runs runs() const { return runs(factor_); }
-  bool has_factor() const { return factor_ != 1; }
+  TBE_DETAIL_INLINE const Runs& runs() const { return *runs_; }
 
   /// The first run of `among` whose row is at least `row`.
   std::int64_t run_from(std::int64_t row, Range among) const {
@@ -47,8 +47,33 @@ class KeptTable {
   TablePlan plan_{};
   std::optional<Runs> runs_;
   const float* values_ = nullptr;
-  float factor_ = 1;
   int dim_ = 0;
+};
+
+/// Sums the runs of the parts that some entries of a merge name, each into a row of its own.
+struct SumNamedRuns {
+  static constexpr int avx512_from = never;
+
+  const KeptTable* parts;
+  const std::uint64_t* names;
+  Span<const std::uint32_t> order;
+  float* to;
+  float* scratch;
+
+  template <class RowWidth>
+  TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& width) const {
+    for (std::int64_t entry = 0; entry < size_of(order); ++entry) {
+      const std::uint64_t name = names[order[entry]];
+      Row<RowWidth> total(width, scratch);
+      if (const std::int64_t run = number_in(name); run != zero_run) {
+        const Runs& runs = parts[row_in(name)].runs();
+        sum_run(runs, run, {runs.begin(run), runs.end(run)}, total);
+      } else {
+        total.clear();
+      }
+      total.write(to + entry * width.dim());
+    }
+  }
 };
 
 /// Hands the rows of a kept sum to some sinks, in order for each table.
@@ -56,6 +81,7 @@ template <class Tuning>
 struct KeptJob {
   const Layout& layout;
   const KeptSum& sum;
+  const PlanArrays* merged;
   const Sinks& sinks;
   const Context<Tuning>& context;
   ReduceScratch scratch;
@@ -78,16 +104,17 @@ struct KeptJob {
     for (const KeptPart& own : sum.parts) {
       tables[count] = KeptTable(layout, own, part.table);
       tables[count].warm();
-      if (tables[count].plan().runs != 0) ++count;
+      if (tables[count].plan().runs != 0 || merged != nullptr) ++count;
     }
-    if (count == 0) return false;
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
+    if (merged != nullptr) follow_merge(part, tables.data(), rows);
+    if (count == 0 || merged != nullptr) return false;
     const KeptTable& largest =
         *std::max_element(tables.data(), tables.data() + count,
                           [](const auto& a, const auto& b) { return a.plan().runs < b.plan().runs; });
     const Range share = largest.runs().balanced_share(part);
-    if (count == 1 && (sum.factor == 1 || !largest.has_factor())) {
-      const Runs runs = sum.factor == 1 ? largest.runs() : largest.runs(sum.factor);
+    if (count == 1 && (sum.factor == 1 || largest.runs().factor() == 1)) {
+      const Runs runs = largest.runs().times(largest.runs().factor() * sum.factor);
       if (share.size() > 0) sinks.take({part.table, largest.plan(), runs, share, rows});
       return false;
     }
@@ -108,6 +135,27 @@ struct KeptJob {
   }
 
  private:
+  /// Each tile has some runs of the merge, and a sum for each of their entries.
+  void follow_merge(const TablePart& part, const KeptTable* tables, float* rows) const {
+    const TablePlan& own = merged->tables[part.table];
+    if (own.runs == 0) return;
+    const int dim = layout.table(part.table).dim;
+    const Runs all(*merged, own, false, {nullptr, 0, dim}, rows);
+    const RunTile tile(rows + scratch.row_floats);
+    std::iota(tile.order, tile.order + RunTile::runs_of_width(dim), 0U);
+    for (Range left = all.balanced_share(part); left.size() > 0;) {
+      const std::int64_t first = all.begin(left.begin);
+      TablePlan renumbered = own;
+      renumbered.first_run += static_cast<std::int32_t>(left.begin);
+      std::int64_t count = 0;
+      for (; left.size() > 0 && all.end(left.begin) - first <= RunTile::runs_of_width(dim); ++left.begin)
+        tile.runs[count++] = pack(all.row(left.begin), all.end(left.begin) - first);
+      const Span order(merged->order + own.first_entry + first, all.begin(left.begin) - first);
+      context.run(SumNamedRuns{tables, merged->kept_runs() + own.first_entry, order, tile.sums, rows}, dim);
+      sinks.take({part.table, renumbered, Runs(tile, count, {tile.sums, size_of(order), dim}), {0, count}, rows});
+    }
+  }
+
   /// Sums the next rows of each part into a tile, and returns it as runs with an entry for each part that has the row.
   std::optional<Runs> next_tile(Span<const KeptTable> tables, Shares& left, float* rows) const {
     const RunTile tile(rows + scratch.row_floats);
@@ -118,7 +166,7 @@ struct KeptJob {
       if (left[own].size() > most) bound = min(bound, tables[own].row(left[own].begin + most));
 
     std::uint64_t lists[3][RunTile::most_runs + 1];
-    std::uint64_t* merged = lists[0];
+    std::uint64_t* sorted = lists[0];
     std::uint64_t* spare = lists[1];
     std::int64_t entries = 0;
     for (std::size_t own = 0; own < tables.size(); ++own) {
@@ -126,25 +174,25 @@ struct KeptJob {
       const Range taken{near.begin, tables[own].run_from(bound, near)};
       left[own].begin = taken.end;
       if (taken.size() == 0) continue;
-      const Runs runs = tables[own].runs();
+      const Runs& runs = tables[own].runs();
       store_sums({0, {}, runs, taken, rows}, {tile.sums + entries * dim, dim, taken.begin}, context);
-      std::uint64_t* keys = entries == 0 ? merged : lists[2];
+      std::uint64_t* keys = entries == 0 ? sorted : lists[2];
       for (std::int64_t run = taken.begin; run < taken.end; ++run)
         keys[run - taken.begin] = pack(runs.row(run), entries + run - taken.begin);
-      if (entries != 0) merge_keys({merged, entries}, {keys, taken.size()}, spare), std::swap(merged, spare);
+      if (entries != 0) merge_keys({sorted, entries}, {keys, taken.size()}, spare), std::swap(sorted, spare);
       entries += taken.size();
     }
     if (entries == 0) return {};
-    const std::int64_t count = list_runs(merged, {0, entries}, tile.runs, tile.order);
+    const std::int64_t count = list_runs(sorted, {0, entries}, tile.runs, tile.order);
     return Runs(tile, count, {tile.sums, entries, dim}).times(sum.factor);
   }
 
   /// Without a branch on the keys. Both lists have room for one more.
-  static void merge_keys(Span<std::uint64_t> first, Span<std::uint64_t> second, std::uint64_t* merged) {
+  static void merge_keys(Span<std::uint64_t> first, Span<std::uint64_t> second, std::uint64_t* sorted) {
     *first.end() = *second.end() = ~std::uint64_t{0};
     const std::uint64_t* left = first.data();
     const std::uint64_t* right = second.data();
-    for (std::uint64_t& key : Span(merged, first.size() + second.size())) {
+    for (std::uint64_t& key : Span(sorted, first.size() + second.size())) {
       const bool is_left = *left < *right;
       key = min(*left, *right);
       left += is_left;
@@ -159,14 +207,15 @@ void feed_kept(const KeptFeed& feed, const Sinks& sinks) {
   Context<Tuning> context{feed.team, feed.isa};
   const ReduceScratch scratch(arena, feed.layout, tile_capacity(feed.layout), context.team.size);
   context.team.size = scratch.workers;
-  run_phases(KeptJob<Tuning>{feed.layout, feed.sum, sinks, context, scratch}, feed.layout.table_count(), context.team,
-             scratch.first_part);
+  run_phases(KeptJob<Tuning>{feed.layout, feed.sum, feed.merged, sinks, context, scratch}, feed.layout.table_count(),
+             context.team, scratch.first_part);
 }
 
 template <class Tuning>
 class SquareTables final : public Sinks {
  public:
-  SquareTables(const StepRecord* record, Isa isa) : record_(record), context_{{}, isa} {}
+  SquareTables(const StepRecord* record, const SparseGradient& entries, Isa isa)
+      : record_(record), starts_(entries.starts), context_{{}, isa} {}
 
   bool wants(int table) const override { return record_ == nullptr || !is_frozen(*record_, table); }
 
@@ -179,9 +228,11 @@ class SquareTables final : public Sinks {
     for (ReadyRuns some = ready; some.share.begin < ready.share.end; some.share.begin = some.share.end) {
       some.share.end = min<std::int64_t>(some.share.begin + max(tile_floats / dim, 1), ready.share.end);
       store_sums(some, {sums, dim, some.share.begin}, context_);
-      add_squares(
-          {0, some.share.size()}, [=](std::int64_t row) { return Span<const float>(sums + row * dim, dim); }, own,
-          context_);
+      const std::int64_t* starts = starts_.empty() ? nullptr : &starts_[ready.plan.first_run + some.share.begin];
+      const auto row_at = [=](std::int64_t row) {
+        return Span<const float>(sums + row * dim, starts != nullptr && starts[row] == zero_run ? 0 : dim);
+      };
+      add_squares({0, some.share.size()}, row_at, own, context_);
     }
     total.add(own);
   }
@@ -190,27 +241,16 @@ class SquareTables final : public Sinks {
 
  private:
   const StepRecord* record_;
+  Span<const std::int64_t> starts_;
   Context<Tuning> context_;
 };
 
 /// Without a record it counts frozen tables too.
 template <class Tuning>
 double kept_squares(const KeptFeed& feed, const StepRecord* record) {
-  const SquareTables<Tuning> sinks(record, feed.isa);
+  const SquareTables<Tuning> sinks(record, feed.sum.whole().entries, feed.isa);
   feed_kept<Tuning>(feed, sinks);
   return sinks.total.value();
-}
-
-/// Of each gradient that an update was given, as for those that have been written out.
-template <class Tuning>
-bool are_finite(const KeptFeed& feed) {
-  const auto is_fine = [&](const KeptSum& sum) {
-    return is_finite_sum(kept_squares<Tuning>({feed.layout, sum, feed.scratch, feed.team, feed.isa}, nullptr));
-  };
-  if (!feed.sum.is_list) return is_fine(feed.sum);
-  return std::all_of(feed.sum.parts.begin(), feed.sum.parts.end(), [&](const KeptPart& part) {
-    return is_fine({{&part, 1}});
-  });
 }
 
 template <class Tuning>
@@ -235,21 +275,69 @@ class KeepTables final : public Sinks {
   Context<Tuning> context_;
 };
 
+inline void copy_plan(const Layout& layout, Span<std::byte> from, const KeptPart& to) {
+  Arena from_arena(from);
+  Arena to_arena(to.plan);
+  const PlanArrays source(from_arena, layout, to.header.capacity);
+  const PlanArrays target(to_arena, layout, to.header.capacity);
+  std::copy_n(source.features, layout.feature_count() + 1, target.features);
+  for (int table = 0; table < layout.table_count(); ++table) {
+    const TablePlan own = target.tables[table] = source.tables[table];
+    std::copy_n(source.runs + own.first_entry, own.runs, target.runs + own.first_entry);
+    std::copy_n(source.order + own.first_entry, own.entries, target.order + own.first_entry);
+    if (to.header.scaled && !own.is_summed)
+      std::copy_n(source.terms + own.first_entry, own.entries, target.terms + own.first_entry);
+  }
+}
+
+/// No part with a list of entries is ever copied.
+template <class Tuning>
+Status run(const Layout& layout, const CopyKeptCall& call, const Context<Tuning>& /*context*/) {
+  const Capacity& capacity = call.from->header.capacity;
+  Arena from_arena(call.from->values);
+  Arena to_arena(call.to->values);
+  const KeptArrays source(from_arena, layout, capacity);
+  const KeptArrays target(to_arena, layout, capacity);
+  copy_plan(layout, call.from->plan, *call.to);
+  std::copy_n(source.first_element, layout.table_count() + 1, target.first_element);
+  std::copy_n(source.piece_sums, capacity.indices, target.piece_sums);
+  std::copy_n(source.values, source.first_element[layout.table_count()], target.values);
+  return {};
+}
+
+inline void list_entries(const Layout& layout, const PlanArrays& plan, const SparseGradient& entries) {
+  std::int32_t entry = 0;
+  for (int table = 0; table < layout.table_count(); ++table) {
+    const TablePlan own = plan.tables[table];
+    for (std::int32_t run = 0; run < own.runs; ++run, ++entry) {
+      entries.tables[entry] = table;
+      entries.rows[entry] = row_in(plan.runs[own.first_entry + run]);
+      entries.starts[entry] = run;
+    }
+  }
+  *entries.count = entry;
+}
+
 template <class grad_t, class Tuning>
 Status run(const Layout& layout, const KeepCall<grad_t>& call, const Context<Tuning>& context) {
-  static constexpr KeptFunctions functions{feed_kept<Tuning>, kept_squares<Tuning>, are_finite<Tuning>};
+  static constexpr KeptFunctions functions{feed_kept<Tuning>, kept_squares<Tuning>};
   *call.functions = &functions;
-  Arena storage(call.part->plan);
-  Arena values(call.part->values);
-  const PlanArrays plan(storage, layout, call.part->capacity);
-  const KeptArrays arrays(values, layout, call.part->capacity);
+  const KeptPart& part = *call.part;
+  Reduction<grad_t> sum = call.reduction;
+  if (sum.plan_storage.data() != part.plan.data()) copy_plan(layout, sum.plan_storage, part);
+  sum.plan_storage = part.plan;
+  Arena storage(part.plan);
+  Arena values(part.values);
+  const PlanArrays plan(storage, layout, sum.plan.capacity);
+  const KeptArrays arrays(values, layout, sum.plan.capacity);
+  if (part.entries.count != nullptr) list_entries(layout, plan, part.entries);
   arrays.first_element[0] = 0;
   for (int table = 0; table < layout.table_count(); ++table) {
     const std::int64_t floats =
         std::int64_t{min(plan.tables[table].runs, plan.tables[table].sources)} * layout.table(table).dim;
     arrays.first_element[table + 1] = arrays.first_element[table] + round_up<std::int64_t>(floats, cache_line / 4);
   }
-  TBE_DETAIL_TRY(reduce(layout, call.reduction, KeepTables<Tuning>(plan, arrays, context.isa), context));
+  TBE_DETAIL_TRY(reduce(layout, sum, KeepTables<Tuning>(plan, arrays, context.isa), context));
   for (TablePlan& own : Span(plan.tables, layout.table_count())) {
     if (!KeepTables<Tuning>::is_summed(own)) continue;
     own.is_summed = true;

@@ -13,9 +13,9 @@ struct Pieces {
   std::int32_t count = 0;  // 0 for a run that is not long.
 
   /// A piece has more entries than a row has columns, so its sum fits into one float for each of its entries.
-  TBE_HOST_DEVICE static std::int32_t shortest(std::int32_t least, std::int32_t dim) { return max(least, dim + 4); }
+  static std::int32_t shortest(std::int32_t least, std::int32_t dim) { return max(least, dim + 4); }
 
-  TBE_HOST_DEVICE Pieces(std::int32_t begin, std::int32_t entries, std::int32_t shortest_piece)
+  Pieces(std::int32_t begin, std::int32_t entries, std::int32_t shortest_piece)
       : first_entry(begin), length(shortest_piece) {
     if (TBE_DETAIL_LIKELY(entries < 2 * length)) return;
     // Near the square root, so that neither a piece nor the list of their sums is long.
@@ -23,11 +23,11 @@ struct Pieces {
     count = entries / length;
   }
 
-  TBE_HOST_DEVICE std::int32_t begin(std::int32_t piece) const { return first_entry + piece * length; }
-  TBE_HOST_DEVICE std::int32_t end() const { return begin(count); }
+  std::int32_t begin(std::int32_t piece) const { return first_entry + piece * length; }
+  std::int32_t end() const { return begin(count); }
 
   /// Where the sum of the piece that starts at `entry` lies, on a 16-byte boundary, in an array indexed by entry.
-  TBE_HOST_DEVICE static std::int32_t slot(std::int32_t entry) { return (entry + 3) & ~3; }
+  static std::int32_t slot(std::int32_t entry) { return (entry + 3) & ~3; }
 };
 
 TBE_DETAIL_NAMESPACE_END

@@ -150,13 +150,13 @@ struct KeptFeed {
   Span<std::byte> scratch;  // A ReduceScratch for `tile_capacity`.
   Team team;
   Isa isa;
+  const PlanArrays* merged = nullptr;  // Optional: the plan of a merge of the parts' entries.
 };
 
 /// What `KeptSum::functions` points to on the CPU.
 struct KeptFunctions {
   void (*feed)(const KeptFeed&, const Sinks&);
   double (*squares)(const KeptFeed&, const StepRecord*);
-  bool (*are_finite)(const KeptFeed&);
 
   static const KeptFunctions& of(const KeptSum& sum) { return *static_cast<const KeptFunctions*>(sum.functions); }
 };
@@ -170,8 +170,14 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Sinks& 
   const ReduceJob<grad_t, Tuning> job{
       call, sinks, context, {storage, layout, capacity}, {scratch, layout, capacity, team.size}};
   TBE_DETAIL_TRY(scratch.check("scratch"));
-  if (guard_is_on(call.tables.step)) skip_if_terms_not_finite(call.tables, call.plan, job.plan, team);
+  if (guard_is_on(call.tables.step) && call.kept == nullptr)
+    skip_if_terms_not_finite(call.tables, call.plan, job.plan, team);
   if (!sinks.begin(job.plan.tables)) return {};
+  if (call.kept != nullptr) {
+    const PlanArrays* merged = call.plan_storage.empty() ? nullptr : &job.plan;
+    KeptFunctions::of(*call.kept).feed({layout, *call.kept, call.scratch, team, context.isa, merged}, sinks);
+    return {};
+  }
   team.size = job.scratch.workers;
   job.lay_out_gradient();
   run_phases(job, layout.table_count(), team, job.scratch.first_part);

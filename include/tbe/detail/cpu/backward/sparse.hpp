@@ -104,7 +104,8 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
   first = 0;
   // Compact entries that overlap could have more floats than the scratch was sized for.
   const std::int64_t room = call.reduction.plan.capacity.output_elements;
-  if (const std::int64_t floats = floats_planned(tables, plan, &TablePlan::entries); floats > room)
+  const bool is_kept = call.reduction.kept != nullptr;
+  if (const std::int64_t floats = floats_planned(tables, plan, &TablePlan::entries); floats > room && !is_kept)
     return Status(size_fault(room, floats));
   for (int table = 1; table < tables.table_count; ++table)
     plan.tables[table].first_entry = plan.tables[table - 1].first_entry + plan.tables[table - 1].entries;
@@ -115,7 +116,11 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
       TablePlan& table = plan.tables[gradient.tables[entry]];
       const std::int32_t place = table.first_entry + table.sources++;
       plan.order[place] = static_cast<std::uint32_t>(row_of(gradient, entry));
-      plan.origins()[place] = values_of_entry(gradient, entry);
+      if (is_kept) {
+        plan.kept_runs()[place] = pack(&gradient - call.gradients.data(), gradient.starts[entry]);
+      } else {
+        plan.origins()[place] = values_of_entry(gradient, entry);
+      }
     }
     first += size_of(gradient.tables);
   }
@@ -146,11 +151,13 @@ Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& co
   double squares = 0;
   if (call.sums_squares() && call.kept != nullptr) {
     const StepRecord& record = *call.tables.step;
-    squares = KeptFunctions::of(*call.kept)
-                  .squares({layout, *call.kept, call.kept_scratch, context.team, context.isa}, &record);
+    const KeptFeed feed{layout, *call.kept, call.kept_scratch, context.team, context.isa};
+    if (!call.guards || (call.reads_values() && !call.kept->is_finite))
+      squares = KeptFunctions::of(*call.kept).squares(feed, call.guards ? nullptr : &record);
     const auto frozen = [](const TableStep& table) { return table.frozen; };
-    call.kept->is_finite =
-        is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), frozen);
+    if (!call.guards && call.result == nullptr)
+      call.kept->is_finite =
+          is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), frozen);
   } else if (call.sums_squares()) {
     ExactSum total;
     context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
@@ -165,7 +172,10 @@ Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& co
   call.report(norm);
   const double factor = call.factor(norm);
   if (!call.scales(factor)) return {};
-  if (call.kept != nullptr) *call.kept_factor = factor;
+  if (call.kept != nullptr) {
+    *call.kept_factor = factor;
+    return {};
+  }
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
     context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
       for (Range own = entries.share(task, tasks); own.size() > 0; ++own.begin) {

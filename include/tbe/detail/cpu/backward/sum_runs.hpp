@@ -156,6 +156,18 @@ struct SumPiece {
   }
 };
 
+template <class TableRuns, class RowWidth>
+TBE_DETAIL_KERNEL_PART void sum_run(const TableRuns& runs, std::int64_t run, Range entries, Row<RowWidth>& total) {
+  total.clear();
+  if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {
+    const Pieces pieces = runs.pieces_of(entries);
+    for (; entries.begin < pieces.end(); entries.begin += pieces.length)
+      total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
+  }
+  runs.add(run, entries, total);
+  if (TBE_DETAIL_UNLIKELY(runs.factor() != 1)) total.scale(runs.factor());
+}
+
 struct RunRows {
   std::int64_t run;
   std::int64_t row;
@@ -204,14 +216,7 @@ struct SumRuns {
         runs.prefetch_after(entries, width);
       }
       Row<decltype(width)> total(width, scratch);
-      total.clear();
-      if (TBE_DETAIL_UNLIKELY(entries.size() >= runs.long_run())) {
-        const Pieces pieces = runs.pieces_of(entries);
-        for (; entries.begin < pieces.end(); entries.begin += pieces.length)
-          total.add(runs.piece_sum(static_cast<std::int32_t>(entries.begin)), Unscaled{});
-      }
-      runs.add(run, entries, total);
-      if (TBE_DETAIL_UNLIKELY(runs.factor() != 1)) total.scale(runs.factor());
+      sum_run(runs, run, entries, total);
       sink(total, at);
     }
   }

@@ -211,29 +211,21 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
   });
 }
 
-inline void step_on_kept(const KeptFeed& feed, StepRecord& record, const Sinks& sinks) {
-  const KeptFunctions& functions = KeptFunctions::of(feed.sum);
-  if (guard_is_on(&record) && !feed.sum.is_finite && !functions.are_finite(feed)) record.skip = 1;
-  if (sinks.begin(nullptr)) functions.feed(feed, sinks);
-}
-
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
   const Reduction<grad_t>& sum = call.reduction;
   const TableList& tables = sum.tables;
   const std::int64_t step = tables.step->step;
   const StepTables<emb_t, Optimizer, Tuning> sinks(tables, call.optimizer, context);
-  const KeptPart plan{sum.plan_storage, {}, sum.plan.capacity};
-  if (sum.kept != nullptr) {
-    step_on_kept({layout, *sum.kept, sum.scratch, context.team, context.isa}, *tables.step, sinks);
-  } else {
-    TBE_DETAIL_TRY(reduce(layout, sum, sinks, context));
-  }
+  TBE_DETAIL_TRY(reduce(layout, sum, sinks, context));
   if (call.marks_changes && tables.step->step != step) {
-    for (const KeptPart& part : sum.kept != nullptr ? sum.kept->parts : Span(&plan, 1)) {
-      Arena storage(part.plan);
-      mark_stepped_rows(tables, {storage, layout, part.capacity}, context.team);
-    }
+    const auto mark = [&](Span<std::byte> plan, const Capacity& capacity) {
+      Arena storage(plan);
+      mark_stepped_rows(tables, {storage, layout, capacity}, context.team);
+    };
+    if (!sum.plan_storage.empty()) mark(sum.plan_storage, sum.plan.capacity);
+    for (const KeptPart& part : sum.plan_storage.empty() ? sum.kept->parts : Span<const KeptPart>())
+      mark(part.plan, part.header.capacity);
   }
   return sinks.refusals.any() ? sinks.refusals.report(tables) : Status{};
 }

@@ -56,6 +56,8 @@ struct PlanArrays {
 
   /// A plan that merges sparse gradients is not scaled, and keeps each source's values here instead.
   const float** origins() const { return reinterpret_cast<const float**>(terms); }
+  /// Or, if those are kept, its part and its run there.
+  std::uint64_t* kept_runs() const { return reinterpret_cast<std::uint64_t*>(terms); }
 
   PlanArrays(std::uint64_t* own_runs, std::uint32_t* own_order) : runs(own_runs), order(own_order) {}
   PlanArrays(Arena& arena, const Layout& layout, const Capacity& capacity)

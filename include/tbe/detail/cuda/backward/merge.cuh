@@ -11,7 +11,7 @@ struct MergePlanning : Planning {
   SparseGradient gradient;
   std::int32_t number;
   std::int32_t first_entry;
-  std::int64_t first_element;  // Of its values, from the lowest of all the gradients' values.
+  std::int64_t first_element;  // Of its values, from the lowest of all the gradients' values. See kept.cuh too.
   std::int32_t* not_finite;
   const std::int64_t* rows;
 };
@@ -55,7 +55,8 @@ Status run(const Layout& layout, const MergePlanCall& call, const Queue<Tuning>&
     job.gradient = gradient;
     const auto distance =
         reinterpret_cast<std::uintptr_t>(gradient.values.data) - reinterpret_cast<std::uintptr_t>(sum.gradient);
-    job.first_element = static_cast<std::int64_t>(distance / sizeof(float));
+    job.first_element =
+        sum.kept != nullptr ? std::int64_t{job.number} << 32 : static_cast<std::int64_t>(distance / sizeof(float));
     TBE_DETAIL_TRY(queue.launch(write_entry_keys<Job>, queue.blocks_for_threads(size_of(gradient.tables)), job));
     job.first_entry += static_cast<std::int32_t>(gradient.tables.size());
     ++job.number;

@@ -30,6 +30,8 @@ struct PlannedRuns {
 
 template <class grad_t>
 struct Summing : PlannedRuns {
+  static constexpr int more_rows = 0;  // That a lane holds beside those of the sinks.
+
   GradientTerms<grad_t> terms;  // Without their rule, which is on the device.
   bool raw;                     // The step record's scale and limit do not apply.
 
@@ -56,10 +58,10 @@ struct Reducing : Summing<grad_t> {
   ReduceShare share;
 };
 
-/// Sums the pieces of a level. Tasks go along x, and the slabs of a row along y. `terms_of(task)` gives a run's terms
+/// Sums the pieces of a level. Tasks go along x, and the slabs of a row along y. `run_of(task)` gives a run's terms
 /// and the number of its first.
-template <int terms_in_flight, class TermsOf>
-TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, TermsOf terms_of) {
+template <int terms_in_flight, class RunOf>
+TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, RunOf run_of) {
   using Form = LaneForm<Pieces::chunk, 1, terms_in_flight>;
   const PlanSummary& summary = *job.plan.summary;
   if (summary.faults.fault.code != Code::ok) return;
@@ -70,7 +72,7 @@ TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, TermsOf term
     const std::int32_t piece = task.first_piece + group.index;
     const std::int32_t pieces = Pieces::count(task.run_length, level);
     if (piece >= pieces) continue;
-    const auto run = terms_of(task);
+    const auto run = run_of(task);
     const std::int32_t begin = run.first + piece * Pieces::terms;
     const std::int32_t end =
         piece + 1 < pieces ? begin + Pieces::terms : run.first + (task.run_length >> (Pieces::term_bits * level));
@@ -168,10 +170,11 @@ struct RegisterKernel {
 };
 
 template <class Kernel, class grad_t, class Sinks>
-TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads, Kernel::blocks_for(Sinks::rows_held))
+TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads,
+                                         Kernel::blocks_for(Sinks::rows_held + Summing<grad_t>::more_rows))
     reduce_in_registers(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
   using Form = typename Kernel::Form;
-  const RunSums<grad_t> sums = job.sums();
+  const auto& sums = job.sums();
   const bool by_block = Kernel::row_threads != 0 && job.share.by_block;
   const auto reduce_list = [&](const ListedRun<grad_t>* runs, int count) {
     const auto sink = job.sinks.open(runs[0].table);
@@ -192,7 +195,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(Kernel::most_threads, Kernel::blocks_fo
 template <class Form, int threads, class grad_t, class Sinks>
 TBE_DETAIL_KERNEL void __launch_bounds__(threads, 1)
     reduce_in_scratch(const TBE_DETAIL_IN_PLACE Reducing<grad_t, Sinks> job) {
-  const RunSums<grad_t> sums = job.sums();
+  const auto& sums = job.sums();
   constexpr unsigned warp_rows = Sinks::rows_held;
   const unsigned warps = min(warp_count(), 2 * static_cast<unsigned>(job.scratch.warps) / warp_rows);
   for_each_run_list<threads>(job, warp_index(), warps, [&](const ListedRun<grad_t>* runs, int count) {
@@ -303,33 +306,48 @@ Status reduce_runs(const Layout& layout, const Summing<grad_t>& job, const Sinks
   return Reducer<Tuning, grad_t, Sinks>(layout, {job, sinks, {}}, queue).run();
 }
 
-/// Sums the pieces, and returns `finish(job)`, which is to hand the runs to `reduce_runs`. For `start` see Starting.
-template <class grad_t, class Start, class Tuning, class Finish>
-Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& start, const Queue<Tuning>& queue,
-              const Finish& finish) {
-  const PlanHeader& header = call.plan;
+template <class grad_t>
+PlannedRuns planned_runs(const Layout& layout, const Reduction<grad_t>& call, Arena& scratch) {
+  const Capacity& capacity = call.plan.capacity;
   Arena storage(call.plan_storage);
-  Arena arena(call.scratch);
-  const PlanArrays plan(storage, layout, header.capacity);
-  const ReduceScratch scratch(arena, layout, header.capacity);
-  TBE_DETAIL_TRY(arena.check("scratch"));
+  return {call.tables,
+          {storage, layout, capacity},
+          {scratch, layout, capacity},
+          static_cast<std::int32_t>(capacity.indices)};
+}
+
+template <class grad_t>
+GradientTerms<grad_t> terms_of(const Layout& layout, const PlanHeader& header, const PlanArrays& plan,
+                               const grad_t* gradient) {
   const PlaceFormat format(layout, header);
   const auto stride = header.geometry.variable ? 1U << PlaceFormat::flat_bits
                                                : static_cast<std::uint32_t>(header.geometry.bags.row_stride);
   TermArrays arrays = plan.terms;
   if (!format.wide) arrays.high_places = nullptr;
   if (!header.scaled) arrays.scales = nullptr;
-  const auto entries = static_cast<std::int32_t>(header.capacity.indices);
-  const Summing<grad_t> job{{call.tables, plan, scratch, entries},
-                            {call.gradient, stride, format.column_bits, arrays, scratch.maxima.winners},
-                            header.merges};
+  return {gradient, stride, format.column_bits, arrays, {}};
+}
+
+/// Sums the pieces, and returns `finish(job)`, which is to hand the runs to `reduce_runs`. For `start` see Starting.
+/// `piece_sums` is optional: where they are to stay.
+template <class grad_t, class Start, class Tuning, class Finish>
+Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& start, const Queue<Tuning>& queue,
+              const Finish& finish, float* piece_sums = nullptr) {
+  const PlanHeader& header = call.plan;
+  Arena arena(call.scratch);
+  const PlannedRuns runs = planned_runs(layout, call, arena);
+  TBE_DETAIL_TRY(arena.check("scratch"));
+  const std::int32_t entries = runs.entries;
+  Summing<grad_t> job{runs, terms_of(layout, header, runs.plan, call.gradient), header.merges};
+  job.terms.winners = runs.scratch.maxima.winners;
+  if (piece_sums != nullptr) job.scratch.piece_sums.rows = piece_sums;
   if constexpr (std::is_same_v<grad_t, float>) {
     if (header.merges)
       TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), job));
   }
   if (const auto* functions = static_cast<const MaxFunctions*>(header.max.functions); functions != nullptr) {
     const Reduction<void> planned{call.tables, header, {}, nullptr, {}};
-    TBE_DETAIL_TRY(functions->mark_winners(layout, planned, scratch.maxima, queue.stream));
+    TBE_DETAIL_TRY(functions->mark_winners(layout, planned, runs.scratch.maxima, queue.stream));
   }
   TBE_DETAIL_TRY(launch_pieces(layout, Starting<grad_t, Start>{job, start}, queue));
   return entries == 0 ? Status{} : finish(job);

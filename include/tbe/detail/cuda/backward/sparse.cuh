@@ -54,13 +54,15 @@ struct StoreTables {
   TBE_DETAIL_DEVICE bool operator()(bool plan_is_good) const {
     if (plan_is_good && has_room()) return store.start(runs());
     if (store.dense == nullptr) *store.sparse.count = -1;
+    // The plan stays with the gradient, so a step along it reports what one on the arrays would.
+    if (is_unwritten(store.sparse)) plan.summary->faults.fault = count_fault(store.sparse, 0, false);
     return false;
   }
 
   /// A compact result that is too small is a fault, which like any other uses up the skip flag.
   TBE_DETAIL_DEVICE bool has_room() const {
     const SparseGradient& result = store.sparse;
-    if (!is_compact(result) || runs() == 0) return true;
+    if (!is_compact(result) || is_unwritten(result) || runs() == 0) return true;
     const std::int64_t floats = result.starts[runs() - 1] + tables.tables[result.tables[runs() - 1]].dim;
     if (floats <= result.values.cols) return true;
     record_fault(tables.faults, size_fault(result.values.cols, floats), tables.step);
@@ -94,6 +96,18 @@ TBE_DETAIL_KERNEL void list_widths(const Sinks sinks) {
   });
 }
 
+template <class Sinks>
+TBE_DETAIL_KERNEL void list_entries(const Sinks sinks) {
+  const SparseGradient& result = sinks.store.sparse;
+  for_each_thread(*result.count > 0 ? static_cast<std::int32_t>(sinks.runs_so_far.size()) : 0, [&](std::int32_t entry) {
+    if (sinks.plan.lengths[entry] == 0) return;
+    const std::int32_t own = sinks.runs_so_far[entry] - 1;
+    result.tables[own] = sinks.plan.tables[entry];
+    result.rows[own] = sinks.plan.rows[entry];
+    result.starts[own] = entry;
+  });
+}
+
 struct FloatCount {
   TableList tables;
   PlanArrays plan;
@@ -119,8 +133,19 @@ Status run(const Layout& layout, const CountFloatsCall& call, const Queue<Tuning
   return queue.launch(count_floats<Count>, queue.blocks_for_threads(count.entries), count);
 }
 
+/// What `KeptSum::functions` points to on CUDA.
+struct KeptFunctions {
+  Status (*store)(const Layout&, const StoreCall<float>&, cudaStream_t);
+  Status (*find_norm)(const Layout&, NormCall, cudaStream_t);
+
+  static const KeptFunctions& of(const KeptSum& sum) { return *static_cast<const KeptFunctions*>(sum.functions); }
+};
+
+/// Of an unwritten result it lists only the entries. For `piece_sums` see `reduce`.
 template <class grad_t, class Tuning>
-Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuning>& queue) {
+Status store_runs(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuning>& queue,
+                  float* piece_sums = nullptr) {
+  const bool only_lists = is_unwritten(call.store.sparse);
   const Capacity& capacity = call.reduction.plan.capacity;
   Arena storage(call.reduction.plan_storage);
   Arena arena(call.reduction.scratch);
@@ -132,14 +157,26 @@ Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuni
     TBE_DETAIL_TRY(queue.launch(mark_runs<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks));
     TBE_DETAIL_TRY(running_sum(sinks.runs_so_far, scratch.for_scan, queue));
   }
-  if (capacity.indices != 0 && is_compact(call.store.sparse)) {
+  if (capacity.indices != 0 && is_compact(call.store.sparse) && !only_lists) {
     const Span starts(call.store.sparse.starts.data(), min(size_of(call.store.sparse.starts), capacity.indices));
     TBE_DETAIL_TRY(checked(cudaMemsetAsync(starts.data(), 0, starts.size() * sizeof(std::int64_t), queue.stream)));
     TBE_DETAIL_TRY(queue.launch(list_widths<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks));
     TBE_DETAIL_TRY(running_sum(starts, scratch.for_scan, queue));
   }
-  return reduce(layout, call.reduction, sinks.start(), queue,
-                [&](const auto& job) { return reduce_runs(layout, job, sinks, queue); });
+  const auto finish = [&](const auto& job) {
+    return only_lists ? queue.launch(list_entries<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks)
+                      : reduce_runs(layout, job, sinks, queue);
+  };
+  return reduce(layout, call.reduction, sinks.start(), queue, finish, piece_sums);
+}
+
+template <class grad_t, class Tuning>
+Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuning>& queue) {
+  if constexpr (std::is_same_v<grad_t, float>) {
+    if (const KeptSum* kept = call.reduction.kept; kept != nullptr)
+      return KeptFunctions::of(*kept).store(layout, call, queue.stream);
+  }
+  return store_runs(layout, call, queue);
 }
 
 TBE_DETAIL_DEVICE double warp_sum(double value) {
@@ -147,29 +184,57 @@ TBE_DETAIL_DEVICE double warp_sum(double value) {
   return value;
 }
 
-/// A warp takes a slice of the entries: a lane each of the narrow ones, and all lanes together each of the others.
+inline constexpr int norm_chunk = widest_chunk<float>;
+using NormChunk = Chunk<float, norm_chunk>;
+
+TBE_HOST_DEVICE unsigned norm_slices(std::int64_t entries) {
+  return static_cast<unsigned>(min<std::int64_t>(entries / warp_size + 1, NormCall::most_slices));
+}
+
+/// Calls `body(entry, share)` for the chunks of a slice of the entries. A lane of the warp takes each of the narrow
+/// ones, and all lanes together each of the others.
 template <class Body>
 TBE_DETAIL_DEVICE void for_each_in_slice(const NormCall& call, std::int64_t slice, bool for_norm, Body body) {
-  constexpr std::size_t narrow = 8;
-  const Range entries = call.entries().share(slice, NormCall::slices);
+  constexpr int narrow = 16;
+  const Range entries = call.entries().share(slice, norm_slices(call.entries().size()));
   for (std::int64_t first = entries.begin; first < entries.end; first += warp_size) {
-    const std::int64_t entry = first + lane_index();
-    const Span<float> own = entry < entries.end ? call.values(entry, for_norm) : Span<float>();
-    if (own.size() <= narrow) {
-      for (float& value : own) body(value);
-    }
-    for (unsigned wide = __ballot_sync(all_lanes, own.size() > narrow); wide != 0; wide &= wide - 1) {
-      const Span<float> row = call.values(first + __ffs(static_cast<int>(wide)) - 1, for_norm);
-      for (int column = lane_index(); column < static_cast<int>(row.size()); column += warp_size) body(row[column]);
+    const int own = first + lane_index() < entries.end ? call.width(first + lane_index(), for_norm) : 0;
+    unsigned wide = __ballot_sync(all_lanes, own > narrow);
+    // One loop serves both, so that the body is compiled once.
+#pragma unroll 1
+    for (bool alone = true; alone || wide != 0; wide &= alone ? wide : wide - 1, alone = false) {
+      const int lane = alone ? lane_index() : __ffs(static_cast<int>(wide)) - 1;
+      const int dim = __shfl_sync(all_lanes, own, lane);
+      const int end = alone && dim > narrow ? 0 : dim;
+#pragma unroll 1
+      for (int column = alone ? 0 : lane_index() * norm_chunk; column < end;
+           column += norm_chunk * (alone ? 1 : warp_size))
+        body(first + lane, Share{column, dim - column});
     }
   }
 }
 
-template <class Call>
-TBE_DETAIL_KERNEL void sum_squares(const Call call) {
-  for (unsigned slice = warp_index(); slice < Call::slices; slice += warp_count()) {
+struct WrittenValues {
+  TBE_DETAIL_DEVICE static NormChunk load(const NormCall& call, std::int64_t entry, Share share) {
+    return NormChunk::load(values_of_entry(call.gradient, entry) + share.column, share.count);
+  }
+};
+
+template <class Values>
+struct Squaring {
+  NormCall call;
+  Values values;
+};
+
+template <class Values>
+TBE_DETAIL_KERNEL void sum_squares(const TBE_DETAIL_IN_PLACE Squaring<Values> job) {
+  const NormCall& call = job.call;
+  for (unsigned slice = warp_index(); slice < norm_slices(call.entries().size()); slice += warp_count()) {
     double squares = 0;
-    for_each_in_slice(call, slice, true, [&](double value) { squares += value * value; });
+    for_each_in_slice(call, slice, true, [&](std::int64_t entry, Share share) {
+      const NormChunk chunk = job.values.load(call, entry, share);
+      unrolled<norm_chunk>([&](int i) { squares += double{chunk.words[i]} * chunk.words[i]; });
+    });
     squares = warp_sum(squares);
     if (lane_index() == 0) call.sums[slice] = squares;
   }
@@ -179,30 +244,44 @@ TBE_DETAIL_KERNEL void sum_squares(const Call call) {
 template <class Call>
 TBE_DETAIL_KERNEL void find_norm(const Call call) {
   double squares = 0;
-  if (call.sums_squares()) {
-    for (int slice = lane_index(); slice < Call::slices; slice += warp_size) squares += call.sums[slice];
-  }
+  const unsigned slices = call.sums_squares() ? norm_slices(call.entries().size()) : 0;
+  for (unsigned slice = threadIdx.x; slice < slices; slice += warp_size) squares += call.sums[slice];
   squares = warp_sum(squares);
   if (lane_index() != 0) return;
   const double norm = call.norm(squares);
+  const double factor = call.factor(norm);
   call.report(norm);
-  call.sums[0] = call.factor(norm);
+  call.sums[0] = factor;
+  if (call.kept != nullptr && call.result == nullptr && !call.guards)
+    *call.kept_factor = call.scales(factor) ? factor : 1;
 }
 
 template <class Call>
 TBE_DETAIL_KERNEL void scale_to_norm(const Call call) {
   const double factor = call.sums[0];
-  for (unsigned slice = warp_index(); slice < Call::slices && call.scales(factor); slice += warp_count())
-    for_each_in_slice(call, slice, false, [&](float& value) { value = static_cast<float>(value * factor); });
+  const unsigned slices = call.scales(factor) ? norm_slices(call.entries().size()) : 0;
+  for (unsigned slice = warp_index(); slice < slices; slice += warp_count()) {
+    for_each_in_slice(call, slice, false, [&](std::int64_t entry, Share share) {
+      NormChunk chunk = WrittenValues::load(call, entry, share);
+      unrolled<norm_chunk>([&](int i) { chunk.words[i] = static_cast<float>(chunk.words[i] * factor); });
+      chunk.store(values_of_entry(call.gradient, entry) + share.column, share.count);
+    });
+  }
+}
+
+template <class Values, class Tuning>
+Status launch_norm(const NormCall& call, const Values& values, const Queue<Tuning>& queue) {
+  using Call = Dependent<NormCall, Tuning>;
+  const unsigned blocks = queue.blocks_for_warps(norm_slices(size_of(call.gradient.tables)));
+  if (call.sums_squares()) TBE_DETAIL_TRY(queue.launch(sum_squares<Values>, blocks, Squaring<Values>{call, values}));
+  TBE_DETAIL_TRY(queue.launch(find_norm<Call>, 1, call, warp_size));
+  return call.result != nullptr || call.kept != nullptr ? Status{} : queue.launch(scale_to_norm<Call>, blocks, call);
 }
 
 template <class Tuning>
-Status run(const Layout& /*layout*/, const NormCall& call, const Queue<Tuning>& queue) {
-  using Call = Dependent<NormCall, Tuning>;
-  const unsigned blocks = queue.blocks_for_warps(NormCall::slices);
-  if (call.sums_squares()) TBE_DETAIL_TRY(queue.launch(sum_squares<Call>, blocks, call));
-  TBE_DETAIL_TRY(queue.launch(find_norm<Call>, 1, call, warp_size));
-  return call.result != nullptr ? Status{} : queue.launch(scale_to_norm<Call>, blocks, call);
+Status run(const Layout& layout, const NormCall& call, const Queue<Tuning>& queue) {
+  return call.kept != nullptr ? KeptFunctions::of(*call.kept).find_norm(layout, call, queue.stream)
+                              : launch_norm(call, WrittenValues{}, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

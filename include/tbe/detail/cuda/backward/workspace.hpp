@@ -159,6 +159,11 @@ struct SplitScratch {
         on_host(arena.take<std::int32_t>(entries)) {}
 };
 
+inline PieceSums take_piece_sums(Arena& arena, const Layout& layout, const Capacity& capacity) {
+  const std::int64_t row_floats = round_up(layout.max_dim(), Pieces::chunk);
+  return {arena.take<float>(capacity.indices / Pieces::terms * row_floats), row_floats};
+}
+
 struct ReduceScratch {
   // A warp that sums in scratch has two rows there. These bound the number of such warps.
   static constexpr std::int64_t most_row_bytes = 64 << 20;
@@ -180,7 +185,7 @@ struct ReduceScratch {
   ReduceScratch(Arena& arena, const Layout& layout, const Capacity& capacity)
       : going_ahead(arena.take<std::int32_t>(1)),
         row_floats(round_up(max(layout.max_dim(), 1), warp_size)),
-        piece_sums{nullptr, round_up(layout.max_dim(), Pieces::chunk)},
+        piece_sums(take_piece_sums(arena, layout, capacity)),
         warps(layout.max_dim() <= widest_in_registers
                   ? 0
                   : min(max(divide_up(capacity.indices, least_entries_per_warp), most_rows_held / 2),
@@ -189,9 +194,21 @@ struct ReduceScratch {
         run_numbers(arena.take<std::int32_t>(capacity.indices)),
         for_scan(arena.take_bytes(scan_scratch_bytes(capacity.indices))),
         maxima(arena, capacity.indices, capacity.max_pooled_dim, layout.has_caches()),
-        split(arena, layout.has_caches() ? capacity.indices : 0) {
-    piece_sums.rows = arena.take<float>(capacity.indices / Pieces::terms * piece_sums.row_floats);
-  }
+        split(arena, layout.has_caches() ? capacity.indices : 0) {}
+};
+
+/// The values of a kept gradient; see kept.cuh.
+struct KeptArrays {
+  static constexpr int head_bytes = 256;
+
+  std::byte* head;
+  PieceSums piece_sums;
+  float* gradient;
+
+  KeptArrays(Arena& arena, const Layout& layout, const Capacity& capacity)
+      : head(arena.take<std::byte>(head_bytes)),
+        piece_sums(take_piece_sums(arena, layout, capacity)),
+        gradient(arena.take<float>(capacity.output_elements)) {}
 };
 
 inline std::size_t plan_bytes(const Layout& layout, const Capacity& capacity) {
