@@ -15,10 +15,10 @@ template <class Device>
 using PlainTrainer = TypedTrainer<std::int64_t, float, float, tbe::RowwiseAdagrad, Device>;
 
 /// Its backward clips the gradient by its norm over all tables. Every workload's norm is above the limit.
-template <class Device>
-class ClippingTrainer final : public PlainTrainer<Device> {
+template <class Device, class Base = PlainTrainer<Device>>
+class ClippingTrainer final : public Base {
  public:
-  using PlainTrainer<Device>::PlainTrainer;
+  using Base::Base;
 
   void backward(int batch) override {
     this->bags_.sparse_backward(this->views_[batch], this->gradient_.span, sparse_);
@@ -100,6 +100,42 @@ class WeightedTrainer final : public PlainTrainer<Device> {
   }
 
   DeviceArray<float, Device> weights_;
+};
+
+/// It calls `tbe::ops` on the owner's tables, as a framework would on its own.
+template <class Device>
+class OpsTrainer final : public PlainTrainer<Device> {
+ public:
+  OpsTrainer(const Setup& setup, const Device& device)
+      : PlainTrainer<Device>(setup, device),
+        plan_(tbe::ops::plan_bytes(this->bags_.layout(), largest(), device), nothing),
+        scratch_(tbe::ops::scratch_bytes(this->bags_.layout(), largest(), device), nothing) {}
+
+  void forward(int batch) override {
+    const auto& bags = this->bags_;
+    tbe::check(tbe::ops::forward<tbe::Sum>(bags.tables(), this->views_[batch], this->output_.span, bags.device()));
+  }
+
+  void backward(int batch) override {
+    const auto& bags = this->bags_;
+    tbe::Plan plan(plan_.span);
+    tbe::check(tbe::ops::plan<tbe::Sum>(bags.tables(), this->views_[batch], plan, scratch_.span, bags.device()));
+    tbe::check(
+        tbe::ops::backward(bags.tables(), plan, this->gradient_.span, bags.optimizer(), scratch_.span, bags.device()));
+  }
+
+ private:
+  static std::byte nothing(std::size_t /*place*/) { return {}; }
+
+  tbe::Capacity largest() const {
+    tbe::Capacity capacity;
+    tbe::check(tbe::ops::capacity_of<tbe::Sum>(this->bags_.layout(), this->views_[0], capacity));
+    capacity.indices = static_cast<std::int64_t>(most_ids(this->batches));
+    return capacity;
+  }
+
+  DeviceArray<std::byte, Device> plan_;
+  DeviceArray<std::byte, Device> scratch_;
 };
 
 /// Its forward is a `gather_rows` of the batch's ids, in tables of one width.

@@ -17,9 +17,9 @@ struct Setup {
   /// "adagrad" is fp32, int64 ids and row-wise Adagrad. The others name what differs from it: "sgd", "own_sgd",
   /// "adam", "fp16" (tables), "mixed" (fp16 tables, bf16 output, int32 ids) and "managed" (the tables' placement).
   /// "int8", "int4", "int2" and "fp8" are served tables, and keyed_trainer.hpp has those that start with "keyed". On
-  /// the CPU there are also those of feature_trainers.hpp, "mean", "bf16" (tables) and "int8+sequence". On a GPU there
-  /// are "sequence", which does not pool; "overlap", which plans beside forward; "clipped"; "cached"; and "prefetch",
-  /// which fills the caches a batch ahead. There gpu/cases.py says which may be joined with "+".
+  /// the CPU there are also those of feature_trainers.hpp, "mean", "bf16" (tables), "delta" and "int8+sequence". On a
+  /// GPU there are "sequence", which does not pool; "overlap", which plans beside forward; "clipped"; "cached"; and
+  /// "prefetch", which fills the caches a batch ahead. There gpu/cases.py says which may be joined with "+".
   std::string variant = "adagrad";
   int threads = 1;
   std::string isa = "best";

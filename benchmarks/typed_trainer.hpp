@@ -60,10 +60,16 @@ class TypedTrainer : public Trainer {
   template <class LayoutOf>
   TypedTrainer(const Setup& setup, const Device& device, const LayoutOf& layout_of)
       : Trainer(setup),
-        bags_(layout_of(workload), {}, device),
+        bags_(layout_of(workload), {}, options_for(setup), device),
         output_(largest_output(), [](std::size_t /*element*/) { return 0.0F; }),
         gradient_(largest_output(), gradient_at),
         views_(workload, batches) {}
+
+  static tbe::TrainingOptions options_for(const Setup& setup) {
+    tbe::TrainingOptions options;
+    options.track_changes = setup.has("delta");
+    return options;
+  }
 
   /// Of the workload's rows, beyond which a keyed table has spare ones.
   std::size_t weight_count(int table) const {

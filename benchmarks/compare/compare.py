@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from chart import draw
-from features import compare_features, compare_pairs
+from features import compare_crowded, compare_features, compare_pairs
 from keys import compare_keys
 from maxima import compare_max
 from ours import Ours, Setup, serial_share
@@ -31,6 +31,7 @@ SWEEP = [
     *(f"{tables}x10000x32x{size}x5" for tables, size in ((1, 4096), (100, 256), (1000, 32))),
     "widths",
 ]
+CROWDED = ["26x10000x16x256x2", "8x100000x64x512x10"]
 # A shape, then ten times its batch, then ten times its tables.
 GROWTH = ["8x200000x64x1024x20", "8x200000x64x10240x20", "80x200000x64x1024x20"]
 
@@ -128,6 +129,7 @@ def compare_all(arguments: argparse.Namespace, options: Options) -> None:
     compare_training(arguments, options)
     compare_training(argparse.Namespace(workloads=[], sweep=True, chart=None), options)
     compare_zentorch(IN_THE_MEAN, options)
+    compare_crowded(CROWDED, options)
     compare_features(IN_THE_MEAN, options)
     compare_pairs(options)
     compare_serving([], options)
@@ -145,6 +147,7 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="measure every figure of docs/performance.md")
     parser.add_argument("--features", action="store_true", help="compare clipping, means and more with plain calls")
     parser.add_argument("--zentorch", action="store_true", help="compare forward with zentorch on one and two threads")
+    parser.add_argument("--crowded", action="store_true", help="compare all threads with one while the cores are busy")
     parser.add_argument("--threads", action="store_true", help="compare two threads with one on each workload")
     parser.add_argument("--serving", action="store_true", help="compare quantized lookups and updates: NAME:int4")
     parser.add_argument("--keys", action="store_true", help="compare keyed tables with plain ones and with TorchRec")
@@ -163,6 +166,8 @@ def main() -> None:
         compare_pairs(options)
     elif arguments.zentorch:
         compare_zentorch(arguments.workloads or IN_THE_MEAN, options)
+    elif arguments.crowded:
+        compare_crowded(arguments.workloads or CROWDED, options)
     elif arguments.serving:
         compare_serving(arguments.workloads, options)
     elif arguments.python:

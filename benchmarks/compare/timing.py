@@ -19,13 +19,22 @@ class Options:
     rounds: int
 
 
-def median_ms(contenders: Sequence[Callable[[int], object]], rounds: int, batches: int = BATCH_COUNT) -> list[float]:
-    """The contenders take turns, each through every batch. The first round only warms up."""
+Calls = Sequence[Callable[[int], object]]
+
+
+def times_ms(contenders: Calls, rounds: int, batches: int = BATCH_COUNT, before: Calls = ()) -> list[list[float]]:
+    """The contenders take turns, each through every batch. The first round only warms up, and `before` is not timed."""
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
-        for contender, own in zip(contenders, times, strict=True):
+        for place, contender in enumerate(contenders):
             for batch in range(batches):
+                if before:
+                    before[place](batch)
                 start = time.perf_counter()
                 contender(batch)
-                own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own[batches:]) for own in times]
+                times[place].append(1000 * (time.perf_counter() - start))
+    return [own[batches:] for own in times]
+
+
+def median_ms(contenders: Calls, rounds: int, batches: int = BATCH_COUNT, before: Calls = ()) -> list[float]:
+    return [statistics.median(own) for own in times_ms(contenders, rounds, batches, before)]

@@ -80,7 +80,7 @@ TBE_DETAIL_COLD inline FileStatus describe(const SavedFile& file, FileInfo& info
   info.version = manifest.version;
   info.from_version = manifest.from_version;
   info.history = manifest.identity;
-  info.format_version = file.metadata().find(format_key)->second[0] - '0';
+  info.format_version = file.version();
   info.tensors = extra_tensors(file);
   for (const auto& [key, value] : file.metadata())
     if (!is_reserved_key(key)) info.strings[key] = value;

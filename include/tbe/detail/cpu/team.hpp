@@ -63,11 +63,11 @@ class TeamRecord {
   }
 
  private:
-  static constexpr double most_credit = 0.01;  // An idle machine's odd interruption costs less.
+  static constexpr double most_credit = 0.1;  // An idle virtual machine's odd interruption costs less.
   static constexpr double rest_per_loss = 32;
   static constexpr double longest_rest = 0.5;
 
-  double credit_ = most_credit / 4;  // Starting the threads takes time too.
+  double credit_ = 0.0025;  // Starting the threads takes time too.
   double rests_until_ = 0;
 };
 

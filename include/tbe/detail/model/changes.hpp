@@ -40,7 +40,8 @@ void Model<Device>::each_backlog(const Visit& visit) {
 
 /// Finds the keys that have left the changed rows of a table since the last look. It waits for the device.
 template <class Device>
-Status Model<Device>::look_at_keys(int table, const Device& device) {
+Status Model<Device>::look_at_keys(int table, Lease& lease) {
+  const Device& device = lease.device;
   if (!tables_.layout.table(table).keys || !Device::has_data) return {};
   const KeyTable keys = index_of(table);
   KnownKeys& known = Span<KnownKeys>{known_}[table];
@@ -63,8 +64,9 @@ Status Model<Device>::look_at_keys(int table, const Device& device) {
   const auto note_rows = [&]() -> Status {
     const std::size_t bytes = rows.size() * sizeof(std::int64_t);
     if (rows.empty()) return {};
-    TBE_DETAIL_TRY(named_rows_.reserve(bytes, source_, "a list of rows"));
-    auto* on_device = reinterpret_cast<std::int64_t*>(named_rows_.bytes().data());
+    Span<std::byte> memory;
+    TBE_DETAIL_TRY(scratch(bytes, lease, memory));
+    auto* on_device = reinterpret_cast<std::int64_t*>(memory.data());
     TBE_DETAIL_TRY(device.copy(on_device, rows.data(), bytes));
     TBE_DETAIL_TRY(for_each_key(size_of(rows), NameRows{keys.index, on_device}, device));
     TBE_DETAIL_TRY(device.copy(resized(names, size_of(rows)), on_device, bytes));
@@ -123,7 +125,7 @@ Status Model<Device>::list_unsent(const Backlog& backlog, RowList& list, Lease& 
     if (const DecayRule& rule = store_[table].step.decay.rule; rule.exists() && described.rows != 0)
       TBE_DETAIL_TRY(
           lease.device.run(ForEachCall<MarkDecaying>{described.rows, {tables_.list.tables + table, rule.slot}}));
-    TBE_DETAIL_TRY(look_at_keys(table, lease.device));
+    TBE_DETAIL_TRY(look_at_keys(table, lease));
     const Unsent* own = &Span(backlog)[table];
     const std::int64_t first = size_of(list.rows);
     TBE_DETAIL_TRY(each_changed_row(store_[table].changed, {&own, 1}, lease.device, [&](std::int64_t row) {
@@ -152,16 +154,17 @@ Status Model<Device>::mark_sent(Span<Backlog* const> sent, Lease& lease) {
   });
   // Whatever can fail comes first, and only repeats what the bits on the device say.
   for (int table = 0; table < tables_.layout.table_count(); ++table) {
-    TBE_DETAIL_TRY(look_at_keys(table, lease.device));
+    TBE_DETAIL_TRY(look_at_keys(table, lease));
     const Span<const std::uint32_t> bits = store_[table].changed;
-    for (Backlog* backlog : Device::has_data ? Span<Backlog*>(others) : Span<Backlog*>()) {
-      std::uint32_t* own = resized(Span<Unsent>{*backlog}[table].rows, size_of(bits));
-      TBE_DETAIL_TRY(
-          each_changed_word(bits, {}, lease.device, [&](std::int64_t first, Span<const std::uint32_t> words) {
-            for (std::int64_t word = 0; word < size_of(words); ++word) own[first + word] |= words[word];
-            return Status{};
-          }));
-    }
+    if (!Device::has_data || others.empty()) continue;
+    const auto pass_on = [&](std::int64_t first, Span<const std::uint32_t> words) {
+      for (Backlog* backlog : others) {
+        std::uint32_t* own = resized(Span<Unsent>{*backlog}[table].rows, size_of(bits)) + first;
+        for (std::int64_t word = 0; word < size_of(words); ++word) own[word] |= words[word];
+      }
+      return Status{};
+    };
+    TBE_DETAIL_TRY(each_changed_word(bits, {}, lease.device, pass_on));
   }
   for (Backlog* backlog : sent) {
     for (Unsent& own : *backlog) own = {};
@@ -245,9 +248,9 @@ void Model<Device>::list_everything() {
 }
 
 template <class Device>
-Status Model<Device>::expect_load(int table, bool replaces_bits, const Device& device) {
+Status Model<Device>::expect_load(int table, bool replaces_bits, Lease& lease) {
   if (!store_.tracks_changes) return {};
-  TBE_DETAIL_TRY(look_at_keys(table, device));
+  TBE_DETAIL_TRY(look_at_keys(table, lease));
   each_backlog([&](Backlog& backlog) {
     if (&backlog == &files_) return;
     Span<Unsent>{backlog}[table].set_rows(store_[table].rows.rows);

@@ -21,6 +21,8 @@ class GradientCalls {
       TBE_DETAIL_TRY(expect_capture(&memory));
       if (capacity.max_pooled_dim != 0 || capacity.bags == 0 || lease_.is_captured()) return {};
       if (!Device::on_host && !(is_pooled && memory.is_padded())) return {};
+      // Such rows are no larger than the plan and the list of keys that would stand for them, and quicker to read.
+      if (Device::on_host && layout().has_keys() && layout().max_dim() <= 16) return {};
       opened_ = Kept::open(memory, layout(), model_.source(), device_);
       if (opened_ != nullptr && !work.is_planned && memory.is_padded()) return opened_->lend(work.plan, capacity);
     }

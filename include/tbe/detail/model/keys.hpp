@@ -73,7 +73,7 @@ Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, L
     snapshot.take_as_departed(own);
   }
   TBE_DETAIL_TRY(image.build(tables_.layout.table(table), table, snapshot, source_));
-  TBE_DETAIL_TRY(expect_load(table, /*replaces_bits=*/false, lease.device));
+  TBE_DETAIL_TRY(expect_load(table, /*replaces_bits=*/false, lease));
   // In a table that is in use, any row may now be another key's.
   if (!own.keys.empty())
     TBE_DETAIL_TRY(stages::mark_changed(tables_, table, {0, size_of(snapshot.keys)}, lease.device));
@@ -145,7 +145,7 @@ Status Model<Device>::open_index(int table, IndexReader& reader, KeySnapshot& sn
   TBE_DETAIL_TRY(
       reader.open(index_of(table), part.step == spill.step ? part.index : KeyIndex(), lease.device, snapshot));
   if (!store_.tracks_changes) return {};
-  TBE_DETAIL_TRY(look_at_keys(table, lease.device));
+  TBE_DETAIL_TRY(look_at_keys(table, lease));
   const std::array<const Unsent*, 2> unsent{&Span(files_)[table], &Span(lists_.empty() ? files_ : lists_)[table]};
   snapshot.lost_departed = unsent[0]->lost_departed || unsent[1]->lost_departed;
   const std::size_t distinct = unsent[0] == unsent[1] ? 1 : 2;

@@ -176,7 +176,7 @@ class Model {
   /// After the load of a checkpoint that says so, which does not say which rows those were.
   void list_everything();
   /// Before a load replaces a table, makes all of it unsent for the consumers that a file knows nothing of.
-  Status expect_load(int table, bool replaces_bits, const Device& device);
+  Status expect_load(int table, bool replaces_bits, Lease& lease);
   /// As of the latest list or save.
   const std::vector<std::int64_t>& known_keys(int table) const { return Span(known_)[table].by_row; }
 
@@ -228,7 +228,7 @@ class Model {
   Status check_room(const KeySource& written, Listing<KeySource> pinned, Lease& lease);
   template <class Visit>
   void each_backlog(const Visit& visit);
-  Status look_at_keys(int table, const Device& device);
+  Status look_at_keys(int table, Lease& lease);
   void add_departed(Backlog& backlog, int table, std::int64_t key) const;
   Status find_departed(int table, Span<const Unsent* const> unsent, const Device& device,
                        std::vector<std::int64_t>& keys);
@@ -274,7 +274,6 @@ class Model {
   std::int64_t spill_room_ = 0;
   Buffer spill_;
   std::vector<KnownKeys> known_;
-  Buffer named_rows_;  // It is kept, since freeing would wait for all of a GPU.
   Backlog files_;
   Backlog lists_;  // Empty while `changed_rows` shares that of the files.
   std::vector<std::weak_ptr<Backlog>> followers_;

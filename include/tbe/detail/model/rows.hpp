@@ -107,11 +107,11 @@ Status Model<Device>::warm(const AnyRowIds& ids, Lease& lease) {
 
 template <class Device>
 Status Model<Device>::find_rows(const RowIds<std::int64_t>& keys, std::vector<std::int64_t>& rows, Lease& lease) {
-  Buffer found;
+  Span<std::byte> found;
   const std::size_t bytes = keys.rows.size() * sizeof(std::int64_t);
+  TBE_DETAIL_TRY(scratch(bytes, lease, found));
   TBE_DETAIL_TRY(lease.read());
-  TBE_DETAIL_TRY(found.reserve(bytes, source_, "a list of rows"));
-  const FindKeysCall find{tables_.indexes, AnyRowIds(keys).source(tables_.list), found.bytes().data()};
+  const FindKeysCall find{tables_.indexes, AnyRowIds(keys).source(tables_.list), found.data()};
   TBE_DETAIL_TRY(run_keys(lease.device, find));
   return lease.device.copy(resized(rows, size_of(keys.rows)), find.rows, bytes);
 }

@@ -85,7 +85,7 @@ inline std::uint32_t crc32c(std::uint32_t crc, const void* bytes, std::int64_t s
 }
 
 inline constexpr const char* format_key = "tbe_format";
-inline constexpr const char* format_version = "3";
+inline constexpr int format_version = 3;
 inline constexpr const char* header_checksum_key = "tbe_checksum";
 /// The tensor with a checksum for each block of the others. Each is stored XORed with the header's, so that one file's
 /// tensors do not pass under another's header.

@@ -313,7 +313,7 @@ struct SavedFile : TensorReader {
   Manifest manifest;
 
   /// Before format version 3, `mark_published` could drop rows and leave no trace in a file.
-  bool accounts_for_rows() const { return metadata().find(format_key)->second >= "3"; }
+  bool accounts_for_rows() const { return version() >= 3; }
 
   TBE_DETAIL_COLD FileStatus open(const std::string& file, const Reading& reading) {
     TBE_DETAIL_TRY(TensorReader::open(file, reading));

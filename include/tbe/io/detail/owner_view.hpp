@@ -143,7 +143,8 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     return {};
   };
   view.expect_load = [&](int table, bool replaces_bits) {
-    return Access::model(bags).expect_load(table, replaces_bits, device);
+    return Access::attempt(bags, device,
+                           [&](auto& lease) { return Access::model(bags).expect_load(table, replaces_bits, lease); });
   };
   view.leave_version = [&bags] {
     Access::model(bags).leave_version();

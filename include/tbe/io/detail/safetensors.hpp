@@ -39,11 +39,17 @@ class TensorReader {
     return found == tensors().end() ? nullptr : &found->second;
   }
 
+  /// It is 0 for a file that tbe has not written, or that a later release has.
+  int version() const {
+    const auto format = metadata().find(format_key);
+    int known = format == metadata().end() ? 0 : format_version;
+    while (known != 0 && format->second != std::to_string(known)) --known;
+    return known;
+  }
+
   FileStatus check_format_version() const {
     const auto format = metadata().find(format_key);
-    if (format == metadata().end() || format->second == "1" || format->second == "2" ||
-        format->second == format_version)
-      return {};
+    if (format == metadata().end() || version() != 0) return {};
     return bad_file(path(), "it has format version ", quote(format->second), ", but this release reads 1 to ",
                     format_version);
   }
@@ -135,10 +141,9 @@ class TensorReader {
 
   FileStatus verify_header() {
     TBE_DETAIL_TRY(check_format_version());
-    const auto format = metadata().find(format_key);
     const auto stated = metadata().find(header_checksum_key);
     if (stated == metadata().end()) {
-      const bool needs_one = format != metadata().end() && format->second != "1";
+      const bool needs_one = version() > 1;
       return needs_one ? damaged(path(), "its header has no checksum") : FileStatus();
     }
     header_checksum_ = checksum_of(header_);
@@ -252,7 +257,7 @@ class TensorWriter {
 
   std::string header_with(const Metadata& metadata) {
     header_.metadata = metadata;
-    header_.metadata[format_key] = format_version;
+    header_.metadata[format_key] = std::to_string(format_version);
     header_checksum_ = checksum_of(header_);
     header_.metadata[header_checksum_key] = checksum_text(header_checksum_);
     return header_.dump();
