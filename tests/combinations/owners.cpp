@@ -158,8 +158,7 @@ class TypedTrainer final : public Trainer {
   }
 
   tbe::Status merge(const std::vector<std::size_t>& gradients, std::size_t result) override {
-    const std::vector<tbe::SparseGradient> views = views_of(gradients);
-    return finish(bags_.try_merge(views, gradients_.at(result)));
+    return listing(gradients, [&](tbe::GradientList list) { return bags_.try_merge(list, gradients_.at(result)); });
   }
 
   tbe::Status clip(std::size_t gradient, float other_squares, Floats& factor) override {
@@ -170,8 +169,7 @@ class TypedTrainer final : public Trainer {
   }
 
   tbe::Status apply(const std::vector<std::size_t>& gradients) override {
-    const std::vector<tbe::SparseGradient> views = views_of(gradients);
-    return finish(bags_.try_apply(views));
+    return listing(gradients, [&](tbe::GradientList list) { return bags_.try_apply(list); });
   }
 
   tbe::Status apply_own(const RowValues& gradient) override {
@@ -271,11 +269,15 @@ class TypedTrainer final : public Trainer {
     return status;
   }
 
-  std::vector<tbe::SparseGradient> views_of(const std::vector<std::size_t>& gradients) const {
+  /// One or two are given as buffers, which may keep their gradients unwritten, and more as arrays.
+  template <class Call>
+  tbe::Status listing(const std::vector<std::size_t>& gradients, const Call& call) {
+    if (gradients.size() == 1) return finish(call(gradients_.at(gradients[0])));
+    if (gradients.size() == 2) return finish(call({gradients_.at(gradients[0]), gradients_.at(gradients[1])}));
     std::vector<tbe::SparseGradient> views;
     views.reserve(gradients.size());
     for (const std::size_t gradient : gradients) views.push_back(gradients_.at(gradient));
-    return views;
+    return finish(call(views));
   }
 
   TableContents contents_of(int table) {
