@@ -19,7 +19,7 @@ LAYERS = {
     "kernels": r"(detail/(kernels|cpu|cuda|index/cpu|index/cuda)|cpu|cuda|meta|routing/detail)/.*|routing/views\.hpp",
     "stages": r"detail/stages/.*|routing/detail/(arguments|describe)\.hpp|(calls|encoding)\.hpp",
     "operations": r"(ops|detail/model)/.*",
-    "owners": r"(buffers|dispatch|error|table_owner|publish|\w+_bags|tbe)\.hpp|cuda\.cuh",
+    "owners": r"(batch_builder|buffers|dispatch|error|table_owner|publish|\w+_bags|tbe)\.hpp|cuda\.cuh",
     "io": r"io/.*",
 }
 BASE = r"detail/base/.*|core/(config|span|status|fault)\.hpp"

@@ -676,7 +676,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// `values(table)` is the distribution of each of `tables`.
   template <class Values>
   Status fill(detail::Range tables, const Values& values, On on) {
-    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_rewrite("initialize", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.pause());
       for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) {
         TBE_DETAIL_TRY(ops::initialize(this->tables(), table, values(table), seed_, device));

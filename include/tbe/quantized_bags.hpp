@@ -95,7 +95,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
   Status try_write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes,
                                 int row_alignment = 1, On on = {}) {
-    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_rewrite("write_encoded_rows", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(this->layout(), table));
       TBE_DETAIL_TRY(lease.pause());
       if (!bytes.empty()) TBE_DETAIL_TRY(model().check_has_had_keys(table, lease.device));
@@ -137,7 +137,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
   template <class T>
   Status try_quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
-    return this->attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
+    return this->attempt_rewrite("quantize", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_range<Device>(bound(), table, values));
       TBE_DETAIL_TRY(lease.pause());
       if (values.rows != 0) TBE_DETAIL_TRY(model().check_has_had_keys(table, lease.device));

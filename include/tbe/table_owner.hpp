@@ -55,6 +55,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
+    if (model().overlay() != nullptr) report(detail::refused_when_opened("memory"));
     if (model().store()[table].is_cached)
       report(detail::invalid("table {} has a cache, so only with_memory gives views of it", table));
     return Span(state_->memory)[table];
@@ -186,7 +187,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_write_rows(table, first_row, values, on));
   }
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
-    return attempt_change(on, [&](Lease& lease) { return model().write_rows({table, first_row}, values, lease); });
+    return attempt_rewrite("write_rows", on, [&](Lease& lease) {
+      return model().write_rows({table, first_row}, values, lease);
+    });
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
@@ -290,7 +293,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @{
 
   /// The counts of a keyed table, as of the work that the device has finished. It never waits, and may run beside any
-  /// call but `grow`.
+  /// call that does not grow a table.
   /// @throws Error If there is no such table, or it has no keys.
   KeyCounts key_counts(int table) const {
     KeyCounts counts;
@@ -356,13 +359,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// references into the `layout` end. Plans stay valid.
   /// @param rows The new capacity.
   /// @throws Error If there is no such keyed table, its memory is borrowed, `rows` is less than it has or past a limit,
-  /// or memory
-  ///   runs out.
+  ///   or memory runs out.
   void grow(int table, std::int64_t rows, On on = {}) { report(try_grow(table, rows, on)); }
   Status try_grow(int table, std::int64_t rows, On on = {}) {
     return attempt(on, [&](Lease& lease) -> Status {
-      TBE_DETAIL_TRY(detail::check_keyed_table(layout(), table));
-      const Status status = model().grow(table, rows, lease);
+      detail::Growth growth;
+      TBE_DETAIL_TRY(model().prepare_growth(table, rows, growth, lease));
+      const Status status = model().finish_growth(growth, lease);
       view_table(table);
       return status;
     });
@@ -443,7 +446,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
   template <class Visit>
   Status try_with_memory(int table, const Visit& visit, On on = {}) {
-    return attempt_change(on, [&](Lease& lease, const Device& device) -> Status {
+    return attempt_rewrite("with_memory", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(detail::check_table_number(layout(), table));
       TBE_DETAIL_TRY(lease.pause());
       TBE_DETAIL_TRY(detail::stages::mark_changed(bound(), table, {0, layout().table(table).rows}, device));
@@ -547,6 +550,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     const Status status = attempt(on, call);
     if (status.ok()) model().note_change();
     return status;
+  }
+
+  /// The same for one that writes consecutive rows where they lie.
+  template <class Call>
+  Status attempt_rewrite(const char* name, On on, const Call& call) {
+    if (state_ != nullptr) TBE_DETAIL_TRY(model().expect_rewrite(name));
+    return attempt_change(on, call);
   }
 
   template <class Call>

@@ -1,6 +1,7 @@
 // Table-batched embeddings: everything that a host compiler can build.
 #pragma once
 
+#include "batch_builder.hpp"
 #include "calls.hpp"
 #include "core/fair_shared_mutex.hpp"
 #include "cpu/device.hpp"

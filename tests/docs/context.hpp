@@ -11,6 +11,7 @@
 #include <string>
 #include <tbe/io/checkpoint.hpp>
 #include <tbe/io/delta.hpp>
+#include <tbe/io/open.hpp>
 #include <tbe/tbe.hpp>
 #include <vector>
 

@@ -41,4 +41,10 @@ TEST_CASE_METHOD(Served, "serving.md: publishing what changed") {
   CHECK(gives(quantized, -1));
 }
 
+TEST_CASE_METHOD(Served, "serving.md: serving from the file") {
+  tbe::publish(trained, quantized);
+#include "docs/serving/serving-from-the-file.inc"
+  CHECK(out == Floats(24, -1));
+}
+
 }  // namespace docs::serving

@@ -13,6 +13,18 @@ TEST_CASE_METHOD(Example32, "use.md: the template arguments") {
   CHECK(gives(bags, 0));
 }
 
+TEST_CASE("use.md: building a batch from samples") {
+  struct Sample {
+    std::int32_t user;
+    std::vector<std::int32_t> history;
+  };
+  const std::vector<Sample> samples{{7, {1, 2}}, {8, {3}}};
+  const std::vector<tbe::Table> tables = two_tables().tables();
+#include "docs/use/building-a-batch-from-samples.inc"
+  CHECK(std::vector(batch.indices.begin(), batch.indices.end()) == std::vector{7, 8, 1, 2, 3});
+  CHECK(Bags<std::int32_t>(layout).output_shape(batch).rows == 2);
+}
+
 TEST_CASE("use.md: a pooling for each feature") {
   const tbe::Layout layout({{"item", 100, 4}}, {0, 0, 0});
 #include "docs/use/a-pooling-for-each-feature.inc"

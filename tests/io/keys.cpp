@@ -119,7 +119,7 @@ TEST_CASE_METHOD(ScratchFolder,
     }
     CHECK(rows_by_key(half) == share);
   }
-  Server<> small(layout_of(19), {RowFormat::int8});
+  Trainer<> small(layout_of(19));
   check_refused(tbe::try_load_delta(small, "delta"), "capacity of 19 keys, but 20");
 
   tbe::save(server, "served");

@@ -4,7 +4,7 @@
 #include <random>
 #include <tuple>
 
-#include "support.hpp"
+#include "keyed.hpp"
 
 namespace test::partial {
 namespace {
@@ -32,6 +32,15 @@ std::vector<float> whole_row(const Bags& bags, int table, std::int64_t row) {
     values.insert(values.end(), slot.data() + row * floats, slot.data() + (row + 1) * floats);
   }
   return values;
+}
+
+/// Lays a whole row under Adam over a wider one: its weights, its two moments and its count of steps.
+std::vector<float> widened(const std::vector<float>& saved, std::vector<float> wider) {
+  const std::size_t dim = saved.size() / 3;
+  for (std::size_t array = 0; array < 3; ++array)
+    std::copy_n(&saved[array * dim], dim, &wider[wider.size() / 3 * array]);
+  wider.back() = saved.back();
+  return wider;
 }
 
 bool is_changed(const Mixed& bags, int table, std::int64_t row) {
@@ -147,6 +156,7 @@ TEST_CASE_METHOD(ScratchFolder, "a refusal names the option that allows the load
   padded.padding_row = 3;
   for (const std::vector<tbe::Table>& tables : {std::vector<tbe::Table>{{"user", 101, 4}},
                                                 {{"user", 99, 4}},
+                                                {{"user", 100, 5}},
                                                 {{"item", 50, 7}, {"user", 100, 4}},
                                                 {{"user", 100, 4}, {"item", 50, 7}, {"new", 1, 1}},
                                                 {padded}})
@@ -156,10 +166,10 @@ TEST_CASE_METHOD(ScratchFolder, "a refusal names the option that allows the load
   other.eps = 0.5F;
   check_allows(Trainer(two_tables(), other), {false, true}, "allow_other_settings");
 
-  Trainer wider(tbe::Layout({{"item", 50, 7}, {"user", 100, 5}}));
+  Trainer narrower(tbe::Layout({{"item", 50, 7}, {"user", 100, 3}}));
   tbe::LoadReport report{{{"kept"}}, {}};
-  check_refused(tbe::try_load(wider, "old", in_part, report), "table \"user\" (id 1) has dim 5, but was saved with 4");
-  CHECK(Snapshot(wider) == Snapshot(Trainer(wider.layout())));
+  check_refused(tbe::try_load(narrower, "old", in_part, report), "\"user\" (id 1) has dim 3, but was saved with 4");
+  CHECK(Snapshot(narrower) == Snapshot(Trainer(narrower.layout())));
   CHECK(text_of(report.left_alone) == "kept@-1:0+0 ");
 }
 
@@ -197,6 +207,57 @@ TEST_CASE_METHOD(ScratchFolder, "tables with rates of their own are joined from 
   CHECK(tbe::load(joined, {"a", "b"}, in_part).left_alone.empty());
   CHECK(rate_of(joined, 0) == rate_of(second, 0));
   CHECK(rate_of(joined, 1) == rate_of(first, 0));
+}
+
+TEST_CASE_METHOD(ScratchFolder, "a widened and renamed table keeps its columns, their state and its new columns") {
+  Trainer old = trained(3);
+  tbe::save_delta(old, "old delta");
+  tbe::save(old, "old");
+  const tbe::Layout layout({{"shopper", 100, 6}, {"item", 50, 7}});
+  const Trainer untouched = trained(5, layout);
+  Trainer wider = trained(5, layout);
+  Server server(layout, served_formats());
+  check_refused(tbe::try_load(wider, "old"), "LoadOptions::renamed");
+  tbe::LoadOptions options = in_part;
+  options.renamed = {{"user", "shopper"}};
+  CHECK(tbe::load(wider, "old", options).left_alone.empty());
+  tbe::load(server, "old", options);
+  for (int row = 0; row < 100; ++row) {
+    REQUIRE(whole_row(wider, 0, row) == widened(whole_row(old, 0, row), whole_row(untouched, 0, row)));
+  }
+  tbe::save_delta(wider, "delta", {served_formats()});
+  tbe::load_delta(server, "delta");
+  CHECK(rows_of(server, 0) == quantized_rows_of(wider, 0, RowFormat::int8));
+
+  tbe::save(wider, "new");
+  CHECK(tbe::load(wider, "new", options).unused.empty());
+  options.renamed = {{"usr", "shopper"}};
+  check_refused(tbe::try_load(wider, "old", options), "no table \"usr\" to rename");
+  options.renamed = {{"user", "item"}};
+  check_refused(tbe::try_load(wider, "old", options), R"(both "user" and "item" would be "item")");
+}
+
+TEST_CASE_METHOD(ScratchFolder, "a widened keyed table keeps its keys and ages, and starts new columns as new keys") {
+  keyed::Trainer<> old(keyed::layout_of(20), {}, tracking(5));
+  keyed::train(old, 0, 12);
+  tbe::save(old, "old");
+  tbe::Table table = old.layout().table(0);
+  table.dim = 5;
+  keyed::Trainer<> wider(tbe::Layout({table}), {}, tracking(6));
+  for (int step = 0; step < 3; ++step) require_ok(step_on(wider, singles({1, 2, 3})));
+  tbe::load(wider, "old", in_part);
+  CHECK(wider.key_state(0) == old.key_state(0));
+
+  table.keys->admit_after = 1;
+  keyed::Trainer<> fresh(tbe::Layout({table}), {}, tracking(5));
+  fresh.set_learning_rate(0);
+  require_ok(step_on(fresh, singles(held_by(old))));
+  const Ints keys = old.keys(0);
+  for (int row = 0; row < 20; ++row) {
+    std::vector<float> start = rows_by_key(fresh).at(tbe::Span(keys)[row]);
+    start.resize(3 * 5 + 1);
+    REQUIRE(whole_row(wider, 0, row) == widened(whole_row(old, 0, row), start));
+  }
 }
 
 }  // namespace test::partial

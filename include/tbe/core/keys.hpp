@@ -47,6 +47,9 @@ struct KeyCounts {
   std::int64_t evicted = 0;    ///< The times that a key has lost its row: to another key, to age or to `erase`.
   std::int64_t refused = 0;    ///< The times that a call has had no row for a key, since all were in use.
   std::int64_t forgotten = 0;  ///< The times that a key's count has been dropped before the key got a row.
+  /// The times that a lookup has not found a key, since the keys were last loaded. A trainer's prefetched batches do
+  /// not count. On CUDA it may lack the latest lookup until `synchronize`.
+  std::int64_t absent = 0;
 };
 
 TBE_NAMESPACE_END

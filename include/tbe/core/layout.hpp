@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <string_view>
 
 #include "detail/layout_body.hpp"
 
@@ -53,6 +54,19 @@ class Layout {
   int feature_count() const { return static_cast<int>(contents_->features.size()); }
   /// The table at this place in the layout.
   const Table& table(int index) const { return Span(contents_->tables)[index]; }
+  /// The place of the table with this name, or -1 unless exactly one has it. It compares the names one by one.
+  int find_table(std::string_view name) const {
+    return find(table_count(), [&](int index) { return table(index).name == name; });
+  }
+  /// The name that `with_feature_names` has given a feature, or else that of its table.
+  const std::string& feature_name(int feature) const {
+    const std::string& own = Span(contents_->features)[feature].name;
+    return own.empty() ? table(table_of(feature)).name : own;
+  }
+  /// The place of the feature with this name, or -1 unless exactly one has it. It compares the names one by one.
+  int find_feature(std::string_view name) const {
+    return find(feature_count(), [&](int index) { return feature_name(index) == name; });
+  }
   /// The place of the table that a feature reads.
   int table_of(int feature) const { return Span(contents_->features)[feature].table; }
   /// The width of the table that a feature reads.
@@ -97,6 +111,14 @@ class Layout {
     return none->contents_;
   }
 
+  template <class Matches>
+  static int find(int count, const Matches& matches) {
+    int found = -1;
+    for (int index = 0; index < count; ++index)
+      if (matches(index) && std::exchange(found, index) >= 0) return -1;
+    return found;
+  }
+
   template <class Integer>
   static std::vector<int> to_ints(const std::vector<Integer>& values) {
     std::vector<int> ints(values.size());
@@ -132,5 +154,24 @@ inline Status check_table_number(const Layout& layout, std::int64_t table) {
   return invalid("there is no table {}: the layout has {}", table, layout.table_count());
 }
 
+inline Status check_feature_number(const Layout& layout, std::int64_t feature) {
+  if (feature >= 0 && feature < layout.feature_count()) return {};
+  return invalid("there is no feature {}: the layout has {}", feature, layout.feature_count());
+}
+
 }  // namespace detail
+
+/// Returns the same layout with a name for each feature, which files keep. Features that share a table need them to be
+/// found. If the names are not as many as the features, the result has no tables and says why in `status()`.
+TBE_DETAIL_COLD inline Layout with_feature_names(const Layout& layout, const std::vector<std::string>& names) {
+  if (!layout.status().ok()) return layout;
+  std::vector<detail::Feature> features = detail::body_of(layout).features;
+  if (names.size() != features.size()) {
+    return detail::failed_layout(
+        detail::invalid("the layout has {} features, but there are {} names", features.size(), names.size()));
+  }
+  for (std::size_t feature = 0; feature < names.size(); ++feature) features[feature].name = names[feature];
+  return detail::with_features(layout, std::move(features));
+}
+
 TBE_NAMESPACE_END

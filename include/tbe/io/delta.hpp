@@ -91,19 +91,33 @@ void save_delta(Bags& trainer, const std::string& path, const DeltaOptions& opti
 
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result,
-                                                    Checksums checksums, typename Bags::On on = {}) {
-  return detail::io::attempt(server, [&]() -> FileStatus {
+                                                    const LoadOptions& options, typename Bags::On on = {}) {
+  namespace io = detail::io;
+  return io::attempt(server, [&]() -> FileStatus {
     const auto& device = on.or_else(server.device());
-    detail::io::DeltaProgress& delta = detail::Access::contents(result);
+    // The commit of another delta may grow a table meanwhile.
+    const auto between_commits = [&](const auto& call) -> FileStatus {
+      return io::follows_growth<Bags> ? io::attempt_paused(server, on, call) : call();
+    };
+    io::DeltaProgress& delta = detail::Access::contents(result);
     delta.prepared = false;
     delta.rows = {};
-    TBE_DETAIL_TRY(detail::io::DeltaReader(detail::io::view_of(server, device), delta.rows).read(path, checksums));
-    TBE_DETAIL_TRY(delta.place(server, device));
+    io::OwnerView view;
+    TBE_DETAIL_TRY(between_commits([&] { return view = io::view_of(server, device), FileStatus(); }));
+    TBE_DETAIL_TRY(io::DeltaReader(view, delta.rows).read(path, options));
+    TBE_DETAIL_TRY(between_commits([&]() -> FileStatus { return delta.place(server, device); }));
+    TBE_DETAIL_TRY(delta.anticipate(server, device));
     delta.path = path;
     delta.committed = -1;
     delta.prepared = true;
     return {};
   });
+}
+
+template <class Bags>
+FileStatus try_prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, Checksums checksums,
+                             typename Bags::On on = {}) {
+  return try_prepare_delta(server, path, result, LoadOptions{false, false, false, checksums}, on);
 }
 
 template <class Bags>
@@ -130,6 +144,14 @@ void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& r
   check(try_prepare_delta(server, path, result, checksums, on));
 }
 
+/// The form of `prepare_delta` that also reads the delta's tensors and strings. The `commit_delta` that writes its last
+/// row fills them in, so they must last until then. Of the options it takes only those and `checksums`.
+template <class Bags>
+void prepare_delta(const Bags& server, const std::string& path, PreparedDelta& result, const LoadOptions& options,
+                   typename Bags::On on = {}) {
+  check(try_prepare_delta(server, path, result, options, on));
+}
+
 template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& prepared,
                                                    std::int64_t rows = limits::row_ids, typename Bags::On on = {}) {
@@ -142,12 +164,13 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
     const std::int64_t first = continues ? delta.committed : 0;
     const std::int64_t count = detail::min(rows, delta.size() - first);
     const auto& device = on.or_else(server.device());
-    TBE_DETAIL_TRY(delta.check_made_for(server));
+    TBE_DETAIL_TRY(delta.fit(server, device));
     if (first == 0) TBE_DETAIL_TRY(delta.begin(server, device));
     detail::Access::model(server).note_change();
     // If the device fails within a slice, only this delta leads on from there.
     server.set_history(delta.halfway());
     TBE_DETAIL_TRY(delta.write(server, {first, first + count}, device));
+    if (first + count == delta.size()) TBE_DETAIL_TRY(delta.rows.extras.hand_over(device));
     delta.committed = first + count;
     server.set_history(delta.reached());
     return {};
@@ -156,6 +179,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
 
 /// Writes the next rows of a prepared delta, and with the last of them moves the server to the delta's version. Lookups
 /// must not run beside it. On CUDA it only queues the writes, but the first call may wait to count a shard's keys.
+/// On the CPU the first call grows a server's keyed table that has too few rows for the trainer's keys.
 /// @param server The owner that the delta was prepared for.
 /// @param prepared What `prepare_delta` filled. Its `done()` says when all rows are written.
 /// @param rows The most rows to write in this call, by default all.
@@ -168,13 +192,19 @@ void commit_delta(Bags& server, PreparedDelta& prepared, std::int64_t rows = lim
 }
 
 template <class Bags>
-FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
+FileStatus try_load_delta(Bags& server, const std::string& path, const LoadOptions& options,
+                          typename Bags::On on = {}) {
   return detail::io::attempt(server, [&]() -> FileStatus {
     PreparedDelta delta;
-    TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, checksums, on));
+    TBE_DETAIL_TRY(try_prepare_delta(server, path, delta, options, on));
     TBE_DETAIL_TRY(try_commit_delta(server, delta, limits::row_ids, on));
     return on.or_else(server.device()).copy(nullptr, nullptr, 0);
   });
+}
+
+template <class Bags>
+FileStatus try_load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
+  return try_load_delta(server, path, LoadOptions{false, false, false, checksums}, on);
 }
 
 template <class Bags>
@@ -196,6 +226,13 @@ void load_delta(Bags& server, const std::string& path, typename Bags::On on = {}
 template <class Bags>
 void load_delta(Bags& server, const std::string& path, Checksums checksums, typename Bags::On on = {}) {
   check(try_load_delta(server, path, checksums, on));
+}
+
+/// The form of `load_delta` that also fills in the delta's tensors and strings. Of the options it takes only those and
+/// `checksums`.
+template <class Bags>
+void load_delta(Bags& server, const std::string& path, const LoadOptions& options, typename Bags::On on = {}) {
+  check(try_load_delta(server, path, options, on));
 }
 
 TBE_NAMESPACE_END

@@ -110,24 +110,29 @@ struct LoadOptions {
   bool weights_only = false;
   /// Resumes even if the optimizer's settings, such as `eps`, are not those that were saved.
   bool allow_other_settings = false;
-  /// Loads into tables that have grown, shrunk, been added, dropped or reordered. It finds each table by its name,
-  /// loads the rows that both sides have, and leaves the rest as it is. The LoadReport lists that rest. A keyed table
-  /// that has no room for all its keys keeps those that its Eviction would give up last.
+  /// Loads into tables that have grown, shrunk, been widened, added, dropped or reordered. It finds each table by its
+  /// name, loads the rows and columns that both sides have, and leaves the rest as it is. The LoadReport lists the rows
+  /// of that rest. A keyed table that has no room for all its keys keeps those that its Eviction would give up last,
+  /// and its new columns start as those of a new key would.
   bool partial = false;
   Checksums checksums = Checksums::verify;  ///< Checksums::ignore loads a file that was edited on purpose.
   /// Views to fill from the tensors of these names, which must have the same type and shape.
   std::map<std::string, TensorView> tensors{};
   /// Strings to set to those of these keys. If a load fails, they and the tensors are as unchanged as the tables.
   std::map<std::string, std::string*> strings{};
+  /// For each table that has been renamed: its name in the files, and its name now.
+  std::map<std::string, std::string> renamed{};
 };
 
-/// How the server that a delta is for stores its rows.
+/// How the server that a delta is for stores its rows, and what else the delta carries.
 struct DeltaOptions {
   /// The server's format for each table. By default they are the trainer's own element type.
   std::vector<RowFormat> formats{};
   Fp8Format fp8{};  ///< The server's exponent, for tables in RowFormat::fp8.
   /// For each table, the rows of all its shards together. By default it ends where its last shard in this owner does.
   std::vector<std::int64_t> total_rows{};
+  std::map<std::string, TensorView> tensors{};   ///< As in SaveOptions: dense weights can arrive with their rows.
+  std::map<std::string, std::string> strings{};  ///< As in SaveOptions.
 };
 
 /// One of the files that `save_deltas` writes.

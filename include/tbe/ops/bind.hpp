@@ -41,6 +41,14 @@ auto& bound(Set& tables) {
   return Access::contents(tables);
 }
 
+/// The operations would pass an overlay by.
+inline const BoundTables& bound(const TableSet<Quantized>& tables) {
+  if (TBE_DETAIL_LIKELY(!Access::contents(tables).is_opened)) return Access::contents(tables);
+  static const BoundTables refused{
+      failed_layout(invalid("this call is not for a server that was opened in place; load the file instead")), {}};
+  return refused;
+}
+
 }  // namespace detail
 
 namespace ops {

@@ -19,10 +19,8 @@ Layout with_pooling(const Layout& layout, int feature, [[maybe_unused]] const Po
   static_assert(detail::lists<Policy, Pooling>, "tbe: this pooling policy is not among the types of the PerFeature");
 
   if (!layout.status().ok()) return layout;
-  if (feature < 0 || feature >= layout.feature_count()) {
-    return detail::failed_layout(
-        detail::invalid("there is no feature {}: the layout has {}", feature, layout.feature_count()));
-  }
+  if (const Status known = detail::check_feature_number(layout, feature); !known.ok())
+    return detail::failed_layout(known);
   detail::FeaturePooling described{detail::name_in<Policy>(Pooling{}), 0, false, true};
   if constexpr (std::is_same_v<Policy, Max>) described.ignores_weights = policy.ignore_weights;
   if constexpr (std::is_same_v<Policy, Sequence>) {

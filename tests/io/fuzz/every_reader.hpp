@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
-#include <tbe/io/delta.hpp>
+#include <tbe/io/open.hpp>
 #include <tbe/tbe.hpp>
 #include <utility>
 #include <vector>
@@ -46,6 +46,7 @@ class EveryReader {
     keyed.keys = tbe::Keys{{}, 2, 5, tbe::Eviction::lru, 0, 1, 2};
     load_each_way(Trainer(tbe::Layout({keyed}), {}, tracking()), info);
     if (!is_small(info)) return loads_;
+    if (info.kind == tbe::FileKind::quantized) serve({checksums_, tbe::Bounds::skip});
     try {
       load_each_way(Server(info.layout, info.formats, info.options), info);
       load_each_way(Trainer(info.layout, {}, tracking()), info);
@@ -122,6 +123,31 @@ class EveryReader {
   void read_foreign() {
     Server server(usual_layout(), {tbe::RowFormat::fp8, tbe::RowFormat::int2});
     attempt(server, [&] { return tbe::try_load_tensor(server, 0, path_, "user.weights", checksums_); });
+    serve({checksums_, tbe::Bounds::skip, {"user.weights"}});
+  }
+
+  /// Whatever opens can be looked up, changed and saved, even if its index or its remapping is nonsense.
+  void serve(const tbe::OpenOptions& options) {
+    std::optional<tbe::QuantizedBags<std::int64_t, Poolings>> server;
+    if (!taken(tbe::try_open(server, path_, options)) || !server) return;
+    const tbe::Layout layout = server->layout();
+    if (layout.total_dim() > 1 << 16 || layout.weights_before(layout.table_count()) > 1 << 16) return;
+    tbe::BatchBuilder<std::int64_t> builder(layout);
+    for (int feature = 0; feature < layout.feature_count(); ++feature) {
+      const int table = layout.table_of(feature);
+      std::vector<std::int64_t> ids{0, 1, 2, 3, 5, 8, layout.table(table).rows - 1};
+      if (layout.table(table).keys) ids = server->keys(table);
+      ids.resize(16, 7);
+      builder.add(feature, ids);
+    }
+    std::vector<float> output(static_cast<std::size_t>(layout.total_dim()));
+    for (std::int32_t table = 0; table < layout.table_count(); ++table) {
+      const std::int64_t id = table;
+      const std::vector<float> values(static_cast<std::size_t>(layout.table(table).dim));
+      static_cast<void>(server->try_forward(builder.batch(), output));
+      static_cast<void>(server->try_update_rows({{&table, 1}, {&id, 1}}, values));
+    }
+    static_cast<void>(tbe::try_save(*server, path_ + ".saved"));
   }
 
   void read_extras(const tbe::FileInfo& info) {

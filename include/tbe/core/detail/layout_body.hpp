@@ -39,6 +39,7 @@ struct Feature {
   int table = 0;
   FeaturePooling pooling{};
   std::int64_t first_column = 0;
+  std::string name{};  // Empty unless the features have been given names.
 };
 
 /// What the checks of a batch need to know of all the features together.

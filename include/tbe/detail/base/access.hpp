@@ -26,6 +26,20 @@ struct Access {
     return owner.model();
   }
 
+  template <class Owner, class... Arguments>
+  static Owner make(const Arguments&... arguments) {
+    return Owner(arguments...);
+  }
+  template <class Owner, class... Arguments>
+  static auto create_over(Owner& owner, const Arguments&... arguments) {
+    return owner.create_over(arguments...);
+  }
+
+  template <class Owner>
+  static void view_table(Owner& owner, int table) {
+    owner.view_table(table);
+  }
+
   template <class Owner, class On, class Call>
   static auto attempt(const Owner& owner, const On& on, const Call& call) {
     return owner.attempt(on, call);

@@ -72,6 +72,8 @@ struct FindKeysCall {
   KeySource source;
   void* rows;                // As wide as the ids. If it is null the call only checks them, and reads no index.
   bool has_guesses = false;  // `rows` holds what a lookup found, probably for these ids. A device may start from that.
+  /// For a lookup of an owner. A GPU counts in the index, and reports the counts so far when the next one starts.
+  bool counts_absent = false;
 
   TBE_HOST_DEVICE void set_row(std::int64_t position, std::int64_t row) const {
     if (source.ids.is_64_bit()) {
@@ -301,6 +303,18 @@ template <class Body>
 struct ForEachCall {
   std::int64_t count;
   Body body;
+  std::int64_t bytes = 16;  // That each call moves.
+};
+
+/// Tells the host how many keys the lookups of a GPU have not found.
+struct ReportAbsent {
+  const KeyTable* indexes;
+
+  TBE_HOST_DEVICE void operator()(std::int64_t table) const {
+    if (!indexes[table].has_index()) return;
+    const std::int64_t absent = *static_cast<volatile std::int64_t*>(&indexes[table].state->counts.absent);
+    if (absent != 0) *static_cast<volatile std::int64_t*>(&indexes[table].report->absent) = absent;
+  }
 };
 
 TBE_DETAIL_NAMESPACE_END

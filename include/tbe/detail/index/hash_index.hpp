@@ -112,22 +112,30 @@ struct KeyProbe {
   std::uint32_t tag;
 };
 
-struct KeyIndex {
+/// A file has only the keys as its records, and may have any values in its buckets.
+template <class Record>
+struct BasicKeyIndex {
   static constexpr std::uint32_t none = 0xffffffff;
   /// The buckets of a full index are half full, and one key in sixty has left its own.
   static constexpr std::uint32_t rows_per_bucket = 3;
 
   KeyBucket* buckets = nullptr;
-  KeyRecord* records = nullptr;
+  Record* records = nullptr;
   std::uint32_t bucket_count = 0;
   std::uint32_t capacity = 0;
 
-  KeyIndex() = default;
-  KeyIndex(Arena& arena, std::int64_t rows)
-      : buckets(arena.take<KeyBucket>(rows / rows_per_bucket + 1)),
-        records(arena.take<KeyRecord>(rows)),
-        bucket_count(static_cast<std::uint32_t>(rows / rows_per_bucket + 1)),
+  static std::int64_t buckets_for(std::int64_t rows) { return rows / rows_per_bucket + 1; }
+
+  BasicKeyIndex() = default;
+  BasicKeyIndex(KeyBucket* own_buckets, Record* own_records, std::int64_t rows)
+      : buckets(own_buckets),
+        records(own_records),
+        bucket_count(static_cast<std::uint32_t>(buckets_for(rows))),
         capacity(static_cast<std::uint32_t>(rows)) {}
+  BasicKeyIndex(Arena& arena, std::int64_t rows)
+      : BasicKeyIndex{arena.take<KeyBucket>(buckets_for(rows)), nullptr, rows} {
+    records = arena.take<Record>(rows);
+  }
 
   TBE_HOST_DEVICE std::int64_t key_of(std::int64_t row) const { return records[row].key(); }
 
@@ -141,6 +149,14 @@ struct KeyIndex {
     return bucket + 1 == bucket_count ? 0 : bucket + 1;
   }
 
+  /// On a host: the row of the first cell whose tag matches, or else some row, if there is any.
+  TBE_DETAIL_INLINE std::uint32_t likeliest(KeyProbe at) const {
+    constexpr std::uint64_t last_cell = std::uint64_t{1} << (8 * KeyBucket::cells - 1);
+    const KeyBucket& bucket = buckets[at.bucket];
+    return min(bucket.rows[KeyBucket::first_cell(KeyBucket::matches(bucket.header, at.tag) | last_cell)] - 1,
+               capacity - 1);
+  }
+
   /// The row of a key, or `none`.
   TBE_HOST_DEVICE std::uint32_t find(std::int64_t key) const { return find(key, probe(key)); }
 
@@ -150,7 +166,7 @@ struct KeyIndex {
       const std::uint64_t header = bucket.header;
       for (std::uint64_t tags = KeyBucket::matches(header, at.tag); tags != 0; tags &= tags - 1) {
         const std::uint32_t row = bucket.rows[KeyBucket::first_cell(tags)] - 1;
-        if (row != none && key_of(row) == key) return row;
+        if (row < capacity && key_of(row) == key) return row;
       }
       if (header < KeyBucket::one_overflow) break;
     }
@@ -165,7 +181,11 @@ struct KeyIndex {
   /// Gives a free row to a key that the index does not hold.
   TBE_HOST_DEVICE void insert(std::uint32_t row, const KeyRecord& record) const {
     records[row] = record;
-    for (KeyProbe at = probe(record.key()); !buckets[at.bucket].try_add(row, at.tag); at.bucket = after(at.bucket))
+    link(row, record.key());
+  }
+
+  TBE_HOST_DEVICE void link(std::uint32_t row, std::int64_t key) const {
+    for (KeyProbe at = probe(key); !buckets[at.bucket].try_add(row, at.tag); at.bucket = after(at.bucket))
       buckets[at.bucket].add_to_header(KeyBucket::one_overflow);
   }
 
@@ -185,5 +205,7 @@ struct KeyIndex {
     return true;
   }
 };
+
+using KeyIndex = BasicKeyIndex<KeyRecord>;
 
 TBE_DETAIL_NAMESPACE_END

@@ -98,9 +98,13 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
     plan->was_trained = false;
     if (work.is_counted) plan->was_read = true;
   }
+  Workspace* workspace = nullptr;
+  if (overlay_ != nullptr) {
+    TBE_DETAIL_TRY(lease.borrow(workspace));
+    return overlay_->resolve(batch, request.has_plan, workspace->batch, origin_of(lease.device));
+  }
   if (!needs_rows && !needs_slots && !request.weighs) return {};
 
-  Workspace* workspace = nullptr;
   LookupArrays found;
   TBE_DETAIL_TRY(lease.borrow(workspace));
   TBE_DETAIL_TRY(
@@ -108,7 +112,8 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
   work.factors = found.factors;
   if (needs_rows || needs_slots) TBE_DETAIL_TRY(lease.read());
   if (needs_rows) {
-    const FindKeysCall call = find_call(batch, found.rows);
+    FindKeysCall call = find_call(batch, found.rows);
+    call.counts_absent = !request.follows_lookup;
     TBE_DETAIL_TRY(run_keys(lease.device, call));
     workspace->looked_up = batch.ids;
     batch.rows = call.result().ids;
@@ -247,7 +252,7 @@ TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Int
 
 template <class Device>
 Status Model<Device>::open(const AnyBatch& batch, Intent intent, PlanState& plan, Lease& lease) {
-  const bool pins = intent == Intent::prefetch && lender_.has_turns;
+  const bool pins = intent == Intent::prefetch && lender_.has_turns && overlay_ == nullptr;
   const bool came_round = plan.board == lender_.board && plan.has_had_turn;
   // Queued admissions may yet read the rows that it pins.
   if (pins || (plan.is_pinned && !Device::on_host)) TBE_DETAIL_TRY(lease.pause());
@@ -291,9 +296,11 @@ Status Model<Device>::prepare(const AnyBatch& given, Intent intent, PlanState& p
     work.is_planned = true;
     return has_bags ? run_keys(device, find_call(batch, nullptr)) : Status{};
   }
-  if (intent == Intent::plan || !lender_.has_turns) return {};
+  if (overlay_ != nullptr) overlay_->request(batch.source(tables_.list, batch.ids));
+  if (intent == Intent::plan || !lender_.has_turns || overlay_ != nullptr) return {};
 
-  const FindKeysCall keys = find_call(batch, plan.kept.found.rows);
+  FindKeysCall keys = find_call(batch, plan.kept.found.rows);
+  keys.counts_absent = tables_.quantized;
   bool replays = false;
   if (is_keyed() && !tables_.quantized) {
     TBE_DETAIL_TRY(reserve_spill(batch.capacity.indices, device));

@@ -57,6 +57,14 @@ Status fetch_rows(const ByteRows& on_device, Range rows, const Device& device, T
   });
 }
 
+/// The same for the rows of a table, wherever they are.
+template <class Device, class TakeRow>
+Status fetch_rows(const StoredTable& table, int number, Range rows, const Device& device, TakeRow take_row) {
+  if (table.overlay == nullptr) return fetch_rows(table.rows, rows, device, take_row);
+  table.overlay->each_row(number, rows, take_row);
+  return {};
+}
+
 /// Checks that `values` are whole rows of `row_size` elements, and that the table has them from `first` on.
 template <class T>
 Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values, std::int64_t row_size, Range& rows) {
@@ -132,10 +140,10 @@ Status read_floats(const StoredTable& table, TableRow first, Span<float> values,
   const RowEncoding& form = table.encoding;
   Range rows;
   TBE_DETAIL_TRY(check_whole_rows(table, first, values, form.dim, rows));
-  if (is_dense(table))
+  if (is_dense(table) && table.overlay == nullptr)
     return values.empty() ? Status{}
                           : device.copy(values.data(), table.rows.row(first.row), values.size() * sizeof(float));
-  return fetch_rows(table.rows, rows, device, [&](std::int64_t row, const std::byte* from) {
+  return fetch_rows(table, first.table, rows, device, [&](std::int64_t row, const std::byte* from) {
     decode_row(form, from, &values[(row - first.row) * form.dim]);
   });
 }
@@ -168,7 +176,7 @@ template <class Device>
 Status read_encoded(const StoredTable& table, TableRow first, PaddedRows<std::byte> given, const Device& device) {
   Range rows;
   TBE_DETAIL_TRY(given.check(table, first, rows));
-  return fetch_rows(table.rows, rows, device,
+  return fetch_rows(table, first.table, rows, device,
                     [&, stride = given.stride(table)](std::int64_t row, const std::byte* from) {
                       std::byte* padding = std::copy_n(from, table.rows.cols, &given.bytes[(row - first.row) * stride]);
                       std::fill_n(padding, stride - table.rows.cols, std::byte{0});

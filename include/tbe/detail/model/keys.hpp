@@ -34,9 +34,8 @@ Status Model<Device>::key_counts(int table, KeyCounts& counts) const {
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
   const auto read = [](const std::int64_t& count) { return __atomic_load_n(&count, __ATOMIC_RELAXED); };
   const KeyCounts* kept = store_[table].key_counts;
-  counts = !Device::has_data ? KeyCounts{}
-                             : KeyCounts{read(kept->held), read(kept->admitted), read(kept->evicted),
-                                         read(kept->refused), read(kept->forgotten)};
+  counts = !Device::has_data ? KeyCounts{} : KeyCounts{read(kept->held),    read(kept->admitted),  read(kept->evicted),
+                                                       read(kept->refused), read(kept->forgotten), read(kept->absent)};
   return {};
 }
 
@@ -46,8 +45,11 @@ Status Model<Device>::list_keys(int table, std::vector<std::int64_t>& by_row, Le
   TBE_DETAIL_TRY(lease.read());
   const KeyIndex index = index_of(table).index;
   by_row.assign(index.capacity, no_row);
+  const std::vector<KeyRecord> opened = overlay_ != nullptr ? overlay_->records(table) : std::vector<KeyRecord>();
+  by_row.resize(max(by_row.size(), opened.size()), no_row);
   return fetch_records(
-      index.records, {0, index.capacity}, lease.device,
+      overlay_ != nullptr ? opened.data() : index.records, {0, overlay_ != nullptr ? size_of(opened) : index.capacity},
+      lease.device,
       [&](std::int64_t row, const KeyRecord& record) { by_row[static_cast<std::size_t>(row)] = record.key(); });
 }
 
@@ -62,6 +64,7 @@ Status Model<Device>::key_state(int table, std::vector<std::int64_t>& words, Lea
 template <class Device>
 Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, Lease& lease) {
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
+  if (overlay_ != nullptr) return refused_when_opened("set_key_state");
   KeySnapshot snapshot;
   KeySnapshot own;
   KeyImage image(store_[table].index.size());
@@ -123,6 +126,7 @@ Status Model<Device>::erase(const AnyRowIds& ids, Lease& lease) {
 template <class Device>
 Status Model<Device>::erase_in(const AnyRowIds& ids, Span<std::byte> memory, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
+  if (overlay_ != nullptr && is_keyed()) return overlay_->erase(ids);
   TBE_DETAIL_TRY(stages::erase(tables_, ids, memory, lease.device));
   return renew_plans(/*gains=*/false, lease.device);
 }
@@ -144,6 +148,7 @@ Status Model<Device>::open_index(int table, IndexReader& reader, KeySnapshot& sn
   TBE_DETAIL_TRY(lease.device.copy(&part, store_.spill_parts + table, sizeof part));
   TBE_DETAIL_TRY(
       reader.open(index_of(table), part.step == spill.step ? part.index : KeyIndex(), lease.device, snapshot));
+  if (overlay_ != nullptr) reader.take_rows(overlay_->records(table));
   if (!store_.tracks_changes) return {};
   TBE_DETAIL_TRY(look_at_keys(table, lease));
   const std::array<const Unsent*, 2> unsent{&Span(files_)[table], &Span(lists_.empty() ? files_ : lists_)[table]};
@@ -195,14 +200,11 @@ Status Model<Device>::read_plans(Span<KeySnapshot* const> snapshots, Lease& leas
 }
 
 template <class Device>
-Status Model<Device>::replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device) {
+Status Model<Device>::upload_spill(int table, KeySpill::Part& part, const Device& device) {
   KeySpill spill;
-  TBE_DETAIL_TRY(image.copy_to(index, device));
   TBE_DETAIL_TRY(device.copy(&spill, store_.spill, sizeof spill));
-  image.spill.step = spill.step;
-  TBE_DETAIL_TRY(device.copy(store_.spill_parts + table, &image.spill, sizeof image.spill));
-  Span<StoredTable>{store_.tables}[table].spill_storage = std::move(image.spill_storage);
-  return {};
+  part.step = spill.step;
+  return device.copy(store_.spill_parts + table, &part, sizeof part);
 }
 
 template <class Device>
@@ -213,7 +215,9 @@ void Model<Device>::expect_plans() {
 template <class Device>
 Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
-  TBE_DETAIL_TRY(replace_index(table, index_of(table), image, lease.device));
+  TBE_DETAIL_TRY(image.copy_to(index_of(table), lease.device));
+  TBE_DETAIL_TRY(upload_spill(table, image.spill, lease.device));
+  Span<StoredTable>{store_.tables}[table].spill_storage = std::move(image.spill_storage);
   TBE_DETAIL_TRY(release_plans(lease.device));
   Span<StoredTable>{store_.tables}[table].was_given_keys = true;
   for (PlanState* plan : lender_.board->plans) plan->has_had_turn = false;
@@ -232,11 +236,12 @@ Status Model<Device>::install(int table, KeyImage&& image, Lease& lease) {
 
 /// Every key keeps its row, so the old arrays are the start of the new ones. A cache starts empty.
 template <class Device>
-Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
+Status Model<Device>::prepare_growth(int number, std::int64_t rows, Growth& growth, Lease& lease) {
   const Device& device = lease.device;
-  Layout& layout = tables_.layout;
+  const Layout& layout = tables_.layout;
   TBE_DETAIL_TRY(check_keyed_table(layout, number));
   TBE_DETAIL_TRY(lease.pause());
+  growth = {number, rows, {}, {}, {}, edits_};
   Table table = layout.table(number);
   const std::int64_t added = rows - std::exchange(table.rows, rows);
   if (added < 0) return invalid("table {} has {} rows, and cannot shrink to {}", number, rows - added, rows);
@@ -244,28 +249,30 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   TBE_DETAIL_TRY(check_table(table, number));
   TBE_DETAIL_TRY(check_count("weights in all tables", layout.weights_before(layout.table_count()) + added * table.dim,
                              limits::weights));
-  StoredTable& old = Span<StoredTable>{store_.tables}[number];
+  const StoredTable& old = store_[number];
+  if (overlay_ != nullptr) return {};
   if (old.is_lent) return invalid("table {} lies in memory that was lent to its owner, so it cannot grow", number);
 
   // All memory comes first, so that a table which cannot fit is refused before any work.
-  StoredTable grown;
+  StoredTable& grown = growth.storage;
   static_cast<TableShape&>(grown) = TableShape(old.encoding, rows);
   grown.slots = old.slots;
   grown.step = old.step;
   grown.initial_state = old.initial_state;
-  grown.key_counts = old.key_counts;
   grown.is_cached = old.is_cached;
   grown.is_served = old.is_served;
   grown.was_given_keys = old.was_given_keys;
   TBE_DETAIL_TRY(grown.allocate_alone(table, store_.tracks_changes, source_, device));
-  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
-  KeySnapshot snapshot;
-  KeyImage image(grown.index.size());
-  if (Device::has_data) TBE_DETAIL_TRY(read_index(number, snapshot, lease));
-  if (Device::has_data) TBE_DETAIL_TRY(image.build(table, number, snapshot, source_));
-
-  if (store_.tracks_changes && Device::has_data)
-    Span<KnownKeys>{known_}[number].by_row.resize(static_cast<std::size_t>(rows), no_row);
+  if (Device::has_data) {
+    KeySnapshot snapshot;
+    KeyImage image(grown.index.size());
+    TBE_DETAIL_TRY(read_index(number, snapshot, lease));
+    TBE_DETAIL_TRY(image.build(table, number, snapshot, source_));
+    TBE_DETAIL_TRY(image.copy_to(index_in(table, grown), device));
+    growth.spill = image.spill;
+    grown.spill_storage = std::move(image.spill_storage);
+  }
+  grown.key_counts = old.key_counts;
 
   const auto copy = [&](auto to, auto from) {
     return from.empty() ? Status{} : device.copy(to.data(), from.data(), from.size() * sizeof from[0]);
@@ -276,15 +283,37 @@ Status Model<Device>::grow(int number, std::int64_t rows, Lease& lease) {
   TBE_DETAIL_TRY(copy(grown.changed, old.changed));
   TBE_DETAIL_TRY(copy(counts_in(grown.cache), counts_in(old.cache)));
   for (std::size_t slot = 0; slot < old.slots.size(); ++slot) TBE_DETAIL_TRY(copy(grown.state[slot], old.state[slot]));
+  growth.board = lender_.board;
+  return {};
+}
 
-  grown.ahead.swap(old.ahead);
-  std::swap(old, grown);
-  Access::contents(layout)->set_capacity(number, rows);
+/// The rows that a table in a file gains are those of its overlay, so only its number of rows changes.
+template <class Device>
+Status Model<Device>::finish_growth(Growth& growth, Lease& lease) {
+  const Device& device = lease.device;
+  const int number = growth.table;
+  Layout& layout = tables_.layout;
+  TBE_DETAIL_TRY(lease.pause());
+  const std::int64_t added = (growth.rows - layout.table(number).rows) * layout.table(number).dim;
+  if (added <= 0) return {};
+  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
+  if (store_.tracks_changes && Device::has_data)
+    Span<KnownKeys>{known_}[number].by_row.resize(static_cast<std::size_t>(growth.rows), no_row);
+
+  StoredTable& table = Span<StoredTable>{store_.tables}[number];
+  growth.board.reset();
+  if (overlay_ == nullptr) {
+    growth.storage.ahead = table.ahead;
+    growth.storage.ahead_storage.swap(table.ahead_storage);
+    std::swap(table, growth.storage);
+    if (Device::has_data) TBE_DETAIL_TRY(upload_spill(number, growth.spill, device));
+  }
+  table.rows.rows = growth.rows;
+  Access::contents(layout)->set_capacity(number, growth.rows);
   for (PlanState* plan : lender_.board->plans) plan->is_disturbed = true;
-  if (Device::has_data) TBE_DETAIL_TRY(replace_index(number, index_of(number), image, device));
-  TBE_DETAIL_TRY(stages::rebind(tables_, number, old, device));
-  TBE_DETAIL_TRY(for_each_key(layout.table_count() - number - 1,
-                              ShiftTables{tables_.list.tables + number + 1, added * table.dim}, device));
+  TBE_DETAIL_TRY(stages::rebind(tables_, number, table, device));
+  TBE_DETAIL_TRY(
+      for_each_key(layout.table_count() - number - 1, ShiftTables{tables_.list.tables + number + 1, added}, device));
   return device.copy(nullptr, nullptr, 0);
 }
 

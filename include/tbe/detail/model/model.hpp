@@ -51,6 +51,16 @@ struct Work {
 /// The identity of tables that have left their history.
 inline constexpr std::uint64_t strayed = ~std::uint64_t{0};
 
+/// A keyed table at a greater capacity, which has yet to take its place.
+struct Growth {
+  int table = 0;
+  std::int64_t rows = 0;
+  StoredTable storage;
+  KeySpill::Part spill;
+  std::weak_ptr<const void> board;  // These two say which tables it was copied from, and when.
+  std::uint64_t edits = 0;
+};
+
 struct ModelOptions {
   Allocator allocator{};
   Admission admission{};
@@ -83,12 +93,23 @@ class Model {
     return {history_.version, __atomic_load_n(&history_.identity, __ATOMIC_RELAXED), history_.step, history_.writes};
   }
   void set_history(const History& history) {
+    ++edits_;
     history_ = history;
-    for (StoredTable& table : store_.tables) table.ahead = std::vector<std::uint8_t>();
+    for (int table = 0; table < size_of(store_.tables); ++table) set_ahead(table, {});
     if (history.identity == History::unnamed) unsent_until = 0;
   }
   void set_ahead(int table, std::vector<std::uint8_t>&& bits) {
-    Span<StoredTable>{store_.tables}[table].ahead = std::move(bits);
+    view_ahead(table, Span<StoredTable>{store_.tables}[table].ahead_storage = std::move(bits));
+  }
+  void view_ahead(int table, Span<const std::uint8_t> bits) { Span<StoredTable>{store_.tables}[table].ahead = bits; }
+
+  /// For a call that writes rows without naming them to the model.
+  Status expect_rewrite(const char* call) const { return overlay_ != nullptr ? refused_when_opened(call) : Status{}; }
+
+  const Overlay* overlay() const { return overlay_.get(); }
+  void set_overlay(std::unique_ptr<Overlay> overlay) {
+    overlay_ = std::move(overlay);
+    for (StoredTable& table : store_.tables) table.overlay = overlay_.get();
   }
   void name_history(std::uint64_t identity) { __atomic_store_n(&history_.identity, identity, __ATOMIC_RELAXED); }
 
@@ -99,6 +120,7 @@ class Model {
     if (tables_.quantized || history_.version != 0) history_.version |= ~std::uint64_t{0} << 32;
   }
   void note_change(bool is_step = false) {
+    if (tables_.quantized) ++edits_;
     follows = false;
     if (store_.tracks_changes && !is_step) ++history_.writes;
     if (!store_.tracks_changes && history_.identity != History::unnamed) leave_version();
@@ -190,7 +212,14 @@ class Model {
   Status erase(const AnyRowIds& ids, Lease& lease);
   /// `memory` has a KeyList for the ids.
   Status erase_in(const AnyRowIds& ids, Span<std::byte> memory, Lease& lease);
-  Status grow(int number, std::int64_t rows, Lease& lease);
+  /// It only reads the table, so lookups may run beside it.
+  Status prepare_growth(int number, std::int64_t rows, Growth& growth, Lease& lease);
+  bool is_current(const Growth& growth) const {
+    return growth.board.lock() == lender_.board && growth.edits == edits_ &&
+           growth.rows > tables_.layout.table(growth.table).rows;
+  }
+  /// For a growth that is current. It leaves the table's old memory in it.
+  Status finish_growth(Growth& growth, Lease& lease);
   /// Gives all of a snapshot but the lists that `reader` reads, which it can while the tables are paused.
   Status open_index(int table, IndexReader& reader, KeySnapshot& snapshot, Lease& lease);
   Status read_index(int table, KeySnapshot& snapshot, Lease& lease);
@@ -232,7 +261,7 @@ class Model {
   void add_departed(Backlog& backlog, int table, std::int64_t key) const;
   Status find_departed(int table, Span<const Unsent* const> unsent, const Device& device,
                        std::vector<std::int64_t>& keys);
-  Status replace_index(int table, const KeyTable& index, KeyImage& image, const Device& device);
+  Status upload_spill(int table, KeySpill::Part& part, const Device& device);
   /// The owner's score, and the rows and slots of the live plans. They hold until the next call of this.
   /// Plans that the device lists by itself are left out, unless they are asked for.
   Admission admission(bool lists_seated = false);
@@ -254,8 +283,10 @@ class Model {
   BoundTables& tables_;
   MemorySource source_;
   TableStore store_;
+  std::unique_ptr<Overlay> overlay_;
   Lender<Device> lender_;
   History history_;
+  std::atomic<std::uint64_t> edits_{0};  // Of a server.
   PoolingList poolings_{};
   std::mutex poller_turn_;
   typename Device::FaultPoller poller_;
@@ -383,6 +414,8 @@ std::size_t Model<Device>::workspace_bytes() {
 template <class Device>
 Status Model<Device>::synchronize(const Device& device) {
   const std::lock_guard<std::mutex> lock(poller_turn_);
+  if (!Device::on_host && Device::has_data && is_keyed())
+    TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), ReportAbsent{tables_.indexes}, device));
   const Status recorded = take_fault(tables_.list.faults, device);
   if (recorded.code() == Code::device_error) return recorded;
   TBE_DETAIL_TRY(poller_.collect());

@@ -58,7 +58,12 @@ Status Model<Device>::gather(const AnyRowIds& ids, const RowValues& values, Leas
   Span<std::byte> memory;
   TBE_DETAIL_TRY(stages::check<Device>(tables_, ids));
   lease.keep_apart({ids.rows.data(), values.data});
-  TBE_DETAIL_TRY(scratch(bytes_for<EntryArrays>(entries_within_limit(ids.rows.size())), lease, memory));
+  const std::size_t for_places = overlay_ == nullptr ? 0 : 8 * ids.rows.size() + Arena::alignment;
+  TBE_DETAIL_TRY(scratch(bytes_for<EntryArrays>(entries_within_limit(ids.rows.size())) + for_places, lease, memory));
+  if (NamedRows rows; overlay_ != nullptr && !ids.rows.empty()) {
+    TBE_DETAIL_TRY(name_rows<Device>(tables_, ids, values, rows));
+    return overlay_->gather(rows, memory, origin_of(lease.device));
+  }
   TBE_DETAIL_TRY(lease.read());
   return stages::gather(tables_, ids, values, memory, lease.device);
 }
@@ -87,6 +92,10 @@ Status Model<Device>::update_in(const RowUpdate& update, Span<std::byte> storage
 template <class Device>
 Status Model<Device>::commit(const PreparedUpdate& update, UpdateSlice slice, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
+  if (Range entries; overlay_ != nullptr) {
+    TBE_DETAIL_TRY(check_slice(tables_, update, slice, entries));
+    return entries.size() <= 0 ? Status{} : overlay_->commit(update, entries);
+  }
   if (!is_keyed()) return stages::commit(tables_, update, slice, admission_, lease.device);
   // A server gives up its pins instead.
   if (tables_.quantized) TBE_DETAIL_TRY(release_plans(lease.device));
@@ -107,6 +116,9 @@ Status Model<Device>::warm(const AnyRowIds& ids, Lease& lease) {
 
 template <class Device>
 Status Model<Device>::find_rows(const RowIds<std::int64_t>& keys, std::vector<std::int64_t>& rows, Lease& lease) {
+  if (overlay_ != nullptr)
+    return overlay_->find(AnyRowIds(keys).source(tables_.list), resized(rows, size_of(keys.rows)),
+                          origin_of(lease.device));
   Span<std::byte> found;
   const std::size_t bytes = keys.rows.size() * sizeof(std::int64_t);
   TBE_DETAIL_TRY(scratch(bytes, lease, found));

@@ -131,6 +131,12 @@ class IndexReader {
     return {};
   }
 
+  /// For tables that were opened, whose index is no array.
+  void take_rows(std::vector<KeyRecord> records) {
+    own_rows_ = std::make_shared<std::vector<KeyRecord>>(std::move(records));
+    rows_ = *own_rows_;
+  }
+
   std::int64_t rows() const { return size_of(rows_); }
   std::int64_t pending() const { return size_of(pending_[0]) + size_of(pending_[1]) + size_of(pending_[2]); }
 
@@ -168,6 +174,7 @@ class IndexReader {
 
  private:
   Span<const KeyRecord> rows_;
+  std::shared_ptr<const std::vector<KeyRecord>> own_rows_;
   std::array<Span<const KeyRecord>, 3> pending_;
 };
 
@@ -212,7 +219,12 @@ class KeyImage {
     const auto sane = [](std::int64_t count) { return min(max<std::int64_t>(count, 0), std::int64_t{1} << 62); };
     const std::int64_t held = state.used_rows - state.free_count;
     const std::int64_t evicted = sane(snapshot.counts.evicted);
-    state.counts = {held, held + evicted, evicted, sane(snapshot.counts.refused), sane(snapshot.counts.forgotten)};
+    state.counts = {held,
+                    held + evicted,
+                    evicted,
+                    sane(snapshot.counts.refused),
+                    sane(snapshot.counts.forgotten),
+                    snapshot.counts.absent};
     std::copy_n(snapshot.evicted_peaks.begin(), limits::state_slots, state.evicted_peaks);
     TBE_DETAIL_TRY(add_pending(snapshot, source));
     keys = snapshot.keys;

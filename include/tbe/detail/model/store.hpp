@@ -4,7 +4,7 @@
 #include "../../core/options.hpp"
 #include "../../policies/detail/optimizer_traits.hpp"
 #include "../stages/bind.hpp"
-#include "memory.hpp"
+#include "overlay.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -71,8 +71,10 @@ struct StoredTable : TableShape {
   bool is_served = false;
   bool was_given_keys = false;  // By a load or `set_key_state`, even if they were none.
   /// A bit for each id or keyed row that a checkpoint gave it ahead of its version. The next delta must have them all.
-  std::vector<std::uint8_t> ahead;
-  Buffer on_device;  // These two if it shares no block with other tables.
+  Span<const std::uint8_t> ahead;
+  std::vector<std::uint8_t> ahead_storage;
+  const Overlay* overlay = nullptr;  // If it was opened. Only that can read its rows.
+  Buffer on_device;                  // These two if it shares no block with other tables.
   Buffer on_host;
   Buffer remapping_storage;
   Buffer spill_storage;  // Pending counts from a file that its ring has no room for.

@@ -90,7 +90,7 @@ TBE_DETAIL_COLD Status check_memory(const BoundTables& tables, int index, const 
                ? Status{}
                : invalid("the {name} of table {} has {} bytes, but needs {}", index, given, needed).about(name);
   };
-  TBE_DETAIL_TRY(check("index", memory.index, index_bytes(table, !tables.quantized)));
+  TBE_DETAIL_TRY(check("index", memory.index, tables.is_opened ? 0 : index_bytes(table, !tables.quantized)));
   if (!has_caches<Device> || !needs_caches(tables.layout, device, 0)) return {};
   return check("cache", memory.cache, cache_bytes(table, describe(tables.layout, index, memory)));
 }

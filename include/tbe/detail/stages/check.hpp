@@ -39,9 +39,10 @@ struct ResolvedBatch {
   PoolingSummary poolings;
   bool scales = false;  // The pooling of some feature has a factor.
 
-  IntegerSpan ids;              // As given.
-  IntegerSpan rows;             // What lookups read. They are the ids themselves, in a layout without keys.
-  const void* slots = nullptr;  // Null without caches.
+  IntegerSpan ids;                   // As given.
+  IntegerSpan rows;                  // What lookups read. They are the ids themselves, in a layout without keys.
+  const void* slots = nullptr;       // Null without caches.
+  const TableInfo* moved = nullptr;  // Optional, from an overlay: the tables in which the rows are.
 
   /// For a sparse gradient of keys: numbers that the plan groups by, in place of the rows, and tables that have as
   /// many.
@@ -66,7 +67,11 @@ struct ResolvedBatch {
   /// The lookup that reads the rows, through the caches if there are any.
   template <class index_t>
   Lookup<index_t> reading(const TableList& tables) const {
-    const Lookup<index_t> whole = lookup<index_t>(tables, rows.data());
+    Lookup<index_t> whole = lookup<index_t>(tables, rows.data());
+    if (moved != nullptr) {
+      whole.tables.tables = moved;
+      whole.backing.ids = static_cast<const index_t*>(ids.data());
+    }
     return slots == nullptr ? whole : whole.in_slots(static_cast<const index_t*>(slots));
   }
 };

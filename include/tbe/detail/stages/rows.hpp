@@ -152,6 +152,18 @@ inline KeySource keys_in(const BoundTables& tables, const PreparedUpdate& update
   return KeySource::of(tables.list, list.tables + slice.first, {list.keys + slice.first, count});
 }
 
+/// Gives the entries of a slice, which may be fewer than none.
+inline Status check_slice(const BoundTables& tables, const PreparedUpdate& update, UpdateSlice slice, Range& entries) {
+  TBE_DETAIL_TRY(tables.check());
+  const UpdateHeader& header = Access::contents(update);
+  if (header.encodings != tables.encodings.fingerprint)
+    return invalid("the update was not filled by a successful prepare_update for these tables");
+  if (slice.first < 0 || slice.count < 0)
+    return invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
+  entries = {slice.first, slice.first + min(slice.count, header.entries - slice.first)};
+  return {};
+}
+
 namespace stages {
 
 template <class Device>
@@ -193,22 +205,17 @@ Status prepare(const BoundTables& tables, const RowUpdate& update, PreparedUpdat
 template <class Device>
 Status commit(const BoundTables& tables, const PreparedUpdate& update, UpdateSlice slice, const Admission& how,
               const Device& device) {
-  TBE_DETAIL_TRY(tables.check());
+  Range entries;
+  TBE_DETAIL_TRY(check_slice(tables, update, slice, entries));
+  if (entries.size() <= 0) return {};
   const UpdateHeader& header = Access::contents(update);
-  if (header.encodings != tables.encodings.fingerprint)
-    return invalid("the update was not filled by a successful prepare_update for these tables");
-  if (slice.first < 0 || slice.count < 0)
-    return invalid("a slice of an update has first entry {} and count {}", slice.first, slice.count);
-  const std::int64_t count = min(slice.count, header.entries - slice.first);
-  if (count <= 0) return {};
   Arena arena = arena_on<Device>(Access::storage(update));
   const UpdateStorage storage(arena, tables.layout, header);
-  const Range entries{slice.first, slice.first + count};
   if (header.keyed) {
     KeyCall call = storage.list.call(tables, entries, KeyPurpose::write);
     call.prior_faults = storage.arrays.own_faults;
     TBE_DETAIL_TRY(admit(tables, call, how, device));
-    TBE_DETAIL_TRY(for_each_key(count, PlaceEntries{call, storage.arrays.entries + entries.begin}, device));
+    TBE_DETAIL_TRY(for_each_key(entries.size(), PlaceEntries{call, storage.arrays.entries + entries.begin}, device));
   }
   return device.run(CommitCall{tables.list, header, storage.arrays, entries});
 }

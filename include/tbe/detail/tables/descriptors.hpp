@@ -236,6 +236,7 @@ struct BoundTables {
   std::int64_t most_keys = 0;   // The greatest capacity among them.
   KeyRules key_rules{};
   CacheMetadata caches{};
+  bool is_opened = false;  // They lie in a file, and only its overlay knows their keys and their changes.
 
   Status check() const {
     TBE_DETAIL_TRY(layout.status());

@@ -26,6 +26,7 @@ struct DeltaProgress {
     const BoundTables& tables = Access::contents(server.tables());
     const MemorySource& source = Access::model(server).source();
     made_for_ = tables.encodings.fingerprint;
+    forms_ = forms_of(server);
     encoded_ = rows.encoded;
     TBE_DETAIL_TRY(rows.list.upload(source, device));
     if constexpr (!Bags::device_type::on_host) {
@@ -46,10 +47,24 @@ struct DeltaProgress {
     return device.copy(nullptr, nullptr, 0);
   }
 
+  /// Does, beside the lookups, all the work of growing that does not disturb them.
   template <class Bags>
-  Status check_made_for(const Bags& server) const {
-    return Access::contents(server.tables()).encodings.fingerprint == made_for_
-               ? Status{}
+  Status anticipate(const Bags& server, const typename Bags::device_type& device) {
+    if constexpr (follows_growth<Bags>) {
+      if (const Overlay* overlay = Access::model(server).overlay())
+        overlay->request(AnyRowIds(rows.list.ids).source(Access::contents(server.tables()).list));
+      growths_ = std::vector<Growth>(rows.outgrown.size());
+      for (std::size_t place = 0; place < growths_.size(); ++place)
+        TBE_DETAIL_TRY(prepare_growth(server, place, device));
+    }
+    return {};
+  }
+
+  template <class Bags>
+  Status fit(const Bags& server, const typename Bags::device_type& device) {
+    if (Access::contents(server.tables()).encodings.fingerprint == made_for_) return {};
+    return follows_growth<Bags> && forms_of(server) == forms_
+               ? place(server, device)
                : invalid("the delta was not prepared for tables like these; after grow, prepare it again");
   }
 
@@ -74,6 +89,7 @@ struct DeltaProgress {
     for (int table = 0; rows.accounts_for_rows && !were_dropped && table < server.layout().table_count(); ++table)
       TBE_DETAIL_TRY(check_covers(server, table, stale, device));
     for (const SharedTable& shard : rows.shards) TBE_DETAIL_TRY(check_room(server, shard, stale, device));
+    if constexpr (follows_growth<Bags>) TBE_DETAIL_TRY(grow(server, device));
     if (stale.erased_keys.empty()) return {};
     TBE_DETAIL_TRY(server.try_erase(stale.erased, device));
     return device.copy(nullptr, nullptr, 0);
@@ -144,6 +160,54 @@ struct DeltaProgress {
   }
 
  private:
+  /// A hash of all that the rows were read for, but the capacities.
+  template <class Bags>
+  static std::uint64_t forms_of(const Bags& server) {
+    std::uint64_t hash = body_of(server.layout()).shape;
+    for (const StoredTable& table : Access::model(server).store().tables) {
+      for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
+        hash = hash_combine(hash, value);
+    }
+    return hash;
+  }
+
+  /// A table doubles at most, unless the delta's own rows need more: a number in a file must not cost any memory.
+  /// It is 0 if those rows are too few to explain the trainer's keys.
+  std::int64_t capacity_for(const OutgrownTable& table, const Layout& layout) const {
+    const std::int64_t now = layout.table(table.table).rows;
+    if (table.keys <= now) return now;
+    if (table.keys > now + entries_of(table.table, rows.list.tables).size()) return 0;
+    return max(table.keys, min(table.trainer_rows, 2 * now));
+  }
+
+  template <class Bags>
+  Status prepare_growth(const Bags& server, std::size_t place, const typename Bags::device_type& device) {
+    auto& model = Access::model(server);
+    return Access::attempt(server, device, [&](auto& lease) -> Status {
+      TBE_DETAIL_TRY(lease.pause());
+      const OutgrownTable& table = rows.outgrown[place];
+      const std::int64_t capacity = capacity_for(table, server.layout());
+      if (capacity == 0 || model.is_current(growths_[place])) return {};
+      return model.prepare_growth(table.table, capacity, growths_[place], lease);
+    });
+  }
+
+  /// It prepares again what a change of the tables has outdated. The old memory stays here, since freeing takes long.
+  template <class Bags>
+  FileStatus grow(Bags& server, const typename Bags::device_type& device) {
+    for (std::size_t place = 0; place < growths_.size(); ++place) {
+      const OutgrownTable& table = rows.outgrown[place];
+      if (capacity_for(table, server.layout()) == 0) return too_many_keys(path, table.described, table.keys);
+      TBE_DETAIL_TRY(prepare_growth(server, place, device));
+    }
+    for (Growth& growth : growths_) {
+      TBE_DETAIL_TRY(Access::attempt(server, device,
+                                     [&](auto& lease) { return Access::model(server).finish_growth(growth, lease); }));
+      Access::view_table(server, growth.table);
+    }
+    return fit(server, device);
+  }
+
   RowUpdate update_of(Range entries) const {
     const std::int64_t first = rows.byte_of(entries.begin);
     const Span<const std::byte> values(encoded_.data() + first, rows.byte_of(entries.end) - first);
@@ -178,7 +242,8 @@ struct DeltaProgress {
   template <class Bags>
   FileStatus check_covers(const Bags& server, int table, const RowList& stale,
                           const typename Bags::device_type& device) const {
-    std::vector<std::uint8_t> ahead = Access::model(server).store()[table].ahead;
+    const Span<const std::uint8_t> bits = Access::model(server).store()[table].ahead;
+    std::vector<std::uint8_t> ahead(bits.begin(), bits.end());
     if (ahead.empty()) return {};
     const auto cover = [&](std::int64_t row) {
       if (row / 8 < size_of(ahead)) Span<std::uint8_t>{ahead}[row / 8] &= static_cast<std::uint8_t>(~(1 << row % 8));
@@ -208,6 +273,8 @@ struct DeltaProgress {
   }
 
   std::uint64_t made_for_ = 0;
+  std::uint64_t forms_ = 0;
+  std::vector<Growth> growths_;  // For each table that is outgrown.
   Span<const std::byte> encoded_;
   Buffer on_device_;
   Buffer scratch_;

@@ -1,6 +1,7 @@
 // Reading back the rows of a delta that an owner has, in that owner's formats.
 #pragma once
 
+#include "extras.hpp"
 #include "keys.hpp"
 #include "versions.hpp"
 
@@ -25,6 +26,14 @@ struct SharedTable {
   SavedTable described;
 };
 
+/// A keyed table of the owner's that has fewer rows than the trainer has keys.
+struct OutgrownTable {
+  int table;
+  SavedTable described;
+  std::int64_t keys;
+  std::int64_t trainer_rows;
+};
+
 /// An update of an owner's rows, checked on the host so that no device can find a fault in it.
 struct DeltaRows {
   struct TableStart {
@@ -42,6 +51,8 @@ struct DeltaRows {
   std::vector<TableStart> starts;  // One for each table.
   std::vector<HeldKeys> held;
   std::vector<SharedTable> shards;
+  std::vector<OutgrownTable> outgrown;
+  HeldExtras extras;
 
   /// Where an entry starts among the encoded rows, or where they end.
   std::int64_t byte_of(std::int64_t entry) const {
@@ -54,8 +65,10 @@ class DeltaReader {
  public:
   DeltaReader(const OwnerView& owner, DeltaRows& rows) : owner_(owner), rows_(rows) {}
 
-  TBE_DETAIL_COLD FileStatus read(const std::string& path, Checksums checksums) {
-    TBE_DETAIL_TRY(file_.open(path, {checksums}));
+  TBE_DETAIL_COLD FileStatus read(const std::string& path, const LoadOptions& options) {
+    if (options.weights_only || options.partial || options.allow_other_settings || !options.renamed.empty())
+      return invalid("of LoadOptions, a delta takes only checksums, tensors and strings");
+    TBE_DETAIL_TRY(file_.open(path, {options.checksums}));
     const Manifest& delta = file_.manifest;
     if (delta.kind != FileKind::delta) return bad_file(path, "it is a checkpoint, not a delta");
     if (count_in(delta.version) != count_in(delta.from_version + 1))
@@ -89,7 +102,7 @@ class DeltaReader {
       if (table.keys) TBE_DETAIL_TRY(append_erased(place, own));
       rows_.list.close_table(place, table.dim);
     }
-    return {};
+    return rows_.extras.read(file_, options);
   }
 
  private:
@@ -123,11 +136,13 @@ class DeltaReader {
   FileStatus append_erased(int place, const std::vector<Shard>& shards) {
     const LiveTable& table = Span(owner_.tables)[place];
     std::int64_t held = 0;
+    std::int64_t trainer_rows = 0;
     bool takes_all = true;
     std::vector<std::int64_t> keys;
     for (const Shard& shard : shards) {
       takes_all = takes_all && table.holds_share_of(*shard.table);
       if (table.holds_share_of(*shard.table)) held += shard.table->index.counts.held;
+      trainer_rows += shard.table->rows;
       TBE_DETAIL_TRY(read_list(file_, shard.table->erased(), keys));
       for (const std::int64_t key : keys)
         if (table.takes_key(*shard.table, key)) rows_.list.erased_keys.push_back(key);
@@ -137,7 +152,9 @@ class DeltaReader {
       std::sort(all.keys.begin(), all.keys.end());
     }
     if (!takes_all) rows_.shards.push_back({place, table});
-    return held <= table.rows ? FileStatus() : too_many_keys(file_.path(), table, held);
+    if (held <= table.rows) return {};
+    rows_.outgrown.push_back({place, table, held, trainer_rows});
+    return table.can_follow_growth && takes_all ? FileStatus() : too_many_keys(file_.path(), table, held);
   }
 
   FileStatus read_ids(const SavedTable& table, std::vector<std::int64_t>& ids) const {

@@ -11,6 +11,7 @@ using GatherRows = std::function<Status(Range entries, Span<float> values)>;
 /// One file of a publication.
 struct DeltaOutput {
   Manifest manifest;
+  SaveOptions options;
   TensorWriter file;
 
   /// `common` says all that does not depend on the server.
@@ -21,7 +22,8 @@ struct DeltaOutput {
     manifest = common;
     manifest.fp8 = wanted.options.fp8;
     for (std::size_t table = 0; table < formats.size(); ++table) manifest.tables[table].format = formats[table];
-    return start_file(file, wanted.path, manifest, {wanted.options.total_rows});
+    options = {wanted.options.total_rows, wanted.options.tensors, wanted.options.strings};
+    return start_file(file, wanted.path, manifest, options);
   }
 
   FileStatus append(std::size_t place, const std::vector<std::int64_t>& ids, const std::vector<float>& values) {
@@ -72,7 +74,7 @@ class DeltaWriter {
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
     for (DeltaOutput& output : outputs_) {
       output.manifest.version = trainer.manifest.version;
-      TBE_DETAIL_TRY(output.file.finish(metadata_of(output.manifest)));
+      TBE_DETAIL_TRY(finish_file(trainer, output.manifest, output.options, output.file));
     }
     return publish();
   }
@@ -116,6 +118,7 @@ class DeltaWriter {
     manifest.unsent_until = trainer.manifest.unsent_until;
     manifest.has_one_pooling = trainer.manifest.has_one_pooling;
     manifest.features = trainer.manifest.features;
+    manifest.feature_names = trainer.manifest.feature_names;
     manifest.tables.assign(trainer.tables.begin(), trainer.tables.end());
     for (std::size_t place = 0; place < manifest.tables.size(); ++place) {
       SavedTable& table = manifest.tables[place];

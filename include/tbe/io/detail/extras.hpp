@@ -124,4 +124,31 @@ class ExtrasLoader {
   Transfers& transfers_;
 };
 
+/// Tensors and strings that have been read, and wait for the moment at which the caller is to see them.
+class HeldExtras {
+ public:
+  TBE_DETAIL_COLD FileStatus read(const SavedFile& file, LoadOptions options) {
+    Transfers transfers([&](void* to, const void* from, std::int64_t size) {
+      const auto* bytes = static_cast<const std::byte*>(from);
+      parts_.emplace_back(to, std::vector(bytes, bytes + size));
+      return Status();
+    });
+    for (auto& [key, target] : options.strings)
+      if (target != nullptr) target = &strings_.emplace(target, "").first->second;
+    TBE_DETAIL_TRY(ExtrasLoader({&file, 1}, transfers).add(options));
+    return transfers.run();
+  }
+
+  template <class Device>
+  Status hand_over(const Device& device) const {
+    for (const auto& [to, value] : strings_) *to = value;
+    for (const auto& [to, bytes] : parts_) TBE_DETAIL_TRY(device.copy(to, bytes.data(), bytes.size()));
+    return {};
+  }
+
+ private:
+  std::vector<std::pair<void*, std::vector<std::byte>>> parts_;
+  std::map<std::string*, std::string> strings_;
+};
+
 TBE_DETAIL_IO_NAMESPACE_END

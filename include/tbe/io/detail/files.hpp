@@ -88,6 +88,16 @@ class InputFile {
   const std::string& path() const { return path_; }
   std::int64_t size() const { return about_.st_size; }
 
+  /// For a caller who keeps it open. No other file may have been read since this was opened.
+  FileStatus duplicate(Descriptor& copy) const {
+    copy = Descriptor(::fcntl(open_files_->find(key_), F_DUPFD_CLOEXEC, 0));
+    return copy.is_open() ? FileStatus() : failure(system_error_text());
+  }
+
+  FileStatus failure(const std::string& cause) const {
+    return {Status(Code::io_error, "cannot load"), text(" ", path_, ": ", cause)};
+  }
+
   FileStatus read(std::int64_t position, void* to, std::int64_t bytes) const {
     int number = open_files_->find(key_);
     if (number < 0 && bytes > 0) {
@@ -120,10 +130,6 @@ class InputFile {
     number = open_files_->open(key_, path_);
     if (number < 0 || ::fstat(number, &about) != 0) return failure(system_error_text());
     return S_ISREG(about.st_mode) ? FileStatus() : failure("it is not a regular file");
-  }
-
-  FileStatus failure(const std::string& cause) const {
-    return {Status(Code::io_error, "cannot load"), text(" ", path_, ": ", cause)};
   }
 
   std::string path_;

@@ -228,6 +228,7 @@ TBE_DETAIL_COLD inline Metadata metadata_of(const Manifest& manifest) {
   if (manifest.unsent_until != 0) json["unsent_until"] = manifest.unsent_until;
   if (manifest.has_one_pooling) json["one_pooling"] = true;
   json["features"] = manifest.features;
+  if (!manifest.feature_names.empty()) json["feature_names"] = manifest.feature_names;
   std::vector<Json> tables;
   for (const SavedTable& table : manifest.tables) {
     JsonObject entry = json_of(table, manifest.kind);
@@ -262,6 +263,8 @@ TBE_DETAIL_COLD inline Manifest parse_manifest(const Field& field) {
   if (field["unsent_until"].exists()) manifest.unsent_until = field["unsent_until"].integer(0, INT64_MAX);
   manifest.has_one_pooling = field["one_pooling"].exists() && field["one_pooling"].boolean();
   for (const Field& feature : field["features"].elements()) manifest.features.push_back(feature.small_integer());
+  if (field["feature_names"].exists())
+    for (const Field& name : field["feature_names"].elements()) manifest.feature_names.push_back(name.string());
   if (manifest.kind == FileKind::training) {
     manifest.optimizer = parse_optimizer(field["optimizer"]);
     manifest.record = parse_record(field["step_record"]);

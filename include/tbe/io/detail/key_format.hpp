@@ -49,6 +49,7 @@ TBE_DETAIL_COLD inline JsonObject json_of(const Keys& keys, const SavedIndex& in
   json["sweep_cursor"] = index.sweep_cursor;
   json["pending_keys"] = index.pending_keys;
   json["erased_keys"] = index.erased_keys;
+  if (index.has_buckets) json["has_buckets"] = true;
   if (index.lost_erased) json["lost_erased"] = true;
   return json;
 }
@@ -78,6 +79,7 @@ TBE_DETAIL_COLD inline void parse_keys(const Field& field, SavedTable& table) {
   // The rest came with format version 3.
   if (field["forgotten"].exists()) index.counts.forgotten = field["forgotten"].integer();
   index.lost_erased = field["lost_erased"].exists() && field["lost_erased"].boolean();
+  index.has_buckets = field["has_buckets"].exists() && field["has_buckets"].boolean();
   if (field["plan_words"].exists()) index.plan_words = field["plan_words"].integer();
   if (!field["evicted_peaks"].exists()) return;
   std::size_t slot = 0;

@@ -46,6 +46,7 @@ TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
     table.index = {snapshot.counts,         snapshot.clock,         snapshot.sample_cursor,
                    snapshot.sweep_cursor,   table.reader.pending(), size_of(snapshot.departed),
                    size_of(snapshot.plans), snapshot.evicted_peaks, snapshot.lost_departed};
+    table.index.has_buckets = owner.manifest.kind == FileKind::quantized;
     table.stored_rows = table.weight_rows.rows = table.reader.rows();
     for (ByteRows& slot : table.state_rows) slot.rows = min(slot.rows, table.stored_rows);
     table.changed_bytes.rows = min(table.changed_bytes.rows, table.changed().shape[0]);
@@ -53,12 +54,28 @@ TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
   return {};
 }
 
+/// Puts the keys of consecutive rows into the buckets of an index.
+inline void link_keys(const SavedKeyIndex& index, std::int64_t first_row, Span<const std::int64_t> keys) {
+  for (std::int64_t i = 0; i < size_of(keys); ++i) {
+    __builtin_prefetch(index.buckets + index.probe(keys[min(i + 16, size_of(keys) - 1)]).bucket);
+    if (keys[i] != no_row) index.link(static_cast<std::uint32_t>(first_row + i), keys[i]);
+  }
+}
+
+/// The buckets are built anew, since those of the owner depend on its capacity, its past and, on a GPU, races.
 TBE_DETAIL_COLD inline FileStatus write_snapshot(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
   const auto append = [&](const Tensor& tensor, const auto& values) {
-    return file.append(tensor.name, values.data(), size_of(values) * tensor.element_bytes());
+    return file.append(tensor.name, values.data(), size_of(values) * std::int64_t{sizeof values[0]});
   };
-  TBE_DETAIL_TRY(
-      read_index_in_parts(owner, table, [&](KeySnapshot& lists) { return for_each_long_list(table, lists, append); }));
+  std::vector<KeyBucket> buckets;
+  const SavedKeyIndex index(resized(buckets, table.index.has_buckets ? table.buckets().shape[0] : 0), nullptr,
+                            table.stored_rows);
+  std::int64_t rows = 0;
+  TBE_DETAIL_TRY(read_index_in_parts(owner, table, [&](KeySnapshot& lists) {
+    if (!buckets.empty()) link_keys(index, std::exchange(rows, rows + size_of(lists.keys)), lists.keys);
+    return for_each_long_list(table, lists, append);
+  }));
+  if (!buckets.empty()) TBE_DETAIL_TRY(append(table.buckets(), buckets));
   return for_each_short_list(table, table.snapshot, append);
 }
 
@@ -116,6 +133,7 @@ class KeyLoader {
   }
 
   std::int64_t dropped_keys() const { return dropped_keys_; }
+  const std::vector<std::int64_t>& keys() const { return joined_.keys; }
   /// Those among the rows that it copies.
   std::vector<std::int64_t> free_rows() const {
     std::vector<std::int64_t> rows;

@@ -48,6 +48,7 @@ class Loader {
   TBE_DETAIL_COLD FileStatus load(const PathList& paths, LoadReport& report) {
     TBE_DETAIL_TRY(open(paths));
     const bool by_value = options_.weights_only || files_[0].manifest.kind != owner_.manifest.kind;
+    TBE_DETAIL_TRY(rename());
     TBE_DETAIL_TRY(find_shards());
     TBE_DETAIL_TRY(check_one_moment());
     if (!options_.weights_only) {
@@ -96,6 +97,24 @@ class Loader {
         return bad_file(path, "it holds quantized tables, from which training can take only the weights, with ",
                         "LoadOptions::weights_only");
     }
+    return {};
+  }
+
+  /// Files that already have a table's new name are taken too, so that a program can resume with the same options.
+  FileStatus rename() {
+    if (options_.renamed.empty()) return {};
+    std::map<std::string, std::string> saved_as;
+    for (SavedFile& file : files_) {
+      for (SavedTable& table : file.manifest.tables) {
+        const std::string before = table.name;
+        if (const auto found = options_.renamed.find(before); found != options_.renamed.end())
+          table.name = found->second;
+        if (const std::string& other = saved_as.emplace(table.name, before).first->second; other != before)
+          return bad_file(file.path(), "both ", quote(other), " and ", quote(before), " would be ", quote(table.name));
+      }
+    }
+    for (const auto& [before, now] : options_.renamed)
+      if (saved_as.count(now) == 0) return bad_file(files_[0].path(), "it has no table ", quote(before), " to rename");
     return {};
   }
 

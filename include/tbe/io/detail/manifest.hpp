@@ -42,7 +42,18 @@ struct SavedIndex {
   std::int64_t plan_words = 0;
   std::array<std::int32_t, limits::state_slots> evicted_peaks{};
   bool lost_erased = false;  // The keys that have gone were too many to list, so a delta lists those that are held.
+  bool has_buckets = false;
 };
+
+/// A key as a file has it, in place of a KeyRecord.
+struct SavedKey {
+  std::int64_t value;
+
+  TBE_HOST_DEVICE std::int64_t key() const { return value; }
+  TBE_HOST_DEVICE bool is_free() const { return value == no_row; }
+  static void touch(std::uint32_t /*now*/) {}
+};
+using SavedKeyIndex = BasicKeyIndex<SavedKey>;
 
 /// Its `id` is never -1.
 struct SavedTable : Table {
@@ -95,6 +106,7 @@ struct SavedTable : Table {
   Tensor remapping() const { return {prefix + ".remapping", remapping_bits == 64 ? "I64" : "I32", {rows}}; }
   Tensor ids() const { return {prefix + ".ids", "I64", {stored_rows}}; }
   Tensor row_keys() const { return {prefix + ".keys", "I64", {stored_rows}}; }
+  Tensor buckets() const { return {prefix + ".buckets", "U64", {KeyIndex::buckets_for(stored_rows), 4}}; }
   Tensor last_seen() const { return {prefix + ".last_seen", "U32", {stored_rows}}; }
   Tensor uses() const { return {prefix + ".uses", "U32", {stored_rows}}; }
   Tensor pending_keys() const { return {prefix + ".pending_keys", "I64", {index.pending_keys}}; }
@@ -113,7 +125,8 @@ struct Manifest {
   std::int64_t unsent_until = 0;  // Of a trainer, or of the one that wrote a delta.
   std::vector<SavedTable> tables;
   std::vector<int> features;
-  bool has_one_pooling = false;  // It is that of the owner's type, and not of its layout.
+  std::vector<std::string> feature_names;  // None, unless they were given.
+  bool has_one_pooling = false;            // It is that of the owner's type, and not of its layout.
   Fp8Format fp8;
 
   // Of training tables.
@@ -138,7 +151,8 @@ struct Manifest {
 
   RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
   TBE_DETAIL_COLD Layout layout() const {
-    const Layout plain(std::vector<Table>(tables.begin(), tables.end()), features);
+    Layout plain(std::vector<Table>(tables.begin(), tables.end()), features);
+    if (!feature_names.empty()) plain = with_feature_names(plain, feature_names);
 
     // A layout that names no pooling suits any owner, so it stands for one that could only sum.
     const auto names_any = [&](const SavedTable& table) {
@@ -169,6 +183,7 @@ struct Manifest {
                  {table.row_keys(), table.last_seen(), table.uses(), table.pending_keys(), table.pending_steps()});
     if (table.keys) own.push_back(table.erased());
     if (kind == FileKind::delta && table.index.lost_erased) own.push_back(table.held());
+    if (kind == FileKind::quantized && table.index.has_buckets) own.push_back(table.buckets());
     if (table.index.plan_words != 0) own.push_back(table.plans());
     return own;
   }

@@ -12,6 +12,10 @@ template <class Bags>
 inline constexpr bool is_quantized =
     std::is_same_v<decltype(std::declval<const Bags&>().tables()), const TableSet<Quantized>&>;
 
+/// On a GPU a table that moved by itself would leave captured graphs with its old address.
+template <class Bags>
+inline constexpr bool follows_growth = is_quantized<Bags>&& Bags::device_type::on_host;
+
 template <class T>
 ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
   return {reinterpret_cast<std::byte*>(data), rows, row_bytes};
@@ -19,9 +23,11 @@ ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
 
 /// A table, with its arrays in device memory.
 struct LiveTable : SavedTable {
-  bool is_whole = false;      // Its layout gives it no id or first row, as that of a shard would.
+  bool is_whole = false;  // Its layout gives it no id or first row, as that of a shard would.
+  bool can_follow_growth = false;
   std::vector<int> features;  // Those that read it.
   ByteRows weight_rows;
+  const Overlay* overlay = nullptr;  // As in StoredTable.
   std::array<ByteRows, limits::state_slots> state_rows;
   ByteRows changed_bytes;
   ByteRows remapping_rows;
@@ -94,6 +100,8 @@ TBE_DETAIL_COLD inline void describe_layout(const Layout& layout, OwnerView& vie
   for (int feature = 0; feature < layout.feature_count(); ++feature) {
     LiveTable& read = Span(view.tables)[view.manifest.features.emplace_back(layout.table_of(feature))];
     read.features.push_back(feature);
+    if (const std::string& name = Span(body_of(layout).features)[feature].name; !name.empty())
+      resized(view.manifest.feature_names, layout.feature_count())[feature] = name;
     if (view.policies.empty()) continue;
     read.poolings.push_back(names_poolings(layout) ? Span(body_of(layout).features)[feature].pooling
                                                    : FeaturePooling{view.policies[0]});
@@ -104,6 +112,7 @@ inline void describe_memory(const StoredTable& memory, LiveTable& table, Manifes
   table.format = memory.format;
   table.stored_rows = memory.rows.rows;
   table.weight_rows = memory.rows;
+  table.overlay = memory.overlay;
   table.initial_state = memory.initial_state;
   table.step = memory.step;
   for (std::size_t slot = 0; slot < table.optimizer.slots.size(); ++slot) {
@@ -168,7 +177,11 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
     view.manifest.tracks_changes = bags.tracks_changes();
   }
   int place = 0;
-  for (LiveTable& table : view.tables) describe_memory(Access::model(bags).store()[place++], table, view.manifest);
+  for (LiveTable& table : view.tables) {
+    const StoredTable& memory = Access::model(bags).store()[place++];
+    describe_memory(memory, table, view.manifest);
+    table.can_follow_growth = follows_growth<Bags> && (!memory.is_lent || memory.overlay != nullptr);
+  }
   return view;
 }
 
@@ -193,7 +206,8 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
   for (int table = 0; table < size_of(view.tables); ++table) {
     LiveTable& live = Span(view.tables)[table];
     if (view.manifest.tracks_changes) live.unsent = &Span(Access::model(bags).files())[table];
-    if (view.manifest.identity != strayed) live.ahead = Access::model(bags).store()[table].ahead;
+    const Span<const std::uint8_t> ahead = Access::model(bags).store()[table].ahead;
+    if (view.manifest.identity != strayed) live.ahead.assign(ahead.begin(), ahead.end());
     live.is_ahead = !live.ahead.empty();
   }
   if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
@@ -204,6 +218,7 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
 /// left off its version. If it succeeds, that is as after any other change.
 template <class Bags, class Load>
 FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
+  TBE_DETAIL_TRY(Access::model(bags).expect_rewrite("load"));
   TBE_DETAIL_TRY(bags.try_flush(device));
   const History before = bags.history();
   FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });

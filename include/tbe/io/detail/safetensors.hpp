@@ -2,6 +2,8 @@
 // tensor that passes through here gets its checksums, or is verified against them.
 #pragma once
 
+#include <numeric>
+
 #include "../options.hpp"
 #include "checksums.hpp"
 #include "files.hpp"
@@ -32,6 +34,8 @@ class TensorReader {
   std::int64_t size() const { return file_.size(); }
   const Metadata& metadata() const { return header_.metadata; }
   const std::map<std::string, Tensor>& tensors() const { return header_.tensors; }
+  const InputFile& input() const { return file_; }
+  std::int64_t start_of(const Tensor& tensor) const { return data_start_ + tensor.bytes.begin; }
   bool verifies() const { return checksums_start_ != 0; }
 
   const Tensor* find(const std::string& name) const {
@@ -193,7 +197,7 @@ class TensorWriter {
     TBE_DETAIL_TRY(place(path, std::move(tensors)));
     checksums_.resize(static_cast<std::size_t>(number_blocks(header_)));
     std::string header = header_with(metadata);
-    header_bytes_ = round_up(size_of(header), length_bytes);
+    header_bytes_ = round_up(size_of(header) + length_bytes, most_alignment) - length_bytes;
     const std::string excess = header_bytes_ > longest_header
                                    ? text("is longer than the limit of ", longest_header, " bytes")
                                    : Header().parse(std::move(header));
@@ -238,12 +242,14 @@ class TensorWriter {
   bool is_in_place() const { return file_.is_in_place(); }
 
  private:
-  /// Widest first, so that each is aligned for a reader that maps the file.
+  static constexpr std::int64_t most_alignment = 64;
+
+  /// Each starts at a multiple of the greatest power of two that divides its size, for a reader that maps the file.
   FileStatus place(const std::string& path, std::vector<Tensor> tensors) {
     std::int64_t end = 0;
-    for (const int width : {8, 4, 2, 1}) {
+    for (std::int64_t alignment = most_alignment; alignment != 0; alignment /= 2) {
       for (Tensor& tensor : tensors) {
-        if (tensor.element_bytes() != width) continue;
+        if (std::gcd(tensor.bytes_needed(), most_alignment) != alignment) continue;
         if (!is_utf8(tensor.name))
           return cannot_save(Code::invalid_argument, path, "the name ", quote(tensor.name), " is not UTF-8");
         tensor.bytes = {end, end + tensor.bytes_needed()};

@@ -68,6 +68,19 @@ inline FileStatus write_array(const OwnerView& owner, ByteRows rows, TensorWrite
                     [&](const std::byte* bytes, std::int64_t size) { return file.append(tensor.name, bytes, size); });
 }
 
+inline FileStatus write_weights(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
+  if (table.overlay == nullptr) return write_array(owner, table.weight_rows, file, table.weights());
+  std::vector<std::byte> staging;
+  const auto number = static_cast<int>(&table - owner.tables.data());
+  return in_parts({0, table.stored_rows}, table.row_bytes(), [&](Range part) {
+    staging.clear();
+    table.overlay->each_row(number, part, [&](std::int64_t /*row*/, const std::byte* bytes) {
+      staging.insert(staging.end(), bytes, bytes + table.row_bytes());
+    });
+    return file.append(table.weights().name, staging.data(), size_of(staging));
+  });
+}
+
 inline FileStatus write_changed_bits(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
   const std::int64_t bytes = table.changed_bytes.rows;
   const Span bits(reinterpret_cast<const std::uint32_t*>(table.changed_bytes.data), divide_up<std::int64_t>(bytes, 4));
@@ -79,6 +92,19 @@ inline FileStatus write_changed_bits(const OwnerView& owner, const LiveTable& ta
     return Status();
   }));
   return written;
+}
+
+/// Writes the caller's tensors and strings, and the header.
+inline FileStatus finish_file(const OwnerView& owner, const Manifest& manifest, const SaveOptions& options,
+                              TensorWriter& file) {
+  for (const auto& [name, view] : options.tensors) {
+    const auto& contents = Access::contents(view);
+    const ByteRows bytes = byte_rows(const_cast<void*>(contents.data), contents.bytes, 1);
+    TBE_DETAIL_TRY(write_array(owner, bytes, file, tensor_of(name, view)));
+  }
+  Metadata metadata = metadata_of(manifest);
+  metadata.insert(options.strings.begin(), options.strings.end());
+  return file.finish(metadata);
 }
 
 /// Gives a trainer's history an identity, which a run that repeats this one gives it too.
@@ -118,7 +144,7 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
   TBE_DETAIL_TRY(start_file(file, path, manifest, options));
   for (const LiveTable& table : owner.tables) {
     const std::vector<SavedSlot>& slots = table.optimizer.slots;
-    TBE_DETAIL_TRY(write_array(owner, table.weight_rows, file, table.weights()));
+    TBE_DETAIL_TRY(write_weights(owner, table, file));
     for (std::size_t slot = 0; slot < slots.size(); ++slot)
       TBE_DETAIL_TRY(write_array(owner, table.state_rows[slot], file, table.state(slots[slot])));
     if (manifest.tracks_changes) TBE_DETAIL_TRY(write_changed_bits(owner, table, file));
@@ -127,14 +153,7 @@ TBE_DETAIL_COLD inline FileStatus write_checkpoint(const OwnerView& owner, const
     if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping_rows, file, table.remapping()));
     if (table.keys) TBE_DETAIL_TRY(write_snapshot(owner, table, file));
   }
-  for (const auto& [name, view] : options.tensors) {
-    const auto& contents = Access::contents(view);
-    const ByteRows bytes = byte_rows(const_cast<void*>(contents.data), contents.bytes, 1);
-    TBE_DETAIL_TRY(write_array(owner, bytes, file, tensor_of(name, view)));
-  }
-  Metadata metadata = metadata_of(manifest);
-  metadata.insert(options.strings.begin(), options.strings.end());
-  TBE_DETAIL_TRY(file.finish(metadata));
+  TBE_DETAIL_TRY(finish_file(owner, manifest, options, file));
   return file.publish();
 }
 

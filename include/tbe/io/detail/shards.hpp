@@ -32,6 +32,8 @@ inline FileStatus too_many_keys(const std::string& path, const SavedTable& table
 /// The saved shards of one table, indexed so that finding those of a range costs only as much as there are of them.
 class ShardIndex {
  public:
+  using Form = std::pair<int, bool>;  // A width, and whether there are keys.
+
   void add(const Shard& shard) { shards_.push_back(shard); }
 
   /// Comes after the last `add`.
@@ -48,10 +50,10 @@ class ShardIndex {
   const Shard& first() const { return shards_[0]; }
   std::int64_t total_rows() const { return total_rows_; }
 
-  /// Any one whose rows are not like those of `table`, or null.
-  const Shard* unlike(const SavedTable& table) const {
+  /// Any one whose rows have another form, or null.
+  const Shard* unlike(Form wanted) const {
     for (const auto& [form, shard] : of_each_form_)
-      if (form != form_of(table)) return shard;
+      if (form != wanted) return shard;
     return nullptr;
   }
 
@@ -67,7 +69,6 @@ class ShardIndex {
   }
 
  private:
-  using Form = std::pair<int, bool>;
   static Form form_of(const SavedTable& table) { return {table.dim, table.keys.has_value()}; }
 
   std::vector<Shard> shards_;
@@ -102,12 +103,13 @@ class Catalog {
     const auto found = tables_.find(key_of(table));
     if (found == tables_.end()) return table.rows == 0 || is_partial() ? FileStatus() : not_saved(table);
     const ShardIndex& saved = found->second;
-    if (const Shard* other = saved.unlike(table); other != nullptr) {
-      if (other->table->dim == table.dim)
+    const int dim = is_partial() ? min(table.dim, saved.first().table->dim) : table.dim;
+    if (const Shard* other = saved.unlike({dim, table.keys.has_value()}); other != nullptr) {
+      if (other->table->dim == dim)
         return bad_file(other->file->path(), table.label(),
                         table.keys ? " has keys, but was saved without" : " was saved with keys, but has none");
       return bad_file(other->file->path(), table.label(), " has dim ", table.dim, ", but was saved with ",
-                      other->table->dim);
+                      other->table->dim, other->table->dim < dim ? advice("loads the columns that both have") : "");
     }
     if (table.keys) return check_all_keys(table, shards = saved.within(table.share()));
     if (table.rows == 0) {
@@ -155,7 +157,10 @@ class Catalog {
     const bool has_moved = same_name != tables_.end() && same_name->first.first == table.name;
     return bad_file(paths_, table.label(), " was not saved",
                     same_id != names_.end() ? text("; the table with that id is ", quote(same_id->second)) : "",
-                    advice(has_moved ? "finds a table by its name alone" : "leaves such a table as it is"));
+                    advice(has_moved ? "finds a table by its name alone" : "leaves such a table as it is"),
+                    same_id != names_.end() && !has_moved && purpose_ != Purpose::delta
+                        ? ", and LoadOptions::renamed gives a saved table another name"
+                        : "");
   }
 
   static FileStatus check_apart(const LiveTable& table, const std::vector<Shard>& shards) {

@@ -18,6 +18,7 @@ class TableLoader {
                                                    : CopyFinder(table_, copies_).find(owner_, shards_));
     dropped_keys_ = keys.dropped_keys();
     free_rows_ = keys.free_rows();
+    if (table_.keys && is_widened()) keys_ = keys.keys();
     return by_value ? add_values(transfers) : add_bits(transfers);
   }
 
@@ -47,13 +48,49 @@ class TableLoader {
   }
 
  private:
-  FileStatus add_values(Transfers& transfers) {
-    for (const Span<const RowCopy> copies : by_shard(copies_)) {
-      const Shard& shard = *copies[0].shard;
-      const Conversion conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_),
-                                  owner_.manifest.kind == FileKind::training, SavedDecay::of(shard)};
-      transfers.add_rows({shard.file, shard.table->weights().name, copies, table_.weight_rows, conversion});
+  bool is_widened() const { return !shards_.empty() && shards_[0].table->dim != table_.dim; }
+
+  /// What a keyed row held was another key's, so its new columns start as those of a new key.
+  RowTransfer weights_of(Span<const RowCopy> copies, bool by_value) const {
+    const Shard& shard = *copies[0].shard;
+    const bool trains = owner_.manifest.kind == FileKind::training;
+    RowTransfer rows{shard.file, shard.table->weights().name, copies, table_.weight_rows};
+    if (by_value || is_widened()) {
+      rows.conversion = Conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_),
+                                   trains, by_value ? SavedDecay::of(shard) : SavedDecay{}};
     }
+    if (table_.keys) {
+      rows.start = [this, trains](std::int64_t row, Span<float> values) {
+        if (trains) start_key(Span(keys_)[row], values);
+      };
+    }
+    return rows;
+  }
+
+  void start_key(std::int64_t key, Span<float> values) const {
+    const bool is_chosen = Access::contents(table_.keys->initial).is_chosen;
+    const Distribution& initial = !is_chosen && table_.saved_start ? *table_.saved_start : table_.keys->initial;
+    TableInfo table{};
+    table.id = table_.id;
+    write_initial_values(values, Access::contents(initial), TableRandom(owner_.manifest.record.seed, 0, table).id(key));
+  }
+
+  RowTransfer state_of(Span<const RowCopy> copies, std::size_t slot) const {
+    const Shard& shard = *copies[0].shard;
+    const SavedSlot& form = table_.optimizer.slots[slot];
+    RowTransfer rows{shard.file, shard.table->state(form).name, copies, table_.state_rows[slot]};
+    if (form.per_weight)
+      rows.conversion = Conversion{{RowFormat::fp32, shard.table->dim}, {RowFormat::fp32, table_.dim}, true};
+    if (table_.keys) {
+      rows.start = [first = table_.initial_state[slot]](std::int64_t /*row*/, Span<float> values) {
+        std::fill(values.begin(), values.end(), first);
+      };
+    }
+    return rows;
+  }
+
+  FileStatus add_values(Transfers& transfers) {
+    for (const Span<const RowCopy> copies : by_shard(copies_)) transfers.add_rows(weights_of(copies, true));
     // The state of a keyed table's rows is that of other keys, and no new row owes any decay.
     if (!copies_.empty()) filled_ = {nullptr, 0, 0, copies_.back().to + copies_.back().count};
     for (int slot = 0; slot < size_of(table_.optimizer.slots); ++slot) {
@@ -76,9 +113,8 @@ class TableLoader {
     const std::vector<SavedSlot>& slots = table_.optimizer.slots;
     for (const Span<const RowCopy> copies : by_shard(copies_)) {
       const Shard& shard = *copies[0].shard;
-      transfers.add_rows({shard.file, shard.table->weights().name, copies, table_.weight_rows});
-      for (std::size_t slot = 0; slot < slots.size(); ++slot)
-        transfers.add_rows({shard.file, shard.table->state(slots[slot]).name, copies, table_.state_rows[slot]});
+      transfers.add_rows(weights_of(copies, false));
+      for (std::size_t slot = 0; slot < slots.size(); ++slot) transfers.add_rows(state_of(copies, slot));
       if (shard.table->marks_wrap) {
         transfers.add_rewrite(copies, Span(table_.state_rows)[shard.table->step.decay.rule.slot],
                               [decay = SavedDecay::of(shard)](float mark) { return decay.on_clock(mark); });
@@ -127,7 +163,8 @@ class TableLoader {
     for (std::int64_t past = used; past < 8 * size_of(changed); ++past) set_bit(changed, past, false);
     for (const Span<const RowCopy> copies : by_shard(copies_)) {
       const Shard& shard = *copies[0].shard;
-      if (shard.file->manifest.tracks_changes) TBE_DETAIL_TRY(read_bits(shard.table->changed(), copies, changed));
+      if (shard.file->manifest.tracks_changes && !is_widened())
+        TBE_DETAIL_TRY(read_bits(shard.table->changed(), copies, changed));
     }
     transfers.add_host(table_.changed_bytes.data, std::move(changed));
     return {};
@@ -141,6 +178,7 @@ class TableLoader {
   RowCopy filled_{};  // The rows of a keyed table that they fill, as one copy.
   std::int64_t dropped_keys_ = 0;
   std::vector<std::int64_t> free_rows_;
+  std::vector<std::int64_t> keys_;  // By row, if it is widened.
 };
 
 TBE_DETAIL_COLD inline FileStatus no_tensor(const TensorReader& file, const std::string& name) {
@@ -153,21 +191,28 @@ TBE_DETAIL_COLD inline FileStatus no_tensor(const TensorReader& file, const std:
   return bad_file(file.path(), "it has no tensor ", quote(name), "; it has ", names.empty() ? "none" : names);
 }
 
+/// Takes a matrix of any file for a table.
+TBE_DETAIL_COLD inline FileStatus describe_matrix(const TensorReader& file, const std::string& name,
+                                                  SavedTable& table) {
+  const Tensor* tensor = file.find(name);
+  if (tensor == nullptr) return no_tensor(file, name);
+  const auto format = std::find(float_dtypes.begin(), float_dtypes.end(), tensor->dtype) - float_dtypes.begin();
+  if (format == size_of(float_dtypes) || tensor->shape.size() != 2)
+    return bad_file(file.path(), "tensor ", quote(name), " is ", tensor->form(), ", not a matrix of F32, F16 or BF16");
+  table.name = table.prefix = name;
+  table.weights_suffix = "";
+  table.format = static_cast<RowFormat>(format);
+  table.rows = table.stored_rows = tensor->shape[0];
+  table.dim = saturate<int>(tensor->shape[1]);
+  return {};
+}
+
 class ForeignTensor {
  public:
   TBE_DETAIL_COLD FileStatus open(const std::string& path, const std::string& name, Checksums checksums) {
     TBE_DETAIL_TRY(file_.TensorReader::open(path, {checksums}));
-    const Tensor* tensor = file_.find(name);
-    if (tensor == nullptr) return no_tensor(file_, name);
-    const auto format = std::find(float_dtypes.begin(), float_dtypes.end(), tensor->dtype) - float_dtypes.begin();
-    if (format == size_of(float_dtypes) || tensor->shape.size() != 2)
-      return bad_file(path, "tensor ", quote(name), " is ", tensor->form(), ", not a matrix of F32, F16 or BF16");
-    shape_ = {tensor->shape[0], tensor->shape[1]};
-    table_.prefix = name;
-    table_.weights_suffix = "";
-    table_.format = static_cast<RowFormat>(format);
-    table_.rows = table_.stored_rows = shape_.rows;
-    table_.dim = saturate<int>(shape_.cols);
+    TBE_DETAIL_TRY(describe_matrix(file_, name, table_));
+    shape_ = {table_.rows, file_.find(name)->shape[1]};
     return {};
   }
 

@@ -34,10 +34,12 @@ struct Conversion {
   bool trains = false;  // Such a table refuses only a finite value that it would turn into an infinity.
   SavedDecay decay{};
 
-  bool keeps_bits() const { return trains && from.format == to.format && decay.marks.empty(); }
+  bool widens() const { return from.dim != to.dim; }
+  bool keeps_bits() const { return trains && from.format == to.format && decay.marks.empty() && !widens(); }
   bool can_refuse() const { return !trains || (to.format != RowFormat::fp32 && from.format != to.format); }
 
-  /// Returns whether the table takes a share of the row. `values` is room for its floats, and `row` may be null.
+  /// Returns whether the table takes a share of the row. `values` is room for its floats, and has those of any
+  /// columns that are new. `row` may be null.
   bool apply(const std::byte* saved, float share, float* values, std::byte* row) const {
     decode_row(from, saved, values);
     for (int column = 0; share != 1 && column < from.dim; ++column) values[column] *= share;
@@ -52,8 +54,11 @@ struct RowTransfer {
   Span<const RowCopy> copies;  // They must last until `run` returns.
   ByteRows to;
   std::optional<Conversion> conversion{};  // Without one, the bits are copied.
+  /// Optional: writes the values that a widened row starts from. Otherwise those are the ones that it has.
+  std::function<void(std::int64_t row, Span<float> values)> start{};
 
   std::int64_t saved_row_bytes() const { return conversion ? conversion->from.row_bytes() : to.cols; }
+  bool widens() const { return conversion && conversion->widens(); }
   bool decays() const { return conversion && !conversion->decay.marks.empty(); }
 };
 
@@ -175,9 +180,18 @@ class Transfers {
     std::byte* target = transfer.to.row(part.copies[0].to);
     const auto bytes = static_cast<std::int64_t>(bytes_of_rows(transfer.to, {0, part.rows}));
     // What lies between the rows of borrowed memory is the caller's.
-    if (transfer.to.stride != transfer.to.cols) TBE_DETAIL_TRY(copy_(staged_.data(), target, bytes));
+    if (transfer.to.stride != transfer.to.cols || transfer.widens())
+      TBE_DETAIL_TRY(copy_(staged_.data(), target, bytes));
     if (staged) TBE_DETAIL_TRY(stage(transfer, part, staged_.data()));
     return copy_(target, (staged ? staged_ : saved_).data(), bytes);
+  }
+
+  /// `held` is the row as the table has it, or null for a check.
+  void start_row(const RowTransfer& transfer, std::int64_t row, const std::byte* held) {
+    const Span values(values_.data(), transfer.conversion->to.dim);
+    std::fill(values.begin(), values.end(), 0.0F);
+    if (held == nullptr) return;
+    transfer.start ? transfer.start(row, values) : decode_row(transfer.conversion->to, held, values.data());
   }
 
   /// Lays out the rows that were read as the device has them. Without `to`, it only tries their conversion.
@@ -190,6 +204,7 @@ class Transfers {
         const std::byte* saved = saved_.data() + (row - part.saved.begin) * row_bytes;
         const float share =
             decay == nullptr ? 1 : decay->owed.share(decay->on_clock(Span(marks_)[row - part.saved.begin]));
+        if (transfer.widens()) start_row(transfer, copy.to + row - copy.from, to);
         if (transfer.conversion && !transfer.conversion->apply(saved, share, values_.data(), to))
           return bad_file(transfer.file->path(), "row ", row, " of ", quote(transfer.tensor),
                           " has a value that is not finite, or that ", name_of(transfer.conversion->to.format),

@@ -83,10 +83,10 @@ class Finder {
     // A key that is not the first guess is most often absent, or else in the next bucket.
     const Indexes indexes = indexes_;
     for (int i = 0; i < unsure; ++i) {
-      const KeyIndex& index = indexes[places_[i]];
+      const auto& index = indexes[places_[i]];
       const KeyProbe at = probes_[places_[i]];
       if (index.buckets[at.bucket].header >= KeyBucket::one_overflow)
-        __builtin_prefetch(index.records + likeliest(index, {index.after(at.bucket), at.tag}));
+        __builtin_prefetch(index.records + index.likeliest({index.after(at.bucket), at.tag}));
     }
     int absent = 0;
     for (int i = 0; i < unsure; ++i) {
@@ -106,13 +106,6 @@ class Finder {
 
  private:
   static constexpr int distance = 32;
-
-  /// The row of the first cell whose tag matches, or else some row.
-  TBE_DETAIL_INLINE static std::uint32_t likeliest(const KeyIndex& index, KeyProbe at) {
-    constexpr std::uint64_t last_cell = std::uint64_t{1} << (8 * KeyBucket::cells - 1);
-    const KeyBucket& bucket = index.buckets[at.bucket];
-    return max(bucket.rows[KeyBucket::first_cell(KeyBucket::matches(bucket.header, at.tag) | last_cell)], 1U) - 1;
-  }
 
   int doubt_all(const std::int64_t* keys, int count) {
     for (int i = 0; i < count; ++i) {
@@ -135,7 +128,7 @@ class Finder {
       }
       if (const int next = i + distance;
           TBE_DETAIL_LIKELY(static_cast<unsigned>(next) < static_cast<unsigned>(count))) {
-        rows[next] = likeliest(indexes[next], probes_[next]);
+        rows[next] = indexes[next].likeliest(probes_[next]);
         __builtin_prefetch(indexes[next].records + rows[next]);
       }
       if (TBE_DETAIL_UNLIKELY(i < 0)) continue;
@@ -156,7 +149,7 @@ class Finder {
       if (const int next = i + distance; TBE_DETAIL_LIKELY(next < count))
         Prefetch(indexes[next].records, rows[next], 1).prefetch_byte(0);
       if (TBE_DETAIL_UNLIKELY(i < 0)) continue;
-      const KeyIndex& index = indexes[i];
+      const auto& index = indexes[i];
       if (TBE_DETAIL_LIKELY(static_cast<std::uint64_t>(rows[i]) < index.capacity &&
                             holds(index.records[rows[i]], keys[i], touches, now)))
         continue;
@@ -167,7 +160,8 @@ class Finder {
     return unsure;
   }
 
-  TBE_DETAIL_INLINE static bool holds(KeyRecord& record, std::int64_t key, bool touches, std::uint32_t now) {
+  template <class Record>
+  TBE_DETAIL_INLINE static bool holds(Record& record, std::int64_t key, bool touches, std::uint32_t now) {
     if (TBE_DETAIL_UNLIKELY(record.key() != key || record.is_free())) return false;
     if (touches) record.touch(now);
     return true;
@@ -190,6 +184,7 @@ inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Ra
   const IntegerSpan& ids = call.source.ids;
   std::int64_t widened[2][most];
   std::uint32_t listed = 0;
+  std::int64_t not_held = 0;
   for (; run.size() > 0; run.begin += most) {
     const auto count = static_cast<int>(min<std::int64_t>(run.size(), most));
     const bool wide = ids.is_64_bit();
@@ -200,6 +195,7 @@ inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Ra
     if (!reads) std::fill_n(rows, count, no_row);
     const int absent = reads ? finder.find(keys, count, rows, call.has_guesses) : 0;
     for (int i = 0; !wide && i < count; ++i) call.set_row(run.begin + i, rows[i]);
+    for (int i = 0; call.counts_absent && i < absent; ++i) not_held += keys[finder.missing(i)] != no_row ? 1 : 0;
     for (int i = 0; job != nullptr && i < (lists_all ? count : absent); ++i) {
       const int place = lists_all ? i : finder.missing(i);
       if (keys[place] == no_row) continue;
@@ -209,6 +205,7 @@ inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Ra
       ++listed;
     }
   }
+  if (not_held != 0) __atomic_fetch_add(&call.indexes[table].report->absent, not_held, __ATOMIC_RELAXED);
   if (listed != 0) __atomic_fetch_add(&job->scratch.tallies[table].listed, listed, __ATOMIC_RELAXED);
 }
 

@@ -108,7 +108,7 @@ Status run(const Layout& layout, const NewRowsCall<emb_t>& call, const Context<T
 
 template <class Body, class Tuning>
 Status run(const ForEachCall<Body>& call, const Context<Tuning>& context) {
-  const std::int64_t tasks = context.team.tasks_for(call.count * 16);
+  const std::int64_t tasks = context.team.tasks_for(call.count * call.bytes);
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) TBE_DETAIL_FEWER_PASSES {
     const Body body = call.body;
     for (Range share = Range{0, call.count}.share(task, tasks); share.size() > 0; ++share.begin) body(share.begin);

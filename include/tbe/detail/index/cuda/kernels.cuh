@@ -39,9 +39,14 @@ TBE_DETAIL_DEVICE std::int64_t find_row(const FindKeysCall& call, int table, std
 
 template <class Call>
 TBE_DETAIL_KERNEL void find_keys(const TBE_DETAIL_IN_PLACE Call call) {
+  for_each_thread(call.counts_absent ? call.source.tables().table_count : 0, ReportAbsent{call.indexes});
   for_each_thread(call.source.size(), [&](std::int64_t position) {
     const int table = call.source.table_at(position);
-    call.set_row(position, table < 0 ? no_row : find_row(call, table, call.source.ids[position]));
+    const std::int64_t id = table < 0 ? no_row : call.source.ids[position];
+    const std::int64_t row = table < 0 ? no_row : find_row(call, table, id);
+    call.set_row(position, row);
+    if (row == no_row && id != no_row && call.counts_absent)
+      atomicAdd(reinterpret_cast<unsigned long long*>(&call.indexes[table].state->counts.absent), 1ULL);
   });
 }
 
