@@ -30,14 +30,30 @@ class ChangedNames {
     return chains_.extend((last + 1) * std::int64_t{sizeof(Chain)});
   }
 
-  std::uint32_t find(std::int64_t name) const { return empty() ? none : follow(first_for(hash_of(name)), name); }
+  std::uint32_t find(std::int64_t name) const { return empty() ? none : follow(chain_of(hash_of(name)).first, name); }
 
-  /// The same for many, whose misses of the cache overlap. It must not be empty.
-  void find(Span<const std::int64_t> names, std::uint32_t* slots) const {
-    for (const std::int64_t name : names) __builtin_prefetch(&chain_of(hash_of(name)));
-    for (std::size_t i = 0; i < names.size(); ++i)
-      __builtin_prefetch(&(*this)[slots[i] = first_for(hash_of(names[i]))]);
-    for (std::size_t i = 0; i < names.size(); ++i) slots[i] = follow(slots[i], names[i]);
+  /// The same for at most `most` names, whose misses of the cache overlap with each other and with `meanwhile()`. It
+  /// calls `take(i, slot)` for those that it has.
+  template <int most, class Meanwhile, class Take>
+  void find(Span<const std::int64_t> names, const Meanwhile& meanwhile, const Take& take) const {
+    const int count = empty() ? 0 : static_cast<int>(names.size());
+    const Chain* chains[most];
+    std::uint32_t bits[most];
+    int suspects[most + 1];
+    for (int i = 0; i < count; ++i) {
+      const std::uint64_t hash = hash_of(names[i]);
+      __builtin_prefetch(chains[i] = &chain_of(hash), 0, 2);
+      bits[i] = bit_of(hash);
+    }
+    meanwhile();
+    int left = 0;
+    for (int i = 0; i < count; ++i) {
+      suspects[left] = i;
+      left += (chains[i]->filter & bits[i]) != 0 ? 1 : 0;
+    }
+    for (int i = 0; i < left; ++i) __builtin_prefetch(&(*this)[chains[suspects[i]]->first]);
+    for (const int i : Span(suspects, left))
+      if (const std::uint32_t slot = follow(chains[i]->first, names[i]); slot != none) take(i, slot);
   }
 
   /// For a name that it lacks. There must be room.
@@ -65,13 +81,9 @@ class ChangedNames {
 
   /// There are `used_` + 1 chains.
   Chain& chain_of(std::uint64_t hash) const {
-    const std::uint64_t place = hash & mask_;
-    return reinterpret_cast<Chain*>(chains_.data())[place <= used_ ? place : place & mask_ >> 1];
-  }
-
-  std::uint32_t first_for(std::uint64_t hash) const {
-    const Chain chain = chain_of(hash);
-    return (chain.filter & bit_of(hash)) != 0 ? chain.first : none;
+    // With a shift and not a choice, which would be mispredicted for a third of the names.
+    const int is_unsplit = (hash & mask_) > used_ ? 1 : 0;
+    return reinterpret_cast<Chain*>(chains_.data())[hash & mask_ >> is_unsplit];
   }
 
   std::uint32_t follow(std::uint32_t slot, std::int64_t name) const {

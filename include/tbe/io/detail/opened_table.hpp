@@ -66,9 +66,8 @@ class OpenedTable {
         id.row = id.bad ? bad_place : (for_lookup && resolver_.ids.is_padding(ids[i]) ? padding_place_ : no_row);
       places[i] = id.row;
     }
-    std::uint32_t slots[chunk];
-    changes_.find({places, count}, slots);
-    for (int i = 0; i < count; ++i) places[i] = slots[i] != ChangedNames::none ? padding_place_ + slots[i] : places[i];
+    changes_.find<chunk>(
+        {places, count}, [] {}, [&](int i, std::uint32_t slot) { places[i] = padding_place_ + slot; });
     return 0;
   }
 
@@ -201,27 +200,11 @@ class OpenedTable {
     return {};
   }
 
-  /// The changes come first, since the keys that change are those that are looked up most.
   int find_keys(Span<const std::int64_t> keys, std::int64_t* places) const {
     const auto count = static_cast<int>(keys.size());
-    cpu::Finder finder(SameIndex{index_}, false, 0);
-    if (changes_.empty()) {
-      finder.find(keys.data(), count, places);
-    } else {
-      std::uint32_t slots[chunk];
-      std::int64_t others[chunk + 1];
-      std::int64_t found[chunk + 1];
-      changes_.find(keys, slots);
-      int left = 0;
-      for (int i = 0; i < count; ++i) others[left] = keys[i], left += slots[i] == ChangedNames::none;
-      finder.find(others, left, found);
-      found[left] = no_row;
-      for (int i = 0, other = 0; i < count; ++i) {
-        const std::int64_t moved = changes_[slots[i]].is_erased ? no_row : padding_place_ + slots[i];
-        places[i] = slots[i] == ChangedNames::none ? found[other] : moved;
-        other += slots[i] == ChangedNames::none;
-      }
-    }
+    changes_.find<chunk>(
+        keys, [&] { cpu::Finder(SameIndex{index_}, false, 0).find(keys.data(), count, places); },
+        [&](int i, std::uint32_t slot) { places[i] = changes_[slot].is_erased ? no_row : padding_place_ + slot; });
     int absent = 0;
     for (int i = 0; i < count; ++i) absent += int{places[i] == no_row} & int{keys[i] != no_row};
     return absent;

@@ -55,10 +55,9 @@ class TableLoader {
     const Shard& shard = *copies[0].shard;
     const bool trains = owner_.manifest.kind == FileKind::training;
     RowTransfer rows{shard.file, shard.table->weights().name, copies, table_.weight_rows};
-    if (by_value || is_widened()) {
-      rows.conversion = Conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_),
-                                   trains, by_value ? SavedDecay::of(shard) : SavedDecay{}};
-    }
+    Conversion conversion{shard.file->manifest.encoding(*shard.table), owner_.manifest.encoding(table_), trains};
+    if (by_value) conversion.decay = SavedDecay::of(shard);
+    if (by_value || is_widened()) rows.conversion = conversion;
     if (table_.keys) {
       rows.start = [this, trains](std::int64_t row, Span<float> values) {
         if (trains) start_key(Span(keys_)[row], values);
