@@ -50,6 +50,17 @@ TEST_CASE("a new row has values from its distribution, its key and the seed") {
   REQUIRE(rows.at(5) != rows_by_key(reseeded).at(5));
 }
 
+TEST_CASE("lookups count the keys that they do not find, and growing keeps that count") {
+  KeyedBags bags = owner_of(3);
+  tbe::PlanBuffer plan;
+  prefetch(bags, {1, 2}, plan);
+  looked_up(bags, singles({1, 7, tbe::no_row, 7, 2, 8}));
+  REQUIRE(bags.key_counts(0).absent == 3);
+  bags.grow(0, 5);
+  looked_up(bags, singles({9, 1}));
+  REQUIRE(bags.key_counts(0).absent == 4);
+}
+
 TEST_CASE("a prefetched batch is pinned past its backward, until its plan is cleared or dropped") {
   KeyedBags bags = owner_of(3);
   tbe::PlanBuffer first;
