@@ -176,7 +176,7 @@ TEST_CASE_METHOD(Fleet, "servers follow a trainer that has grown, and its dense 
 TEST_CASE_METHOD(Fleet, "lookups beside the deltas of a growing trainer see the rows of one version") {
   auto opened = tbe::open<Server>("served");
   const bool in_place = GENERATE(true, false);
-  Server other = tbe::open<Server>("served");
+  auto other = tbe::open<Server>("served");
   Server& server = in_place ? opened : loaded;
   Builder bags = random_bags(server.layout(), random);
   const tbe::Batch<std::int64_t> batch = bags.batch();

@@ -145,7 +145,7 @@ class EveryReader {
       const std::int64_t id = table;
       const std::vector<float> values(static_cast<std::size_t>(layout.table(table).dim));
       static_cast<void>(server->try_forward(builder.batch(), output));
-      static_cast<void>(server->try_update_rows({{&table, 1}, {&id, 1}}, values));
+      static_cast<void>(server->try_update_rows(tbe::RowIds<std::int64_t>{{&table, 1}, {&id, 1}}, values));
     }
     static_cast<void>(tbe::try_save(*server, path_ + ".saved"));
   }
