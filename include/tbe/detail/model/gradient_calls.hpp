@@ -135,8 +135,8 @@ class GradientCalls {
   /// False unless all are kept, and their parts can be added up in one order with the bits of their own sums.
   bool add_up_kept(const GradientArguments& given) {
     // A tile of the CPU must hold a row of each.
-    const std::int64_t in_tile = cpu::RunTile::runs_of_width(max(layout().max_dim(), 1));
-    const std::size_t most = min<std::size_t>(KeptSum::most_parts, Device::on_host ? in_tile : KeptSum::most_parts);
+    const auto in_tile = static_cast<std::size_t>(cpu::RunTile::runs_of_width(max(layout().max_dim(), 1)));
+    const auto most = min<std::size_t>(KeptSum::most_parts, Device::on_host ? in_tile : SIZE_MAX);
     std::size_t count = 0;
     for (const ListedGradient& gradient : given.entries()) {
       Kept* kept = held(gradient);

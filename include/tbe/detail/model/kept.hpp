@@ -175,7 +175,7 @@ class KeptGradient final : public UnwrittenGradient {
     using Arrays = std::conditional_t<Device::on_host, cpu::KeptArrays, gpu::KeptArrays>;
     const Layout& layout = *layout_;
     const std::int64_t ids = header.capacity.indices;
-    const std::int64_t entries = max<std::int64_t>(most_entries_given(layout, ids), 1);
+    const auto entries = max<std::int64_t>(most_entries_given(layout, ids), 1);
     if (storage_.size() <= place) storage_.resize(place + 1);
     parts_.reserve(place + 1);
     TBE_DETAIL_TRY(lay_out(storage_[place], {source_, "a sparse gradient"}, [&](Arena& arena) {

@@ -127,14 +127,15 @@ class ExtrasLoader {
 /// Tensors and strings that have been read, and wait for the moment at which the caller is to see them.
 class HeldExtras {
  public:
-  TBE_DETAIL_COLD FileStatus read(const SavedFile& file, LoadOptions options) {
+  TBE_DETAIL_COLD FileStatus read(const SavedFile& file, const LoadOptions& wanted) {
     Transfers transfers([&](void* to, const void* from, std::int64_t size) {
       const auto* bytes = static_cast<const std::byte*>(from);
       parts_.emplace_back(to, std::vector(bytes, bytes + size));
       return Status();
     });
-    for (auto& [key, target] : options.strings)
-      if (target != nullptr) target = &strings_.emplace(target, "").first->second;
+    LoadOptions options = wanted;
+    for (const auto& [key, target] : wanted.strings)
+      if (target != nullptr) options.strings[key] = &strings_[target];
     TBE_DETAIL_TRY(ExtrasLoader({&file, 1}, transfers).add(options));
     return transfers.run();
   }

@@ -67,7 +67,7 @@ class OpenedFile final : public Overlay {
   Status gather(NamedRows rows, Span<std::byte> memory, const void* device) const override {
     Arena arena(memory);
     const auto count = static_cast<std::int32_t>(rows.ids.size());
-    std::int64_t* places = arena.take<std::int64_t>(count);
+    auto* places = arena.take<std::int64_t>(count);
     TBE_DETAIL_TRY(find(KeySource::of(rows.tables, rows.table_numbers, rows.ids), places, device));
     for (std::int32_t entry = 0; entry < count; ++entry) {
       // A table that does not exist keeps its id too, for the fault to name.
@@ -156,7 +156,7 @@ class OpenedFile final : public Overlay {
   };
 
   Status find_all(const KeySource& source, const IntegerSpan& places, const void* device) const {
-    const std::int64_t chunks = divide_up<std::int64_t>(source.size(), OpenedTable::chunk);
+    const auto chunks = divide_up<std::int64_t>(source.size(), OpenedTable::chunk);
     return static_cast<const Device*>(device)->run(
         ForEachCall<FindChunk>{chunks, {this, source, places}, OpenedTable::chunk * 128});
   }

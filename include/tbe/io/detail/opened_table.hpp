@@ -150,7 +150,7 @@ class OpenedTable {
     const std::lock_guard<std::mutex> lock(numbering_);
     if (is_keyed_ && !changes_.empty() && numbered_.empty()) numbered_ = records();
     const std::vector<std::byte> zeros(static_cast<std::size_t>(stride_));
-    const std::int64_t at_once = max<std::int64_t>((1 << 17) / stride_, 1);
+    const auto at_once = max<std::int64_t>((1 << 17) / stride_, 1);
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       if ((row - rows.begin) % at_once == 0 && row < stored_)
         mapped.request(rows_.place_of(row * stride_, min(2 * at_once, stored_ - row) * stride_));
