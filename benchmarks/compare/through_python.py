@@ -1,14 +1,18 @@
-"""Times tbe_torch beside our C++ and beside FBGEMM's module. tbe_torch must be installed."""
+"""Times tbe_torch beside our C++, and beside the modules that it replaces. tbe_torch must be installed."""
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-from ours import Ours, Setup
+from ours import BATCH_COUNT, Ours, Setup
 from peers import Fbgemm, tensors_of
 from timing import Options, median_ms
 
 SMALL_CALL = "8x100000x64x32x10"
+ROWS, DIM = 1_000_000, 64
+Contender = Callable[[int], object]
 
 
 class Module:
@@ -39,3 +43,103 @@ def compare_through_python(workloads: list[str], options: Options) -> None:
                 module_ms, our_ms, peer_ms = median_ms([partial(run, step=step) for run in sides], options.rounds)
                 print(f" |{module_ms:10.3f}{module_ms / our_ms:10.2f}{peer_ms / module_ms:10.2f}", end="", flush=True)
             print()
+    for name, make in REPLACEMENTS.items():
+        compare_replacement(name, make, options.rounds)
+
+
+class Batches(NamedTuple):
+    """Uniform ids, in bags whose offsets end with the end of the last."""
+
+    inputs: list[tuple[torch.Tensor, torch.Tensor]]
+    gradient: torch.Tensor
+
+    @staticmethod
+    def of(size: str, rows: int) -> "Batches":
+        """A small batch has 32 bags of 3 to 10 ids, and a large one 4,096 of 10 to 30."""
+        bags, least, most = (32, 3, 10) if size == "small" else (4096, 10, 30)
+        lengths = [torch.randint(least, most + 1, (bags,)) for _ in range(BATCH_COUNT)]
+        offsets = [torch.nn.functional.pad(own.cumsum(0), (1, 0)) for own in lengths]
+        return Batches([(torch.randint(rows, (int(own[-1]),)), own) for own in offsets], torch.randn(bags, DIM) / 100)
+
+    def forward(self, *modules: Any) -> Contender:
+        def run(batch: int) -> None:
+            with torch.no_grad():
+                for module in modules:
+                    module(*self.inputs[batch])
+
+        return run
+
+    def step(self, module: Any, optimizer: torch.optim.Optimizer | None = None) -> Contender:
+        def run(batch: int) -> None:
+            module(*self.inputs[batch]).backward(self.gradient)
+            if optimizer is not None:
+                optimizer.step()
+                optimizer.zero_grad()
+
+        return run
+
+
+def embedding_bags(size: str, rows: int, count: int = 0, **options: bool) -> list[Contender]:
+    """The forward of `count` modules of different sizes, or else a step of SGD on one."""
+    import tbe_torch
+
+    batches, contenders = Batches.of(size, rows), []
+    for kind in (tbe_torch.EmbeddingBag, torch.nn.EmbeddingBag):
+        bags = [kind(rows + own, DIM, mode="sum", include_last_offset=True, **options) for own in range(count or 1)]
+        optimizer = torch.optim.SGD(bags[0].parameters(), 0.01)
+        contenders.append(batches.forward(*bags) if count else batches.step(bags[0], optimizer))
+    return contenders
+
+
+def embeddings(rows: int) -> list[Contender]:
+    import tbe_torch
+
+    inputs = [(torch.randint(rows, (80_000,)),) for _ in range(BATCH_COUNT)]
+    batches = Batches(inputs, torch.randn(80_000, DIM) / 100)  # type: ignore[arg-type]
+    modules = [kind(rows, DIM) for kind in (tbe_torch.Embedding, torch.nn.Embedding)]
+    return [batches.step(module, torch.optim.SGD(module.parameters(), 0.01)) for module in modules]
+
+
+def fused_optimizers(size: str) -> list[Contender]:
+    import tbe_torch
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
+
+    table = ROWS, DIM, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU
+    theirs = fbgemm.SplitTableBatchedEmbeddingBagsCodegen([table], optimizer=fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD)
+    theirs.init_embedding_weights_uniform(-1, 1)
+    ours, batches = tbe_torch.from_fbgemm(theirs), Batches.of(size, ROWS)
+    return [batches.step(ours, tbe_torch.FusedOptimizer(ours)), batches.step(theirs)]
+
+
+def compiled_and_eager(size: str, rows: int) -> list[Contender]:
+    import tbe_torch
+
+    torch.compiler.reset()
+    compiled, eager = (tbe_torch.EmbeddingBags([(rows, DIM)], "rowwise_adagrad") for _ in range(2))
+    batches = Batches.of(size, rows)
+    return [batches.step(torch.compile(compiled, fullgraph=True, dynamic=True)), batches.step(eager)]
+
+
+# Each makes our contender, and then the one that it replaces.
+REPLACEMENTS: dict[str, Callable[[], list[Contender]]] = {
+    "EmbeddingBag, small forward": partial(embedding_bags, "small", ROWS, 1),
+    "EmbeddingBag, small sparse step": partial(embedding_bags, "small", ROWS, sparse=True),
+    "EmbeddingBag, small dense step": partial(embedding_bags, "small", 1000),
+    "EmbeddingBag, small forward of 40": partial(embedding_bags, "small", 10_000, 40),
+    "EmbeddingBag, small step by frequency": partial(embedding_bags, "small", 10_000, scale_grad_by_freq=True),
+    "EmbeddingBag, large forward": partial(embedding_bags, "large", ROWS, 1),
+    "EmbeddingBag, large sparse step": partial(embedding_bags, "large", ROWS, sparse=True),
+    "Embedding, large dense step": partial(embeddings, 50_000),
+    "FusedOptimizer, small step": partial(fused_optimizers, "small"),
+    "FusedOptimizer, large step": partial(fused_optimizers, "large"),
+    "Compiled, small step, 10,000 rows": partial(compiled_and_eager, "small", 10_000),
+    "Compiled, small step": partial(compiled_and_eager, "small", ROWS),
+    "Compiled, large step, 10,000 rows": partial(compiled_and_eager, "large", 10_000),
+    "Compiled, large step": partial(compiled_and_eager, "large", ROWS),
+}
+
+
+def compare_replacement(name: str, make: Callable[[], list[Contender]], rounds: int) -> None:
+    torch.manual_seed(0)
+    our_ms, their_ms = median_ms(make(), rounds * (20 if "small" in name else 1))
+    print(f"{name:40}{our_ms:9.3f} ms against{their_ms:9.3f}: {their_ms / our_ms:.2f} times the speed", flush=True)

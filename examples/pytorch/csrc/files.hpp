@@ -1,4 +1,4 @@
-// Checkpoints and deltas. They are compiled apart, since only they need nlohmann/json.
+// Checkpoints and deltas.
 #pragma once
 
 #include <cstdint>
@@ -59,7 +59,7 @@ struct Files {
   /// The step record and the history belong to the module, which outlives its owners.
   template <class Body>
   static void with_records(Self& self, const FileCall& call, Body body) {
-    self.take(call.scalars, call.on);
+    self.take(call.on);
     const auto word = [&](int index) { return static_cast<std::uint64_t>(call.history[index]); };
     self.bags.set_history({word(0), word(1), call.history[2]});
     body();
@@ -67,7 +67,7 @@ struct Files {
     call.history[0] = static_cast<std::int64_t>(history.version);
     call.history[1] = static_cast<std::int64_t>(history.identity);
     call.history[2] = history.step;
-    self.give(call.scalars, call.on);
+    self.give(call.on);
   }
 };
 

@@ -1,13 +1,15 @@
-// What Python hands to the compiled code. interface.py has the same structs, field for field.
+// What Python hands to the compiled code. interface.py has the same structs, and every build checks that they agree.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <tbe/buffers.hpp>
 #include <tbe/core/limits.hpp>
 #include <tbe/core/matrix_view.hpp>
 #include <tbe/core/span.hpp>
+#include <type_traits>
 
 namespace tbe_torch {
 
@@ -28,6 +30,12 @@ struct Array {
     return {static_cast<T*>(data), rows, cols, stride};
   }
 };
+
+template <class T>
+Array array_of(tbe::Span<T> values) {
+  const auto size = static_cast<std::int64_t>(values.size());
+  return {values.data(), 1, size, size};
+}
 
 /// Where a call runs.
 struct On {
@@ -98,6 +106,9 @@ struct Description {
   int rounding;
   float max_gradient;
   int allow_not_finite;
+  Scalars scalars;
+  /// Optional: a layout whose keyed tables say how new rows start. It then receives the new owner's own.
+  const tbe::Layout* layout;
   On on;
   void* owner;  ///< Receives the new owner.
 };
@@ -112,35 +123,40 @@ struct LookupCall {
   std::int64_t index_count;
   const void* offsets;
   std::int64_t offset_count;
+  int offsets_are_64_bit;
+  int bounds;
   const float* weights;
   const std::int32_t* sizes;
   std::int64_t size_count;
-  int ranks;  ///< 0 for a fixed batch.
-  int offsets_are_64_bit;
-  int bounds;
-  Array values;  ///< The output, or its gradient.
+  int ranks;              ///< 0 for a fixed batch.
+  tbe::PlanBuffer* plan;  ///< Optional: what `prefetch` fills, and what the other calls take in place of the batch.
+  Array values;           ///< The output, or its gradient.
   On on;
-  Scalars scalars;
   float* weight_gradient;
+  tbe::GradientBuffer* result;
 };
 
-/// A compact tbe::SparseGradient.
+/// A buffer, or else the arrays of a compact tbe::SparseGradient.
 struct Gradient {
+  tbe::GradientBuffer* buffer;
   Array tables;
   Array rows;
   Array starts;
   Array values;
-  Array marks;  ///< Empty unless a table has keys.
+  Array marks;  ///< Empty if every entry is to be trained.
   std::int32_t* count;
+  int prefetched;
 };
 
 struct GradientsCall {
   Array gradients;  ///< Gradient
-  /// Receives the sizes of the latest result, or is the memory to copy that to.
-  Gradient result;
-  Array dense;
   On on;
-  Scalars scalars;
+  tbe::GradientBuffer* result;
+  Array dense;
+};
+
+struct BufferCall {
+  void* buffer;
 };
 
 struct RowsCall {
@@ -149,22 +165,20 @@ struct RowsCall {
   Array values;
   int reset_state;
   On on;
-  Scalars scalars;
 };
 
+/// The meaning of `values` is the function's own.
 struct TableCall {
   int table;
-  std::int64_t first_row;
   Array values;
   On on;
-  Scalars scalars;
+  std::int64_t first_row;
 };
 
-struct KeysCall {
-  int table;
-  /// On the host: a table's `key_state` or its counts. Reading the state sets `cols`, and fills it only if it had that
-  /// many.
-  Array words;
+struct RanksCall {
+  Array keys;
+  Array result;
+  int ranks;
   On on;
 };
 
@@ -180,7 +194,6 @@ struct FileCall {
   /// Is told each range of rows that a load left out.
   void (*left_out)(const char* name, int table, std::int64_t first_row, std::int64_t rows);
   On on;
-  Scalars scalars;
 };
 
 struct PermuteCall {
@@ -193,6 +206,13 @@ struct PermuteCall {
   Array targets;
   On on;
 };
+
+/// The letter by which interface.py describes a field: a real number, an integer, a pointer, or anything else.
+template <class T>
+inline constexpr char kind_of = std::is_floating_point_v<T> ? 'f'
+                                : std::is_integral_v<T>     ? 'i'
+                                : std::is_pointer_v<T>      ? 'p'
+                                                            : 's';
 
 /// Runs a function for Python, which takes a text as an error. The text lasts until the thread's next error.
 template <class Self, class Call>
@@ -209,8 +229,14 @@ const char* run_for_python(void (*function)(Self*, Call&), void* self, void* cal
 
 }  // namespace tbe_torch
 
-/// build.py writes one of these for each function of each type.
+/// kinds.py writes one of these for each function of each type.
 #define TBE_TORCH_EXPORT(name, ...)                                                            \
   extern "C" __attribute__((visibility("default"))) const char* name(void* self, void* call) { \
     return tbe_torch::run_for_python(__VA_ARGS__, self, call);                                 \
   }
+
+/// interface.py writes one of these for each field of each struct.
+#define TBE_TORCH_FIELD(type, field, offset, bytes, kind)                                                              \
+  static_assert(offsetof(tbe_torch::type, field) == (offset) && sizeof(decltype(tbe_torch::type::field)) == (bytes) && \
+                    tbe_torch::kind_of<decltype(tbe_torch::type::field)> == (kind),                                    \
+                "interface.py and interface.hpp differ in " #type "::" #field);

@@ -54,16 +54,9 @@ struct Configured {
   }
 };
 
-/// All tables have the same optimizer and settings.
-template <class Choice>
-struct Same {
-  using type = typename Choice::type;
-
-  static type make(tbe::Span<const TableDescription> tables) { return Choice::make(tables[0].optimizer.settings); }
-};
-
+/// The optimizers that a table may choose from.
 template <class... Choices>
-struct Mixed {
+struct OneOf {
   using type = tbe::PerTable<typename Choices::type...>;
 
   static type make(tbe::Span<const TableDescription> tables) {

@@ -9,8 +9,8 @@
 
 namespace tbe_torch {
 
-template <class Pooling, class output_t>
-struct Server : Tables<tbe::QuantizedBags<std::int64_t, Pooling, Device>, output_t> {
+template <class Pooling>
+struct Server : Tables<tbe::QuantizedBags<std::int64_t, Pooling, Device>> {
   using Bags = tbe::QuantizedBags<std::int64_t, Pooling, Device>;
 
   static void create(Server* /*none*/, Description& description) {

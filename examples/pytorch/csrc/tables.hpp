@@ -15,7 +15,6 @@
 
 namespace tbe_torch {
 
-using SumOrMean = tbe::PerFeature<tbe::Sum, tbe::Mean>;
 /// Sequences without padding have an output of another shape, and so are a type of their own.
 using AnyPooling = tbe::PerFeature<tbe::Sum, tbe::Mean, tbe::Max, tbe::Sequence>;
 
@@ -39,34 +38,32 @@ inline tbe::Table table_of(const TableDescription& described) {
 template <class Pooling>
 tbe::Layout layout_of(const Description& description) {
   std::vector<tbe::Table> tables;
-  for (const TableDescription& table : description.tables.span<TableDescription>()) tables.push_back(table_of(table));
+  for (const TableDescription& described : description.tables.span<TableDescription>()) {
+    tbe::Table table = table_of(described);
+    if (table.keys && description.layout != nullptr)
+      table.keys->initial = description.layout->table(static_cast<int>(tables.size())).keys->initial;
+    tables.push_back(std::move(table));
+  }
   const tbe::Span<int> features = description.features.span<int>();
   tbe::Layout layout(std::move(tables), std::vector<int>(features.begin(), features.end()));
-  [[maybe_unused]] int feature = 0;
-  for ([[maybe_unused]] const int pooling : description.poolings.span<int>()) {
-    if constexpr (!std::is_same_v<Pooling, tbe::Sequence>) {
+  if constexpr (std::is_same_v<Pooling, AnyPooling>) {
+    int feature = 0;
+    for (const int pooling : description.poolings.span<int>()) {
       if (pooling == mean_pooling) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Mean{});
-    }
-    if constexpr (std::is_same_v<Pooling, AnyPooling>) {
       if (pooling == max_pooling) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Max{});
       if (pooling > 0) layout = tbe::with_pooling<Pooling>(layout, feature, tbe::Sequence{pooling});
+      ++feature;
     }
-    ++feature;
   }
   tbe::check(layout.status());
   return layout;
 }
 
-struct Indexes {
-  static void index_bytes(Indexes* /*none*/, TableDescription& table) {
-    table.index.cols = static_cast<std::int64_t>(tbe::ops::index_bytes(table_of(table)));
-  }
-};
-
 /// Python calls the static functions, each of which is compiled only if it is exported.
-template <class Bags, class output_t>
+template <class Bags>
 struct Tables {
   Bags bags;
+  Scalars scalars{};
   tbe::TableStep* table_steps = nullptr;  ///< In device memory. A server has none.
 
   static tbe::Batch<std::int64_t> batch_of(const LookupCall& call) {
@@ -81,6 +78,12 @@ struct Tables {
     return batch;
   }
 
+  /// Calls `use` with the plan if there is one, and otherwise with the batch.
+  template <class Use>
+  static void with_batch(const LookupCall& call, const Use& use) {
+    call.plan != nullptr ? use(*call.plan) : use(batch_of(call));
+  }
+
   static tbe::RowIds<std::int64_t> ids_of(const RowsCall& call) {
     return {call.tables.span<const std::int32_t>(), call.rows.span<const std::int64_t>()};
   }
@@ -90,32 +93,44 @@ struct Tables {
   }
 
   /// Copies the module's tensors to the step record. The host reads none of them.
-  void take(const Scalars& scalars, const On& on) const {
+  void take(const On& on) const {
     each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, field, tensor, sizeof *field); });
     if (scalars.decay_clocks != nullptr) copy_within(on, own_clocks(), clocks_at(scalars.decay_clocks, clock_bytes));
   }
 
-  void give(const Scalars& scalars, const On& on) const {
-    each_scalar(scalars, [&](auto* tensor, auto* field) { copy_within(on, tensor, field, sizeof *field); });
-    if (scalars.decay_clocks != nullptr) copy_within(on, clocks_at(scalars.decay_clocks, clock_bytes), own_clocks());
+  /// Only global decay makes a row's value depend on the step record.
+  void take_for_reading(const On& on) const {
+    if (scalars.decay_clocks != nullptr) take(on);
+  }
+
+  void give(const On& on) const { give(on, scalars); }
+  void give(const On& on, const Scalars& changed) const {
+    each_scalar(changed, [&](auto* tensor, auto* field) { copy_within(on, tensor, field, sizeof *field); });
+    if (changed.decay_clocks != nullptr) copy_within(on, clocks_at(changed.decay_clocks, clock_bytes), own_clocks());
   }
 
   static void forward(Tables* self, LookupCall& call) {
-    self->take(call.scalars, call.on);
-    self->bags.forward(batch_of(call), call.values.span<output_t>(), device_of(call.on));
+    self->take_for_reading(call.on);
+    with_batch(call,
+               [&](const auto& batch) { self->bags.forward(batch, call.values.span<float>(), device_of(call.on)); });
     self->poll(call.on);
+  }
+
+  static void prefetch(Tables* self, LookupCall& call) {
+    self->take(call.on);
+    self->bags.prefetch(batch_of(call), *call.plan, device_of(call.on));
   }
 
   static void update_rows(Tables* self, RowsCall& call) {
     tbe::UpdateOptions options;
     options.reset_state = call.reset_state != 0;
-    self->take(call.scalars, call.on);
+    self->take(call.on);
     self->bags.update_rows(ids_of(call), call.values.span<const float>(), options, device_of(call.on));
     self->poll(call.on);
   }
 
   static void gather_rows(Tables* self, RowsCall& call) {
-    self->take(call.scalars, call.on);
+    self->take_for_reading(call.on);
     self->bags.gather_rows(ids_of(call), call.values.span<float>(), device_of(call.on));
     self->poll(call.on);
   }
@@ -125,20 +140,20 @@ struct Tables {
     self->poll(call.on);
   }
 
-  /// It does not wait for the device.
-  static void key_counts(Tables* self, KeysCall& call) {
-    *static_cast<tbe::KeyCounts*>(call.words.data) = self->bags.key_counts(call.table);
+  /// `values` is a tbe::KeyCounts on the host. It does not wait for the device.
+  static void key_counts(Tables* self, TableCall& call) {
+    *static_cast<tbe::KeyCounts*>(call.values.data) = self->bags.key_counts(call.table);
   }
 
-  static void read_keys(Tables* self, KeysCall& call) {
-    const std::vector<std::int64_t> words = self->bags.key_state(call.table, device_of(call.on));
-    const auto size = static_cast<std::int64_t>(words.size());
-    if (std::exchange(call.words.cols, size) == size)
-      std::copy(words.begin(), words.end(), static_cast<std::int64_t*>(call.words.data));
+  /// `values` receives the table's `key_state`, which lasts until this thread's next such call.
+  static void read_keys(Tables* self, TableCall& call) {
+    thread_local std::vector<std::int64_t> words;
+    words = self->bags.key_state(call.table, device_of(call.on));
+    call.values = array_of(tbe::Span<std::int64_t>(words));
   }
 
-  static void write_keys(Tables* self, KeysCall& call) {
-    self->bags.set_key_state(call.table, call.words.span<const std::int64_t>(), device_of(call.on));
+  static void write_keys(Tables* self, TableCall& call) {
+    self->bags.set_key_state(call.table, call.values.span<const std::int64_t>(), device_of(call.on));
   }
 
   static void flush(Tables* self, On& on) { self->bags.flush(device_of(on)); }
@@ -154,12 +169,12 @@ struct Tables {
   Bytes own_clocks() const { return clocks_at(&table_steps->decay, sizeof(tbe::TableStep)); }
 
   template <class Copy>
-  void each_scalar(const Scalars& scalars, Copy copy) const {
+  void each_scalar(const Scalars& tensors, Copy copy) const {
     tbe::StepRecord* record = bags.tables().step_record();
-    if (scalars.step != nullptr) copy(scalars.step, &record->step);
-    if (scalars.seed != nullptr) copy(scalars.seed, &record->seed);
-    if (scalars.lr != nullptr) copy(scalars.lr, &record->lr);
-    if (scalars.max_counter != nullptr) copy(scalars.max_counter, &record->max_counter);
+    if (tensors.step != nullptr) copy(tensors.step, &record->step);
+    if (tensors.seed != nullptr) copy(tensors.seed, &record->seed);
+    if (tensors.lr != nullptr) copy(tensors.lr, &record->lr);
+    if (tensors.max_counter != nullptr) copy(tensors.max_counter, &record->max_counter);
   }
 };
 

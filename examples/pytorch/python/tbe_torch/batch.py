@@ -1,15 +1,19 @@
 """A batch, and what the compiled code needs of it."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .interface import LookupCall
+from .internals import require
 from .options import BOUNDS, ELEMENTS
 
 _NAMES = {**ELEMENTS, torch.int32: "int32", torch.int64: "int64"}
+_BOUNDS = {name: number for number, name in enumerate(BOUNDS)}
+BatchSizes = Sequence[int] | Sequence[Sequence[int]] | Tensor
 
 
 def flat(name: str, tensor: Tensor, device: torch.device, *dtypes: torch.dtype) -> Tensor:
@@ -36,25 +40,36 @@ def ints(name: str, values: list[int]) -> list[int]:
     return values
 
 
+def flatten(batch_sizes: BatchSizes) -> tuple[list[int], int]:
+    """The sizes in one list, and the number of ranks."""
+    entries = batch_sizes.tolist() if isinstance(batch_sizes, Tensor) else batch_sizes
+    lists = [entry if isinstance(entry, Sequence) else [entry] for entry in entries]
+    ranks = len(lists[0]) if lists else 1
+    if any(len(sizes) != ranks for sizes in lists):
+        raise ValueError("batch_sizes: every feature must have a batch size for each rank")
+    return [size for sizes in lists for size in sizes], ranks
+
+
 class Batch(NamedTuple):
     indices: Tensor
     offsets: Tensor
-    weights: Tensor | None
-    sizes: list[int] | None
-    ranks: int
-    bounds: str
+    weights: Tensor | None = None
+    sizes: list[int] | None = None
+    ranks: int = 1
+    bounds: str = "fail"
 
     def call(self, device: torch.device) -> LookupCall:
-        """The result keeps any copy that it points to."""
+        """The result keeps all that it points to."""
         indices = flat("indices", self.indices, device, torch.int32, torch.int64).long()
         offsets = flat("offsets", self.offsets, device, torch.int32, torch.int64)
-        if self.bounds not in BOUNDS:
+        if self.bounds not in _BOUNDS:
             raise RuntimeError(f"bounds must be fail, skip or trust, not {self.bounds}")
-        call = LookupCall(indices.data_ptr(), indices.numel(), offsets.data_ptr(), offsets.numel())
-        call.offsets_are_64_bit, call.bounds = offsets.dtype == torch.int64, BOUNDS.index(self.bounds)
+        is_wide, bounds = offsets.dtype == torch.int64, _BOUNDS[self.bounds]
+        call = LookupCall(indices.data_ptr(), indices.numel(), offsets.data_ptr(), offsets.numel(), is_wide, bounds)
         kept: list[Any] = [indices, offsets]
         if self.weights is not None:
-            kept.append(flat("weights", self.weights, device, torch.float32))
+            is_short = self.weights.dtype in (torch.float16, torch.bfloat16)
+            kept.append(flat("weights", self.weights.float() if is_short else self.weights, device, torch.float32))
             if len(self.weights) != len(indices):
                 raise RuntimeError(f"there are {len(self.weights)} per-sample weights, but {len(indices)} indices")
             call.weights = kept[-1].data_ptr()
@@ -65,6 +80,13 @@ class Batch(NamedTuple):
             call.sizes, call.size_count, call.ranks = ctypes.addressof(kept[-1]), len(self.sizes), self.ranks
         call.kept = kept
         return call
+
+    def feature_starts(self, features: int) -> Tensor:
+        """Where each feature's ids start, and where the last one's end. Bad offsets give places within the ids."""
+        samples = (len(self.offsets) - 1) // features
+        sizes = torch.tensor(self.sizes or [samples] * features, device=self.offsets.device).view(features, -1)
+        bags = torch.nn.functional.pad(sizes.sum(1).cumsum(0), (1, 0)).clamp_(0, len(self.offsets) - 1)
+        return self.offsets[bags].long().clamp_(0, len(self.indices)).cummax(0).values
 
     def output_shape(self, dims: list[int], pools: bool) -> list[int]:
         """It takes symbolic sizes too."""
@@ -86,8 +108,3 @@ class Batch(NamedTuple):
         if self.sizes is None:
             return [bags // len(dims), sum(dims)]
         return [sum(size * dims[block // self.ranks] for block, size in enumerate(self.sizes))]
-
-
-def require(condition: bool, message: str, *values: int) -> None:
-    if condition is not True:
-        torch._check(condition, lambda: message.format(*values))

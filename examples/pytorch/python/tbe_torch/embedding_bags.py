@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import internals
 from .interface import FileCall, list_of
 from .options import ELEMENTS, FORMATS, Optimizer, Table, one_of, rate, tables_of
 from .spec import layout_of
 from .tables import Path, Tables
+from .training import Trainer
 
 Optimizers = str | Optimizer | Sequence[str | Optimizer] | None
 _OPTIONS = {
@@ -25,10 +27,10 @@ _MARK_PERIOD = 2**24  # Before decay had clocks, its marks counted steps up to t
 
 
 class EmbeddingBags(Tables):
-    """Lookups in many tables. Backward steps the optimizer on the rows that were looked up.
+    """Lookups in many tables. Each backward pass ends with one step of the optimizer, on the rows that it reached.
 
     `tables` are `(rows, dim)` or Tables, and `features` the table of each feature: by default one feature for each
-    table. `optimizer` is one for all tables or a list. If it is None the tables are ordinary parameters. `settings`
+    table. `optimizer` is one for all tables or a list. If it is None the tables get ordinary gradients. `settings`
     are the optimizer's own, such as `eps`, and `stochastic_rounding`, `max_gradient`, `allow_not_finite`,
     `track_changes` and `sparse`. Tables start from N(0, 1), as in `nn.EmbeddingBag`.
     """
@@ -58,38 +60,40 @@ class EmbeddingBags(Tables):
         if not optimizers and (options["track_changes"] or any(own.keys or own.cache_rows for own in spec.tables)):
             raise ValueError("optimizer must not be None for keys, cache_rows or track_changes")
         if optimizers and options["sparse"]:
-            raise ValueError("sparse needs optimizer=None, since fused tables have no gradient")
+            raise ValueError("sparse needs optimizer=None, since a fused optimizer takes the gradient itself")
         # The module's rate is the one given, or else the first table's. Each table's is a fixed multiple of it.
         first_lr = next((own.lr for own in optimizers if own.lr), 0.01) if lr is None else rate("lr", lr)
         if first_lr == 0 and any(own.lr for own in optimizers):
             raise ValueError("lr must not be 0 if a table has a rate of its own")
         factors = tuple(1.0 if own.lr is None or first_lr == 0 else own.lr / first_lr for own in optimizers)
-        super().__init__(replace(spec, optimizers=optimizers, rate_factors=factors, **options), bounds, output_dtype)
-        self.pooling, self.optimizer, self.settings, self._first_lr = pooling, optimizer, settings, first_lr
-        self._initial_state: dict[str, float] = {}
-        self._allocate(one_of("dtype", dtype, list(ELEMENTS)), _device(device))
-        self.reset_parameters()
+        spec = replace(spec, optimizers=optimizers, rate_factors=factors, first_lr=first_lr, **options)
+        super().__init__(spec, bounds, output_dtype, device)
+        self.pooling, self.optimizer, self.settings = pooling, optimizer, settings
+        self._add_tables(one_of("dtype", dtype, list(ELEMENTS)))
+        self._hold()
 
     def reset_parameters(self) -> None:
         """Draws new tables and a new seed, and restarts the optimizer. Call it after `to_empty`."""
-        self._clear_records()
-        with torch.no_grad():
-            for table, described in zip(self.tables(), self._engine.spec.tables, strict=True):
-                table.zero_() if described.keys else table.normal_()
-                if described.padding_idx is not None:
-                    table[described.padding_idx] = 0
-        for name, initial in self._initial_state.items():
-            self.get_buffer(name).fill_(initial)
-        self._reset_decay_clocks()
-        if self._fused:
-            self.step.zero_()
-            self.seed.random_(2**62)
-            self.lr.fill_(self._first_lr)
+        self._draw_tables()
+        self._reset_arrays()
 
     def set_learning_rate(self, lr: float) -> None:
-        if not self._fused:
-            raise ValueError("these tables are parameters, so their rate is that of your own optimizer")
+        if not isinstance(self._engine, Trainer) or not self._engine.spec.optimizers:
+            raise ValueError("these tables have no fused optimizer, so their rate is that of your own optimizer")
         self.lr.fill_(rate("lr", lr))
+        if self._engine.group is not None:
+            self._engine.group["lr"] = float(lr)
+
+    def load_weights(self, state_dict: Mapping[str, Tensor], prefix: str = "") -> None:
+        """Takes only the rows and keys of a state_dict, of any optimizer. The rate stays, and the state restarts."""
+        names = [*self._table_names, *self._key_names("").values()]
+        if missing := [prefix + name for name in names if prefix + name not in state_dict]:
+            raise KeyError(f"state_dict has no {missing[0]!r}")
+        for name, table in zip(self._table_names, self._weights(), strict=True):
+            if (shape := state_dict[prefix + name].shape) != table.shape:
+                raise RuntimeError(f"{prefix}{name} is {list(shape)}, but this module's is {list(table.shape)}")
+        self.load_state_dict({name: state_dict[prefix + name] for name in names}, strict=False)
+        self._reset_arrays(lambda array: array.is_saved and array.name not in ("lr", "seed"))
 
     def optimizer_state(self, table: int) -> dict[str, Tensor]:
         """A table's state itself, by the name of each slot."""
@@ -107,66 +111,34 @@ class EmbeddingBags(Tables):
         shapes = [tuple(table.shape) for table in self._weights()]
         return f"{shapes}, optimizer={self.optimizer!r}, pooling={self.pooling!r}"
 
-    def _unsaved_state(self) -> dict[str, Tensor]:
-        return {}
+    def _add_tables(self, dtype: torch.dtype) -> None:
+        for number, table in enumerate(self._engine.spec.tables):
+            weights = torch.empty(table.rows, table.dim, dtype=dtype, **self._place_of(number))
+            self.register_parameter(self._table_names[number], nn.Parameter(weights))
+        self._draw_tables()
 
-    def _new_decay_clocks(self, device: torch.device) -> Tensor:
-        return torch.tensor([[0, 1, 0]] * len(self._table_names), dtype=torch.float64, device=device)
-
-    def _reset_decay_clocks(self) -> None:
-        if (clocks := self._buffers.get("decay_clocks")) is not None:
-            clocks.copy_(self._new_decay_clocks(clocks.device))
+    def _draw_tables(self) -> None:
+        with torch.no_grad():
+            for table, described in zip(self.tables(), self._engine.spec.tables, strict=True):
+                table.zero_() if described.keys else table.normal_()
+                if described.padding_idx is not None:
+                    table[described.padding_idx] = 0
 
     def _migrate(self, state: dict[str, Any], prefix: str = "") -> None:
-        """Brings the tensors of format versions 1 and 2, whose global decay had no clocks, up to date."""
+        """Up to format version 3 there was an empty `anchor`. Up to 2, global decay had no clocks."""
+        state.pop(f"{prefix}anchor", None)
         marked = [prefix + name for name in self._engine.spec.decay_marks() if prefix + name in state]
         if not marked or f"{prefix}decay_clocks" in state or (step := state.get(f"{prefix}step")) is None:
             return
-        state[f"{prefix}decay_clocks"] = self._new_decay_clocks(step.device)
+        clocks = next(array for array in self._engine.spec.arrays if array.name == "decay_clocks")
+        state[f"{prefix}decay_clocks"] = clocks.reset(step.new_empty(clocks.shape, dtype=clocks.dtype))
         for name in marked if not step.is_meta and step > _MARK_PERIOD else ():
             marks, now = state[name], int(step) + 1
             state[name] = torch.where(marks == 0, marks, (now - (now - marks.long()) % _MARK_PERIOD).float())
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        self._migrate(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *others)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._migrate(self._buffers)
-        if "decay_clocks" in self._buffers and "decay_clocks" not in self._state_names:
-            self._state_names.append("decay_clocks")
-
-    def _add_table(self, number: int, table: Tensor) -> None:
-        if self._fused:
-            self._add_buffer(self._table_names[number], table, number)
-        else:
-            self.register_parameter(self._table_names[number], nn.Parameter(table))
-
-    def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
-        spec = self._engine.spec
-        for number, table in enumerate(spec.tables):
-            place = self._device_of(number, device)
-            self._add_table(number, torch.empty(table.rows, table.dim, dtype=dtype, **place))
-            for slot in spec.slots(number):
-                name, shape = f"table_{number}_{slot.name}", (table.rows, table.dim)[: 1 + slot.per_weight]
-                self._state_names.append(name)
-                self._initial_state[name] = slot.initial
-                self._add_buffer(name, torch.empty(shape, dtype=torch.float32, **place), number)
-        self._add_records(device)
-        if spec.counts_rows():
-            self._state_names.append("max_counter")
-            self._initial_state["max_counter"] = 1
-            self.register_buffer("max_counter", torch.empty((), dtype=torch.float32, device=device))
-        if spec.decay_marks():
-            self._state_names.append("decay_clocks")
-            self.register_buffer("decay_clocks", self._new_decay_clocks(device))
-        if self._fused:
-            # The rate is a tensor, so that a new one neither recompiles nor invalidates a CUDA graph.
-            for name, own in (("step", torch.int64), ("seed", torch.int64), ("lr", torch.float32)):
-                self.register_buffer(name, torch.empty((), dtype=own, device=device))
-            # Tables have no gradient, so this is what makes autograd visit the lookup.
-            self.anchor = nn.Parameter(torch.empty(0, dtype=torch.float32, device=device))
+    def _load(self, loading: internals.Loading) -> None:
+        self._migrate(loading.state, loading.prefix)
+        super()._load(loading)
 
 
 def formats_of(formats: str | Sequence[str], tables: int) -> tuple[str, ...]:
@@ -174,13 +146,6 @@ def formats_of(formats: str | Sequence[str], tables: int) -> tuple[str, ...]:
     if len(listed) != tables:
         raise ValueError(f"formats has {len(listed)} entries, but there are {tables} tables")
     return tuple(one_of("formats", own, FORMATS) for own in listed)
-
-
-def _device(device: torch.device | str | None) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, TypeError, AssertionError) as error:
-        raise ValueError(f"device {device!r} cannot be used: {error}") from None
 
 
 def _optimizers(given: Optimizers, tables: int, settings: Mapping[str, Any]) -> tuple[Optimizer, ...]:

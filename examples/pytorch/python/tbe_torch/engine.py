@@ -1,288 +1,254 @@
-"""Runs one module's calls on its tensors, and keeps what lasts between them."""
+"""Keeps a C++ owner over one module's tensors, wherever PyTorch puts them and whoever writes to them."""
 
+import collections
 import ctypes
-import functools
+import operator
 import threading
-import uuid
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from . import gradients, native
-from .batch import Batch, flat, with_contiguous_rows
-from .interface import GradientsCall, LookupCall, RowsCall, view_of
-from .options import ELEMENTS
-from .owner import Owner
-from .spec import Spec, parse
+from . import native
+from .batch import Batch
+from .gradients import Buffer, BufferPool
+from .internals import no_torch_function, writes_to
+from .keys import SEED, KeyState
+from .owner import Owner, forms_of
+from .spec import INDEX_SEAL, Spec
 
-_ENGINES: "weakref.WeakValueDictionary[str, Engine]" = weakref.WeakValueDictionary()
 _NO_HISTORY = (0, 0, -1)
-_MOST_OWNERS = 128
+_MOST_PLANS = 16
 
 
-class Memory(NamedTuple):
-    """A module's tensors. Spec gives the order of the arrays."""
+@dataclass
+class SavedKeys:
+    """The tensor that stands for a table's keys in a state_dict."""
 
-    arrays: Sequence[Tensor]
-    step: Tensor | None = None
-    seed: Tensor | None = None
-    lr: Tensor | None = None
+    tensor: Tensor
+    # The engine's `changes` and PyTorch's count of writes, as of when the tensor last agreed with the index.
+    changes: int = -1
+    writes: int = 0
+    # What is written to it may belong to other ranks, so only all of them together can take it.
+    is_routed: bool = False
 
-
-class Prepared(NamedTuple):
-    """A batch that has been checked, for the tensors that `owner` was made for."""
-
-    memory: Memory
-    batch: Batch
-    owner: Owner
-    call: LookupCall
+    def was_written(self) -> bool:
+        return writes_to(self.tensor) != self.writes
 
 
-def _after_backward(work: Callable[[], None]) -> None:
-    """Runs it when the backward pass ends, after DDP's own last step."""
-    queue = torch.autograd.Variable._execution_engine.queue_callback
-    if torch._C._current_graph_task_id() == -1:
-        work()
-    else:
-        queue(lambda: queue(work))
+def _identity(batch: Batch) -> list[Any]:
+    return [own if own is None else (own.data_ptr(), own.numel(), writes_to(own)) for own in batch[:3]] + [*batch[3:5]]
 
 
 class Engine:
     def __init__(self, spec: Spec, module: nn.Module | None = None) -> None:
         self.spec = spec
+        self.module: Callable[[], Any] = weakref.ref(module) if module is not None else lambda: None
         self.history = (ctypes.c_int64 * 3)(*_NO_HISTORY)
-        self._module = weakref.ref(module) if module is not None else lambda: None
+        self.tables: Sequence[Tensor] = ()
+        self.arrays: dict[str, Tensor] = {}
+        self.device = native.CPU
+        # The calls that may have changed keys, and those of them that were steps.
+        self.changes = self.steps = 0
+        self.saved_keys: dict[int, SavedKeys] = {}
+        # The Stage that its lookups share.
+        self.stage: Any = None
+        # Held for all that changes keys, since a loader thread may prefetch.
+        self.turn = threading.RLock()
+        self._memory: list[Tensor] = []
+        self._places: list[int] = []
         self._owner: Owner | None = None
-        # With no module, an engine serves all tables of its shape. It finds their owners by address.
-        self._owners: dict[int, Owner] | None = {} if module is None else None
-        # An owner has one workspace for its gradients, so threads take turns with it.
-        self._turn = threading.RLock()
-        self._ddp: Callable[[], DistributedDataParallel | None] = lambda: None
-        self._seen_ddp: Callable[[], DistributedDataParallel | None] = lambda: None
-        self._collected: list[gradients.Gradient] = []
-        self._shown: gradients.Gradient | None = None
-        self._take_name()
+        self._indexes: list[Tensor] = []
+        self._index_writes: list[int] = []
+        self._carried_keys: dict[int, Tensor] = {}
+        self._plans: collections.deque[tuple[list[Any], Batch, Buffer]] = collections.deque(maxlen=_MOST_PLANS)
+        self._plan_pool: BufferPool | None = None
 
-    def defer(self) -> None:
-        """The name changes too, so that graphs are compiled again."""
-        self.spec = replace(self.spec, defers=True)
-        self._take_name()
+    def bind(self, memory: list[Tensor], device: torch.device, by_address: bool = False) -> None:
+        """`memory` has the tables and the Spec's arrays. `by_address` lets a graph's aliases stand for them."""
+        places = [*map(Tensor.data_ptr, memory), *map(Tensor.numel, memory)]
+        if places == self._places and (by_address or all(map(operator.is_, memory, self._memory))):
+            return
+        with self.turn:
+            if self._owner is not None and self._owner.forms != forms_of(memory):
+                self.release(keeps_keys=places[: len(memory)] != self._places[: len(memory)])
+            self.hold(memory, device)
+            self._places = places
 
-    def owner(self, memory: Memory, device: torch.device) -> Owner:
-        owner = self._owner if self._owners is None else self._owners.get(memory.arrays[0].data_ptr())
-        if owner is None or owner.device != device or not owner.fits(memory.arrays):
-            self.release()
-            owner = Owner(self.spec, memory.arrays, device)
-            if self._owners is not None:
-                if len(self._owners) >= _MOST_OWNERS:
-                    self._owners.clear()
-                self._owners[memory.arrays[0].data_ptr()] = owner
-        self._owner = owner
-        return owner
+    def hold(self, memory: list[Tensor], device: torch.device) -> None:
+        """Takes note of the tensors, which need not have any memory yet."""
+        count = len(self.spec.tables)
+        # An alias keeps the owner's memory alive even if the tensor's `data` is replaced.
+        self._memory, self._aliases, self._places = memory, [tensor.detach() for tensor in memory], []
+        self.tables, self.device = memory[:count], device
+        self.arrays = {array.name: own for array, own in zip(self.spec.arrays, memory[count:], strict=False)}
+        self._indexes = [self.arrays[f"table_{number}_index"] for number in self.spec.keyed]
 
-    def has_owner(self) -> bool:
-        return self._owner is not None
+    def owner(self) -> Owner:
+        """That of the tensors which were last bound."""
+        if self.spec.keyed:
+            self._notice_index_writes()
+            self.settle()
+        return self._owner or self._made_owner()
+
+    def release(self, keeps_keys: bool = True) -> None:
+        """Call it before the tensors move, or a cached one is written."""
+        with self.turn:
+            if self._owner is not None:
+                self._owner.flush()
+                # Only the owner knows which keys have gone since the last delta, so no delta can follow that one.
+                if self.spec.track_changes and self.spec.keyed:
+                    self.leave_history()
+            self._carried_keys = self.pending_keys() if keeps_keys else {}
+            self._owner, self._places, self.stage = None, [], None
+            self._plans.clear()
+            self.changes += 1
 
     def flush(self) -> None:
-        if self._owner:
+        if self._owner is not None:
             self._owner.flush()
-
-    def release(self) -> None:
-        """Call it before the tensors move, or a cached one is written."""
-        self.flush()
-        # Only the owner knows which keys have gone since the last delta, so no delta can follow that one.
-        if self._owner and self.spec.track_changes and any(table.keys for table in self.spec.tables):
-            self.leave_history()
-        self._owner = None
 
     def leave_history(self) -> None:
         self.history[:] = list(_NO_HISTORY)
 
-    def prepare(self, memory: Memory, batch: Batch) -> Prepared:
-        owner = self.owner(memory, self._device(memory, batch))
-        call = batch.call(owner.device)
-        call.scalars = owner.scalars(memory.step, memory.seed, memory.lr)
-        return Prepared(memory, batch, owner, call)
+    def note_change(self) -> None:
+        """Tells autograd too, which then refuses a gradient that needs the old values."""
+        self.changes += 1
+        torch.autograd.graph.increment_version(self.tables)
 
-    def forward(self, prepared: Prepared) -> Tensor:
-        if (ddp := DistributedDataParallel._active_ddp_module) is not None and ddp is not self._seen_ddp():
-            self._seen_ddp = weakref.ref(ddp)
-            self._join(ddp)
-        _, batch, owner, call = prepared
-        shape = batch.output_shape(self.spec.dims, self.spec.pools)
-        output = torch.empty(shape, dtype=self.spec.output_dtype, device=owner.device)
-        call.values, call.on = view_of(output), native.on(owner.device)
-        owner.call("forward", call)
-        return output
+    # Keys.
 
-    def weight_gradient(self, prepared: Prepared, gradient: Tensor) -> Tensor:
-        _, batch, owner, call = self._with_gradient(prepared, gradient)
-        result = torch.empty(batch.indices.shape, dtype=torch.float32, device=owner.device)
-        call.weight_gradient = result.data_ptr()
-        owner.call("weight_gradient", call)
-        return result
+    def pending_keys(self) -> dict[int, Tensor]:
+        """What the next owner must be given: the counts of a large batch overflow the index, into its owner."""
+        if self._owner is None:
+            return self._carried_keys
+        tables = enumerate(self.spec.tables if self.spec.optimizers else ())
+        is_same = self._index_writes == list(map(writes_to, self._indexes))
+        return {n: self._owner.read_keys(n) for n, own in tables if own.keys and own.keys.admit_after > 1 and is_same}
 
-    def backward(self, prepared: Prepared, gradient: Tensor, anchor_gets_gradient: bool = True) -> None:
-        """Takes a step, or keeps the gradient for a FusedOptimizer."""
-        with self._turn:
-            self._backward(prepared, gradient, anchor_gets_gradient)
+    def carry_keys(self, words: dict[int, Tensor]) -> None:
+        self._carried_keys = words
 
-    def _backward(self, prepared: Prepared, gradient: Tensor, anchor_gets_gradient: bool) -> None:
-        memory, _, owner, call = self._with_gradient(prepared, gradient)
-        ddp = self._ddp()
-        if self.spec.defers:
-            owner.call("sparse_backward", call)
-            self._collected += [*self.take_gradient(), gradients.result_of(owner)]
-            _after_backward(lambda: self._show_gradient(owner))
+    def current_keys(self, table: int, notes: int | None = None) -> Tensor:
+        """The table's SavedKeys, up to date unless they have been written to. The first call says how many notes."""
+        capacity = self.spec.tables[table].rows
+        with self.turn, torch.inference_mode(False):
+            if notes is not None and table not in self.saved_keys:
+                tensor = torch.empty(capacity + notes, 3, dtype=torch.int64, device=self.device)
+                self.saved_keys[table] = SavedKeys(tensor)
+            saved = self.saved_keys[table]
+            if not saved.was_written() and not saved.tensor.is_meta:
+                self._notice_index_writes()
+                if saved.changes != self.changes:
+                    words = (self._owner or self._made_owner()).read_keys(table)
+                    KeyState.of_words(words, int(self.arrays.get("seed", 0))).write(saved.tensor.data, capacity)
+                    saved.changes = self.changes
+            return saved.tensor
+
+    def take_keys(self, table: int, state: KeyState | Tensor) -> None:
+        """Replaces a table's keys. A tensor has the words of C++'s `key_state`."""
+        with self.turn:
+            self._notice_index_writes(checks=False)
+            (self._owner or self._made_owner()).write_keys(table, state if isinstance(state, Tensor) else state.words())
+            self.arrays[f"table_{table}_index"].data[-1] = INDEX_SEAL
+            if isinstance(state, KeyState) and "seed" in self.arrays:
+                self.arrays["seed"].fill_(state.header()[SEED])
+            self.forget_writes([table])
+            self.leave_history()
+
+    def forget_writes(self, tables: Iterable[int]) -> None:
+        """The index is right, whatever has been written to the SavedKeys."""
+        self.changes += 1
+        for saved in filter(None, map(self.saved_keys.get, tables)):
+            saved.writes = writes_to(saved.tensor)
+
+    def settle(self) -> None:
+        """Takes the keys that have been copied into a state_dict in place."""
+        for table, saved in self.saved_keys.items():
+            if saved.was_written() and not saved.is_routed:
+                self.take_keys(table, KeyState.of_tensor(saved.tensor, self.spec.tables[table].rows))
+
+    def _notice_index_writes(self, checks: bool = True) -> None:
+        """Tools that copy a module's buffers replace an index under its owner."""
+        writes = list(map(writes_to, self._indexes))
+        if writes == self._index_writes:
             return
-        if ddp is None:
-            owner.call("backward", call)
-            changed(memory)
-        else:
-            owner.call("sparse_backward", call)
-            self.apply(memory, gradients.shares_of_mean(gradients.result_of(owner), ddp.process_group))
-        # Some functions, such as the infinity norm, refuse the anchor's empty gradient.
-        if anchor_gets_gradient and (module := self._module()) is not None:
-            _after_backward(lambda: setattr(module.anchor, "grad", None))
+        if checks and any(index[-1] != INDEX_SEAL for index in self._indexes):
+            raise RuntimeError(
+                "the index of a keyed table has been averaged or overwritten. An AveragedModel of keyed tables needs"
+                " use_buffers=False, which copies it"
+            )
+        if self._owner is not None:
+            self.release(keeps_keys=False)
+        for index in self._indexes:
+            if index[-1] != INDEX_SEAL:
+                index.data.zero_()
+        self._index_writes = writes
 
-    def anchor_needs_gradient(self) -> bool:
-        """DDP waits for one, and `torch.autograd.grad` returns one. A plain `backward` does without."""
-        return self._ddp() is not None or not torch.autograd._is_checkpoint_valid()
+    def _made_owner(self) -> Owner:
+        with self.turn:
+            if self._owner is None:
+                owner = Owner(self.spec, self._memory, self.device)
+                self._aliases = [tensor.detach() for tensor in self._memory]
+                for table, words in self._carried_keys.items():
+                    owner.write_keys(table, words)
+                self._owner, self._carried_keys = owner, {}
+                self._plan_pool = BufferPool("plan", self.device)
+            return self._owner
 
-    def apply(self, memory: Memory, parts: Sequence[gradients.Gradient]) -> None:
-        owner = self.owner(memory, parts[0].values.device)
-        gradients.call_on(owner, "apply", parts, owner.scalars(*memory[1:]))
-        changed(memory)
+    # Plans.
 
-    def take_gradient(self, keep: bool = False) -> list[gradients.Gradient]:
-        """What the last backward pass left in the anchor's `grad`, as the caller has since scaled or cleared it."""
-        anchor, shown = self._anchor(), self._shown
-        if anchor.grad is None or shown is None:
-            return []
-        values = anchor.grad.contiguous()
-        if not keep:
-            anchor.grad = self._shown = None
-        return [shown._replace(values=values)] if values.shape == shown.values.shape else []
+    def prefetch(self, batch: Batch) -> None:
+        with self.turn:
+            owner = self.owner()
+            assert self._plan_pool is not None
+            call, plan = batch.call(self.device), self._plan_pool.lend()
+            call.plan, call.on = plan.address, native.on(self.device)
+            self.changes += 1
+            owner.call("prefetch", call)
+            self._plans.append((_identity(batch), batch, plan))
 
-    def table_gradients(self, prepared: Prepared, gradient: Tensor, sparse: bool = False) -> list[Tensor]:
-        """For tables that are parameters."""
-        with self._turn:
-            return self._table_gradients(prepared, gradient, sparse)
+    def plan_of(self, batch: Batch) -> Buffer | None:
+        """What `prefetch` made of these very tensors."""
+        if not self._plans:
+            return None
+        identity = _identity(batch)
+        return next((plan for own, _, plan in list(self._plans) if own == identity), None)
 
-    def _table_gradients(self, prepared: Prepared, gradient: Tensor, sparse: bool) -> list[Tensor]:
-        memory, _, owner, call = self._with_gradient(prepared, gradient)
-        owner.call("sparse_backward", call)
-        tables = memory.arrays[: len(self.spec.tables)]
-        if sparse:
-            return _sparse_tensors(gradients.result_of(owner), tables)
-        dense = torch.empty(sum(table.numel() for table in tables), dtype=torch.float32, device=owner.device)
-        owner.call("result_to_dense", GradientsCall(dense=view_of(dense), on=call.on))
-        parts = zip(dense.split([table.numel() for table in tables]), tables, strict=True)
-        return [part.view(table.shape).to(table.dtype, copy=len(tables) > 1) for part, table in parts]
-
-    def call_on_rows(self, name: str, memory: Memory, lists: Sequence[Tensor], reset_state: bool = False) -> None:
-        """`lists` are the table numbers, the rows and the values."""
-        owner = self.owner(memory, lists[1].device if memory.arrays[0].is_pinned() else memory.arrays[0].device)
-        kept = (
-            flat("table_numbers", lists[0], owner.device, torch.int32),
-            flat("rows", lists[1], owner.device, torch.int32, torch.int64).long(),
-            flat("values", lists[2], owner.device, torch.float32),
-        )
-        owner.call(
-            name, RowsCall(*map(view_of, kept), reset_state, native.on(owner.device), owner.scalars(*memory[1:]))
-        )
-
-    def _take_name(self) -> None:
-        """Operators are given this. It finds the engine, and describes one for a process that has none."""
-        self.name = f"{uuid.uuid4().hex} {self.spec.text()}"
-        _ENGINES[self.name] = self
-
-    def _device(self, memory: Memory, batch: Batch) -> torch.device:
-        """A cached table is on the host, wherever it is looked up."""
-        return batch.indices.device if self.spec.tables[0].cache_rows else memory.arrays[0].device
-
-    def _anchor(self) -> Tensor:
-        module: Any = self._module()
-        anchor: Tensor = module.anchor
-        return anchor
-
-    def _with_gradient(self, prepared: Prepared, gradient: Tensor) -> Prepared:
-        memory, batch, owner, call = prepared
-        if owner is not self._owner or not owner.is_at(memory.arrays):
-            memory, batch, owner, call = prepared = self.prepare(memory, batch)
-        if gradient.dtype != self.spec.output_dtype or gradient.device != owner.device:
-            raise RuntimeError(f"the gradient must be {ELEMENTS[self.spec.output_dtype]}, on {owner.device}")
-        call.gradient = with_contiguous_rows(gradient)
-        call.values, call.on = view_of(call.gradient), native.on(owner.device)
-        call.scalars = owner.scalars(memory.step, memory.seed, memory.lr)
-        return prepared
-
-    def _show_gradient(self, owner: Owner) -> None:
-        if not self._collected:
-            return
-        total, self._collected = gradients.merged(owner, self._collected), []
-        if (ddp := self._ddp()) is not None and ddp.require_backward_grad_sync:
-            total = gradients.merged(owner, gradients.shares_of_mean(total, ddp.process_group))
-        anchor = self._anchor()
-        anchor.grad = None
-        if len(total.values):
-            # Assigning to `data` is the one way to give a parameter a gradient of another size.
-            shown = torch.empty_like(anchor)
-            anchor.grad, self._shown = shown, total
-            shown.data = total.values
-
-    def _join(self, ddp: DistributedDataParallel) -> None:
-        """From now on all ranks take the same steps, so DDP need not broadcast the tables before each."""
-        module: Any = self._module()
-        if module is None or not self.spec.optimizers or not any(own is module for own in ddp.module.modules()):
-            return
-        # Whoever tells DDP to ignore the anchor, as TorchRec does, has other rows on each rank.
-        if not any(own is module.anchor for own in ddp._module_parameters):
-            return
-        self._ddp = weakref.ref(ddp)
-        # The seed is left to DDP, which fails if it has no buffer to send.
-        ours = {id(tensor) for tensor in (*module._weights(), *module.buffers()) if tensor is not module.seed}
-        ddp.parameters_to_ignore |= {name for name, buffer in ddp.module.named_buffers() if id(buffer) in ours}
+    def drop_plan(self, plan: Buffer) -> None:
+        """Those that were made before it have been passed over."""
+        with self.turn:
+            while any(own is plan for *_, own in self._plans):
+                self._plans.popleft()
 
 
-def changed(memory: Memory) -> None:
-    """Tells autograd, which then refuses a gradient that needs the old values."""
-    torch.autograd.graph.increment_version(memory.arrays)
+class LiveKeys(Tensor):
+    """A view of SavedKeys that is brought up to date whenever it is used, as the rest of a state_dict always is."""
 
+    _refresh: Callable[[], object]
 
-def _sparse_tensors(gradient: gradients.Gradient, tables: Sequence[Tensor]) -> list[Tensor]:
-    entries = gradient.tables[: max(int(gradient.used), 0)]
-    counts = torch.bincount(entries, minlength=len(tables)).tolist()
-    floats = [count * table.shape[1] for count, table in zip(counts, tables, strict=True)]
-    parts = zip(
-        gradient.rows[: len(entries)].split(counts), gradient.values[: sum(floats)].split(floats), tables, strict=True
-    )
-    return [
-        torch.sparse_coo_tensor(
-            rows[None],
-            values.view(len(rows), table.shape[1]).to(table.dtype),
-            table.shape,
-            is_coalesced=True,
-            check_invariants=False,
-        )
-        for rows, values, table in parts
-    ]
+    @staticmethod
+    def of(engine: Engine, table: int, notes: int, rows: slice = slice(None)) -> Tensor:
+        with torch.inference_mode(False):
+            live = engine.current_keys(table, notes)[rows].as_subclass(LiveKeys)
+        saved = engine.saved_keys[table]
+        live._refresh = lambda: engine.saved_keys.get(table) is saved and engine.current_keys(table)
+        return live
 
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for argument in (*args, *(kwargs or {}).values()):
+            for own in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(own, LiveKeys):
+                    own._refresh()
+        with no_torch_function():
+            return func(*args, **kwargs or {})
 
-@functools.lru_cache(maxsize=32)
-def engine_for(spec: Spec) -> Engine:
-    """For calls that have no module."""
-    return Engine(spec)
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
 
-
-def engine_named(name: str) -> Engine:
-    return _ENGINES.get(name) or engine_for(replace(spec_in(name), defers=False))
-
-
-def spec_in(name: str) -> Spec:
-    return parse(name.partition(" ")[2])
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()

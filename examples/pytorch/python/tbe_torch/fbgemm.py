@@ -76,7 +76,7 @@ def from_fbgemm(module: Any) -> EmbeddingBags:
     )
     states = module.split_optimizer_states() if bags.optimizer_state(0) else [()] * len(names)
     for number, (table, weights) in enumerate(zip(bags.tables(), module.split_embedding_weights(), strict=True)):
-        table.copy_(weights)
+        table.detach().copy_(weights)
         # The slots are in the same order, though FBGEMM has Adam's count of updates only where it is used.
         for slot, saved in zip(bags.optimizer_state(number).values(), states[number], strict=False):
             slot.copy_(saved.view_as(slot))

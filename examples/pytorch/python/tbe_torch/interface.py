@@ -1,10 +1,8 @@
-"""The structs of csrc/interface.hpp, field for field."""
+"""The structs of csrc/interface.hpp, field for field. It needs no PyTorch."""
 
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, Structure, addressof, c_char_p, c_float, c_int, c_int64, c_void_p
+from ctypes import CFUNCTYPE, Structure, addressof, c_char_p, c_float, c_int, c_int64, c_void_p, sizeof
 from typing import Any
-
-from torch import Tensor
 
 STATE_SLOTS = 4
 
@@ -47,48 +45,54 @@ class TableDescription(Structure):
 
 
 class Description(Structure):
-    _fields_ = _fields(tables=Array, features=Array, poolings=Array, tracks_changes=c_int) + _fields(
-        rounding=c_int, max_gradient=c_float, allow_not_finite=c_int, on=On, owner=c_void_p
+    _fields_ = (
+        _fields(tables=Array, features=Array, poolings=Array, tracks_changes=c_int, rounding=c_int)
+        + _fields(max_gradient=c_float, allow_not_finite=c_int, scalars=Scalars)
+        + _fields(layout=c_void_p, on=On, owner=c_void_p)
     )
 
 
 class LookupCall(Structure):
     _fields_ = (
-        _fields(indices=c_void_p, index_count=c_int64, offsets=c_void_p, offset_count=c_int64, weights=c_void_p)
-        + _fields(sizes=c_void_p, size_count=c_int64, ranks=c_int, offsets_are_64_bit=c_int, bounds=c_int)
-        + _fields(values=Array, on=On, scalars=Scalars, weight_gradient=c_void_p)
+        _fields(indices=c_void_p, index_count=c_int64, offsets=c_void_p, offset_count=c_int64)
+        + _fields(offsets_are_64_bit=c_int, bounds=c_int, weights=c_void_p, sizes=c_void_p, size_count=c_int64)
+        + _fields(ranks=c_int, plan=c_void_p, values=Array, on=On, weight_gradient=c_void_p, result=c_void_p)
     )
 
 
 class Gradient(Structure):
-    _fields_ = _fields(tables=Array, rows=Array, starts=Array, values=Array, marks=Array, count=c_void_p)
+    _fields_ = _fields(buffer=c_void_p, tables=Array, rows=Array, starts=Array, values=Array, marks=Array) + _fields(
+        count=c_void_p, prefetched=c_int
+    )
 
 
 class GradientsCall(Structure):
-    _fields_ = _fields(gradients=Array, result=Gradient, dense=Array, on=On, scalars=Scalars)
+    _fields_ = _fields(gradients=Array, on=On, result=c_void_p, dense=Array)
+
+
+class BufferCall(Structure):
+    _fields_ = _fields(buffer=c_void_p)
 
 
 class RowsCall(Structure):
-    _fields_ = _fields(tables=Array, rows=Array, values=Array, reset_state=c_int, on=On, scalars=Scalars)
+    _fields_ = _fields(tables=Array, rows=Array, values=Array, reset_state=c_int, on=On)
 
 
 class TableCall(Structure):
-    _fields_ = _fields(table=c_int, first_row=c_int64, values=Array, on=On, scalars=Scalars)
+    _fields_ = _fields(table=c_int, values=Array, on=On, first_row=c_int64)
 
 
-class KeysCall(Structure):
-    _fields_ = _fields(table=c_int, words=Array, on=On)
+class RanksCall(Structure):
+    _fields_ = _fields(keys=Array, result=Array, ranks=c_int, on=On)
 
 
 LeftOut = CFUNCTYPE(None, c_char_p, c_int, c_int64, c_int64)
 
 
 class FileCall(Structure):
-    _fields_ = (
-        _fields(paths=Array, formats=Array, total_rows=Array, weights_only=c_int, allow_other_settings=c_int)
-        + _fields(partial=c_int, ignore_checksums=c_int, history=c_void_p, left_out=LeftOut)
-        + _fields(on=On, scalars=Scalars)
-    )
+    _fields_ = _fields(
+        paths=Array, formats=Array, total_rows=Array, weights_only=c_int, allow_other_settings=c_int
+    ) + _fields(partial=c_int, ignore_checksums=c_int, history=c_void_p, left_out=LeftOut, on=On)
 
 
 class PermuteCall(Structure):
@@ -97,17 +101,22 @@ class PermuteCall(Structure):
     )
 
 
-def view_of(tensor: Tensor) -> Array:
-    """Of a matrix with contiguous rows, or of any contiguous tensor."""
-    if tensor.dim() == 2:
-        rows, cols = tensor.shape
-        return Array(tensor.data_ptr(), rows, cols, tensor.stride(0) if rows > 1 else cols)
-    return Array(tensor.data_ptr(), 1, tensor.numel(), tensor.numel())
-
-
 def list_of(element: Any, values: Sequence[Any]) -> Array:
     """A copy of the values, which lasts as long as the result. A struct that is given the result does not keep it."""
     copy = (element * len(values))(*values)
     array = Array(addressof(copy), 1, len(values), len(values))
     array.kept = copy
     return array
+
+
+def assertions() -> str:
+    """C++ that compiles only if each struct there has the same size, and each field the same place, size and kind."""
+    kinds = {c_float: "f", c_int: "i", c_int64: "i", c_void_p: "p", c_char_p: "p", LeftOut: "p"}
+    lines = ['#include "interface.hpp"']
+    for name, struct in globals().items():
+        if isinstance(struct, type) and Structure in struct.__bases__:
+            lines.append(f'static_assert(sizeof(tbe_torch::{name}) == {sizeof(struct)}, "{name} has another size");')
+            for field, own in struct._fields_:  # type: ignore[attr-defined]
+                place = getattr(struct, field)
+                lines.append(f"TBE_TORCH_FIELD({name}, {field}, {place.offset}, {place.size}, '{kinds.get(own, 's')}')")
+    return "\n".join([*lines, ""])

@@ -38,6 +38,8 @@ OPTIMIZERS = {
         "global_decay_adagrad": "eps weight_decay start_iter lower_bound",
     }.items()
 }
+# Any mix of these is one type, which the wheel has.
+COMMON_OPTIMIZERS = tuple(OPTIMIZERS[name] for name in ("sgd", "adagrad", "rowwise_adagrad", "adam"))
 ELEMENTS = {"fp32": "float", "fp16": "tbe::Half", "bf16": "tbe::BFloat16"}
 
 
@@ -45,7 +47,7 @@ ELEMENTS = {"fp32": "float", "fp16": "tbe::Half", "bf16": "tbe::BFloat16"}
 class Unit:
     """Functions that are compiled together: the static members of one C++ type."""
 
-    header: str
+    headers: tuple[str, ...]
     type: str
     functions: tuple[str, ...]
     source: str = ""
@@ -55,61 +57,55 @@ class Unit:
 
     def text(self) -> str:
         exports = [f"TBE_TORCH_EXPORT({self.symbol(name)}, &{self.type}::{name})" for name in self.functions]
-        return "\n".join([f'#include "{self.header}"', self.source, "namespace tbe_torch {", *exports, "}\n"])
+        includes = [f'#include "{header}"' for header in self.headers]
+        return "\n".join([*includes, self.source, "namespace tbe_torch {", *exports, "}\n"])
 
 
 @dataclass(frozen=True)
 class OwnerKind:
-    """Ids are always int64. An `element` of "quantized" makes a server."""
+    """Ids are always int64, and outputs fp32. An `element` of "quantized" makes a server."""
 
-    element: str = "fp32"
-    optimizers: tuple[OptimizerKind, ...] = (OPTIMIZERS["sgd"],)
-    # Tables differ in their optimizer or its settings.
-    per_table: bool = False
-    pooling: str = "SumOrMean"
-    output: str = "fp32"
+    element: str
+    pools: bool
+    optimizers: tuple[OptimizerKind, ...] = COMMON_OPTIMIZERS
 
     def units(self) -> list[Unit]:
-        """The first has what every user needs."""
-        output, source = ELEMENTS[self.output], "\n".join(kind.source for kind in self.optimizers if kind.source)
-        shared = "create destroy forward update_rows gather_rows key_counts read_keys write_keys flush synchronize"
+        """The owner's own functions, and those on files."""
+        pooling = "AnyPooling" if self.pools else "tbe::Sequence"
+        own = "create destroy forward prefetch update_rows gather_rows erase key_counts read_keys write_keys flush"
         if self.element == "quantized":
-            header, owner = "server.hpp", f"Server<{self.pooling}, {output}>"
-            parts = {owner: [f"{shared} quantize"], f"Files<{owner}>": ["save load load_delta"]}
+            header, owner, source = "server.hpp", f"Server<{pooling}>", ""
+            own, on_files = f"{own} synchronize quantize", "save load load_delta"
         else:
             listed = ", ".join(kind.configured() for kind in self.optimizers)
-            optimizers = f"{'Mixed' if self.per_table else 'Same'}<{listed}>"
-            header, owner = "trainer.hpp", f"Trainer<{ELEMENTS[self.element]}, {optimizers}, {self.pooling}, {output}>"
-            sparse = "sparse_backward merge apply measure_result copy_result result_to_dense"
-            parts = {
-                owner: [f"{shared} read_rows weight_gradient backward {sparse}"],
-                f"Files<{owner}>": ["save load save_delta"],
-            }
-        parts[owner].append("erase")
+            header, owner = "trainer.hpp", f"Trainer<{ELEMENTS[self.element]}, OneOf<{listed}>, {pooling}>"
+            source = "\n".join(dict.fromkeys(kind.source for kind in self.optimizers if kind.source))
+            own += " synchronize retune set_frozen read_rows find_keys weight_gradient backward sparse_backward"
+            own, on_files = f"{own} apply merge to_dense", "save load save_delta"
         return [
-            Unit(header if name == owner else "files.hpp", name, tuple(names.split()), source)
-            for name, lists in parts.items()
-            for names in lists
+            Unit((header,), owner, tuple(own.split()), source),
+            Unit((header, "files.hpp"), f"Files<{owner}>", tuple(on_files.split()), source),
         ]
 
 
 def slots_unit(kind: OptimizerKind) -> Unit:
-    return Unit("optimizers.hpp", kind.configured(), ("slots",), kind.source)
+    return Unit(("optimizers.hpp",), kind.configured(), ("slots",), kind.source)
 
 
 def permute_unit(element: str) -> Unit:
-    return Unit("permute.hpp", f"Permuter<{ELEMENTS[element]}>", ("permute",))
+    return Unit(("permute.hpp",), f"Permuter<{ELEMENTS[element]}>", ("permute",))
 
 
-INDEX_UNIT = Unit("tables.hpp", "Indexes", ("index_bytes",))
+_COMMON = "index_bytes new_plan delete_plan clear_plan new_gradient delete_gradient view_gradient ranks_of_keys"
+COMMON_UNIT = Unit(("common.hpp",), "Common", tuple(_COMMON.split()))
 
 
-def units_built_ahead() -> list[list[Unit]]:
-    """One list for each library. The types in a list share most of their kernels."""
+def units_built_ahead(jobs: int) -> list[list[Unit]]:
+    """One list for each library. Types share much of their code, so one job compiles them all together."""
 
-    def owner(element: str, optimizer: str = "rowwise_adagrad") -> Unit:
-        return OwnerKind(element, (OPTIMIZERS[optimizer],)).units()[0]
+    def owners(*elements: str) -> list[Unit]:
+        return [unit for own in elements for pools in (True, False) for unit in OwnerKind(own, pools).units()]
 
-    small = [INDEX_UNIT, *map(slots_unit, OPTIMIZERS.values()), *map(permute_unit, ELEMENTS)]
-    fp32 = [owner("fp32", optimizer) for optimizer in ("sgd", "adagrad", "rowwise_adagrad", "adam")]
-    return [fp32, [owner("fp16"), owner("bf16"), *small]]
+    small = [COMMON_UNIT, *map(slots_unit, OPTIMIZERS.values()), *map(permute_unit, ELEMENTS)]
+    halves = [[*owners("fp32", "quantized"), *small], owners("fp16", "bf16")]
+    return halves if jobs > 1 else [halves[0] + halves[1]]

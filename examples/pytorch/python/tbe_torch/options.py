@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +68,12 @@ class Keys:
         if self.low is None and self.high is None:
             return None
         return -0.05 if self.low is None else self.low, 0.05 if self.high is None else self.high
+
+
+def keys_by_name(given: Mapping[str, Keys] | None, tables: Sequence[str]) -> dict[str, Keys]:
+    if not isinstance(given, Mapping | None) or not all(isinstance(own, Keys) for own in (given or {}).values()):
+        raise ValueError(f"keys must be a dict from the names of tables to tbe_torch.Keys, not {given!r}")
+    return {one_of("a name in keys", name, tables): keys for name, keys in (given or {}).items()}
 
 
 @dataclass(frozen=True)
@@ -149,15 +155,20 @@ class Optimizer:
         """An optimizer of your own. `source` defines the C++ `type`, and each setting is one of its members."""
         return Optimizer(OptimizerKind(type, f"::{type}", tuple(settings), source), lr, **settings)
 
+    def with_settings(self, **settings: float) -> "Optimizer":
+        """It leaves out those that this kind lacks."""
+        known = {name: value for name, value in settings.items() if name in self.kind.settings}
+        return Optimizer(self.kind, self.lr, **dict(self.settings) | known)
+
     def values(self) -> "ctypes.Array[ctypes.c_double]":
         given = dict(self.settings)
         return (ctypes.c_double * len(self.kind.settings))(*(given.get(name, math.nan) for name in self.kind.settings))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def slots_of(optimizer: Optimizer) -> tuple[Slot, ...]:
     """The arrays of state that it needs. This also checks its settings."""
-    query, values = native.function(slots_unit(optimizer.kind), "slots", torch.device("cpu")), optimizer.values()
+    query, values = native.function(slots_unit(optimizer.kind), "slots", native.CPU), optimizer.values()
     call = SlotsCall(OptimizerChoice(0, ctypes.addressof(values)))
     try:
         query(None, call)

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from . import native
-from .batch import ints, require, with_contiguous_rows
-from .interface import Array, PermuteCall, list_of, view_of
+from .batch import ints, with_contiguous_rows
+from .interface import Array, PermuteCall, list_of
+from .internals import require
 from .kinds import permute_unit
-from .operators import define, no_gradients
+from .native import view_of
+from .operators import define
 from .options import ELEMENTS
 
 
@@ -83,7 +85,8 @@ def _save_permutation(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -
 
 
 def _differentiate(transpose: str, ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
-    return (getattr(torch.ops.tbe, transpose)(gradients, *ctx.permutation), *no_gradients(ctx)[1:])
+    others = [[None] * len(own) if isinstance(own, list) else None for own in ctx.needs_input_grad[1:]]
+    return getattr(torch.ops.tbe, transpose)(gradients, *ctx.permutation), *others
 
 
 def _define(name: str, argument: str, transpose: str) -> None:

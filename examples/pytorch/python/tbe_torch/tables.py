@@ -4,22 +4,25 @@ import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.fx
 from torch import Tensor, nn
 
-from . import native
-from .engine import Engine, Memory, changed
-from .interface import Array, FileCall, KeysCall, LeftOut, list_of, view_of
-from .lookup import BatchSizes, look_up
+from . import internals, native
+from .batch import Batch, BatchSizes, flatten
+from .engine import Engine, LiveKeys
+from .interface import FileCall, LeftOut, TableCall, list_of
+from .keys import KeyState, notes_for
+from .kinds import COMMON_UNIT
+from .operators import look_up, new_engine, register
 from .options import BOUNDS, ELEMENTS, one_of, whole
-from .owner import Owner, index_bytes
-from .spec import Spec
+from .owner import Owner
+from .spec import INDEX_SEAL, Array, Spec
+from .training import Trainer
 
 Path = str | os.PathLike[str]
-Self = TypeVar("Self", bound="Tables")
 torch.fx.wrap("look_up")
 
 
@@ -40,28 +43,39 @@ class LeftOutRows(NamedTuple):
     rows: int
 
 
-class Tables(nn.Module):
-    # The format of a state_dict, which PyTorch puts in its metadata. Every earlier one loads too.
-    _version = 3
+def cast_of(convert: Callable[[Tensor], Tensor], like: Tensor) -> torch.dtype | None:
+    """The type that a conversion gives to real numbers, or None if it keeps theirs."""
+    first, second = (convert(like.new_empty(0, dtype=own)).dtype for own in (torch.float32, torch.float64))
+    return first if first == second else None
 
-    def __init__(self, spec: Spec, bounds: str, output_dtype: torch.dtype) -> None:
+
+class Tables(internals.Module):
+    _handle: Tensor
+
+    def __init__(self, spec: Spec, bounds: str, output_dtype: torch.dtype, device: torch.device | str | None) -> None:
+        """A subclass then adds the tables, and calls `_hold`."""
         super().__init__()
         self.features = list(spec.features)
         self.bounds: str = one_of("bounds", bounds, BOUNDS)
+        self.output_dtype: torch.dtype = one_of("output_dtype", output_dtype, list(ELEMENTS))
         self._table_names = [f"table_{number}" for number in range(len(spec.tables))]
-        self._state_names: list[str] = []
-        self._keyed = [number for number, table in enumerate(spec.tables) if table.keys]
-        # The buffers of each cached table, which stay on the host.
-        self._on_host: set[str] = set()
-        self._fused = bool(spec.optimizers)
-        self._start(replace(spec, output=ELEMENTS[one_of("output_dtype", output_dtype, list(ELEMENTS))]))
+        self._start(spec)
+        try:
+            place = torch.empty(0, device=device).device
+        except (RuntimeError, TypeError, AssertionError) as error:
+            raise ValueError(f"device {device!r} cannot be used: {error}") from None
+        self.register_buffer("_handle", torch.zeros(1, dtype=torch.uint8, device=place), persistent=False)
+        for array in spec.arrays:
+            self.register_buffer(array.name, self._fresh(array), persistent=array.is_saved and self._saves_state)
+        for number in spec.keyed:
+            holder, name = self._place_of_keys(number)
+            # It is a name for tools that list a module's buffers. A state_dict has the keys in its place.
+            holder.register_buffer(name, torch.empty(0, dtype=torch.int64, device=place))
 
     def tables(self) -> list[Tensor]:
         """The tables themselves, not copies. Cached ones are on the host, and current until the next call."""
-        if self._on_host and not torch.compiler.is_compiling():
-            pending = self._pending_keys()
+        if not torch.compiler.is_compiling() and any(self._is_on_host(n) for n in range(len(self._table_names))):
             self._engine.release()
-            self._write_keys(pending)
         return self._weights()
 
     def forward(
@@ -72,39 +86,80 @@ class Tables(nn.Module):
         The result is `[samples, total dim]`. With `batch_sizes`, which are `[feature]` or `[feature][rank]`, it is
         flat: one `[size, dim]` block for each rank and feature, in that order.
         """
-        return look_up((self._model, self.bounds), self._tensors(), (indices, offsets, weights, batch_sizes))
+        return look_up(self._source(indices), (indices, offsets, weights, batch_sizes))
+
+    def prefetch(
+        self, indices: Tensor, offsets: Tensor, weights: Tensor | None = None, batch_sizes: BatchSizes | None = None
+    ) -> None:
+        """Admits a batch's keys, fills the caches and sorts its ids, for a later lookup of these very tensors."""
+        engine = self._bind()
+        if isinstance(engine, Trainer) and engine.spec.keyed and engine.ranks() is not None:
+            raise RuntimeError("under DistributedDataParallel, prefetch would give each rank other keys. Leave it out")
+        sizes, ranks = (None, 1) if batch_sizes is None else flatten(batch_sizes)
+        with engine.turn:
+            if engine.spec.optimizers:
+                engine.owner().train_only(frozenset(n for n, table in enumerate(engine.tables) if table.requires_grad))
+            engine.prefetch(Batch(indices, offsets, weights, sizes, ranks, self.bounds))
 
     def update_rows(self, tables: Tensor, rows: Tensor, values: Tensor, reset_state: bool = False) -> None:
         """Overwrites row `rows[i]` of table `tables[i]`. `values` are the new rows back to back.
 
         The last duplicate wins, a row of -1 is dropped, and after an error nothing has changed.
         """
-        weights, state, _, _ = self._tensors()
-        lists = _table_numbers(tables), rows, values.detach().reshape(-1)
+        # The numbers are clamped, so that one that is too large for int32 is still no table.
+        numbers = tables.clamp(-(2**31), 2**31 - 1).int() if tables.dtype == torch.int64 else tables
+        lists = numbers, rows, values.detach().reshape(-1)
         with torch.no_grad():
-            torch.ops.tbe.update_rows(weights, *lists, reset_state, state, self._model)
+            torch.ops.tbe.update_rows(self._memory(), *lists, reset_state, self._handle, self._model)
 
     def gather_rows(self, table: int, rows: Tensor) -> Tensor:
         """The rows of these ids or keys, in fp32. One that is absent gives zeros."""
         values = rows.new_empty(rows.numel(), self._engine.spec.tables[self._number(table)].dim, dtype=torch.float32)
-        lists = torch.full_like(rows, table, dtype=torch.int32), rows, values.view(-1)
-        self._engine.call_on_rows("gather_rows", self._memory(), lists)
+        self._owner().call_on_rows(
+            "gather_rows", (torch.full_like(rows, table, dtype=torch.int32), rows), values.view(-1)
+        )
         return values
 
     def erase(self, table: int, keys: Tensor) -> None:
-        lists = (
-            torch.full_like(keys, self._number(table, keyed=True), dtype=torch.int32),
-            keys,
-            keys.new_empty(0).float(),
-        )
-        self._engine.call_on_rows("erase", self._memory(), lists)
+        numbers = torch.full_like(keys, self._number(table, keyed=True), dtype=torch.int32)
+        with self._engine.turn:
+            self._owner().call_on_rows("erase", (numbers, keys), keys.new_empty(0).float())
+            self._engine.changes += 1
 
     def key_counts(self, table: int) -> KeyCounts:
         owner, counts = self._owner(), torch.zeros(len(KeyCounts._fields), dtype=torch.int64, device="cpu")
         if owner.device.type == "cuda":
             torch.cuda.current_stream(owner.device).synchronize()
-        owner.call("key_counts", KeysCall(self._number(table, keyed=True), view_of(counts), native.on(owner.device)))
+        owner.call("key_counts", TableCall(self._number(table, keyed=True), native.view_of(counts)))
         return KeyCounts(*counts.tolist())
+
+    def grow(self, table: int, rows: int) -> None:
+        """Raises the capacity of a keyed table. Every key keeps its values, its state and its score."""
+        engine, described = self._bind(), self._engine.spec.tables[self._number(table, keyed=True)]
+        tables = list(engine.spec.tables)
+        tables[table] = replace(described, rows=whole("rows", rows, described.rows))
+        spec, weights = replace(engine.spec, tables=tuple(tables)), self._weights()[table]
+        with engine.turn, torch.no_grad():
+            words = engine.owner().read_keys(table)
+            # All memory comes first, so that a table which cannot fit is left as it was.
+            grown = {own.name: self._fresh(own) for own in spec.arrays if own.name.startswith(f"table_{table}_")}
+            larger = torch.zeros(rows, weights.shape[1], dtype=weights.dtype, **self._place_of(table))
+            parts = engine.take_gradient() if isinstance(engine, Trainer) else []
+            engine.release()
+            larger[: described.rows] = weights
+            weights.grad, weights.data = None, larger
+            for name, tensor in grown.items():
+                if not name.endswith("_index"):
+                    old = self.get_buffer(name)
+                    tensor[: len(old)] = old
+                setattr(self, name, tensor)
+            engine.spec, self._model = spec, spec.text()
+            engine.saved_keys.pop(table, None)
+            engine.carry_keys(engine.pending_keys() | {table: words})
+            self._hold()
+            self._owner()
+            if isinstance(engine, Trainer):
+                engine.show_gradient(parts)
 
     def synchronize(self) -> None:
         """Waits for a GPU, and raises the first fault that no call has reported yet."""
@@ -124,163 +179,226 @@ class Tables(nn.Module):
         note = LeftOut(lambda name, *numbers: left.append(LeftOutRows(name.decode(), *numbers)))
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._call_on_files("load", listed, FileCall(left_out=note, **options))
-        changed(self._memory())
+        self._engine.stage = None
+        self._engine.note_change()
         return left
 
+    # The module and its engine.
+
+    # Whether a state_dict has the optimizer's state, and whether its keys have room for the notes of many ranks.
+    _saves_state = True
+    _may_be_sharded = False
+
     def _start(self, spec: Spec) -> None:
-        self._engine = Engine(spec, self)
-        self._model = self._engine.name
-
-    def _add_buffer(self, name: str, tensor: Tensor, table: int, persistent: bool = True) -> None:
-        """For a table's weights or state."""
-        if self._engine.spec.tables[table].cache_rows:
-            self._on_host.add(name)
-        self.register_buffer(name, tensor, persistent)
-
-    def _device_of(self, table: int, device: torch.device) -> dict[str, Any]:
-        """The arguments that put a new tensor of this table in its place."""
-        pinned = device.type == "cuda" and self._engine.spec.tables[table].cache_rows > 0
-        return {"device": "cpu", "pin_memory": True} if pinned else {"device": device}
-
-    def _add_records(self, device: torch.device) -> None:
-        """The buffers that a state_dict does not hold as they are."""
-        spec = self._engine.spec
-        sizes = {f"table_{number}_index": (index_bytes(spec.tables[number]), torch.uint8) for number in self._keyed}
-        for number, table in enumerate(spec.tables if spec.track_changes else ()):
-            sizes[f"table_{number}_changed"] = ((table.rows + 31) // 32, torch.int32)
-        for name, (size, dtype) in sizes.items():
-            self._state_names.append(name)
-            self.register_buffer(name, torch.zeros(size, dtype=dtype, device=device), persistent=False)
-        self.register_buffer("_place", torch.empty(0, dtype=torch.uint8, device=device), persistent=False)
-
-    def _clear_records(self) -> None:
-        self._engine.release()
-        self._engine.leave_history()
-        for name in self._state_names:
-            if name.endswith(("_index", "_changed")):
-                self.get_buffer(name).zero_()
+        self._engine, self._model = new_engine(spec, self), spec.text()
+        self._array_names = [array.name for array in spec.arrays]
 
     def _weights(self) -> list[Tensor]:
-        own: dict[str, Any] = self._buffers
-        return [own[name] if name in own else getattr(self, name) for name in self._table_names]
+        return internals.tensors_of(self, self._table_names)
 
-    def _tensors(self) -> tuple[list[Tensor], list[Tensor], list[Any], Tensor | None]:
-        """The tables, their other arrays, the scalars of a step, and the anchor."""
-        own: dict[str, Any] = self._buffers
-        state = [own[name] for name in self._state_names]
-        if not self._fused:
-            return self._weights(), state, [None, None, None], None
-        anchor: Any = self.anchor
-        return self._weights(), state, [own["step"], own["seed"], own["lr"]], anchor
+    def _place_of_keys(self, table: int) -> tuple[nn.Module, str]:
+        return self, f"table_{table}_keys"
 
-    def _memory(self) -> Memory:
-        weights, state, scalars, _ = self._tensors()
-        return Memory([*weights, *state], *scalars)
+    def _memory(self) -> list[Tensor]:
+        return self._weights() + internals.tensors_of(self, self._array_names)
+
+    def _source(self, example: Any) -> tuple[Any, ...]:
+        """For `look_up`. A tracer, which `example` may show, gets no engine."""
+        is_traced = torch.compiler.is_compiling() or isinstance(example, torch.fx.Proxy)
+        *arrays, handle = internals.tensors_of(self, [*self._array_names, "_handle"])
+        settings = self.bounds, self.training, self.output_dtype
+        return None if is_traced else self._engine, self._weights() + arrays, handle, self._model, settings
+
+    def _hold(self) -> None:
+        """Call it when the module has new tensors."""
+        self._engine.hold(self._memory(), self._handle.device)
+        register(self._handle, self._model, self._engine)
+
+    def _bind(self) -> Engine:
+        self._engine.bind(self._memory(), self._handle.device)
+        return self._engine
 
     def _owner(self) -> Owner:
-        return self._engine.owner(self._memory(), self.get_buffer("_place").device)
+        return self._bind().owner()
 
     def _number(self, table: int, keyed: bool = False) -> int:
-        if whole("table", table, 0, len(self._table_names) - 1) not in self._keyed and keyed:
+        if whole("table", table, 0, len(self._table_names) - 1) not in self._engine.spec.keyed and keyed:
             raise ValueError(f"table {table} has no keys")
         return table
 
-    def _read_keys(self, numbers: Sequence[int]) -> dict[int, Tensor]:
-        """The `key_state` of these tables, on the host. Tables on "meta" have none."""
-        states = {}
-        for number in numbers if not self.get_buffer("_place").is_meta else ():
-            owner = self._owner()
-            call = KeysCall(number, Array(), native.on(owner.device))
-            owner.call("read_keys", call)
-            states[number] = torch.empty(call.words.cols, dtype=torch.int64, device="cpu")
-            call.words = view_of(states[number])
-            owner.call("read_keys", call)
-        return states
+    def _is_on_host(self, table: int | None, device: torch.device | None = None) -> bool:
+        """A cached table and its state stay there."""
+        is_cached = table is not None and self._engine.spec.tables[table].cache_rows > 0
+        return is_cached and (device or self._handle.device).type == "cuda"
 
-    def _write_keys(self, states: Mapping[int, Tensor]) -> None:
-        for number, state in states.items():
-            owner, words = self._owner(), state.to("cpu", torch.int64).contiguous()
-            owner.call("write_keys", KeysCall(number, view_of(words), native.on(owner.device)))
+    def _place_of(self, table: int | None) -> dict[str, Any]:
+        """The arguments that put a new tensor of this table in its place."""
+        return {"device": "cpu", "pin_memory": True} if self._is_on_host(table) else {"device": self._handle.device}
 
-    def _pending_keys(self) -> dict[int, Tensor]:
-        """What the next owner must be given: the counts of a large batch overflow the index, into its owner."""
-        tables = self._engine.spec.tables if self._fused and self._engine.has_owner() else ()
-        return self._read_keys([number for number, own in enumerate(tables) if own.keys and own.keys.admit_after > 1])
+    def _fresh(self, array: Array) -> Tensor:
+        return array.reset(torch.empty(array.shape, dtype=array.dtype, **self._place_of(array.table)))
+
+    def _reset_arrays(self, chosen: Callable[[Array], bool] = lambda _: True) -> None:
+        self._engine.release(keeps_keys=False)
+        self._engine.leave_history()
+        for array in filter(chosen, self._engine.spec.arrays):
+            array.reset(self.get_buffer(array.name))
+        self._engine.forget_writes(self._engine.spec.keyed)
 
     def _call_on_files(self, name: str, paths: Sequence[Path], call: FileCall) -> None:
-        owner, listed = self._owner(), list_of(ctypes.c_char_p, [os.fsencode(path) for path in paths])
-        call.paths, call.history = listed, ctypes.addressof(self._engine.history)
-        call.on, call.scalars = native.on(owner.device), owner.scalars(*self._memory()[1:])
-        owner.call(name, call)
+        with self._engine.turn:
+            owner, listed = self._owner(), list_of(ctypes.c_char_p, [os.fsencode(path) for path in paths])
+            call.paths, call.history, call.on = listed, ctypes.addressof(self._engine.history), native.on(owner.device)
+            owner.call(name, call)
 
-    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Only the tables follow a change of dtype, and cached ones stay on the host."""
-        pending = self._pending_keys()
-        self._engine.release()
-        device = fn(self.get_buffer("_place")).device
-        tables = {id(table) for table in self._weights() if table.is_floating_point()}
-        on_host = {id(self.get_buffer(name)) for name in self._on_host} if device.type == "cuda" else set()
-        for table in self._weights():
-            if id(table) in tables:
-                one_of("a table's dtype", fn(table.detach()[:0]).dtype, list(ELEMENTS))
+    def _to_copy(self) -> list[Tensor]:
+        """Writing to these makes the module a copy of another. The next call takes the keys from them."""
+        engine = self._bind()
+        keys = [self._live_keys(number) for number in engine.spec.keyed]
+        engine.release()
+        state = [engine.arrays[array.name] for array in engine.spec.arrays if not array.name.endswith("_index")]
+        tables = engine.tables if isinstance(engine, Trainer) or engine.spec.formats else []
+        return [torch.atleast_1d(own.detach()) for own in (*tables, *state, *keys) if own.numel() and not own.is_meta]
 
-        def convert(tensor: Tensor) -> Tensor:
-            dtype = fn(tensor.new_empty(0)).dtype
-            kept = dtype if id(tensor) in tables else tensor.dtype
-            if id(tensor) in on_host:
+    # Conversions.
+
+    def _convert(self, convert: Callable[[Tensor], Tensor], proceed: Callable[..., Any]) -> None:
+        """Only the tables and the output follow a change of dtype. All else is moved as it is, even by `to_empty`."""
+        probe = self._handle.new_empty(0)
+        device, keeps_place = convert(probe).device, convert(probe) is probe
+        if (dtype := cast_of(convert, self._handle)) is not None:
+            self._take_dtype(dtype)
+        self._engine.settle()
+        self._engine.release(keeps_keys=device.type != "meta")
+        tables = {id(table): number for number, table in enumerate(self._weights())}
+        homes = tables | {id(self.get_buffer(array.name)): array.table for array in self._engine.spec.arrays}
+
+        def move(tensor: Tensor) -> Tensor:
+            is_table = id(tensor) in tables or id(tensor) not in homes
+            if self._is_on_host(homes.get(id(tensor)), device):
+                dtype = convert(tensor.new_empty(0)).dtype if is_table else tensor.dtype
                 return (
-                    (torch.empty_like(tensor, device="cpu") if tensor.is_meta else tensor.cpu()).to(kept).pin_memory()
+                    (torch.empty_like(tensor, device="cpu") if tensor.is_meta else tensor.cpu()).to(dtype).pin_memory()
                 )
-            return fn(tensor) if dtype == kept else tensor.to(device)
+            if is_table or (keeps_place and convert(tensor.new_empty(0)).dtype == tensor.dtype):
+                return convert(tensor)
+            return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
 
-        was_meta = self.get_buffer("_place").is_meta
-        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        if was_meta:
-            self._clear_records()
-        if device.type != "meta":
-            self._write_keys(pending)
-        return self
+        before = self._handle.device
+        proceed(move)
+        if before != device:
+            self._engine.saved_keys.clear()
+        if before.type == "meta":
+            self._reset_arrays()
+        self._hold()
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _take_dtype(self, dtype: torch.dtype) -> None:
+        self.output_dtype = one_of("a table's dtype", dtype, list(ELEMENTS))
+
+    def _follow_tables(self) -> None:
+        """After `load_state_dict(assign=True)`, which may bring the tables from "meta" or from another device."""
+        tables = [table for number, table in enumerate(self._weights()) if not self._is_on_host(number)]
+        device = next((table.device for table in tables if not table.is_meta), self._handle.device)
+        if device != self._handle.device:
+            self._handle = torch.zeros_like(self._handle, device=device)
+            self._engine.saved_keys.clear()
+        for array in self._engine.spec.arrays:
+            tensor = self.get_buffer(array.name)
+            if tensor.is_meta or (tensor.device != device and not self._is_on_host(array.table)):
+                setattr(self, array.name, self._fresh(array) if tensor.is_meta else tensor.to(device))
+        self._hold()
+
+    # Saving and loading.
+
+    def _live_keys(self, table: int) -> Tensor:
+        notes = notes_for(self._engine.spec.tables[table], self._may_be_sharded)
+        return LiveKeys.of(self._bind(), table, notes)
+
+    def _key_names(self, prefix: str) -> dict[int, str]:
+        return {number: f"{prefix}table_{number}_keys" for number in self._engine.spec.keyed}
+
+    def _amend_saved(self, state: dict[str, Any], prefix: str) -> None:
         self._engine.flush()
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for number, words in self._read_keys(self._keyed).items():
-            destination[f"{prefix}table_{number}_keys"] = words
+        state.update({name: self._live_keys(number) for number, name in self._key_names(prefix).items()})
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        *_, missing, _, errors = others
+    def _read_keys(self, state: dict[str, Any], names: Mapping[int, str]) -> dict[int, KeyState | Tensor]:
+        """Takes the keys out of a state_dict, and leaves what stands for them among the buffers."""
+        keys: dict[int, KeyState | Tensor] = {}
+        for number, name in names.items():
+            if name in state:
+                saved, capacity = state[name].detach(), self._engine.spec.tables[number].rows
+                state[name] = saved.new_empty(0)
+                if not saved.is_meta:
+                    # Up to format version 3 they were the words of C++'s `key_state`.
+                    keys[number] = saved if saved.dim() == 1 else KeyState.of_tensor(saved.clone(), capacity)
+        return keys
+
+    def _write_keys(self, keys: Mapping[int, KeyState | Tensor]) -> None:
+        """If one table's keys are damaged, every table keeps those that it had."""
+        if not keys or self._handle.is_meta:
+            return
+        engine = self._bind()
+        indexes = [engine.arrays[f"table_{number}_index"] for number in keys]
+        engine.forget_writes(keys)
+        is_whole = len(keys) > 1 and all(index[-1] == INDEX_SEAL for index in indexes)
+        before = {number: engine.owner().read_keys(number) for number in keys if is_whole}
+        try:
+            for number, state in keys.items():
+                engine.take_keys(number, state)
+        except RuntimeError:
+            for number, words in before.items():
+                engine.take_keys(number, words)
+            raise
+
+    def _load(self, loading: internals.Loading) -> None:
+        state, prefix, known_errors = loading.state, loading.prefix, len(loading.errors)
+        shapes = {prefix + name: own.shape for name, own in zip(self._table_names, self._weights(), strict=True)}
+        fits = all(state[name].shape == shape for name, shape in shapes.items() if name in state)
+        names = self._key_names(prefix)
+        keys = self._read_keys(state, names if fits else {})
+        # Keys go first, so that damaged ones leave the rows as they were.
+        if not loading.assigns:
+            self._write_keys(keys)
         self._engine.release()
-        keys = {number: state_dict.pop(f"{prefix}table_{number}_keys", None) for number in self._keyed}
-        known_errors = len(errors)
-        super()._load_from_state_dict(state_dict, prefix, *others)
-        # No delta can lead to these values.
         self._engine.leave_history()
-        for number, words in keys.items():
-            if words is None:
-                missing.append(f"{prefix}table_{number}_keys")
-            elif len(errors) == known_errors:
-                self._write_keys({number: words})
+        loading.proceed()
+        if loading.assigns and len(loading.errors) == known_errors:
+            self._follow_tables()
+            self._write_keys(keys)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._engine.flush()
-        spec = replace(self._engine.spec, defers=False)
-        return {**self.__dict__, "_engine": spec, "_format": self._version, "_pending": self._pending_keys()}
+        engine = self._engine
+        engine.settle()
+        engine.flush()
+        guests = engine.guests if isinstance(engine, Trainer) else None
+        return self.__dict__ | {"_engine": (self.FORMAT, engine.spec, engine.pending_keys(), guests)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version, pending = state.pop("_format", None), state.pop("_pending", {})
+        saved = state.get("_engine")
         # A pickle has each index as bytes, whose layout is that of the release that wrote it.
-        if version != self._version and ("_engine" not in state or state["_keyed"]):
+        if not isinstance(saved, tuple) or saved[0] != self.FORMAT:
             raise RuntimeError(
                 "this module was pickled by another release of tbe_torch. Unpickle it there, and move its state_dict"
             )
+        _, spec, pending, guests = saved
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._start(state["_engine"])
-        if self.get_buffer("_place").is_cuda:
-            self._buffers.update({name: self.get_buffer(name).pin_memory() for name in self._on_host})
-        self._write_keys(pending)
+        self._start(spec)
+        self._engine.carry_keys(pending)
+        if isinstance(self._engine, Trainer):
+            self._engine.guests = guests
+        homes = [*range(len(spec.tables)), *(array.table for array in spec.arrays)]
+        for tensor, table in zip(self._memory(), homes, strict=True):
+            if self._is_on_host(table):
+                tensor.data = tensor.data.pin_memory()
+        self._hold()
 
 
-def _table_numbers(tables: Tensor) -> Tensor:
-    """They are clamped, so that a number too large for int32 is still no table."""
-    return tables.clamp(-(2**31), 2**31 - 1).int() if tables.dtype == torch.int64 else tables
+def precompile(model: nn.Module, device: torch.device | str | None = None) -> None:
+    """Compiles all that a model's tables need and the wheel lacks. For a model on "meta", name the `device`."""
+    for module in model.modules():
+        # TorchRec keeps its kernels out of a model's list of modules.
+        for own in getattr(module, "unlisted_tables", [module]):
+            if isinstance(own, Tables):
+                place = torch.device(device or ("cpu" if own._handle.is_meta else own._handle.device))
+                for unit in (COMMON_UNIT, *own._engine.spec.owner_kind(own._weights()[0].dtype).units()):
+                    native.library(unit, place)
