@@ -10,6 +10,11 @@ FEATURES = [0, 2, 1, 2]
 DIMS = [TABLES[table][1] for table in FEATURES]
 
 
+def singles(keys, device="cpu"):
+    """A bag for each key."""
+    return torch.tensor(keys, device=device), torch.arange(len(keys) + 1, device=device)
+
+
 def random_batch(samples, device, dtype=torch.int64):
     """`samples` is a count for all features, or one for each."""
     counts = [samples] * len(FEATURES) if isinstance(samples, int) else samples
@@ -24,7 +29,8 @@ class ReferenceBags(nn.Module):
         super().__init__()
         options = {"freeze": False, "mode": bags.pooling, "include_last_offset": True, "sparse": sparse}
         self.bags = nn.ModuleList(
-            nn.EmbeddingBag.from_pretrained(table.to(torch.float32, copy=True), **options) for table in bags.tables()
+            nn.EmbeddingBag.from_pretrained(table.detach().to(torch.float32, copy=True), **options)
+            for table in bags.tables()
         )
 
     def tables(self):

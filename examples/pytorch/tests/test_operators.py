@@ -1,13 +1,12 @@
 """The operators in the dispatcher, and what they refuse."""
 
 import copy
-import os
 
 import pytest
 import tbe_torch
 import torch
 from reference import DIMS, FEATURES, TABLES, random_batch
-from tbe_torch.operators import Lookup
+from tbe_torch.operators import Call
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -18,10 +17,11 @@ OPERATORS = ["backward", "forward", "permute_pooled", "permute_pooled_backward",
 def sample_arguments(name, device, variable):
     sizes = [2, 1, 0, 4, 3, 2, 1, 5] if variable else None
     indices, offsets = random_batch([3, 4, 5, 6] if variable else 5, device, torch.int32 if variable else torch.int64)
-    bags = tbe_torch.EmbeddingBags(TABLES, "rowwise_adagrad", features=FEATURES, device=device, eps=0.01)
-    tables, state, scalars, anchor = bags._tensors()
+    optimizer = None if name == "forward" else "rowwise_adagrad"
+    bags = tbe_torch.EmbeddingBags(TABLES, optimizer, features=FEATURES, device=device)
+    memory = bags._memory() if name == "forward" else [own.detach() for own in bags._memory()]
     weights = torch.rand(len(indices), device=device, requires_grad=name == "forward")
-    lookup = Lookup(tables, indices, offsets, weights, sizes, 2 if variable else 1, "fail", state, bags._model)
+    call = Call(indices, offsets, weights, sizes, 2 if variable else 1, "fail", bags._handle, bags._model, True)
     gradient = torch.randn(239 if variable else (5, sum(DIMS)), device=device)
     rows = [torch.tensor(ids, dtype=torch.int32, device=device) for ids in ([1, 0], [6, 2])]
     permutation = ([2, 1, 3], [2, 1], [0, 2, 0], [2, 1])
@@ -30,10 +30,10 @@ def sample_arguments(name, device, variable):
         return [torch.randn(4, width, device=device, requires_grad=True) for width in widths]
 
     return {
-        "forward": (*lookup, anchor, *scalars),
-        "weight_gradient": (gradient, *lookup),
-        "backward": (gradient, *lookup, *scalars),
-        "update_rows": (tables, *rows, torch.randn(11, device=device), True, state, bags._model),
+        "forward": (memory, *call),
+        "weight_gradient": (gradient, memory[:3], *call),
+        "backward": (gradient, [], [0, 2], *call),
+        "update_rows": (memory, *rows, torch.randn(11, device=device), True, bags._handle, bags._model),
         "permute_pooled": (matrices(3, 3), *permutation),
         "permute_pooled_backward": (matrices(5, 2), *permutation),
     }[name]
@@ -42,8 +42,9 @@ def sample_arguments(name, device, variable):
 CASES = [(name, False) for name in OPERATORS] + [(name, True) for name in ("forward", "weight_gradient", "backward")]
 
 
-@pytest.mark.parametrize(("name", "variable"), CASES)
+@pytest.mark.parametrize(("name", "variable"), [own for own in CASES if own[0] not in ("backward", "weight_gradient")])
 def test_opcheck(device, name, variable):
+    """That of `forward` runs the operators of its gradient, which must follow one."""
     torch.library.opcheck(getattr(torch.ops.tbe, name).default, sample_arguments(name, device, variable))
 
 
@@ -56,12 +57,17 @@ def test_meta_tensors_give_the_same_shapes(name, variable):
     assert real == meta
 
 
+def test_a_gradient_must_follow_its_lookup():
+    arguments = tree_map_only(torch.Tensor, torch.clone, sample_arguments("backward", "cpu", False))
+    with pytest.raises(RuntimeError, match="must follow a `forward`"):
+        torch.ops.tbe.backward(*arguments)
+
+
 def test_every_operator_has_its_kernels():
     names = sorted(name for name in torch._C._dispatch_get_all_op_names() if name.startswith("tbe::"))
     assert names == [f"tbe::{name}" for name in OPERATORS]
-    with_cuda = torch.cuda.is_available() or os.environ.get("TBE_TORCH_CUDA") == "1"
     for name in names:
-        for key in ["CPU", "Meta"] + (["CUDA"] if with_cuda else []):
+        for key in ["CompositeImplicitAutograd"] if name == "tbe::forward" else ["CPU", "CUDA", "Meta"]:
             assert torch._C._dispatch_has_kernel_for_dispatch_key(name, key), f"{name} has no {key} kernel"
 
 
@@ -70,8 +76,8 @@ def test_autograd_goes_through_the_dispatcher(device):
 
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            if operator.namespace == "tbe":
-                calls.append(operator.name().removeprefix("tbe::"))
+            if operator.namespace.startswith("tbe"):
+                calls.append(operator.name().partition("::")[2])
             return operator(*args, **kwargs or {})
 
     bags = tbe_torch.EmbeddingBags(TABLES, features=FEATURES, device=device)
@@ -79,13 +85,13 @@ def test_autograd_goes_through_the_dispatcher(device):
     weights = torch.ones(len(indices), device=device, requires_grad=True)
     with Recorder():
         tbe_torch.permute_pooled(bags(indices, offsets, weights), DIMS, [1, 0]).sum().backward()
-    assert calls == ["forward", "permute_pooled", "permute_pooled_backward", "weight_gradient", "backward"]
+    assert calls == ["look_up", "permute_pooled", "permute_pooled_backward", "weight_gradient", "backward"]
 
 
 def test_strided_tables_are_updated_where_they_are(device):
     memory = torch.ones(3, 5, device=device)
     bags = tbe_torch.EmbeddingBags([(3, 2)], lr=0.5, device=device)
-    bags.table_0 = memory[:, 1:3]
+    bags.table_0 = torch.nn.Parameter(memory[:, 1:3])
     every_other = torch.tensor([2, 9, 2, 9], device=device)[::2]
     bags(every_other, torch.tensor([0, 2], device=device)).sum().backward()
     assert memory.tolist() == [[1] * 5, [1] * 5, [1, 0, 0, 1, 1]]

@@ -1,4 +1,4 @@
-"""Fused tables among PyTorch's own tools: schedulers, scalers, clipping, checkpointing, conversions and DDP."""
+"""Fused tables among PyTorch's own tools: schedulers, scalers, clipping, checkpointing and conversions."""
 
 import copy
 import math
@@ -6,10 +6,8 @@ import math
 import pytest
 import tbe_torch
 import torch
-from ranks import run_on_ranks
-from reference import DIMS, FEATURES, TABLES, ReferenceBags, random_batch
+from reference import DIMS, FEATURES, TABLES, ReferenceBags, random_batch, singles
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -87,11 +85,26 @@ def test_a_cleared_gradient_is_not_applied_and_a_foreign_optimizer_is_refused(de
     assert not list(tbe_torch.dense_parameters(bags))
 
 
-def test_autograd_notices_a_stepped_table(device):
-    bags = tbe_torch.EmbeddingBags(TABLES, features=FEATURES, device=device)
-    query = torch.randn(2, 8, device=device, requires_grad=True)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        ((query @ bags.tables()[0].t()).sum() + loss_of(bags, random_batch(5, device))).backward()
+@pytest.mark.parametrize("defers", [False, True])
+@pytest.mark.parametrize("looks_up", [False, True])
+def test_a_dense_gradient_joins_the_step(device, defers, looks_up):
+    bags, batch = (
+        copy.deepcopy(tbe_torch.EmbeddingBags(TABLES, "adagrad", 0.1, features=FEATURES)).to(device),
+        random_batch(5, device),
+    )
+    reference, query = ReferenceBags(bags), torch.randn(2, 8, device=device)
+    ours = [tbe_torch.FusedOptimizer(bags)] if defers else []
+    sides = (
+        (bags, bags.table_0, ours),
+        (reference, reference.bags[0].weight, [torch.optim.Adagrad(reference.parameters(), 0.1, eps=1e-8)]),
+    )
+    for module, table, optimizers in sides * 2:
+        ((query @ table.t()).logsumexp(1).sum() + (loss_of(module, batch) if looks_up else 0)).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(bags.tables(), reference.tables())
+    assert bags.step == 2
 
 
 def test_the_infinity_norm_needs_no_optimizer(device):
@@ -130,53 +143,95 @@ def test_half_and_autocast(device):
     assert bags.table_0.dtype == torch.half
 
 
-def under_ddp(rank, ranks):
-    for attached in (False, True):
-        bags = tbe_torch.EmbeddingBags([(2, 1)], lr=1)
-        bags.table_0.zero_()
-        optimizer = tbe_torch.FusedOptimizer(bags) if attached else None
-        model = DistributedDataParallel(bags)
-        for _ in range(3):
-            model(torch.tensor([rank]), torch.tensor([0, 1])).sum().backward()
-            if optimizer:
-                optimizer.step()
-                optimizer.zero_grad()
-        assert bags.table_0.flatten().tolist() == [-1.5, -1.5]
+def test_the_output_follows_the_models_type(device):
+    bags, batch = tbe_torch.EmbeddingBags(TABLES, features=FEATURES, device=device), random_batch(2, device)
+    served = tbe_torch.QuantizedEmbeddingBags.from_float(bags)
+    for module in (bags, served):
+        assert module.bfloat16()(*batch).dtype == module.to(device)(*batch).dtype == torch.bfloat16
+        assert module.float()(*batch).dtype == torch.float32
+        module.output_dtype = torch.float16
+        assert module(*batch).dtype == torch.float16
 
-    # No rank trains a key in the step that admits it, as weight decay would show.
-    table = tbe_torch.Table(4, 1, keys=tbe_torch.Keys(low=1, high=1))
-    bags = tbe_torch.EmbeddingBags([table], "rowwise_adagrad", 0.5, weight_decay=1, decay="decoupled")
-    model = DistributedDataParallel(bags)
-    model(torch.tensor([70 + rank]), torch.tensor([0, 1])).sum().backward()
-    assert bags.gather_rows(0, torch.tensor([70, 71])).tolist() == [[1], [1]]
 
-    torch.manual_seed(0)
-    (bags, optimizer), (reference, _) = pair("cpu")
-    head = nn.Linear(sum(DIMS), 1)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fp16_autocast_needs_a_fused_optimizer(device, compiled):
+    bags, batch = tbe_torch.EmbeddingBags([(4, 2)], lr=0.5, dtype=torch.half, device=device), singles([1], device)
+    bags.table_0.detach().zero_()
+    run, scaler = torch.compile(bags, backend="aot_eager", disable=not compiled), torch.amp.GradScaler(device, 256)
+    with torch.autocast(device, torch.float16):
+        with pytest.raises(RuntimeError, match="FusedOptimizer"):
+            run(*batch)
+        optimizer = tbe_torch.FusedOptimizer(bags)
+        loss = run(*batch).sum()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    assert bags.table_0[:, 0].tolist() == [0, -0.5, 0, 0]
 
-    class Model(nn.Module):
-        def __init__(self, tables):
-            super().__init__()
-            self.tables, self.head = tables, copy.deepcopy(head)
 
-        def forward(self, batch):
-            return self.head(self.tables(*batch)).square().mean()
+def test_a_gradient_is_written_out_only_for_a_reader_and_costs_by_its_rows(device):
+    bags = tbe_torch.EmbeddingBags([(10**6, 16)], device=device)
+    optimizer = tbe_torch.FusedOptimizer(bags)
+    (3 * bags(*singles([5, 9], device))).sum().backward()
+    gradient = bags.table_0.grad
+    assert "entries" not in vars(gradient.own.pending.parts[0])
+    assert nn.utils.clip_grad_norm_(bags.parameters(), 100) == pytest.approx(3 * 32**0.5)
+    nn.utils.clip_grad_value_(bags.parameters(), 2)
+    assert gradient.data.norm(math.inf) == 2
+    assert not gradient.own.added
+    # Any other use sees a dense tensor, and the step sees what is written to that.
+    gradient[9] = 0
+    gradient[7] += 1
+    assert gradient.sum(1).nonzero().flatten().tolist() == [5, 7]
+    before = bags.table_0[5:10, 0].tolist()
+    optimizer.step()
+    assert_close(torch.tensor(before) - bags.table_0[5:10, 0].cpu(), torch.tensor([0.02, 0, 0.01, 0, 0]))
 
-    torch.manual_seed(rank + 1)
-    batches = [random_batch(2 + rank, "cpu") for _ in range(4)]
-    for tables, fused in ((bags, [optimizer]), (reference, [])):
-        model = DistributedDataParallel(Model(tables))
-        optimizers = [torch.optim.SGD(tbe_torch.dense_parameters(model), 0.1), *fused]
-        for first in (0, 2):
-            with model.no_sync():
-                model(batches[first]).backward()
-            model(batches[first + 1]).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-            for own in optimizers:
-                own.step()
-                own.zero_grad()
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+def test_one_tables_gradient_can_be_cleared(device, set_to_none):
+    (bags, optimizer), (reference, theirs) = pair(device)
+    batches = [random_batch(5, device) for _ in range(2)]
+    for module, table, own in ((bags, bags.table_2, optimizer), (reference, reference.bags[2].weight, theirs)):
+        loss_of(module, batches[0]).backward()
+        table.grad = None if set_to_none else table.grad.zero_()
+        loss_of(module, batches[1]).backward()
+        own.step()
     assert_close(bags.tables(), reference.tables())
 
 
-def test_ddp_averages_the_ranks_gradients():
-    run_on_ranks(2, under_ddp)
+def test_the_rate_is_one_for_the_module_and_its_optimizer(device):
+    bags = tbe_torch.EmbeddingBags([(2, 1)], lr=0.5, device=device)
+    bags.table_0.detach().zero_()
+    optimizer = tbe_torch.FusedOptimizer(bags)
+    bags.set_learning_rate(0.25)
+    bags(*singles([0], device)).sum().backward()
+    optimizer.step()
+    assert (optimizer.param_groups[0]["lr"], bags.table_0[0].item()) == (0.25, -0.25)
+
+
+@pytest.mark.parametrize("with_dense", [False, True])
+def test_one_cycle_moves_the_rate_and_the_momentum(device, with_dense):
+    bags, head = tbe_torch.EmbeddingBags([(1, 4)], "adam", device=device), nn.Linear(4, 1, device=device)
+    table, their_head = nn.Parameter(bags.table_0.detach().clone()), copy.deepcopy(head)
+    ours = tbe_torch.FusedOptimizer(bags, dense=torch.optim.Adam(head.parameters()) if with_dense else None)
+    theirs = torch.optim.Adam([table, *(their_head.parameters() if with_dense else ())])
+    for optimizer, run in ((ours, lambda: head(bags(*singles([0], device)))), (theirs, lambda: their_head(table))):
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=8)
+        for _ in range(6):
+            optimizer.zero_grad()
+            optimizer.step(lambda run=run: run().square().sum().backward())
+            schedule.step()
+    assert_close([bags.table_0, head.weight], [table, their_head.weight])
+
+
+def test_one_optimizer_refuses_tables_twice_and_runs_hooks():
+    model = nn.ModuleList([tbe_torch.EmbeddingBags([(2, 2)]), nn.Linear(2, 2)])
+    with pytest.raises(ValueError, match="dense_parameters"):
+        tbe_torch.FusedOptimizer(model, dense=torch.optim.SGD(model.parameters()))
+    optimizer, calls = tbe_torch.FusedOptimizer(model, dense=torch.optim.SGD(model[1].parameters(), 1)), []
+    extra = nn.Parameter(torch.zeros(()))
+    optimizer.add_param_group({"params": [extra]})
+    optimizer.register_step_post_hook(lambda *_: calls.append(1))
+    extra.backward()
+    optimizer.step()
+    assert (extra.item(), calls) == (-1, [1])

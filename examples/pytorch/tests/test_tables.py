@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tbe_torch
 import torch
-from reference import FEATURES, TABLES, random_batch
+from reference import FEATURES, TABLES, random_batch, singles
 from tbe_torch import EmbeddingBags, Keys, Optimizer, QuantizedEmbeddingBags, Table
 from tbe_torch.kinds import OPTIMIZERS
 from torch.testing import assert_close
@@ -27,10 +27,6 @@ struct Scaled {
 """
 
 
-def singles(keys, device):
-    return torch.tensor(keys, device=device), torch.arange(len(keys) + 1, device=device)
-
-
 def test_each_table_has_its_optimizer_and_each_feature_its_pooling(device):
     optimizers = [
         Optimizer.from_cpp("Scaled", SCALED_SGD, gain=4),
@@ -38,8 +34,8 @@ def test_each_table_has_its_optimizer_and_each_feature_its_pooling(device):
     ]
     options = {"features": [0, 1, 0], "pooling": ["max", "sum", 2], "output_dtype": torch.bfloat16, "device": device}
     bags = EmbeddingBags([(2, 1), (1, 2)], optimizers, 0.5, **options)
-    bags.table_0.copy_(torch.tensor([[1], [2]]))
-    bags.table_1.fill_(1)
+    bags.table_0.detach().copy_(torch.tensor([[1], [2]]))
+    bags.table_1.detach().fill_(1)
     output = bags(torch.tensor([0, 1, 0, 1], device=device), torch.tensor([0, 2, 3, 4], device=device))
     assert (output.tolist(), output.dtype) == ([[2, 1, 1, 2, 0]], torch.bfloat16)
     output.sum().backward()
@@ -100,6 +96,7 @@ def test_what_version_1_stored_still_loads():
     saved = torch.load(SAMPLES / "version_1/state_dict.pt")
     bags = EmbeddingBags([(3, 2), (4, 1)], "rowwise_adagrad")
     bags.load_state_dict(saved)
+    assert saved.pop("anchor").numel() == 0
     assert_close(bags.state_dict(), saved, rtol=0, atol=0)
     bags(*singles([1, 2], "cpu")).sum().backward()
     assert bags.step == saved["step"] + 1
@@ -110,8 +107,10 @@ def test_what_version_2_stored_still_loads(device):
     saved = torch.load(SAMPLES / "version_2/state_dict.pt")
     bags = EmbeddingBags([Table(3, 2, keys=Keys(admit_after=2, low=0, high=0)), (4, 1)], device=device)
     bags.load_state_dict(saved)
-    with_tail = torch.cat([saved["table_0_keys"], torch.zeros(5, dtype=torch.int64)])
-    assert_close(bags.state_dict(), saved | {"table_0_keys": with_tail}, rtol=0, atol=0, check_device=False)
+    words, loaded = saved.pop("table_0_keys"), bags.state_dict()
+    del saved["anchor"], loaded["table_0_keys"]
+    assert_close(loaded, saved, rtol=0, atol=0, check_device=False)
+    assert bags._owner().read_keys(0).tolist() == words.tolist() + [0] * 5
     bags(*singles([77, 1], device)).sum().backward()
     assert bags.key_counts(0) == (3, 5, 2, 0, 0)
     rows = bags.gather_rows(0, torch.tensor([10, 11, 2**62, -5, 77], device=device))
@@ -121,7 +120,7 @@ def test_what_version_2_stored_still_loads(device):
 def decaying(device, **options):
     bags = EmbeddingBags([(3, 1), (2, 1)], "global_decay_adagrad", 0.5, weight_decay=1, device=device, **options)
     for table in bags.tables():
-        table.fill_(1)
+        table.detach().fill_(1)
     return bags
 
 
@@ -178,7 +177,7 @@ def test_values_that_are_not_finite_can_be_allowed(device):
 
 def test_an_index_that_another_release_pickled_is_refused():
     state = keyed_bags("cpu").__getstate__()
-    del state["_format"]
+    state["_engine"] = state["_engine"][1]
     with pytest.raises(RuntimeError, match="move its state_dict"):
         EmbeddingBags.__new__(EmbeddingBags).__setstate__(state)
 
@@ -207,37 +206,17 @@ def test_the_counts_of_a_large_batch_are_kept(device, carry):
     assert bags.key_counts(0).held == 6000
 
 
-@pytest.mark.parametrize("defers", [False, True])
-def test_a_key_is_trained_only_once_a_lookup_has_read_it(device, defers):
-    """Weight decay shows a step even where the gradient is zero."""
-    table = Table(4, 1, keys=Keys(low=1, high=1))
-    bags = EmbeddingBags([table], "rowwise_adagrad", 0.5, eps=0, weight_decay=1, decay="decoupled", device=device)
-    optimizer = tbe_torch.FusedOptimizer(bags) if defers else None
-    batch, seen = singles([7], device), []
-    for _ in range(3):
-        output = bags(*batch)
-        seen.append(output.item())
-        # A FusedOptimizer merges the gradients of two lookups.
-        (output + bags(*batch) if optimizer else output).sum().backward()
-        if optimizer:
-            optimizer.step()
-            optimizer.zero_grad()
-    assert seen == [0, 1, 0]
-    assert bags.gather_rows(0, batch[0]).item() == pytest.approx(-0.5 / 2**0.5)
-    assert bags.key_counts(0) == (1, 1, 0, 0, 0)
-
-
 MODULES = {
     "fused": lambda: EmbeddingBags(TABLES, "adam", features=FEATURES),
     "parameters": lambda: EmbeddingBags(TABLES, None, features=FEATURES, pooling="mean"),
     "keyed": lambda: EmbeddingBags([Table(200, dim, keys=Keys()) for _, dim in TABLES], features=FEATURES),
     "quantized": lambda: QuantizedEmbeddingBags.from_float(EmbeddingBags(TABLES, features=FEATURES), "int4"),
-    "bag": lambda: tbe_torch.EmbeddingBag(200, 3, include_last_offset=True),
 }
 TRACERS = {
     "dynamo": lambda module, batch: torch.compile(module, fullgraph=True, backend="aot_eager"),
     "export": lambda module, batch: torch.export.export(module, batch).module(),
     "fx": lambda module, batch: torch.fx.symbolic_trace(module),
+    "trace": lambda module, batch: torch.jit.trace(module, batch, check_trace=False),
 }
 
 
@@ -254,3 +233,54 @@ def test_graphs_compute_what_the_module_does(kind, tracer):
         results.append([side(*batch), *(own.grad for own in side.parameters() if own.numel())])
     assert results[0][0].any()
     assert_close(*results)
+
+
+@pytest.mark.parametrize("kind", ["keyed", "quantized"])
+def test_an_exported_program_can_be_saved(kind):
+    module, batch, file = MODULES[kind](), random_batch(5, "cpu"), io.BytesIO()
+    if kind == "keyed":
+        module(*batch).sum().backward()
+    torch.export.save(torch.export.export(module.eval(), batch), file)
+    assert_close(torch.export.load(io.BytesIO(file.getvalue())).module()(*batch), module(*batch))
+
+
+def test_compiled_ahead_by_aot_inductor(tmp_path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bags = torch.nn.ModuleList(make() for make in MODULES.values())
+
+        def forward(self, indices, offsets):
+            return sum(bags(indices, offsets) for bags in self.bags)
+
+    model, batch = Model(), random_batch(5, "cpu")
+    model(*batch).sum().backward()
+    with torch.no_grad():
+        program = torch.export.export(model.eval(), batch)
+        package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+        assert_close(torch._inductor.aoti_load_package(package)(*batch), model(*batch))
+
+
+def test_what_version_3_stored_still_loads():
+    """The sample's run took one more step, on the same batch, which gave `next_table`."""
+    saved = torch.load(SAMPLES / "version_3/state_dict.pt")
+    bags = EmbeddingBags([Table(3, 2, keys=Keys(admit_after=2, low=0, high=0))], "rowwise_adagrad")
+    optimizer = tbe_torch.FusedOptimizer(bags)
+    bags.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    bags(*singles([10, 77])).sum().backward()
+    optimizer.step()
+    assert_close(bags.table_0, saved["next_table"], rtol=0, atol=0)
+
+
+def test_pretrained_weights_come_without_their_rate_or_state(device):
+    tables = [Table(4, 2, keys=Keys()), (3, 2)]
+    trained, batch = EmbeddingBags(tables, "adam", 0.5, device=device), singles([2**40, 1], device)
+    trained(*batch).sum().backward()
+    bags = EmbeddingBags(tables, "adagrad", 0.25, initial_accumulator=2, device=device)
+    bags(*singles([5, 1], device)).sum().backward()
+    bags.load_weights({f"old.{name}": own for name, own in trained.state_dict().items()}, "old.")
+    assert_close(bags.eval()(*batch), trained.eval()(*batch), rtol=0, atol=0)
+    assert (bags.lr, bags.step, bags.table_1_accumulator.unique().tolist()) == (0.25, 0, [2])
+    with pytest.raises(KeyError, match="table_0_keys"):
+        bags.load_weights(EmbeddingBags([(4, 2), (3, 2)]).state_dict())

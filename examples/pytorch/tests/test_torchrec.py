@@ -1,74 +1,34 @@
-"""The collections, the sharders and from_fbgemm, beside TorchRec's and FBGEMM's own."""
+"""The collections and from_fbgemm, beside TorchRec's and FBGEMM's own."""
 
 import copy
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import tbe_torch
 import torch
-from ranks import run_on_ranks
 from torch import nn
 from torch.testing import assert_close
 
 torchrec = pytest.importorskip("torchrec")
 
 from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm  # noqa: E402
-from tbe_torch import torchrec as sharders  # noqa: E402
-from torchrec.distributed import DistributedModelParallel, sharding_plan  # noqa: E402
-from torchrec.distributed.types import ShardingPlan  # noqa: E402
-from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward  # noqa: E402
+from recsys import bag_configs, features, sequence_configs, train, values_of  # noqa: E402
+from torchrec.inference.modules import quantize_embeddings, quantize_inference_model  # noqa: E402
+from torchrec.modules import mc_embedding_modules, mc_modules  # noqa: E402
 
-KEYS = ["c", "unused", "a", "b"]
-
-
-def bag_configs():
-    return [
-        torchrec.EmbeddingBagConfig(30, 24, "first", feature_names=["a", "b"]),
-        torchrec.EmbeddingBagConfig(20, 24, "second", feature_names=["c", "a"], pooling=torchrec.PoolingType.MEAN),
-    ]
+NAMES = ["EmbeddingBagCollection", "EmbeddingCollection"]
 
 
-def sequence_configs():
-    return [
-        torchrec.EmbeddingConfig(30, 24, name, feature_names=own)
-        for name, own in (("first", ["a", "b"]), ("second", ["c"]))
-    ]
-
-
-def features(variable=False):
-    sizes = [2, 1, 3, 4] if variable else [5] * 4
-    lengths = torch.randint(4, (sum(sizes),))
-    options = {}
-    if variable:
-        inverse = torch.stack([torch.arange(5) % size for size in sizes])
-        options = {"stride_per_key_per_rank": [[size] for size in sizes], "inverse_indices": (KEYS, inverse)}
-    return torchrec.KeyedJaggedTensor(KEYS, torch.randint(20, (int(lengths.sum()),)), lengths=lengths, **options)
-
-
-def values_of(output):
-    output = output.wait() if hasattr(output, "wait") else output
-    return {
-        name: own if isinstance(own, torch.Tensor) else own.values()
-        for name, own in (output if isinstance(output, dict) else output.to_dict()).items()
-    }
-
-
-def train(module, batch):
-    values = values_of(module(batch))
-    (sum(own.square().sum() for own in values.values()) / 10).backward()
-    return values
+def collection(package, name, **options):
+    return getattr(package, name)(bag_configs() if "Bag" in name else sequence_configs(), **options)
 
 
 @pytest.mark.parametrize("form", ["parameters", "fused", "fx"])
 @pytest.mark.parametrize("variable", [False, True])
-@pytest.mark.parametrize("name", ["EmbeddingBagCollection", "EmbeddingCollection"])
+@pytest.mark.parametrize("name", NAMES)
 def test_collections_match(name, variable, form):
-    configs = bag_configs if "Bag" in name else sequence_configs
-    theirs = getattr(torchrec, name)(configs())
-    ours = getattr(tbe_torch, name)(configs(), **({"optimizer": "sgd", "lr": 0.1} if form == "fused" else {}))
+    theirs = collection(torchrec, name)
+    ours = collection(tbe_torch, name, **({"optimizer": "sgd", "lr": 0.1} if form == "fused" else {}))
     ours.load_state_dict(theirs.state_dict())
     ours = torch.fx.symbolic_trace(ours) if form == "fx" else copy.deepcopy(ours)
     batch = features(variable)
@@ -127,100 +87,100 @@ def test_from_fbgemm_goes_on_where_it_stopped(optimizer):
     assert_close(ours.tables(), theirs.split_embedding_weights())
 
 
-def sharded(library, pooled, how, optimizer):
-    ranks, cpu = torch.distributed.get_world_size(), torch.device("cpu")
-    kind = torchrec.EmbeddingBagCollection if pooled else torchrec.EmbeddingCollection
-    tables = kind(bag_configs() if pooled else sequence_configs(), device=torch.device("meta"))
-    apply_optimizer_in_backward(optimizer, tables.parameters(), {"lr": 0.1})
-    sharder = (library[0].EmbeddingBagCollectionSharder if pooled else library[1].EmbeddingCollectionSharder)()
-    choices = {
-        "table": [sharding_plan.table_wise(rank=0), sharding_plan.table_wise(rank=ranks - 1)],
-        "column": [sharding_plan.column_wise(ranks=list(range(ranks))), sharding_plan.column_wise(ranks=[1, 1])],
-        "row": [sharding_plan.row_wise()] * 2,
-    }
-    plan = None
-    if how in choices:
-        by_name = dict(zip(["first", "second"], choices[how], strict=True))
-        own = sharding_plan.construct_module_sharding_plan(tables, by_name, sharder, ranks, ranks, "cpu")
-        plan = ShardingPlan({"0": own})
-    return DistributedModelParallel(nn.Sequential(tables), device=cpu, sharders=[sharder], plan=plan)
-
-
-def compare_sharders(rank, ranks):
-    torch.manual_seed(rank)
-    sgd, adagrad = torch.optim.SGD, torchrec.optim.RowWiseAdagrad
-    cases = [(True, how, adagrad) for how in ("planned", "table", "column", "row")]
-    for case in cases + [(False, how, sgd) for how in ("table", "row")]:
-        theirs = sharded((torchrec.distributed.embeddingbag, torchrec.distributed.embedding), *case)
-        ours = sharded((sharders, sharders), *case)
-        kernels = [
-            type(own).__module__ for lookup in ours.module[0]._lookups for own in getattr(lookup, "_emb_modules", [])
-        ]
-        assert set(kernels) <= {"tbe_torch.torchrec"}
-        assert kernels or case[1] in ("table", "planned")
-        for source, target in ((theirs, ours), (ours, theirs)):
-            train(source, features())
-            target.load_state_dict(source.state_dict())
-            if case[2] is not torch.optim.SGD:
-                target.fused_optimizer.load_state_dict(source.fused_optimizer.state_dict())
-            for _ in range(3):
-                batch = features()
-                assert_close(train(ours, batch), train(theirs, batch), msg=lambda text, case=case: f"{case}: {text}")
-    compare_variable_batches()
-
-
-def compare_variable_batches():
-    """FBGEMM has none on the CPU for several kernels, so the peer is the unsharded module."""
-    ours, whole = (
-        sharded((sharders, sharders), True, "column", torch.optim.SGD),
-        torchrec.EmbeddingBagCollection(bag_configs()),
+@pytest.mark.parametrize("how", ["load", "to_empty", "assign"])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_collection_resumes_from_its_state_and_that_of_its_fused_optimizer(name, how):
+    options = {"optimizer": "adam", "keys": {"second": tbe_torch.Keys()}}
+    first, second = (
+        collection(tbe_torch, name, **options),
+        collection(tbe_torch, name, device=torch.device("cpu" if how == "load" else "meta"), **options),
     )
-    for parameter in whole.parameters():
-        torch.distributed.broadcast(parameter.data, 0)
-    for name, table in ours.module[0].state_dict().items():
-        for shard in table.local_shards():
-            first, width = shard.metadata.shard_offsets[1], shard.metadata.shard_sizes[1]
-            shard.tensor.copy_(whole.state_dict()[name][:, first : first + width])
-    for _ in range(3):
-        batch = features(variable=True)
-        whole.zero_grad()
-        assert_close(train(ours, batch), train(whole, batch))
-        for parameter in whole.parameters():
-            torch.distributed.all_reduce(parameter.grad)
-        torch.optim.SGD(whole.parameters(), 0.1 / torch.distributed.get_world_size()).step()
-
-
-def test_sharders_on_two_ranks():
-    run_on_ranks(2, compare_sharders)
-
-
-def test_sharders_on_three_ranks():
-    run_on_ranks(3, compare_sharders)
-
-
-def look_up_a_bad_id(rank, ranks):
-    model = sharded((sharders, sharders), True, "table", torch.optim.SGD)
+    schedule = torch.optim.lr_scheduler.StepLR(first.fused_optimizer, 1, 0.5)
+    for _ in range(2):
+        train(first, features())
+        first.fused_optimizer.step()
+        schedule.step()
+    second = second.to_empty(device="cpu") if how == "to_empty" else second
+    second.load_state_dict(copy.deepcopy(first.state_dict()), assign=how == "assign")
+    second.fused_optimizer.load_state_dict(first.fused_optimizer.state_dict())
     batch = features()
-    batch.values().fill_(25)
-    train(model, batch)
+    for module in (first, second):
+        train(module, batch)
+    assert second.lookups[0].lr == 0.0025
+    assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-def test_an_error_ends_the_job_on_three_ranks():
-    with pytest.raises(Exception, match="id 25 is outside the table's 20 rows"):
-        run_on_ranks(3, look_up_a_bad_id)
+def test_what_version_3_stored_of_a_collection_still_loads():
+    saved = torch.load(Path(__file__).parent / "version_3/collection.pt")
+    bags = tbe_torch.EmbeddingBagCollection([torchrec.EmbeddingBagConfig(4, 2, "a")], optimizer="adagrad")
+    optimizer = tbe_torch.FusedOptimizer(bags)
+    bags.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    bags(torchrec.KeyedJaggedTensor(["a"], torch.tensor([1, 2]), lengths=torch.tensor([2]))).values().sum().backward()
+    optimizer.step()
+    assert_close(bags.embedding_bags["a"].weight, saved["next_table"], rtol=0, atol=0)
 
 
-def test_the_dlrm_learns_on_three_ranks():
-    log = Path(os.environ.get("TBE_DATA_DIR", ""), "criteo/kaggle_head_10000.tsv")
-    if not log.exists():
-        pytest.skip("TBE_DATA_DIR has no Criteo file")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=3",
-    ]
-    words = subprocess.check_output([*torchrun, Path(__file__).parents[1] / "dlrm.py", log], text=True).split()
-    assert float(words[-1]) < 0.52  # A constant gives 0.536.
+def test_tables_of_a_collection_can_be_frozen_tied_and_called_alone():
+    def configs():
+        return [torchrec.EmbeddingBagConfig(20, 4, name) for name in "abc"]
+
+    theirs, ours = (
+        torchrec.EmbeddingBagCollection(configs()),
+        tbe_torch.EmbeddingBagCollection(configs(), optimizer="adagrad", lr=0.1, eps=0.1),
+    )
+    ours.load_state_dict(theirs.state_dict())
+    for module in (theirs, ours):
+        module.embedding_bags["a"].weight = module.embedding_bags["b"].weight
+        module.embedding_bags["c"].requires_grad_(False)
+    optimizer = torch.optim.Adagrad(theirs.parameters(), 0.1, eps=0.1)
+    for _ in range(3):
+        batch = features()
+        for module in (theirs, ours):
+            (
+                module(batch).values().square().sum() + module.embedding_bags["b"](torch.tensor([[1, 2]])).sum()
+            ).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        ours = copy.deepcopy(ours)
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_collection_leaves_to_torchrec_what_our_kernels_cannot_do():
+    theirs, ours, batch = collection(torchrec, NAMES[0]), collection(tbe_torch, NAMES[0]), features()
+    ours.load_state_dict(theirs.state_dict())
+    assert_close(train(ours.double(), batch), train(theirs.double(), batch))
+    assert (tbe_torch.EmbeddingBagCollection([]).device, ours.to("meta").device) == (
+        torch.device("cpu"),
+        torch.device("meta"),
+    )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_collection_quantizes_by_our_call_and_by_torchrecs(name):
+    theirs, ours, batch = collection(torchrec, name), collection(tbe_torch, name, optimizer="sgd"), features()
+    train(ours, batch)
+    theirs.load_state_dict(ours.state_dict())
+    assert_close(values_of(tbe_torch.QuantizedEmbeddingBags.from_float(ours, "fp32")(batch)), values_of(theirs(batch)))
+    quantizers = [quantize_inference_model, lambda own: quantize_embeddings(own, torch.qint8, False)]
+    for quantize in quantizers[: 1 + ("Bag" in name)]:
+        served = [quantize(nn.Sequential(copy.deepcopy(own))) for own in (ours, theirs)]
+        assert type(served[0][0]) is type(served[1][0]) is getattr(torchrec.quant, name)
+        assert_close(*(values_of(own(batch)) for own in served), rtol=0, atol=0)
+    keyed = collection(tbe_torch, name, optimizer="sgd", keys={"first": tbe_torch.Keys()})
+    train(keyed, batch)
+    assert_close(values_of(tbe_torch.QuantizedEmbeddingBags.from_float(keyed, "fp32")(batch)), values_of(keyed(batch)))
+    with pytest.raises(ValueError, match="have no keys"):
+        quantize_inference_model(nn.Sequential(keyed))
+
+
+def test_managed_collisions_take_our_collection():
+    outputs, batch = [], features().permute([2, 3, 0])
+    for package in (torchrec, tbe_torch):
+        torch.manual_seed(0)
+        configs = [torchrec.EmbeddingBagConfig(20, 4, name, feature_names=[name]) for name in "abc"]
+        policy, cpu = mc_modules.DistanceLFU_EvictionPolicy(), torch.device("cpu")
+        remaps = {name: mc_modules.MCHManagedCollisionModule(20, cpu, policy, 1) for name in "abc"}
+        parts = package.EmbeddingBagCollection(configs), mc_modules.ManagedCollisionCollection(remaps, configs)
+        outputs.append(mc_embedding_modules.ManagedCollisionEmbeddingBagCollection(*parts)(batch)[0].values())
+    assert_close(*outputs)

@@ -1,14 +1,18 @@
 """Models train as they do with nn.EmbeddingBag, eagerly and compiled."""
 
 import copy
+import gc
 import io
 import itertools
+import weakref
 
 import pytest
 import tbe_torch
 import torch
-from reference import DIMS, FEATURES, TABLES, ReferenceBags, random_batch
+from reference import DIMS, FEATURES, TABLES, ReferenceBags, random_batch, singles
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.testing import assert_close
 
 
@@ -104,30 +108,31 @@ def test_compiled_model_trains_in_place(device):
         weights.append(copy.deepcopy(weights[0]))
         model.bags.set_learning_rate(0.1 * (number + 1))
         optimizers = [sgd(reference.head), torch.optim.SGD(reference.bags.parameters(), lr=0.1 * (number + 1))]
-        with torch.compiler.set_stance("fail_on_recompile" if number else "default"), Addresses() as seen:
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             loss = step(compiled, [sgd(model)], *batch, weights[0])
         assert_close(loss, step(reference, optimizers, *batch, weights[1]))
         assert_close(weights[0].grad, weights[1].grad)
-        assert seen.tables == [table.data_ptr() for table in model.bags.tables()]
     assert_close(model.bags.tables(), reference.bags.tables())
     assert model.bags.step == 3
 
 
-class Addresses:
-    """Notes where the tables are that the backward operator is given."""
+def test_equal_modules_share_a_graph_that_never_copies_a_table(device):
+    graphs = []
 
-    def __enter__(self):
-        def note(keys, gradient, tables, *others):
-            self.tables = [table.data_ptr() for table in tables]
-            torch.ops.tbe.backward.default.redispatch(keys & below, gradient, tables, *others)
+    def record(graph, _):
+        graphs.append(graph)
+        return make_boxed_func(graph)
 
-        below = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
-        self.library = torch.library.Library("tbe", "IMPL")
-        self.library.impl("backward", note, "BackendSelect", with_keyset=True)
-        return self
-
-    def __exit__(self, *_):
-        self.library._destroy()
+    run = torch.compile(lambda bags, *batch: bags(*batch), backend=aot_autograd(fw_compiler=record), fullgraph=True)
+    batch = random_batch(4, device)
+    for bags in [make_bags(device, "adagrad") for _ in range(3)]:
+        eager = copy.deepcopy(bags)
+        for output in (run(bags, *batch), eager(*batch)):
+            output.square().sum().backward()
+        assert_close(bags.state_dict(), eager.state_dict(), rtol=0, atol=0)
+    values = [node.meta["val"] for graph in graphs for node in graph.graph.nodes if node.op == "call_function"]
+    assert len(graphs) == 2
+    assert not {getattr(value, "shape", None) for value in values} & set(TABLES)
 
 
 def test_compiled_variable_batches_and_permutation_never_recompile(device):
@@ -197,6 +202,76 @@ def test_frozen_tables_still_give_the_weights_a_gradient(device):
     bags(*batch, weights).sum().backward()
     assert weights.grad.all()
     assert_close(bags.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_only_the_tables_that_a_pass_asks_for_step(device, compiled):
+    bags, batch = make_bags(device), random_batch(5, device)
+    before, weights = copy.deepcopy(bags.tables()), torch.ones(len(batch[0]), device=device, requires_grad=True)
+    run = torch.compile(bags, backend="aot_eager", disable=not compiled)
+    torch.autograd.grad(run(*batch, weights).sum(), weights)
+    assert bags.step == 0
+    run(*batch, weights).sum().backward(inputs=[bags.table_2])
+    assert [torch.equal(*pair) for pair in zip(before, bags.tables(), strict=True)] == [True, True, False]
+
+
+def test_autograd_grad_returns_a_tables_gradient_and_takes_no_step(device):
+    bags, batch = make_bags(device), random_batch(5, device)
+    reference = ReferenceBags(bags)
+    sides = (bags, bags.table_2), (reference, reference.bags[2].weight)
+    assert_close(*(torch.autograd.grad(module(*batch).square().sum(), table) for module, table in sides))
+    assert bags.step == 0
+
+
+def test_a_pass_that_fails_leaves_no_gradient_behind(device):
+    bags = tbe_torch.EmbeddingBags([(2, 1)], lr=1, device=device)
+    bags.table_0.detach().zero_()
+    source = torch.ones(1, device=device, requires_grad=True)
+    weights = source * 1
+    weights.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        bags(*singles([0], device), weights).sum().backward()
+    bags(*singles([1], device)).sum().backward()
+    assert bags.table_0.flatten().tolist() == [0, -1]
+
+
+def test_a_gradient_that_needs_stepped_rows_or_a_second_derivative_raises(device):
+    bags, batch = make_bags(device), random_batch(5, device)
+    weights = torch.ones(len(batch[0]), device=device, requires_grad=True)
+    first, second = (bags(*batch, weights).sum() for _ in range(2))
+    first.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        second.backward()
+    (gradient,) = torch.autograd.grad(bags(*batch, weights).sum(), weights, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        gradient.square().sum().backward()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_tables_without_an_optimizer_get_gradients(device, sparse, compiled):
+    bags, batch = (
+        tbe_torch.EmbeddingBags(TABLES, None, features=FEATURES, sparse=sparse, device=device),
+        random_batch(5, device),
+    )
+    reference = ReferenceBags(bags)
+    bags.table_1.requires_grad_(False)
+    for module in (torch.compile(bags, backend="aot_eager", fullgraph=True, disable=not compiled), reference) * 2:
+        module(*batch).square().sum().backward()
+    assert bags.table_1.grad is None
+    for number in (0, 2):
+        assert bags.tables()[number].grad.is_sparse == sparse
+        assert_close(bags.tables()[number].grad.to_dense(), reference.bags[number].weight.grad)
+
+
+def test_a_module_and_its_gradients_are_freed(device):
+    bags = make_bags(device)
+    tbe_torch.FusedOptimizer(bags)
+    bags(*random_batch(5, device)).sum().backward()
+    table = weakref.ref(bags.table_0)
+    del bags
+    gc.collect()
+    assert table() is None
 
 
 def test_threads_do_not_change_the_bits():

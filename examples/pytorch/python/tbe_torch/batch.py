@@ -28,7 +28,13 @@ def flat(name: str, tensor: Tensor, device: torch.device, *dtypes: torch.dtype) 
     return tensor.contiguous()
 
 
+def _is_plain(ids: Tensor, device: torch.device) -> bool:
+    return ids.dtype is torch.int64 and ids.stride() == (1,) and ids.device == device
+
+
 def with_contiguous_rows(tensor: Tensor) -> Tensor:
+    if tensor.is_contiguous():
+        return tensor
     apart = tensor.dim() == 2 and tensor.stride(1) == 1 and tensor.stride(0) >= tensor.shape[1]
     return tensor if apart else tensor.contiguous()
 
@@ -60,8 +66,11 @@ class Batch(NamedTuple):
 
     def call(self, device: torch.device) -> LookupCall:
         """The result keeps all that it points to."""
-        indices = flat("indices", self.indices, device, torch.int32, torch.int64).long()
-        offsets = flat("offsets", self.offsets, device, torch.int32, torch.int64)
+        indices, offsets = self.indices, self.offsets
+        if not _is_plain(indices, device):
+            indices = flat("indices", indices, device, torch.int32, torch.int64).long()
+        if not _is_plain(offsets, device):
+            offsets = flat("offsets", offsets, device, torch.int32, torch.int64)
         if self.bounds not in _BOUNDS:
             raise RuntimeError(f"bounds must be fail, skip or trust, not {self.bounds}")
         is_wide, bounds = offsets.dtype == torch.int64, _BOUNDS[self.bounds]

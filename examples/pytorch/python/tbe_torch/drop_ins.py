@@ -15,16 +15,18 @@ from .options import ELEMENTS, Table
 from .owner import Owner, forms_of
 from .spec import layout_of
 
-# For fewer ids, a call from Python costs more than it saves.
-_LEAST_IDS = 2048
+# With fewer ids our kernels save less than a call from Python costs. They save least on a sparse gradient and on
+# an Embedding.
+_LEAST_IDS, _LEAST_IDS_FOR_LITTLE_GAIN = 2048, 32768
 _FIRST = frozenset([0])
 # The owners of each weight's memory, by their pooling and their padding row.
 _OWNERS: "weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Any, Owner]]" = weakref.WeakKeyDictionary()
 
 
-def _is_large(ids: Tensor) -> bool:
+def _is_large(ids: Tensor, little_gain: bool) -> bool:
     """A tracer is not asked for the size, which would become part of its graph."""
-    return type(ids) is Tensor and not internals.is_tracing() and ids.numel() >= _LEAST_IDS
+    least = _LEAST_IDS_FOR_LITTLE_GAIN if little_gain else _LEAST_IDS
+    return type(ids) is Tensor and not internals.is_tracing() and ids.numel() >= least
 
 
 def _fits(weight: Tensor, ids: Tensor) -> bool:
@@ -96,7 +98,7 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102
-            if _is_large(input):
+            if _is_large(input, self.sparse):
                 output = self._by_our_kernels(input, offsets, per_sample_weights)
                 if output is not None:
                     return output
@@ -119,7 +121,9 @@ class EmbeddingBag(nn.EmbeddingBag):
         """None for whatever PyTorch is to do. That includes bad input, so the errors are its own."""
         weight = self.weight
         trains = torch.is_grad_enabled() and (weight.requires_grad or (weights is not None and weights.requires_grad))
-        if self.max_norm is not None or self.scale_grad_by_freq or not _fits(weight, input):
+        # PyTorch's lookup of plain sums and means is as fast as ours.
+        pays = trains or self.mode == "max" or self.padding_idx is not None
+        if not pays or self.max_norm is not None or self.scale_grad_by_freq or not _fits(weight, input):
             return None
         # Our gradient of a maximum reads the rows again, and PyTorch lets those change before backward.
         if self.mode not in (("sum", "mean") if trains or self.sparse else ("sum", "mean", "max")):
@@ -169,7 +173,7 @@ class Embedding(nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102
-            if _is_large(input):
+            if _is_large(input, True):
                 output = self._by_our_kernels(input)
                 if output is not None:
                     return output

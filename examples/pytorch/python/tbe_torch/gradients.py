@@ -156,9 +156,13 @@ class Gradient:
         return interface.Gradient(None, tables, rows, starts, values, marks, self._count.data_ptr(), self.is_counted)
 
 
+def trained_in(parts: Sequence[Gradient]) -> frozenset[int]:
+    return parts[0].trained if len(parts) == 1 else frozenset().union(*(part.trained for part in parts))
+
+
 def aligned(parts: Sequence[Gradient]) -> list[Gradient]:
     """The same sum, in parts that have no entry to ignore in a table that one of them trains."""
     if len(parts) == 1:
         return list(parts) if parts[0].trained else []
-    trained = frozenset().union(*(part.trained for part in parts))
+    trained = trained_in(parts)
     return [own for part in parts if part.trained for own in ([part] if part.trained == trained else part.by_table())]

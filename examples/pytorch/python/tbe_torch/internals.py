@@ -1,6 +1,7 @@
 """All that the package needs of PyTorch's private names."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from torch._higher_order_ops import effects
 from torch.autograd import forward_ad
 from torch.autograd.graph import Node, get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 Self = TypeVar("Self", bound="Module")
 aten = torch.ops.aten
@@ -29,9 +31,8 @@ class Wrapper(Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    @staticmethod
-    def __new__(cls: Any, form: tuple[torch.Size, torch.dtype, torch.device], *_: Any) -> Any:
-        return Tensor._make_wrapper_subclass(cls, form[0], dtype=form[1], device=form[2])
+
+make_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
 
 
 def writes_to(tensor: Tensor) -> int:
@@ -73,6 +74,11 @@ reaches_every_leaf: Callable[[], bool] = torch.autograd._is_checkpoint_valid
 running_node: Callable[[], Node | None] = torch._C._current_autograd_node
 
 
+def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Its `apply` without the part that serves torch.func, which takes as long as a small lookup."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return, misc]
+
+
 def is_inside_function() -> bool:
     """Whether this runs in the `forward` of an autograd.Function, as compiled and checkpointed training does."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
@@ -84,6 +90,23 @@ def accumulates(leaf: Tensor) -> bool | None:
         return bool(torch._C._will_engine_execute_node(get_gradient_edge(leaf).node))
     except RuntimeError:
         return None
+
+
+# Optimizers.
+
+
+def unobserved(own_hook: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps an optimizer's `step` as PyTorch would, but goes round that while no profiler or hook is there to tell."""
+    observed = torch.optim.Optimizer.profile_hook_step(step)
+
+    @functools.wraps(step)
+    def wrapper(self: Any, *arguments: Any, **options: Any) -> Any:
+        has_hooks = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks or _global_optimizer_post_hooks
+        is_observed = has_hooks or any(hook is not own_hook for hook in _global_optimizer_pre_hooks.values())
+        return (observed if is_observed or torch.autograd._profiler_enabled() else step)(self, *arguments, **options)
+
+    wrapper.hooked = True  # type: ignore[attr-defined]
+    return wrapper
 
 
 # Modules.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import internals
 from .engine import Engine
-from .gradients import Gradient
+from .gradients import Gradient, trained_in
 from .internals import aten
 
 _MOST_PARTS = 4
@@ -20,9 +20,12 @@ class Pending:
 
     def __init__(self, engine: Engine, parts: list[Gradient]) -> None:
         """The parts must be `aligned`."""
-        self.engine, self.parts = weakref.ref(engine), parts
+        self.engine, self.parts, self.trained = weakref.ref(engine), parts, trained_in(parts)
         if len(parts) > _MOST_PARTS:
             self.merged()
+
+    def parts_for(self, tables: list[int]) -> list[Gradient]:
+        return self.parts if len(tables) == len(self.trained) else [own.only(frozenset(tables)) for own in self.parts]
 
     def merged(self) -> Gradient:
         if len(self.parts) > 1:
@@ -93,8 +96,14 @@ def _ignores_zeros(operator: Any, arguments: Sequence[Any]) -> bool:
 class LazyGradient(internals.Wrapper):
     """Norms, scaling and clamping cost by its rows. Any other use makes a tensor of the table's size."""
 
-    def __init__(self, form: Any, own: TableGradient) -> None:
-        self.own = own
+    own: TableGradient
+
+    @staticmethod
+    def __new__(cls, own: TableGradient) -> "LazyGradient":
+        shape, dtype, device = own.form
+        gradient: LazyGradient = internals.make_wrapper(cls, shape, dtype=dtype, device=device)
+        gradient.own = own
+        return gradient
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
@@ -106,7 +115,7 @@ class LazyGradient(internals.Wrapper):
         operator, first, options = func.overloadpacket, args[0], kwargs or {}
         is_lazy = isinstance(first, LazyGradient)
         if is_lazy and operator in (aten.detach, aten.alias):
-            return LazyGradient(first.own.form, first.own)
+            return LazyGradient(first.own)
         if operator in (aten.zero_, internals.ZERO_LIST):
             for own in [first] if is_lazy else first:
                 own.own.clear() if isinstance(own, LazyGradient) else own.zero_()

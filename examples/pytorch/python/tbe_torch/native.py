@@ -55,10 +55,13 @@ def common(name: str, device: torch.device, arguments: Any) -> None:
     function(COMMON_UNIT, name, device)(None, arguments)
 
 
+_on_threads = functools.cache(functools.partial(On, None))
+
+
 def on(device: torch.device) -> On:
     """PyTorch's threads, or its current stream."""
     if device == CPU:
-        return On(None, torch.get_num_threads())
+        return _on_threads(torch.get_num_threads())
     return On(torch.cuda.current_stream(device).cuda_stream, 0, not torch.cuda.is_current_stream_capturing())
 
 

@@ -17,6 +17,7 @@ from .batch import Batch, BatchSizes, flatten
 from .engine import Engine
 from .internals import require
 from .lookups import Lookup
+from .native import CPU
 from .spec import Spec, parse
 from .training import Kept, Trainer
 
@@ -38,6 +39,8 @@ def _engine_of(handle: Tensor, model: str, memory: list[Tensor] | None = None) -
     """A graph that has no module, such as an exported one, gets an engine of its own."""
     engines = _ENGINES.setdefault(handle.untyped_storage(), {})
     engine = engines.get(model) or engines.setdefault(model, new_engine(parse(model)))
+    if not engine.tables and len(memory or ()) != len(engine.spec.tables) + len(engine.spec.arrays):
+        raise RuntimeError("this operator must follow a `forward` with the same handle")
     if memory:
         engine.bind(
             [*memory, *list(engine.arrays.values())[len(memory) - len(engine.spec.tables) :]], handle.device, True
@@ -76,8 +79,8 @@ def _trained(tables: Sequence[Tensor]) -> frozenset[int]:
 
 
 def _under_fp16_autocast(device: torch.device) -> bool:
-    kind = device.type
-    return kind != "meta" and torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
+    kind = "cpu" if device == CPU else "cuda"
+    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
 
 
 def _lookup_for(engine: Engine, batch: Batch, training: bool, under_fp16_autocast: bool) -> Lookup:
@@ -152,8 +155,7 @@ class _Dispatched:
     def __init__(self, memory: list[Tensor], call: Call) -> None:
         self.spec, self.batch, self._memory, self._call = parse(call.model), call.batch(), memory, call
         # An operator cannot return a sparse tensor, but the end of a backward pass can put one into `grad`.
-        tables = memory[: len(self.spec.tables)]
-        self._keeps = bool(self.spec.optimizers) or (self.spec.sparse and all(table.is_leaf for table in tables))
+        self._keeps = bool(self.spec.optimizers) or self.spec.sparse
         self._under_fp16_autocast = _under_fp16_autocast(call.handle.device)
 
     def forward(self) -> Tensor:
@@ -198,7 +200,10 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         kernels, (_, _, weights, *tables), (_, weighs, *needed) = ctx.kernels, ctx.saved_tensors, ctx.needs_input_grad
-        trained, plain = frozenset([number for number, own in enumerate(needed) if own]), gradient.detach()
+        trained, plain = (
+            frozenset([number for number, own in enumerate(needed) if own]),
+            gradient.detach() if gradient.requires_grad else gradient,
+        )
         results = [kernels.weight_gradient(plain, tables) if weighs else None]
         results += (
             kernels.backward(plain, tables if kernels.spec.has_max else (), trained)
@@ -210,6 +215,9 @@ class _Differentiable(torch.autograd.Function):
                 own if own is None else NoSecondDerivative.apply(own, gradient, weights, *tables) for own in results
             ]
         return None, *results
+
+
+_apply_directly = internals.plain_apply(_Differentiable)
 
 
 def _needs_gradient(tables: Sequence[Tensor], weights: Tensor | None) -> bool:
@@ -227,13 +235,13 @@ def look_up(source: Sequence[Any], inputs: Sequence[Any]) -> Tensor:
     indices, offsets, weights = inputs[:3]
     batch_sizes: BatchSizes | None = inputs[3]
     sizes, ranks = (None, 1) if batch_sizes is None else flatten(batch_sizes)
-    if engine is None or internals.is_watched(indices):
+    if engine is None or internals.is_watched(indices) or internals.is_transformed():
         arguments = indices, offsets, weights, sizes, ranks, bounds, handle, model, training
         return cast(Tensor, torch.ops.tbe.forward(list(memory), *arguments).to(dtype))
     engine.bind(memory, handle.device)
     batch = Batch(indices, offsets, weights, sizes, ranks, bounds)
     if _needs_gradient(engine.tables, weights):
-        output = _Differentiable.apply(_Direct(engine, memory, batch, training), weights, *engine.tables)
+        output = _apply_directly(_Direct(engine, memory, batch, training), weights, *engine.tables)
     else:
         output = _evaluate(engine, batch, training, False)
     return cast(Tensor, output if dtype is torch.float32 else output.to(dtype))
@@ -265,9 +273,15 @@ def _dense_gradients(gradient: Tensor, tables: list[Tensor], trained: list[int],
     return [total.sparse(number).to_dense() for number in trained]
 
 
+def _is_trainable(table: Tensor) -> bool:
+    return table.requires_grad or isinstance(table, torch.nn.Parameter)
+
+
 def _backward(gradient: Tensor, tables: list[Tensor], trained: list[int], *arguments: Any) -> None:
     call = Call(*arguments)
     engine, batch = cast(Trainer, _engine_of(call.handle, call.model, tables)), call.batch()
+    if not all(engine.tables[own].is_leaf and _is_trainable(engine.tables[own]) for own in trained):
+        raise RuntimeError("in a graph, only a parameter can have a fused optimizer or a sparse gradient")
     stepped, asked = _stepped_and_asked(engine.tables, frozenset(trained))
     if asked:
         raise RuntimeError("torch.autograd.grad cannot return these tables' gradient from a graph. Call backward")

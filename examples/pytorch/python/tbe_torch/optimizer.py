@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from . import internals
 from .embedding_bags import EmbeddingBags
 from .lazy import LazyGradient
 from .training import Trainer
@@ -172,6 +173,7 @@ class FusedOptimizer(TableOptimizer):
         self._list_dense_groups()
         _watch_other_optimizers()
 
+    @functools.partial(internals.unobserved, _refuse_tables)
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import interface, native
 from .batch import flat, with_contiguous_rows
-from .gradients import BufferPool, Gradient
+from .gradients import BufferPool, Gradient, trained_in
 from .interface import Description, GradientsCall, LookupCall, RowsCall, Scalars, TableCall, TableDescription, list_of
 from .native import view_of
 from .options import FORMATS, Optimizer
@@ -72,7 +72,7 @@ class Owner:
 
     def forward(self, call: LookupCall, shape: Sequence[int]) -> Tensor:
         output = torch.empty(*shape, dtype=torch.float32, device=self.device)
-        call.values, call.on = view_of(output), native.on(self.device)
+        call.values, call.on = interface.Array(output.data_ptr(), 1, output.numel()), native.on(self.device)
         self.call("forward", call)
         return output
 
@@ -102,7 +102,7 @@ class Owner:
             return parts[0]
         buffer = self._gradients.lend()
         self._call_on_parts("merge", parts, GradientsCall(result=buffer.address))
-        return Gradient(self.spec, frozenset().union(*(part.trained for part in parts)), buffer)
+        return Gradient(self.spec, trained_in(parts), buffer)
 
     def apply(self, parts: Sequence[Gradient]) -> None:
         self._call_on_parts("apply", parts, GradientsCall())
@@ -154,8 +154,8 @@ class Owner:
             self.call("synchronize", native.on(self.device))
 
     def _call_on_parts(self, name: str, parts: Sequence[Gradient], call: GradientsCall) -> None:
-        views = list_of(interface.Gradient, [part.view() for part in parts])
-        call.gradients, call.on = views, native.on(self.device)
+        views = (interface.Gradient * len(parts))(*[part.view() for part in parts])
+        call.gradients, call.on = interface.Array(ctypes.addressof(views), 1, len(parts)), native.on(self.device)
         with self._turn:
             self.call(name, call)
 

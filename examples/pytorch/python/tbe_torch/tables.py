@@ -180,6 +180,8 @@ class Tables(internals.Module):
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._call_on_files("load", listed, FileCall(left_out=note, **options))
         self._engine.stage = None
+        # The library has written these behind PyTorch's back.
+        torch.autograd.graph.increment_version([own for own in self._engine.arrays.values() if own.dim() == 0])
         self._engine.note_change()
         return left
 
@@ -342,12 +344,14 @@ class Tables(internals.Module):
         engine.forget_writes(keys)
         is_whole = len(keys) > 1 and all(index[-1] == INDEX_SEAL for index in indexes)
         before = {number: engine.owner().read_keys(number) for number in keys if is_whole}
+        seed = engine.arrays.get("seed", self._handle).clone()
         try:
             for number, state in keys.items():
                 engine.take_keys(number, state)
         except RuntimeError:
             for number, words in before.items():
                 engine.take_keys(number, words)
+            engine.arrays.get("seed", self._handle).copy_(seed)
             raise
 
     def _load(self, loading: internals.Loading) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from . import internals
 from .engine import Engine
-from .gradients import Gradient, aligned
+from .gradients import Gradient, aligned, trained_in
 from .keys import KeyState
 from .lazy import LazyGradient, Pending, TableGradient
 from .lookups import Lookup
@@ -71,12 +71,15 @@ class Trainer(Engine):
         # The number of each table that steps here, by its id, and the numbers of the others.
         self.homes: dict[int, int] = {}
         self.guests: frozenset[int] = frozenset()
+        # The tables whose `grad` is this trainer's business.
+        self._numbers: list[int] = []
+        self._written_rate: tuple[object, ...] = ()
         self._hooks: dict[int, Any] = {}
         self._refusal = ""
         self._tuned: tuple[Callable[[], Owner | None], float] = lambda: None, -1
 
     def hold(self, memory: list[Tensor], device: torch.device) -> None:
-        before = self.tables
+        before, self._written_rate = self.tables, ()
         super().hold(memory, device)
         # A guest stays one in a copy of the model, whichever module is copied first.
         self._adopt([own for own in self.guests if not before or before[own] is self.tables[own]])
@@ -99,6 +102,7 @@ class Trainer(Engine):
             if home is None and is_plain and number not in guests and not was_elsewhere:
                 self.homes[key], _HOMES[key] = number, self
         self.guests = frozenset(range(len(self.tables))).difference(self.homes.values())
+        self._numbers = list(self.homes.values() if self.spec.optimizers else range(len(self.tables)))
         hooks, self._hooks = self._hooks, {}
         for table in self.own_tables():
             known, handle = hooks.pop(id(table), (None, None))
@@ -133,7 +137,7 @@ class Trainer(Engine):
         """What `grad` now stands for, in aligned parts."""
         listed: dict[Pending, list[int]] = {}
         parts = []
-        for number in self.homes.values() if self.spec.optimizers else range(len(self.tables)):
+        for number in self._numbers:
             gradient = self.tables[number].grad
             if gradient is None:
                 continue
@@ -145,25 +149,29 @@ class Trainer(Engine):
                     others = own.added
                 else:
                     others = own.added if pending is None else [own.dense()]
-            parts += [part for other in others for part in self._parts_of(number, other)]
-        return aligned([part.only(frozenset(own)) for pending, own in listed.items() for part in pending.parts] + parts)
+            for other in others:
+                parts += self._parts_of(number, other)
+        for pending, numbers in listed.items():
+            parts += pending.parts_for(numbers)
+        return aligned(parts) if parts else parts
 
     def show_gradient(self, parts: list[Gradient]) -> None:
         """Makes `grad` stand for these aligned parts."""
-        self.clear_gradient()
-        if not parts:
-            return
         pending = Pending(self, parts)
-        for number in frozenset().union(*(part.trained for part in parts)):
+        for number in self._numbers:
             table = self.tables[number]
-            if self.spec.optimizers:
-                own = TableGradient(pending, number, table)
-                table.grad = LazyGradient(own.form, own)
+            if number not in pending.trained:
+                table.grad = None
+            elif self.spec.optimizers:
+                table.grad = LazyGradient(TableGradient(pending, number, table))
             else:
                 table.grad = pending.merged().sparse(number).to(table.dtype)
 
+    def add_gradient(self, parts: list[Gradient]) -> None:
+        self.show_gradient(aligned(self.take_gradient() + parts))
+
     def clear_gradient(self) -> None:
-        for number in self.homes.values() if self.spec.optimizers else range(len(self.tables)):
+        for number in self._numbers:
             self.tables[number].grad = None
 
     def gradients_of(self, lookups: Sequence[Kept]) -> list[Gradient]:
@@ -215,7 +223,7 @@ class Trainer(Engine):
 
     def step_on_gradient(self) -> None:
         if parts := self.take_gradient():
-            self._step(frozenset().union(*(part.trained for part in parts)), lambda owner: owner.apply(parts))
+            self._step(trained_in(parts), lambda owner: owner.apply(parts))
 
     def _step(self, trained: frozenset[int], update: Callable[[Owner], None]) -> None:
         with self.turn:
@@ -230,7 +238,9 @@ class Trainer(Engine):
                 self.note_change()
 
     def _take_settings(self, owner: Owner, group: dict[str, Any]) -> None:
-        self.arrays["lr"].fill_(rate("lr", group["lr"]))
+        lr, tensor = float(group["lr"]), self.arrays["lr"]
+        if self._written_rate != (lr, id(tensor), internals.writes_to(tensor)):
+            self._written_rate = lr, id(tensor), internals.writes_to(tensor.fill_(rate("lr", lr)))
         # Schedulers have two names for the momentum. It is negative until one has set it.
         momentum = group["betas"][0] if "betas" in group else group["momentum"]
         if momentum >= 0 and (self._tuned[0]() is not owner or self._tuned[1] != momentum):
@@ -284,6 +294,8 @@ class Pass:
             ((trainer, lookups),) = self._lookups.items()
             if trainer.steps_directly(lookups):
                 return trainer.step_on_lookup(lookups.pop())
+            if trainer.defers and not trainer.guests:
+                return trainer.add_gradient(trainer.gradients_of(lookups))
         try:
             with torch.no_grad():
                 return self._step_all(self._gather())
@@ -304,7 +316,7 @@ class Pass:
                 direct[trainer] = lookups[0]
             elif trainer.spec.optimizers:
                 parts = found[trainer] if trainer in found else trainer.gradients_of(lookups)
-                trainer.show_gradient(aligned(trainer.take_gradient() + parts))
+                trainer.add_gradient(parts)
         for ranks in sorted(self._ranks, key=lambda own: own.order):
             for trainer in ranks.trainers:
                 self.add(trainer)
