@@ -143,6 +143,17 @@ class Model(nn.Module):
         return [(plain.look_up(1, module, ids) / doubles).detach() for module in range(2)]
 
 
+@contextlib.contextmanager
+def shared_folder():
+    with tempfile.TemporaryDirectory() as own:
+        folders = [own]
+        if dist.is_initialized():
+            dist.broadcast_object_list(folders)
+        yield folders[0]
+        if dist.is_initialized():
+            dist.barrier()
+
+
 class Run:
     def __init__(self, model, is_ours):
         habits, self.model, self.is_ours = model.habits, model, is_ours
@@ -190,9 +201,9 @@ class Run:
             saved, loaded = (
                 dict(zip("mo", get_state_dict(own.wrapped, own.optimizers), strict=True)) for own in (self, other)
             )
-            with tempfile.TemporaryDirectory() as folder:
-                dcp.save(saved, checkpoint_id=folder, no_dist=True)
-                dcp.load(loaded, checkpoint_id=folder, no_dist=True)
+            with shared_folder() as folder:
+                dcp.save(saved, checkpoint_id=folder)
+                dcp.load(loaded, checkpoint_id=folder)
             set_state_dict(other.wrapped, other.optimizers, model_state_dict=loaded["m"], optim_state_dict=loaded["o"])
             return other
         file = io.BytesIO()

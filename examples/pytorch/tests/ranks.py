@@ -10,7 +10,7 @@ import torch.multiprocessing
 
 def _start(rank, ranks, folder, body):
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=30), ranks, rank)
+    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=300), ranks, rank)
     body(rank, ranks)
     dist.barrier()
     dist.destroy_process_group()
@@ -26,5 +26,7 @@ def assert_ranks_agree(*tensors):
 def run_on_ranks(ranks, body):
     with tempfile.TemporaryDirectory() as folder:
         # One process imports these for all ranks of all tests.
-        torch.multiprocessing.set_forkserver_preload(["tbe_torch", "tbe_torch.collections", "tbe_torch.torchrec"])
+        torch.multiprocessing.set_forkserver_preload(
+            ["torch._dynamo", "tbe_torch", "tbe_torch.collections", "tbe_torch.torchrec"]
+        )
         torch.multiprocessing.start_processes(_start, (ranks, folder, body), ranks, start_method="forkserver")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from ranks import assert_ranks_agree, run_on_ranks
 from reference import singles
-from tbe_torch import EmbeddingBags, FusedOptimizer, Keys, Table
+from tbe_torch import EmbeddingBag, EmbeddingBags, FusedOptimizer, Keys, Table
 from torch import nn
 from torch.distributed._composable import replicate
 from torch.distributed.device_mesh import init_device_mesh
@@ -84,10 +84,27 @@ def gradients_without_an_optimizer(rank):
         assert (gradient.is_sparse, gradient.to_dense().flatten().tolist()) == (sparse, [0.5, 0.5, 1])
 
 
+def large_sparse_embedding_bags(rank):
+    results, ids = [], torch.randint(500, (2, 4096, 8), generator=torch.Generator().manual_seed(rank))
+    for kind in (nn.EmbeddingBag, EmbeddingBag):
+        model = DistributedDataParallel(kind.from_pretrained(torch.zeros(500, 2), False, mode="sum", sparse=True))
+        optimizer = torch.optim.SparseAdam(model.parameters())
+        for _ in range(2):
+            with model.no_sync():
+                model(ids[0]).sum().backward()
+            model(ids[1]).sum().backward()
+            results.append(model.module.weight.grad.to_dense())
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+    assert all(torch.equal(results[0], own) for own in results)
+
+
 def other_wrappers(rank):
     model = replicate(Model())
     model(rank).backward()
     assert model.rows() == [[-0.5, -0.5, 0]] * 2
+    if torch.__version__ < "2.7":
+        return  # Its FSDP needs a GPU.
     mesh, cpu = init_device_mesh("cpu", (2,)), torch.device("cpu")
     for wrap in (lambda own: fully_shard(own, mesh=mesh), lambda own: FullyShardedDataParallel(own, device_id=cpu)):
         with pytest.raises(RuntimeError, match="FSDP and fully_shard cannot"):
@@ -100,7 +117,6 @@ def other_wrappers(rank):
 def tables_that_the_user_keeps_apart(rank):
     module = Model()
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, ["bags.a.table_0"])
-    DistributedDataParallel(module)
     model = DistributedDataParallel(module)
     model(rank).backward()
     assert module.rows() == [[rank - 1, -rank, 0], [-0.5, -0.5, 0]]
@@ -118,6 +134,7 @@ CHECKS = [
     ranks_use_different_modules,
     ranks_have_different_numbers_of_batches,
     gradients_without_an_optimizer,
+    large_sparse_embedding_bags,
     other_wrappers,
     tables_that_the_user_keeps_apart,
     prefetching_keys,

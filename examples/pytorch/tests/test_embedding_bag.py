@@ -38,6 +38,7 @@ def test_outputs_and_gradients(device, options, flat, dtype):
     weight, ids = eighths(3000, 5, device=device).to(dtype), torch.randint(3000, (BAGS, LENGTH), device=device)
     offsets = torch.tensor([0, 4, 4, *range(8, BAGS * LENGTH + 1, 8)], device=device)
     inputs = (ids.flatten(), offsets if options.get("include_last_offset") else offsets[:-1]) if flat else (ids, None)
+    options = options if flat else options | {"include_last_offset": False}
     factors, results = eighths(*inputs[0].shape, device=device).to(dtype), []
     for kind in (nn.EmbeddingBag, tbe_torch.EmbeddingBag):
         bag = kind.from_pretrained(weight.clone(), freeze=False, **options)
@@ -102,7 +103,7 @@ def test_a_penalty_on_the_gradient_of_the_weights_raises():
 TOOLS = {
     "trace": torch.jit.trace,
     "script": lambda module, ids: torch.jit.script(module),
-    "fx": lambda module, ids: torch.fx.symbolic_trace(module),
+    "fx": lambda module, ids: torch.fx.symbolic_trace(nn.Sequential(module)),
     "export": lambda module, ids: torch.export.export(module, (ids,)).module(),
     "dynamo": lambda module, ids: torch.compile(module, fullgraph=True, backend="eager"),
     "pickle": lambda module, ids: pickle.loads(pickle.dumps(module)),

@@ -133,8 +133,8 @@ def by_copying_in_place(source, target, _):
 
 
 def by_distributed_checkpoint(source, target, folder):
-    dcp.save(source.state_dict(), checkpoint_id=folder, no_dist=True)
-    dcp.load(target.state_dict(), checkpoint_id=folder, no_dist=True)
+    dcp.save(source.state_dict(), checkpoint_id=folder)
+    dcp.load(target.state_dict(), checkpoint_id=folder)
 
 
 @pytest.mark.parametrize("carry", [by_assignment, by_copying_in_place, by_distributed_checkpoint])

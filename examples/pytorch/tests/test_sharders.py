@@ -3,12 +3,12 @@
 import os
 import subprocess
 import sys
-import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
-from ranks import run_on_ranks
+from ranks import assert_ranks_agree, run_on_ranks
 from torch import nn
 from torch.testing import assert_close
 
@@ -27,12 +27,14 @@ from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCo
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward  # noqa: E402
 
 
-def sharded(library, pooled, how, optimizer, **settings):
+def sharded(library, pooled, how, optimizer, fused_params=None, **settings):
     ranks, cpu = torch.distributed.get_world_size(), torch.device("cpu")
     kind = torchrec.EmbeddingBagCollection if pooled else torchrec.EmbeddingCollection
     tables = kind(bag_configs() if pooled else sequence_configs(), device=torch.device("meta"))
     apply_optimizer_in_backward(optimizer, tables.parameters(), {"lr": 0.1, **settings})
-    sharder = (library[0].EmbeddingBagCollectionSharder if pooled else library[1].EmbeddingCollectionSharder)()
+    sharder = (library[0].EmbeddingBagCollectionSharder if pooled else library[1].EmbeddingCollectionSharder)(
+        fused_params
+    )
     choices = {
         "table": [sharding_plan.table_wise(rank=0), sharding_plan.table_wise(rank=ranks - 1)],
         "column": [sharding_plan.column_wise(ranks=list(range(ranks))), sharding_plan.column_wise(ranks=[1, 1])],
@@ -108,20 +110,12 @@ def both_sides(*arguments, **settings):
 
 def use_torchrecs_tools(rank, ranks):
     torch.manual_seed(rank)
-    sides, batches = both_sides("table", torchrec.optim.RowWiseAdagrad), [features() for _ in range(3)]
+    sides, batches = both_sides("row", torchrec.optim.RowWiseAdagrad), [features() for _ in range(3)]
     results = []
     for model in sides:
         tracker = ModelDeltaTrackerTrec(model, mode=TrackingMode.MOMENTUM_DIFF)
         train(model, batches[0])
         changed = {name: [own.ids, own.states] for name, own in tracker.get_unique().items()}
-        # The constructor of DMPCollection needs a GPU, so this calls the part that finds what 2D parallelism averages.
-        collection, context = DMPCollection.__new__(DMPCollection), types.SimpleNamespace()
-        nn.Module.__init__(collection)
-        collection._dmp_wrapped_module = model.module
-        collection._group_sharded_modules([context])
-        collection._cache_sync_tensors([context])
-        for tensor in (*context.weights_by_dtype[torch.float32], *context.optimizer_tensors_by_dtype[torch.float32]):
-            tensor.mul_(0.5)
         results.append([changed, tracker.get_latest(), train(model, batches[1]), train(model, batches[2])])
     assert results[0][0]
     assert_close(*results)
@@ -133,10 +127,58 @@ def use_torchrecs_tools(rank, ranks):
     assert (torch.equal(before["b"], after["b"]), torch.equal(before["c"], after["c"])) == (True, False)
 
     for name, value in (("cache_sets", 4), ("uvm_host_mapped", True), ("ensemble_mode", None)):
-        sharded((sharders,), True, "table", torch.optim.SGD, **{name: value})
+        sharded((sharders,), True, "table", torch.optim.SGD, {name: value})
     with pytest.raises(ValueError, match="is_qr_tbe"):
-        sharded((sharders,), True, "table", torch.optim.SGD, is_qr_tbe=True)
+        sharded((sharders,), True, "table", torch.optim.SGD, {"is_qr_tbe": True})
     evict_managed_collisions(ranks)
+
+
+class AlmostCpu:
+    """The constructor of DMPCollection begins by insisting on a GPU, although nothing in it needs one."""
+
+    def __init__(self):
+        self._types = iter(["cuda"])
+
+    @property
+    def type(self):
+        return next(self._types, "cpu")
+
+
+def replicate_in_two_dimensions(rank, ranks):
+    def average(tensors):
+        for tensor in tensors:
+            torch.distributed.all_reduce(tensor.div_(ranks))
+
+    def on_the_cpu(self, module, env, _, plan, *others, construct=DistributedModelParallel.__init__):
+        for shard in (shard for table in plan.plan["0"].values() for shard in table.sharding_spec.shards):
+            shard.placement = type(shard.placement)(f"rank:{shard.placement.rank()}/cpu")
+        construct(self, module, env, torch.device("cpu"), plan, *others)
+
+    results = []
+    for library in (sharders, torchrec.distributed.embeddingbag):
+        tables, sharder = (
+            torchrec.EmbeddingBagCollection(bag_configs(), device=torch.device("meta")),
+            library.EmbeddingBagCollectionSharder(),
+        )
+        apply_optimizer_in_backward(torchrec.optim.RowWiseAdagrad, tables.parameters(), {"lr": 0.1})
+        places = dict.fromkeys(["first", "second"], sharding_plan.table_wise(0))
+        plan = ShardingPlan({"0": sharding_plan.construct_module_sharding_plan(tables, places, sharder, 1, 1, "cpu")})
+        with mock.patch.object(DistributedModelParallel, "__init__", on_the_cpu):
+            arguments = nn.Sequential(tables), AlmostCpu(), plan, ranks, 1, torch.distributed.group.WORLD
+            model = DMPCollection(*arguments, sharders=[sharder], custom_all_reduce=average)
+        torch.manual_seed(rank)
+        for table in model.module[0].embedding_bags.values():
+            nn.init.normal_(table.weight)
+        for _ in range(3):
+            train(model, features())
+            model.sync()
+            assert_ranks_agree(*model.module[0].embedding_bags.parameters())
+        results.append(train(model, features()))
+    assert_close(*results)
+
+
+def test_2d_parallelism_averages_our_tables():
+    run_on_ranks(2, replicate_in_two_dimensions)
 
 
 def evict_managed_collisions(ranks):

@@ -165,7 +165,7 @@ def test_a_collection_quantizes_by_our_call_and_by_torchrecs(name):
     quantizers = [quantize_inference_model, lambda own: quantize_embeddings(own, torch.qint8, False)]
     for quantize in quantizers[: 1 + ("Bag" in name)]:
         served = [quantize(nn.Sequential(copy.deepcopy(own))) for own in (ours, theirs)]
-        assert type(served[0][0]) is type(served[1][0]) is getattr(torchrec.quant, name)
+        assert type(served[0][0]) is type(served[1][0]) is getattr(torchrec.quant.embedding_modules, name)
         assert_close(*(values_of(own(batch)) for own in served), rtol=0, atol=0)
     keyed = collection(tbe_torch, name, optimizer="sgd", keys={"first": tbe_torch.Keys()})
     train(keyed, batch)

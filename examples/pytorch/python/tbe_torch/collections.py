@@ -10,7 +10,7 @@ import torch.fx
 import torch.quantization
 import torchrec
 import torchrec.inference.modules
-import torchrec.quant
+import torchrec.quant.embedding_modules
 from torch import Tensor, nn
 from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedTensor
@@ -308,10 +308,10 @@ class _ForTorchRecsQuantizer:
             raise ValueError("TorchRec's quantized tables have no keys. Use QuantizedEmbeddingBags.from_float")
         if isinstance(module, EmbeddingBagCollection):
             plain = torchrec.EmbeddingBagCollection(module._configs, module.is_weighted(), torch.device("meta"))
-            quantized = torchrec.quant.EmbeddingBagCollection
+            quantized = torchrec.quant.embedding_modules.EmbeddingBagCollection
         else:
             plain = torchrec.EmbeddingCollection(module._configs, torch.device("meta"), module.need_indices())
-            quantized = torchrec.quant.EmbeddingCollection
+            quantized = torchrec.quant.embedding_modules.EmbeddingCollection
         tables = [_as_looked_up(group, n) for group in module._groups() for n in range(len(group._names))]
         plain.load_state_dict(dict(zip(plain.state_dict(), tables, strict=True)), assign=True)
         # TorchRec leaves its settings on the module, under such names.

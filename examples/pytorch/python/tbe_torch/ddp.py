@@ -67,11 +67,18 @@ class Replicas:
     def broadcast(self, source: int) -> None:
         """Gives every rank the tables and the state of one."""
         for module in self._modules:
+            engine, history = module._engine, list(module._engine.history)
             for tensor in module._to_copy():
                 for part in tensor.split(max(_ELEMENTS_AT_ONCE // max(tensor[:1].numel(), 1), 1)):
                     staged = part.to(self._device).contiguous()
                     dist.broadcast(staged.view(torch.uint8), dist.get_global_rank(self._group, source), self._group)
                     part.copy_(staged)
+            # The source takes its own keys too, since they may have lost some sightings on their way.
+            engine.settle()
+            if self._group.rank() == source:
+                engine.history[:] = history
+            else:
+                engine.leave_history()
 
     def exchange(self, has_joined: bool = False) -> None:
         """All ranks add up the same shares in the same order, so they get the same bits."""

@@ -97,14 +97,15 @@ class EmbeddingBag(nn.EmbeddingBag):
     """It has the arguments, the `weight` and the results of nn.EmbeddingBag."""
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        weight = self.weight
         if not torch.jit.is_scripting():  # noqa: SIM102
             if _is_large(input, self.sparse):
-                output = self._by_our_kernels(input, offsets, per_sample_weights)
+                output = self._by_our_kernels(weight, input, offsets, per_sample_weights)
                 if output is not None:
                     return output
         return nn.functional.embedding_bag(
             input,
-            self.weight,
+            weight,
             offsets,
             self.max_norm,
             self.norm_type,
@@ -112,14 +113,16 @@ class EmbeddingBag(nn.EmbeddingBag):
             self.mode,
             self.sparse,
             per_sample_weights,
-            self.include_last_offset,
+            # With a matrix of ids, PyTorch 2.6 would drop the last bag.
+            self.include_last_offset and offsets is not None,
             self.padding_idx,
         )
 
     @torch.jit.unused
-    def _by_our_kernels(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Tensor | None:
+    def _by_our_kernels(
+        self, weight: Tensor, input: Tensor, offsets: Tensor | None, weights: Tensor | None
+    ) -> Tensor | None:
         """None for whatever PyTorch is to do. That includes bad input, so the errors are its own."""
-        weight = self.weight
         trains = torch.is_grad_enabled() and (weight.requires_grad or (weights is not None and weights.requires_grad))
         # PyTorch's lookup of plain sums and means is as fast as ours.
         pays = trains or self.mode == "max" or self.padding_idx is not None
@@ -172,18 +175,18 @@ class Embedding(nn.Embedding):
     """It has the arguments, the `weight` and the results of nn.Embedding."""
 
     def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight
         if not torch.jit.is_scripting():  # noqa: SIM102
             if _is_large(input, True):
-                output = self._by_our_kernels(input)
+                output = self._by_our_kernels(weight, input)
                 if output is not None:
                     return output
         return nn.functional.embedding(
-            input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+            input, weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         )
 
     @torch.jit.unused
-    def _by_our_kernels(self, input: Tensor) -> Tensor | None:
-        weight = self.weight
+    def _by_our_kernels(self, weight: Tensor, input: Tensor) -> Tensor | None:
         is_plain = self.max_norm is None and not self.scale_grad_by_freq and not self.sparse
         if not is_plain or not (torch.is_grad_enabled() and weight.requires_grad) or not _fits(weight, input):
             return None

@@ -74,7 +74,8 @@ class Engine:
             return
         with self.turn:
             if self._owner is not None and self._owner.forms != forms_of(memory):
-                self.release(keeps_keys=places[: len(memory)] != self._places[: len(memory)])
+                addresses = set(places[: len(memory)])
+                self.release(keeps_keys=all(index.data_ptr() in addresses for index in self._indexes))
             self.hold(memory, device)
             self._places = places
 

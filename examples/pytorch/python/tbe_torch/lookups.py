@@ -28,9 +28,10 @@ class Stage:
     """
 
     def __init__(self, engine: Engine, counts: list[int]) -> None:
-        """It has room for twice this many keys of each table."""
+        """It has room for this many keys of each table, and to spare, so that victims are easy to find."""
         real, spec, seed = engine.owner(), engine.spec, engine.arrays["seed"]
-        rows = [max(2 * count, _LEAST_STAGED_ROWS) for count in counts]
+        before = engine.stage._rows if engine.stage else [_LEAST_STAGED_ROWS] * len(counts)
+        rows = [max(3 * count, least) for count, least in zip(counts, before, strict=True)]
         tables = tuple(
             Table(count, own.dim, own.name, keys=Keys(), id=own.id) if own.keys else Table(1, own.dim, own.name)
             for count, own in zip(rows, spec.tables, strict=True)
@@ -45,7 +46,7 @@ class Stage:
         self._rows, self._origin = rows, (real, writes_to(seed))
 
     def serves(self, engine: Engine, counts: list[int]) -> bool:
-        has_room = all(count <= rows for count, rows in zip(counts, self._rows, strict=True))
+        has_room = all(2 * count <= rows for count, rows in zip(counts, self._rows, strict=True))
         return has_room and self._origin == (engine.owner(), writes_to(engine.arrays["seed"]))
 
     def admit(self, call: LookupCall) -> None:

@@ -57,19 +57,19 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def __init__(self, model: nn.Module, defaults: Mapping[str, Any] | None = None) -> None:
         """With `defaults`, the modules get new groups, whose momentum goes by the name that it has there."""
-        self._modules = _fused_modules(model)
-        if not self._modules:
+        self._fused = _fused_modules(model)
+        if not self._fused:
             raise ValueError("model has no tables with a fused optimizer")
         # Schedulers such as OneCycleLR insist on a momentum. -1 stands for each table's own.
         momentum = {"betas": (-1.0, -1.0)} if "betas" in (defaults or {}) else {"momentum": -1.0}
-        for module in self._modules:
+        for module in self._fused:
             trainer = cast(Trainer, module._bind())
             if trainer.group is None or defaults is not None:
                 # The shortest decimal of each fp32 rate, so that 0.1 reads as 0.1.
                 first = trainer.spec.first_lr if module.lr.is_meta else float(f"{float(module.lr):.7g}")
                 lr = first if trainer.group is None else trainer.group["lr"]
                 trainer.group = {"params": trainer.own_tables(), "lr": lr, **momentum}
-        groups = [cast(dict[str, Any], _trainer(module).group) for module in self._modules]
+        groups = [cast(dict[str, Any], _trainer(module).group) for module in self._fused]
         super().__init__(groups, {name: groups[0][name] for name in ("betas", "momentum") if name in groups[0]})
         self._show_state()
 
@@ -86,13 +86,13 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The state is copied into the modules' own tensors. If any of it does not fit, none is."""
-        self._take(self._copies_from(state_dict), state_dict["param_groups"][: len(self._modules)])
+        self._take(self._copies_from(state_dict), state_dict["param_groups"][: len(self._fused)])
 
     def _copies_from(self, state_dict: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
         groups, copies = state_dict["param_groups"], []
         if len(groups) != len(self.param_groups):
             raise ValueError(f"state_dict has {len(groups)} parameter groups, not {len(self.param_groups)}")
-        for place, module in enumerate(self._modules):
+        for place, module in enumerate(self._fused):
             module.tables()
             if "fused" in state_dict:
                 saved = self._migrated(module, state_dict["fused"][place])
@@ -131,13 +131,13 @@ class TableOptimizer(torch.optim.Optimizer):
     def _take(self, copies: list[tuple[Tensor, Tensor]], groups: list[dict[str, Any]]) -> None:
         for own, value in copies:
             own.copy_(value)
-        for module, group, saved in zip(self._modules, self.param_groups, groups, strict=False):
+        for module, group, saved in zip(self._fused, self.param_groups, groups, strict=False):
             group.update({name: value for name, value in saved.items() if name not in ("params", "param_names")})
             module.lr.fill_(group["lr"])
 
     def _show_state(self, always: bool = False) -> None:
         self.state.clear()
-        for module in self._modules:
+        for module in self._fused:
             trainer = cast(Trainer, module._bind())
             trainer.flush()
             for number in trainer.homes.values():
@@ -145,11 +145,11 @@ class TableOptimizer(torch.optim.Optimizer):
                 self.state[trainer.tables[number]] = {name: module.get_buffer(own) for name, own in names.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_modules": self._modules}
+        return super().__getstate__() | {"_fused": self._fused}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for module, group in zip(self._modules, self.param_groups, strict=False):
+        for module, group in zip(self._fused, self.param_groups, strict=False):
             _trainer(module).group = group
 
 
@@ -166,7 +166,7 @@ class FusedOptimizer(TableOptimizer):
         if dense is not None and any(id(own) in tables for group in dense.param_groups for own in group["params"]):
             raise _given_tables(dense)
         super().__init__(model, dense.defaults if dense is not None else {})
-        for module in self._modules:
+        for module in self._fused:
             _trainer(module).defers = True
             if lr is not None:
                 module.set_learning_rate(lr)
@@ -180,7 +180,7 @@ class FusedOptimizer(TableOptimizer):
             with torch.enable_grad():
                 loss = closure()
         errors = []
-        for module in self._modules:
+        for module in self._fused:
             try:
                 _trainer(module).step_on_gradient()
             except RuntimeError as error:
@@ -197,14 +197,14 @@ class FusedOptimizer(TableOptimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It always drops the tables' gradients, since rows whose gradient is zero would still take a step."""
-        for module in self._modules:
+        for module in self._fused:
             _trainer(module).clear_gradient()
         if self.dense is not None:
             self.dense.zero_grad(set_to_none)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """A new group goes to the optimizer of the dense parameters."""
-        if any(param_group is _trainer(module).group for module in self._modules):
+        if any(param_group is _trainer(module).group for module in self._fused):
             return super().add_param_group(param_group)
         if self.dense is None:
             raise ValueError("a FusedOptimizer takes other parameters only if it was given a `dense` optimizer")
@@ -212,7 +212,7 @@ class FusedOptimizer(TableOptimizer):
         return self._list_dense_groups()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        copies, groups, count = self._copies_from(state_dict), state_dict["param_groups"], len(self._modules)
+        copies, groups, count = self._copies_from(state_dict), state_dict["param_groups"], len(self._fused)
         if self.dense is not None:
             keys = {key for group in groups[count:] for key in group["params"]}
             state = {key: own for key, own in state_dict["state"].items() if key in keys}
@@ -222,7 +222,7 @@ class FusedOptimizer(TableOptimizer):
 
     def _list_dense_groups(self) -> None:
         if self.dense is not None:
-            self.param_groups[len(self._modules) :] = self.dense.param_groups
+            self.param_groups[len(self._fused) :] = self.dense.param_groups
             self._show_state()
 
     def _show_state(self, always: bool = False) -> None:
@@ -238,5 +238,5 @@ class FusedOptimizer(TableOptimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for module in self._modules:
+        for module in self._fused:
             _trainer(module).defers = True

@@ -254,10 +254,10 @@ class Tables(internals.Module):
             owner.call(name, call)
 
     def _to_copy(self) -> list[Tensor]:
-        """Writing to these makes the module a copy of another. The next call takes the keys from them."""
+        """Writing to these, and then calling the engine's `settle`, makes the module a copy of another."""
         engine = self._bind()
         keys = [self._live_keys(number) for number in engine.spec.keyed]
-        engine.release()
+        self.tables()
         state = [engine.arrays[array.name] for array in engine.spec.arrays if not array.name.endswith("_index")]
         tables = engine.tables if isinstance(engine, Trainer) or engine.spec.formats else []
         return [torch.atleast_1d(own.detach()) for own in (*tables, *state, *keys) if own.numel() and not own.is_meta]

@@ -109,9 +109,10 @@ class _Shards(SplitTableBatchedEmbeddingBagsCodegen):
 
     prefetch_pipeline = True
 
-    def __init__(self, bags: EmbeddingBags, is_weighted: bool) -> None:
+    def __init__(self, bags: EmbeddingBags, config: Any) -> None:
         nn.Module.__init__(self)
-        self.bags, self._is_weighted, self._lr = bags, is_weighted, bags._engine.spec.first_lr
+        self.bags, self._is_weighted, self._lr = bags, config.is_weighted, bags._engine.spec.first_lr
+        self.optimizer = (config.fused_params or {}).get("optimizer", EmbOptimType.EXACT_SGD)
         self.table_names = [table.name for table in bags._engine.spec.tables]
 
     def __repr__(self) -> str:
@@ -187,7 +188,7 @@ class _Kernel:
         dtype = DTYPES[one_of("data_type", config.data_type.name, list(DTYPES))]
         options: dict[str, Any] = _options(fused_params) | {"features": self._feature_table_map, "pooling": pooling}
         bags = EmbeddingBags(tables, dtype=dtype, device=device, **options)
-        self._emb_module = shards = _Shards(bags, config.is_weighted)
+        self._emb_module = shards = _Shards(bags, config)
         self._parameters_by_table = {}
         # TorchRec takes the column shards of a table that are on one rank as one parameter.
         for name, run in itertools.groupby(enumerate(bags.tables()), lambda pair: tables[pair[0]].name):
@@ -207,6 +208,9 @@ class _Kernel:
             if table.name in keyed
         }
         self.init_parameters()
+
+    def init_raw_id_tracker(self, *_: Any) -> None:
+        """It serves FBGEMM's streaming of raw ids, which `fused_params` cannot turn on here."""
 
     def named_parameters_by_table(self: Any) -> Iterator[tuple[str, nn.Parameter]]:
         yield from ((name, parameter) for name, (parameter, _) in self._parameters_by_table.items())
@@ -419,6 +423,8 @@ class _ShardedBags(_Sharded, embeddingbag.ShardedEmbeddingBagCollection):
             for name, parameter in kernel.named_parameters_by_table():
                 self.embedding_bags[name].weight = parameter.requires_grad_(progress[name][2])
         self.train(self.training)
+        # TorchRec would go on skipping the permutation of features if its first plan needed none.
+        self._has_features_permute = True
 
     def _progress(self) -> dict[str, tuple[int, float, bool]]:
         """For each table on any rank: its count of steps, its rate, and whether it is trained."""
