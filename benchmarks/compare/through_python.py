@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from ours import BATCH_COUNT, Ours, Setup
@@ -50,7 +50,7 @@ def compare_through_python(workloads: list[str], options: Options) -> None:
 class Batches(NamedTuple):
     """Uniform ids, in bags whose offsets end with the end of the last."""
 
-    inputs: list[tuple[torch.Tensor, torch.Tensor]]
+    inputs: list[tuple[torch.Tensor, ...]]
     gradient: torch.Tensor
 
     @staticmethod
@@ -61,7 +61,7 @@ class Batches(NamedTuple):
         offsets = [torch.nn.functional.pad(own.cumsum(0), (1, 0)) for own in lengths]
         return Batches([(torch.randint(rows, (int(own[-1]),)), own) for own in offsets], torch.randn(bags, DIM) / 100)
 
-    def forward(self, *modules: Any) -> Contender:
+    def forward(self, *modules: torch.nn.Module) -> Contender:
         def run(batch: int) -> None:
             with torch.no_grad():
                 for module in modules:
@@ -69,7 +69,7 @@ class Batches(NamedTuple):
 
         return run
 
-    def step(self, module: Any, optimizer: torch.optim.Optimizer | None = None) -> Contender:
+    def step(self, module: Callable[..., torch.Tensor], optimizer: torch.optim.Optimizer | None = None) -> Contender:
         def run(batch: int) -> None:
             module(*self.inputs[batch]).backward(self.gradient)
             if optimizer is not None:
@@ -94,8 +94,8 @@ def embedding_bags(size: str, rows: int, count: int = 0, **options: bool) -> lis
 def embeddings(rows: int) -> list[Contender]:
     import tbe_torch
 
-    inputs = [(torch.randint(rows, (80_000,)),) for _ in range(BATCH_COUNT)]
-    batches = Batches(inputs, torch.randn(80_000, DIM) / 100)  # type: ignore[arg-type]
+    inputs: list[tuple[torch.Tensor, ...]] = [(torch.randint(rows, (80_000,)),) for _ in range(BATCH_COUNT)]
+    batches = Batches(inputs, torch.randn(80_000, DIM) / 100)
     modules = [kind(rows, DIM) for kind in (tbe_torch.Embedding, torch.nn.Embedding)]
     return [batches.step(module, torch.optim.SGD(module.parameters(), 0.01)) for module in modules]
 

@@ -12,6 +12,7 @@ import torchrec
 import torchrec.inference.modules
 import torchrec.quant.embedding_modules
 from torch import Tensor, nn
+from torch.ao.quantization.quantize import quantize_dynamic
 from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedTensor
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt
@@ -36,27 +37,27 @@ class _Group(EmbeddingBags):
     _may_be_sharded = True
 
     def __init__(self, holders: tuple[str, nn.ModuleDict], tables: list[Table], *others: Any, **options: Any) -> None:
-        """`holders` are the collection's modules, with their name in it."""
-        self.__dict__.update(_holders=holders, _names=[table.name for table in tables], _arriving_keys={})
+        """`holders` are the collection's modules, with their name in it. In a tuple they are not children of this."""
+        self._holders, self._names = holders, [str(table.name) for table in tables]
+        self._arriving_keys: Mapping[int, KeyState | Tensor] = {}
         super().__init__(tables, *others, **options)
 
     def _add_tables(self, dtype: torch.dtype) -> None:
-        for name in self.__dict__["_names"]:
-            self.__dict__["_holders"][1][name].to(dtype)
+        for name in self._names:
+            self._holders[1][name].to(dtype)
 
     def _draw_tables(self) -> None:
         """The collection's configs say how."""
 
     def _weights(self) -> list[Tensor]:
-        return internals.weights_of(self._holders[1], self._names)  # type: ignore[index, arg-type]
+        return internals.weights_of(self._holders[1], self._names)
 
     def _place_of_keys(self, table: int) -> tuple[nn.Module, str]:
-        return self.__dict__["_holders"][1][self.__dict__["_names"][table]], "keys"
+        return self._holders[1][self._names[table]], "keys"
 
     def _key_names(self, prefix: str) -> dict[int, str]:
         """`prefix` is the collection's."""
-        (holders, _), tables = self.__dict__["_holders"], self._engine.spec.tables
-        return {number: f"{prefix}{holders}.{tables[number].name}.keys" for number in self._engine.spec.keyed}
+        return {own: f"{prefix}{self._holders[0]}.{self._names[own]}.keys" for own in self._engine.spec.keyed}
 
     def _take_dtype(self, dtype: torch.dtype) -> None:
         """As in TorchRec, the output stays as it is."""
@@ -70,7 +71,7 @@ class _Group(EmbeddingBags):
         weights = {number: state.get(f"{name.removesuffix('keys')}weight") for number, name in names.items()}
         fits = all(own is None or own.shape == self._weights()[number].shape for number, own in weights.items())
         keys = self._read_keys(state, names if fits else {})
-        self._arriving_keys: Mapping[int, KeyState | Tensor] = keys if loading.assigns else {}
+        self._arriving_keys = keys if loading.assigns else {}
         self._write_keys({} if loading.assigns else keys)
 
     def _load(self, loading: internals.Loading) -> None:
@@ -167,7 +168,7 @@ class _Collection(internals.Module):
         if isinstance(optimizer, Mapping) and set(optimizer) != set(names):
             raise ValueError(f"optimizer must have an entry for each of the tables {names}")
         keyed = keys_by_name(keys, names)
-        self._holders_name, self._configs = holders, list(tables)
+        self._configs = list(tables)
         self._keys = [name for own in get_embedding_names_by_table(list(tables)) for name in own]
         self._columns: list[_Columns] = []
         self._is_fused, self._optimizer = optimizer is not None, None
@@ -306,7 +307,7 @@ class _ForTorchRecsQuantizer:
     def from_float(module: Any, **options: Any) -> Any:
         if any(group._engine.spec.keyed for group in module._groups()):
             raise ValueError("TorchRec's quantized tables have no keys. Use QuantizedEmbeddingBags.from_float")
-        if isinstance(module, EmbeddingBagCollection):
+        if hasattr(module, "embedding_bags"):
             plain = torchrec.EmbeddingBagCollection(module._configs, module.is_weighted(), torch.device("meta"))
             quantized = torchrec.quant.embedding_modules.EmbeddingBagCollection
         else:
@@ -334,7 +335,7 @@ def _quantize_dynamic(model: nn.Module, qconfig_spec: dict[Any, Any], mapping: d
                 {ours: qconfig_spec[theirs]} | qconfig_spec,
                 {ours: _ForTorchRecsQuantizer} | mapping,
             )
-    return torch.quantization.quantize_dynamic(model, qconfig_spec, mapping=mapping, **options)
+    return quantize_dynamic(model, qconfig_spec, mapping=mapping, **options)
 
 
 # TorchRec's quantizers go by exact types, and would pass over a subclass in silence.

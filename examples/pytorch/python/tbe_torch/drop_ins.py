@@ -98,7 +98,7 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weight = self.weight
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
             if _is_large(input, self.sparse):
                 output = self._by_our_kernels(weight, input, offsets, per_sample_weights)
                 if output is not None:
@@ -176,7 +176,7 @@ class Embedding(nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
             if _is_large(input, True):
                 output = self._by_our_kernels(weight, input)
                 if output is not None:

@@ -103,7 +103,9 @@ def unobserved(own_hook: Callable[..., Any], step: Callable[..., Any]) -> Callab
     def wrapper(self: Any, *arguments: Any, **options: Any) -> Any:
         has_hooks = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks or _global_optimizer_post_hooks
         is_observed = has_hooks or any(hook is not own_hook for hook in _global_optimizer_pre_hooks.values())
-        return (observed if is_observed or torch.autograd._profiler_enabled() else step)(self, *arguments, **options)
+        return (observed if is_observed or torch._C._autograd._profiler_enabled() else step)(
+            self, *arguments, **options
+        )
 
     wrapper.hooked = True  # type: ignore[attr-defined]
     return wrapper
@@ -175,14 +177,9 @@ class Module(nn.Module):
         self._load(Loading(state_dict, prefix, metadata.get("assign_to_params_buffers", False), others[-1], proceed))
 
 
-def before_loading(module: nn.Module, hook: Callable[[Any, dict[str, Any], str], None]) -> None:
-    """Calls `hook(module, state_dict, prefix)`."""
-    module.register_load_state_dict_pre_hook(lambda own, state, prefix, *_: hook(own, state, prefix))
-
-
 def sharded_tensor(shards: Any, metadata: Any, group: Any) -> Any:
     """Makes a ShardedTensor with no exchange."""
-    from torch.distributed._shard.sharded_tensor import ShardedTensor
+    from torch.distributed._shard.sharded_tensor.api import ShardedTensor
 
     return ShardedTensor._init_from_local_shards_and_global_metadata(shards, metadata, group)
 

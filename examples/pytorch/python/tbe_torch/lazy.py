@@ -81,7 +81,7 @@ def _is_scalar(value: Any) -> bool:
 
 def _ignores_zeros(operator: Any, arguments: Sequence[Any]) -> bool:
     """Whether it leaves the zeros of its first argument as they are, and gives the same result without them."""
-    others = [*arguments[1:], None, None]
+    others: list[Any] = [*arguments[1:], None, None]
     if operator in (aten.linalg_vector_norm, aten.norm, internals.NORM_OF_LIST):
         return (others[0] is None or others[0] > 0) and not isinstance(others[1], list | tuple)
     if operator in (aten.mul_, aten.div_, *internals.SCALING_LISTS):
@@ -98,7 +98,6 @@ class LazyGradient(internals.Wrapper):
 
     own: TableGradient
 
-    @staticmethod
     def __new__(cls, own: TableGradient) -> "LazyGradient":
         shape, dtype, device = own.form
         gradient: LazyGradient = internals.make_wrapper(cls, shape, dtype=dtype, device=device)
@@ -149,5 +148,5 @@ class LazyGradient(internals.Wrapper):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.own.dense().clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"LazyGradient(shape={list(self.shape)})"

@@ -105,7 +105,8 @@ class TableOptimizer(torch.optim.Optimizer):
 
     @staticmethod
     def _saved_buffers(module: EmbeddingBags, states: list[dict[str, Tensor] | None]) -> dict[str, Tensor]:
-        numbers, saved = list(_trainer(module).homes.values()), {}
+        numbers = list(_trainer(module).homes.values())
+        saved: dict[str, Tensor] = {}
         if len(states) != len(numbers):
             raise ValueError(f"state_dict has {len(states)} tables for a module that has {len(numbers)}")
         for number, state in zip(numbers, states, strict=True):

@@ -55,8 +55,8 @@ class _Route:
         sent = array[self._order.to(array.device)].to(self._order.device)
         received = sent.new_empty(sum(self._sizes[0]), *array.shape[1:])
         # As bytes, since gloo lacks some types.
-        arrays = (own.view(len(own), array.shape[1:].numel()).view(torch.uint8) for own in (received, sent))
-        dist.all_to_all_single(*arrays, *self._sizes, group=self._group)
+        target, source = (own.view(len(own), array.shape[1:].numel()).view(torch.uint8) for own in (received, sent))
+        dist.all_to_all_single(target, source, self._sizes[0], self._sizes[1], group=self._group)
         return received[self.kept].to(array.device)
 
     def move(self, array: Tensor) -> None:

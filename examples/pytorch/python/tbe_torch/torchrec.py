@@ -204,7 +204,7 @@ class _Kernel:
         self._optim = kernels.EmbeddingFusedOptimizer(config, shards, self._pg)
         self.keyed_shards = {
             table.name: KeyedShard(bags, number, keyed[table.name].parts, self._pg)
-            for number, table in enumerate(tables)
+            for number, table in enumerate(config.embedding_tables)
             if table.name in keyed
         }
         self.init_parameters()
@@ -309,13 +309,16 @@ class _Sharded:
         if keys:
             self._share_seed()
             self.register_state_dict_post_hook(_Sharded._save_keys)
-            internals.before_loading(self, _Sharded._load_keys)
+            self.register_load_state_dict_pre_hook(_Sharded._load_keys)
 
     def _create_lookups(self: Any) -> None:
         """TorchRec has no hook for the class of a kernel, so that is replaced for as long as it builds some."""
         self._keyed = {name: self._describe(name, self.module_sharding_plan[name]) for name in self._keys_of}
         name, kernel = self._kernel
-        classes = {name: functools.partial(kernel, self._keyed), f"Sharded{name}": _refuse_fully_sharded}
+        classes: dict[str, Any] = {
+            name: functools.partial(kernel, self._keyed),
+            f"Sharded{name}": _refuse_fully_sharded,
+        }
         with mock.patch.multiple(embedding_lookup, **classes):
             super()._create_lookups()  # type: ignore[misc]
 
@@ -372,7 +375,7 @@ class _Sharded:
             tensor = internals.sharded_tensor(shards, whole, self._env.process_group)
             state[f"{prefix}{self._holders}.{name}.keys"] = tensor
 
-    def _load_keys(self: Any, state: dict[str, Any], prefix: str) -> None:
+    def _load_keys(self: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
         local = self._local_shards()
         for name, keyed in {} if self._hides_keys else self._keyed.items():
             table = f"{prefix}{self._holders}.{name}"

@@ -27,7 +27,9 @@ class Ranks(Protocol):
     """The replicas of some trainers in other processes."""
 
     order: int
-    trainers: list["Trainer"]
+
+    @property
+    def trainers(self) -> list["Trainer"]: ...
 
     def exchange(self) -> None:
         """Replaces each table's `grad` by the mean over the ranks."""
