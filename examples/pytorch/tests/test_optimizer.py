@@ -235,3 +235,18 @@ def test_one_optimizer_refuses_tables_twice_and_runs_hooks():
     extra.backward()
     optimizer.step()
     assert (extra.item(), calls) == (-1, [1])
+
+
+@pytest.mark.parametrize("swaps", [False, True])
+def test_a_gradient_and_the_hooks_outlast_a_conversion(device, swaps, request):
+    request.addfinalizer(lambda: torch.__future__.set_swap_module_params_on_conversion(False))
+    torch.__future__.set_swap_module_params_on_conversion(swaps)
+    bags = tbe_torch.EmbeddingBags([tbe_torch.Table(1, 1, keys=tbe_torch.Keys(low=4, high=4))], lr=1, device=device)
+    optimizer = tbe_torch.FusedOptimizer(bags)
+    bags(*singles([77], device)).sum().backward()
+    bags.half()
+    optimizer.step()
+    bags = copy.deepcopy(bags).float()
+    bags.load_state_dict(copy.deepcopy(bags.state_dict()))
+    bags.table_0.sum().backward()
+    assert bags.gather_rows(0, torch.tensor([77], device=device)).item() == 2

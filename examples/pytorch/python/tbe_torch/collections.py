@@ -1,5 +1,6 @@
 """Subclasses of TorchRec's EmbeddingBagCollection and EmbeddingCollection that look up with our kernels."""
 
+import contextlib
 import types
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
@@ -240,11 +241,13 @@ class _Collection(internals.Module):
         return served
 
     def _convert(self, convert: Callable[[Tensor], Tensor], proceed: Callable[..., Any]) -> None:
-        for group in self._groups():
-            if self._is_fused and (dtype := cast_of(convert, group._handle)) is not None:
-                one_of("a table's dtype", dtype, list(ELEMENTS))
-            group._engine.settle()
-        proceed(convert)
+        """The tables are converted before the groups that look them up."""
+        with contextlib.ExitStack() as stack:
+            for group in self._groups():
+                if self._is_fused and (dtype := cast_of(convert, group._handle)) is not None:
+                    one_of("a table's dtype", dtype, list(ELEMENTS))
+                stack.enter_context(group._converting(convert(group._handle.new_empty(0)).device))
+            proceed(convert)
 
     def _load(self, loading: internals.Loading) -> None:
         for group in self._groups():

@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from . import internals
 from .gradients import DTYPES, Entries, Gradient, aligned
 from .tables import Tables
-from .training import Trainer, home_of, join_pass, watch
+from .training import Trainer, home_of, join_pass
 
 _REPLICAS: "weakref.WeakKeyDictionary[DistributedDataParallel, Replicas]" = weakref.WeakKeyDictionary()
 _ORDER = itertools.count()
@@ -57,7 +57,7 @@ class Replicas:
 
         # A rank that has looked nothing up must still take part.
         parameters = [own for own in ddp.module.parameters() if own.is_floating_point() and home_of(own) is None]
-        handles = [watch(own, take_part) for own in parameters] if self.trainers else []
+        handles = [internals.watch(own, take_part) for own in parameters] if self.trainers else []
         weakref.finalize(self, lambda: [handle.remove() for handle in handles]).atexit = False
 
     @property

@@ -79,6 +79,16 @@ def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return, misc]
 
 
+def watch(parameter: Tensor, hook: Callable[[Tensor], None]) -> Any:
+    """Calls it after autograd has added to its `grad`, even if it is frozen for now."""
+    was_trained = parameter.requires_grad
+    handle = parameter.requires_grad_().register_post_accumulate_grad_hook(hook)
+    # A parameter that has been through `swap_tensors` runs no hooks until they are set anew.
+    parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
+    parameter.requires_grad_(was_trained)
+    return handle
+
+
 def is_inside_function() -> bool:
     """Whether this runs in the `forward` of an autograd.Function, as compiled and checkpointed training does."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()

@@ -1,8 +1,9 @@
 """What the modules for training and for serving share: their tensors, lookups, rows, keys and files."""
 
+import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -139,15 +140,14 @@ class Tables(internals.Module):
         tables = list(engine.spec.tables)
         tables[table] = replace(described, rows=whole("rows", rows, described.rows))
         spec, weights = replace(engine.spec, tables=tuple(tables)), self._weights()[table]
-        with engine.turn, torch.no_grad():
+        with engine.turn, torch.no_grad(), self._converting(engine.device):
             words = engine.owner().read_keys(table)
             # All memory comes first, so that a table which cannot fit is left as it was.
             grown = {own.name: self._fresh(own) for own in spec.arrays if own.name.startswith(f"table_{table}_")}
             larger = torch.zeros(rows, weights.shape[1], dtype=weights.dtype, **self._place_of(table))
-            parts = engine.take_gradient() if isinstance(engine, Trainer) else []
             engine.release()
             larger[: described.rows] = weights
-            weights.grad, weights.data = None, larger
+            weights.data = larger
             for name, tensor in grown.items():
                 if not name.endswith("_index"):
                     old = self.get_buffer(name)
@@ -158,8 +158,6 @@ class Tables(internals.Module):
             engine.carry_keys(engine.pending_keys() | {table: words})
             self._hold()
             self._owner()
-            if isinstance(engine, Trainer):
-                engine.show_gradient(parts)
 
     def synchronize(self) -> None:
         """Waits for a GPU, and raises the first fault that no call has reported yet."""
@@ -270,8 +268,6 @@ class Tables(internals.Module):
         device, keeps_place = convert(probe).device, convert(probe) is probe
         if (dtype := cast_of(convert, self._handle)) is not None:
             self._take_dtype(dtype)
-        self._engine.settle()
-        self._engine.release(keeps_keys=device.type != "meta")
         tables = {id(table): number for number, table in enumerate(self._weights())}
         homes = tables | {id(self.get_buffer(array.name)): array.table for array in self._engine.spec.arrays}
 
@@ -286,13 +282,30 @@ class Tables(internals.Module):
                 return convert(tensor)
             return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
 
-        before = self._handle.device
-        proceed(move)
-        if before != device:
-            self._engine.saved_keys.clear()
-        if before.type == "meta":
-            self._reset_arrays()
-        self._hold()
+        with self._converting(device):
+            before = self._handle.device
+            self._engine.release(keeps_keys=device.type != "meta")
+            proceed(move)
+            if before != device:
+                self._engine.saved_keys.clear()
+            if before.type == "meta":
+                self._reset_arrays()
+            self._hold()
+
+    @contextlib.contextmanager
+    def _converting(self, device: torch.device) -> Iterator[None]:
+        """While the tables get new memory on one device, their gradient is set aside, so that it stays sparse."""
+        engine = self._engine
+        engine.settle()
+        if not isinstance(engine, Trainer) or not engine.spec.optimizers or device != self._handle.device:
+            yield
+            return
+        parts = engine.take_gradient()
+        engine.clear_gradient()
+        try:
+            yield
+        finally:
+            engine.show_gradient(parts)
 
     def _take_dtype(self, dtype: torch.dtype) -> None:
         self.output_dtype = one_of("a table's dtype", dtype, list(ELEMENTS))
@@ -369,6 +382,8 @@ class Tables(internals.Module):
         if loading.assigns and len(loading.errors) == known_errors:
             self._follow_tables()
             self._write_keys(keys)
+        else:
+            self._hold()
 
     def __getstate__(self) -> dict[str, Any]:
         engine = self._engine

@@ -53,14 +53,6 @@ def _note_other_gradient(table: Tensor) -> None:
         join_pass(lambda current: current.add(home))
 
 
-def watch(parameter: Tensor, hook: Callable[[Tensor], None]) -> Any:
-    """Calls it after autograd has added to its `grad`, even if it is frozen for now."""
-    was_trained = parameter.requires_grad
-    handle = parameter.requires_grad_().register_post_accumulate_grad_hook(hook)
-    parameter.requires_grad_(was_trained)
-    return handle
-
-
 class Trainer(Engine):
     """An engine whose tables have an optimizer, or get sparse gradients."""
 
@@ -76,7 +68,7 @@ class Trainer(Engine):
         # The tables whose `grad` is this trainer's business.
         self._numbers: list[int] = []
         self._written_rate: tuple[object, ...] = ()
-        self._hooks: dict[int, Any] = {}
+        self._hooks: list[Any] = []
         self._refusal = ""
         self._tuned: tuple[Callable[[], Owner | None], float] = lambda: None, -1
 
@@ -105,12 +97,9 @@ class Trainer(Engine):
                 self.homes[key], _HOMES[key] = number, self
         self.guests = frozenset(range(len(self.tables))).difference(self.homes.values())
         self._numbers = list(self.homes.values() if self.spec.optimizers else range(len(self.tables)))
-        hooks, self._hooks = self._hooks, {}
-        for table in self.own_tables():
-            known, handle = hooks.pop(id(table), (None, None))
-            self._hooks[id(table)] = table, handle if known is table else watch(table, _note_other_gradient)
-        for _, handle in hooks.values():
+        for handle in self._hooks:
             handle.remove()
+        self._hooks = [internals.watch(table, _note_other_gradient) for table in self.own_tables()]
         if self.group is not None:
             self.group["params"][:] = self.own_tables()
 
@@ -182,8 +171,9 @@ class Trainer(Engine):
             parts = [part for own in lookups for part in own.lookup.gradients(own.gradient, own.trained)]
         if not self.guests:
             return parts
-        if self.spec.optimizers:
-            self._adopt([own for own in self.guests if home_of(self.tables[own]) is not None])
+        lodged = [own for own in self.guests if home_of(self.tables[own]) is not None]
+        if self.spec.optimizers and len(lodged) < len(self.guests):
+            self._adopt(lodged)
         for part in parts:
             for number in part.trained & self.guests:
                 table = self.tables[number]
