@@ -53,6 +53,22 @@ def test_all_lookups_of_a_step_count_as_one_sighting(device, defers):
         assert rows_of(bags, [5])[0, 0] == expected
 
 
+@pytest.mark.parametrize("pooling", ["mean", "max", "sequence"])
+def test_a_step_in_backward_is_that_of_an_optimizer(device, pooling):
+    tables = [Table(64, 3, keys=Keys(admit_after=2)), Table(64, 3, keys=Keys(low=0, high=0)), (20, 3)]
+    direct = EmbeddingBags(tables, "rowwise_adagrad", pooling=pooling, device=device)
+    deferred, ids = copy.deepcopy(direct), torch.arange(20, device=device)
+    optimizer = FusedOptimizer(deferred)
+    for _ in range(6):
+        batch = torch.randint(-1, 20, (18,), device=device), torch.arange(0, 19, 3, device=device)
+        for bags in (direct, deferred):
+            bags(*batch).sub(1).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert_close(*([bags.gather_rows(table, ids) for table in range(3)] for bags in (direct, deferred)))
+    assert direct.key_counts(0) == deferred.key_counts(0)
+
+
 def test_a_step_that_is_dropped_admits_nothing(device):
     bags = keyed(device)
     optimizer = FusedOptimizer(bags)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from . import native
 from .batch import Batch
 from .gradients import Buffer, BufferPool
+from .interface import LookupCall
 from .internals import no_torch_function, writes_to
 from .keys import SEED, KeyState
 from .owner import Owner, forms_of
@@ -202,15 +203,20 @@ class Engine:
 
     # Plans.
 
-    def prefetch(self, batch: Batch) -> None:
+    def admit(self, call: LookupCall) -> Buffer:
+        """Gives the call a plan, whose rows stay for as long as the result does."""
         with self.turn:
             owner = self.owner()
             assert self._plan_pool is not None
-            call, plan = batch.call(self.device), self._plan_pool.lend()
+            plan = self._plan_pool.lend()
             call.plan, call.on = plan.address, native.on(self.device)
             self.changes += 1
             owner.call("prefetch", call)
-            self._plans.append((_identity(batch), batch, plan))
+            return plan
+
+    def prefetch(self, batch: Batch) -> None:
+        with self.turn:
+            self._plans.append((_identity(batch), batch, self.admit(batch.call(self.device))))
 
     def plan_of(self, batch: Batch) -> Buffer | None:
         """What `prefetch` made of these very tensors."""

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -52,9 +53,9 @@ class Buffer:
     def __init__(self, pool: BufferPool, address: int) -> None:
         self.pool, self.address = pool, address
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # While Python exits, the modules that this needs may have gone.
-        if native is not None and BufferCall is not None:
+        if not is_finalizing():
             self.pool.take_back(self.address)
 
 

@@ -73,6 +73,7 @@ class Lookup:
         """The new keys of the tables in `new_keys_of` show their first values."""
         self.engine, self.call, self.plan = engine, batch.call(engine.device), engine.plan_of(batch)
         self.shape = batch.output_shape(engine.spec.dims, engine.spec.pools)
+        self._whole = self.call
         self.staged: tuple[Stage, LookupCall] | None = None
         if self.plan is not None:
             self.call.plan = self.plan.address
@@ -107,11 +108,20 @@ class Lookup:
             parts.append(Gradient(self.engine.spec, trained, entries._replace(marks=entries.marks[:0])))
         return parts
 
+    def step(self, gradient: Tensor) -> None:
+        """One fused call. New keys are admitted just before it, and so get the values that the stage has shown."""
+        try:
+            if self.staged is not None:
+                self.plan = self.engine.admit(self._whole)
+            self.engine.owner().call_on_gradient("backward", self._whole, gradient)
+        finally:
+            self.finish()
+
     def finish(self) -> None:
         """Lets go of a prefetched plan, and so of its rows."""
         if self.plan is not None:
             self.engine.drop_plan(self.plan)
-            self.plan = self.call.plan = None
+            self.plan = self._whole.plan = None
 
     @contextlib.contextmanager
     def _on_stage(self) -> Iterator[tuple[Owner, LookupCall]]:

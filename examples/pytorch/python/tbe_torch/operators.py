@@ -351,6 +351,9 @@ define(
 )
 define(f"tbe_torch::table_gradients({_BACKWARD}) -> Tensor[]", _dense_gradients, _dense_gradients_meta)
 define(f"tbe::backward({_BACKWARD}) -> ()", _backward, _backward_meta)
+# Only `forward` calls these, and it does their autograd.
+_LIBRARIES["tbe_torch"].impl("look_up", torch.library.fallthrough_kernel, "Autograd")
+_LIBRARIES["tbe"].impl("backward", torch.library.fallthrough_kernel, "Autograd")
 internals.has_effect(torch.ops.tbe.backward.default)
 define(
     "tbe::update_rows(Tensor(a!)[] memory, Tensor table_numbers, Tensor rows, Tensor values, bool reset_state,"

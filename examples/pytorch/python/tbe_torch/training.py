@@ -203,15 +203,15 @@ class Trainer(Engine):
 
     def steps_directly(self, lookups: Sequence[Kept]) -> bool:
         """Whether one fused call can do all."""
-        if self.defers or self.guests or len(lookups) != 1 or lookups[0].lookup.staged or self.ranks():
+        if self.defers or self.guests or len(lookups) != 1 or self.ranks():
+            return False
+        # A new key may have won a maximum, and yet not be admitted.
+        if self.spec.has_max and lookups[0].lookup.staged:
             return False
         return all(table.grad is None for table in self.tables)
 
     def step_on_lookup(self, kept: Kept) -> None:
-        try:
-            self._step(kept.trained, lambda owner: owner.call_on_gradient("backward", kept.lookup.call, kept.gradient))
-        finally:
-            kept.lookup.finish()
+        self._step(kept.trained, lambda _: kept.lookup.step(kept.gradient))
 
     def step_on_gradient(self) -> None:
         if parts := self.take_gradient():
