@@ -10,6 +10,7 @@ from reference import singles
 from tbe_torch import EmbeddingBag, EmbeddingBags, FusedOptimizer, Keys, Table
 from torch import nn
 from torch.distributed._composable import replicate
+from torch.distributed.checkpoint.state_dict import set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -42,7 +43,8 @@ def tables_alone(rank):
             own(*singles([rank])).sum().backward()
         assert own.module.table_0.flatten().tolist() == [-1.5, -1.5, 0]
         zeros().load_state_dict(bags.state_dict())
-        bags.load_state_dict(zeros().state_dict())
+        set_model_state_dict(model, zeros().state_dict())
+        assert not bags.table_0.any()
 
 
 def no_table_is_reduced_or_broadcast_in_a_step(rank):

@@ -32,6 +32,7 @@ class _StandIn(internals.Module):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(0, device=device))
+        internals.hide_from_checkpoints(self, "weight")
 
     def _amend_saved(self, state: dict[str, Any], prefix: str) -> None:
         del state[f"{prefix}weight"]

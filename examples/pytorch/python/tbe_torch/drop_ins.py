@@ -1,11 +1,11 @@
 """Replacements for nn.EmbeddingBag and nn.Embedding. They use our kernels where those pay, and PyTorch's elsewhere."""
 
+import contextlib
 import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.ao.quantization import quantization_mappings
 
 from . import internals, native
 from .batch import Batch
@@ -98,7 +98,7 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weight = self.weight
-        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
+        if not internals.is_scripting():  # noqa: SIM102
             if _is_large(input, self.sparse):
                 output = self._by_our_kernels(weight, input, offsets, per_sample_weights)
                 if output is not None:
@@ -176,7 +176,7 @@ class Embedding(nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
+        if not internals.is_scripting():  # noqa: SIM102
             if _is_large(input, True):
                 output = self._by_our_kernels(weight, input)
                 if output is not None:
@@ -205,8 +205,10 @@ class _ForPyTorchsQuantizer:
         return quantization_mappings.DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS[kind].from_float(plain, **options)
 
 
-for _mapping in (
-    quantization_mappings.DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS,
-    quantization_mappings.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS,
-):
-    _mapping.update({EmbeddingBag: _ForPyTorchsQuantizer, Embedding: _ForPyTorchsQuantizer})
+# PyTorch plans to remove its quantizer.
+with contextlib.suppress(ImportError):
+    from torch.ao.quantization import quantization_mappings
+
+    _OURS: dict[Any, Any] = dict.fromkeys([EmbeddingBag, Embedding], _ForPyTorchsQuantizer)
+    quantization_mappings.DEFAULT_DYNAMIC_QUANT_MODULE_MAPPINGS.update(_OURS)
+    quantization_mappings.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS.update(_OURS)

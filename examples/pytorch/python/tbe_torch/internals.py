@@ -23,6 +23,7 @@ SCALING_LISTS = {aten._foreach_mul_, aten._foreach_div_}
 UNSCALE = aten._amp_foreach_non_finite_check_and_unscale_
 CLAMP_LIST_MIN, CLAMP_LIST_MAX = aten._foreach_clamp_min_, aten._foreach_clamp_max_
 NORM_OF_LIST, ZERO_LIST = aten._foreach_norm, aten._foreach_zero_
+is_scripting = torch._jit_internal.is_scripting
 no_torch_function = torch._C.DisableTorchFunctionSubclass
 
 
@@ -139,6 +140,11 @@ def weights_of(holders: nn.ModuleDict, names: Sequence[str]) -> list[Tensor]:
     children: dict[str, Any] = holders._modules
     listed = [children[name] for name in names]
     return [own._parameters["weight"] if "weight" in own._parameters else own.weight for own in listed]  # noqa: SIM401
+
+
+def hide_from_checkpoints(module: nn.Module, parameter: str) -> None:
+    """PyTorch's distributed checkpoints would otherwise insist on finding it."""
+    module._non_persistent_buffers_set.add(parameter)
 
 
 def is_under_fsdp(module: nn.Module) -> bool:
