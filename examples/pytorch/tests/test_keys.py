@@ -41,6 +41,15 @@ def test_only_a_training_lookup_shows_a_new_key_and_only_a_step_admits_it(device
     assert_close(rows_of(bags, [2**50, -7]), shown - 1)
 
 
+def test_a_graph_recomputes_a_new_key_as_it_showed_it(device):
+    def loss(bags, *batch):
+        return checkpoint(lambda: bags(*batch).square().sum(), use_reentrant=False)
+
+    bags = keyed(device, low=1, high=1)
+    torch.compile(loss, backend="aot_eager", fullgraph=True)(bags, *singles([9], device)).backward()
+    assert rows_of(bags, [9]).tolist() == [[-1, -1]]
+
+
 @pytest.mark.parametrize("defers", [False, True])
 def test_all_lookups_of_a_step_count_as_one_sighting(device, defers):
     bags, batch = keyed(device, admit_after=2, low=3, high=3), singles([5], device)
@@ -148,12 +157,17 @@ def by_copying_in_place(source, target, _):
         own.copy_(given)
 
 
+def by_copying_data(source, target, _):
+    for own, given in zip(target.state_dict().values(), source.state_dict().values(), strict=True):
+        own.data.copy_(given.data)
+
+
 def by_distributed_checkpoint(source, target, folder):
     dcp.save(source.state_dict(), checkpoint_id=folder)
     dcp.load(target.state_dict(), checkpoint_id=folder)
 
 
-@pytest.mark.parametrize("carry", [by_assignment, by_copying_in_place, by_distributed_checkpoint])
+@pytest.mark.parametrize("carry", [by_assignment, by_copying_in_place, by_copying_data, by_distributed_checkpoint])
 def test_keys_travel_with_their_rows(device, carry, tmp_path):
     source, target = (keyed(device, 3, "adagrad", admit_after=2) for _ in range(2))
     for keys in ([1, 2, 3], [1, 2, 3, 4], [4, 2, 9]):

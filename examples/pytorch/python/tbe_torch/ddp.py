@@ -45,7 +45,7 @@ class Replicas:
     """The modules of one DDP whose gradients it leaves to us."""
 
     def __init__(self, ddp: DistributedDataParallel, modules: list[Tables]) -> None:
-        self.order, self._ddp, self._modules = next(_ORDER), weakref.ref(ddp), modules
+        self.order, self._ddp, self._members = next(_ORDER), weakref.ref(ddp), modules
         self._group, self._device = ddp.process_group, ddp.device
         _REPLICAS[ddp] = self
         weak = weakref.ref(self)
@@ -63,11 +63,11 @@ class Replicas:
 
     @property
     def trainers(self) -> list[Trainer]:
-        return [module._engine for module in self._modules if isinstance(module._engine, Trainer)]
+        return [module._engine for module in self._members if isinstance(module._engine, Trainer)]
 
     def broadcast(self, source: int) -> None:
         """Gives every rank the tables and the state of one."""
-        for module in self._modules:
+        for module in self._members:
             engine, history = module._engine, list(module._engine.history)
             for tensor in module._to_copy():
                 for part in tensor.split(max(_ELEMENTS_AT_ONCE // max(tensor[:1].numel(), 1), 1)):
@@ -196,20 +196,20 @@ def _construct(original: Callable[..., None], ddp: Any, module: nn.Module, *othe
     trained = [own for own in module.parameters() if own.requires_grad and id(own) not in ignored]
     if trained and all(id(own) in ours for own in trained):
         holder = next(own for own in module.modules() if any(p is trained[0] for p in own.parameters(recurse=False)))
-        holder.add_module("stand_in", _StandIn(modules[0]._engine.device))
+        holder.add_module("_stand_in", _StandIn(modules[0]._engine.device))
     tensors = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
     with internals.ddp_ignoring(module, [name for name, tensor in tensors if id(tensor) in ours]):
         original(ddp, module, *others, **options)
     # A copy of the DDP finds them here.
-    ddp.tbe_modules = replicated
+    ddp._tbe_modules = replicated
     replicas = Replicas(ddp, replicated)
     return replicas.broadcast(0) if options.get("init_sync", True) else None
 
 
 def _restore(original: Callable[..., None], ddp: Any, state: dict[str, Any]) -> None:
     original(ddp, state)
-    if "tbe_modules" in state:
-        Replicas(ddp, state["tbe_modules"])
+    if "_tbe_modules" in state:
+        Replicas(ddp, state["_tbe_modules"])
 
 
 def _join_hook(original: Callable[..., JoinHook], ddp: Any, **options: Any) -> JoinHook:

@@ -239,6 +239,9 @@ class LiveKeys(Tensor):
 
     @staticmethod
     def of(engine: Engine, table: int, notes: int, rows: slice = slice(None)) -> Tensor:
+        if table in engine.saved_keys:
+            # A copy into the index's `data` leaves no trace, so the keys are read again in any case.
+            engine.saved_keys[table].changes = -1
         with torch.inference_mode(False):
             live = engine.current_keys(table, notes)[rows].as_subclass(LiveKeys)
         saved = engine.saved_keys[table]
@@ -254,8 +257,16 @@ class LiveKeys(Tensor):
         with no_torch_function():
             return func(*args, **kwargs or {})
 
+    def detach(self) -> Tensor:
+        return self
+
+    @property
+    def data(self) -> Tensor:  # type: ignore[override]
+        """PyTorch would not count the writes to its own."""
+        return self
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)
+        return self[:].__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()

@@ -90,9 +90,12 @@ def watch(parameter: Tensor, hook: Callable[[Tensor], None]) -> Any:
     return handle
 
 
-def is_inside_function() -> bool:
-    """Whether this runs in the `forward` of an autograd.Function, as compiled and checkpointed training does."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+def is_within_autograd() -> bool:
+    """Whether this runs in the `forward` of an autograd.Function, or in a backward pass.
+
+    Compiled and checkpointed training look up there, and recompute there, with gradients turned off.
+    """
+    return (not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()) or backward_pass_id() != -1
 
 
 def accumulates(leaf: Tensor) -> bool | None:

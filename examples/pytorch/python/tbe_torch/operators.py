@@ -51,7 +51,11 @@ def _engine_of(handle: Tensor, model: str, memory: list[Tensor] | None = None) -
 def define(schema: str, kernel: Callable[..., Any], meta: Callable[..., Any]) -> None:
     name = schema.partition("(")[0]
     library = _LIBRARIES[name.partition("::")[0]]
-    torch.library.define(name, schema.removeprefix(name), lib=library, tags=(torch.Tag.pt2_compliant_tag,))
+    tags = [torch.Tag.pt2_compliant_tag]
+    # A replay would skip the Python of these, which is what makes tables step. Older releases lack the tag.
+    if "handle" in schema and hasattr(torch.Tag, "cudagraph_unsafe"):
+        tags.append(torch.Tag.cudagraph_unsafe)
+    torch.library.define(name, schema.removeprefix(name), lib=library, tags=tags)
     torch.library.impl(name, ("cpu", "cuda"), kernel, lib=library)
     torch.library.register_fake(name, meta, lib=library)
 
@@ -92,8 +96,7 @@ def _lookup_for(engine: Engine, batch: Batch, training: bool, under_fp16_autocas
 
 
 def _evaluate(engine: Engine, batch: Batch, training: bool, under_fp16_autocast: bool) -> Tensor:
-    """Compiled and checkpointed training look up with gradients turned off, so only `training` tells them apart."""
-    if internals.is_inside_function():
+    if internals.is_within_autograd():
         return _lookup_for(engine, batch, training, under_fp16_autocast).forward()
     lookup = Lookup(engine, batch)
     output = lookup.forward()

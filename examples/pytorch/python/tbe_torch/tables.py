@@ -416,7 +416,7 @@ def precompile(model: nn.Module, device: torch.device | str | None = None) -> No
     """Compiles all that a model's tables need and the wheel lacks. For a model on "meta", name the `device`."""
     for module in model.modules():
         # TorchRec keeps its kernels out of a model's list of modules.
-        for own in getattr(module, "unlisted_tables", [module]):
+        for own in getattr(module, "_unlisted_tables", [module]):
             if isinstance(own, Tables):
                 place = torch.device(device or ("cpu" if own._handle.is_meta else own._handle.device))
                 for unit in (COMMON_UNIT, *own._engine.spec.owner_kind(own._weights()[0].dtype).units()):

@@ -113,6 +113,7 @@ class _Shards(SplitTableBatchedEmbeddingBagsCodegen):
         nn.Module.__init__(self)
         self.bags, self._is_weighted, self._lr = bags, config.is_weighted, bags._engine.spec.first_lr
         self.optimizer = (config.fused_params or {}).get("optimizer", EmbOptimType.EXACT_SGD)
+        self._clocks = [array for array in bags._engine.spec.arrays if array.name == "decay_clocks"]
         self.table_names = [table.name for table in bags._engine.spec.tables]
 
     def __repr__(self) -> str:
@@ -156,9 +157,8 @@ class _Shards(SplitTableBatchedEmbeddingBagsCodegen):
         self.bags.set_learning_rate(lr)
         self._lr = lr
         # FBGEMM's state has no place for the clocks, so here, as there, the current rate stands for those of all steps.
-        for array in self.bags._engine.spec.arrays[-4:]:
-            if array.name == "decay_clocks":
-                array.reset(self.bags.get_buffer(array.name))
+        for array in self._clocks:
+            array.reset(self.bags.get_buffer(array.name))
 
     def get_learning_rate(self) -> float:
         return self._lr
@@ -331,7 +331,7 @@ class _Sharded:
                 routing.__class__, routing.is_keyed = _RoutedByHash, is_keyed
 
     @property
-    def unlisted_tables(self: Any) -> list[EmbeddingBags]:
+    def _unlisted_tables(self: Any) -> list[EmbeddingBags]:
         return [kernel.emb_module.bags for kernel in _kernels_in(self._lookups)]
 
     def train(self: Any, mode: bool = True) -> Any:
