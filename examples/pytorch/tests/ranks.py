@@ -12,8 +12,8 @@ def _start(rank, ranks, folder, body):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=300), ranks, rank)
     body(rank, ranks)
+    # The process ends without destroying its group, which can deadlock in PyTorch 2.6.
     dist.barrier()
-    dist.destroy_process_group()
 
 
 def assert_ranks_agree(*tensors):
