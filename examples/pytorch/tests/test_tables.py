@@ -244,6 +244,7 @@ def test_an_exported_program_can_be_saved(kind):
     assert_close(torch.export.load(io.BytesIO(file.getvalue())).module()(*batch), module(*batch))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its Inductor fails on a constant that is passed to an operator")
 def test_compiled_ahead_by_aot_inductor(tmp_path):
     class Model(torch.nn.Module):
         def __init__(self):
