@@ -1,7 +1,7 @@
 """Tests tbe on this machine's GPU, compares it with FBGEMM, and writes one Markdown report.
 
-Building needs nvcc, CMake and Catch2, and no GPU. It installs PyTorch and FBGEMM (6 GB) unless python3 has them or
-TBE_PYTHON names a Python to use. Running needs no network, and ends within ten minutes.
+Building needs nvcc, CMake, Catch2 and nlohmann/json, and no GPU. It installs PyTorch and FBGEMM (6 GB) unless python3
+has them or TBE_PYTHON names a Python to use. Running needs no network, and ends within ten minutes.
 """
 
 import argparse

@@ -678,6 +678,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status fill(detail::Range tables, const Values& values, On on) {
     return this->attempt_rewrite("initialize", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.pause());
+      for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) model().expect_start(table);
       for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) {
         TBE_DETAIL_TRY(ops::initialize(this->tables(), table, values(table), seed_, device));
         TBE_DETAIL_TRY(model().suggest_start(table, values(table), lease.device));

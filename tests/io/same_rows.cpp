@@ -96,9 +96,10 @@ TEST_CASE_METHOD(Following, "rows that with_memory writes are in the next delta"
   CHECK(rows_of(server, 0) == quantized_rows_of(trainer, 0, RowFormat::int8));
 }
 
-TEST_CASE_METHOD(ScratchFolder, "a delta that no longer fits its server erases no key") {
+TEST_CASE_METHOD(ScratchFolder, "a delta that was prepared for other tables erases no key, but outlasts a growth") {
   keyed::Trainer<> trainer(keyed::layout_of(20), {}, tracking());
   keyed::Server<> server(keyed::layout_of(20), {RowFormat::fp32});
+  const keyed::Server<> other(keyed::layout_of(20), {RowFormat::int8});
   keyed::train(trainer, 0, 8);
   tbe::save_delta(trainer, "delta");
   tbe::load_delta(server, "delta");
@@ -106,11 +107,12 @@ TEST_CASE_METHOD(ScratchFolder, "a delta that no longer fits its server erases n
   keyed::train(trainer, 8, 8);
   tbe::save_delta(trainer, "delta");
   tbe::PreparedDelta delta;
-  tbe::prepare_delta(server, "delta", delta);
-  server.grow(0, 40);
+  tbe::prepare_delta(other, "delta", delta);
   REQUIRE(!tbe::try_commit_delta(server, delta).ok());
   CHECK(held_by(server) == before);
-  tbe::load_delta(server, "delta");
+  tbe::prepare_delta(server, "delta", delta);
+  server.grow(0, 40);
+  tbe::commit_delta(server, delta);
   CHECK(rows_by_key(server) == rows_by_key(trainer));
 }
 

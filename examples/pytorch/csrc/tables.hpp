@@ -140,9 +140,11 @@ struct Tables {
     self->poll(call.on);
   }
 
-  /// `values` is a tbe::KeyCounts on the host. It does not wait for the device.
+  /// `values` is five int64 on the host, in the order of Python's KeyCounts. It does not wait for the device.
   static void key_counts(Tables* self, TableCall& call) {
-    *static_cast<tbe::KeyCounts*>(call.values.data) = self->bags.key_counts(call.table);
+    const tbe::KeyCounts counts = self->bags.key_counts(call.table);
+    const std::array words{counts.held, counts.admitted, counts.evicted, counts.refused, counts.forgotten};
+    std::copy(words.begin(), words.end(), static_cast<std::int64_t*>(call.values.data));
   }
 
   /// `values` receives the table's `key_state`, which lasts until this thread's next such call.

@@ -84,11 +84,18 @@ Status Model<Device>::set_key_state(int table, Span<const std::int64_t> words, L
 }
 
 template <class Device>
+TBE_DETAIL_COLD bool Model<Device>::expect_start(int table) {
+  if (!check_table_number(tables_.layout, table).ok()) return false;
+  const std::optional<Keys>& keys = tables_.layout.table(table).keys;
+  if (!keys || Access::contents(keys->initial).is_chosen) return false;
+  own_layout();
+  return true;
+}
+
+template <class Device>
 TBE_DETAIL_COLD Status Model<Device>::suggest_start(int table, const Distribution& values, const Device& device) {
-  Layout& layout = tables_.layout;
-  if (!layout.table(table).keys || Access::contents(layout.table(table).keys->initial).is_chosen) return {};
-  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
-  Distribution& initial = Span(Access::contents(layout)->tables)[table].keys->initial = values;
+  if (!expect_start(table)) return {};
+  Distribution& initial = Span(Access::contents(tables_.layout)->tables)[table].keys->initial = values;
   Access::contents(initial).is_chosen = false;
   return upload(tables_.indexes + table, index_of(table), device);
 }
@@ -296,7 +303,7 @@ Status Model<Device>::finish_growth(Growth& growth, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   const std::int64_t added = (growth.rows - layout.table(number).rows) * layout.table(number).dim;
   if (added <= 0) return {};
-  if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
+  own_layout();
   if (store_.tracks_changes && Device::has_data)
     Span<KnownKeys>{known_}[number].by_row.resize(static_cast<std::size_t>(growth.rows), no_row);
 

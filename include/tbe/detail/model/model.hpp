@@ -206,6 +206,8 @@ class Model {
   Status key_counts(int table, KeyCounts& counts) const;
   /// Sets the values of a keyed table's new rows, unless the user has chosen them.
   Status suggest_start(int table, const Distribution& values, const Device& device);
+  /// Makes the allocation that `suggest_start` may need, and says whether that would change anything.
+  bool expect_start(int table);
   Status list_keys(int table, std::vector<std::int64_t>& by_row, Lease& lease);
   Status key_state(int table, std::vector<std::int64_t>& words, Lease& lease);
   Status set_key_state(int table, Span<const std::int64_t> words, Lease& lease);
@@ -244,6 +246,11 @@ class Model {
     return {tables_.indexes, batch.source(tables_.list, batch.ids), const_cast<void*>(rows)};
   }
 
+  /// Before a change of the layout, which others may share.
+  void own_layout() {
+    Layout& layout = tables_.layout;
+    if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
+  }
   Status open_keys(const Device& device);
   Status check(AnyBatch batch, Buffer& map, ResolvedBatch& result, Lease& lease);
   Status open(const AnyBatch& batch, Intent intent, PlanState& plan, Lease& lease);
