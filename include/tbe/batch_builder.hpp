@@ -21,6 +21,7 @@ class TBE_DETAIL_ERROR_ABI BatchBuilder {
 
   /// Appends one bag to those of a feature.
   /// @param feature Its place in the layout. `Layout::find_feature` finds that by name.
+  /// @param ids The bag, which is copied.
   /// @param weights Optional: one for each id. If any bag of a batch has weights, the others count as having ones.
   /// @throws Error If there is no such feature, the weights are not as many as the ids, or memory runs out. The builder
   ///   then stays as it was.

@@ -86,6 +86,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_open(std::optional<QuantizedBags<index_t, 
 /// open one file share its memory, and it may be larger than that memory. Deltas and updates never change the file.
 /// @tparam Server A QuantizedBags on the CPU.
 /// @param path The file. A later `save` may replace it, but nothing may write into it while it is open.
+/// @param options Whether to verify the file, and what else to take from it.
 /// @throws Error If the file cannot be read, is damaged, or is no quantized checkpoint of the server's poolings.
 template <class Server>
 TBE_DETAIL_ERROR_ABI Server open(const std::string& path, const OpenOptions& options = {},
