@@ -99,7 +99,7 @@ class Checker:
         print(f"{'ok  ' if self.results[-1] else 'FAIL'} {name}: {value:.3f}, allowed {least:g} to {most:g}")
 
     def step(self, case: Case) -> Step:
-        phases: list[list[Launch]] = [[] for _ in range(4)]  # The first makes the tables.
+        phases: list[list[Launch]] = [[] for _ in range(5)]  # The first makes the tables, and the last synchronizes.
         with tempfile.NamedTemporaryFile("r") as stats:
             environment = {**os.environ, "PTXSIM_SMS": "132", "PTXSIM_STATS": stats.name}
             subprocess.run([f"{self.folder}/tbe_counts_cuda", *case.arguments()], env=environment, check=True)
@@ -112,7 +112,7 @@ class Checker:
         if case.model in ("keyed", "keyed-full", "cached"):  # Their plan is a prefetch, which comes first.
             return Step(*(Phase(phases[number], case.lookups()) for number in (2, 1, 3)))
         self.forward_kernels.update(re.findall(r"(\w+)<", launch["kernel"])[0] for launch in phases[1])
-        return Step(*(Phase(launches, case.lookups()) for launches in phases[1:]))
+        return Step(*(Phase(launches, case.lookups()) for launches in phases[1:4]))
 
     def cpu_instructions(self, case: Case, phase: int) -> int:
         """Valgrind has no AVX-512, so this counts the AVX2 kernels."""
