@@ -356,9 +356,8 @@ class WriteTables final : public Sinks {
 
   void take(const ReadyRuns& ready) const override {
     const int dim = ready.runs.dim();
-    for (std::int64_t& start :
-         Span(result_.starts.data() + *result_.count, is_compact(result_) ? ready.share.size() : 0))
-      start = std::exchange(floats_, floats_ + dim);
+    for (std::int64_t run = 0; is_compact(result_) && run < ready.share.size(); ++run)
+      result_.starts[*result_.count + run] = std::exchange(floats_, floats_ + dim);
     store_entries(ready, result_, *result_.count, context_);
     *result_.count += static_cast<std::int32_t>(ready.share.size());
   }
