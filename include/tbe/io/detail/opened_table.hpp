@@ -27,7 +27,6 @@ class OpenedTable {
     stored_ = table.stored_rows;
     stride_ = table.row_bytes();
     is_keyed_ = table.keys.has_value();
-    clock_ = static_cast<std::uint32_t>(table.index.clock);
     most_slots_ = !is_keyed_ ? stored_ : max(2 * min(table.rows, 64 * stored_), room.bytes / (stride_ + 24));
     most_slots_ = min(most_slots_, limits::rows - 1);
     TBE_DETAIL_TRY(rows_.open(mapped, file, table.weights(), (most_slots_ + 2) * stride_));
@@ -87,10 +86,7 @@ class OpenedTable {
   }
 
   /// Whether a write to this key needs a row more.
-  bool lacks(std::int64_t key) const {
-    const std::uint32_t slot = changes_.find(key);
-    return slot != ChangedNames::none ? changes_[slot].is_erased : index_.find(key) == KeyIndex::none;
-  }
+  bool lacks(std::int64_t key) const { return lacks(key, changes_.find(key)); }
 
   /// Makes room for this many more changes, so that neither `write` nor `erase` can fail.
   Status reserve(std::int64_t more) {
@@ -105,7 +101,7 @@ class OpenedTable {
   /// `name` is a key, or else a stored row.
   void write(std::int64_t name, const std::byte* bytes) {
     std::uint32_t slot = changes_.find(name);
-    const bool is_new = is_keyed_ && lacks(name);
+    const bool is_new = is_keyed_ && lacks(name, slot);
     if (slot == ChangedNames::none) slot = changes_.add(name, !is_new);
     changes_[slot].is_erased = false;
     std::copy_n(bytes, stride_, rows_.data + (padding_place_ + slot) * stride_);
@@ -114,8 +110,9 @@ class OpenedTable {
   }
 
   void erase(std::int64_t key) {
-    if (!is_keyed_ || key == no_row || lacks(key)) return;
+    if (!is_keyed_ || key == no_row) return;
     std::uint32_t slot = changes_.find(key);
+    if (lacks(key, slot)) return;
     if (slot == ChangedNames::none) slot = changes_.add(key, true);
     changes_[slot].is_erased = true;
     if (!changes_[slot].is_in_file) changes_.remove(slot);
@@ -135,7 +132,7 @@ class OpenedTable {
       if (key != no_row && (slot == ChangedNames::none || !changes_[slot].is_erased)) {
         all.push_back(KeyRecord::of(key, seen_.data[row], uses_.data[row]));
       } else if (!added.empty()) {
-        all.push_back(KeyRecord::of(added.back(), clock_, 1));
+        all.push_back(KeyRecord::of(added.back(), state_.clock, 1));
         added.pop_back();
       } else {
         all.push_back(KeyRecord::of(no_row, key == no_row ? seen_.data[row] : 0, 0));
@@ -194,10 +191,15 @@ class OpenedTable {
     };
     if (!has_index) TBE_DETAIL_TRY(in_parts({0, stored_}, 64, link));
     state_.counts = counts_ = table.index.counts;
-    state_.clock = clock_;
+    state_.clock = static_cast<std::uint32_t>(table.index.clock);
     memory.index = {reinterpret_cast<std::byte*>(&state_), sizeof state_ + Arena::alignment};
     memory.key_counts = &counts_;
     return {};
+  }
+
+  /// `slot` is the key's among the changes.
+  bool lacks(std::int64_t key, std::uint32_t slot) const {
+    return slot != ChangedNames::none ? changes_[slot].is_erased : index_.find(key) == KeyIndex::none;
   }
 
   int find_keys(Span<const std::int64_t> keys, std::int64_t* places) const {
@@ -230,7 +232,6 @@ class OpenedTable {
   std::int64_t stored_ = 0;
   std::int64_t stride_ = 1;
   bool is_keyed_ = false;
-  std::uint32_t clock_ = 0;
   std::int64_t padding_place_ = 0;  // Between the rows of the file and the first slot.
   std::int64_t most_slots_ = 0;
   Resolver resolver_{};
