@@ -5,13 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <random>
 #include <tbe/io/open.hpp>
 #include <tbe/tbe.hpp>
 #include <vector>
+
+#include "stopwatch.hpp"
 
 namespace {
 
@@ -22,13 +23,6 @@ constexpr std::int64_t keys = 5'600'000;
 constexpr int dim = 24;
 const char* const served = "opening-served.safetensors";
 const char* const delta_file = "opening-delta.safetensors";
-
-template <class Work>
-double milliseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
 
 std::int64_t key_at(std::int64_t place) { return place * 0x9e3779b1LL; }
 

@@ -244,7 +244,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       detail::Reduction<float> sum{};
       GradientCalls calls(model(), lease, device);
       TBE_DETAIL_TRY(calls.plan_apply(detail::Access::contents(gradients), sum));
-      if constexpr (detail::keeps_gradients<Device> && !Device::on_host) {
+      if constexpr (detail::is_library_device<Device> && !Device::on_host) {
         if (sum.kept != nullptr)
           return finish_step(nullptr, detail::stages::update<emb_t>(bound(), sum.unwritten(), optimizer_, device));
       }

@@ -69,7 +69,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Names the publication that the tables are at, or have changed from. It starts at 0. Checkpoints keep it, and
   /// deltas lead from one version to another. An owner that tracks no changes leaves the version that it took from a
   /// file once any other call changes its rows, and then refuses deltas until it has loaded a checkpoint.
-  std::uint64_t version() const { return history().version; }
+  std::uint64_t version() const { return state_ == nullptr ? 0 : model().version(); }
   /// Sets the version, and leaves the history that the tables were in: a server then follows whichever delta leads from
   /// this version. Loading a checkpoint, and saving or loading a delta, set the version themselves.
   void set_version(std::uint64_t version) { set_history({version}); }

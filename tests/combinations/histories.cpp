@@ -40,6 +40,7 @@ constexpr Kind kinds[] = {
     {"train with a loader", train_with_loader, 1},
     {"restart with a loader", restart_with_loader, 1},
     {"restart at rest", restart_at_rest, 1},
+    {"save in the background", save_in_background, 1},
     {"load as shards", load_as_shards, 1},
 };
 

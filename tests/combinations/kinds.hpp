@@ -38,6 +38,7 @@ void evaluate_beside_prefetch(History& history);
 void train_with_loader(History& history);
 void restart_with_loader(History& history);
 void restart_at_rest(History& history);
+void save_in_background(History& history);
 void load_as_shards(History& history);
 
 }  // namespace test::combinations

@@ -1,6 +1,7 @@
 // A loader thread, what may run beside it, and checkpoints.
 #include <deque>
 
+#include "../support/held_writes.hpp"
 #include "../support/trial.hpp"
 #include "kinds.hpp"
 #include "scratch_file.hpp"
@@ -113,6 +114,23 @@ void restart_at_rest(History& history) {
   drop_plans(history);
   history.trainer().save(file.path());
   history.restart(file.path(), {});
+}
+
+void save_in_background(History& history) {
+  const ScratchFile blocking;
+  const ScratchFile background;
+  std::function<void()> wait;
+  history.trainer().save_with_tensor(blocking.path(), false);
+  {
+    const HeldWrites held;
+    wait = history.trainer().save_with_tensor(background.path(), true);
+    const std::vector meanwhile{
+        train_on_batches, train_on_own_gradient,    prefetch_ahead, train_on_plans,    update_rows,
+        erase_keys,       evaluate_beside_prefetch, send_delta,     change_step_record};
+    for (int call = 0; call < 4; ++call) one_of(history.random, meanwhile)(history);
+  }
+  wait();
+  if (background.bytes() != blocking.bytes()) FAIL("the file differs from that of save");
 }
 
 void load_as_shards(History& history) {

@@ -1,7 +1,7 @@
 // The Trainer of each type of owner. This file is compiled once for each backend.
 #include <array>
 #include <future>
-#include <tbe/io/delta.hpp>
+#include <tbe/io/open.hpp>
 #include <tbe/publish.hpp>
 
 #include "../backend/loader.hpp"
@@ -65,6 +65,13 @@ struct TypedServer final : Server {
 
   void save(const std::string& path) override { tbe::save(bags, path); }
   void load(const std::string& path) override { tbe::load(bags, path); }
+  void open(const std::string& path) override {
+    if constexpr (On::on_host) {
+      bags = tbe::open<decltype(bags)>(path, {}, bags.device());
+    } else {
+      load(path);
+    }
+  }
   std::uint64_t version() override { return bags.version(); }
   Ints keys(int table) override { return bags.keys(table); }
 
@@ -240,6 +247,14 @@ class TypedTrainer final : public Trainer {
   }
 
   void save(const std::string& path) override { tbe::save(bags_, path); }
+  std::function<void()> save_with_tensor(const std::string& path, bool in_background) override {
+    const Floats dense{1, 2};
+    const tbe::SaveOptions options{{}, {{"dense", dense}}, {}, SIZE_MAX};
+    if (!in_background) tbe::save(bags_, path, options);
+    const auto saving = std::make_shared<tbe::PendingSave>();
+    if (in_background) *saving = tbe::begin_save(bags_, path, options);
+    return [saving] { saving->wait(); };
+  }
   void load(const std::string& path) override { tbe::load(bags_, path); }
 
   Contents contents() override {

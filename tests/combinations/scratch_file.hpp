@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <string>
 
 #include "../support/catch.hpp"
@@ -20,6 +22,10 @@ class ScratchFile {
   ~ScratchFile() { std::remove(path_.c_str()); }
 
   const std::string& path() const { return path_; }
+  std::string bytes() const {
+    std::ifstream file(path_, std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
 
  private:
   std::string path_ = std::filesystem::temp_directory_path() / "tbe-XXXXXX";

@@ -44,11 +44,12 @@ void restart_server(History& history) {
   history.trainer().save(file.path());
   history.remote = history.trainer().make_server(history.design());
   history.remote->load(file.path());
-  if (history.random.one_in(2)) {
+  while (!history.random.one_in(3)) {
+    if (history.random.one_in(2)) send_delta(history);
     INFO("and again, from its own checkpoint");
     history.remote->save(file.path());
     history.remote = history.trainer().make_server(history.design());
-    history.remote->load(file.path());
+    history.random.one_in(3) ? history.remote->load(file.path()) : history.remote->open(file.path());
   }
   check_server(history, *history.remote);
 }

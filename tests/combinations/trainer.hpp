@@ -1,6 +1,7 @@
 // The owner of a Design on the device under test, behind host values. Only owners.cpp compiles any kernel.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -50,6 +51,8 @@ class Server {
 
   virtual void save(const std::string& path) = 0;
   virtual void load(const std::string& path) = 0;
+  /// On CUDA, which serves no file in place, it loads.
+  virtual void open(const std::string& path) = 0;
   virtual void apply_delta(const std::string& path, std::int64_t slice) = 0;
   virtual std::uint64_t version() = 0;
   virtual Floats gather_rows(const std::vector<Name>& rows) = 0;
@@ -96,6 +99,8 @@ class Trainer {
   /// Returns the new version.
   virtual std::uint64_t save_delta(const std::string& path) = 0;
   virtual void save(const std::string& path) = 0;
+  /// With a tensor, and returns what waits for it. Only `in_background` leaves it any work.
+  virtual std::function<void()> save_with_tensor(const std::string& path, bool in_background) = 0;
   virtual void load(const std::string& path) = 0;
   /// This flushes any cache.
   virtual Contents contents() = 0;

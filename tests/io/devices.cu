@@ -1,6 +1,6 @@
 // Files between the GPU and the CPU.
 #include "../support/model.hpp"
-#include "keyed.hpp"
+#include "background.cpp"  // NOLINT(bugprone-suspicious-include): its cases are for both devices
 
 namespace test {
 
@@ -73,6 +73,36 @@ TEST_CASE_METHOD(ScratchFolder, "servers on both devices follow a trainer on the
   Server back = pruned_server(two_tables(), served_formats(), remapping);
   tbe::load(back, "from_cpu");
   CHECK(Snapshot(back) == Snapshot(on_gpu));
+}
+
+TEST_CASE_METHOD(ScratchFolder, "a server on the GPU follows a trainer's growth, until a graph has captured it") {
+  keyed::Trainer<> trainer(keyed::layout_of(10), {}, tracking());
+  keyed::Server<> server(trainer.layout(), {RowFormat::fp32});
+  keyed::train(trainer, 0, 5);
+  trainer.grow(0, 20);
+  keyed::train(trainer, 5, 5);
+  tbe::save_delta(trainer, "1");
+  tbe::load_delta(server, "1");
+  CHECK(rows_by_key(server) == rows_by_key(trainer));
+
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  const KeyedBatch input(singles({1}));
+  const Mirror<float> output(3);
+  REQUIRE(cudaStreamCreate(&stream) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  server.forward(input.batch, output.span(), tbe::Cuda(stream));
+  trainer.forward(input.batch, output.span(), tbe::Cuda(stream));
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  trainer.grow(0, 40);
+  keyed::train(trainer, 10, 8);
+  tbe::save_delta(trainer, "2");
+  check_refused(tbe::try_load_delta(server, "2"), "has a capacity of 20 keys");
+  // No replay would keep the old rows for a save.
+  const HeldWrites held;
+  CHECK(tbe::begin_save(trainer, "model", roomy({1})).done());
+  CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+  CHECK(cudaStreamDestroy(stream) == cudaSuccess);
 }
 
 TEST_CASE_METHOD(ScratchFolder, "a keyed and cached table is saved without a flush, and loaded under its cache") {

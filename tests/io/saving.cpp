@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <numeric>
 
 #include "support.hpp"
 
@@ -35,6 +36,17 @@ TEST_CASE_METHOD(ScratchFolder, "a kill or a full disk leaves the old file whole
     CHECK(in_process(full_disk) == 0);
     CHECK(files_here() == 1);
 
+    const auto full_in_background = [&] {
+      limit_file_size(room);
+      std::signal(SIGXFSZ, SIG_IGN);
+      Trainer trainer = trained(2);
+      const tbe::PendingSave saving = tbe::begin_save(trainer, "model");
+      for (int step = 2; !saving.done(); ++step) train(trainer, step);
+      return saving.try_wait().message() == "cannot save model: File too large";
+    };
+    CHECK(in_process(full_in_background) == 0);
+    CHECK(files_here() == 1);
+
     const auto killed = [&] {
       limit_file_size(room);
       std::signal(SIGXFSZ, [](int /*signal*/) { std::raise(SIGKILL); });
@@ -64,6 +76,29 @@ TEST_CASE_METHOD(ScratchFolder, "saving and loading need little memory") {
   };
   CHECK(in_process(grows_little) == 0);
   CHECK(fs::file_size("large") > 64 << 20);
+}
+
+TEST_CASE_METHOD(ScratchFolder, "a save in the background takes an eighth of the tables, however many rows change") {
+  const auto grows_little = [] {
+    constexpr int rows = 1 << 15;
+    tbe::EmbeddingBags<std::int64_t> large(tbe::Layout({{"large", rows, 1024}}), {}, tbe::Cpu(1));
+    std::memset(large.memory(0).weights.data, 0, 128 << 20);
+    const std::vector<float> gradient(1024, 1);
+    const std::vector<int> offsets{0, 1024};
+    std::vector<std::int64_t> ids(1024);
+    const long before = peak_kilobytes();
+    const tbe::PendingSave saving = tbe::begin_save(large, "large");
+    for (int first = rows - 1024; first >= 0; first -= 1024) {
+      std::iota(ids.begin(), ids.end(), first);
+      large.backward({ids, offsets}, gradient);
+    }
+    saving.wait();
+    const bool is_little = peak_kilobytes() - before < (16 + 8) << 10;
+    tbe::load(large, "large");
+    const float* weights = large.memory(0).weights.data;
+    return is_little && std::all_of(weights, weights + rows * 1024, [](float weight) { return weight == 0; });
+  };
+  CHECK(in_process(grows_little) == 0);
 }
 
 TEST_CASE_METHOD(ScratchFolder, "a save keeps a link and the permissions, and yields to another save") {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../embedding_bags.hpp"
+#include "detail/background.hpp"
 #include "detail/loading.hpp"
-#include "detail/saving.hpp"
 #include "file_info.hpp"
 
 TBE_NAMESPACE_BEGIN
@@ -12,14 +12,10 @@ template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& path, const SaveOptions& options = {},
                                            typename Bags::On on = {}) {
   return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
-    detail::io::OwnerView view;
-    TBE_DETAIL_TRY(bags.try_flush(on));
-    TBE_DETAIL_TRY(detail::io::read_view(bags, on.or_else(bags.device()), view));
-    TBE_DETAIL_TRY(detail::io::take_snapshots(view));
-    if (detail::io::starts_history(view.manifest)) TBE_DETAIL_TRY(detail::io::name_history(view));
-    TBE_DETAIL_TRY(detail::io::write_checkpoint(view, path, options));
-    if (view.manifest.tracks_changes) detail::Access::model(bags).name_history(view.manifest.identity);
-    return {};
+    detail::io::Checkpoint checkpoint;
+    TBE_DETAIL_TRY(checkpoint.describe(bags, on.or_else(bags.device())));
+    TBE_DETAIL_TRY(checkpoint.open(path, options));
+    return checkpoint.write_all(options.tensors);
   });
 }
 
@@ -32,6 +28,62 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save(const Bags& bags, const std::string& 
 template <class Bags>
 void save(const Bags& bags, const std::string& path, const SaveOptions& options = {}, typename Bags::On on = {}) {
   check(try_save(bags, path, options, on));
+}
+
+/// A save that `begin_save` has begun. It can be moved but not copied. Destroying it or assigning to it waits for the
+/// save, but only `wait` reports a failure.
+class [[nodiscard]] PendingSave {
+ public:
+  /// No save, which counts as done.
+  PendingSave() = default;
+  /// Takes over the other's save.
+  PendingSave(PendingSave&& other) noexcept : contents_(std::exchange(other.contents_, {})) {}
+  /// Waits for its own save, and takes over the other's.
+  PendingSave& operator=(PendingSave&& other) noexcept {
+    PendingSave last(std::move(other));
+    std::swap(contents_, last.contents_);
+    return *this;
+  }
+  ~PendingSave() { static_cast<void>(try_wait()); }
+
+  /// Whether the file is on disk, or the save has failed. It never waits.
+  bool done() const {
+    return !contents_.outcome.valid() ||
+           contents_.outcome.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
+  /// Returns when the file is on disk.
+  /// @throws Error For any cause of `save`, or if the owner was destroyed first. The old file is then whole.
+  TBE_DETAIL_ERROR_ABI void wait() const { check(try_wait()); }
+  FileStatus try_wait() const { return contents_.outcome.valid() ? contents_.outcome.get() : contents_.start; }
+
+ private:
+  friend detail::Access;
+  struct Contents {
+    FileStatus start;
+    std::shared_future<FileStatus> outcome;
+  } contents_;
+};
+
+/// Begins to write the file that `save` would write now, on a thread of its own, while training goes on. It reports no
+/// error itself. It first waits for the owner's last save. It makes the whole save before it returns if a graph has
+/// captured the owner, or the device is one of your own.
+/// @param trainer An EmbeddingBags. Nothing may write through views of its `memory` until the save is done.
+/// @param path The file to write or replace.
+/// @param options As for `save`, and the bound on memory. Its tensors may change once this call has returned.
+template <class Bags>
+TBE_DETAIL_OUT_OF_LINE PendingSave begin_save(const Bags& trainer, const std::string& path,
+                                              const SaveOptions& options = {}, typename Bags::On on = {}) {
+  static_assert(!detail::io::is_quantized<Bags>, "tbe: begin_save is for an EmbeddingBags; save a server with save");
+  PendingSave pending;
+  auto& contents = detail::Access::contents(pending);
+  static_cast<void>(contents.start = detail::io::attempt_paused(trainer, on, [&]() -> FileStatus {
+                      auto checkpoint = std::make_shared<detail::io::Checkpoint>();
+                      const auto& device = on.or_else(trainer.device());
+                      TBE_DETAIL_TRY(checkpoint->describe(trainer, device));
+                      TBE_DETAIL_TRY(checkpoint->open(path, options));
+                      return detail::io::start_save(trainer, std::move(checkpoint), options, device, contents.outcome);
+                    }));
+  return pending;
 }
 
 /// It leaves `report` as it was on failure.

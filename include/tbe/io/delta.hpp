@@ -41,9 +41,9 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
     detail::io::OwnerView view;
     TBE_DETAIL_TRY(detail::io::read_view(trainer, device, view));
     if (view.manifest.identity == History::unnamed || view.manifest.identity == detail::strayed) {
-      TBE_DETAIL_TRY(trainer.try_flush(device));
-      TBE_DETAIL_TRY(detail::io::take_snapshots(view));
-      TBE_DETAIL_TRY(detail::io::name_history(view));
+      detail::io::Checkpoint unwritten;
+      TBE_DETAIL_TRY(unwritten.describe(trainer, device));
+      TBE_DETAIL_TRY(unwritten.find_identity(view.manifest.identity));
     }
     for (int table = 0; table < trainer.layout().table_count(); ++table) {
       if (trainer.layout().table(table).keys)
@@ -97,7 +97,7 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     const auto& device = on.or_else(server.device());
     // The commit of another delta may grow a table meanwhile.
     const auto between_commits = [&](const auto& call) -> FileStatus {
-      return io::follows_growth<Bags> ? io::attempt_paused(server, on, call) : call();
+      return io::is_quantized<Bags> ? io::attempt_paused(server, on, call) : call();
     };
     io::DeltaProgress& delta = detail::Access::contents(result);
     delta.prepared = false;
@@ -179,7 +179,8 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
 
 /// Writes the next rows of a prepared delta, and with the last of them moves the server to the delta's version. Lookups
 /// must not run beside it. On CUDA it only queues the writes, but the first call may wait to count a shard's keys.
-/// On the CPU the first call grows a server's keyed table that has too few rows for the trainer's keys.
+/// The first call grows a server's keyed table that is too small for the trainer's keys, unless a graph has captured
+/// it.
 /// @param server The owner that the delta was prepared for.
 /// @param prepared What `prepare_delta` filled. Its `done()` says when all rows are written.
 /// @param rows The most rows to write in this call, by default all.

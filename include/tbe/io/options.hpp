@@ -90,6 +90,8 @@ struct SaveOptions {
   std::map<std::string, TensorView> tensors{};
   /// The caller's own strings of UTF-8, such as the place in the data. "tbe" and keys that start with "tbe_" are taken.
   std::map<std::string, std::string> strings{};
+  /// For `begin_save`: the most host memory for old rows, keys and tensors. By default it is an eighth of the tables.
+  std::optional<std::size_t> extra_bytes{};
 };
 
 /// An argument that takes one path or several: a string, a braced list of strings, or a vector of them.

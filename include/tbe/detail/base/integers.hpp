@@ -84,12 +84,12 @@ TBE_HOST_DEVICE void raise_to(std::int32_t& number, std::int32_t value) {
 #endif
 }
 
-/// Sets bits of a word in which other threads may be setting others.
-TBE_HOST_DEVICE void set_bits(std::uint32_t& word, std::uint32_t bits) {
+/// Sets bits of a word in which other threads may be setting others, and returns what it was.
+TBE_HOST_DEVICE std::uint32_t set_bits(std::uint32_t& word, std::uint32_t bits) {
 #ifdef __CUDA_ARCH__
-  atomicOr(&word, bits);
+  return atomicOr(&word, bits);
 #else
-  __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED);
+  return __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED);
 #endif
 }
 

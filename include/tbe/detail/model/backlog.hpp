@@ -36,11 +36,11 @@ inline std::int64_t most_departed(std::int64_t capacity) { return 2 * capacity +
 
 /// Calls `take(first_word, words)` for the bits of a table on the device, joined with those of some backlogs.
 template <class Device, class Take>
-Status each_changed_word(Span<const std::uint32_t> bits, Span<const Unsent* const> unsent, const Device& device,
-                         Take take) {
+auto each_changed_word(Span<const std::uint32_t> bits, Span<const Unsent* const> unsent, const Device& device,
+                       Take take) {
   std::vector<std::uint32_t> words;
   // In parts that stay in the cache.
-  return in_parts({0, size_of(bits)}, 64, [&](Range part) -> Status {
+  return in_parts({0, size_of(bits)}, 64, [&](Range part) -> decltype(take(0, bits)) {
     std::uint32_t* host = resized(words, part.size());
     TBE_DETAIL_TRY(device.copy(host, &bits[part.begin], words.size() * sizeof(std::uint32_t)));
     for (const Unsent* own : unsent) {

@@ -198,7 +198,7 @@ Status Model<Device>::mark_published(Lease& lease) {
   if (has_listed_ && lists_.empty()) lists_ = files_;
   const bool drops_files = !has_listed_ || history_.version == 0;
   StepRecord record;
-  if (history_.identity != History::unnamed) TBE_DETAIL_TRY(lease.device.copy(&record, store_.step, sizeof record));
+  if (history().identity != History::unnamed) TBE_DETAIL_TRY(lease.device.copy(&record, store_.step, sizeof record));
   Backlog* const sent[] = {&lists_, &files_};
   TBE_DETAIL_TRY(mark_sent({sent, drops_files ? 2 : 1}, lease));
   if (drops_files && history_.identity != History::unnamed) unsent_until = record.step + history_.writes;

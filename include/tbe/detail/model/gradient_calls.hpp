@@ -108,7 +108,7 @@ class GradientCalls {
 
  private:
   using Kept = KeptGradient<Device>;
-  static constexpr bool keeps = keeps_gradients<Device>;
+  static constexpr bool keeps = is_library_device<Device>;
 
   const Layout& layout() const { return model_.tables().layout; }
   Summands lists() const { return {{lists_.data(), sum_.parts.size()}, &sum_}; }

@@ -33,6 +33,13 @@ class Graphs final : public Seating {
   std::map<LookupEnds, Workspace> workspaces;
   std::size_t workspace_bytes = 0;
 
+  std::atomic<bool> exist{false};
+  /// A replay tells no save what it is about to change.
+  void expect_capture() {
+    exist = true;
+    wait_for_save(tables_);
+  }
+
   // The rest is under the board's turn.
 
   std::size_t seat_bytes() const { return memory_.size(); }

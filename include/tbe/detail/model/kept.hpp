@@ -8,12 +8,12 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-/// Only the library's own devices are known to have the kernels.
+/// Only the library's own devices are known to have all kernels, and to lay out their plans as they do.
 template <class Device>
-inline constexpr bool keeps_gradients =
+inline constexpr bool is_library_device =
     has_queues<Device> && !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
 template <class Tuning>
-inline constexpr bool keeps_gradients<BasicCpu<Tuning>> = true;
+inline constexpr bool is_library_device<BasicCpu<Tuning>> = true;
 
 /// Gives the rows that have been written out what only the list of entries knows.
 struct FinishEntries {

@@ -303,6 +303,7 @@ Status Model<Device>::finish_growth(Growth& growth, Lease& lease) {
   TBE_DETAIL_TRY(lease.pause());
   const std::int64_t added = (growth.rows - layout.table(number).rows) * layout.table(number).dim;
   if (added <= 0) return {};
+  wait_for_save(tables_);
   own_layout();
   if (store_.tracks_changes && Device::has_data)
     Span<KnownKeys>{known_}[number].by_row.resize(static_cast<std::size_t>(growth.rows), no_row);

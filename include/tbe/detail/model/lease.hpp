@@ -53,6 +53,11 @@ struct Lender {
   std::shared_ptr<PlanBoard> board;
   FairSharedMutex index;
   Fence changed;
+
+  bool is_in_graphs() const {
+    if constexpr (has_queues<Device>) return graphs->exist;
+    return false;
+  }
 };
 
 template <class Device>
@@ -62,7 +67,11 @@ class Lease {
 
   Lease(Lender<Device>& lender, const Device& on)
       : device(on), at_home_(lender.source.home()), lender_(lender), capture_(QueuesOf<Device>::capture_on(on)) {
-    if (is_captured()) ++capture_count;
+    if (!is_captured()) return;
+    ++capture_count;
+    if constexpr (has_queues<Device>) {
+      if (lender.graphs) lender.graphs->expect_capture();
+    }
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;

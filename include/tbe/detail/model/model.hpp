@@ -88,11 +88,14 @@ class Model {
   std::size_t table_bytes(bool on_host) const;
   std::size_t workspace_bytes();
 
+  std::uint64_t version() const { return history_.version; }
   /// A save is const, and may run beside another, but the first one names the history.
   History history() const {
+    wait_for_save(tables_, /*only_for_name=*/true);
     return {history_.version, __atomic_load_n(&history_.identity, __ATOMIC_RELAXED), history_.step, history_.writes};
   }
   void set_history(const History& history) {
+    wait_for_save(tables_, /*only_for_name=*/true);
     ++edits_;
     history_ = history;
     for (int table = 0; table < size_of(store_.tables); ++table) set_ahead(table, {});
@@ -324,6 +327,7 @@ TBE_DETAIL_COLD Model<Device>::Model(BoundTables& tables) : tables_(tables) {}
 
 template <class Device>
 TBE_DETAIL_COLD Model<Device>::~Model() {
+  delete tables_.keeper;
   if constexpr (has_queues<Device>) {
     if (lender_.board == nullptr) return;
     const std::lock_guard<std::recursive_mutex> lock(lender_.board->turn);

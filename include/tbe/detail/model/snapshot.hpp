@@ -124,9 +124,11 @@ class IndexReader {
       const auto find_first = [&](std::int64_t place, const KeyRecord& record) {
         if (!record.is_free()) first = min(first, place);
       };
-      TBE_DETAIL_TRY(fetch_records(records.data(), {0, size_of(records)}, device, find_first));
-      records = {records.data() + first, size_of(records) - first};
-      if (!records.empty()) break;
+      for (Range part; part.end < first; part.begin = part.end) {
+        part.end = min(2 * part.end + 1024, first);
+        TBE_DETAIL_TRY(fetch_records(records.data(), part, device, find_first));
+      }
+      if (drop_first(records, first); !records.empty()) break;
     }
     return {};
   }
@@ -139,6 +141,19 @@ class IndexReader {
 
   std::int64_t rows() const { return size_of(rows_); }
   std::int64_t pending() const { return size_of(pending_[0]) + size_of(pending_[1]) + size_of(pending_[2]); }
+  std::int64_t places() const { return max(rows(), pending()); }
+
+  /// Forgets the first places, and copies the rest to the host, from `next` on, so that the index may change.
+  template <class Device>
+  Status move_rest(std::int64_t skipped, KeyRecord*& next, const Device& device) {
+    drop_first(rows_, skipped);
+    for (Span<const KeyRecord>& records : pending_) skipped -= drop_first(records, skipped);
+    for (Span<const KeyRecord>* records : {&rows_, &pending_[0], &pending_[1], &pending_[2]}) {
+      TBE_DETAIL_TRY(device.copy(next, records->data(), records->size() * sizeof *next));
+      *records = {std::exchange(next, next + records->size()), records->size()};
+    }
+    return {};
+  }
 
   /// Sets the lists to their entries at these places.
   template <class Device>
@@ -169,10 +184,16 @@ class IndexReader {
 
   template <class Device>
   Status read_all(const Device& device, KeySnapshot& snapshot) const {
-    return read({0, max(rows(), pending())}, device, snapshot);
+    return read({0, places()}, device, snapshot);
   }
 
  private:
+  static std::int64_t drop_first(Span<const KeyRecord>& records, std::int64_t most) {
+    const std::int64_t count = min(most, size_of(records));
+    records = {records.data() + count, size_of(records) - count};
+    return count;
+  }
+
   Span<const KeyRecord> rows_;
   std::shared_ptr<const std::vector<KeyRecord>> own_rows_;
   std::array<Span<const KeyRecord>, 3> pending_;

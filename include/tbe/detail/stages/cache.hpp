@@ -144,6 +144,7 @@ Status sync_caches(const BoundTables& tables, SyncCacheCall::Way way, const Devi
 /// Runs a write that may change some rows on the host, or part of each, as if they had no cache.
 template <class Device, class Write>
 Status write_on_host(const BoundTables& tables, StoredRange some, const Device& device, const Write& write) {
+  wait_for_save(tables);
   TBE_DETAIL_TRY(sync_cache(tables, some, SyncCacheCall::Way::flush, device));
   const Status written = without_throwing(write);
   const Status reloaded = sync_cache(tables, some, SyncCacheCall::Way::reload, device);

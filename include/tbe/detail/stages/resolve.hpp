@@ -4,6 +4,7 @@
 #include "../index/jobs.hpp"
 #include "bind.hpp"
 #include "check.hpp"
+#include "keeper.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -204,6 +205,7 @@ TBE_DETAIL_OUT_OF_LINE Status admit(const BoundTables& tables, KeyCall call, con
   call.seats = tables.seats;
   TBE_DETAIL_TRY(how.score != nullptr ? how.admit_by_score(call, how, origin_of(device))
                                       : run_keys(device, AdmitKeysCall<ScoreByEviction>{call, {}, how.pinned}));
+  TBE_DETAIL_TRY(keep_old_rows(tables, device, call));
   return how.start_rows == nullptr ? Status{} : how.start_rows(tables.layout, call, origin_of(device));
 }
 

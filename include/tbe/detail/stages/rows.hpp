@@ -217,6 +217,7 @@ Status commit(const BoundTables& tables, const PreparedUpdate& update, UpdateSli
     TBE_DETAIL_TRY(admit(tables, call, how, device));
     TBE_DETAIL_TRY(for_each_key(entries.size(), PlaceEntries{call, storage.arrays.entries + entries.begin}, device));
   }
+  TBE_DETAIL_TRY(keep_old_rows(tables, device, Span(storage.arrays.entries + entries.begin, entries.size())));
   return device.run(CommitCall{tables.list, header, storage.arrays, entries});
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../kernels/hooks.hpp"
+#include "keeper.hpp"
 #include "values.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
@@ -115,6 +116,7 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
     const PendingSkip unused(tables.list.step, device);
     return {};
   }
+  TBE_DETAIL_TRY(keep_old_rows(tables, device, sum.plan, sum.plan_storage, sum.kept));
   if constexpr (any_has<CounterHook, Optimizer>) {
     int period = 0;
     bool first = true;

@@ -69,6 +69,7 @@ struct KeyTable;
 struct TableCache;
 struct KeySpill;
 struct Seat;
+class RowKeeper;
 
 struct StateReset {
   std::int32_t floats;  // For each row.
@@ -233,6 +234,7 @@ struct BoundTables {
   KeyTable* indexes = nullptr;  // One for each table, if any has keys.
   KeySpill* spill = nullptr;    // Only an owner has one.
   const Seat* seats = nullptr;  // Only an owner, once a graph has captured an admission.
+  RowKeeper* keeper = nullptr;  // Only an owner, once it has begun a save in the background.
   std::int64_t most_keys = 0;   // The greatest capacity among them.
   KeyRules key_rules{};
   CacheMetadata caches{};

@@ -50,7 +50,7 @@ struct DeltaProgress {
   /// Does, beside the lookups, all the work of growing that does not disturb them.
   template <class Bags>
   Status anticipate(const Bags& server, const typename Bags::device_type& device) {
-    if constexpr (follows_growth<Bags>) {
+    if constexpr (is_quantized<Bags>) {
       if (const Overlay* overlay = Access::model(server).overlay())
         overlay->request(AnyRowIds(rows.list.ids).source(Access::contents(server.tables()).list));
       growths_ = std::vector<Growth>(rows.outgrown.size());
@@ -63,7 +63,7 @@ struct DeltaProgress {
   template <class Bags>
   Status fit(const Bags& server, const typename Bags::device_type& device) {
     if (Access::contents(server.tables()).encodings.fingerprint == made_for_) return {};
-    return follows_growth<Bags> && forms_of(server) == forms_
+    return is_quantized<Bags> && forms_of(server) == forms_
                ? place(server, device)
                : invalid("the delta was not prepared for tables like these; after grow, prepare it again");
   }
@@ -89,7 +89,7 @@ struct DeltaProgress {
     for (int table = 0; rows.accounts_for_rows && !were_dropped && table < server.layout().table_count(); ++table)
       TBE_DETAIL_TRY(check_covers(server, table, stale, device));
     for (const SharedTable& shard : rows.shards) TBE_DETAIL_TRY(check_room(server, shard, stale, device));
-    if constexpr (follows_growth<Bags>) TBE_DETAIL_TRY(grow(server, device));
+    if constexpr (is_quantized<Bags>) TBE_DETAIL_TRY(grow(server, device));
     if (stale.erased_keys.empty()) return {};
     TBE_DETAIL_TRY(server.try_erase(stale.erased, device));
     return device.copy(nullptr, nullptr, 0);
@@ -197,7 +197,8 @@ struct DeltaProgress {
   FileStatus grow(Bags& server, const typename Bags::device_type& device) {
     for (std::size_t place = 0; place < growths_.size(); ++place) {
       const OutgrownTable& table = rows.outgrown[place];
-      if (capacity_for(table, server.layout()) == 0) return too_many_keys(path, table.described, table.keys);
+      if (capacity_for(table, server.layout()) == 0 || !can_move(server))
+        return too_many_keys(path, table.described, table.keys);
       TBE_DETAIL_TRY(prepare_growth(server, place, device));
     }
     for (Growth& growth : growths_) {

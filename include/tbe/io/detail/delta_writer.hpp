@@ -9,34 +9,28 @@ TBE_DETAIL_IO_NAMESPACE_BEGIN
 using GatherRows = std::function<Status(Range entries, Span<float> values)>;
 
 /// One file of a publication.
-struct DeltaOutput {
-  Manifest manifest;
-  SaveOptions options;
-  TensorWriter file;
-
+struct DeltaOutput : FileWriter {
   /// `common` says all that does not depend on the server.
-  TBE_DETAIL_COLD FileStatus open(const Manifest& common, const DeltaFile& wanted) {
+  TBE_DETAIL_COLD FileStatus start(const Manifest& common, const DeltaFile& wanted) {
     const std::vector<RowFormat>& formats = wanted.options.formats;
     if (!formats.empty() && formats.size() != common.tables.size())
       return invalid("the layout has {} tables, but there are {} row formats", common.tables.size(), formats.size());
     manifest = common;
     manifest.fp8 = wanted.options.fp8;
     for (std::size_t table = 0; table < formats.size(); ++table) manifest.tables[table].format = formats[table];
-    options = {wanted.options.total_rows, wanted.options.tensors, wanted.options.strings};
-    return start_file(file, wanted.path, manifest, options);
+    return open(wanted.path, {wanted.options.total_rows, wanted.options.tensors, wanted.options.strings});
   }
 
-  FileStatus append(std::size_t place, const std::vector<std::int64_t>& ids, const std::vector<float>& values) {
+  FileStatus encode(std::size_t place, const std::vector<std::int64_t>& ids, const std::vector<float>& values) {
     const SavedTable& table = manifest.tables[place];
     const RowEncoding encoding = manifest.encoding(table);
     std::vector<std::byte> encoded(static_cast<std::size_t>(size_of(ids) * table.row_bytes()));
     for (std::int64_t entry = 0; entry < size_of(ids); ++entry) {
-      if (encode_on_host(encoding, values.data() + entry * table.dim, encoded.data() + entry * encoding.row_bytes()))
-        continue;
-      return cannot_save(Code::invalid_argument, file.path(), table.unholdable(Span(ids)[entry]));
+      if (!encode_on_host(encoding, values.data() + entry * table.dim, encoded.data() + entry * encoding.row_bytes()))
+        return cannot_save(Code::invalid_argument, path(), table.unholdable(Span(ids)[entry]));
     }
-    TBE_DETAIL_TRY(file.append(table.ids().name, ids.data(), 8 * size_of(ids)));
-    return file.append(table.weights().name, encoded.data(), size_of(encoded));
+    TBE_DETAIL_TRY(append_list(table.ids(), ids));
+    return append_list(table.weights(), encoded);
   }
 };
 
@@ -51,7 +45,7 @@ class DeltaWriter {
     if (files.empty()) return invalid("there are no files to save");
     const Manifest common = describe(trainer);
     outputs_ = std::vector<DeltaOutput>(files.size());
-    for (std::size_t file = 0; file < files.size(); ++file) TBE_DETAIL_TRY(outputs_[file].open(common, files[file]));
+    for (std::size_t file = 0; file < files.size(); ++file) TBE_DETAIL_TRY(outputs_[file].start(common, files[file]));
 
     digest_.add(common.from_version);
     // Not the erased keys themselves, which are more if a checkpoint has shown servers some that came and went.
@@ -72,9 +66,10 @@ class DeltaWriter {
       if (table.index.lost_erased) TBE_DETAIL_TRY(write_held(table, keys_[place]));
     }
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
-    for (DeltaOutput& output : outputs_) {
-      output.manifest.version = trainer.manifest.version;
-      TBE_DETAIL_TRY(finish_file(trainer, output.manifest, output.options, output.file));
+    for (std::size_t file = 0; file < files.size(); ++file) {
+      outputs_[file].manifest.version = trainer.manifest.version;
+      TBE_DETAIL_TRY(outputs_[file].write_tensors(trainer, files[file].options.tensors));
+      TBE_DETAIL_TRY(outputs_[file].finish());
     }
     return publish();
   }
@@ -84,7 +79,7 @@ class DeltaWriter {
 
  private:
   FileStatus append_to_all(const Tensor& tensor, const void* from, std::int64_t bytes) {
-    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.file.append(tensor.name, from, bytes));
+    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.append(tensor.name, from, bytes));
     return {};
   }
 
@@ -100,8 +95,8 @@ class DeltaWriter {
   FileStatus publish() {
     FileStatus first;
     for (DeltaOutput& output : outputs_) {
-      const FileStatus status = output.file.publish(/*keeps_partial=*/is_out_);
-      is_out_ = is_out_ || output.file.is_in_place();
+      const FileStatus status = output.publish(/*keeps_partial=*/is_out_);
+      is_out_ = is_out_ || output.is_in_place();
       if (!is_out_) return status;
       if (first.ok()) first = status;
     }
@@ -140,7 +135,7 @@ class DeltaWriter {
     for (std::int64_t& id : ids) id += table.first_row;
     digest_.add(ids);
     digest_.add(values);
-    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.append(place, ids, values));
+    for (DeltaOutput& output : outputs_) TBE_DETAIL_TRY(output.encode(place, ids, values));
     return {};
   }
 

@@ -22,16 +22,6 @@ FileStatus for_each_short_list(const SavedTable& table, Snapshot& snapshot, cons
   return table.index.plan_words == 0 ? FileStatus() : visit(table.plans(), snapshot.plans);
 }
 
-/// Calls `take(lists)` for each part of a table's index, until it fails.
-template <class Take>
-FileStatus read_index_in_parts(const OwnerView& owner, const LiveTable& table, const Take& take) {
-  KeySnapshot lists;
-  return in_parts({0, max(table.reader.rows(), table.reader.pending())}, 64, [&](Range places) -> FileStatus {
-    TBE_DETAIL_TRY(table.reader.read(places, CopyingDevice{owner}, lists));
-    return take(lists);
-  });
-}
-
 /// Opens each index in the view, and cuts its table short after the last row that has ever had a key.
 TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
   std::vector<KeySnapshot*> snapshots;
@@ -60,23 +50,6 @@ inline void link_keys(const SavedKeyIndex& index, std::int64_t first_row, Span<c
     __builtin_prefetch(index.buckets + index.probe(keys[min(i + 16, size_of(keys) - 1)]).bucket);
     if (keys[i] != no_row) index.link(static_cast<std::uint32_t>(first_row + i), keys[i]);
   }
-}
-
-/// The buckets are built anew, since those of the owner depend on its capacity, its past and, on a GPU, races.
-TBE_DETAIL_COLD inline FileStatus write_snapshot(const OwnerView& owner, const LiveTable& table, TensorWriter& file) {
-  const auto append = [&](const Tensor& tensor, const auto& values) {
-    return file.append(tensor.name, values.data(), size_of(values) * std::int64_t{sizeof values[0]});
-  };
-  std::vector<KeyBucket> buckets;
-  const SavedKeyIndex index(resized(buckets, table.index.has_buckets ? table.buckets().shape[0] : 0), nullptr,
-                            table.stored_rows);
-  std::int64_t rows = 0;
-  TBE_DETAIL_TRY(read_index_in_parts(owner, table, [&](KeySnapshot& lists) {
-    if (!buckets.empty()) link_keys(index, std::exchange(rows, rows + size_of(lists.keys)), lists.keys);
-    return for_each_long_list(table, lists, append);
-  }));
-  if (!buckets.empty()) TBE_DETAIL_TRY(append(table.buckets(), buckets));
-  return for_each_short_list(table, table.snapshot, append);
 }
 
 /// Reads all of a tensor of one dimension.

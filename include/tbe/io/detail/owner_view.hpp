@@ -12,9 +12,11 @@ template <class Bags>
 inline constexpr bool is_quantized =
     std::is_same_v<decltype(std::declval<const Bags&>().tables()), const TableSet<Quantized>&>;
 
-/// On a GPU a table that moved by itself would leave captured graphs with its old address.
+/// Whether a table may grow by itself. A graph would be left with its old address.
 template <class Bags>
-inline constexpr bool follows_growth = is_quantized<Bags>&& Bags::device_type::on_host;
+bool can_move(const Bags& bags) {
+  return is_quantized<Bags> && !Access::model(bags).lender().is_in_graphs();
+}
 
 template <class T>
 ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
@@ -51,6 +53,7 @@ struct OwnerView {
   Layout layout;                                        // With `set_poolings`: what it changes.
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
   std::function<Status(void*, const void*, std::int64_t)> copy;
+  std::function<void(std::uint64_t)> name_history;
   /// For a load, before its first write.
   std::function<Status(int table, bool replaces_bits)> expect_load;
   std::function<Status()> leave_version;
@@ -59,6 +62,13 @@ struct OwnerView {
   /// For a load. It builds an index now, and returns the step that puts it in place.
   std::function<Status(int table, const KeySnapshot&, std::function<Status()>& install)> build_keys;
 };
+
+template <class Device>
+auto copy_on(const Device& device) {
+  return [&device](void* to, const void* from, std::int64_t bytes) {
+    return device.copy(to, from, static_cast<std::size_t>(bytes));
+  };
+}
 
 /// Stands for an owner's device where only copies are needed.
 struct CopyingDevice {
@@ -131,9 +141,8 @@ template <class Bags>
 TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_type& device) {
   static_assert(Bags::device_type::has_data, "tbe: tables on this device have no data to save or load");
   OwnerView view;
-  view.copy = [&device](void* to, const void* from, std::int64_t bytes) {
-    return device.copy(to, from, static_cast<std::size_t>(bytes));
-  };
+  view.copy = copy_on(device);
+  view.name_history = [&model = Access::model(bags)](std::uint64_t identity) { model.name_history(identity); };
   view.open_keys = [&](int table, IndexReader& reader, KeySnapshot& snapshot) {
     return Access::attempt(bags, device,
                            [&](auto& lease) { return Access::model(bags).open_index(table, reader, snapshot, lease); });
@@ -180,7 +189,7 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
   for (LiveTable& table : view.tables) {
     const StoredTable& memory = Access::model(bags).store()[place++];
     describe_memory(memory, table, view.manifest);
-    table.can_follow_growth = follows_growth<Bags> && (!memory.is_lent || memory.overlay != nullptr);
+    table.can_follow_growth = can_move(bags) && (!memory.is_lent || memory.overlay != nullptr);
   }
   return view;
 }
@@ -219,6 +228,7 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
 template <class Bags, class Load>
 FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
   TBE_DETAIL_TRY(Access::model(bags).expect_rewrite("load"));
+  wait_for_save(Access::contents(bags.tables()));
   TBE_DETAIL_TRY(bags.try_flush(device));
   const History before = bags.history();
   FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });

@@ -191,11 +191,7 @@ class TensorReader {
 class TensorWriter {
  public:
   TBE_DETAIL_COLD FileStatus open(const std::string& path, std::vector<Tensor> tensors, const Metadata& metadata) {
-    std::int64_t blocks = 0;
-    for (const Tensor& tensor : tensors) blocks += divide_up(tensor.bytes_needed(), block_bytes);
-    tensors.push_back({checksums_name, "I32", {blocks}});
     TBE_DETAIL_TRY(place(path, std::move(tensors)));
-    checksums_.resize(static_cast<std::size_t>(number_blocks(header_)));
     std::string header = header_with(metadata);
     header_bytes_ = round_up(size_of(header) + length_bytes, most_alignment) - length_bytes;
     const std::string excess = header_bytes_ > longest_header
@@ -241,11 +237,19 @@ class TensorWriter {
   FileStatus publish(bool keeps_partial = false) { return file_.publish(keeps_partial); }
   bool is_in_place() const { return file_.is_in_place(); }
 
- private:
-  static constexpr std::int64_t most_alignment = 64;
+ protected:
+  /// Of a tensor that has been appended whole, until `finish`.
+  Span<const std::uint32_t> checksums_of(const std::string& name) {
+    const Tensor& tensor = header_.tensors[name];
+    return {checksums_.data() + tensor.first_block, blocks_of({0, tensor.bytes.size()}).end};
+  }
 
   /// Each starts at a multiple of the greatest power of two that divides its size, for a reader that maps the file.
+  /// Without `open`, appending then only finds the checksums.
   FileStatus place(const std::string& path, std::vector<Tensor> tensors) {
+    std::int64_t blocks = 0;
+    for (const Tensor& tensor : tensors) blocks += divide_up(tensor.bytes_needed(), block_bytes);
+    tensors.push_back({checksums_name, "I32", {blocks}});
     std::int64_t end = 0;
     for (std::int64_t alignment = most_alignment; alignment != 0; alignment /= 2) {
       for (Tensor& tensor : tensors) {
@@ -258,8 +262,12 @@ class TensorWriter {
           return cannot_save(Code::invalid_argument, path, "two tensors would be named ", quote(tensor.name));
       }
     }
+    checksums_.resize(static_cast<std::size_t>(number_blocks(header_)));
     return {};
   }
+
+ private:
+  static constexpr std::int64_t most_alignment = 64;
 
   std::string header_with(const Metadata& metadata) {
     header_.metadata = metadata;
@@ -270,7 +278,7 @@ class TensorWriter {
   }
 
   FileStatus write(std::int64_t position, const void* from, std::int64_t bytes) {
-    return file_.write(length_bytes + header_bytes_ + position, from, bytes);
+    return header_bytes_ == 0 ? FileStatus() : file_.write(length_bytes + header_bytes_ + position, from, bytes);
   }
 
   FileStatus wrong_size(const std::string& name) const {
