@@ -91,30 +91,27 @@ template <class Bags>
 TBE_DETAIL_OUT_OF_LINE FileStatus try_load(Bags& bags, const PathList& paths, const LoadOptions& options,
                                            LoadReport& report, typename Bags::On on = {}) {
   return detail::io::attempt_paused(bags, on, [&]() -> FileStatus {
+    namespace io = detail::io;
     const auto& device = on.or_else(bags.device());
-    detail::io::OwnerView view;
-    TBE_DETAIL_TRY(detail::io::read_view(bags, device, view));
-    detail::io::describe_poolings(bags, device, view);
+    auto& model = detail::Access::model(bags);
+    io::OwnerView view;
+    TBE_DETAIL_TRY(io::read_view(bags, device, view));
+    io::describe_poolings(bags, device, view);
     LoadReport left_out;
-    TBE_DETAIL_TRY(
-        detail::io::past_caches(bags, device, [&] { return detail::io::Loader(view, options).load(paths, left_out); }));
+    TBE_DETAIL_TRY(io::past_caches(bags, device, [&] { return io::Loader(view, options).load(paths, left_out); }));
     if (!options.weights_only) {
-      if constexpr (!detail::io::is_quantized<Bags>) {
+      bags.set_history(view.manifest.history());
+      if constexpr (!io::is_quantized<Bags>) {
+        model.unsent_until = view.manifest.unsent_until;
         // The owner keeps a copy of the seed on the host.
         TBE_DETAIL_TRY(bags.try_set_seed(view.manifest.record.seed, device));
-        for (int table = 0; table < bags.layout().table_count(); ++table) {
-          if (const auto& start = Span(view.tables)[table].saved_start)
-            TBE_DETAIL_TRY(detail::Access::model(bags).suggest_start(table, *start, device));
-        }
       }
-      bags.set_history(view.manifest.history());
-      if constexpr (!detail::io::is_quantized<Bags>)
-        detail::Access::model(bags).unsent_until = view.manifest.unsent_until;
-      if (view.manifest.lists_lag) detail::Access::model(bags).list_everything();
+      if (view.manifest.lists_lag) model.list_everything();
       for (int place = 0; place < bags.layout().table_count(); ++place) {
-        detail::io::LiveTable& table = Span(view.tables)[place];
-        detail::Access::model(bags).set_ahead(place, std::move(table.ahead));
-        if (table.dropped_keys != 0) detail::Access::model(bags).note_change();
+        io::LiveTable& table = Span(view.tables)[place];
+        if (table.saved_start) TBE_DETAIL_TRY(model.suggest_start(place, *table.saved_start, device));
+        model.set_ahead(place, std::move(table.ahead));
+        if (table.dropped_keys != 0) model.note_change();
       }
     }
     report = std::move(left_out);
@@ -173,10 +170,8 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_read_tensor(const std::string& path
     detail::io::TensorReader file;
     TBE_DETAIL_TRY(file.open(path, {checksums}));
     if (file.find(name) == nullptr) return detail::io::no_tensor(file, name);
-    detail::io::Transfers transfers([](void* to, const void* from, std::int64_t bytes) {
-      std::memcpy(to, from, static_cast<std::size_t>(bytes));
-      return Status();
-    });
+    const Cpu host;
+    detail::io::Transfers transfers(detail::io::copy_on(host));
     TBE_DETAIL_TRY(detail::io::add_view(file, *file.find(name), view, transfers));
     return transfers.run();
   });

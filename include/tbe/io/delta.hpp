@@ -26,10 +26,10 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
   static_assert(!detail::io::is_quantized<Bags>, "tbe: deltas come from an EmbeddingBags");
   return detail::io::attempt_paused(trainer, on, [&]() -> FileStatus {
     const auto& device = on.or_else(trainer.device());
-    auto& model = detail::Access::model(trainer);
+    using Model = detail::io::ModelOf<Bags>;
+    Model& model = detail::Access::model(trainer);
     detail::RowList changed;
-    TBE_DETAIL_TRY(detail::Access::attempt(
-        trainer, device, [&](auto& lease) { return model.list_unsent(model.files(), changed, lease); }));
+    TBE_DETAIL_TRY(detail::io::call_model(trainer, device, &Model::list_unsent, model.files(), changed));
     detail::Buffer staging;
     const auto gather = [&](detail::Range entries, Span<float> values) -> Status {
       const std::size_t bytes = values.size() * sizeof(float);
@@ -45,16 +45,15 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_save_deltas(Bags& trainer, const std::vect
       TBE_DETAIL_TRY(unwritten.describe(trainer, device));
       TBE_DETAIL_TRY(unwritten.find_identity(view.manifest.identity));
     }
-    for (int table = 0; table < trainer.layout().table_count(); ++table) {
+    for (int table = 0; table < trainer.layout().table_count(); ++table)
       if (trainer.layout().table(table).keys)
         TBE_DETAIL_TRY(trainer.try_key_counts(table, Span(view.tables)[table].index.counts));
-    }
     const auto keys = [&](std::size_t table) { return Span(model.known_keys(static_cast<int>(table))); };
     detail::io::DeltaWriter writer(changed, gather, {view.tables.size(), keys});
     FileStatus written = writer.write(view, files);
     if (!writer.is_out()) return written;
     trainer.set_history(view.manifest.history());
-    TBE_DETAIL_TRY(detail::Access::attempt(trainer, device, [&](auto& lease) { return model.mark_saved(lease); }));
+    TBE_DETAIL_TRY(detail::io::call_model(trainer, device, &Model::mark_saved));
     return written;
   });
 }
@@ -105,8 +104,8 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_prepare_delta(const Bags& server, const st
     io::OwnerView view;
     TBE_DETAIL_TRY(between_commits([&] { return view = io::view_of(server, device), FileStatus(); }));
     TBE_DETAIL_TRY(io::DeltaReader(view, delta.rows).read(path, options));
-    TBE_DETAIL_TRY(between_commits([&]() -> FileStatus { return delta.place(server, device); }));
-    TBE_DETAIL_TRY(delta.anticipate(server, device));
+    TBE_DETAIL_TRY(between_commits([&]() -> FileStatus { return io::DeltaCommit(server, delta, device).place(); }));
+    TBE_DETAIL_TRY(io::DeltaCommit(server, delta, device).anticipate());
     delta.path = path;
     delta.committed = -1;
     delta.prepared = true;
@@ -164,12 +163,13 @@ TBE_DETAIL_OUT_OF_LINE FileStatus try_commit_delta(Bags& server, PreparedDelta& 
     const std::int64_t first = continues ? delta.committed : 0;
     const std::int64_t count = detail::min(rows, delta.size() - first);
     const auto& device = on.or_else(server.device());
-    TBE_DETAIL_TRY(delta.fit(server, device));
-    if (first == 0) TBE_DETAIL_TRY(delta.begin(server, device));
+    detail::io::DeltaCommit commit(server, delta, device);
+    TBE_DETAIL_TRY(commit.fit());
+    if (first == 0) TBE_DETAIL_TRY(commit.begin(server));
     detail::Access::model(server).note_change();
     // If the device fails within a slice, only this delta leads on from there.
     server.set_history(delta.halfway());
-    TBE_DETAIL_TRY(delta.write(server, {first, first + count}, device));
+    TBE_DETAIL_TRY(commit.write({first, first + count}));
     if (first + count == delta.size()) TBE_DETAIL_TRY(delta.rows.extras.hand_over(device));
     delta.committed = first + count;
     server.set_history(delta.reached());

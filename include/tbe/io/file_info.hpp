@@ -119,8 +119,7 @@ TBE_DETAIL_OUT_OF_LINE inline FileStatus try_verify_checksums(const std::string&
   return detail::without_throwing([&]() -> FileStatus {
     detail::io::SavedFile file;
     TBE_DETAIL_TRY(file.open(path, {}));
-    for (const auto& [name, tensor] : file.tensors()) TBE_DETAIL_TRY(file.verify(name, {0, tensor.bytes.size()}));
-    return {};
+    return file.verify_all();
   });
 }
 

@@ -27,8 +27,7 @@ TBE_DETAIL_COLD inline FileStatus open_to_serve(SavedFile& file, const std::stri
     if (file.manifest.kind == FileKind::delta) return bad_file(path, "it is a delta, which load_delta applies");
     if (file.manifest.kind == FileKind::training)
       return bad_file(path, "it is a training checkpoint; load it into a QuantizedBags, and save that");
-    for (const auto& [name, tensor] : file.tensors()) TBE_DETAIL_TRY(file.verify(name, {0, tensor.bytes.size()}));
-    return {};
+    return file.verify_all();
   }
   TBE_DETAIL_TRY(file.TensorReader::open(path, {options.checksums}));
   for (const std::string& name : options.matrices) {

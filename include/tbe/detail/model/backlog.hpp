@@ -43,10 +43,9 @@ auto each_changed_word(Span<const std::uint32_t> bits, Span<const Unsent* const>
   return in_parts({0, size_of(bits)}, 64, [&](Range part) -> decltype(take(0, bits)) {
     std::uint32_t* host = resized(words, part.size());
     TBE_DETAIL_TRY(device.copy(host, &bits[part.begin], words.size() * sizeof(std::uint32_t)));
-    for (const Unsent* own : unsent) {
+    for (const Unsent* own : unsent)
       for (std::int64_t word = part.begin; word < min(part.end, size_of(own->rows)); ++word)
         host[word - part.begin] |= Span(own->rows)[word];
-    }
     return take(part.begin, Span<const std::uint32_t>(words));
   });
 }
@@ -56,10 +55,9 @@ template <class Device, class Take>
 Status each_changed_row(Span<const std::uint32_t> bits, Span<const Unsent* const> unsent, const Device& device,
                         Take take) {
   return each_changed_word(bits, unsent, device, [&](std::int64_t first, Span<const std::uint32_t> words) -> Status {
-    for (std::int64_t word = 0; word < size_of(words); ++word) {
+    for (std::int64_t word = 0; word < size_of(words); ++word)
       for (std::uint32_t left = words[word]; left != 0; left &= left - 1)
         TBE_DETAIL_TRY(take((first + word) * 32 + __builtin_ctz(left)));
-    }
     return {};
   });
 }

@@ -47,14 +47,16 @@ Status Model<Device>::output_shape(const AnyBatch& batch, Shape& shape) const {
 }
 
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Status Model<Device>::check(AnyBatch batch, Buffer& map, ResolvedBatch& result, Lease& lease) {
+TBE_DETAIL_OUT_OF_LINE Status Model<Device>::check(AnyBatch batch, Buffer* map, ResolvedBatch& result, Lease& lease) {
   BagMap own;
   if (batch.map == nullptr && batch.sizes.given()) {
+    if (map == nullptr) TBE_DETAIL_TRY(lease.borrow());
+    if (map == nullptr) map = &lease.workspace().map;
     // A wrong count of ranks must be refused for what it is, not first allocated for.
     if (size_of(batch.sizes.sizes) == std::int64_t{tables_.layout.feature_count()} * batch.sizes.ranks)
       TBE_DETAIL_TRY(
-          map.reserve(map_bytes(tables_.layout, batch.sizes.ranks), lease.source(), "a variable batch's map"));
-    own = BagMap(map.bytes());
+          map->reserve(map_bytes(tables_.layout, batch.sizes.ranks), lease.source(), "a variable batch's map"));
+    own = BagMap(map->bytes());
     TBE_DETAIL_TRY(fill_map(tables_.layout, batch.sizes, own, lease.device));
     batch.map = &own;
   }
@@ -98,24 +100,23 @@ Status Model<Device>::find(const Request& request, Lease& lease, Work& work) {
     plan->was_trained = false;
     if (work.is_counted) plan->was_read = true;
   }
-  Workspace* workspace = nullptr;
   if (overlay_ != nullptr) {
-    TBE_DETAIL_TRY(lease.borrow(workspace));
-    return overlay_->resolve(batch, request.has_plan, workspace->batch, origin_of(lease.device));
+    TBE_DETAIL_TRY(lease.borrow());
+    return overlay_->resolve(batch, request.has_plan, lease.workspace().batch, origin_of(lease.device));
   }
   if (!needs_rows && !needs_slots && !request.weighs) return {};
 
   LookupArrays found;
-  TBE_DETAIL_TRY(lease.borrow(workspace));
-  TBE_DETAIL_TRY(
-      lay_out(found, workspace->batch, {lease.source(), "the rows of a batch"}, tables_, batch.ids, request.weighs));
+  TBE_DETAIL_TRY(lease.borrow());
+  TBE_DETAIL_TRY(lay_out(found, lease.workspace().batch, {lease.source(), "the rows of a batch"}, tables_, batch.ids,
+                         request.weighs));
   work.factors = found.factors;
   if (needs_rows || needs_slots) TBE_DETAIL_TRY(lease.read());
   if (needs_rows) {
     FindKeysCall call = find_call(batch, found.rows);
     call.counts_absent = !request.follows_lookup;
     TBE_DETAIL_TRY(run_keys(lease.device, call));
-    workspace->looked_up = batch.ids;
+    lease.workspace().looked_up = batch.ids;
     batch.rows = call.result().ids;
     if (PlanState* plan = request.plan; plan != nullptr && !plan->is_pinned && !tables_.quantized) {
       const std::lock_guard<std::mutex> lock(plan->showing);
@@ -209,21 +210,18 @@ template <class Device>
 TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Intent intent, Lease& lease, Work& work) {
   const Device& device = lease.device;
   ResolvedBatch& batch = work.batch;
-  Workspace* workspace = nullptr;
-  Buffer no_map;
   if (request.has_plan) {
     TBE_DETAIL_TRY(take(request, intent, work));
   } else {
-    if (request.batch.map == nullptr && request.batch.sizes.given()) TBE_DETAIL_TRY(lease.borrow(workspace));
-    TBE_DETAIL_TRY(check(request.batch, workspace != nullptr ? workspace->map : no_map, batch, lease));
+    TBE_DETAIL_TRY(check(request.batch, nullptr, batch, lease));
   }
   TBE_DETAIL_TRY(request.values->fit(batch.geometry));
   if (intent == Intent::read) return find(request, lease, work);
 
-  TBE_DETAIL_TRY(lease.borrow(workspace));
-  TBE_DETAIL_TRY(make_room(batch.capacity, !work.is_planned, *workspace, device));
-  if (!work.is_planned) work.plan = Plan(workspace->plan.bytes());
-  work.scratch = workspace->scratch.bytes();
+  TBE_DETAIL_TRY(lease.borrow());
+  TBE_DETAIL_TRY(make_room(batch.capacity, !work.is_planned, lease.workspace(), device));
+  if (!work.is_planned) work.plan = Plan(lease.workspace().plan.bytes());
+  work.scratch = lease.workspace().scratch.bytes();
   if (!lender_.has_turns || batch.capacity.bags == 0) return {};
   if (work.is_counted) return request.scans || (is_cached() && batch.slots == nullptr) ? lease.read() : Status{};
 
@@ -231,9 +229,10 @@ TBE_DETAIL_OUT_OF_LINE Status Model<Device>::resolve(const Request& request, Int
   if (is_keyed()) {
     const std::uint8_t* shown = request.plan != nullptr && request.plan->is_shown ? request.plan->kept.shown : nullptr;
     FoundArrays found;
-    TBE_DETAIL_TRY(lay_out(found, workspace->batch, {source_, "the rows of a batch"}, tables_, batch.ids, false));
+    TBE_DETAIL_TRY(
+        lay_out(found, lease.workspace().batch, {source_, "the rows of a batch"}, tables_, batch.ids, false));
     FindKeysCall keys = find_call(batch, found.rows);
-    const IntegerSpan last = std::exchange(workspace->looked_up, {});
+    const IntegerSpan last = std::exchange(lease.workspace().looked_up, {});
     keys.has_guesses = last.data() == batch.ids.data() && bytes_in(last) == bytes_in(batch.ids);
     batch.rows = keys.result().ids;
     if (intent == Intent::train) TBE_DETAIL_TRY(reserve_spill(batch.capacity.indices, device));
@@ -264,7 +263,7 @@ Status Model<Device>::open(const AnyBatch& batch, Intent intent, PlanState& plan
   TBE_DETAIL_TRY(renew_seat(plan, lease.device));
   plan.came_round = came_round;
 
-  Status status = check(batch, plan.workspace.map, plan.batch, lease);
+  Status status = check(batch, &plan.workspace.map, plan.batch, lease);
   if (status.ok()) status = make_room(plan.batch.capacity, !tables_.quantized, plan.workspace, lease.device);
   if (status.ok()) status = lay_out(plan.kept, plan.workspace.batch, {source_, "a plan's batch"}, tables_, plan.batch);
   if (status.ok()) plan.shape = body_of(tables_.layout).shape;
@@ -333,24 +332,24 @@ Status Model<Device>::reserve(const Request& request, const BatchLimits& largest
   TBE_DETAIL_TRY(stages::measure(tables_.layout, request.batch.poolings, largest, capacity));
   const ResolvedBatch batch = largest_batch(tables_.layout, capacity, largest.ranks);
   PlanState* plan = request.plan;
-  Workspace* workspace = plan == nullptr ? nullptr : &plan->workspace;
   TBE_DETAIL_TRY(lease.pause());
   if (plan == nullptr) {
-    TBE_DETAIL_TRY(lease.borrow(workspace));
+    TBE_DETAIL_TRY(lease.borrow());
   } else {
     plan->clear(/*empties_seat=*/plan->board != lender_.board);
     TBE_DETAIL_TRY(renew_seat(*plan, lease.device));
     if (lender_.has_turns && plan->board != lender_.board) plan->join(lender_.board, false);
     pinned_.reserve(lender_.board->plans.size());
   }
-  TBE_DETAIL_TRY(make_room(capacity, true, *workspace, lease.device));
-  TBE_DETAIL_TRY(workspace->map.reserve(map_bytes(tables_.layout, largest.ranks), source_, "a variable batch's map"));
+  Workspace& workspace = plan == nullptr ? lease.workspace() : plan->workspace;
+  TBE_DETAIL_TRY(make_room(capacity, true, workspace, lease.device));
+  TBE_DETAIL_TRY(workspace.map.reserve(map_bytes(tables_.layout, largest.ranks), source_, "a variable batch's map"));
   if (is_keyed()) TBE_DETAIL_TRY(reserve_spill(capacity.indices, lease.device));
   const std::size_t bytes = plan != nullptr ? bytes_for<BatchCopy>(tables_, batch)
                                             : bytes_for<LookupArrays>(tables_, batch.ids, request.weighs);
   const bool needs_any = plan != nullptr || lender_.has_turns || request.weighs;
-  return workspace->batch.reserve(needs_any ? round_up(bytes, sizeof(float)) : 0, source_,
-                                  plan != nullptr ? "a plan's batch" : "the rows of a batch");
+  return workspace.batch.reserve(needs_any ? round_up(bytes, sizeof(float)) : 0, source_,
+                                 plan != nullptr ? "a plan's batch" : "the rows of a batch");
 }
 
 template <class Device>

@@ -33,9 +33,8 @@ template <class Visit>
 void Model<Device>::each_backlog(const Visit& visit) {
   visit(files_);
   if (!lists_.empty()) visit(lists_);
-  for (const std::weak_ptr<Backlog>& follower : followers_) {
+  for (const std::weak_ptr<Backlog>& follower : followers_)
     if (const std::shared_ptr<Backlog> backlog = follower.lock()) visit(*backlog);
-  }
 }
 
 /// Finds the keys that have left the changed rows of a table since the last look. It waits for the device.
@@ -54,11 +53,10 @@ Status Model<Device>::look_at_keys(int table, Lease& lease) {
     if (before != key && before != no_row) each_backlog([&](Backlog& own) { add_departed(own, table, before); });
     before = key;
   };
-  if (known.turnover == KnownKeys::never && store_[table].is_lent) {
-    // It may have come with keys.
-    TBE_DETAIL_TRY(fetch_records(keys.index.records, {0, state.used_rows}, device,
-                                 [&](std::int64_t row, const KeyRecord& record) { note(row, record.key()); }));
-  }
+  const auto note_record = [&](std::int64_t row, const KeyRecord& record) { note(row, record.key()); };
+  // Memory that is lent may have come with keys.
+  if (known.turnover == KnownKeys::never && store_[table].is_lent)
+    TBE_DETAIL_TRY(fetch_records({keys.index.records, state.used_rows}, device, note_record));
   std::vector<std::int64_t> rows;
   std::vector<std::int64_t> names;
   const auto note_rows = [&]() -> Status {
@@ -107,9 +105,8 @@ Status Model<Device>::find_departed(int table, Span<const Unsent* const> unsent,
     return Status{};
   }));
   std::size_t kept = 0;
-  for (std::size_t place = 0; place < keys.size(); ++place) {
+  for (std::size_t place = 0; place < keys.size(); ++place)
     if (!is_back[place]) keys[kept++] = keys[place];
-  }
   keys.resize(kept);
   return {};
 }
@@ -166,9 +163,8 @@ Status Model<Device>::mark_sent(Span<Backlog* const> sent, Lease& lease) {
     };
     TBE_DETAIL_TRY(each_changed_word(bits, {}, lease.device, pass_on));
   }
-  for (Backlog* backlog : sent) {
+  for (Backlog* backlog : sent)
     for (Unsent& own : *backlog) own = {};
-  }
   for (const StoredTable& table : store_.tables) TBE_DETAIL_TRY(clear_words(table.changed, lease.device));
   return {};
 }

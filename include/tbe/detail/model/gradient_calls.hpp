@@ -39,7 +39,7 @@ class GradientCalls {
            memory.keeps(sizes.output_elements + sizes.indices, Kept::floats_of(layout(), sum.plan_storage, sizes))))
         return opened_->keep(sum, device_, name);
     }
-    TBE_DETAIL_TRY(model_.fit_gradient(work, memory, lease_));
+    TBE_DETAIL_TRY(memory.fit_plan(model_.tables(), work.plan, work.scratch, model_.source(), device_));
     TBE_DETAIL_TRY(stages::store(model_.tables(), sum, memory.arrays(), device_));
     return name(memory.arrays());
   }

@@ -9,15 +9,14 @@ TBE_DETAIL_NAMESPACE_BEGIN
 template <class Device>
 Status Model<Device>::number(Work& work, Lease& lease) {
   if (!work.is_unnumbered) return {};
-  Workspace* workspace = nullptr;
-  TBE_DETAIL_TRY(lease.borrow(workspace));
+  TBE_DETAIL_TRY(lease.borrow());
   ResolvedBatch& batch = work.batch;
   const std::int64_t ids = batch.capacity.indices;
   std::optional<WideTables> wide;
   void* numbers = nullptr;
   void* rows = nullptr;
   Span<std::byte> names;
-  TBE_DETAIL_TRY(lay_out(workspace->batch, {source_, "the numbers of a batch's keys"}, [&](Arena& arena) {
+  TBE_DETAIL_TRY(lay_out(lease.workspace().batch, {source_, "the numbers of a batch's keys"}, [&](Arena& arena) {
     wide.emplace(arena, tables_.list, ids);
     numbers = arena.take<std::byte>(bytes_in(batch.ids));
     if (batch.capacity.max_pooled_dim != 0) rows = arena.take<std::byte>(bytes_in(batch.ids));
@@ -37,11 +36,6 @@ Status Model<Device>::number(Work& work, Lease& lease) {
 }
 
 template <class Device>
-Status Model<Device>::fit_gradient(const Work& work, GradientMemory& memory, Lease& lease) {
-  return memory.fit_plan(tables_, work.plan, work.scratch, source_, lease.device);
-}
-
-template <class Device>
 Status Model<Device>::name_gradient(const Work& work, SparseGradient& gradient, Lease& lease) {
   gradient.prefetched = work.is_counted;
   return stages::name(tables_, gradient, work.names, lease.device);
@@ -52,11 +46,10 @@ Status Model<Device>::make_merge_room(const Summands& gradients, Lease& lease, M
   TBE_DETAIL_TRY(check_count("entries of sparse gradients", entries_in(gradients), limits::indices));
   const Layout& layout = tables_.layout;
   const Capacity capacity = merge_header<Device>(layout, gradients).capacity;
-  Workspace* workspace = nullptr;
-  TBE_DETAIL_TRY(lease.borrow(workspace));
+  TBE_DETAIL_TRY(lease.borrow());
   // A batch's plan does not outlive its call, so the two take turns in one place.
-  TBE_DETAIL_TRY(workspace->plan.reserve(lease.device.plan_bytes(layout, capacity), lease.source(), "a plan"));
-  room.plan = workspace->plan.bytes();
+  TBE_DETAIL_TRY(lease.workspace().plan.reserve(lease.device.plan_bytes(layout, capacity), lease.source(), "a plan"));
+  room.plan = lease.workspace().plan.bytes();
   return scratch(bytes_for<MergeScratch>(layout, capacity, room.plan, lease.device), lease, room.scratch);
 }
 
@@ -88,9 +81,8 @@ Status Model<Device>::merge(const Summands& gradients, SparseGradient& result, S
   if (!plan.empty()) room.plan = plan;
   TBE_DETAIL_TRY(lease.read());
   if (is_keyed() && entries_in(gradients) > least_capacity_) {
-    Workspace* workspace = nullptr;
-    TBE_DETAIL_TRY(lease.borrow(workspace));
-    TBE_DETAIL_TRY(lay_out(workspace->batch, {source_, "scratch"}, [&](Arena& arena) {
+    TBE_DETAIL_TRY(lease.borrow());
+    TBE_DETAIL_TRY(lay_out(lease.workspace().batch, {source_, "scratch"}, [&](Arena& arena) {
       room.wide = &wide.emplace(arena, tables_.list, entries_in(gradients));
     }));
     TBE_DETAIL_TRY(for_each_key(tables_.layout.table_count(), *wide, lease.device));

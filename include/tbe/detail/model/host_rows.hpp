@@ -69,11 +69,10 @@ Status fetch_rows(const StoredTable& table, int number, Range rows, const Device
 template <class T>
 Status check_whole_rows(const StoredTable& table, TableRow first, Span<T> values, std::int64_t row_size, Range& rows) {
   const std::int64_t count = size_of(values) / row_size;
-  if (count * row_size != size_of(values)) {
+  if (count * row_size != size_of(values))
     return invalid(sizeof(T) == 1 ? "{} bytes are not whole rows of table {}, whose rows take {}"
                                   : "{} values are not whole rows of table {}, whose dim is {}",
                    values.size(), first.table, row_size);
-  }
   if (first.row < 0 || first.row > table.rows.rows - count)
     return invalid("{} rows from row {} are outside the {} rows of table {}", count, first.row, table.rows.rows,
                    first.table);
@@ -129,9 +128,8 @@ Status write_floats(const StoredTable& table, bool quantized, TableRow first, Sp
   const auto store = [&](std::int64_t row, std::byte* to) {
     return store_floats(form, quantized, &values[(row - first.row) * form.dim], to);
   };
-  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+  for (std::int64_t row = rows.begin; row < rows.end; ++row)
     if (!store(row, nullptr)) return Status(row_fault(Code::bad_value, {first.table, row, row - first.row}));
-  }
   return send_rows(table.rows, rows, device, store);
 }
 

@@ -44,13 +44,12 @@ Status Model<Device>::list_keys(int table, std::vector<std::int64_t>& by_row, Le
   TBE_DETAIL_TRY(check_keyed_table(tables_.layout, table));
   TBE_DETAIL_TRY(lease.read());
   const KeyIndex index = index_of(table).index;
-  by_row.assign(index.capacity, no_row);
   const std::vector<KeyRecord> opened = overlay_ != nullptr ? overlay_->records(table) : std::vector<KeyRecord>();
-  by_row.resize(max(by_row.size(), opened.size()), no_row);
-  return fetch_records(
-      overlay_ != nullptr ? opened.data() : index.records, {0, overlay_ != nullptr ? size_of(opened) : index.capacity},
-      lease.device,
-      [&](std::int64_t row, const KeyRecord& record) { by_row[static_cast<std::size_t>(row)] = record.key(); });
+  const Span records = overlay_ != nullptr ? Span(opened) : Span<const KeyRecord>(index.records, index.capacity);
+  by_row.assign(max<std::size_t>(index.capacity, records.size()), no_row);
+  return fetch_records(records, lease.device, [&](std::int64_t row, const KeyRecord& record) {
+    Span<std::int64_t>{by_row}[row] = record.key();
+  });
 }
 
 template <class Device>
@@ -142,7 +141,7 @@ template <class Device>
 Status Model<Device>::read_index(int table, KeySnapshot& snapshot, Lease& lease) {
   IndexReader reader;
   TBE_DETAIL_TRY(open_index(table, reader, snapshot, lease));
-  return reader.read_all(lease.device, snapshot);
+  return reader.read(lease.device, snapshot);
 }
 
 template <class Device>

@@ -83,7 +83,8 @@ class Lease {
   bool is_captured() const { return has_queues<Device> && capture_ != no_capture; }
 
   /// The call's work then follows that of the last call that had the same workspace.
-  Status borrow(Workspace*& workspace);
+  Status borrow();
+  Workspace& workspace() const { return apart_ != nullptr ? *apart_ : place_->workspace; }
   /// What the borrowed workspace grows from.
   const MemorySource& source() const {
     if constexpr (has_queues<Device>) {
@@ -126,7 +127,7 @@ class Lease {
   Status side_by_side(const Original& original, const First& first, const Second& second) {
     if constexpr (!std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>) {
       if (const std::optional<Device> side = device.side()) {
-        TBE_DETAIL_TRY(take_place());
+        TBE_DETAIL_TRY(borrow());
         TBE_DETAIL_TRY(place_->overlap.fork(device));
         const Status status = without_throwing([&] {
           TBE_DETAIL_TRY(first());
@@ -146,7 +147,6 @@ class Lease {
 
   Status wait(const Fence& fence) const { return fence.wait(device, capture_); }
   Status record(Fence& fence) const { return fence.record(device, capture_); }
-  Status take_place();
   Status release();
 
   WithQueues<Device, AtHome> at_home_;
@@ -162,7 +162,7 @@ class Lease {
 
 /// The first that is free, so that a lone caller always gets what it has reserved.
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::take_place() {
+TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::borrow() {
   if (place_ != nullptr) return {};
   const std::lock_guard<std::mutex> lock(lender_.lending);
   auto* place = &lender_.first;
@@ -174,16 +174,9 @@ TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::take_place() {
 }
 
 template <class Device>
-TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::borrow(Workspace*& workspace) {
-  TBE_DETAIL_TRY(take_place());
-  workspace = apart_ != nullptr ? apart_ : &place_->workspace;
-  return {};
-}
-
-template <class Device>
 TBE_DETAIL_OUT_OF_LINE Status Lease<Device>::read() {
   if (!lender_.has_turns || has_turn_) return {};
-  if (!Device::on_host) TBE_DETAIL_TRY(take_place());
+  if (!Device::on_host) TBE_DETAIL_TRY(borrow());
   lender_.index.lock_shared();
   has_turn_ = reads_ = true;
   return wait(lender_.changed);

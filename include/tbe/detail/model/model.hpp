@@ -85,7 +85,7 @@ class Model {
   BoundTables& tables() { return tables_; }
   const TableStore& store() const { return store_; }
   const MemorySource& source() const { return source_; }
-  std::size_t table_bytes(bool on_host) const;
+  std::size_t table_bytes(bool on_host) const { return store_.bytes(on_host); }
   std::size_t workspace_bytes();
 
   std::uint64_t version() const { return history_.version; }
@@ -107,7 +107,10 @@ class Model {
   void view_ahead(int table, Span<const std::uint8_t> bits) { Span<StoredTable>{store_.tables}[table].ahead = bits; }
 
   /// For a call that writes rows without naming them to the model.
-  Status expect_rewrite(const char* call) const { return overlay_ != nullptr ? refused_when_opened(call) : Status{}; }
+  Status expect_rewrite(const char* call) const {
+    wait_for_save(tables_);
+    return overlay_ != nullptr ? refused_when_opened(call) : Status{};
+  }
 
   const Overlay* overlay() const { return overlay_.get(); }
   void set_overlay(std::unique_ptr<Overlay> overlay) {
@@ -158,7 +161,6 @@ class Model {
 
   // gradients.hpp
   Status number(Work& work, Lease& lease);
-  Status fit_gradient(const Work& work, GradientMemory& memory, Lease& lease);
   Status name_gradient(const Work& work, SparseGradient& gradient, Lease& lease);
   Status plan_apply(const Summands& gradients, bool has_plan, Reduction<float>& sum, Lease& lease);
   /// `plan` is optional: where the plan of the merge is to stay.
@@ -255,7 +257,8 @@ class Model {
     if (Access::contents(layout).use_count() != 1) layout = with_features(layout, body_of(layout).features);
   }
   Status open_keys(const Device& device);
-  Status check(AnyBatch batch, Buffer& map, ResolvedBatch& result, Lease& lease);
+  /// Without a `map` it borrows one.
+  Status check(AnyBatch batch, Buffer* map, ResolvedBatch& result, Lease& lease);
   Status open(const AnyBatch& batch, Intent intent, PlanState& plan, Lease& lease);
   Status take(const Request& request, Intent intent, Work& work);
   Status find(const Request& request, Lease& lease, Work& work);
@@ -405,11 +408,6 @@ TBE_DETAIL_COLD Status Model<Device>::open_keys(const Device& device) {
     if (index.settings.pending != 0) least_ring_ = min(least_ring_, index.settings.pending);
   }
   return upload(store_.spill, KeySpill{store_.spill_parts, {}, 0}, device);
-}
-
-template <class Device>
-std::size_t Model<Device>::table_bytes(bool on_host) const {
-  return store_.bytes(on_host);
 }
 
 /// As of the calls that have returned.

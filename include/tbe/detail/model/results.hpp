@@ -179,26 +179,35 @@ inline RowIds<std::int64_t> part_of(const RowIds<std::int64_t>& ids, Range entri
   return {{ids.tables.data() + entries.begin, entries.size()}, {ids.rows.data() + entries.begin, entries.size()}};
 }
 
+/// Copies a list to the device, unless that is the host.
+template <class Device>
+Status upload_ids(RowIds<std::int64_t>& ids, Buffer& storage, const MemorySource& source, const Device& device) {
+  if (Device::on_host || ids.rows.empty()) return {};
+  const std::size_t count = ids.rows.size();
+  TBE_DETAIL_TRY(storage.reserve(12 * count + Arena::alignment, source, "a list of rows"));
+  auto* rows = reinterpret_cast<std::int64_t*>(Arena(storage.bytes()).take_bytes(12 * count).data());
+  const RowIds<std::int64_t> host =
+      std::exchange(ids, {{reinterpret_cast<std::int32_t*>(rows + count), count}, {rows, count}});
+  TBE_DETAIL_TRY(device.copy(rows, host.rows.data(), 8 * count));
+  return device.copy(rows + count, host.tables.data(), 4 * count);
+}
+
 struct RowList {
   std::vector<std::int32_t> tables;  // These two on the host.
   std::vector<std::int64_t> rows;
   std::size_t floats = 0;
   std::uint64_t keyed_rows = 0;  // A hash of the changed rows of keyed tables, free ones too.
-  Buffer storage;
   RowIds<std::int64_t> ids;
   std::vector<std::int32_t> erased_tables;  // These two on the host.
   std::vector<std::int64_t> erased_keys;
   RowIds<std::int64_t> erased;
+  Buffer storage[2];
 
   void clear() {
-    tables.clear();
-    rows.clear();
-    floats = 0;
-    keyed_rows = 0;
-    ids = {};
-    erased_tables.clear();
-    erased_keys.clear();
-    erased = {};
+    for (auto* list : {&tables, &erased_tables}) list->clear();
+    for (auto* list : {&rows, &erased_keys}) list->clear();
+    floats = keyed_rows = 0;
+    ids = erased = {};
   }
 
   /// Gives the rows and keys that have been appended since the last call to this table.
@@ -210,37 +219,10 @@ struct RowList {
   }
 
   template <class Device>
-  Status upload(const MemorySource& allocator, const Device& device) {
-    if (Device::on_host) {
-      ids = {tables, rows};
-      erased = {erased_tables, erased_keys};
-      return {};
-    }
-    const std::size_t bytes = bytes_for<Arrays>(size_of(rows)) + bytes_for<Arrays>(size_of(erased_keys));
-    TBE_DETAIL_TRY(storage.reserve(bytes, allocator, "a list of rows"));
-    Arena arena(storage.bytes());
-    TBE_DETAIL_TRY(Arrays(arena, size_of(rows)).upload(tables, rows, device, ids));
-    return Arrays(arena, size_of(erased_keys)).upload(erased_tables, erased_keys, device, erased);
+  Status upload(const MemorySource& source, const Device& device) {
+    TBE_DETAIL_TRY(upload_ids(ids = {tables, rows}, storage[0], source, device));
+    return upload_ids(erased = {erased_tables, erased_keys}, storage[1], source, device);
   }
-
- private:
-  struct Arrays {
-    std::int32_t* tables;
-    std::int64_t* rows;
-    Arrays(Arena& arena, std::int64_t count)
-        : tables(arena.take<std::int32_t>(count)), rows(arena.take<std::int64_t>(count)) {}
-
-    template <class Device>
-    Status upload(Span<const std::int32_t> host_tables, Span<const std::int64_t> host_rows, const Device& device,
-                  RowIds<std::int64_t>& list) const {
-      if (!host_rows.empty()) {
-        TBE_DETAIL_TRY(device.copy(tables, host_tables.data(), host_tables.size() * sizeof(std::int32_t)));
-        TBE_DETAIL_TRY(device.copy(rows, host_rows.data(), host_rows.size() * sizeof(std::int64_t)));
-      }
-      list = {{tables, host_rows.size()}, {rows, host_rows.size()}};
-      return {};
-    }
-  };
 };
 
 TBE_DETAIL_NAMESPACE_END

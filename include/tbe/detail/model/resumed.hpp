@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lease.hpp"
-#include "snapshot.hpp"
+#include "results.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -98,9 +98,8 @@ class ResumedPlans final : public Resumption<Device> {
     KeySpill spill;
     TBE_DETAIL_TRY(device.copy(&spill, tables_.spill, sizeof spill));
     has_moved_on = spill.step != step;
-    for (auto& own : plans) {
+    for (auto& own : plans)
       for (SavedPlan& plan : own) plan.digest = has_moved_on ? SavedPlan::stepped : plan.digest;
-    }
     return {};
   }
 
@@ -124,22 +123,15 @@ class ResumedPlans final : public Resumption<Device> {
 
   /// Puts the rows of all the plans in `pins`.
   Status pin(const Device& device) {
-    std::vector<std::int32_t> tables;
-    std::vector<std::int64_t> rows;
-    for (std::size_t table = 0; table < plans.size(); ++table) {
-      for (const SavedPlan& plan : plans[table]) rows.insert(rows.end(), plan.rows.begin(), plan.rows.end());
-      tables.resize(rows.size(), static_cast<std::int32_t>(table));
-    }
     this->pins = KeySource::of(tables_.list, nullptr, {});
-    if (rows.empty()) return {};
-    KeyList list;
-    TBE_DETAIL_TRY(lay_out(storage_, {source_, "the rows of saved plans"}, [&](Arena& arena) {
-      list.tables = arena.take<std::int32_t>(size_of(rows));
-      list.rows = arena.take<std::int64_t>(size_of(rows));
-    }));
-    TBE_DETAIL_TRY(device.copy(list.tables, tables.data(), tables.size() * sizeof tables[0]));
-    TBE_DETAIL_TRY(device.copy(list.rows, rows.data(), rows.size() * sizeof rows[0]));
-    this->pins = KeySource::of(tables_.list, list.tables, {list.rows, rows.size()});
+    pinned_.clear();
+    for (int table = 0; table < size_of(plans); ++table) {
+      for (const SavedPlan& plan : Span(plans)[table])
+        pinned_.rows.insert(pinned_.rows.end(), plan.rows.begin(), plan.rows.end());
+      pinned_.close_table(table, 0);
+    }
+    TBE_DETAIL_TRY(pinned_.upload(source_, device));
+    this->pins = AnyRowIds(pinned_.ids).source(tables_.list);
     return {};
   }
 
@@ -189,7 +181,7 @@ class ResumedPlans final : public Resumption<Device> {
 
   const BoundTables& tables_;
   MemorySource source_;
-  Buffer storage_;
+  RowList pinned_;
 };
 
 TBE_DETAIL_NAMESPACE_END

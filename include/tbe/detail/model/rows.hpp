@@ -7,10 +7,9 @@ TBE_DETAIL_NAMESPACE_BEGIN
 
 template <class Device>
 Status Model<Device>::scratch(std::size_t bytes, Lease& lease, Span<std::byte>& memory) {
-  Workspace* workspace = nullptr;
-  TBE_DETAIL_TRY(lease.borrow(workspace));
-  TBE_DETAIL_TRY(workspace->scratch.reserve(bytes, lease.source(), "scratch"));
-  memory = workspace->scratch.bytes();
+  TBE_DETAIL_TRY(lease.borrow());
+  TBE_DETAIL_TRY(lease.workspace().scratch.reserve(bytes, lease.source(), "scratch"));
+  memory = lease.workspace().scratch.bytes();
   return {};
 }
 
@@ -151,21 +150,20 @@ Status Model<Device>::check_room(const KeySource& written, Listing<KeySource> pi
   if (pinned.size() == 0 || written.size() == 0 || ids <= least_capacity_ || !Device::has_data || lease.is_captured())
     return {};
   // Memory of its own would have to be freed, which waits for every stream.
-  Workspace* workspace = nullptr;
-  TBE_DETAIL_TRY(lease.borrow(workspace));
-  Buffer& found = workspace->batch;
+  TBE_DETAIL_TRY(lease.borrow());
+  Buffer& found = lease.workspace().batch;
   TBE_DETAIL_TRY(found.reserve(8 * static_cast<std::size_t>(written.size()), source_, "a list of rows"));
   const FindKeysCall find{tables_.indexes, written, found.bytes().data()};
   std::vector<Position> positions;
   TBE_DETAIL_TRY(run_keys(device, find));
-  TBE_DETAIL_TRY(fetch_positions(find, source_, device, positions, &workspace->plan));
+  TBE_DETAIL_TRY(fetch_positions(find, source_, device, positions, &lease.workspace().plan));
   // A key that has a row is named by that alone.
   std::vector<std::tuple<std::int32_t, std::int64_t, std::int64_t>> keys;
   for (const Position& at : positions)
     if (at.table >= 0 && at.key != no_row) keys.emplace_back(at.table, at.row, at.row == no_row ? at.key : 0);
   for (std::size_t plan = 0; plan < pinned.size(); ++plan) {
     const FindKeysCall rows{tables_.indexes, pinned[plan], const_cast<void*>(pinned[plan].ids.data())};
-    TBE_DETAIL_TRY(fetch_positions(rows, source_, device, positions, &workspace->plan));
+    TBE_DETAIL_TRY(fetch_positions(rows, source_, device, positions, &lease.workspace().plan));
     for (const Position& at : positions)
       if (at.table >= 0 && at.row != no_row) keys.emplace_back(at.table, at.row, 0);
   }

@@ -5,7 +5,17 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-struct KeySnapshot {
+/// All of a snapshot but its lists.
+struct IndexSummary {
+  KeyCounts counts;
+  std::int64_t clock = 0;
+  std::int64_t sample_cursor = 0;
+  std::int64_t sweep_cursor = 0;
+  std::array<std::int32_t, limits::state_slots> evicted_peaks{};
+  bool lost_departed = false;  // The keys that have gone were too many to list, so a delta lists those that are held.
+};
+
+struct KeySnapshot : IndexSummary {
   // These three have an entry for each row, up to the last that has ever had a key.
   std::vector<std::int64_t> keys;   // `no_row` for a free row.
   std::vector<std::uint32_t> seen;  // The clock at the key's last step. The free row with the highest is used next.
@@ -15,15 +25,8 @@ struct KeySnapshot {
   std::vector<std::uint32_t> pending_steps;
   /// Where changes are tracked: the keys that a server may hold although the table does not.
   std::vector<std::int64_t> departed;
-  bool lost_departed = false;  // They were too many to keep.
   /// The live plans, oldest first. Each is its SavedPlan's `digest`, the number of its rows, and those.
   std::vector<std::int64_t> plans;
-
-  std::int64_t clock = 0;
-  std::int64_t sample_cursor = 0;
-  std::int64_t sweep_cursor = 0;
-  KeyCounts counts;
-  std::array<std::int32_t, limits::state_slots> evicted_peaks{};
 
   /// For keys that are about to replace those of `old`.
   template <class = void>
@@ -89,11 +92,12 @@ struct SavedPlan {
 
 /// Calls `take(place, record)` for some records on a device.
 template <class Device, class Take>
-Status fetch_records(const KeyRecord* records, Range places, const Device& device, Take take) {
+Status fetch_records(Span<const KeyRecord> records, const Device& device, Take take, Range places = {0, INT64_MAX}) {
+  places = {max<std::int64_t>(places.begin, 0), Device::has_data ? min(places.end, size_of(records)) : 0};
   std::vector<KeyRecord> staging;
-  return in_parts(Device::has_data ? places : Range{}, 4 * sizeof(KeyRecord), [&](Range part) -> Status {
+  return in_parts(places, 4 * sizeof(KeyRecord), [&](Range part) -> Status {
     const KeyRecord* host = resized(staging, part.size());
-    TBE_DETAIL_TRY(device.copy(staging.data(), records + part.begin, staging.size() * sizeof(KeyRecord)));
+    TBE_DETAIL_TRY(device.copy(staging.data(), &records[part.begin], staging.size() * sizeof(KeyRecord)));
     for (std::int64_t i = 0; i < part.size(); ++i) take(part.begin + i, host[i]);
     return {};
   });
@@ -107,11 +111,7 @@ class IndexReader {
   Status open(const KeyTable& table, const KeyIndex& spill, const Device& device, KeySnapshot& snapshot) {
     KeyState state;
     TBE_DETAIL_TRY(device.copy(&state, table.state, sizeof state));
-    snapshot = {};
-    snapshot.clock = state.clock;
-    snapshot.sample_cursor = state.sample_cursor;
-    snapshot.sweep_cursor = state.sweep_cursor;
-    snapshot.counts = state.counts;
+    static_cast<IndexSummary&>(snapshot = {}) = {state.counts, state.clock, state.sample_cursor, state.sweep_cursor};
     std::copy_n(state.evicted_peaks, limits::state_slots, snapshot.evicted_peaks.begin());
     rows_ = {table.index.records, state.used_rows};
     const KeyRecord* ring = table.pending.records;
@@ -126,7 +126,7 @@ class IndexReader {
       };
       for (Range part; part.end < first; part.begin = part.end) {
         part.end = min(2 * part.end + 1024, first);
-        TBE_DETAIL_TRY(fetch_records(records.data(), part, device, find_first));
+        TBE_DETAIL_TRY(fetch_records(records, device, find_first, part));
       }
       if (drop_first(records, first); !records.empty()) break;
     }
@@ -157,34 +157,26 @@ class IndexReader {
 
   /// Sets the lists to their entries at these places.
   template <class Device>
-  Status read(Range places, const Device& device, KeySnapshot& snapshot) const {
+  Status read(const Device& device, KeySnapshot& snapshot, Range places = {0, INT64_MAX}) const {
     KeySnapshot::each_list(snapshot, rows(), pending(), [&](auto& list, std::int64_t size) {
       list.clear();
       list.reserve(static_cast<std::size_t>(max<std::int64_t>(min(places.end, size) - places.begin, 0)));
     });
-    const auto within = [&](Span<const KeyRecord> records, std::int64_t before) {
-      return Range{max<std::int64_t>(places.begin - before, 0), min(places.end - before, size_of(records))};
-    };
-    TBE_DETAIL_TRY(fetch_records(rows_.data(), within(rows_, 0), device, [&](std::int64_t, const KeyRecord& record) {
+    const auto take_row = [&](std::int64_t /*row*/, const KeyRecord& record) {
       snapshot.keys.push_back(record.key());
       snapshot.seen.push_back(record.seen());
       snapshot.uses.push_back(record.steps());
-    }));
-    std::int64_t before = 0;
+    };
+    const auto take_pending = [&](std::int64_t /*place*/, const KeyRecord& record) {
+      snapshot.pending_keys.push_back(record.key());
+      snapshot.pending_steps.push_back(record.steps());
+    };
+    TBE_DETAIL_TRY(fetch_records(rows_, device, take_row, places));
     for (const Span<const KeyRecord> records : pending_) {
-      TBE_DETAIL_TRY(
-          fetch_records(records.data(), within(records, before), device, [&](std::int64_t, const KeyRecord& record) {
-            snapshot.pending_keys.push_back(record.key());
-            snapshot.pending_steps.push_back(record.steps());
-          }));
-      before += size_of(records);
+      TBE_DETAIL_TRY(fetch_records(records, device, take_pending, places));
+      places = {places.begin - size_of(records), places.end - size_of(records)};
     }
     return {};
-  }
-
-  template <class Device>
-  Status read_all(const Device& device, KeySnapshot& snapshot) const {
-    return read({0, places()}, device, snapshot);
   }
 
  private:
@@ -240,12 +232,8 @@ class KeyImage {
     const auto sane = [](std::int64_t count) { return min(max<std::int64_t>(count, 0), std::int64_t{1} << 62); };
     const std::int64_t held = state.used_rows - state.free_count;
     const std::int64_t evicted = sane(snapshot.counts.evicted);
-    state.counts = {held,
-                    held + evicted,
-                    evicted,
-                    sane(snapshot.counts.refused),
-                    sane(snapshot.counts.forgotten),
-                    snapshot.counts.absent};
+    const KeyCounts& saved = snapshot.counts;
+    state.counts = {held, held + evicted, evicted, sane(saved.refused), sane(saved.forgotten), saved.absent};
     std::copy_n(snapshot.evicted_peaks.begin(), limits::state_slots, state.evicted_peaks);
     TBE_DETAIL_TRY(add_pending(snapshot, source));
     keys = snapshot.keys;
@@ -313,7 +301,6 @@ class KeyImage {
 
   std::vector<std::byte> spill_bytes_;
   KeyIndex spilled_;
-
   std::vector<std::byte> bytes_;
   KeyTable table_;
 };

@@ -144,7 +144,8 @@ class BackgroundSaver final : public RowKeeper {
         continue;
       }
       std::byte* copy = rows_.lend(contents.bytes);
-      TBE_DETAIL_TRY(checkpoint.owner.copy(copy, std::exchange(contents.data, copy), contents.bytes));
+      TBE_DETAIL_TRY(
+          checkpoint.owner.copy(copy, std::exchange(contents.data, copy), static_cast<std::size_t>(contents.bytes)));
       ++tensor;
     }
     return {};

@@ -118,10 +118,9 @@ class DeltaReader {
   }
 
   FileStatus append(const LiveTable& table, const Shard& shard) {
-    if (bits_of(shard.table->format) <= bits_of(table.format)) {
+    if (bits_of(shard.table->format) <= bits_of(table.format))
       TBE_DETAIL_TRY(check_same_encoding(owner_, table, shard,
                                          "; a server converts only wider rows, and DeltaOptions sets their format"));
-    }
     const auto [known, is_new] = ids_.try_emplace(shard.table);
     std::vector<std::int64_t>& ids = known->second;
     if (is_new) TBE_DETAIL_TRY(read_ids(*shard.table, ids));
@@ -146,7 +145,7 @@ class DeltaReader {
       TBE_DETAIL_TRY(read_list(file_, shard.table->erased(), keys));
       for (const std::int64_t key : keys)
         if (table.takes_key(*shard.table, key)) rows_.list.erased_keys.push_back(key);
-      if (!shard.table->index.lost_erased) continue;
+      if (!shard.table->index.lost_departed) continue;
       HeldKeys& all = rows_.held.emplace_back(HeldKeys{place, *shard.table->keys, {}, shards.size() == 1});
       TBE_DETAIL_TRY(read_list(file_, shard.table->held(), all.keys));
       std::sort(all.keys.begin(), all.keys.end());

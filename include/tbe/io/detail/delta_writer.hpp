@@ -25,10 +25,9 @@ struct DeltaOutput : FileWriter {
     const SavedTable& table = manifest.tables[place];
     const RowEncoding encoding = manifest.encoding(table);
     std::vector<std::byte> encoded(static_cast<std::size_t>(size_of(ids) * table.row_bytes()));
-    for (std::int64_t entry = 0; entry < size_of(ids); ++entry) {
+    for (std::int64_t entry = 0; entry < size_of(ids); ++entry)
       if (!encode_on_host(encoding, values.data() + entry * table.dim, encoded.data() + entry * encoding.row_bytes()))
         return cannot_save(Code::invalid_argument, path(), table.unholdable(Span(ids)[entry]));
-    }
     TBE_DETAIL_TRY(append_list(table.ids(), ids));
     return append_list(table.weights(), encoded);
   }
@@ -60,10 +59,10 @@ class DeltaWriter {
                               [&](Range entries) { return write_rows(place, table, entries); }));
       first += table.stored_rows;
       const std::int64_t* keys = changed_.erased_keys.data() + first_erased;
-      const std::int64_t bytes = 8 * table.index.erased_keys;
-      first_erased += table.index.erased_keys;
+      const std::int64_t bytes = 8 * table.index.erased_count;
+      first_erased += table.index.erased_count;
       if (bytes != 0) TBE_DETAIL_TRY(append_to_all(table.erased(), keys, bytes));
-      if (table.index.lost_erased) TBE_DETAIL_TRY(write_held(table, keys_[place]));
+      if (table.index.lost_departed) TBE_DETAIL_TRY(write_held(table, keys_[place]));
     }
     trainer.manifest.version = make_version(count_in(common.from_version) + 1, digest_.value());
     for (std::size_t file = 0; file < files.size(); ++file) {
@@ -107,9 +106,7 @@ class DeltaWriter {
     Manifest manifest;
     manifest.kind = FileKind::delta;
     manifest.from_version = trainer.manifest.version;
-    manifest.identity = trainer.manifest.identity;
-    manifest.trainer_step = trainer.manifest.record.step;
-    manifest.trainer_writes = trainer.manifest.trainer_writes;
+    manifest.set_history(trainer.manifest.history());
     manifest.unsent_until = trainer.manifest.unsent_until;
     manifest.has_one_pooling = trainer.manifest.has_one_pooling;
     manifest.features = trainer.manifest.features;
@@ -119,11 +116,11 @@ class DeltaWriter {
       SavedTable& table = manifest.tables[place];
       table.stored_rows = 0;
       table.optimizer = {};
-      table.index = {table.index.counts};
-      table.index.lost_erased = trainer.tables[place].unsent->lost_departed;
+      table.index = {{table.index.counts}};
+      table.index.lost_departed = trainer.tables[place].unsent->lost_departed;
     }
     for (const std::int32_t table : changed_.tables) ++Span(manifest.tables)[table].stored_rows;
-    for (const std::int32_t table : changed_.erased_tables) ++Span(manifest.tables)[table].index.erased_keys;
+    for (const std::int32_t table : changed_.erased_tables) ++Span(manifest.tables)[table].index.erased_count;
     return manifest;
   }
 

@@ -128,7 +128,7 @@ class ExtrasLoader {
 class HeldExtras {
  public:
   TBE_DETAIL_COLD FileStatus read(const SavedFile& file, const LoadOptions& wanted) {
-    Transfers transfers([&](void* to, const void* from, std::int64_t size) {
+    Transfers transfers([&](void* to, const void* from, std::size_t size) {
       const auto* bytes = static_cast<const std::byte*>(from);
       parts_.emplace_back(to, std::vector(bytes, bytes + size));
       return Status();

@@ -196,9 +196,17 @@ class Field {
     return with(nullptr, key);
   }
 
-  class Children;  // What an object or an array holds, for one loop. That ends early once any key is bad.
-  Children members() const;
-  Children elements() const;
+  // These two end early once any key is bad.
+  template <class Visit>
+  void each_member(const Visit& visit) const {
+    for (const Value* next = is(Kind::object) ? value_ + 1 : nullptr; holds(next); next += next->extent)
+      visit(with(next, (*document_)[next->key]));
+  }
+  template <class Visit>
+  void each_element(const Visit& visit) const {
+    for (const Value* next = is(Kind::array) ? value_ + 1 : nullptr; holds(next); next += next->extent)
+      visit(with(next, key_));
+  }
 
   std::string string() const { return is(Kind::string) ? std::string((*document_)[value_->string]) : ""; }
   bool boolean() const { return is(Kind::boolean) && value_->integer != 0; }
@@ -215,26 +223,14 @@ class Field {
     return fits ? static_cast<float>(value_->real) : 0;
   }
 
-  /// The place of this string in `names`.
-  template <class Names>
-  int choice(const Names& names) const {
-    const std::string given = string();
-    int place = 0;
-    for (const char* name : names) {
-      if (given == name) return place;
-      ++place;
-    }
-    expect(false);
-    return 0;
-  }
-
-  bool expect(bool holds) const {
-    if (!holds && bad_key_->empty()) *bad_key_ = quote(key_);
-    return holds;
+  bool expect(bool is_right) const {
+    if (!is_right && bad_key_->empty()) *bad_key_ = quote(key_);
+    return is_right;
   }
 
  private:
   bool is(Kind kind) const { return expect(exists() && value_->kind == kind); }
+  bool holds(const Value* next) const { return bad_key_->empty() && next != value_ + value_->extent; }
 
   Field with(const Value* value, std::string_view key) const {
     Field other = *this;
@@ -248,27 +244,5 @@ class Field {
   std::string_view key_ = "(top level)";
   std::string* bad_key_;
 };
-
-class Field::Children {
- public:
-  Children(const Field& parent, Kind kind) : parent_(parent), next_(parent.is(kind) ? parent.value_ + 1 : nullptr) {}
-
-  Children begin() const { return *this; }
-  Children end() const { return *this; }
-  bool operator!=(const Children& /*end*/) const {
-    return parent_.bad_key_->empty() && next_ != parent_.value_ + parent_.value_->extent;
-  }
-  void operator++() { next_ += next_->extent; }
-  Field operator*() const {
-    return parent_.with(next_, parent_.value_->kind == Kind::array ? parent_.key_ : (*parent_.document_)[next_->key]);
-  }
-
- private:
-  Field parent_;
-  const Value* next_;
-};
-
-inline Field::Children Field::members() const { return {*this, Kind::object}; }
-inline Field::Children Field::elements() const { return {*this, Kind::array}; }
 
 TBE_DETAIL_IO_NAMESPACE_END

@@ -33,10 +33,8 @@ TBE_DETAIL_COLD inline Status take_snapshots(OwnerView& owner) {
   for (LiveTable& table : owner.tables) {
     if (!table.keys) continue;
     const KeySnapshot& snapshot = table.snapshot;
-    table.index = {snapshot.counts,         snapshot.clock,         snapshot.sample_cursor,
-                   snapshot.sweep_cursor,   table.reader.pending(), size_of(snapshot.departed),
-                   size_of(snapshot.plans), snapshot.evicted_peaks, snapshot.lost_departed};
-    table.index.has_buckets = owner.manifest.kind == FileKind::quantized;
+    table.index = {snapshot, table.reader.pending(), size_of(snapshot.departed), size_of(snapshot.plans),
+                   owner.manifest.kind == FileKind::quantized};
     table.stored_rows = table.weight_rows.rows = table.reader.rows();
     for (ByteRows& slot : table.state_rows) slot.rows = min(slot.rows, table.stored_rows);
     table.changed_bytes.rows = min(table.changed_bytes.rows, table.changed().shape[0]);
@@ -59,12 +57,7 @@ FileStatus read_list(const SavedFile& file, const Tensor& tensor, std::vector<T>
 }
 
 TBE_DETAIL_COLD inline FileStatus read_snapshot(const SavedFile& file, const SavedTable& table, KeySnapshot& snapshot) {
-  snapshot.counts = table.index.counts;
-  snapshot.evicted_peaks = table.index.evicted_peaks;
-  snapshot.clock = table.index.clock;
-  snapshot.sample_cursor = table.index.sample_cursor;
-  snapshot.sweep_cursor = table.index.sweep_cursor;
-  snapshot.lost_departed = table.index.lost_erased;
+  static_cast<IndexSummary&>(snapshot) = table.index;
   const auto read = [&](const Tensor& tensor, auto& values) { return read_list(file, tensor, values); };
   TBE_DETAIL_TRY(for_each_long_list(table, snapshot, read));
   return for_each_short_list(table, snapshot, read);
@@ -196,7 +189,7 @@ class KeyLoader {
     KeySnapshot own;
     IndexReader reader;
     TBE_DETAIL_TRY(owner_.open_keys(place_, reader, own));
-    TBE_DETAIL_TRY(reader.read_all(CopyingDevice{owner_}, own));
+    TBE_DETAIL_TRY(reader.read(owner_, own));
     joined_.take_as_departed(own);
     return {};
   }

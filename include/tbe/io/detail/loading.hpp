@@ -34,9 +34,8 @@ TBE_DETAIL_COLD inline LoadReport left_out(const OwnerView& owner, Span<const Sa
     }
     list_gaps(Span(owner.tables)[place], place, filled, report.left_alone);
   }
-  for (const SavedFile& file : files) {
+  for (const SavedFile& file : files)
     for (const SavedTable& table : file.manifest.tables) list_gaps(table, -1, taken_from[&table], report.unused);
-  }
   return report;
 }
 
@@ -78,7 +77,8 @@ class Loader {
         const bool replaces_keys = Span(owner_.tables)[place].keys && !Span(shards_)[place].empty();
         if (!by_value || replaces_keys) TBE_DETAIL_TRY(owner_.expect_load(place, !by_value));
       }
-      return owner_.leave_version();
+      owner_.leave_version();
+      return {};
     });
   }
 
@@ -160,10 +160,9 @@ class Loader {
   }
 
   FileStatus take_poolings() {
-    for (std::size_t table = 0; table < shards_.size(); ++table) {
+    for (std::size_t table = 0; table < shards_.size(); ++table)
       if (!shards_[table].empty())
         TBE_DETAIL_TRY(match_poolings(owner_, owner_.tables[table], shards_[table][0], options_));
-    }
     return {};
   }
 

@@ -32,16 +32,10 @@ struct SavedOptimizer {
 };
 
 /// What a file says of a keyed table's index, beside its settings and its tensors.
-struct SavedIndex {
-  KeyCounts counts;
-  std::int64_t clock = 0;
-  std::int64_t sample_cursor = 0;
-  std::int64_t sweep_cursor = 0;
-  std::int64_t pending_keys = 0;
-  std::int64_t erased_keys = 0;
+struct SavedIndex : IndexSummary {
+  std::int64_t pending_count = 0;
+  std::int64_t erased_count = 0;
   std::int64_t plan_words = 0;
-  std::array<std::int32_t, limits::state_slots> evicted_peaks{};
-  bool lost_erased = false;  // The keys that have gone were too many to list, so a delta lists those that are held.
   bool has_buckets = false;
 };
 
@@ -64,9 +58,8 @@ struct SavedTable : Table {
   std::int64_t stored_rows = 0;  // Differs from `rows` in a pruned or keyed table, and in a delta.
   int remapping_bits = 0;        // 0 unless it is pruned.
   TableStep step;
-  bool marks_wrap =
-      false;              // It is from before decay had a clock, and its marks count steps up to 2^24 and round again.
-  bool is_ahead = false;  // Some of its rows are newer than its version, though it tracks no changes.
+  bool marks_wrap = false;  // It is from before decay had a clock: its marks count steps to 2^24, and round again.
+  bool is_ahead = false;    // Some of its rows are newer than its version, though it tracks no changes.
   SavedIndex index;
   SavedOptimizer optimizer;              // Of a training table.
   std::vector<FeaturePooling> poolings;  // Of the features that read it, if they are known.
@@ -109,19 +102,16 @@ struct SavedTable : Table {
   Tensor buckets() const { return {prefix + ".buckets", "U64", {KeyIndex::buckets_for(stored_rows), 4}}; }
   Tensor last_seen() const { return {prefix + ".last_seen", "U32", {stored_rows}}; }
   Tensor uses() const { return {prefix + ".uses", "U32", {stored_rows}}; }
-  Tensor pending_keys() const { return {prefix + ".pending_keys", "I64", {index.pending_keys}}; }
-  Tensor pending_steps() const { return {prefix + ".pending_steps", "U32", {index.pending_keys}}; }
+  Tensor pending_keys() const { return {prefix + ".pending_keys", "I64", {index.pending_count}}; }
+  Tensor pending_steps() const { return {prefix + ".pending_steps", "U32", {index.pending_count}}; }
   Tensor plans() const { return {prefix + ".plans", "I64", {index.plan_words}}; }
-  Tensor erased() const { return {prefix + ".erased", "I64", {index.erased_keys}}; }
+  Tensor erased() const { return {prefix + ".erased", "I64", {index.erased_count}}; }
   Tensor held() const { return {prefix + ".held", "I64", {index.counts.held}}; }
 };
 
-struct Manifest {
+/// A training checkpoint has its `step` in its record instead.
+struct Manifest : History {
   FileKind kind = FileKind::training;
-  std::uint64_t version = 0;
-  std::uint64_t identity = History::unnamed;
-  std::int64_t trainer_step = History::unknown_step;  // A training checkpoint has it in its record instead.
-  std::int64_t trainer_writes = 0;
   std::int64_t unsent_until = 0;  // Of a trainer, or of the one that wrote a delta.
   std::vector<SavedTable> tables;
   std::vector<int> features;
@@ -139,15 +129,8 @@ struct Manifest {
   int row_alignment = 1;           // Of quantized tables, in memory. Rows in a file are never padded.
   std::uint64_t from_version = 0;  // Of a delta.
 
-  History history() const {
-    return {version, identity, kind == FileKind::training ? record.step : trainer_step, trainer_writes};
-  }
-  void set_history(const History& history) {
-    version = history.version;
-    identity = history.identity;
-    trainer_step = history.step;
-    trainer_writes = history.writes;
-  }
+  History history() const { return {version, identity, kind == FileKind::training ? record.step : step, writes}; }
+  void set_history(const History& history) { static_cast<History&>(*this) = history; }
 
   RowEncoding encoding(const SavedTable& table) const { return {table.format, table.dim, 1, fp8}; }
   TBE_DETAIL_COLD Layout layout() const {
@@ -182,7 +165,7 @@ struct Manifest {
       own.insert(own.end(),
                  {table.row_keys(), table.last_seen(), table.uses(), table.pending_keys(), table.pending_steps()});
     if (table.keys) own.push_back(table.erased());
-    if (kind == FileKind::delta && table.index.lost_erased) own.push_back(table.held());
+    if (kind == FileKind::delta && table.index.lost_departed) own.push_back(table.held());
     if (kind == FileKind::quantized && table.index.has_buckets) own.push_back(table.buckets());
     if (table.index.plan_words != 0) own.push_back(table.plans());
     return own;
@@ -190,9 +173,8 @@ struct Manifest {
 
   TBE_DETAIL_COLD std::vector<Tensor> tensors() const {
     std::vector<Tensor> all;
-    for (const SavedTable& table : tables) {
+    for (const SavedTable& table : tables)
       for (Tensor& tensor : tensors_of(table)) all.push_back(std::move(tensor));
-    }
     return all;
   }
 };

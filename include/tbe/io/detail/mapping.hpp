@@ -80,25 +80,7 @@ class MappedFile {
                                                                  : file.input().failure(system_error_text());
   }
 
-  /// Gives a tensor a place that at least `spare` reserved bytes follow. One that is not aligned for its elements is
-  /// copied there, and `start`, its place in the file, is then -1.
-  FileStatus place(const TensorReader& file, const Tensor& tensor, std::int64_t spare, Region& region, std::byte*& data,
-                   std::int64_t& start) const {
-    constexpr std::int64_t huge_page = 2 << 20;
-    start = file.start_of(tensor);
-    const Range pages{start / page_bytes() * page_bytes(), start + tensor.bytes.size()};
-    TBE_DETAIL_TRY(region.reserve(huge_page + pages.size() + page_bytes() + spare));
-    if (start % tensor.element_bytes() != 0) {
-      start = -1;
-      TBE_DETAIL_TRY(region.extend(tensor.bytes.size()));
-      return file.read(tensor.name, {0, tensor.bytes.size()}, data = region.data());
-    }
-    // Only where the address and the place in the file agree can the system use a huge page of its cache.
-    const auto first = static_cast<std::int64_t>(
-        (static_cast<std::uintptr_t>(pages.begin) - reinterpret_cast<std::uintptr_t>(region.data())) % huge_page);
-    data = region.data() + first + (start - pages.begin);
-    return region.map(first, descriptor_.number(), pages) ? FileStatus() : file.input().failure(system_error_text());
-  }
+  int number() const { return descriptor_.number(); }
 
   /// Whether the byte at this place can be read without the disk.
   bool is_resident(std::int64_t place) const {
@@ -148,11 +130,22 @@ struct MappedArray {
   T* data = nullptr;
   std::int64_t start = -1;  // In the file, if it lies there.
 
-  FileStatus open(const MappedFile& mapped, const TensorReader& file, const Tensor& tensor, std::int64_t spare = 0) {
-    std::byte* bytes = nullptr;
-    TBE_DETAIL_TRY(mapped.place(file, *file.find(tensor.name), spare, region, bytes, start));
-    data = reinterpret_cast<T*>(bytes);
-    return {};
+  /// At least `spare` reserved bytes follow it. One that is not aligned for its elements is copied.
+  FileStatus open(const MappedFile& mapped, const TensorReader& file, const Tensor& named, std::int64_t spare = 0) {
+    constexpr std::int64_t huge_page = 2 << 20;
+    const Tensor& tensor = *file.find(named.name);
+    const Range pages{file.start_of(tensor) / page_bytes() * page_bytes(), file.start_of(tensor) + tensor.bytes.size()};
+    TBE_DETAIL_TRY(region.reserve(huge_page + pages.size() + page_bytes() + spare));
+    if (file.start_of(tensor) % tensor.element_bytes() != 0) {
+      TBE_DETAIL_TRY(region.extend(tensor.bytes.size()));
+      return file.read(tensor.name, {0, tensor.bytes.size()}, data = reinterpret_cast<T*>(region.data()));
+    }
+    // Only where the address and the place in the file agree can the system use a huge page of its cache.
+    const auto first = static_cast<std::int64_t>(
+        (static_cast<std::uintptr_t>(pages.begin) - reinterpret_cast<std::uintptr_t>(region.data())) % huge_page);
+    start = file.start_of(tensor);
+    data = reinterpret_cast<T*>(region.data() + first + (start - pages.begin));
+    return region.map(first, mapped.number(), pages) ? FileStatus() : file.input().failure(system_error_text());
   }
 
   /// Where some of its elements are in the file. That is nowhere for memory.

@@ -27,8 +27,10 @@ class OpenedFile final : public Overlay {
     described_ = &described;
     source_ = source;
     places_.resize(tables_.size());
-    for (std::size_t table = 0; table < tables_.size(); ++table) tables_[table].bind(described.list.tables[table]);
-    describe_places();
+    for (int table = 0; table < size_of(tables_); ++table) {
+      Span<OpenedTable>{tables_}[table].bind(described.list.tables[table]);
+      describe_places(table);
+    }
   }
 
   Status resolve(ResolvedBatch& batch, bool was_requested, Buffer& memory, const void* device) const override {
@@ -115,7 +117,7 @@ class OpenedFile final : public Overlay {
           has_keys(at.table) ? storage.list.keys[entry] : at.row,
           header.borrowed != nullptr ? header.borrowed + arrays.starts[last] : arrays.staged_row(last));
     }
-    describe_places();
+    for (const auto& [table, count] : counts) describe_places(table);
     return {};
   }
 
@@ -130,7 +132,7 @@ class OpenedFile final : public Overlay {
       TBE_DETAIL_TRY(Span<OpenedTable>{tables_}[table].reserve(count).in_table(table));
     for (std::int64_t entry = 0; entry < source.size(); ++entry)
       Span<OpenedTable>{tables_}[source.table_at(entry)].erase(source.ids[entry]);
-    describe_places();
+    for (const auto& [table, count] : counts) describe_places(table);
     return {};
   }
 
@@ -209,11 +211,9 @@ class OpenedFile final : public Overlay {
     return left != 0;
   }
 
-  void describe_places() {
-    for (std::size_t table = 0; table < tables_.size(); ++table) {
-      places_[table] = tables_[table].info;
-      has_moved_rows_ |= tables_[table].has_moved_rows();
-    }
+  void describe_places(int table) {
+    Span<TableInfo>{places_}[table] = Span(tables_)[table].info;
+    has_moved_rows_ |= Span(tables_)[table].has_moved_rows();
   }
 
   MappedFile file_;

@@ -12,6 +12,18 @@ template <class Bags>
 inline constexpr bool is_quantized =
     std::is_same_v<decltype(std::declval<const Bags&>().tables()), const TableSet<Quantized>&>;
 
+template <class Bags>
+using ModelOf = std::decay_t<decltype(Access::model(std::declval<const Bags&>()))>;
+
+/// Makes a call of an owner's model that takes a lease last.
+template <class Bags, class Member, class... Arguments>
+Status call_model(const Bags& bags, const typename Bags::device_type& device, Member member, Arguments&&... arguments) {
+  const auto call = [&](auto& lease) {
+    return (Access::model(bags).*member)(std::forward<Arguments>(arguments)..., lease);
+  };
+  return Access::attempt(bags, device, call);
+}
+
 /// Whether a table may grow by itself. A graph would be left with its old address.
 template <class Bags>
 bool can_move(const Bags& bags) {
@@ -21,6 +33,15 @@ bool can_move(const Bags& bags) {
 template <class T>
 ByteRows byte_rows(T* data, std::int64_t rows, std::int64_t row_bytes) {
   return {reinterpret_cast<std::byte*>(data), rows, row_bytes};
+}
+
+inline void set_bit(std::vector<std::uint8_t>& bits, std::int64_t place, bool value) {
+  std::uint8_t& byte = bits[static_cast<std::size_t>(place / 8)];
+  byte = static_cast<std::uint8_t>((byte & ~(1 << place % 8)) | (value ? 1 << place % 8 : 0));
+}
+
+inline bool has_any_bit(const std::vector<std::uint8_t>& bits) {
+  return std::any_of(bits.begin(), bits.end(), [](std::uint8_t byte) { return byte != 0; });
 }
 
 /// A table, with its arrays in device memory.
@@ -42,7 +63,18 @@ struct LiveTable : SavedTable {
   std::vector<std::uint8_t> ahead;  // As in StoredTable.
 };
 
+/// The `copy` of some device.
+using Copy = std::function<Status(void* to, const void* from, std::size_t bytes)>;
+
+template <class Device>
+Copy copy_on(const Device& device) {
+  return [&device](void* to, const void* from, std::size_t bytes) { return device.copy(to, from, bytes); };
+}
+
+/// It stands for the owner's device where only copies are needed.
 struct OwnerView {
+  static constexpr bool has_data = true;
+
   Manifest manifest;  // Without its tables.
   std::vector<LiveTable> tables;
   std::vector<std::string> policies;  // The names of the poolings that it was compiled for. Sequence alone has none.
@@ -52,33 +84,15 @@ struct OwnerView {
   StepRecord* step_record = nullptr;                    // On the device.
   Layout layout;                                        // With `set_poolings`: what it changes.
   std::function<Status(const Layout&)> set_poolings;    // For a load, if the features can differ.
-  std::function<Status(void*, const void*, std::int64_t)> copy;
+  Copy copy;
   std::function<void(std::uint64_t)> name_history;
   /// For a load, before its first write.
   std::function<Status(int table, bool replaces_bits)> expect_load;
-  std::function<Status()> leave_version;
+  std::function<void()> leave_version;
   std::function<Status(int table, IndexReader&, KeySnapshot&)> open_keys;
   std::function<Status(Span<KeySnapshot* const>)> read_plans;
   /// For a load. It builds an index now, and returns the step that puts it in place.
   std::function<Status(int table, const KeySnapshot&, std::function<Status()>& install)> build_keys;
-};
-
-template <class Device>
-auto copy_on(const Device& device) {
-  return [&device](void* to, const void* from, std::int64_t bytes) {
-    return device.copy(to, from, static_cast<std::size_t>(bytes));
-  };
-}
-
-/// Stands for an owner's device where only copies are needed.
-struct CopyingDevice {
-  static constexpr bool has_data = true;
-
-  const OwnerView& owner;
-
-  Status copy(void* to, const void* from, std::size_t bytes) const {
-    return owner.copy(to, from, static_cast<std::int64_t>(bytes));
-  }
 };
 
 template <class T>
@@ -140,38 +154,28 @@ inline void describe_memory(const StoredTable& memory, LiveTable& table, Manifes
 template <class Bags>
 TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_type& device) {
   static_assert(Bags::device_type::has_data, "tbe: tables on this device have no data to save or load");
+  using Model = ModelOf<Bags>;
+  Model& model = Access::model(bags);
+  const auto calling = [&](auto member) {
+    return [&bags, &device, member](auto&&... arguments) { return call_model(bags, device, member, arguments...); };
+  };
   OwnerView view;
   view.copy = copy_on(device);
-  view.name_history = [&model = Access::model(bags)](std::uint64_t identity) { model.name_history(identity); };
-  view.open_keys = [&](int table, IndexReader& reader, KeySnapshot& snapshot) {
-    return Access::attempt(bags, device,
-                           [&](auto& lease) { return Access::model(bags).open_index(table, reader, snapshot, lease); });
-  };
-  view.read_plans = [&](Span<KeySnapshot* const> snapshots) {
-    return Access::attempt(bags, device, [&](auto& lease) { return Access::model(bags).read_plans(snapshots, lease); });
-  };
+  view.name_history = [&model](std::uint64_t identity) { model.name_history(identity); };
+  view.leave_version = [&model] { model.leave_version(); };
+  view.open_keys = calling(&Model::open_index);
+  view.read_plans = calling(&Model::read_plans);
+  view.expect_load = calling(&Model::expect_load);
   view.build_keys = [&](int table, const KeySnapshot& snapshot, std::function<Status()>& install) -> Status {
-    const auto image = std::make_shared<KeyImage>(Access::model(bags).store()[table].index.size());
-    TBE_DETAIL_TRY(image->build(bags.layout().table(table), table, snapshot, Access::model(bags).source()));
-    if (!image->plans.empty()) Access::model(bags).expect_plans();
-    install = [&bags, &device, table, image] {
-      return Access::attempt(bags, device,
-                             [&](auto& lease) { return Access::model(bags).install(table, std::move(*image), lease); });
-    };
+    const auto image = std::make_shared<KeyImage>(model.store()[table].index.size());
+    TBE_DETAIL_TRY(image->build(bags.layout().table(table), table, snapshot, model.source()));
+    if (!image->plans.empty()) model.expect_plans();
+    install = [&, table, image] { return call_model(bags, device, &Model::install, table, std::move(*image)); };
     return {};
   };
-  view.expect_load = [&](int table, bool replaces_bits) {
-    return Access::attempt(bags, device,
-                           [&](auto& lease) { return Access::model(bags).expect_load(table, replaces_bits, lease); });
-  };
-  view.leave_version = [&bags] {
-    Access::model(bags).leave_version();
-    return Status();
-  };
-  if (const PoolingList& poolings = Access::model(bags).poolings(); poolings.pools) {
-    for (const ListedPolicy& policy : poolings.policies) view.policies.emplace_back(policy.name);
-  }
-  view.manifest.has_own_score = Access::model(bags).has_own_score() && bags.layout().has_keys();
+  for (const ListedPolicy& policy : model.poolings().policies)
+    if (model.poolings().pools) view.policies.emplace_back(policy.name);
+  view.manifest.has_own_score = model.has_own_score() && bags.layout().has_keys();
   describe_layout(bags.layout(), view);
   if constexpr (is_quantized<Bags>) {
     view.manifest.kind = FileKind::quantized;
@@ -187,22 +191,11 @@ TBE_DETAIL_COLD OwnerView view_of(const Bags& bags, const typename Bags::device_
   }
   int place = 0;
   for (LiveTable& table : view.tables) {
-    const StoredTable& memory = Access::model(bags).store()[place++];
+    const StoredTable& memory = model.store()[place++];
     describe_memory(memory, table, view.manifest);
     table.can_follow_growth = can_move(bags) && (!memory.is_lent || memory.overlay != nullptr);
   }
   return view;
-}
-
-/// Fills in the view's step record from the one on the device.
-inline Status read_step_record(StepRecord* on_device, OwnerView& view) {
-  view.step_record = on_device;
-  TBE_DETAIL_TRY(view.copy(&view.manifest.record, on_device, sizeof(StepRecord)));
-  std::vector<TableStep> steps(view.tables.size());
-  TBE_DETAIL_TRY(
-      view.copy(steps.data(), view.manifest.record.tables, size_of(steps) * std::int64_t{sizeof(TableStep)}));
-  for (std::size_t table = 0; table < steps.size(); ++table) view.tables[table].step = steps[table];
-  return {};
 }
 
 /// A view with the history and the step record too.
@@ -219,7 +212,12 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
     if (view.manifest.identity != strayed) live.ahead.assign(ahead.begin(), ahead.end());
     live.is_ahead = !live.ahead.empty();
   }
-  if constexpr (!is_quantized<Bags>) TBE_DETAIL_TRY(read_step_record(bags.tables().step_record(), view));
+  if (is_quantized<Bags>) return {};
+  TBE_DETAIL_TRY(
+      device.copy(&view.manifest.record, view.step_record = bags.tables().step_record(), sizeof(StepRecord)));
+  std::vector<TableStep> steps(view.tables.size());
+  TBE_DETAIL_TRY(device.copy(steps.data(), view.manifest.record.tables, steps.size() * sizeof(TableStep)));
+  for (std::size_t table = 0; table < steps.size(); ++table) view.tables[table].step = steps[table];
   return {};
 }
 
@@ -228,7 +226,6 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
 template <class Bags, class Load>
 FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, const Load& load) {
   TBE_DETAIL_TRY(Access::model(bags).expect_rewrite("load"));
-  wait_for_save(Access::contents(bags.tables()));
   TBE_DETAIL_TRY(bags.try_flush(device));
   const History before = bags.history();
   FileStatus loaded = without_throwing([&]() -> FileStatus { return load(); });
@@ -236,7 +233,6 @@ FileStatus past_caches(Bags& bags, const typename Bags::device_type& device, con
     bags.set_history(before);
     Access::model(bags).note_change();
   }
-  if (!Access::contents(bags.tables()).list.has_caches()) return loaded;
   TBE_DETAIL_TRY(stages::sync_caches(Access::contents(bags.tables()), SyncCacheCall::Way::reload, device));
   TBE_DETAIL_TRY(device.copy(nullptr, nullptr, 0));
   return loaded;

@@ -57,10 +57,9 @@ class Resumer {
 
   /// `used` are the files that supply rows, of which there is at least one.
   TBE_DETAIL_COLD FileStatus take_record(const std::vector<const SavedFile*>& used, const LoadOptions& options) {
-    for (std::size_t table = 0; table < shards_.size(); ++table) {
+    for (std::size_t table = 0; table < shards_.size(); ++table)
       for (const Shard& shard : shards_[table])
         TBE_DETAIL_TRY(check_optimizer_matches(owner_.tables[table], shard, options));
-    }
     const bool has_keys = std::any_of(owner_.tables.begin(), owner_.tables.end(),
                                       [](const LiveTable& table) { return table.keys.has_value(); });
     StepRecord record = used[0]->manifest.record;

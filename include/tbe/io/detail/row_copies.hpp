@@ -38,10 +38,9 @@ class Remapping {
     if (!table.is_pruned()) return {};
     const int width = table.remapping_bits / 8;
     TBE_DETAIL_TRY(file.read(table.remapping().name, {rows.begin * width, rows.end * width}, resize(table, rows)));
-    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    for (std::int64_t row = rows.begin; row < rows.end; ++row)
       if (PlainResolver{static_cast<std::uint32_t>(table.stored_rows)}.resolve((*this)[row]).bad)
         return bad_file(file.path(), table.label(), " remaps row ", row, " outside its stored rows");
-    }
     return {};
   }
 
@@ -62,7 +61,7 @@ class CopyFinder {
   TBE_DETAIL_COLD FileStatus find(const OwnerView& owner, const std::vector<Shard>& shards) {
     if (table_.is_pruned()) {
       const ByteRows& rows = table_.remapping_rows;
-      TBE_DETAIL_TRY(owner.copy(ours_.resize(table_, {0, table_.rows}), rows.data, rows.rows * rows.cols));
+      TBE_DETAIL_TRY(owner.copy(ours_.resize(table_, {0, table_.rows}), rows.data, rows.shape().size()));
     }
     for (const Shard& shard : shards) {
       if (shard.rows.size() == 0) continue;

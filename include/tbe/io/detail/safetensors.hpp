@@ -89,6 +89,11 @@ class TensorReader {
     return {};
   }
 
+  FileStatus verify_all() const {
+    for (const auto& [name, tensor] : tensors()) TBE_DETAIL_TRY(verify(name, {0, tensor.bytes.size()}));
+    return {};
+  }
+
   /// The CRC of each block of a tensor. They are the file's own if it has any to trust, and otherwise worked out.
   FileStatus block_checksums(const Tensor& tensor, std::vector<std::uint32_t>& crcs) const {
     crcs.resize(static_cast<std::size_t>(blocks_of({0, tensor.bytes.size()}).end));

@@ -72,7 +72,7 @@ class FileWriter : public TensorWriter {
     std::vector<std::byte> staging;
     return in_parts({0, rows.rows}, rows.stride, [&](Range part) -> FileStatus {
       std::byte* host = resized(staging, part.size() * rows.stride);
-      TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), static_cast<std::int64_t>(bytes_of_rows(rows, part))));
+      TBE_DETAIL_TRY(owner.copy(host, rows.row(part.begin), bytes_of_rows(rows, part)));
       return append_rows(tensor, {host, part.size(), rows.cols, rows.stride});
     });
   }
@@ -150,7 +150,7 @@ class Checkpoint : public FileWriter {
                               table.stored_rows);
     KeySnapshot lists;
     const FileStatus listed = in_parts({0, places}, 64, [&](Range part) -> FileStatus {
-      TBE_DETAIL_TRY(table.reader.read(part, CopyingDevice{owner}, lists));
+      TBE_DETAIL_TRY(table.reader.read(owner, lists, part));
       if (!buckets.empty()) link_keys(index, part.begin, lists.keys);
       return for_each_long_list(table, lists, [&](const auto&... list) { return this->append_list(list...); });
     });
@@ -162,10 +162,9 @@ class Checkpoint : public FileWriter {
     const std::int64_t bytes = table.changed_bytes.rows;
     const Span bits(reinterpret_cast<const std::uint32_t*>(table.changed_bytes.data),
                     divide_up<std::int64_t>(bytes, 4));
-    TBE_DETAIL_TRY(
-        each_changed_word(bits, {&table.unsent, 1}, CopyingDevice{owner}, [&](std::int64_t first, auto words) {
-          return append(table.changed().name, words.data(), min(4 * size_of(words), bytes - 4 * first));
-        }));
+    TBE_DETAIL_TRY(each_changed_word(bits, {&table.unsent, 1}, owner, [&](std::int64_t first, auto words) {
+      return append(table.changed().name, words.data(), min(4 * size_of(words), bytes - 4 * first));
+    }));
     if (table.is_ahead)
       TBE_DETAIL_TRY(append(table.ahead_bits().name, table.ahead.data(), table.ahead_bits().shape[0]));
     if (table.is_pruned()) TBE_DETAIL_TRY(write_array(owner, table.remapping(), table.remapping_rows));

@@ -42,8 +42,7 @@ class TableLoader {
       }
     }
     for (const std::int64_t row : free_rows_) set_bit(bits, row, false);
-    if (std::all_of(bits.begin(), bits.end(), [](std::uint8_t byte) { return byte == 0; }))
-      bits = std::vector<std::uint8_t>();
+    if (!has_any_bit(bits)) bits = std::vector<std::uint8_t>();
     return {};
   }
 
@@ -99,10 +98,9 @@ class TableLoader {
     }
     if (!owner_.manifest.tracks_changes) return {};
     std::vector<std::uint8_t> changed(static_cast<std::size_t>(table_.changed_bytes.rows));
-    TBE_DETAIL_TRY(owner_.copy(changed.data(), table_.changed_bytes.data, size_of(changed)));
-    for (const RowCopy& copy : copies_) {
+    TBE_DETAIL_TRY(owner_.copy(changed.data(), table_.changed_bytes.data, changed.size()));
+    for (const RowCopy& copy : copies_)
       for (std::int64_t row = copy.to; row < copy.to + copy.count; ++row) set_bit(changed, row, true);
-    }
     transfers.add_host(table_.changed_bytes.data, std::move(changed));
     return {};
   }
@@ -114,17 +112,11 @@ class TableLoader {
       const Shard& shard = *copies[0].shard;
       transfers.add_rows(weights_of(copies, false));
       for (std::size_t slot = 0; slot < slots.size(); ++slot) transfers.add_rows(state_of(copies, slot));
-      if (shard.table->marks_wrap) {
+      if (shard.table->marks_wrap)
         transfers.add_rewrite(copies, Span(table_.state_rows)[shard.table->step.decay.rule.slot],
                               [decay = SavedDecay::of(shard)](float mark) { return decay.on_clock(mark); });
-      }
     }
     return owner_.manifest.tracks_changes ? add_saved_changes(transfers) : FileStatus();
-  }
-
-  static void set_bit(std::vector<std::uint8_t>& bits, std::int64_t place, bool value) {
-    std::uint8_t& byte = bits[static_cast<std::size_t>(place / 8)];
-    byte = static_cast<std::uint8_t>((byte & ~(1 << place % 8)) | (value ? 1 << place % 8 : 0));
   }
 
   /// Takes the bits of some copies from a tensor of their shard.
@@ -228,7 +220,10 @@ class ForeignTensor {
     TableLoader loader(owner, place);
     Transfers transfers(owner.copy);
     TBE_DETAIL_TRY(loader.add({{&file_, &table_, table.range()}}, true, transfers));
-    return transfers.run(owner.leave_version);
+    return transfers.run([&] {
+      owner.leave_version();
+      return Status();
+    });
   }
 
  private:

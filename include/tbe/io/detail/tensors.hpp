@@ -52,21 +52,23 @@ struct Header {
   /// Returns "" or, to follow "its header", why it is refused.
   TBE_DETAIL_COLD std::string parse(std::string source) {
     JsonDocument document;
-    if (std::string cause = document.parse(std::move(source)); !cause.empty()) return cause;
+    std::string cause = document.parse(std::move(source));
+    if (!cause.empty()) return cause;
     std::string bad_key;
-    for (const Field& entry : Field(document, bad_key).members()) {
+    Field(document, bad_key).each_member([&](const Field& entry) {
       if (entry.key() != metadata_key) {
-        if (!tensors.emplace(entry.key(), parse_tensor(entry)).second)
-          return text("has ", quote(entry.key()), " twice");
+        if (!entry.expect(tensors.emplace(entry.key(), parse_tensor(entry)).second))
+          cause = text("has ", quote(entry.key()), " twice");
       } else if (!entry.is_null()) {
-        for (const Field& note : entry.members()) {
+        entry.each_member([&](const Field& note) {
           metadata[note.key()] = note.string();
-          if (size_of(metadata) > most_strings) return text("has more strings than the limit of ", most_strings);
-        }
+          if (!note.expect(size_of(metadata) <= most_strings))
+            cause = text("has more strings than the limit of ", most_strings);
+        });
       }
-      if (!bad_key.empty()) return text("has no valid ", bad_key, " in ", quote(entry.key()));
-    }
-    return "";
+      if (cause.empty() && !bad_key.empty()) cause = text("has no valid ", bad_key, " in ", quote(entry.key()));
+    });
+    return cause;
   }
 
   TBE_DETAIL_COLD std::string dump() const {
@@ -82,11 +84,13 @@ struct Header {
   static Tensor parse_tensor(const Field& entry) {
     Tensor tensor{entry.key(), entry["dtype"].string(), {}};
     entry["dtype"].expect(tensor.dtype.size() <= 32);
-    for (const Field& extent : entry["shape"].elements())
+    entry["shape"].each_element([&](const Field& extent) {
       if (extent.expect(size_of(tensor.shape) < most_dimensions)) tensor.shape.push_back(extent.integer());
+    });
     std::vector<std::int64_t> ends;
-    for (const Field& end : entry["data_offsets"].elements())
+    entry["data_offsets"].each_element([&](const Field& end) {
       if (end.expect(ends.size() < 2)) ends.push_back(end.integer(ends.empty() ? 0 : ends[0]));
+    });
     if (entry["data_offsets"].expect(ends.size() == 2)) tensor.bytes = {ends[0], ends[1]};
     return tensor;
   }

@@ -65,8 +65,6 @@ struct RowTransfer {
 /// Once `run` has begun to write, it allocates nothing, so only a disk or a device that fails can stop it.
 class Transfers {
  public:
-  using Copy = std::function<Status(void* to, const void* from, std::int64_t bytes)>;
-
   explicit Transfers(Copy copy) : copy_(std::move(copy)) {}
 
   void add_rows(RowTransfer rows) {
@@ -82,9 +80,7 @@ class Transfers {
   /// Values that the host has worked out. They are written after all the rows.
   template <class T>
   void add_host(void* to, std::vector<T> values) {
-    add_step([this, to, values = std::move(values)] {
-      return copy_(to, values.data(), size_of(values) * std::int64_t{sizeof(T)});
-    });
+    add_step([this, to, values = std::move(values)] { return copy_(to, values.data(), values.size() * sizeof(T)); });
   }
 
   /// Replaces each of some floats on the device by `change(value)`. `rows` must last until `run` returns.
@@ -96,9 +92,9 @@ class Transfers {
         auto* next = reinterpret_cast<float*>(floats.row(copy.to));
         for (std::int64_t left = copy.count * floats.cols / 4; left > 0;) {
           const Span part(values_.data(), min(left, size_of(values_)));
-          TBE_DETAIL_TRY(copy_(part.data(), next, 4 * size_of(part)));
+          TBE_DETAIL_TRY(copy_(part.data(), next, 4 * part.size()));
           std::transform(part.begin(), part.end(), part.begin(), change);
-          TBE_DETAIL_TRY(copy_(next, part.data(), 4 * size_of(part)));
+          TBE_DETAIL_TRY(copy_(next, part.data(), 4 * part.size()));
           next += part.size();
           left -= size_of(part);
         }
@@ -178,7 +174,7 @@ class Transfers {
     TBE_DETAIL_TRY(transfer.file->read(transfer.tensor, bytes_of(transfer, part), saved_.data()));
     const bool staged = needs_staging(transfer, part);
     std::byte* target = transfer.to.row(part.copies[0].to);
-    const auto bytes = static_cast<std::int64_t>(bytes_of_rows(transfer.to, {0, part.rows}));
+    const std::size_t bytes = bytes_of_rows(transfer.to, {0, part.rows});
     // What lies between the rows of borrowed memory is the caller's.
     if (transfer.to.stride != transfer.to.cols || transfer.widens())
       TBE_DETAIL_TRY(copy_(staged_.data(), target, bytes));
