@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include "context.hpp"
 
 namespace docs::checkpoints {
@@ -15,6 +17,21 @@ TEST_CASE_METHOD(Example32, "checkpoints.md: your own tensors and strings") {
   std::string position;
 #include "docs/checkpoints/your-own-tensors-and-strings.inc"
   CHECK(position == saving.strings["position"]);
+}
+
+TEST_CASE_METHOD(Example32, "checkpoints.md: saving while training goes on") {
+  std::remove("model.safetensors");  // Another block writes the same rows to that file.
+  auto trainer = after_a_step();
+  float steps = 1;
+  const auto train_one_step = [&] {
+    trainer.backward(batch, grad);
+    steps += 1;
+  };
+#include "docs/checkpoints/saving-while-training-goes-on.inc"
+  CHECK(gives(trainer, -steps));
+  tbe::load(trainer, "model.safetensors");
+  CHECK(gives(trainer, -1));
+  CHECK(trainer.step_record().step == 1);
 }
 
 TEST_CASE_METHOD(Example32, "checkpoints.md: an owner from a file alone") {
