@@ -5,11 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <tbe/io/open.hpp>
 #include <tbe/tbe.hpp>
+#include <thread>
 #include <vector>
 
 #include "stopwatch.hpp"
@@ -112,6 +115,27 @@ void time_warm() {
   compare_lookups("after a delta", opened, loaded);
 }
 
+/// Each shared page is divided among its mappings, so replicas count alike in one process and in several.
+double megabytes_in_use() {
+  std::ifstream totals("/proc/self/smaps_rollup");
+  double kilobytes = 0;
+  for (std::string word; totals >> word && word != "Pss:";) {
+  }
+  totals >> kilobytes;
+  return kilobytes / 1024;
+}
+
+void measure_replicas() {
+  const double before = megabytes_in_use();
+  std::vector<Server> replicas;
+  while (replicas.size() < 4) {
+    const Server& replica = replicas.emplace_back(tbe::open<Server>(served));
+    Traffic traffic(replica.layout(), 65536);
+    for (int batch = 0; batch < 30; ++batch) traffic.time(replica);
+    std::printf("%zu replicas: %.0f MiB\n", replicas.size(), megabytes_in_use() - before);
+  }
+}
+
 /// Returns the file, open, with none of it in memory.
 int drop_pages() {
   const int file = ::open(served, O_RDONLY);
@@ -133,6 +157,22 @@ void print_pages(const char* name, const Work& work) {
   std::printf("%s: %.0f ms, %.0f pages, %.0f a second\n", name, time, pages, 1000 * pages / time);
 }
 
+void time_prefetch(int ids) {
+  ::close(drop_pages());
+  auto server = tbe::open<Server>(served, {tbe::Checksums::ignore});
+  Traffic traffic(server.layout(), ids);
+  const tbe::Batch<std::int64_t> batch = traffic.next();
+  std::vector<float> output(server.output_shape(batch).size());
+  tbe::PlanBuffer plan;
+  std::thread loader([&] { server.prefetch(batch, plan); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // The work on the batch before.
+  const double time = milliseconds_of([&] {
+    loader.join();
+    server.forward(plan, output);
+  });
+  std::printf("cold: 4,096 keys that were prefetched 200 ms before: %.1f ms\n", time);
+}
+
 void time_cold() {
   constexpr int ids = 4096;
   for (const int first_ids : {16, ids}) {
@@ -142,6 +182,7 @@ void time_cold() {
       Traffic(server.layout(), first_ids).time(server);
     });
   }
+  time_prefetch(ids);
   const int file = drop_pages();
   const std::size_t size = std::filesystem::file_size(served);
   void* bytes = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0);
@@ -159,6 +200,7 @@ void time_cold() {
 /// Its files, of 300 MB, are in the current folder while it runs.
 int main() try {
   write_files();
+  measure_replicas();
   time_warm();
   time_cold();
   for (const char* path : {served, delta_file}) std::filesystem::remove(path);

@@ -32,7 +32,7 @@ void save(const Bags& bags, const std::string& path, const SaveOptions& options 
 
 /// A save that `begin_save` has begun. It can be moved but not copied. Destroying it or assigning to it waits for the
 /// save, but only `wait` reports a failure.
-class [[nodiscard]] PendingSave {
+class PendingSave {
  public:
   /// No save, which counts as done.
   PendingSave() = default;
@@ -44,6 +44,7 @@ class [[nodiscard]] PendingSave {
     std::swap(contents_, last.contents_);
     return *this;
   }
+  /// Waits for the save.
   ~PendingSave() { static_cast<void>(try_wait()); }
 
   /// Whether the file is on disk, or the save has failed. It never waits.
@@ -71,8 +72,9 @@ class [[nodiscard]] PendingSave {
 /// @param path The file to write or replace.
 /// @param options As for `save`, and the bound on memory. Its tensors may change once this call has returned.
 template <class Bags>
-TBE_DETAIL_OUT_OF_LINE PendingSave begin_save(const Bags& trainer, const std::string& path,
-                                              const SaveOptions& options = {}, typename Bags::On on = {}) {
+[[nodiscard]] TBE_DETAIL_OUT_OF_LINE PendingSave begin_save(const Bags& trainer, const std::string& path,
+                                                            const SaveOptions& options = {},
+                                                            typename Bags::On on = {}) {
   static_assert(!detail::io::is_quantized<Bags>, "tbe: begin_save is for an EmbeddingBags; save a server with save");
   PendingSave pending;
   auto& contents = detail::Access::contents(pending);
