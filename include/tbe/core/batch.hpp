@@ -7,18 +7,14 @@
 
 TBE_NAMESPACE_BEGIN
 
-class CacheSlots;
-
 class BagMap;
+class CacheSlots;
 
 /// What to do about an id outside its table.
 enum class Bounds {
-  /// Report the lowest bad position. A step then changes nothing.
-  fail,
-  /// Treat the id as `no_row`, and count it. Bad offsets still fail.
-  skip,
-  /// Check nothing. The caller vouches for ids and offsets, and bad ones are undefined behaviour.
-  trust,
+  fail,   ///< Report the lowest bad position. A step then changes nothing.
+  skip,   ///< Treat the id as `no_row`, and count it. Bad offsets still fail.
+  trust,  ///< Check nothing. The caller vouches for ids and offsets, and bad ones are undefined behaviour.
 };
 
 /// Where each bag starts among the indices, and where the last one ends, as int32 or int64.
@@ -30,18 +26,14 @@ using Offsets = IntegerSpan;
 /// that order, so that each rank's share is contiguous.
 struct BatchSizes {
   Span<const std::int32_t> sizes;  ///< `[feature][rank]`: how many samples of the feature came from the rank.
-  /// The number of ranks, which are the processes that the samples came from. It is 1 without sharding.
-  int ranks = 0;
-  /// Optional, `[rank][feature]`: where each block starts in a buffer that several modules share.
+  int ranks = 0;                   ///< The number of processes that the samples came from: 1 without sharding.
+  /// Optional, `[rank][feature]`: the element at which each block starts in a buffer that several modules share.
   Span<const std::int64_t> block_offsets;
 
   /// No sizes, which stands for a fixed batch.
   constexpr BatchSizes() = default;
 
-  /// Views the sizes of a variable batch.
-  /// @param samples `[feature][rank]`: how many samples of the feature came from the rank.
-  /// @param rank_count The number of ranks.
-  /// @param offsets Optional, `[rank][feature]`: where each block starts in a shared buffer, in elements.
+  /// A variable batch with these `sizes`, `ranks` and optional `block_offsets`.
   template <class Ranks = int, std::enable_if_t<std::is_integral_v<Ranks>, int> = 0>
   constexpr BatchSizes(Span<const std::int32_t> samples, Ranks rank_count = 1, Span<const std::int64_t> offsets = {})
       : sizes(samples), ranks(detail::saturate<int>(rank_count)), block_offsets(offsets), given_(true) {}

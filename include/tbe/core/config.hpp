@@ -66,9 +66,8 @@
 // Set-up and error paths, which are not worth the compile time of optimising for speed.
 #define TBE_DETAIL_COLD __attribute__((cold, noinline))
 
-// Compiles a function once, and tells its callers nothing of it. A public call that runs cold code even when it
-// succeeds must have this: GCC takes all that follows a cold call for cold, and would optimise the user's own loops for
-// size.
+// Compiles a function once, and tells its callers nothing of it. A public call that runs cold code even on success
+// needs this: GCC takes all that follows a cold call for cold, and would optimise the user's own loops for size.
 #if __has_attribute(noipa)
 #define TBE_DETAIL_OUT_OF_LINE __attribute__((noipa))
 #else

@@ -10,13 +10,10 @@ namespace detail {
 // No two libraries of mathematical functions agree in the last bit, so the normal distribution uses none. Every product
 // that is added to is written as fmaf, which leaves a compiler nothing to fuse.
 
+TBE_HOST_DEVICE float polynomial(float /*x*/, float constant) { return constant; }
 template <class... Higher>
-TBE_HOST_DEVICE float polynomial([[maybe_unused]] float x, float constant, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return constant;
-  } else {
-    return ::fmaf(polynomial(x, higher...), x, constant);
-  }
+TBE_HOST_DEVICE float polynomial(float x, float constant, Higher... higher) {
+  return ::fmaf(polynomial(x, higher...), x, constant);
 }
 
 /// The natural logarithm of a positive, normal float, to a relative error of 1e-6.
@@ -75,29 +72,23 @@ TBE_DETAIL_OUT_OF_LINE inline Sampler normal_sampler(double mean, double stddev,
   constexpr double largest = 0x1.fffffep127;
   constexpr double reach = 6;      // No draw goes further past the mean, or past the bound that is nearest to it.
   constexpr double farthest = 12;  // Beyond this a float cannot hold the probabilities.
-  if (!(stddev >= 0 && stddev <= largest && low <= high && low <= mean + farthest * stddev &&
-        high >= mean - farthest * stddev))
-    return {Sampler::Kind::invalid};
+  const bool is_near = low <= mean + farthest * stddev && high >= mean - farthest * stddev;
+  if (!(stddev >= 0 && stddev <= largest && low <= high && is_near)) return {Sampler::Kind::invalid};
   const double likeliest = min(max(mean, low), high);
   low = max(low, likeliest - reach * stddev);
   high = min(high, likeliest + reach * stddev);
   if (!(low >= -largest && high <= largest)) return {Sampler::Kind::invalid};
+  const auto narrow = [](double value) { return static_cast<float>(value); };
   // Over so short a stretch the density is flat.
-  if (high - low <= stddev * 0x1p-24)
-    return {Sampler::Kind::uniform, static_cast<float>(low), static_cast<float>(high)};
+  if (high - low <= stddev * 0x1p-24) return {Sampler::Kind::uniform, narrow(low), narrow(high)};
   // Floats are precise near 0 and not near 1, so the bounds are mirrored to the lower tail.
   const double scale = low + high > 2 * mean ? -stddev : stddev;
   const double from = ((scale < 0 ? high : low) - mean) / scale * std::sqrt(0.5);
   const double to = ((scale < 0 ? low : high) - mean) / scale * std::sqrt(0.5);
-  const double within = from > -1 ? std::erf(to) - std::erf(from) : std::erfc(-to) - std::erfc(-from);
-  return {Sampler::Kind::normal,
-          static_cast<float>(low),
-          static_cast<float>(high),
-          static_cast<float>(mean),
-          static_cast<float>(scale),
-          static_cast<float>(std::erfc(-from) / 2),
-          static_cast<float>(std::erf(from)),
-          static_cast<float>(within / 2)};
+  const float below = narrow(std::erfc(-from) / 2);
+  const float centred = narrow(std::erf(from));
+  const float within = narrow((from > -1 ? std::erf(to) - std::erf(from) : std::erfc(-to) - std::erfc(-from)) / 2);
+  return {Sampler::Kind::normal, narrow(low), narrow(high), narrow(mean), narrow(scale), below, centred, within};
 }
 
 }  // namespace detail
@@ -115,8 +106,7 @@ struct Normal {
 };
 
 /// The normal distribution without its values outside two bounds, as in `torch.nn.init.trunc_normal_`. The bounds are
-/// values, not numbers of standard deviations. They may be infinite, but must reach within 12 standard deviations of
-/// the mean.
+/// values, not numbers of deviations. They may be infinite, but must reach within 12 standard deviations of the mean.
 struct TruncatedNormal {
   float mean = 0;    ///< The mean before truncation.
   float stddev = 1;  ///< The standard deviation before truncation.
@@ -124,8 +114,7 @@ struct TruncatedNormal {
   float high = 2;    ///< The upper bound.
 };
 
-/// Holds a Uniform, a Normal or a TruncatedNormal, each of which converts to it. The call that is given a distribution
-/// checks its parameters.
+/// What a Uniform, a Normal or a TruncatedNormal converts to. The call that is given it checks its parameters.
 class Distribution {
  public:
   /// The uniform distribution between 0 and 1.
@@ -159,8 +148,7 @@ TBE_DETAIL_OUT_OF_LINE inline Status check_distribution(const Distribution& valu
     return invalid(
         "a normal distribution needs finite values, a standard deviation that is not negative, and bounds that are in "
         "order and reach within 12 standard deviations of the mean");
-  if (sampler.kind == Sampler::Kind::uniform &&
-      (!(sampler.low <= sampler.high) || !is_finite(sampler.high - sampler.low)))
+  if (sampler.kind == Sampler::Kind::uniform && !(sampler.low <= sampler.high && is_finite(sampler.high - sampler.low)))
     return invalid("a uniform distribution needs finite bounds, with low at most high");
   const float largest = max(-sampler.low, sampler.high);
   const bool fits =

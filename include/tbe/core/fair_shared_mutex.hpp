@@ -33,8 +33,8 @@ class FairSharedMutex {
   /// Waits until the caller may write, alone. Writers go in the order that they came.
   void lock() {
     std::unique_lock<std::mutex> guard(state_);
-    writers_turn_.wait(guard,
-                       [this, ticket = writers_arrived_++] { return writers_served_ == ticket && reading_ == 0; });
+    const std::uint64_t ticket = writers_arrived_++;
+    writers_turn_.wait(guard, [&] { return writers_served_ == ticket && reading_ == 0; });
   }
 
   /// Ends the caller's writing, and lets in all readers that are waiting.
@@ -42,8 +42,7 @@ class FairSharedMutex {
     const std::lock_guard<std::mutex> guard(state_);
     ++writers_served_;
     // They count as reading from now, so the next writer cannot slip in before they wake.
-    reading_ = waiting_to_read_;
-    waiting_to_read_ = 0;
+    reading_ = std::exchange(waiting_to_read_, 0);
     (reading_ != 0 ? readers_turn_ : writers_turn_).notify_all();
   }
 

@@ -23,11 +23,9 @@ struct Keys {
   /// stands for half of `rows`, and at least 4096.
   std::int64_t pending = 0;
   Eviction eviction = Eviction::lru;  ///< Which key a full table gives up.
-  /// A key that has not occurred for this many steps is evicted when a step next examines its row, even if the table
-  /// has room. 0 means never.
+  /// A key unseen for this many steps is evicted when a step next examines its row, even if there is room. 0 is never.
   std::int64_t evict_after = 0;
-  /// If this is a shard of a larger table: it holds the keys for which `rank_of_key(key, ranks)` is this. Only files
-  /// use it.
+  /// A shard of a larger table holds the keys for which `rank_of_key(key, ranks)` is this. Only files use it.
   int rank = 0;
   int ranks = 1;  ///< The number of shards of that table.
 };

@@ -22,10 +22,7 @@ class Layout {
   /// A layout in which feature i reads table i.
   explicit Layout(std::vector<Table> tables) : Layout(std::move(tables), std::vector<int>{}) {}
 
-  /// A layout in which features may share tables.
-  /// @param tables The tables.
-  /// @param feature_tables For each feature, the table that it reads, in any order. An empty list means one feature for
-  ///   each table.
+  /// A layout in which feature f reads table `feature_tables[f]`. An empty list means one feature for each table.
   TBE_DETAIL_OUT_OF_LINE Layout(std::vector<Table> tables, std::vector<int> feature_tables) {
     std::vector<detail::Feature> features(feature_tables.empty() ? tables.size() : feature_tables.size());
     for (std::size_t index = 0; index < features.size(); ++index)
@@ -43,8 +40,7 @@ class Layout {
   /// Shares the other layout's data.
   Layout& operator=(const Layout&) = default;
 
-  /// Ok, or what is wrong: a table's size, padding row or first row, a feature's table or pooling, or a size past
-  /// `tbe::limits`.
+  /// Ok, or what is wrong: a table's settings, a feature's table or pooling, or a size past `tbe::limits`.
   const Status& status() const { return contents_->status; }
   /// All tables, in the order that they were given.
   const std::vector<Table>& tables() const { return contents_->tables; }
@@ -71,13 +67,11 @@ class Layout {
   int table_of(int feature) const { return Span(contents_->features)[feature].table; }
   /// The width of the table that a feature reads.
   int dim_of(int feature) const { return table(table_of(feature)).dim; }
-  /// The first column of a feature in the output of a fixed batch. Features lie side by side in their own order, so the
-  /// feature takes `columns_of(feature)` columns from there.
+  /// The first of a feature's columns in the output of a fixed batch, where features lie side by side in their order.
   std::int64_t column_of(int feature) const {
     return feature == feature_count() ? total_dim() : Span(contents_->features)[feature].first_column;
   }
-  /// The columns of output that one bag of a feature takes. They are `dim_of(feature)`, times the `max_length` of a
-  /// Sequence within a PerFeature.
+  /// The columns of one bag's output: `dim_of(feature)`, times the `max_length` of a Sequence within a PerFeature.
   std::int64_t columns_of(int feature) const { return column_of(feature + 1) - column_of(feature); }
   /// The columns of all features added up, which is the number of columns in the output of a fixed batch.
   std::int64_t total_dim() const { return contents_->total_dim; }
@@ -91,8 +85,7 @@ class Layout {
   bool has_caches() const { return contents_->has_caches; }
   /// The rows of all tables before this one. `table` may be `table_count()`.
   std::int64_t rows_before(int table) const { return Span(contents_->before)[table].rows; }
-  /// The weights of all tables before this one, which is where it starts in a dense gradient. `table` may be
-  /// `table_count()`.
+  /// The weights of all tables before this one, and so its start in a dense gradient. `table` may be `table_count()`.
   std::int64_t weights_before(int table) const { return Span(contents_->before)[table].weights; }
   /// The features that read a table, in rising order.
   Span<const int> features_of(int table) const {
@@ -166,10 +159,9 @@ inline Status check_feature_number(const Layout& layout, std::int64_t feature) {
 TBE_DETAIL_COLD inline Layout with_feature_names(const Layout& layout, const std::vector<std::string>& names) {
   if (!layout.status().ok()) return layout;
   std::vector<detail::Feature> features = detail::body_of(layout).features;
-  if (names.size() != features.size()) {
+  if (names.size() != features.size())
     return detail::failed_layout(
         detail::invalid("the layout has {} features, but there are {} names", features.size(), names.size()));
-  }
   for (std::size_t feature = 0; feature < names.size(); ++feature) features[feature].name = names[feature];
   return detail::with_features(layout, std::move(features));
 }

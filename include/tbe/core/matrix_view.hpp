@@ -79,9 +79,8 @@ class Extent {
   template <class T>
   static std::int64_t span_of(const MatrixView<T>& matrix) {
     if (matrix.rows <= 0) return 0;
-    return static_cast<std::int64_t>(static_cast<std::uint64_t>(matrix.rows - 1) *
-                                         static_cast<std::uint64_t>(matrix.stride) +
-                                     static_cast<std::uint64_t>(matrix.cols));
+    const auto last_row = static_cast<std::uint64_t>(matrix.rows - 1) * static_cast<std::uint64_t>(matrix.stride);
+    return static_cast<std::int64_t>(last_row + static_cast<std::uint64_t>(matrix.cols));
   }
 
  private:

@@ -60,8 +60,7 @@ struct BlockSums {
     return {};
   }
 
-  /// Shares out what the copies read so that they prefetch it in the order of its memory, which is far faster than in
-  /// their own.
+  /// Shares out what the copies read, so that they prefetch it in the order of memory: far faster than in their own.
   TBE_DETAIL_COLD void plan_prefetches() {
     std::vector<BlockSum> reads;
     for (const BlockSum& sum : sums)
@@ -104,52 +103,42 @@ struct PermutationData {
   };
 
   TBE_DETAIL_COLD PermutationData(const Lists& widths, const Lists& groups) {
-    std::vector<Block> blocks;
-    status = list_blocks(widths, blocks);
-    if (status.ok()) status = plan_forward(groups, blocks);
-    if (status.ok()) status = plan_backward(widths, blocks);
-    if (!status.ok()) {
-      forward = BlockSums();
-      backward = BlockSums();
-    }
+    status = plan(widths, groups);
+    if (!status.ok()) forward = backward = BlockSums();
     forward.plan_prefetches();
     backward.plan_prefetches();
   }
 
   static Status list_blocks(const Lists& widths, std::vector<Block>& blocks) {
     if (widths.empty()) return invalid("a permutation needs at least one input");
-    std::int32_t input = 0;
-    for (const std::vector<int>& list : widths) {
+    for (int input = 0; input < size_of(widths); ++input) {
       std::int64_t column = 0;
-      for (const int width : list) {
+      for (const int width : Span(widths)[input]) {
         if (width < 0) return invalid("block {} has width {}", blocks.size(), width);
         blocks.push_back({{input, static_cast<std::int32_t>(column)}, width, {}});
         column += width;
         TBE_DETAIL_TRY(check_count("columns in one matrix", column, limits::total_dim));
       }
-      ++input;
     }
     return {};
   }
 
-  Status plan_forward(const Lists& groups, Span<Block> blocks) {
+  Status plan(const Lists& widths, const Lists& groups) {
+    std::vector<Block> blocks;
+    TBE_DETAIL_TRY(list_blocks(widths, blocks));
     if (groups.empty()) return invalid("a permutation needs at least one output");
     for (const std::vector<int>& group : groups) {
       forward.widths.push_back(0);
       for (const int number : group) {
-        if (number < 0 || number >= size_of(blocks)) {
-          return invalid("output {} names block {}, but there are {} blocks", forward.widths.size() - 1, number,
+        if (number < 0 || number >= size_of(blocks))
+          return invalid("output {} names block {}, but there are {} blocks", forward.end().matrix, number,
                          blocks.size());
-        }
-        Block& block = blocks[number];
+        Block& block = Span(blocks)[number];
         block.copies.push_back(forward.end());
         TBE_DETAIL_TRY(forward.append(block.width, {&block.place, 1}));
       }
     }
-    return {};
-  }
 
-  Status plan_backward(const Lists& widths, Span<const Block> blocks) {
     const Block* block = blocks.data();
     for (const std::vector<int>& list : widths) {
       backward.widths.push_back(0);
@@ -192,15 +181,12 @@ class PooledPermutation {
  public:
   using Lists = std::vector<std::vector<int>>;  ///< A list of integers for each input, or for each output.
 
-  /// A permutation from one input to one output.
-  /// @param widths The width of each of the input's blocks.
-  /// @param order Block i of the output is block `order[i]` of the input.
+  /// From one input, whose blocks have these `widths`, to one output, whose block i is the input's block `order[i]`.
   PooledPermutation(const std::vector<int>& widths, const std::vector<int>& order)
       : PooledPermutation(regroup(Lists(1, widths), Lists(1, order))) {}
 
-  /// Makes a permutation from several inputs to several outputs.
-  /// @param widths For each input, the widths of its blocks. Blocks are numbered from 0 across all the inputs.
-  /// @param groups For each output, the numbers of the blocks that it takes.
+  /// From several inputs, each with the `widths` of its blocks, to several outputs. Each of `groups` lists the blocks
+  /// of one output, which are numbered from 0 across all the inputs.
   TBE_DETAIL_OUT_OF_LINE static PooledPermutation regroup(const Lists& widths, const Lists& groups) {
     return PooledPermutation(std::make_shared<const detail::PermutationData>(widths, groups));
   }
@@ -220,8 +206,7 @@ class PooledPermutation {
  private:
   friend detail::Access;
 
-  explicit PooledPermutation(std::shared_ptr<const detail::PermutationData> contents)
-      : contents_(std::move(contents)) {}
+  explicit PooledPermutation(std::shared_ptr<const detail::PermutationData> data) : contents_(std::move(data)) {}
 
   std::shared_ptr<const detail::PermutationData> contents_;
 };

@@ -14,8 +14,7 @@ enum class Rounding : std::int32_t {
   nearest,     ///< To the nearest value, with ties to even.
 };
 
-/// How far a table's global decay has come. Wherever you store the optimizer's state, these three numbers belong with
-/// it.
+/// How far a table's global decay has come. These three numbers belong wherever you store the optimizer's state.
 struct DecayClock {
   double unit = 0;    ///< The logarithm of the share of a row that one unit of time leaves, or 0 before any decay.
   double pace = 1;    ///< The units of time in a step, at the latest rate.
@@ -64,8 +63,7 @@ struct StepRecord {
   std::uint64_t seed = 0;    ///< The seed of stochastic rounding.
   float lr = 0;              ///< The learning rate.
   float gradient_scale = 1;  ///< Multiplies the output's gradient: 1 over the loss scale.
-  /// Each element of the output's gradient is then clamped to plus or minus this. 0 means no limit.
-  float max_gradient = 0;
+  float max_gradient = 0;    ///< Then clamps each of its elements to plus or minus this. 0 means no limit.
   Rounding rounding = Rounding::stochastic;  ///< How the updated weights of a 16-bit table are rounded.
   /// If it is not 0, the next update only clears it and counts itself in `skipped_steps`. An update that fails or has
   /// no bags clears it too, as does a failed call on sparse gradients.

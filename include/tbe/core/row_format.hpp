@@ -92,11 +92,9 @@ constexpr Status check_encoding(const RowEncoding& encoding) {
   if (name_of(encoding.format) == nullptr) return invalid("{} is no row format", static_cast<int>(encoding.format));
   if (encoding.dim < 1 || encoding.dim > limits::dim)
     return invalid("the rows have dim {}, not from 1 to {}", encoding.dim, limits::dim);
-  const Fp8Format fp8 = encoding.fp8;
-  if (fp8.exponent_bits < 2 || fp8.exponent_bits > 5 || fp8.exponent_bias < 0 || fp8.exponent_bias > 63) {
-    return invalid("fp8 takes 2 to 5 exponent bits and a bias from 0 to 63, not {} and {}", fp8.exponent_bits,
-                   fp8.exponent_bias);
-  }
+  const auto [bits, bias] = encoding.fp8;
+  if (bits < 2 || bits > 5 || bias < 0 || bias > 63)
+    return invalid("fp8 takes 2 to 5 exponent bits and a bias from 0 to 63, not {} and {}", bits, bias);
   return check_alignment(encoding.alignment);
 }
 

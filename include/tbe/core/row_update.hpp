@@ -30,8 +30,7 @@ struct UpdateHeader {
 
 }  // namespace detail
 
-/// Views, in device memory, of a list of rows in any tables and in any order. A row of `no_row` keeps its place among
-/// the values.
+/// Views, in device memory, of rows in any tables and any order. A row of `no_row` keeps its place among the values.
 template <class index_t>
 struct RowIds {
   static_assert(detail::is_id<index_t>, "tbe: index_t must be std::int32_t, std::int64_t or std::uint64_t");

@@ -19,8 +19,7 @@ class Span {
   /// An empty view.
   constexpr Span() = default;
 
-  /// Views `size` elements from `data` on. The pointer's type is deduced so that a literal 0, as in `{0, 3}`, is not
-  /// taken for a null pointer.
+  /// Views `size` elements from `data` on. `Pointer` is deduced, so that the 0 of `{0, 3}` is not taken for null.
   template <class Pointer, class Size, std::enable_if_t<std::is_convertible_v<Pointer, T*>, int> = 0,
             std::enable_if_t<std::is_integral_v<Size>, int> = 0>
   TBE_HOST_DEVICE constexpr Span(Pointer data, Size size) : data_(data), size_(static_cast<std::size_t>(size)) {}

@@ -21,8 +21,7 @@ struct SparseGradient {
   Span<std::int64_t> rows;    ///< For each entry, its row in that table.
   /// Padded: a row for each entry, which ends in zeros if its table is narrower. Compact: one row with all values.
   MatrixView<float> values;
-  /// Points to the number of entries in use. That is -1 if the batch had a fault, and an update with such a gradient
-  /// changes nothing.
+  /// Points to the number of entries in use, or to -1 if the batch had a fault. An update then changes nothing.
   std::int32_t* count = nullptr;
   /// Only in the compact form: for each entry, the column of `values` at which its floats start. Entries must not
   /// overlap. The library writes them end to end.
@@ -42,12 +41,10 @@ struct Compact {
   std::int64_t floats = 0;
 };
 
-/// The settings of `clip_by_norm`, which multiplies a gradient by `max_norm / norm` if its Euclidean norm is greater
-/// than `max_norm`.
+/// Makes `clip_by_norm` multiply a gradient by `max_norm / norm` if its Euclidean norm is greater than `max_norm`.
 struct NormClip {
   float max_norm = 1;  ///< The greatest norm that is left as it is.
-  /// Optional, in device memory: the squared norm of the model's other gradients, which is added to this gradient's
-  /// before the root is taken.
+  /// Optional, in device memory: the squared norm of the model's other gradients, which is added to this gradient's.
   const float* other_squares = nullptr;
   /// Optional, in device memory: receives the factor that was applied, or 1, so that you can scale those other
   /// gradients by it. It is NaN if the norm is not finite.

@@ -16,11 +16,8 @@ class [[nodiscard]] Status {
   /// Success.
   constexpr Status() = default;
 
-  /// An error, for a device or an optimizer of your own to return.
-  /// @param code The kind of error.
-  /// @param pattern The message, which must be a string that lasts for ever. Each `{}` in it stands for the next of
-  ///   `values`, and `{name}` for the name given to `about`.
-  /// @param values Up to six integers.
+  /// An error, for a device or an optimizer of your own to return. `pattern` is its message, and must last for ever.
+  /// Each `{}` in it stands for the next of up to six `values`, and `{name}` for the name given to `about`.
   template <class... Integers, std::enable_if_t<(std::is_integral_v<Integers> && ...), int> = 0>
   constexpr Status(Code code, const char* pattern, Integers... values)
       : code_(code), pattern_(pattern), values_{detail::saturate<std::int64_t>(values)...} {}
@@ -74,17 +71,14 @@ class [[nodiscard]] Status {
   TBE_DETAIL_OUT_OF_LINE std::string message() const {
     std::string text;
     if (pattern_ == nullptr) return "ok";
-    if (table() >= 0) {
-      char prefix[24];
-      static_cast<void>(std::snprintf(prefix, sizeof prefix, "table %d: ", table()));
-      text = prefix;
-    }
+    char piece[24] = "";
+    if (table() >= 0) static_cast<void>(std::snprintf(piece, sizeof piece, "table %d: ", table()));
+    text += piece;
     std::size_t used = 0;
     for (const char* at = pattern_; *at != '\0'; ++at) {
       if (std::strncmp(at, "{}", 2) == 0 && used < values_.size()) {
-        char digits[24];
-        static_cast<void>(std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(values_[used++])));
-        text += digits;
+        static_cast<void>(std::snprintf(piece, sizeof piece, "%lld", static_cast<long long>(values_[used++])));
+        text += piece;
         at += 1;
       } else if (std::strncmp(at, "{name}", 6) == 0) {
         text += name_ != nullptr ? name_ : "";

@@ -49,16 +49,10 @@ struct TableMemory<Quantized> {
   MatrixView<std::byte> rows{};  ///< The stored rows. Each has at least `RowEncoding::row_bytes` bytes, at any stride.
   /// Empty unless the table is pruned. It then holds, for each of the table's ids, the stored row or `no_row`.
   IntegerSpan remapping{};
-  Fp8Format fp8{};  ///< The exponent, if the format is RowFormat::fp8.
-  /// For a table with `keys`: its index, of `ops::index_bytes`, which must start as zeros. It holds the table's keys
-  /// from then on, and can be copied between addresses that are multiples of 64, on any device.
-  Span<std::byte> index{};
-  /// Optional, for a table with `keys`: receives its counts after each call that changes them. If the device can write
-  /// to host memory there, they can be read without waiting.
-  KeyCounts* key_counts = nullptr;
-  /// For a table with Placement::cached, on a device that has caches: `ops::cache_bytes` of the device's own memory,
-  /// which must start as zeros. The rows are then in host memory that the device can address.
-  Span<std::byte> cache{};
+  Fp8Format fp8{};                  ///< The exponent, if the format is RowFormat::fp8.
+  Span<std::byte> index{};          ///< For a table with `keys`: its index, under the same rules as a training table's.
+  KeyCounts* key_counts = nullptr;  ///< Optional: receives the counts of its keys, as for a training table.
+  Span<std::byte> cache{};          ///< For a table with Placement::cached: its cache, as for a training table.
 };
 
 TBE_NAMESPACE_END

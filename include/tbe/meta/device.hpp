@@ -8,9 +8,8 @@
 
 TBE_NAMESPACE_BEGIN
 
-/// A device with no data. It runs an operation's checks of sizes and shapes and nothing else, so views may be null
-/// pointers with a size. Only the sizes of a variable batch, which are on the host, are read. It needs no GPU and no
-/// CUDA header.
+/// A device with no data, which needs no GPU or CUDA header. It runs only an operation's checks of sizes and shapes,
+/// so views may be null pointers with a size. Only the sizes of a variable batch, which are on the host, are read.
 class Meta {
  public:
   /// A device whose workspaces are enough for Cuda, and for Cpu on one thread.
@@ -60,10 +59,9 @@ class Meta {
   /// Runs nothing, but refuses a plan's storage, or a scratch, that those devices would find too small.
   template <class index_t, class Pooling>
   Status run(const Layout& layout, const calls::Plan<index_t, Pooling>& call) const {
-    TBE_DETAIL_TRY(
-        detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, call.header.capacity)));
-    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout,
-                                                                             call.header.capacity);
+    const Capacity& capacity = call.header.capacity;
+    TBE_DETAIL_TRY(detail::check_bytes("plan's storage", call.storage.size(), plan_bytes(layout, capacity)));
+    return check_scratch<detail::cpu::PlanScratch, detail::gpu::PlanScratch>(call.scratch, layout, capacity);
   }
 
   /// Runs nothing, but refuses a scratch that those devices would find too small to sum a gradient in.

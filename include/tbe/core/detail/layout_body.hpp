@@ -72,15 +72,12 @@ inline Status check_keys(const Table& table, int index) {
 inline Status check_table(const Table& table, int index) {
   if (table.rows < 0) return invalid("table {} has {} rows", index, table.rows);
   if (table.dim < 1) return invalid("table {} has dim {}, but the least is 1", index, table.dim);
-  if (table.rows > limits::rows) {
+  if (table.rows > limits::rows)
     return {Code::limit_exceeded, "table {} has {} rows, past the limit of {}", index, table.rows, limits::rows};
-  }
-  if (table.dim > limits::dim) {
+  if (table.dim > limits::dim)
     return {Code::limit_exceeded, "table {} has dim {}, past the limit of {}", index, table.dim, limits::dim};
-  }
-  if (table.padding_row < no_row || table.padding_row >= table.rows) {
+  if (table.padding_row < no_row || table.padding_row >= table.rows)
     return invalid("table {} has padding row {}, outside its {} rows", index, table.padding_row, table.rows);
-  }
   if (table.first_row < 0) return invalid("table {} has first row {}", index, table.first_row);
   if (table.keys) TBE_DETAIL_TRY(check_keys(table, index));
   if (table.placement != Placement::cached) return {};
@@ -88,8 +85,7 @@ inline Status check_table(const Table& table, int index) {
     return invalid("table {} has an unknown kind of eviction", index);
   if (table.cache_rows < 1)
     return invalid("table {} is cached, so its cache_rows must be at least 1, not {}", index, table.cache_rows);
-  TBE_DETAIL_TRY(check_count("rows in a cache", min(table.cache_rows, table.rows), limits::cache_rows));
-  return {};
+  return check_count("rows in a cache", min(table.cache_rows, table.rows), limits::cache_rows);
 }
 
 struct LayoutBody {
@@ -191,10 +187,9 @@ struct LayoutBody {
     const PoolingKind kind = pooling.kind();
     const int dim = Span(tables)[feature.table].dim;
     const std::int64_t rows = kind == sequence_kind ? max(pooling.max_length, 1) : 1;
-    if (rows * dim > most_columns) {
+    if (rows * dim > most_columns)
       return {Code::limit_exceeded, "the sequences of feature {} take {} columns, past the limit of {}", index,
               rows * dim, most_columns};
-    }
     bool known = kind == default_kind;
     for (const Use& use : uses) known |= use.kind == kind;
     if (!known) uses.push_back({kind, index});
