@@ -62,7 +62,6 @@ class EmptiedByMove : public T {
     static_cast<T&>(*this) = other.take();
     return *this;
   }
-  ~EmptiedByMove() = default;
 
  private:
   T take() { return std::exchange(static_cast<T&>(*this), T{}); }

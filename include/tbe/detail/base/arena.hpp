@@ -55,10 +55,8 @@ class Arena {
 };
 
 /// What a device with no data takes for the address of any memory. Nothing reads or writes it.
-inline std::byte* nowhere() {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<std::byte*>(Arena::alignment);
-}
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline std::byte* nowhere() { return reinterpret_cast<std::byte*>(Arena::alignment); }
 
 template <class Device>
 Arena arena_on(Span<std::byte> buffer) {

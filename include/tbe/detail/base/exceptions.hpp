@@ -41,11 +41,9 @@ TBE_DETAIL_COLD inline Status status_of_exception() {
     return {Code::device_error, "an exception that is no std::exception stopped the call"};
   }
 }
-#endif
 
 /// Returns an expression, which is a Status or can be made from one, or else the cause of its exception. It undoes
 /// nothing, so a call must allocate all that it needs before its first write.
-#ifdef __cpp_exceptions
 #define TBE_DETAIL_RETURN_OR_CAUSE(...)   \
   try {                                   \
     return __VA_ARGS__;                   \

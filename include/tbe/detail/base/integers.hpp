@@ -20,9 +20,8 @@ inline constexpr bool is_id = is_index<T> || (std::is_unsigned_v<T> && sizeof(T)
 template <class To, class From>
 constexpr To saturate(From value) {
   using Range = std::numeric_limits<To>;
-  if (value > 0) {
+  if (value > 0)
     return static_cast<std::uint64_t>(value) > std::uint64_t{Range::max()} ? Range::max() : static_cast<To>(value);
-  }
   return static_cast<std::int64_t>(value) < Range::min() ? Range::min() : static_cast<To>(value);
 }
 

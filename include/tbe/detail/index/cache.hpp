@@ -154,9 +154,9 @@ inline SlotArrays arrays_of(const CacheSlots& slots) {
 inline KeySource pinned_by(const CacheSlots& slots, const TableList& tables) {
   const SlotsHeader& header = Access::contents(slots);
   const SlotArrays arrays = arrays_of(slots);
-  return KeySource::of(tables, arrays.tables,
-                       header.wide ? IntegerSpan(static_cast<const std::int64_t*>(arrays.slots), header.ids)
-                                   : IntegerSpan(static_cast<const std::int32_t*>(arrays.slots), header.ids));
+  const IntegerSpan wide(static_cast<const std::int64_t*>(arrays.slots), header.ids);
+  const IntegerSpan narrow(static_cast<const std::int32_t*>(arrays.slots), header.ids);
+  return KeySource::of(tables, arrays.tables, header.wide ? wide : narrow);
 }
 
 /// What one live plan pins. An owner lists these on the device once a graph has captured an admission, because each

@@ -22,8 +22,7 @@ struct KeySource {
   template <class index_t>
   static KeySource of(const Lookup<index_t>& batch) {
     return {{batch.tables, batch.bags, nullptr, batch.id_count, batch.offsets, nullptr, batch.bounds, {}},
-            {batch.ids, batch.id_count},
-            nullptr};
+            {batch.ids, batch.id_count}};
   }
   static KeySource of(const TableList& tables, const std::int32_t* table_numbers, const IntegerSpan& ids) {
     return {{tables, {}, nullptr, size_of(ids), {}, nullptr, Bounds::fail, {}}, ids, table_numbers};

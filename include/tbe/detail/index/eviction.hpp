@@ -23,16 +23,12 @@ struct OpenIndex {
   const KeyTable keys;
   const TableInfo& info;
   int table;
-  KeyState state;
+  KeyState state = *keys.state;
   bool ticks;
 
   template <class Team>
   TBE_HOST_DEVICE OpenIndex(const Team& team, const KeyCall& call, int number)
-      : keys(call.indexes[number]),
-        info(call.source.tables().tables[number]),
-        table(number),
-        state(*keys.state),
-        ticks(call.ticks()) {
+      : keys(call.indexes[number]), info(call.source.tables().tables[number]), table(number), ticks(call.ticks()) {
     if (ticks) ++state.clock;
     team.sync();
   }
@@ -102,13 +98,12 @@ template <class Part, class Take>
 TBE_HOST_DEVICE void take_highest(const Part& part, std::uint32_t count, std::uint32_t wanted, Take take) {
   const std::uint32_t* scores = part.scores;
   const std::uint32_t threshold = part.nth_highest(count, wanted);
-  const std::uint32_t above = part.select(
-      count, [&](std::uint32_t i) { return scores[i] > threshold; }, take);
-  part.select(
-      count, [&](std::uint32_t i) { return scores[i] == threshold; },
-      [&](std::uint32_t i, std::uint32_t rank) {
-        if (above + rank < wanted) take(i, above + rank);
-      });
+  const auto is_above = [&](std::uint32_t i) { return scores[i] > threshold; };
+  const auto is_level = [&](std::uint32_t i) { return scores[i] == threshold; };
+  const std::uint32_t above = part.select(count, is_above, take);
+  part.select(count, is_level, [&](std::uint32_t i, std::uint32_t rank) {
+    if (above + rank < wanted) take(i, above + rank);
+  });
 }
 
 /// How far the search for rows to evict has come.
@@ -230,13 +225,12 @@ struct VictimSearch {
     const KeyIndex& index = table.keys.index;
     std::uint32_t* scores = part.scores;
     const Walk walk = walk_after(scored);
-    part.each(
-        groups, [&](std::uint32_t group) { return index.records + walk.group(group) * size; },
-        [&](std::uint32_t group) {
-          const std::uint32_t first = walk.group(group) * size;
-          for (std::uint32_t i = 0; i < size; ++i)
-            scores[group * size + i] = first + i < index.capacity ? staleness(table, first + i, score) : 0;
-        });
+    const auto records_of = [&](std::uint32_t group) { return index.records + walk.group(group) * size; };
+    part.each(groups, records_of, [&](std::uint32_t group) {
+      const std::uint32_t first = walk.group(group) * size;
+      for (std::uint32_t i = 0; i < size; ++i)
+        scores[group * size + i] = first + i < index.capacity ? staleness(table, first + i, score) : 0;
+    });
     // nvcc crashes if this lambda is written in the call.
     const auto may_go = [&](std::uint32_t i) { return std::uint32_t{scores[i] != 0}; };
     return part.sum(groups * size, may_go);
@@ -273,13 +267,12 @@ TBE_HOST_DEVICE void sweep_expired(const Team& team, OpenIndex& open, std::uint3
     const std::uint64_t row = open.state.sweep_cursor + i;
     return static_cast<std::uint32_t>(row < used ? row : row - used);
   };
-  open.released(team.select(
-      count,
-      [&](std::uint32_t i) {
-        const KeyRecord record = open.keys.index.records[row_at(i)];
-        return open.has_expired(record) && open.may_evict(row_at(i), record);
-      },
-      [&](std::uint32_t i, std::uint32_t rank) { open.release(row_at(i), rank); }));
+  const auto must_go = [&](std::uint32_t i) {
+    const KeyRecord record = open.keys.index.records[row_at(i)];
+    return open.has_expired(record) && open.may_evict(row_at(i), record);
+  };
+  const auto release = [&](std::uint32_t i, std::uint32_t rank) { open.release(row_at(i), rank); };
+  open.released(team.select(count, must_go, release));
   open.state.sweep_cursor = row_at(count);
 }
 

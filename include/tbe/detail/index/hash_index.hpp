@@ -145,9 +145,7 @@ struct BasicKeyIndex {
             max(static_cast<std::uint32_t>(hash) & 0xffU, 1U)};
   }
 
-  TBE_HOST_DEVICE std::uint32_t after(std::uint32_t bucket) const {
-    return bucket + 1 == bucket_count ? 0 : bucket + 1;
-  }
+  TBE_HOST_DEVICE std::uint32_t after(std::uint32_t at) const { return at + 1 == bucket_count ? 0 : at + 1; }
 
   /// On a host: the row of the first cell whose tag matches, or else some row, if there is any.
   TBE_DETAIL_INLINE std::uint32_t likeliest(KeyProbe at) const {

@@ -29,20 +29,18 @@ struct DistinctKeys {
   }
 };
 
-/// Takes the keys out of the ring of pending ones and out of the spill, and writes the number of steps that each had
-/// occurred in.
+/// Takes the keys out of the pending ring and the spill, and writes the number of steps that each had occurred in.
 template <class Team>
 TBE_HOST_DEVICE void take_pending(const Team& team, const KeyIndex& ring, const DistinctKeys& keys) {
   KeySpill* spill = keys.call.spill;
   const KeyIndex spilled = spill == nullptr ? KeyIndex() : spill->index_of(keys.table, keys.call.is_step());
   std::uint32_t* steps = keys.call.scratch.steps + keys.start;
-  const std::uint32_t taken = team.sum(
-      keys.count, [&](std::uint32_t i) { return ring.buckets + ring.probe(keys.key(i)).bucket; },
-      [&](std::uint32_t i) {
-        steps[i] = 0;
-        ring.take(keys.key(i), steps[i]);
-        return std::uint32_t{spilled.capacity != 0 && spilled.take(keys.key(i), steps[i])};
-      });
+  const auto bucket = [&](std::uint32_t i) { return ring.buckets + ring.probe(keys.key(i)).bucket; };
+  const std::uint32_t taken = team.sum(keys.count, bucket, [&](std::uint32_t i) {
+    steps[i] = 0;
+    ring.take(keys.key(i), steps[i]);
+    return std::uint32_t{spilled.capacity != 0 && spilled.take(keys.key(i), steps[i])};
+  });
   if (taken != 0 && team.leads()) spill->parts[keys.table].counts -= taken;
 }
 
@@ -140,24 +138,22 @@ struct Admit {
     const KeyIndex& index = open.keys.index;
     const std::uint32_t* steps = open.keys.pending.capacity != 0 ? keys.call.scratch.steps + keys.start : nullptr;
     Admitted* admitted = grant.admitted;
-    team.each(
-        grant.count, [&](std::uint32_t i) { return index.buckets + index.probe(index.key_of(grant.row(i))).bucket; },
-        [&](std::uint32_t i) {
-          const std::uint32_t row = grant.row(i);
-          admitted[i] = {keys.table, row, keys.key(grant.key(i)), index.key_of(row)};
-          if (admitted[i].evicted == no_row) return;
-          index.remove(row);
-          open.keys.pins[row] = 0;
-        });
-    team.each(
-        grant.count, [&](std::uint32_t i) { return index.buckets + index.probe(admitted[i].key).bucket; },
-        [&](std::uint32_t i) {
-          const std::uint32_t row = admitted[i].row;
-          const std::uint32_t before = steps != nullptr ? steps[grant.key(i)] : 0;
-          index.insert(row, KeyRecord::of(admitted[i].key, open.state.clock, one_more(before)));
-          keys.call.set_row(keys.position(grant.key(i)), row);
-          open.mark_changed(row);
-        });
+    const auto from = [&](std::uint32_t i) { return index.buckets + index.probe(index.key_of(grant.row(i))).bucket; };
+    team.each(grant.count, from, [&](std::uint32_t i) {
+      const std::uint32_t row = grant.row(i);
+      admitted[i] = {keys.table, row, keys.key(grant.key(i)), index.key_of(row)};
+      if (admitted[i].evicted == no_row) return;
+      index.remove(row);
+      open.keys.pins[row] = 0;
+    });
+    const auto to = [&](std::uint32_t i) { return index.buckets + index.probe(admitted[i].key).bucket; };
+    team.each(grant.count, to, [&](std::uint32_t i) {
+      const std::uint32_t row = admitted[i].row;
+      const std::uint32_t before = steps != nullptr ? steps[grant.key(i)] : 0;
+      index.insert(row, KeyRecord::of(admitted[i].key, open.state.clock, one_more(before)));
+      keys.call.set_row(keys.position(grant.key(i)), row);
+      open.mark_changed(row);
+    });
   }
 
   /// Puts the keys that still have no row at the head of the ring, over its oldest entries, and the rest in the spill.
@@ -173,13 +169,12 @@ struct Admit {
       const std::uint64_t place = open.state.pending_cursor + rank;
       return static_cast<std::uint32_t>(place < ring.capacity ? place : place - ring.capacity);
     };
-    open.state.counts.forgotten += team.sum(
-        count, [&](std::uint32_t i) { return ring.buckets + ring.probe(ring.key_of(place_of(i))).bucket; },
-        [&](std::uint32_t i) {
-          const bool is_in_use = !ring.records[place_of(i)].is_free();
-          if (is_in_use) ring.remove(place_of(i));
-          return std::uint32_t{is_in_use};
-        });
+    const auto bucket = [&](std::uint32_t i) { return ring.buckets + ring.probe(ring.key_of(place_of(i))).bucket; };
+    open.state.counts.forgotten += team.sum(count, bucket, [&](std::uint32_t i) {
+      const bool is_in_use = !ring.records[place_of(i)].is_free();
+      if (is_in_use) ring.remove(place_of(i));
+      return std::uint32_t{is_in_use};
+    });
     const KeyIndex spilled = renew_spill(team, open, keys, all - count);
     team.each(count + spilled.capacity, [&](std::uint32_t i) {
       const std::uint32_t before = keys.call.scratch.steps[keys.start + waiting[i]];
@@ -241,11 +236,10 @@ struct Number {
     std::uint32_t* order = keys.call.scratch.ready + keys.start;
     const bool all_fit = numbered == keys.count;
     std::uint32_t placed = 0;
-    for (int held = 1; held >= 0 && !all_fit; --held) {
+    for (int held = 1; held >= 0 && !all_fit; --held)
       placed += team.select(
           keys.count, [&](std::uint32_t i) { return (keys.call.row_at(keys.position(i)) >= 0) == (held == 1); },
           [&](std::uint32_t i, std::uint32_t rank) { order[placed + rank] = i; });
-    }
     const std::uint32_t first = team.alone([&](const auto& part) { return keys.claim_admitted(part, numbered); });
     team.each(numbered, [&](std::uint32_t number) {
       const std::uint32_t i = all_fit ? number : order[number];

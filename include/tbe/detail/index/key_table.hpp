@@ -25,14 +25,13 @@ struct KeySettings {
 inline KeySettings key_settings(const Table& table, bool counts) {
   constexpr std::int64_t least_pending = 4096;
   const Keys& keys = *table.keys;
-  const std::int64_t pending = keys.pending != 0 ? keys.pending : max(table.rows / 2, least_pending);
-  return {table.rows,
-          keys.eviction,
-          false,
-          static_cast<std::uint32_t>(keys.admit_after),
-          static_cast<std::uint32_t>(keys.evict_after),
-          counts && keys.admit_after > 1 ? pending : 0,
-          Access::contents(keys.initial)};
+  KeySettings settings{table.rows, keys.eviction};
+  settings.admit_after = static_cast<std::uint32_t>(keys.admit_after);
+  settings.evict_after = static_cast<std::uint32_t>(keys.evict_after);
+  if (counts && keys.admit_after > 1)
+    settings.pending = keys.pending != 0 ? keys.pending : max(table.rows / 2, least_pending);
+  settings.initial = Access::contents(keys.initial);
+  return settings;
 }
 
 /// What changes from call to call, beside the rows. It starts as zeros.
@@ -68,7 +67,6 @@ struct KeyTable {
   KeyTable(Arena& arena, const KeySettings& given)
       : state(arena.take<KeyState>(1)),
         index(arena, given.capacity),
-
         free_rows(arena.take<std::uint32_t>(given.capacity)),
         pins(arena.take<std::uint8_t>(given.capacity)),
         pending(given.pending == 0 ? KeyIndex() : KeyIndex(arena, given.pending)),
@@ -82,8 +80,7 @@ struct KeyTable {
   TBE_HOST_DEVICE bool has_index() const { return state != nullptr; }
 };
 
-/// Where an owner keeps the sightings of one step that their table's ring has no room for. They last until its next
-/// step.
+/// Where an owner keeps, until its next step, the sightings of one step that their table's ring has no room for.
 struct KeySpill {
   struct Part {
     KeyIndex index;
@@ -96,8 +93,7 @@ struct KeySpill {
   KeyIndex halves[2];
   std::uint32_t step = 0;
 
-  /// `begun` says whether the step that reads it has advanced `step` already. A table that missed a step has lost its
-  /// part.
+  /// `begun` says whether the reading step has advanced `step` already. A table that missed a step has lost its part.
   TBE_HOST_DEVICE KeyIndex index_of(int table, bool begun) const {
     return parts[table].step + (begun ? 1 : 0) == step ? parts[table].index : KeyIndex();
   }
@@ -107,8 +103,7 @@ inline std::size_t index_bytes(const Table& table, bool counts = true) {
   return table.keys ? bytes_for<KeyTable>(key_settings(table, counts)) : 0;
 }
 
-/// The index of a table in `memory`, which has `index_bytes`. It holds no pointer, so its bytes mean the same at any
-/// multiple of 64.
+/// A table's index in `memory` of `index_bytes`. It holds no pointer, so its bytes mean the same at any multiple of 64.
 TBE_DETAIL_COLD inline KeyTable key_table_in(const Table& table, Span<std::byte> memory) {
   Arena arena(memory, 64);
   return table.keys ? KeyTable(arena, key_settings(table, memory.size() >= index_bytes(table))) : KeyTable();

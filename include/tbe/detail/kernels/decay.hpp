@@ -13,8 +13,7 @@ struct DecayingTables {
   DecayRule rule;
   float own_factor = 1;
 
-  /// A table's clock, at the rate that is in force. A record without a TableStep has none to keep, so that rate then
-  /// stands for those of all steps.
+  /// A table's clock at the rate in force. A record without a TableStep keeps none, so all steps then have that rate.
   TBE_HOST_DEVICE DecayClock clock_of(const StepRecord& record, int table, std::int64_t steps) const {
     TableStep own = record.tables == nullptr ? TableStep{own_factor} : record.tables[table];
     own.decay.rule = rule;

@@ -196,7 +196,6 @@ TBE_HOST_DEVICE constexpr int elements_in(int dim) {
   return Format::bits > 8 ? dim : Format::header_bytes + ((dim * Format::bits + 7) >> 3);
 }
 
-/// The code of one column.
 template <class Format>
 TBE_HOST_DEVICE typename Format::Code code_at(const std::byte* row, int column) {
   using Code = typename Format::Code;

@@ -40,7 +40,6 @@ struct KeptSum {
   const KeptPart& whole() const { return merged != nullptr ? *merged : parts[0]; }
 };
 
-/// Some gradients to add up.
 struct Summands : Span<const SparseGradient> {
   Summands(Span<const SparseGradient> arrays, const KeptSum* values = nullptr) : Span(arrays), kept(values) {}
 

@@ -17,17 +17,17 @@ struct Located {
 };
 
 TBE_HOST_DEVICE Located locate(const NamedRows& rows, std::int32_t entry) {
+  constexpr RowEntry none{0, RowEntry::dropped};
   const std::int32_t number = rows.table_numbers[entry];
   if (TBE_DETAIL_UNLIKELY(number < 0 || number >= rows.tables.table_count))
-    return {{0, RowEntry::dropped}, 0, 0, Code::bad_table, rows.tables.table_count};
+    return {none, 0, 0, Code::bad_table, rows.tables.table_count};
   const TableInfo& table = rows.tables.tables[number];
   Resolved id =
       table.keys == nullptr ? table.resolver.resolve_any_row(rows.ids[entry]) : rows.resolve_key(table, entry);
   if (TBE_DETAIL_UNLIKELY(id.bad)) {
-    if (table.keys != nullptr) return {{0, RowEntry::dropped}, 0, 0, Code::no_room, table.rows()};
-    if (table.resolver.ids.resolve(rows.ids[entry]).bad)
-      return {{0, RowEntry::dropped}, 0, 0, Code::bad_row, table.rows()};
-    return {{0, RowEntry::dropped}, 0, 0, Code::bad_remapping, table.resolver.stored_rows};
+    if (table.keys != nullptr) return {none, 0, 0, Code::no_room, table.rows()};
+    if (table.resolver.ids.resolve(rows.ids[entry]).bad) return {none, 0, 0, Code::bad_row, table.rows()};
+    return {none, 0, 0, Code::bad_remapping, table.resolver.stored_rows};
   }
   const int alignment = rows.values.alignment;
   const std::int32_t bytes = table.row_bytes;

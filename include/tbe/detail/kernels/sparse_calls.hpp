@@ -39,9 +39,8 @@ TBE_HOST_DEVICE Fault entry_fault(const TableList& tables, const SparseGradient&
       (tables.tables[table].keys != nullptr ? row != no_row : tables.tables[table].resolver.ids.resolve(row).present);
   if (!exists) return gradient_fault(number, {table, row, entry});
   const int dim = tables.tables[table].dim;
-  return has_good_start(gradient, entry, dim)
-             ? Fault{}
-             : gradient_fault(number, {table, no_row, entry}, gradient.starts[entry], dim);
+  if (has_good_start(gradient, entry, dim)) return {};
+  return gradient_fault(number, {table, no_row, entry}, gradient.starts[entry], dim);
 }
 
 /// Where summed rows go instead of to an optimizer: into `dense` if it is set, otherwise into `sparse`. The starts of a
@@ -129,10 +128,10 @@ struct NormCall {
   /// The number of an entry's values. A frozen table takes no step, so it has none in the norm.
   TBE_HOST_DEVICE int width(std::int64_t entry, bool for_norm) const {
     const std::int32_t table = gradient.tables[entry];
-    if (table < 0 || table >= tables.table_count || !has_good_start(gradient, entry, tables.tables[table].dim))
-      return 0;
-    return for_norm && !guards && tables.step != nullptr && is_frozen(*tables.step, table) ? 0
-                                                                                           : tables.tables[table].dim;
+    if (table < 0 || table >= tables.table_count) return 0;
+    const int dim = tables.tables[table].dim;
+    if (!has_good_start(gradient, entry, dim)) return 0;
+    return for_norm && !guards && tables.step != nullptr && is_frozen(*tables.step, table) ? 0 : dim;
   }
 
   TBE_HOST_DEVICE Span<float> values(std::int64_t entry, bool for_norm) const {

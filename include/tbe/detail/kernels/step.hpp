@@ -70,8 +70,7 @@ struct GradientRule {
   }
 };
 
-/// Whether an update may go ahead. If the record says to skip it, this counts it as skipped. Either way it uses
-/// up the guard.
+/// Whether an update may go ahead, or else is counted as skipped. Either way it uses up the guard.
 TBE_HOST_DEVICE bool takes_step(StepRecord& record) {
   record.guarded = record.guard;
   record.guard = 0;

@@ -29,9 +29,8 @@ TBE_HOST_DEVICE Fault size_fault(std::int64_t given, std::int64_t needed) {
 }
 
 /// `value` is a count, if no entry is named, or else a start that leaves no room for `dim` floats.
-TBE_HOST_DEVICE Fault gradient_fault(std::int32_t gradient, const NamedRow& named, std::int64_t value = 0,
-                                     int dim = 0) {
-  Fault fault = entry_fault(Code::bad_gradient, named, value, dim);
+TBE_HOST_DEVICE Fault gradient_fault(std::int32_t gradient, const NamedRow& at, std::int64_t value = 0, int dim = 0) {
+  Fault fault = entry_fault(Code::bad_gradient, at, value, dim);
   fault.gradient = gradient;
   return fault;
 }

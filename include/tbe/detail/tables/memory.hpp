@@ -23,16 +23,10 @@ TableBytes bytes_of(const TableMemory<emb_t>& memory) {
   };
   const MatrixView<emb_t>& weights = memory.weights;
   auto* data = reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<emb_t>*>(weights.data));
-  return {{format_of<TableType<emb_t>>,
-           {data, weights.rows, bytes(weights.cols), bytes(weights.stride)},
-           {},
-           {},
-           memory.index,
-           memory.key_counts,
-           memory.cache},
-          memory.state,
-          memory.initial_state,
-          memory.changed};
+  const MatrixView<std::byte> rows(data, weights.rows, bytes(weights.cols), bytes(weights.stride));
+  constexpr RowFormat format = format_of<TableType<emb_t>>;
+  const TableMemory<Quantized> stored{format, rows, {}, {}, memory.index, memory.key_counts, memory.cache};
+  return {stored, memory.state, memory.initial_state, memory.changed};
 }
 
 template <class emb_t>
@@ -42,23 +36,18 @@ TableMemory<emb_t> memory_of(const TableBytes& bytes) {
   } else {
     constexpr std::int64_t size = sizeof(emb_t);
     const MatrixView<std::byte>& rows = bytes.rows;
-    return {{reinterpret_cast<emb_t*>(rows.data), rows.rows, rows.cols / size, rows.stride / size},
-            bytes.state,
-            bytes.initial_state,
-            bytes.changed,
-            bytes.index,
-            bytes.key_counts,
-            bytes.cache};
+    const MatrixView<emb_t> view(reinterpret_cast<emb_t*>(rows.data), rows.rows, rows.cols / size, rows.stride / size);
+    return {view, bytes.state, bytes.initial_state, bytes.changed, bytes.index, bytes.key_counts, bytes.cache};
   }
 }
 
 TBE_DETAIL_COLD inline Status check_weights(const Table& table, int index, const TableBytes& memory) {
   const std::int64_t size = bits_of(memory.format) / 8;
-  const Shape shape{memory.rows.rows, memory.rows.cols / size};
+  const std::int64_t rows = memory.rows.rows;
+  const std::int64_t cols = memory.rows.cols / size;
   const std::int64_t stride = memory.rows.stride / size;
-  if (shape != Shape{table.rows, table.dim})
-    return invalid("table {} is {} by {}, but its memory is {} by {}", index, table.rows, table.dim, shape.rows,
-                   shape.cols);
+  if (rows != table.rows || cols != table.dim)
+    return invalid("table {} is {} by {}, but its memory is {} by {}", index, table.rows, table.dim, rows, cols);
   if (stride < table.dim) return invalid("table {} has row stride {}, less than its dim {}", index, stride, table.dim);
   TBE_DETAIL_TRY(check_count("elements of row stride", stride, limits::row_stride));
   if (const auto words = divide_up<std::int64_t>(table.rows, 32);
@@ -74,15 +63,13 @@ TBE_DETAIL_COLD inline Status check_encoded_rows(const Table& table, int index, 
   TBE_DETAIL_TRY(check_encoding(encoding));
   TBE_DETAIL_TRY(check_count("stored rows", rows.rows, limits::rows));
   const std::int64_t ids = memory.remapping.empty() ? rows.rows : size_of(memory.remapping);
-  if (ids != table.rows) {
-    return invalid("table {} has {} rows, but its {name} has {}", index, table.rows, ids)
-        .about(memory.remapping.empty() ? "memory" : "remapping");
-  }
-  if (rows.cols < encoding.row_bytes() || rows.stride < rows.cols) {
+  const char* source = memory.remapping.empty() ? "memory" : "remapping";
+  if (ids != table.rows)
+    return invalid("table {} has {} rows, but its {name} has {}", index, table.rows, ids).about(source);
+  if (rows.cols < encoding.row_bytes() || rows.stride < rows.cols)
     return invalid("a row of table {} takes {} bytes as {name}, but its memory has {} with stride {}", index,
                    encoding.row_bytes(), rows.cols, rows.stride)
         .about(name_of(memory.format));
-  }
   TBE_DETAIL_TRY(check_count("bytes of row stride", rows.stride, limits::row_stride));
   const auto value_bytes = static_cast<std::uintptr_t>(max(bits_of(memory.format) / 8, 1));
   if ((reinterpret_cast<std::uintptr_t>(rows.data) | static_cast<std::uintptr_t>(rows.stride)) % value_bytes == 0)
@@ -111,9 +98,8 @@ TBE_DETAIL_COLD inline TableInfo describe(const Layout& layout, int index, const
   info.format = memory.format;
   info.fp8 = memory.fp8;
   info.row_bytes = static_cast<std::int32_t>(info.encoding().row_bytes());
-  info.resolver = {{static_cast<std::uint32_t>(table.rows), static_cast<std::uint32_t>(table.padding_row)},
-                   memory.remapping,
-                   static_cast<std::uint32_t>(memory.rows.rows)};
+  const PlainResolver ids{static_cast<std::uint32_t>(table.rows), static_cast<std::uint32_t>(table.padding_row)};
+  info.resolver = {ids, memory.remapping, static_cast<std::uint32_t>(memory.rows.rows)};
   info.first_feature = Span(body_of(layout).before)[index].features;
   info.feature_count = static_cast<std::int32_t>(layout.features_of(index).size());
   info.weights_before = layout.weights_before(index);
