@@ -212,7 +212,7 @@ Status read_view(const Bags& bags, const typename Bags::device_type& device, Own
     if (view.manifest.identity != strayed) live.ahead.assign(ahead.begin(), ahead.end());
     live.is_ahead = !live.ahead.empty();
   }
-  if (is_quantized<Bags>) return {};
+  if (view.manifest.kind != FileKind::training) return {};
   TBE_DETAIL_TRY(
       device.copy(&view.manifest.record, view.step_record = bags.tables().step_record(), sizeof(StepRecord)));
   std::vector<TableStep> steps(view.tables.size());
