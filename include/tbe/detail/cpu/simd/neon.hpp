@@ -6,9 +6,6 @@
 #if TBE_DETAIL_NEON
 #include <arm_neon.h>
 
-#include <cstdint>
-#include <cstring>
-
 #include "portable.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -19,9 +16,7 @@ struct Neon : FourLanes<Neon> {
 
   static U widen(const Shorts& values) { return U(vmovl_u16(vld1_u16(values.bits))); }
   static U widen(const Bytes& bytes) {
-    std::uint32_t word = 0;
-    std::memcpy(&word, bytes.bits, sizeof word);
-    return U(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word)))));
+    return U(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read_as<std::uint32_t>(bytes.bits))))));
   }
   static Shorts narrow(const U& values) { return shorts(vmovn_u32(values.native)); }
   static F to_floats(const U& numbers) { return F(vcvtq_f32_u32(numbers.native)); }

@@ -14,6 +14,7 @@ struct FourLanes {
   using general_forms = RegisterForms<>;      // So few would not repay the compile time of a general kernel.
   using F = Floats<Set>;
   using U = Bits<Set>;
+  using NativeFloats = typename NativeVector<float, lanes>::type;
 
   /// Runs `kernel` as one function of this instruction set. GCC optimises the body again at each level of inlining, so
   /// keep kernels shallow.
@@ -28,7 +29,7 @@ struct FourLanes {
   };
   static Tail tail(int count) { return {count}; }
 
-  static F broadcast(float x) { return F(typename F::Native{x, x, x, x}); }
+  static F broadcast(float x) { return F(NativeFloats{x, x, x, x}); }
   static U broadcast(std::uint32_t x) { return U(typename U::Native{x, x, x, x}); }
   static U lane_numbers() { return U(typename U::Native{0, 1, 2, 3}); }
 
@@ -39,11 +40,9 @@ struct FourLanes {
   }
   static F load(const float* from, Tail part) {
     return part.count == lanes ? load(from, Whole{})
-                               : F(typename F::Native{from[0], lane(from, 1, part), lane(from, 2, part), 0});
+                               : F(NativeFloats{from[0], lane(from, 1, part), lane(from, 2, part), 0});
   }
-  static void store(float* to, const F& values, Whole /*all*/) {
-    std::memcpy(to, &values.native, sizeof values.native);
-  }
+  static void store(float* to, const F& x, Whole /*all*/) { std::memcpy(to, &x.native, sizeof x.native); }
   static void store(float* to, const F& values, Tail part) {
     if (part.count == lanes) return store(to, values, Whole{});
     for (int i = 0; i < lanes - 1; ++i)
@@ -123,8 +122,7 @@ struct FourLanes {
 
   static F multiply_add(const F& a, const F& b, const F& c) { return a * b + c; }
   static F sqrt(const F& x) {
-    return F(
-        typename F::Native{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});
+    return F(NativeFloats{::sqrtf(x.native[0]), ::sqrtf(x.native[1]), ::sqrtf(x.native[2]), ::sqrtf(x.native[3])});
   }
   template <bool or_equal>
   static F select(const Less<F, or_equal>& less, const F& yes, const F& no) {
