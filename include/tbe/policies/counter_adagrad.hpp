@@ -97,7 +97,7 @@ class CounterAdagrad {
     max_counter_ = record.max_counter;
     threshold_ = threshold_is_ratio ? ::floorf(tail_id_threshold * max_counter_) : tail_id_threshold;
     steps_adjusted_ = static_cast<float>(step.number - detail::max<std::int64_t>(adjustment_iter, -1));
-    missed_ = detail::SteadyDecay(step.lr * weight_decay);
+    log_kept_ = detail::log_kept(step.lr * weight_decay);
   }
 
   /// Steps one row on its summed gradient. The library calls this once for each distinct row of an update.
@@ -130,7 +130,8 @@ class CounterAdagrad {
     }
     if (counter_halflife == -1) rate = plain * sqrt(counter);
     if (counter_halflife == -2) rate = minimum(table_rate * counter, adjustment_ub) * scale;
-    const float missed = missed_.kept_over(minimum(gap, steps_adjusted_));
+    const float steps = minimum(gap, steps_adjusted_);
+    const float missed = steps <= 1 ? 1 : ::expf((steps - 1) * log_kept_);
     return {missed * (1 - table_rate * weight_decay), missed * rate};
   }
 
@@ -145,7 +146,7 @@ class CounterAdagrad {
   float max_counter_ = 1;
   float threshold_ = 0;
   float steps_adjusted_ = 0;
-  detail::SteadyDecay missed_;
+  float log_kept_ = 0;  // Of the share of a row that each missed step leaves.
 };
 
 /// Row-wise Adagrad that clips a row's gradient to the norm `n * max(weight_norm_coefficient * norm(w), lower_bound)`,
@@ -159,8 +160,7 @@ struct CowClipAdagrad {
   Decay decay = Decay::l2;            ///< How `weight_decay` acts.
   float weight_norm_coefficient = 1;  ///< The limit for each count, as a multiple of the row's norm.
   float lower_bound = 1e-5F;          ///< The least limit for each count, which lets a row of zeros move.
-  /// The steps in which a counter halves. If it is negative a counter never fades, and if it is 0 a counter is
-  /// always 1.
+  /// The steps in which a counter halves. If it is negative a counter never fades, and with 0 a counter is always 1.
   int counter_halflife = -1;
 
   /// Three slots, "accumulator", "last_step" and "counter", each with a float for each row.

@@ -90,8 +90,7 @@ TBE_HOST_DEVICE float sum_of_squares(Row& row) {
   return sum([](auto x) { return x * x; }, row);
 }
 
-/// A setting by its name, for `check_settings` and for checkpoints. It must be finite, at least 0 and less than
-/// `below`.
+/// A setting by its name, for `check_settings` and checkpoints. It must be finite, at least 0 and less than `below`.
 struct Setting {
   const char* name;  ///< Names the setting in checkpoints and in error messages.
   float value;       ///< Its value.

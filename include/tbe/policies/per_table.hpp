@@ -21,14 +21,13 @@ template <class... Optimizers>
 class PerTable {
   static_assert(sizeof...(Optimizers) > 0, "tbe: PerTable needs at least one type of optimizer");
 
+  template <class T>
+  static constexpr bool is_entry = (std::is_same_v<T, std::variant<Optimizers...>> || ... ||
+                                    std::is_same_v<T, Optimizers>);
+
  public:
   using Entry = std::variant<Optimizers...>;  ///< The optimizer of one table.
 
- private:
-  template <class T>
-  static constexpr bool is_entry = std::is_same_v<T, Entry> || (std::is_same_v<T, Optimizers> || ...);
-
- public:
   /// Takes one optimizer for each table, in the order of the layout.
   template <class... Given, std::enable_if_t<(is_entry<Given> && ...), int> = 0>
   PerTable(const Given&... optimizers) : PerTable(std::vector<Entry>{entry_of(optimizers)...}) {}

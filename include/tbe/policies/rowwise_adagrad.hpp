@@ -38,12 +38,11 @@ struct RowwiseAdagrad {
       // One pass for both kinds, since each pass is compiled for every width.
       const float added = decay == Decay::l2 ? weight_decay : 0;
       const float kept = decay == Decay::l2 ? 1 : 1.0F - step.lr * weight_decay;
-      for_each(
-          [&](auto& w, auto& g) TBE_INLINE_LAMBDA {
-            g += added * w;
-            w *= kept;
-          },
-          weights, gradient);
+      const auto shrink = [&](auto& w, auto& g) TBE_INLINE_LAMBDA {
+        g += added * w;
+        w *= kept;
+      };
+      for_each(shrink, weights, gradient);
     }
     // The reciprocal is the same for every row, which takes a division out of the chain that each row waits for.
     accumulator += sum_of_squares(gradient) * (1 / static_cast<float>(step.dim));

@@ -1,7 +1,7 @@
-// How optimizers measure the time for which a row has been absent, and the decay that it has missed.
+// How optimizers measure the time for which a row has been absent.
 #pragma once
 
-#include "../../core/detail/decay_clock.hpp"
+#include "../../core/config.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
@@ -25,18 +25,5 @@ TBE_HOST_DEVICE float advance_mark(float& mark, std::int64_t number) {
   mark = step_mark(number);
   return gap;
 }
-
-/// A decay that takes the same share of a row in every step.
-class SteadyDecay {
- public:
-  SteadyDecay() = default;
-  TBE_HOST_DEVICE explicit SteadyDecay(float share) : log_kept_(log_kept(share)) {}
-
-  /// The share of a row that the steps between two updates leave.
-  TBE_HOST_DEVICE float kept_over(float gap) const { return gap <= 1 ? 1 : ::expf((gap - 1) * log_kept_); }
-
- private:
-  float log_kept_ = 0;
-};
 
 TBE_DETAIL_NAMESPACE_END

@@ -8,13 +8,10 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-template <class, template <class> class Expression, class T>
-inline constexpr bool detect = false;
+template <template <class> class Expression, class T, class = void>
+inline constexpr bool has = false;
 template <template <class> class Expression, class T>
-inline constexpr bool detect<std::void_t<Expression<T>>, Expression, T> = true;
-
-template <template <class> class Expression, class T>
-inline constexpr bool has = detect<void, Expression, T>;
+inline constexpr bool has<Expression, T, std::void_t<Expression<T>>> = true;
 
 template <class T>
 using RateMember = decltype(std::declval<const T&>().lr);
@@ -183,8 +180,7 @@ Status each_stretch(const Optimizer& optimizer, int table_count, const Body& bod
   return {};
 }
 
-/// Finds how often the largest counter is looked for, on which all tables that read it must agree. It is 0 if none
-/// does.
+/// Finds how often the largest counter is looked for, or 0 if no table reads it. All those that do must agree.
 template <class Optimizer>
 Status counter_period(const Optimizer& optimizer, int table_count, int& period) {
   period = 0;

@@ -120,9 +120,8 @@ template <class... Policies>
 PoolingList list_policies(PerFeature<Policies...> listed, bool pooled, bool per_feature) {
   require_policies(listed);
   using List = PerFeature<Policies...>;
-  static constexpr ListedPolicy policies[] = {
-      {name_in<Policies>(List{}), kind_of<Policies, List>, scales<Policies>}...};
-  return {{policies, sizeof...(Policies)}, pooled, per_feature};
+  static constexpr ListedPolicy all[] = {{name_in<Policies>(List{}), kind_of<Policies, List>, scales<Policies>}...};
+  return {{all, sizeof...(Policies)}, pooled, per_feature};
 }
 
 template <class Pooling>
