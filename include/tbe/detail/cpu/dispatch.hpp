@@ -1,7 +1,6 @@
 // Picks the compiled form of a kernel for an instruction set and a row width. Every form costs compile time.
 #pragma once
 
-#include "simd/avx2.hpp"
 #include "simd/avx512.hpp"
 #include "simd/neon.hpp"
 #include "simd/portable.hpp"
@@ -195,5 +194,12 @@ struct Context {
  private:
   static constexpr bool compiled(Isa set) { return (compiled_isas<Tuning> & bit_of(set)) != 0; }
 };
+
+/// As `Team::share_out` for the numbers below `count`, with a body of plain loops that the compiler vectorises.
+template <class Tuning, class Body>
+void in_shares(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Body body) {
+  const auto vectorised = [&](Range share) { context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { body(share); }); };
+  context.team.share_out({0, count}, bytes, vectorised);
+}
 
 TBE_CPU_NAMESPACE_END

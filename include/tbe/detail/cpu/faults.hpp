@@ -6,6 +6,11 @@
 
 TBE_CPU_NAMESPACE_BEGIN
 
+TBE_DETAIL_INLINE Status with_step(Fault fault, const TableList& tables) {
+  if (tables.step != nullptr) fault.step = __atomic_load_n(&tables.step->step, __ATOMIC_RELAXED);
+  return Status(fault);
+}
+
 template <class index_t>
 TBE_DETAIL_COLD Status failure(Findings findings, const Lookup<index_t>& lookup) {
   if (findings.has_bad_bag()) {
@@ -13,9 +18,7 @@ TBE_DETAIL_COLD Status failure(Findings findings, const Lookup<index_t>& lookup)
     findings = {};
     for (std::int32_t bag = 0; bag < lookup.bags.count && !findings.any(); ++bag) findings.positions_of(lookup, bag);
   }
-  Fault fault = findings.first(lookup);
-  if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
-  return Status(fault);
+  return with_step(findings.first(lookup), lookup.tables);
 }
 
 /// Skipped ids are added to `skipped`, unless it is null.
@@ -36,10 +39,8 @@ Status check_lengths(const Lookup<index_t>& lookup) {
     const std::int32_t max_length = max_length_of(lookup.tables, feature);
     const Range bags = lookup.bags.of(feature);
     for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
-      Fault fault = length_fault(lookup, feature, bag, max_length);
-      if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) continue;
-      if (lookup.tables.step != nullptr) fault.step = __atomic_load_n(&lookup.tables.step->step, __ATOMIC_RELAXED);
-      return Status(fault);
+      const Fault fault = length_fault(lookup, feature, bag, max_length);
+      if (TBE_DETAIL_UNLIKELY(fault.code != Code::ok)) return with_step(fault, lookup.tables);
     }
   }
   return {};
@@ -61,18 +62,13 @@ bool offsets_rise(const offset_t* offsets, Range bags) {
 template <class index_t>
 Status check_offsets(const Lookup<index_t>& lookup, const Team& team) {
   const Range bags{0, lookup.bags.count};
-  Findings findings;
-  Findings bad;
-  bad.bad_bag(0);
-  if (!lookup.holds(lookup.positions_of(bags))) findings.merge(bad);
-  const std::int64_t tasks = team.tasks_for(bags.size() * 8);
-  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const void* offsets = lookup.offsets.data();
-    const Range share = bags.share(task, tasks);
-    const bool rise = lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
-                                                 : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
-    if (!rise) findings.merge(bad);
+  const void* offsets = lookup.offsets.data();
+  const bool rise = all_shares(team, bags, bags.size() * 8, [&](Range share) {
+    return lookup.offsets.is_64_bit() ? offsets_rise(static_cast<const std::int64_t*>(offsets), share)
+                                      : offsets_rise(static_cast<const std::int32_t*>(offsets), share);
   });
+  Findings findings;
+  if (!rise || !lookup.holds(lookup.positions_of(bags))) findings.bad_bag(0);
   return report(findings, lookup, nullptr);
 }
 

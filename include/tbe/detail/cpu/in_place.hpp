@@ -10,17 +10,6 @@ TBE_CPU_NAMESPACE_BEGIN
 /// How many rows ahead these kernels prefetch.
 inline constexpr int entries_ahead = 24;
 
-/// Calls `body(share)` for shares of the numbers below `count`, on as many threads as `bytes` of work can use. The body
-/// is compiled for the context's instruction set, so that the codec's loops are vectorised.
-template <class Tuning, class Body>
-void in_shares(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Body body) {
-  const std::int64_t tasks = context.team.tasks_for(bytes);
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const Range share = Range{0, count}.share(task, tasks);
-    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { body(share); });
-  });
-}
-
 /// The lowest i below `count` for which `refuses(i)`, or `count`. A share stops at its first.
 template <class Tuning, class Refuses>
 std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Refuses refuses) {
@@ -128,10 +117,7 @@ Status run(const GatherCall& call, const Context<Tuning>& context) {
   if (call.has_keys) {
     // A gather has no encoded sizes, so the rows of its keys can take their place.
     std::int64_t* found = call.arrays.starts + count + 1;
-    const std::int64_t tasks = context.team.tasks_for(count * 2 * cache_line);
-    context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-      find_named(call.rows, Range{0, count}.share(task, tasks), found);
-    });
+    context.team.share_out({0, count}, count * 2 * cache_line, [&](Range own) { find_named(call.rows, own, found); });
     rows.identities = found;
   }
   TBE_DETAIL_TRY(locate_all(rows, call.arrays, false));
@@ -162,11 +148,11 @@ Status run(const QuantizeCall<T>& call, const Context<Tuning>& context) {
 template <class Tuning>
 Status run(const DequantizeCall& call, const Context<Tuning>& context) {
   TBE_DETAIL_TRY(Status(call.range_fault()));
-  in_shares(call.values.rows, call.values.rows * call.values.cols * 4, context,
-            [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
-              for (std::int64_t row = share.begin; row < share.end; ++row)
-                decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row));
-            });
+  const auto& values = call.values;
+  in_shares(values.rows, values.rows * values.cols * 4, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
+    for (std::int64_t row = share.begin; row < share.end; ++row)
+      decode_row(call.info().encoding(), call.info().row(call.first_row + row), values.row(row));
+  });
   return {};
 }
 
@@ -190,9 +176,8 @@ template <class emb_t, class Tuning>
 Status run(const Layout& /*layout*/, const InitializeCall<emb_t>& call, const Context<Tuning>& context) {
   const TableInfo& table = call.tables.tables[call.table];
   const TableRandom random(call.seed, 0, table);
-  const std::int64_t tasks = context.team.tasks_for(table.rows() * table.dim * std::int64_t{sizeof(emb_t)});
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    for (Range rows = Range{0, table.rows()}.share(task, tasks); rows.size() > 0; ++rows.begin) {
+  context.team.share_out({0, table.rows()}, table.rows() * table.dim * std::int64_t{sizeof(emb_t)}, [&](Range rows) {
+    for (; rows.size() > 0; ++rows.begin) {
       const Span<emb_t> row(table.row<emb_t>(rows.begin), table.dim);
       DrawRow<emb_t, Tuning>{context}(row, call.sampler, random.row(rows.begin));
       if (table.resolver.ids.is_padding(rows.begin)) std::fill(row.begin(), row.end(), emb_t{});

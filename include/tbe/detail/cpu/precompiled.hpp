@@ -29,16 +29,12 @@ TBE_NAMESPACE_END
 
 #ifdef TBE_DETAIL_PRECOMPILED
 
-#include "../../core/layout.hpp"
 #include "../../policies/adagrad.hpp"
 #include "../../policies/adam.hpp"
-#include "../../policies/pooling.hpp"
 #include "../../policies/rowwise_adagrad.hpp"
 #include "../../policies/sgd.hpp"
 #include "../index/jobs.hpp"
-#include "../kernels/calls.hpp"
 #include "../kernels/initial_values.hpp"
-#include "../kernels/row_calls.hpp"
 #include "../kernels/sparse_calls.hpp"
 
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.

@@ -69,9 +69,8 @@ struct Prefetch {
 
 template <class T>
 TBE_DETAIL_INLINE bool in_whole_lines(const T* first_row, std::int64_t stride, int dim) {
-  return (reinterpret_cast<std::uintptr_t>(first_row) | static_cast<std::uintptr_t>(stride | dim) * sizeof(T)) %
-             cache_line ==
-         0;
+  const auto bytes = static_cast<std::uintptr_t>(stride | dim) * sizeof(T);
+  return (reinterpret_cast<std::uintptr_t>(first_row) | bytes) % cache_line == 0;
 }
 
 /// The Width of rows in scratch, which take several passes each. Every pass requests some more of an upcoming row, so

@@ -48,10 +48,4 @@ class FlushSubnormals {
 
 struct KeepSubnormals {};
 
-/// The mode in which a sink of a reduction runs.
-template <class Sink>
-struct FloatMode {
-  using type = KeepSubnormals;
-};
-
 TBE_CPU_NAMESPACE_END

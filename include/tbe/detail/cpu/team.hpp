@@ -131,6 +131,13 @@ struct Team {
     start(workers, Task(&work), tally);
   }
 
+  /// Calls `body(share)` for shares of `whole`, on as many threads as `bytes` of work can use.
+  template <class Body>
+  void share_out(Range whole, std::int64_t bytes, const Body& body) const {
+    const std::int64_t tasks = tasks_for(bytes);
+    run(tasks, [&](std::int64_t task, Worker& /*worker*/) { body(whole.share(task, tasks)); });
+  }
+
   struct Tally {
     std::int64_t tasks;
     std::int64_t of_caller = 0;
@@ -170,6 +177,33 @@ struct Team {
   }
 };
 
+/// Calls `body(task)` for every task. True if all of them return true.
+template <class Body>
+bool all_tasks(const Team& team, std::int64_t tasks, const Body& body) {
+  std::atomic<bool> all{true};
+  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    if (!body(task)) all.store(false, std::memory_order_relaxed);
+  });
+  return all;
+}
+
+/// The same for `Team::share_out`.
+template <class Body>
+bool all_shares(const Team& team, Range whole, std::int64_t bytes, const Body& body) {
+  const std::int64_t tasks = team.tasks_for(bytes);
+  return all_tasks(team, tasks, [&](std::int64_t task) { return body(whole.share(task, tasks)); });
+}
+
+/// One of `parts` shares of the numbers below `count`, whose costs are nearly equal.
+template <class Cost>
+Range share_by_cost(std::int64_t count, std::int64_t part, std::int64_t parts, const Cost& cost_before) {
+  const auto number_at = [&](std::int64_t cost) {
+    return first_where<std::int64_t>(0, count, [&](std::int64_t number) { return cost_before(number) >= cost; });
+  };
+  const Range costs = Range{0, cost_before(count)}.share(part, parts);
+  return {number_at(costs.begin), number_at(costs.end)};
+}
+
 struct TablePart {
   int table;
   int index;
@@ -198,11 +232,10 @@ void run_phases(const Job& job, int tables, const Team& all, std::int32_t* first
   std::atomic<bool> more{true};
   for (int phase = 0; more.exchange(false); ++phase) {
     team.run(first_part[tables], [&](std::int64_t task, Worker& worker) {
-      const int table = first_part[tables] == tables
-                            ? static_cast<int>(task)
-                            : first_where(0, tables - 1, [&](int t) { return first_part[t + 1] > task; });
-      const TablePart part{table, static_cast<int>(task) - first_part[table],
-                           first_part[table + 1] - first_part[table]};
+      const auto number = static_cast<int>(task);
+      const auto ends_later = [&](int table) { return first_part[table + 1] > number; };
+      const int table = first_part[tables] == tables ? number : first_where(0, tables - 1, ends_later);
+      const TablePart part{table, number - first_part[table], first_part[table + 1] - first_part[table]};
       if (part.alone() && phase != 0) return;
       for (int own = phase; job.run(part, own, worker); ++own)
         if (!part.alone()) return more.store(true, std::memory_order_relaxed);

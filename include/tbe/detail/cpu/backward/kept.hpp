@@ -16,10 +16,8 @@ class KeptTable {
  public:
   KeptTable() = default;
   KeptTable(const Layout& layout, const KeptPart& part, int table) : dim_(layout.table(table).dim) {
-    Arena storage(part.plan);
-    Arena values(part.values);
-    const PlanArrays plan(storage, layout, part.header.capacity);
-    const KeptArrays arrays(values, layout, part.header.capacity);
+    const auto plan = arrays_in<PlanArrays>(part.plan, layout, part.header.capacity);
+    const auto arrays = arrays_in<KeptArrays>(part.values, layout, part.header.capacity);
     plan_ = plan.tables[table];
     values_ = arrays.values + arrays.first_element[table];
     if (plan_.runs == 0) return;
@@ -109,9 +107,8 @@ struct KeptJob {
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
     if (merged != nullptr) follow_merge(part, tables.data(), rows);
     if (count == 0 || merged != nullptr) return false;
-    const KeptTable& largest =
-        *std::max_element(tables.data(), tables.data() + count,
-                          [](const auto& a, const auto& b) { return a.plan().runs < b.plan().runs; });
+    const auto has_fewer_runs = [](const KeptTable& a, const KeptTable& b) { return a.plan().runs < b.plan().runs; };
+    const KeptTable& largest = *std::max_element(tables.data(), tables.data() + count, has_fewer_runs);
     const Range share = largest.runs().balanced_share(part);
     if (count == 1 && (sum.factor == 1 || largest.runs().factor() == 1)) {
       const Runs runs = largest.runs().times(largest.runs().factor() * sum.factor);
@@ -121,13 +118,11 @@ struct KeptJob {
     // The parts of a table are cut at the rows at which the largest is.
     Shares left;
     for (std::size_t own = 0; own < count; ++own) {
-      const auto cut = [&](std::int64_t run, bool is_first, bool is_last) -> std::int64_t {
-        const Range all{0, tables[own].plan().runs};
-        return is_first                                ? 0
-               : is_last || run == largest.plan().runs ? all.end
-                                                       : tables[own].run_from(largest.row(run), all);
+      const Range all{0, tables[own].plan().runs};
+      const auto cut = [&](std::int64_t run) {
+        return run == largest.plan().runs ? all.end : tables[own].run_from(largest.row(run), all);
       };
-      left[own] = {cut(share.begin, part.index == 0, false), cut(share.end, false, part.index == part.count - 1)};
+      left[own] = {part.index == 0 ? 0 : cut(share.begin), part.index == part.count - 1 ? all.end : cut(share.end)};
     }
     while (const std::optional<Runs> tile = next_tile({tables.data(), count}, left, rows))
       sinks.take({part.table, largest.plan(), *tile, {0, tile->count()}, rows});
@@ -203,23 +198,35 @@ struct KeptJob {
 
 template <class Tuning>
 void feed_kept(const KeptFeed& feed, const Sinks& sinks) {
-  Arena arena(feed.scratch);
+  const Layout& layout = feed.layout;
   Context<Tuning> context{feed.team, feed.isa};
-  const ReduceScratch scratch(arena, feed.layout, tile_capacity(feed.layout), context.team.size);
+  const auto scratch = arrays_in<ReduceScratch>(feed.scratch, layout, tile_capacity(layout), context.team.size);
   context.team.size = scratch.workers;
-  run_phases(KeptJob<Tuning>{feed.layout, feed.sum, feed.merged, sinks, context, scratch}, feed.layout.table_count(),
-             context.team, scratch.first_part);
+  const KeptJob<Tuning> job{layout, feed.sum, feed.merged, sinks, context, scratch};
+  run_phases(job, layout.table_count(), context.team, scratch.first_part);
 }
 
-template <class Tuning>
-class SquareTables final : public Sinks {
+/// Hands a function the runs of the tables that are not frozen or, without a record, of all tables.
+template <class Take>
+class EachTable final : public Sinks {
  public:
-  SquareTables(const StepRecord* record, const SparseGradient& entries, Isa isa)
-      : record_(record), starts_(entries.starts), context_{{}, isa} {}
+  EachTable(const StepRecord* record, const Take& function) : record_(record), take_(function) {}
 
   bool wants(int table) const override { return record_ == nullptr || !is_frozen(*record_, table); }
+  void take(const ReadyRuns& ready) const override { take_(ready); }
 
-  void take(const ReadyRuns& ready) const override {
+ private:
+  const StepRecord* record_;
+  Take take_;
+};
+
+/// Without a record it counts frozen tables too.
+template <class Tuning>
+double kept_squares(const KeptFeed& feed, const StepRecord* record) {
+  const Span<const std::int64_t> all_starts = feed.sum.whole().entries.starts;
+  const Context<Tuning> context{{}, feed.isa};
+  ExactSum total;
+  const auto square = [&](const ReadyRuns& ready) {
     constexpr int tile_floats = 4096;  // They stay in the L1 cache.
     alignas(cache_line) float tile[tile_floats];
     const int dim = ready.runs.dim();
@@ -227,30 +234,17 @@ class SquareTables final : public Sinks {
     ExactSum own;
     for (ReadyRuns some = ready; some.share.begin < ready.share.end; some.share.begin = some.share.end) {
       some.share.end = min<std::int64_t>(some.share.begin + max(tile_floats / dim, 1), ready.share.end);
-      store_sums(some, {sums, dim, some.share.begin}, context_);
-      const std::int64_t* starts = starts_.empty() ? nullptr : &starts_[ready.plan.first_run + some.share.begin];
+      store_sums(some, {sums, dim, some.share.begin}, context);
+      const std::int64_t* starts = all_starts.empty() ? nullptr : &all_starts[ready.plan.first_run + some.share.begin];
       const auto row_at = [=](std::int64_t row) {
         return Span<const float>(sums + row * dim, starts != nullptr && starts[row] == zero_run ? 0 : dim);
       };
-      add_squares({0, some.share.size()}, row_at, own, context_);
+      add_squares({0, some.share.size()}, row_at, own, context);
     }
     total.add(own);
-  }
-
-  mutable ExactSum total;
-
- private:
-  const StepRecord* record_;
-  Span<const std::int64_t> starts_;
-  Context<Tuning> context_;
-};
-
-/// Without a record it counts frozen tables too.
-template <class Tuning>
-double kept_squares(const KeptFeed& feed, const StepRecord* record) {
-  const SquareTables<Tuning> sinks(record, feed.sum.whole().entries, feed.isa);
-  feed_kept<Tuning>(feed, sinks);
-  return sinks.total.value();
+  };
+  feed_kept<Tuning>(feed, EachTable(record, square));
+  return total.value();
 }
 
 template <class Tuning>
@@ -276,10 +270,8 @@ class KeepTables final : public Sinks {
 };
 
 inline void copy_plan(const Layout& layout, Span<std::byte> from, const KeptPart& to) {
-  Arena from_arena(from);
-  Arena to_arena(to.plan);
-  const PlanArrays source(from_arena, layout, to.header.capacity);
-  const PlanArrays target(to_arena, layout, to.header.capacity);
+  const auto source = arrays_in<PlanArrays>(from, layout, to.header.capacity);
+  const auto target = arrays_in<PlanArrays>(to.plan, layout, to.header.capacity);
   std::copy_n(source.features, layout.feature_count() + 1, target.features);
   for (int table = 0; table < layout.table_count(); ++table) {
     const TablePlan own = target.tables[table] = source.tables[table];
@@ -294,10 +286,8 @@ inline void copy_plan(const Layout& layout, Span<std::byte> from, const KeptPart
 template <class Tuning>
 Status run(const Layout& layout, const CopyKeptCall& call, const Context<Tuning>& /*context*/) {
   const Capacity& capacity = call.from->header.capacity;
-  Arena from_arena(call.from->values);
-  Arena to_arena(call.to->values);
-  const KeptArrays source(from_arena, layout, capacity);
-  const KeptArrays target(to_arena, layout, capacity);
+  const auto source = arrays_in<KeptArrays>(call.from->values, layout, capacity);
+  const auto target = arrays_in<KeptArrays>(call.to->values, layout, capacity);
   copy_plan(layout, call.from->plan, *call.to);
   std::copy_n(source.first_element, layout.table_count() + 1, target.first_element);
   std::copy_n(source.piece_sums, capacity.indices, target.piece_sums);
@@ -326,15 +316,13 @@ Status run(const Layout& layout, const KeepCall<grad_t>& call, const Context<Tun
   Reduction<grad_t> sum = call.reduction;
   if (sum.plan_storage.data() != part.plan.data()) copy_plan(layout, sum.plan_storage, part);
   sum.plan_storage = part.plan;
-  Arena storage(part.plan);
-  Arena values(part.values);
-  const PlanArrays plan(storage, layout, sum.plan.capacity);
-  const KeptArrays arrays(values, layout, sum.plan.capacity);
+  const auto plan = arrays_in<PlanArrays>(part.plan, layout, sum.plan.capacity);
+  const auto arrays = arrays_in<KeptArrays>(part.values, layout, sum.plan.capacity);
   if (part.entries.count != nullptr) list_entries(layout, plan, part.entries);
   arrays.first_element[0] = 0;
   for (int table = 0; table < layout.table_count(); ++table) {
-    const std::int64_t floats =
-        std::int64_t{min(plan.tables[table].runs, plan.tables[table].sources)} * layout.table(table).dim;
+    const TablePlan& own = plan.tables[table];
+    const std::int64_t floats = std::int64_t{min(own.runs, own.sources)} * layout.table(table).dim;
     arrays.first_element[table + 1] = arrays.first_element[table] + round_up<std::int64_t>(floats, cache_line / 4);
   }
   TBE_DETAIL_TRY(reduce(layout, sum, KeepTables<Tuning>(plan, arrays, context.isa), context));
@@ -348,30 +336,19 @@ Status run(const Layout& layout, const KeepCall<grad_t>& call, const Context<Tun
   return {};
 }
 
-/// For one thread, which meets the tables in order.
-template <class Tuning>
-class WriteTables final : public Sinks {
- public:
-  WriteTables(const SparseGradient& result, Isa isa) : result_(result), context_{{}, isa} {}
-
-  void take(const ReadyRuns& ready) const override {
-    const int dim = ready.runs.dim();
-    for (std::int64_t run = 0; is_compact(result_) && run < ready.share.size(); ++run)
-      result_.starts[*result_.count + run] = std::exchange(floats_, floats_ + dim);
-    store_entries(ready, result_, *result_.count, context_);
-    *result_.count += static_cast<std::int32_t>(ready.share.size());
-  }
-
- private:
-  SparseGradient result_;
-  Context<Tuning> context_;
-  mutable std::int64_t floats_ = 0;
-};
-
+/// On one thread, which meets the tables in order.
 template <class Tuning>
 Status run(const Layout& layout, const WriteKeptCall& call, const Context<Tuning>& context) {
-  *call.result.count = 0;
-  feed_kept<Tuning>({layout, *call.sum, call.scratch, {}, context.isa}, WriteTables<Tuning>(call.result, context.isa));
+  const SparseGradient& result = call.result;
+  *result.count = 0;
+  std::int64_t floats = 0;
+  const auto append = [&](const ReadyRuns& ready) {
+    for (std::int64_t entry = 0; is_compact(result) && entry < ready.share.size(); ++entry)
+      result.starts[*result.count + entry] = std::exchange(floats, floats + ready.runs.dim());
+    store_entries(ready, result, *result.count, context);
+    *result.count += static_cast<std::int32_t>(ready.share.size());
+  };
+  feed_kept<Tuning>({layout, *call.sum, call.scratch, {}, context.isa}, EachTable(nullptr, append));
   return {};
 }
 

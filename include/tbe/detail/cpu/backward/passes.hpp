@@ -25,9 +25,8 @@ TBE_DETAIL_INLINE bool any_not_finite(Span<const T> values) {
         largest[lane] = max(largest[lane], static_cast<Word>(words[lane] & infinity));
     }
   }
-  return *std::max_element(largest, largest + line) == infinity ||
-         !std::all_of(values.begin() + stretches * length, values.end(),
-                      [](const T& value) { return is_finite(value); });
+  if (*std::max_element(largest, largest + line) == infinity) return true;
+  return !std::all_of(values.begin() + stretches * length, values.end(), [](const T& x) { return is_finite(x); });
 }
 
 template <class grad_t, class Tuning>
@@ -36,10 +35,9 @@ Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Conte
   MatrixView<const grad_t> gradient = call.gradient;
   if (gradient.stride == gradient.cols) gradient = {gradient.data, 1, gradient.rows * gradient.cols};
   const Range all{0, gradient.rows * gradient.cols};
-  const std::int64_t tasks = context.team.tasks_for(all.size() * std::int64_t{sizeof(grad_t)});
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+  context.team.share_out(all, all.size() * std::int64_t{sizeof(grad_t)}, [&](Range left) {
     int found = 0;
-    for (Range left = all.share(task, tasks); left.size() > 0;) {
+    while (left.size() > 0) {
       const std::int64_t column = left.begin % gradient.cols;
       const Span values(gradient.row(left.begin / gradient.cols) + column, min(gradient.cols - column, left.size()));
       context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA { found |= any_not_finite(values) ? 1 : 0; });
@@ -74,9 +72,7 @@ Status run(const Layout& /*layout*/, const MaxCounterCall& call, const Context<T
   std::int32_t largest = 0;
   for (std::int64_t table = call.among.begin; table < call.among.end; ++table) {
     const Span<const float> counters = call.counters(table);
-    const std::int64_t tasks = context.team.tasks_for(size_of(counters) * std::int64_t{sizeof(float)});
-    context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-      const Range share = Range{0, size_of(counters)}.share(task, tasks);
+    context.team.share_out({0, size_of(counters)}, size_of(counters) * std::int64_t{sizeof(float)}, [&](Range share) {
       std::int32_t own = call.evicted(table);
       for (std::int64_t row = share.begin; row < share.end; ++row) own = max(own, call.order_of(counters[row]));
       raise_to(largest, own);
@@ -91,9 +87,7 @@ template <class index_t, class Tuning>
 Status run(const Layout& /*layout*/, const ShareCall<index_t>& call, const Context<Tuning>& context) {
   constexpr std::int64_t ahead = 24;
   const Lookup<index_t>& lookup = call.lookup;
-  const std::int64_t tasks = context.team.tasks_for(lookup.id_count * cache_line);
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const Range share = Range{0, lookup.id_count}.share(task, tasks);
+  context.team.share_out({0, lookup.id_count}, lookup.id_count * cache_line, [&](Range share) {
     for (int feature = 0; feature < lookup.bags.features; ++feature) {
       // Bad offsets are the lookup's to report.
       const Range all = lookup.positions_of(lookup.bags.of(feature));

@@ -73,9 +73,8 @@ struct BatchKeys {
         }
 
         keys[entry] = pack(row, scaled ? entry : source);
-        if constexpr (scaled) {
+        if constexpr (scaled)
           terms[entry] = {static_cast<std::uint32_t>(source), weights == nullptr ? scale : scale * weights[position]};
-        }
       }
     }
     return findings;

@@ -25,8 +25,7 @@ class RadixSort {
   /// 0 for so few keys that `insertion_sort` is quicker.
   int passes() const { return passes_; }
 
-  /// Also requests as many keys of `target`, in order. A scatter into memory that is not cached would wait for each
-  /// line.
+  /// Also requests as many keys of `target`, in order. A scatter into uncached memory would wait for each line.
   TBE_DETAIL_OUT_OF_LINE void count(int pass, Span<const std::uint64_t> keys, std::uint32_t* counts,
                                     const std::uint64_t* target) const {
     const Digit digit = digit_of(pass);

@@ -80,19 +80,16 @@ struct ReduceJob {
     const std::int64_t first = scratch.first_element[part.table];
     const bool aligned = first % (cache_line / std::int64_t{sizeof(float)}) == 0;
     float* const kept = sinks.keeps(part.table);
-    float* gradient =
-        kept != nullptr ? kept
-                        : scratch.gradient +
-                              (part.alone() && aligned ? worker.borrow({first, first + elements(part.table)}) : first);
+    const bool borrows = kept == nullptr && part.alone() && aligned;
+    const std::int64_t start = borrows ? worker.borrow({first, first + elements(part.table)}) : first;
+    float* gradient = kept != nullptr ? kept : scratch.gradient + start;
     float* rows = scratch.rows + worker.index * scratch.worker_floats;
     const Runs runs(plan, own, call.plan.scaled, {gradient, own.sources, table.dim},
                     kept != nullptr ? sinks.piece_sums() : scratch.piece_sums);
     const auto* maxima = own.has_max ? static_cast<const MaxFunctions*>(call.plan.max.functions) : nullptr;
-    const MaxTable max_table{call.tables, call.plan,
-                             plan,        runs,
-                             gradient,    std::int64_t{own.sources} * table.dim,
-                             rows,        rows + scratch.row_floats,
-                             context.isa};
+    const std::int64_t floats = std::int64_t{own.sources} * table.dim;
+    float* tile = rows + scratch.row_floats;
+    const MaxTable max_table{call.tables, call.plan, plan, runs, gradient, floats, rows, tile, context.isa};
 
     if (phase == 0 && call.plan.merges) {
       const Range share = part.of({0, own.sources});
@@ -135,9 +132,9 @@ struct ReduceJob {
           call.plan.pooled ? bags.block_of(source, feature, columns) : BagBlock{{0, sources.end}, 0, bags.row_stride};
       const std::int64_t count = min(block.bags.end, share.end) - source;
       float* to = gradient + (source - sources.begin) * columns.count;
-      context.template run<AnyWidth>(PackRows<grad_t>{call.gradient + block.element_of(source), block.stride, count,
-                                                      ahead, to, GradientRule::of(call.tables.step)},
-                                     columns.count);
+      const grad_t* from = call.gradient + block.element_of(source);
+      const PackRows<grad_t> kernel{from, block.stride, count, ahead, to, GradientRule::of(call.tables.step)};
+      context.template run<AnyWidth>(kernel, columns.count);
       source += count;
     }
   }

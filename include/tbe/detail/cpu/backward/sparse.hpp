@@ -28,8 +28,7 @@ class StoreTables final : public Sinks {
       : store_(store), tables_(tables), context_{{}, isa} {}
 
   bool begin(const TablePlan* plans) const override {
-    const TablePlan* last = tables_.table_count == 0 ? nullptr : plans + tables_.table_count - 1;
-    if (!store_.start(last == nullptr ? 0 : last->first_run + last->runs)) return false;
+    if (!store_.start(runs_planned(tables_, plans))) return false;
     std::int64_t next = 0;
     for (int table = 0; table < tables_.table_count && is_compact(store_.sparse); ++table) {
       const int dim = tables_.tables[table].dim;
@@ -62,23 +61,22 @@ inline std::int64_t floats_planned(const TableList& tables, const PlanArrays& pl
 
 template <class Tuning>
 Status run(const Layout& layout, const CountFloatsCall& call, const Context<Tuning>& /*context*/) {
-  Arena storage(call.plan_storage);
-  *call.floats = floats_planned(call.tables, {storage, layout, call.capacity}, &TablePlan::runs);
+  const auto plan = arrays_in<PlanArrays>(call.plan_storage, layout, call.capacity);
+  *call.floats = floats_planned(call.tables, plan, &TablePlan::runs);
   return {};
 }
 
 template <class grad_t, class Tuning>
 Status run(const Layout& layout, const StoreCall<grad_t>& call, const Context<Tuning>& context) {
+  const Reduction<grad_t>& sum = call.reduction;
   if (const SparseGradient& result = call.store.sparse; is_compact(result)) {
-    Arena storage(call.reduction.plan_storage);
-    const PlanArrays plan(storage, layout, call.reduction.plan.capacity);
-    if (const auto floats = floats_planned(call.reduction.tables, plan, &TablePlan::runs);
-        floats > result.values.cols) {
+    const auto plan = arrays_in<PlanArrays>(sum.plan_storage, layout, sum.plan.capacity);
+    if (const auto floats = floats_planned(sum.tables, plan, &TablePlan::runs); floats > result.values.cols) {
       *result.count = -1;
       return Status(size_fault(result.values.cols, floats));
     }
   }
-  return reduce(layout, call.reduction, StoreTables<Tuning>(call.store, call.reduction.tables, context.isa), context);
+  return reduce(layout, sum, StoreTables<Tuning>(call.store, sum.tables, context.isa), context);
 }
 
 /// Checks the entries and deals them out by table: each one's row into `order`, and its values into `origins`.
@@ -129,9 +127,8 @@ inline Status group_by_table(const MergePlanCall& call, const PlanArrays& plan) 
 
 template <class Tuning>
 Status run(const Layout& layout, const MergePlanCall& call, const Context<Tuning>& context) {
-  Arena storage(call.reduction.plan_storage);
-  Arena scratch(call.reduction.scratch);
-  const PlanArrays plan(storage, layout, call.reduction.plan.capacity);
+  const auto plan = arrays_in<PlanArrays>(call.reduction.plan_storage, layout, call.reduction.plan.capacity);
+  const auto scratch = arrays_in<PlanScratch>(call.reduction.scratch, layout, call.reduction.plan.capacity);
   TBE_DETAIL_TRY(group_by_table(call, plan));
   const auto gather = [&](const TablePart& part, std::uint64_t* keys) {
     const TablePlan& table = plan.tables[part.table];
@@ -139,7 +136,7 @@ Status run(const Layout& layout, const MergePlanCall& call, const Context<Tuning
     for (std::int64_t entry = share.begin; entry < share.end; ++entry)
       keys[entry] = pack(plan.order[table.first_entry + entry], entry);
   };
-  sort_tables(call.reduction.tables, plan, {scratch, layout, call.reduction.plan.capacity}, context.team, gather);
+  sort_tables(call.reduction.tables, plan, scratch, context.team, gather);
   return {};
 }
 
@@ -147,7 +144,7 @@ template <class Tuning>
 Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& context) {
   const Range entries = call.entries();
   const std::int64_t floats = min(floats_in(call.gradient), entries.size() * call.gradient.values.cols);
-  const std::int64_t tasks = context.team.tasks_for(floats * std::int64_t{sizeof(float)});
+  const std::int64_t bytes = floats * std::int64_t{sizeof(float)};
   double squares = 0;
   if (call.sums_squares() && call.kept != nullptr) {
     const StepRecord& record = *call.tables.step;
@@ -160,10 +157,10 @@ Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& co
           is_finite_sum(squares) && std::none_of(record.tables, record.tables + layout.table_count(), frozen);
   } else if (call.sums_squares()) {
     ExactSum total;
-    context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
+    const auto row_at = [&](std::int64_t entry) { return call.values(entry, true); };
+    context.team.share_out(entries, bytes, [&](Range share) {
       ExactSum own;
-      add_squares(
-          entries.share(task, tasks), [&](std::int64_t entry) { return call.values(entry, true); }, own, context);
+      add_squares(share, row_at, own, context);
       total.add(own);
     });
     squares = total.value();
@@ -176,12 +173,9 @@ Status run(const Layout& layout, const NormCall& call, const Context<Tuning>& co
     *call.kept_factor = factor;
     return {};
   }
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    context.run_loops([&]() TBE_DETAIL_INLINE_LAMBDA {
-      for (Range own = entries.share(task, tasks); own.size() > 0; ++own.begin) {
-        for (float& value : call.values(own.begin, false)) value = static_cast<float>(value * factor);
-      }
-    });
+  in_shares(entries.end, bytes, context, [&](Range own) TBE_DETAIL_INLINE_LAMBDA {
+    for (; own.size() > 0; ++own.begin)
+      for (float& value : call.values(own.begin, false)) value = static_cast<float>(value * factor);
   });
   return {};
 }

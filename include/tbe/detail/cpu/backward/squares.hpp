@@ -1,8 +1,6 @@
 // The squared norm of many rows, with the same bits in whatever order and groups they are added.
 #pragma once
 
-#include <cmath>
-
 #include "../dispatch.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
@@ -11,8 +9,7 @@ TBE_CPU_NAMESPACE_BEGIN
 class ExactSum {
  public:
   TBE_DETAIL_INLINE void add(double term) {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, &term, sizeof bits);
+    const auto bits = read_as<std::uint64_t>(&term);
     const std::uint64_t exponent = bits >> 52 & 0x7ff;
     const std::uint64_t fraction = bits & ((std::uint64_t{1} << 52) - 1);
     if (TBE_DETAIL_UNLIKELY(exponent == 0x7ff)) {

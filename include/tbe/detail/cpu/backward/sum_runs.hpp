@@ -4,9 +4,32 @@
 #include "../../../core/table_memory.hpp"
 #include "../dispatch.hpp"
 #include "../subnormals.hpp"
-#include "pieces.hpp"
 
 TBE_CPU_NAMESPACE_BEGIN
+
+/// A run's leading entries, in equal pieces. The run's sum is the pieces' sums in order, then the entries left over.
+/// The cut depends only on the run's length and the row's width, so any number of threads gives the same bits.
+struct Pieces {
+  std::int32_t first_entry;
+  std::int32_t length;
+  std::int32_t count = 0;  // 0 for a run that is not long.
+
+  /// A piece has more entries than a row has columns, so its sum fits into one float for each of its entries.
+  static std::int32_t shortest(std::int32_t dim) { return max(1024, dim + 4); }
+
+  Pieces(std::int32_t begin, std::int32_t entries, std::int32_t shortest_piece)
+      : first_entry(begin), length(shortest_piece) {
+    if (TBE_DETAIL_LIKELY(entries < 2 * length)) return;
+    // Near the square root, so that neither a piece nor the list of their sums is long.
+    while (std::int64_t{length} * length * 2 < entries) length *= 2;
+    count = entries / length;
+  }
+
+  std::int32_t end() const { return first_entry + count * length; }
+
+  /// Where the sum of the piece that starts at `entry` lies, on a 16-byte boundary, in an array indexed by entry.
+  static std::int32_t slot(std::int32_t entry) { return (entry + 3) & ~3; }
+};
 
 /// One table's part of a plan, with its gradient.
 class Runs {
@@ -20,7 +43,7 @@ class Runs {
         count_(table.runs),
         last_entry_(end(count_ - 1) - 1),
         dim_(gradient.cols),
-        shortest_piece_(Pieces::shortest(1024, static_cast<std::int32_t>(dim_))),
+        shortest_piece_(Pieces::shortest(static_cast<std::int32_t>(dim_))),
         large_gradient_(gradient.rows * gradient.cols > floats_in_cache) {}
 
   /// The runs of a tile, whose sources are its sums.
@@ -59,9 +82,8 @@ class Runs {
     for (std::int64_t probe = share.begin; probe < share.end;) {
       const auto run = first_where<std::int64_t>(0, count_, [&](std::int64_t r) { return end(r) > probe; });
       const Pieces pieces = pieces_of({begin(run), end(run)});
-      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length) {
+      for (std::int32_t entry = pieces.first_entry; entry < pieces.end(); entry += pieces.length)
         if (entry >= share.begin && entry < share.end) body(run, Range{entry, entry + pieces.length});
-      }
       probe = max(end(run), min(probe + long_run(), share.end - 1));
     }
   }
@@ -117,12 +139,7 @@ class Runs {
   }
 
   TBE_DETAIL_COLD Range share_of_several(const TablePart& part) const {
-    const auto cost = [&](std::int64_t run) { return begin(run) + 8 * run; };
-    const auto run_at = [&](std::int64_t at) {
-      return first_where<std::int64_t>(0, count_, [&](std::int64_t run) { return cost(run) >= at; });
-    };
-    const Range share = part.of({0, cost(count_)});
-    return {run_at(share.begin), run_at(share.end)};
+    return share_by_cost(count_, part.index, part.count, [&](std::int64_t run) { return begin(run) + 8 * run; });
   }
 
   const std::uint64_t* runs_;
@@ -201,7 +218,7 @@ struct SumRuns {
 
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void operator()(const RowWidth& plain) const {
-    [[maybe_unused]] const typename FloatMode<Sink>::type mode;
+    [[maybe_unused]] const typename Sink::FloatMode mode;
     constexpr bool spreads = RowWidth::in_registers == 0;
     std::conditional_t<spreads, SpreadingWidth<RowWidth>, RowWidth> width(plain);
     if constexpr (spreads) width.set_pace(sink.prefetch_for(0), sink.passes());
@@ -231,6 +248,10 @@ struct ReadyRuns {
   float* rows;  // A worker's scratch, of which the sum takes one row and leaves the rest to the sink.
 };
 
+inline std::int32_t runs_planned(const TableList& tables, const TablePlan* plans) {
+  return tables.table_count == 0 ? 0 : plans[tables.table_count - 1].first_run + plans[tables.table_count - 1].runs;
+}
+
 /// Where the sums of a reduction go. Threads share it.
 class Sinks {
  public:
@@ -248,6 +269,7 @@ class Sinks {
 
 /// The sink that writes each sum to a row of floats: that of its run, or with `by_row` that of its row.
 struct StoreSums {
+  using FloatMode = KeepSubnormals;
   static constexpr int passes() { return 3; }
 
   float* first;  // That of `first_run`, or of row 0.
@@ -256,7 +278,6 @@ struct StoreSums {
   int padding = 0;  // Zeros that follow each sum.
   bool by_row = false;
 
-  std::int64_t row_bytes() const { return stride * std::int64_t{sizeof(float)}; }
   /// Runs are consecutive and need no prefetch, so for those it is always the first.
   Prefetch<float> prefetch_for(std::int64_t row) const { return {first, by_row ? row : 0, stride}; }
 

@@ -90,8 +90,7 @@ class TableSort {
 
  private:
   TBE_DETAIL_OUT_OF_LINE std::int64_t first_with_row_from(std::int64_t row) const {
-    return first_where<std::int64_t>(0, table_.entries,
-                                     [&](std::int64_t entry) { return row_in(sorted_[entry]) >= row; });
+    return first_where<std::int64_t>(0, table_.entries, [&](std::int64_t at) { return row_in(sorted_[at]) >= row; });
   }
 
   std::int64_t entries_with_rows() const { return first_with_row_from(rows_); }

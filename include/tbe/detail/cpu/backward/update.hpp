@@ -52,6 +52,8 @@ TBE_DETAIL_INLINE float unforeseen_zero() {
 template <class emb_t, class Optimizer>
 struct StepRows {
   using Slots = SlotKinds<StateOf<Optimizer>>;
+  /// State that decays would otherwise end among the subnormal numbers, and stay there. Nothing decays under Sgd.
+  using FloatMode = std::conditional_t<std::is_same_v<Optimizer, Sgd>, KeepSubnormals, FlushSubnormals>;
 
   /// The few members of a TableInfo that the kernel needs, since it starts by copying them.
   struct Table {
@@ -144,12 +146,6 @@ struct StepRows {
   }
 };
 
-/// State that decays would otherwise end among the subnormal numbers, and stay there. Nothing decays under Sgd.
-template <class emb_t, class Optimizer>
-struct FloatMode<StepRows<emb_t, Optimizer>> {
-  using type = std::conditional_t<std::is_same_v<Optimizer, Sgd>, KeepSubnormals, FlushSubnormals>;
-};
-
 template <class emb_t, class Optimizer, class Tuning>
 class StepTables final : public Sinks {
  public:
@@ -173,10 +169,9 @@ class StepTables final : public Sinks {
     RefusedRows refused;
     with_optimizer(optimizer_, ready.table, [&](const auto& own) {
       using Rows = StepRows<emb_t, std::decay_t<decltype(own)>>;
-      const Rows sink{typename Rows::Table(table),
-                      {own, tables_, ready.table, first_rate_factor(optimizer_, ready.table)},
-                      ready.rows + scratch_floats(table.dim),
-                      &refused};
+      const float factor = first_rate_factor(optimizer_, ready.table);
+      float* scratch = ready.rows + scratch_floats(table.dim);
+      const Rows sink{typename Rows::Table(table), {own, tables_, ready.table, factor}, scratch, &refused};
       const std::int64_t ahead = rows_ahead(Tuning::backward_prefetch_bytes, sink.row_bytes());
       for (std::int64_t run = share.begin; run < min(share.begin + ahead, share.end); ++run)
         sink.prefetch_for(ready.runs.row(run)).prefetch_all(table.dim);
@@ -195,9 +190,7 @@ class StepTables final : public Sinks {
 };
 
 inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, const Team& team) {
-  if (tables.table_count == 0) return;
-  const TablePlan& last = plan.tables[tables.table_count - 1];
-  const Team awake = team.for_bytes((std::int64_t{last.first_run} + last.runs) * cache_line);
+  const Team awake = team.for_bytes(runs_planned(tables, plan.tables) * std::int64_t{cache_line});
   awake.run(tables.table_count, [&](std::int64_t table, Worker& /*worker*/) {
     std::uint32_t* changed = tables.tables[table].changed;
     if (changed == nullptr || is_frozen(*tables.step, static_cast<int>(table))) return;
@@ -220,8 +213,7 @@ Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& c
   TBE_DETAIL_TRY(reduce(layout, sum, sinks, context));
   if (call.marks_changes && tables.step->step != step) {
     const auto mark = [&](Span<std::byte> plan, const Capacity& capacity) {
-      Arena storage(plan);
-      mark_stepped_rows(tables, {storage, layout, capacity}, context.team);
+      mark_stepped_rows(tables, arrays_in<PlanArrays>(plan, layout, capacity), context.team);
     };
     if (!sum.plan_storage.empty()) mark(sum.plan_storage, sum.plan.capacity);
     for (const KeptPart& part : sum.plan_storage.empty() ? sum.kept->parts : Span<const KeptPart>())

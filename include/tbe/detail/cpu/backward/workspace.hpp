@@ -131,6 +131,13 @@ struct ReduceScratch {
         rows(arena.take<float>(workers * worker_floats)) {}
 };
 
+/// For memory whose size has been checked.
+template <class Arrays, class... Arguments>
+Arrays arrays_in(Span<std::byte> memory, const Arguments&... arguments) {
+  Arena arena(memory);
+  return Arrays(arena, arguments...);
+}
+
 /// With this, a ReduceScratch has only the workers' rows and tiles.
 inline Capacity tile_capacity(const Layout& layout) { return {0, 0, 0, max(layout.max_dim(), 1)}; }
 

@@ -59,9 +59,8 @@ TBE_DETAIL_INLINE typename Set::Bytes load_bytes(const std::byte* from, [[maybe_
       return static_cast<std::uint64_t>(load_unaligned<decltype(unit)>(from + byte)) << 8 * byte;
     };
     const int count = part.count;
-    const std::uint64_t word = count >= 4
-                                   ? at(0, 0U) | at(count - 4, 0U)
-                                   : at(0, std::byte{}) | at(count / 2, std::byte{}) | at(count - 1, std::byte{});
+    const auto one = [&](int byte) TBE_DETAIL_INLINE_LAMBDA { return at(byte, std::byte{}); };
+    const std::uint64_t word = count >= 4 ? at(0, 0U) | at(count - 4, 0U) : one(0) | one(count / 2) | one(count - 1);
     return Set::load_bytes(&word);
   }
 }

@@ -15,40 +15,31 @@ template <class Tuning>
 using QuantizedForms = std::conditional_t<Tuning::only_named_widths, typename Context<Tuning>::TunedForms,
                                           decltype(forms_of<false, 32, 64, 128>(typename Tuning::widths{}))>;
 
-/// Whether rows that lie `stride` apart are to be written past the caches.
-template <class Tuning, class Call, class out_t>
-bool streams(const Call& call, const out_t* first_row, std::int64_t stride, int dim) {
-  return std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
-         in_whole_lines(first_row, stride, dim);
-}
-
 /// Looks up one panel of a segment, with the kernel of its feature's pooling.
-template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-TBE_DETAIL_INLINE Findings pool_panel(const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
-                                      const PanelLookup<index_t, out_t>& part, int columns,
-                                      const Context<Tuning>& context) {
-  constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
+template <class Format, class Pooling, bool quantized, class index_t, class out_t, class Tuning>
+TBE_DETAIL_INLINE Findings look_up_panel(const Lookup<index_t>& lookup, const PanelLookup<index_t, out_t>& part,
+                                         int columns, const Context<Tuning>& context) {
   using TunedForms = typename Context<Tuning>::TunedForms;
-  const Segment<index_t>& segment = part.segment;
-  const FeaturePolicy<Pooling> policy(call.lookup.tables, segment.feature);
-  [[maybe_unused]] const bool streaming =
-      streams<Tuning>(call, part.output + segment.block.first_element, segment.block.stride, segment.dim);
+  [[maybe_unused]] const FeaturePolicy<Pooling> policy(lookup.tables, part.segment.feature);
   if constexpr (has_max<Pooling>) {
     using MaxForms = std::conditional_t<quantized, AnyWidth, TunedForms>;
     if (policy.is_max())
-      return context.template run<MaxForms>(MaxBags<index_t, Format, out_t, quantized>{{part, streaming}}, columns);
+      return context.template run<MaxForms>(MaxBags<index_t, Format, out_t, quantized>{{part}}, columns);
   }
   if constexpr (pads<Pooling>) {
     if (policy.is_padded()) {
-      return context.template run<AnyWidth>(
-          PadBags<index_t, Format, out_t, quantized>{{part, streaming},
-                                                     max_length_of(call.lookup.tables, segment.feature)},
-          columns);
+      const std::int32_t max_length = max_length_of(lookup.tables, part.segment.feature);
+      return context.template run<AnyWidth>(PadBags<index_t, Format, out_t, quantized>{{part}, max_length}, columns);
     }
   }
-  if constexpr (sums<Pooling>) {
+  if constexpr (!pools<Pooling>) {
+    // The commonest format of servers gets the forms that its sums have.
+    using ServedForms = std::conditional_t<std::is_same_v<Format, IntegerRows<8>>, QuantizedForms<Tuning>, AnyWidth>;
+    return context.template run<std::conditional_t<quantized, ServedForms, TunedForms>>(
+        CopyRows<index_t, Format, out_t, quantized>{{part}, lookup.bags.row_stride}, columns);
+  } else if constexpr (sums<Pooling>) {
     return context.template run<std::conditional_t<quantized, QuantizedForms<Tuning>, TunedForms>>(
-        PoolBags<index_t, Format, out_t, Pooling, quantized>{part, streaming, policy}, columns);
+        PoolBags<index_t, Format, out_t, Pooling, quantized>{part, policy}, columns);
   } else {
     return {};
   }
@@ -61,21 +52,14 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   alignas(cache_line) float scratch[panel_columns];
   const TableInfo& table = call.lookup.tables.table_of(segment.feature);
-  PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch};
+  const out_t* first_row = call.output + (pools<Pooling> ? segment.block.first_element : 0);
+  const std::int64_t stride = pools<Pooling> ? segment.block.stride : call.lookup.bags.row_stride;
+  const bool streaming = std::is_same_v<out_t, float> && call.output_elements * 4 >= Tuning::streaming_bytes &&
+                         in_whole_lines(first_row, stride, segment.dim);
+  PanelLookup<index_t, out_t> part{segment, {table.encoding(), 0}, table.resolver, call.output, scratch, streaming};
   for (int left = segment.dim;; left -= panel_columns) {
     const int columns = min(left, panel_columns);
-    Findings findings;
-    if constexpr (pools<Pooling>) {
-      findings = pool_panel<Format>(call, part, columns, context);
-    } else {
-      // The commonest format of servers gets the forms that its sums have.
-      using ServedForms = std::conditional_t<std::is_same_v<Format, IntegerRows<8>>, QuantizedForms<Tuning>, AnyWidth>;
-      using KernelForms = std::conditional_t<quantized, ServedForms, typename Context<Tuning>::TunedForms>;
-      const std::int64_t stride = call.lookup.bags.row_stride;
-      const bool streaming = streams<Tuning>(call, part.output, stride, segment.dim);
-      findings = context.template run<KernelForms>(
-          CopyRows<index_t, Format, out_t, quantized>{{part, streaming}, stride}, columns);
-    }
+    const Findings findings = look_up_panel<Format, Pooling, quantized>(call.lookup, part, columns, context);
     // Every pass finds the same faults.
     if (left == columns || part.output == nullptr) return findings;
     part.panel.skipped_bytes += panel_columns * Format::bits / 8;

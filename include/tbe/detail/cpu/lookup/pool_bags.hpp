@@ -12,7 +12,6 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   using PoolBags::PanelLookup::segment;
   static constexpr int avx512_from = quantized ? 16 : 33;
 
-  bool streaming;
   FeaturePolicy<Pooling> policy{};
 
   template <class RowWidth>
@@ -58,7 +57,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
       if constexpr (scales<Pooling>) total.scale(bag_scale(policy, segment.resolver, segment.ids, positions));
       write(total, this->output + bag.element);
     }
-    if (streaming) RowWidth::Set::end_streaming();
+    if (this->streaming) RowWidth::Set::end_streaming();
     return findings;
   }
 
@@ -100,7 +99,7 @@ struct PoolBags : PanelLookup<index_t, out_t> {
   template <class RowWidth>
   TBE_DETAIL_KERNEL_PART void write(Row<RowWidth>& total, out_t* to) const {
     if constexpr (std::is_same_v<out_t, float>) {
-      if (streaming) return total.stream(to);
+      if (this->streaming) return total.stream(to);
     }
     if constexpr (RowWidth::in_registers != 0 && RowWidth::least_dim <= 32) {
       constexpr int bags_ahead = 16;

@@ -68,9 +68,8 @@ struct Segment {
     const std::int64_t lead = max(ahead, burst);
     if (!bursts || ids + positions.end - id < lead + burst) return;
     TBE_DETAIL_UNROLL(1)
-    for (const index_t* next = id + lead; next < id + lead + burst; next += 4) {
+    for (const index_t* next = id + lead; next < id + lead + burst; next += 4)
       for (int i = 0; i < 4; ++i) Prefetch<std::byte>::in(*this, next[i]).prefetch_byte(0);
-    }
   }
 
   /// The row to prefetch while reading that of `*id`, across bag boundaries. It is not checked.
@@ -111,45 +110,31 @@ struct PanelLookup {
   Resolver resolver;
   out_t* output;
   float* scratch;
+  bool streaming;  // The output is written past the caches.
 };
 
-/// The bytes that a batch moves, bag by bag. Offsets are not checked yet, so any values must give some cut.
+/// The bytes that some of a feature's bags move. Offsets are not checked yet, so any values must give some cut.
 template <class index_t>
-class BatchCost {
- public:
-  explicit BatchCost(const Lookup<index_t>& lookup) : lookup_(lookup) {}
+TBE_DETAIL_OUT_OF_LINE std::int64_t bytes_moved(const Lookup<index_t>& lookup, int feature, Range bags) {
+  const Range positions = lookup.positions_of(bags);
+  const std::int64_t rows = bags.size() + (lookup.holds(positions) ? positions.size() : 0);
+  // Capped so that the sum over features cannot overflow, whatever the offsets.
+  const std::int64_t row_bytes = lookup.tables.table_of(feature).row_bytes + cache_line;
+  return min(rows * row_bytes, std::int64_t{1} << 42);
+}
 
-  std::int64_t total() const {
-    std::int64_t bytes = 0;
-    for (int feature = 0; feature < lookup_.bags.features; ++feature) bytes += cost(feature, lookup_.bags.of(feature));
-    return bytes;
+/// The first bag with at least `bytes` before it.
+template <class index_t>
+std::int64_t bag_after(const Lookup<index_t>& lookup, std::int64_t bytes) {
+  for (int feature = 0; feature < lookup.bags.features; ++feature) {
+    const Range bags = lookup.bags.of(feature);
+    const std::int64_t own = bytes_moved(lookup, feature, bags);
+    const auto reached = [&](std::int64_t bag) { return bytes_moved(lookup, feature, {bags.begin, bag}) >= bytes; };
+    if (bytes < own) return first_where(bags.begin, bags.end, reached);
+    bytes -= own;
   }
-
-  /// The first bag with at least `bytes` before it.
-  std::int64_t bag_at(std::int64_t bytes) const {
-    for (int feature = 0; feature < lookup_.bags.features; ++feature) {
-      const Range bags = lookup_.bags.of(feature);
-      const std::int64_t own = cost(feature, bags);
-      if (bytes < own)
-        return first_where(bags.begin, bags.end, [&](std::int64_t bag) {
-          return cost(feature, {bags.begin, bag}) >= bytes;
-        });
-      bytes -= own;
-    }
-    return lookup_.bags.count;
-  }
-
- private:
-  TBE_DETAIL_OUT_OF_LINE std::int64_t cost(int feature, Range bags) const {
-    const Range positions = lookup_.positions_of(bags);
-    const std::int64_t rows = bags.size() + (lookup_.holds(positions) ? positions.size() : 0);
-    // Capped so that the sum over features cannot overflow, whatever the offsets.
-    const std::int64_t row_bytes = lookup_.tables.table_of(feature).row_bytes + cache_line;
-    return min(rows * row_bytes, std::int64_t{1} << 42);
-  }
-
-  const Lookup<index_t>& lookup_;
-};
+  return lookup.bags.count;
+}
 
 /// Rows of several lines that all come from memory fill its queues by themselves, and bursts only get in their way,
 /// until a row is so wide that it meets a new page whatever its id. Rows are taken to come from memory if no id near
@@ -207,12 +192,13 @@ template <class index_t, class Tuning, class Body>
 Findings each_segment(const Lookup<index_t>& lookup, const Context<Tuning>& context, Body body) {
   Findings findings;
   if (lookup.bags.count == 0) return findings;
-  const BatchCost<index_t> cost(lookup);
-  const std::int64_t bytes = context.team.size == 1 ? 0 : cost.total();
+  std::int64_t bytes = 0;
+  for (int feature = 0; feature < lookup.bags.features && context.team.size > 1; ++feature)
+    bytes += bytes_moved(lookup, feature, lookup.bags.of(feature));
   const std::int64_t tasks = context.team.tasks_for(bytes);
   const auto cut = [&](std::int64_t task) -> std::int64_t {
     if (task == 0) return 0;
-    return task == tasks ? lookup.bags.count : cost.bag_at(bytes / tasks * task);
+    return task == tasks ? lookup.bags.count : bag_after(lookup, bytes / tasks * task);
   };
 
   context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {

@@ -13,8 +13,6 @@ struct RowCopier : PanelLookup<index_t, out_t> {
   using emb_t = typename Format::Element;
   using RowCopier::PanelLookup::segment;
 
-  bool streaming;
-
   template <class RowWidth, class Rows>
   TBE_DETAIL_KERNEL_PART void copy(const RowWidth& width, const Rows& rows, std::int64_t position, out_t* to,
                                    Findings& findings) const {
@@ -28,7 +26,7 @@ struct RowCopier : PanelLookup<index_t, out_t> {
     }
     const Decoder<Format, RowWidth> decoder(this->panel);
     if constexpr (std::is_same_v<out_t, float>) {
-      if (streaming) {
+      if (this->streaming) {
         return decoder.each(width, segment.template row<emb_t>(id), next,
                             [&](const auto& slice, const auto& values)
                                 TBE_DETAIL_INLINE_LAMBDA { RowWidth::Set::stream(to + slice.column, values); });
@@ -44,7 +42,7 @@ struct RowCopier : PanelLookup<index_t, out_t> {
     Row<RowWidth> zeros(width, this->scratch);
     zeros.clear();
     if constexpr (std::is_same_v<out_t, float>) {
-      if (streaming) return zeros.stream(to);
+      if (this->streaming) return zeros.stream(to);
     }
     zeros.write(to);
   }

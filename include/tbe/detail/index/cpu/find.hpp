@@ -3,7 +3,6 @@
 
 #include "../../cpu/dispatch.hpp"
 #include "../../cpu/faults.hpp"
-#include "../../cpu/prefetch.hpp"
 #include "../../kernels/row_calls.hpp"
 #include "../calls.hpp"
 
@@ -237,10 +236,8 @@ void find_named(const NamedRows& named, Range share, std::int64_t* rows) {
 /// `job` may be null.
 TBE_DETAIL_OUT_OF_LINE inline void find_keys(const FindKeysCall& call, const KeyCall* job, const Team& team) {
   const KeySource& source = call.source;
-  const std::int64_t tasks = team.tasks_for(source.size() * 2 * cache_line);
-  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    // Whole words of the listed bits, so that no two tasks share one.
-    const Range words = Range{0, divide_up<std::int64_t>(source.size(), 32)}.share(task, tasks);
+  // Whole words of the listed bits, so that no two tasks share one.
+  team.share_out({0, divide_up<std::int64_t>(source.size(), 32)}, source.size() * 2 * cache_line, [&](Range words) {
     if (job != nullptr) std::fill_n(job->scratch.listed + words.begin, words.size(), 0U);
     for_each_run(source, {words.begin * 32, min(words.end * 32, source.size())}, [&](int table, Range run) {
       if (table >= 0 && call.indexes[table].has_index())

@@ -94,9 +94,7 @@ Status run(const Layout& layout, const NewRowsCall<emb_t>& call, const Context<T
   constexpr std::int64_t ahead = 4;
   const std::int64_t count = call.totals->admitted;
   if (count == 0) return {};
-  const std::int64_t tasks = context.team.tasks_for(count * layout.max_dim() * 4);
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    const Range share = Range{0, count}.share(task, tasks);
+  context.team.share_out({0, count}, count * layout.max_dim() * 4, [&](Range share) {
     for (std::int64_t i = share.begin; i < share.end; ++i) {
       const Admitted& next = call.admitted[min(i + ahead, count - 1)];
       prefetch_entry(call.tables, {next.table, next.row});
@@ -108,10 +106,8 @@ Status run(const Layout& layout, const NewRowsCall<emb_t>& call, const Context<T
 
 template <class Body, class Tuning>
 Status run(const ForEachCall<Body>& call, const Context<Tuning>& context) {
-  const std::int64_t tasks = context.team.tasks_for(call.count * call.bytes);
-  context.team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) TBE_DETAIL_FEWER_PASSES {
-    const Body body = call.body;
-    for (Range share = Range{0, call.count}.share(task, tasks); share.size() > 0; ++share.begin) body(share.begin);
+  context.team.share_out({0, call.count}, call.count * call.bytes, [&](Range share) TBE_DETAIL_FEWER_PASSES {
+    for (const Body body = call.body; share.size() > 0; ++share.begin) body(share.begin);
   });
   return {};
 }

@@ -11,12 +11,7 @@ class BucketTask {
  public:
   BucketTask(const BucketizeCall<index_t, length_t>& call, std::int64_t task, std::int64_t tasks)
       : call_(call), cursors_(call.scratch.cursors + task * call.scratch.cursor_stride) {
-    const Range work = Range{0, work_before(call, call.bags())}.share(task, tasks);
-    const auto bag_at = [&](std::int64_t done) {
-      return first_where<std::int64_t>(0, call.bags(),
-                                       [&](std::int64_t bag) { return work_before(call, bag) >= done; });
-    };
-    bags_ = {bag_at(work.begin), bag_at(work.end)};
+    bags_ = share_by_cost(call.bags(), task, tasks, [&](std::int64_t bag) { return work_before(call, bag); });
   }
 
   /// In elements written.
@@ -95,10 +90,8 @@ Status run(const BucketizeCall<index_t, length_t>& call, const Context<Tuning>& 
   const bool fine = all_tasks(team, tasks, [&](std::int64_t task) { return Part(call, task, tasks).count(); });
   std::uint32_t start = 0;
   for (int rank = 0; rank < call.ranks; ++rank) {
-    for (std::int64_t task = 0; task < tasks; ++task) {
-      const std::uint32_t count = std::exchange(call.scratch.cursors[task * call.scratch.cursor_stride + rank], start);
-      start += count;
-    }
+    for (std::int64_t task = 0; task < tasks; ++task)
+      start += std::exchange(call.scratch.cursors[task * call.scratch.cursor_stride + rank], start);
   }
   team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) { Part(call, task, tasks).scatter(); });
   return fine ? Status{} : first_routing_fault(call);

@@ -32,11 +32,9 @@ bool expand_samples(const ExpandCall<index_t, value_t> call, Range samples) {
 
 template <class index_t, class value_t, class Tuning>
 Status run(const ExpandCall<index_t, value_t>& call, const Context<Tuning>& context) {
-  const Range samples{0, call.full.rows};
-  const std::int64_t tasks = context.team.tasks_for(samples.size() * call.full.cols * std::int64_t{sizeof(value_t)});
-  const bool fine = all_tasks(context.team, tasks,
-                              [&](std::int64_t task) { return expand_samples(call, samples.share(task, tasks)); });
-  return fine ? Status{} : first_routing_fault(call.inverse);
+  const std::int64_t bytes = call.full.rows * call.full.cols * std::int64_t{sizeof(value_t)};
+  const auto expand = [&](Range samples) { return expand_samples(call, samples); };
+  return all_shares(context.team, {0, call.full.rows}, bytes, expand) ? Status{} : first_routing_fault(call.inverse);
 }
 
 /// One feature's samples, grouped by their distinct bag.
@@ -61,10 +59,7 @@ struct SampleRuns {
       any_bad |= block.is_bad(bag);
     }
     std::uint32_t start = 0;
-    for (std::uint32_t& count : Span(ends, block.bags)) {
-      const std::uint32_t own = std::exchange(count, start);
-      start += own;
-    }
+    for (std::uint32_t& count : Span(ends, block.bags)) start += std::exchange(count, start);
     for (std::uint32_t sample = 0; sample < inverse.size(); ++sample)
       if (block.has_bag(inverse[sample])) samples[ends[inverse[sample]]++] = sample;
     return !any_bad;
@@ -112,20 +107,14 @@ Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Context
   team.run(inverse.features * parts, [&](std::int64_t task, Worker& /*worker*/) {
     const DistinctBlock block = inverse.blocks[task / parts];
     const SampleRuns runs(call, task / parts);
-    const Range rows = Range{0, std::int64_t{runs.start_of(block.bags)} + block.bags}.share(task % parts, parts);
-    const auto bag_at = [&](std::int64_t moved) {
-      return first_where<std::int64_t>(0, block.bags,
-                                       [&](std::int64_t bag) { return runs.start_of(bag) + bag >= moved; });
-    };
-    const Range bags{bag_at(rows.begin), bag_at(rows.end)};
+    const auto rows_before = [&](std::int64_t bag) { return runs.start_of(bag) + bag; };
+    const Range bags = share_by_cost(block.bags, task % parts, parts, rows_before);
     for (int column = 0; column < block.dim && bags.size() > 0; column += Kernel::most_columns) {
       const int columns = min(block.dim - column, Kernel::most_columns);
       const grad_t* first = inverse.samples == 0 ? nullptr : call.full.data + block.column + column;
-      const Kernel kernel{runs,
-                          bags,
-                          {first, inverse.samples, columns, call.full.stride},
-                          {call.distinct.data() + block.first_element + column, block.bags, columns, block.dim}};
-      context.template run<AnyWidth>(kernel, columns);
+      const MatrixView<const grad_t> gradient{first, inverse.samples, columns, call.full.stride};
+      const MatrixView<out_t> sums{call.distinct.data() + block.first_element + column, block.bags, columns, block.dim};
+      context.template run<AnyWidth>(Kernel{runs, bags, gradient, sums}, columns);
     }
   });
   return fine ? Status{} : first_routing_fault(inverse);

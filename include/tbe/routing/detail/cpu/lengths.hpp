@@ -14,16 +14,6 @@ TBE_DETAIL_COLD Status first_routing_fault(const Checks& checks) {
   return {};
 }
 
-/// Calls `body(task)` for every task. True if all of them return true.
-template <class Body>
-bool all_tasks(const Team& team, std::int64_t tasks, const Body& body) {
-  std::atomic<bool> all{true};
-  team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) {
-    if (!body(task)) all.store(false, std::memory_order_relaxed);
-  });
-  return all;
-}
-
 /// Writes the end of each of `bags`, given the start of the first. False if a length is negative or an end does not
 /// fit: the first sum to overflow turns negative, so the sign bits tell both.
 template <class length_t, class offset_t>
@@ -44,19 +34,14 @@ bool write_ends(const LengthSum<length_t, offset_t>& sum, Range bags, std::uint6
     // Each end is the one a vector earlier plus a window of lengths, so that no lane waits for its neighbour.
     constexpr int lanes = 16 / sizeof(offset_t);
     using Lanes = typename NativeVector<std::make_unsigned_t<offset_t>, lanes>::type;
-    const auto load_lanes = [](const void* from) {
-      Lanes values;
-      std::memcpy(&values, from, sizeof values);
-      return values;
-    };
     if (bags.size() >= 2 * lanes) {
       one_by_one(bags.begin + lanes);
-      Lanes latest = load_lanes(ends + bags.begin - lanes);
+      auto latest = read_as<Lanes>(ends + bags.begin - lanes);
       Lanes lane_signs{};
       for (; bags.size() >= lanes; bags.begin += lanes) {
-        const Lanes own = load_lanes(lengths + bags.begin);
+        const auto own = read_as<Lanes>(lengths + bags.begin);
         Lanes window = own;
-        for (int back = 1; back < lanes; ++back) window += load_lanes(lengths + bags.begin - back);
+        for (int back = 1; back < lanes; ++back) window += read_as<Lanes>(lengths + bags.begin - back);
         latest += window;
         lane_signs |= own | latest;
         std::memcpy(ends + bags.begin, &latest, sizeof latest);
@@ -112,14 +97,12 @@ TBE_DETAIL_INLINE bool write_lengths(const OffsetsToLengthsCall<offset_t, length
 
 template <class offset_t, class length_t, class Tuning>
 Status run(const OffsetsToLengthsCall<offset_t, length_t>& call, const Context<Tuning>& context) {
-  const Range bags{0, call.places()};
-  const std::int64_t tasks = context.team.tasks_for(bags.size() * std::int64_t{sizeof(offset_t)});
-  const bool fine = all_tasks(context.team, tasks, [&](std::int64_t task) {
+  const std::int64_t bytes = call.places() * std::int64_t{sizeof(offset_t)};
+  const bool fine = all_shares(context.team, {0, call.places()}, bytes, [&](Range bags) {
     // As if for a wide row, so that the compiler vectorises the loop for the best instruction set.
     constexpr int wide = 64;
-    return context.template run<AnyWidth>(
-        [&](const auto& /*width*/) TBE_DETAIL_INLINE_LAMBDA { return write_lengths(call, bags.share(task, tasks)); },
-        wide);
+    const auto kernel = [&](const auto& /*width*/) TBE_DETAIL_INLINE_LAMBDA { return write_lengths(call, bags); };
+    return context.template run<AnyWidth>(kernel, wide);
   });
   return fine ? Status{} : first_routing_fault(call);
 }
@@ -150,9 +133,8 @@ template <class index_t, class length_t>
 bool find_feature_starts(const PermuteFeaturesCall<index_t, length_t>& call, const Team& team) {
   using Unsigned = std::make_unsigned_t<length_t>;
   const ReorderScratch& scratch = call.scratch;
-  const std::int64_t tasks = team.tasks_for(size_of(call.input.lengths) * std::int64_t{sizeof(length_t)});
-  const bool fine = all_tasks(team, tasks, [&](std::int64_t task) {
-    const Range own = Range{0, call.input_features}.share(task, tasks);
+  const std::int64_t bytes = size_of(call.input.lengths) * std::int64_t{sizeof(length_t)};
+  const bool fine = all_shares(team, {0, call.input_features}, bytes, [&](Range own) {
     Unsigned bits = 0;
     for (std::int64_t feature = own.begin; feature < own.end; ++feature) {
       const Range bags{scratch.input_bag_starts[feature], scratch.input_bag_starts[feature + 1]};
