@@ -8,24 +8,18 @@ TBE_NAMESPACE_BEGIN
 /// A type's name at run time. It is the type's `static constexpr const char* tag`, unless this is specialised for it.
 template <class T>
 inline constexpr const char* tag_of = T::tag;
-/// The name of `float`.
 template <>
-inline constexpr const char* tag_of<float> = "fp32";
-/// The name of Half.
+inline constexpr const char* tag_of<float> = "fp32";  ///< The name of `float`.
 template <>
-inline constexpr const char* tag_of<Half> = "fp16";
-/// The name of BFloat16.
+inline constexpr const char* tag_of<Half> = "fp16";  ///< The name of Half.
 template <>
-inline constexpr const char* tag_of<BFloat16> = "bf16";
-/// The name of `std::int32_t`.
+inline constexpr const char* tag_of<BFloat16> = "bf16";  ///< The name of BFloat16.
 template <>
-inline constexpr const char* tag_of<std::int32_t> = "int32";
-/// The name of `std::int64_t`.
+inline constexpr const char* tag_of<std::int32_t> = "int32";  ///< The name of `std::int32_t`.
 template <>
-inline constexpr const char* tag_of<std::int64_t> = "int64";
-/// The name of `std::uint64_t`.
+inline constexpr const char* tag_of<std::int64_t> = "int64";  ///< The name of `std::int64_t`.
 template <>
-inline constexpr const char* tag_of<std::uint64_t> = "uint64";
+inline constexpr const char* tag_of<std::uint64_t> = "uint64";  ///< The name of `std::uint64_t`.
 
 /// Carries a type as a value, so that a generic lambda can receive it.
 template <class T>

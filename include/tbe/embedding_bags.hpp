@@ -49,12 +49,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<EmbeddingBags>& result, const Layout& layout,
                                                   const Optimizer& optimizer = {}, const TrainingOptions& options = {},
                                                   const Device& device = {}) {
-    return detail::without_throwing([&]() -> Status {
-      EmbeddingBags bags(options, layout, optimizer, device);
-      TBE_DETAIL_TRY(bags.create(options, nullptr));
-      result = std::move(bags);
-      return {};
-    });
+    const auto allocate = [&](EmbeddingBags& bags) { return bags.create(options, nullptr); };
+    return Base::try_make(result, allocate, options, layout, optimizer, device);
   }
 
   /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves the weights and
@@ -74,12 +70,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   static Status try_borrow(std::optional<EmbeddingBags>& result, const Layout& layout,
                            Span<const TableMemory<emb_t>> memory, const Optimizer& optimizer = {},
                            const TrainingOptions& options = {}, const Device& device = {}) {
-    return detail::without_throwing([&]() -> Status {
-      EmbeddingBags bags(options, layout, optimizer, device);
-      TBE_DETAIL_TRY(bags.create(options, &memory));
-      result = std::move(bags);
-      return {};
-    });
+    const auto allocate = [&](EmbeddingBags& bags) { return bags.create(options, &memory); };
+    return Base::try_make(result, allocate, options, layout, optimizer, device);
   }
 
   /// The optimizer that the owner was made with. Its `lr` is the first rate; `step_record` has the one in force.
@@ -105,8 +97,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Gradient>
   Status try_backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
-    return this->or_late_fault(step(request_for(batch), detail::values_of<Device>(gradient), on), detail::Intent::train,
-                               on);
+    return step(request_for(batch), detail::values_of<Device>(gradient), on);
   }
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
@@ -167,8 +158,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Gradient>
   Status try_backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
-    return this->or_late_fault(step(request_for(planned), detail::values_of<Device>(gradient), on),
-                               detail::Intent::train, on);
+    return step(request_for(planned), detail::values_of<Device>(gradient), on);
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
@@ -463,8 +453,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   TBE_DETAIL_OUT_OF_LINE Status try_initialize(int table, const Values& values, On on = {}) {
-    return fill(
-        {table, std::int64_t{table} + 1}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
+    return fill({table, std::int64_t{table} + 1}, on, [&](int /*table*/) { return Distribution(values); });
   }
 
   /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
@@ -477,8 +466,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   Status try_initialize(const Values& values, On on = {}) {
-    return fill(
-        {0, this->layout().table_count()}, [&](std::int64_t /*table*/) { return Distribution(values); }, on);
+    return fill({0, this->layout().table_count()}, on, [&](int /*table*/) { return Distribution(values); });
   }
 
   /// Fills each table as `initialize` does, from a distribution of its own.
@@ -492,10 +480,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
           .in_table(detail::size_of(values) < tables ? static_cast<int>(values.size()) : -1);
     }
     for (int table = 0; table < tables; ++table)
-      TBE_DETAIL_TRY(
-          detail::check_distribution(Span(values)[table], detail::format_of<detail::Stored<emb_t>>).in_table(table));
-    return fill(
-        {0, tables}, [&](std::int64_t table) { return Span(values)[table]; }, on);
+      TBE_DETAIL_TRY(detail::check_distribution(Span(values)[table], format).in_table(table));
+    return fill({0, tables}, on, [&](int table) { return Span(values)[table]; });
   }
 
   /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state.
@@ -514,7 +500,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(detail::stages::check<Device>(bound(), ids));
       TBE_DETAIL_TRY(model().scratch(ops::initialize_bytes(this->tables(), ids), lease, scratch));
       PreparedUpdate update(scratch);
-      TBE_DETAIL_TRY(detail::stages::draw<emb_t>(bound(), ids, {values, seed_}, update, device));
+      TBE_DETAIL_TRY(detail::stages::draw<emb_t>(bound(), ids, values, seed_, update, device));
       return model().commit(update, {}, lease);
     });
   }
@@ -550,6 +536,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   friend detail::Access;
 
   using GradientCalls = detail::GradientCalls<Device, typename Base::ModelDevice>;
+  static constexpr RowFormat format = detail::format_of<detail::Stored<emb_t>>;
 
   /// Allocates no device memory.
   EmbeddingBags(const TrainingOptions& options, const Layout& layout, const Optimizer& optimizer, const Device& device)
@@ -563,13 +550,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     if (lent != nullptr) TBE_DETAIL_TRY(detail::check_memory_count(layout, lent->size()));
     const auto shape_of = [&](std::size_t index) {
       const Table& table = layout.tables()[index];
-      detail::TableShape shape =
-          lent != nullptr ? detail::TableShape(detail::bytes_of((*lent)[index]), table.dim)
-                          : detail::TableShape({detail::format_of<detail::Stored<emb_t>>, table.dim}, table.rows);
-      shape.slots = detail::slots_of(optimizer_, static_cast<int>(index));
-      shape.step.rate_factor = detail::first_rate_factor(optimizer_, static_cast<int>(index));
-      shape.step.decay.rule = detail::with_optimizer(optimizer_, static_cast<int>(index),
-                                                     [](const auto& own) { return detail::decay_rule_of(own); });
+      const auto place = static_cast<int>(index);
+      detail::TableShape shape = lent != nullptr ? detail::TableShape(detail::bytes_of((*lent)[index]), table.dim)
+                                                 : detail::TableShape({format, table.dim}, table.rows);
+      shape.slots = detail::slots_of(optimizer_, place);
+      shape.step.rate_factor = detail::first_rate_factor(optimizer_, place);
+      shape.step.decay.rule =
+          detail::with_optimizer(optimizer_, place, [](const auto& own) { return detail::decay_rule_of(own); });
       return shape;
     };
     if constexpr (detail::any_has<detail::DecayHook, Optimizer>) {
@@ -584,13 +571,12 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     TBE_DETAIL_TRY(
         Base::create({layout.tables().size(), shape_of}, options.allocator, {{}, {}, options.track_changes, record}));
     if constexpr (detail::any_has<detail::ZeroStartHook, Optimizer>) {
-      TBE_DETAIL_TRY(detail::each_stretch<detail::ZeroStartHook>(
-          optimizer_, this->layout().table_count(), [&](const auto& /*own*/, detail::Range among) {
-            Status status;
-            for (auto table = static_cast<int>(among.begin); table < among.end && status.ok(); ++table)
-              status = model().suggest_start(table, Uniform{0, 0}, this->device());
-            return status.ok() ? this->device().copy(nullptr, nullptr, 0) : status;
-          }));
+      const auto start_at_zero = [&](const auto& /*own*/, detail::Range among) -> Status {
+        for (auto table = static_cast<int>(among.begin); table < among.end; ++table)
+          TBE_DETAIL_TRY(model().suggest_start(table, Uniform{0, 0}, this->device()));
+        return this->device().copy(nullptr, nullptr, 0);
+      };
+      TBE_DETAIL_TRY(detail::each_stretch<detail::ZeroStartHook>(optimizer_, layout.table_count(), start_at_zero));
     }
     return detail::check_update<Device>(bound(), optimizer_);
   }
@@ -613,7 +599,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   template <class T>
   TBE_DETAIL_OUT_OF_LINE Status step(detail::Request request, const detail::Values<T>& gradient, On on) {
-    return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
+    const Status status = attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
       detail::Work work;
       detail::Reduction<std::remove_const_t<T>> sum;
       request.values = &gradient;
@@ -623,6 +609,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
       TBE_DETAIL_TRY(detail::reduction_of(bound(), work.plan, gradient, work.scratch, sum));
       return finish_step(request.plan, detail::stages::update<emb_t>(bound(), sum, optimizer_, device));
     });
+    return this->or_late_fault(status, detail::Intent::train, on);
   }
 
   template <class T>
@@ -675,7 +662,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// `values(table)` is the distribution of each of `tables`.
   template <class Values>
-  Status fill(detail::Range tables, const Values& values, On on) {
+  Status fill(detail::Range tables, On on, const Values& values) {
     return this->attempt_rewrite("initialize", on, [&](Lease& lease, const Device& device) -> Status {
       TBE_DETAIL_TRY(lease.pause());
       for (auto table = static_cast<int>(tables.begin); table < tables.end; ++table) model().expect_start(table);

@@ -39,9 +39,8 @@ struct FusedRow {
 
   static Status check(const RowEncoding& encoding) {
     TBE_DETAIL_TRY(check_encoding(encoding));
-    return encoding.format >= RowFormat::int8
-               ? Status{}
-               : invalid("fused rows are int8, int4 or int2, not {name}").about(name_of(encoding.format));
+    if (encoding.format >= RowFormat::int8) return {};
+    return invalid("fused rows are int8, int4 or int2, not {name}").about(name_of(encoding.format));
   }
 
   std::int64_t bytes() const { return code_bytes + (wide ? 8 : 4); }
@@ -104,11 +103,9 @@ inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::b
   TBE_DETAIL_TRY(detail::FusedRow::check(encoding));
   const detail::FusedRow form(encoding);
   TBE_DETAIL_TRY(detail::count_rows(fused, form.bytes(), encoded, encoding.stride(), rows));
-  for (std::int64_t row = 0; row < rows; ++row) {
-    const std::byte* from = &fused[row * form.bytes()];
-    if (!detail::is_finite(form.get(from, 0)) || !detail::is_finite(form.get(from, 1)))
-      return detail::unholdable_row(row);
-  }
+  for (std::int64_t row = 0; row < rows; ++row)
+    for (const int which : {0, 1})
+      if (!detail::is_finite(form.get(&fused[row * form.bytes()], which))) return detail::unholdable_row(row);
   std::fill(encoded.begin(), encoded.end(), std::byte{0});
   for (std::int64_t row = 0; row < rows; ++row) {
     const std::byte* from = &fused[row * form.bytes()];

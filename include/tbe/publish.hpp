@@ -75,11 +75,9 @@ Status copy_table(const Trainer& trainer, Server& server, int table, const typen
     TBE_DETAIL_TRY(server.try_keys(table, list.erased_keys, device));
     keys.erase(std::remove(keys.begin(), keys.end(), no_row), keys.end());
     std::sort(keys.begin(), keys.end());
-    const auto stays = [&](std::int64_t key) {
-      return key == no_row || std::binary_search(keys.begin(), keys.end(), key);
-    };
-    list.erased_keys.erase(std::remove_if(list.erased_keys.begin(), list.erased_keys.end(), stays),
-                           list.erased_keys.end());
+    const auto stays = [&](auto key) { return key == no_row || std::binary_search(keys.begin(), keys.end(), key); };
+    std::vector<std::int64_t>& erased = list.erased_keys;
+    erased.erase(std::remove_if(erased.begin(), erased.end(), stays), erased.end());
     TBE_DETAIL_TRY(send());
   }
   return in_parts({0, described.keys ? size_of(keys) : described.rows}, 12, [&](Range part) {

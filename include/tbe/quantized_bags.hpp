@@ -45,12 +45,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   TBE_DETAIL_OUT_OF_LINE static Status try_create(std::optional<QuantizedBags>& result, const Layout& layout,
                                                   const std::vector<RowFormat>& formats,
                                                   const QuantizedOptions& options = {}, const Device& device = {}) {
-    return detail::without_throwing([&]() -> Status {
-      QuantizedBags bags(options, layout, device);
-      TBE_DETAIL_TRY(bags.create(formats, options));
-      result = std::move(bags);
-      return {};
-    });
+    const auto allocate = [&](QuantizedBags& bags) { return bags.create(formats, options); };
+    return Base::try_make(result, allocate, options, layout, device);
   }
 
   /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves them as they
@@ -67,12 +63,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   static Status try_borrow(std::optional<QuantizedBags>& result, const Layout& layout,
                            Span<const TableMemory<Quantized>> memory, const QuantizedOptions& options = {},
                            const Device& device = {}) {
-    return detail::without_throwing([&]() -> Status {
-      QuantizedBags bags(options, layout, device);
-      TBE_DETAIL_TRY(bags.create_over(memory, options));
-      result = std::move(bags);
-      return {};
-    });
+    const auto allocate = [&](QuantizedBags& bags) { return bags.create_over(memory, options); };
+    return Base::try_make(result, allocate, options, layout, device);
   }
 
   /// How a table's rows are stored: their format, width and padding.
@@ -100,11 +92,10 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
       TBE_DETAIL_TRY(lease.pause());
       if (!bytes.empty()) TBE_DETAIL_TRY(model().check_has_had_keys(table, lease.device));
       const detail::StoredTable& stored = model().store()[table];
-      return detail::stages::write_on_host(
-          bound(), detail::rows_from({table, first_row}, detail::size_of(bytes) / stored.encoding.row_bytes()), device,
-          [&] {
-            return detail::write_encoded(stored, {table, first_row}, {bytes, row_alignment}, device);
-          });
+      const auto rows = detail::rows_from({table, first_row}, detail::size_of(bytes) / stored.encoding.row_bytes());
+      return detail::stages::write_on_host(bound(), rows, device, [&] {
+        return detail::write_encoded(stored, {table, first_row}, {bytes, row_alignment}, device);
+      });
     });
   }
 

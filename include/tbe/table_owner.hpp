@@ -187,9 +187,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     report(try_write_rows(table, first_row, values, on));
   }
   Status try_write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
-    return attempt_rewrite("write_rows", on, [&](Lease& lease) {
-      return model().write_rows({table, first_row}, values, lease);
-    });
+    const auto write = [&](Lease& lease) { return model().write_rows({table, first_row}, values, lease); };
+    return attempt_rewrite("write_rows", on, write);
   }
 
   /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
@@ -522,6 +521,17 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return {};
   }
 
+  /// Constructs an owner from `arguments`, and moves it to `result` if `create(owner)` succeeds.
+  template <class Owner, class Create, class... Arguments>
+  static Status try_make(std::optional<Owner>& result, const Create& create, const Arguments&... arguments) {
+    return detail::without_throwing([&]() -> Status {
+      auto owner = detail::Access::make<Owner>(arguments...);
+      TBE_DETAIL_TRY(create(owner));
+      result = std::move(owner);
+      return {};
+    });
+  }
+
   void view_table(int table) {
     Span<TableMemory<emb_t>>{state_->memory}[table] = detail::memory_of<emb_t>(model().store()[table]);
   }
@@ -605,9 +615,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Groups the ids of a batch by row, unless that has been done.
   Status group(const detail::ResolvedBatch& batch, Plan& plan, const detail::Work& work, const Device& device) const {
-    return work.is_planned ? Status{}
-                           : detail::stages::plan<index_t, emb_t, Pooling>(
-                                 bound(), work.batch.copy != nullptr ? work.batch : batch, plan, work.scratch, device);
+    if (work.is_planned) return {};
+    const detail::ResolvedBatch& read = work.batch.copy != nullptr ? work.batch : batch;
+    return detail::stages::plan<index_t, emb_t, Pooling>(bound(), read, plan, work.scratch, device);
   }
 
   static detail::PlanState& state_of(PlanBuffer& buffer) {
@@ -618,8 +628,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// A buffer whose filling has failed must not look like the batch before.
   static Status clear_unless_ok(PlanBuffer& buffer, const Status& status) {
-    if (detail::PlanState* plan = detail::Access::contents(buffer).get(); plan != nullptr && !status.ok())
-      plan->clear();
+    if (const auto& plan = detail::Access::contents(buffer); plan != nullptr && !status.ok()) plan->clear();
     return status;
   }
 

@@ -39,9 +39,8 @@ namespace ops {
 template <class emb_t>
 std::size_t cache_bytes(const Layout& layout, int table, TableMemory<emb_t> memory) {
   if (!detail::check_table_number(layout, table).ok()) return 0;
-  if constexpr (!std::is_same_v<emb_t, Quantized>) {
+  if constexpr (!std::is_same_v<emb_t, Quantized>)
     for (Span<float>& slot : memory.state) slot = {reinterpret_cast<float*>(detail::nowhere()), slot.size()};
-  }
   return detail::cache_bytes(layout.table(table), detail::describe(layout, table, detail::bytes_of(memory)));
 }
 

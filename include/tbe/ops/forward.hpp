@@ -10,12 +10,12 @@ TBE_NAMESPACE_BEGIN
 namespace detail {
 
 /// Checks a batch and the shape of its values, and takes its slots.
-template <class Device>
-Status open_lookup(const BoundTables& tables, const AnyBatch& batch, const CacheSlots* slots, const ValueShape& values,
+template <class Pooling, class Device, class index_t>
+Status open_lookup(const BoundTables& tables, const Batch<index_t>& batch, const ValueShape& values,
                    ResolvedBatch& checked) {
-  TBE_DETAIL_TRY(stages::check<Device>(tables, batch, checked));
+  TBE_DETAIL_TRY(stages::check<Device>(tables, any_batch<Pooling>(batch), checked));
   TBE_DETAIL_TRY(values.fit(checked.geometry));
-  return stages::take_slots(tables, slots, checked);
+  return stages::take_slots(tables, batch.slots, checked);
 }
 
 }  // namespace detail
@@ -35,8 +35,7 @@ template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
-                                             values, checked));
+  TBE_DETAIL_TRY(detail::open_lookup<Pooling, Device>(detail::bound(tables), batch, values, checked));
   return detail::stages::look_up<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, device);
 }
 
@@ -55,8 +54,7 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
-                                             values, checked));
+  TBE_DETAIL_TRY(detail::open_lookup<Pooling, Device>(detail::bound(tables), batch, values, checked));
   return detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, result,
                                                                   device);
 }
@@ -76,8 +74,7 @@ Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batc
                        const Optimizer& optimizer, Span<float> scratch, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
-                                             values, checked));
+  TBE_DETAIL_TRY(detail::open_lookup<Pooling, Device>(detail::bound(tables), batch, values, checked));
   TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
   TBE_DETAIL_TRY(detail::check_bytes("scratch", detail::missing<Device>(scratch) ? 0 : scratch.size() * sizeof(float),
                                      batch.indices.size() * sizeof(float)));
@@ -100,14 +97,13 @@ Status decayed_weight_gradient(const TableSet<emb_t>& tables, const Batch<index_
   detail::require_device_memory<Device, Output>();
   const Span<float> result(std::forward<Output>(output));
   const auto values = detail::values_of<Device>(gradient);
+  const detail::BoundTables& bound = detail::bound(tables);
   detail::ResolvedBatch checked;
-  TBE_DETAIL_TRY(detail::open_lookup<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), batch.slots,
-                                             values, checked));
-  TBE_DETAIL_TRY(detail::check_update<Device>(detail::bound(tables), optimizer));
-  TBE_DETAIL_TRY(
-      detail::stages::weight_gradient<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, result, device));
+  TBE_DETAIL_TRY(detail::open_lookup<Pooling, Device>(bound, batch, values, checked));
+  TBE_DETAIL_TRY(detail::check_update<Device>(bound, optimizer));
+  TBE_DETAIL_TRY(detail::stages::weight_gradient<index_t, emb_t, Pooling>(bound, checked, values, result, device));
   checked.weights = result.data();
-  return detail::stages::weigh<index_t>(detail::bound(tables), checked, optimizer, result.data(), device);
+  return detail::stages::weigh<index_t>(bound, checked, optimizer, result.data(), device);
 }
 
 }  // namespace ops

@@ -19,21 +19,21 @@ struct KeyAdmission {
 namespace detail {
 
 /// Checks the caller's room for the rows of `source`.
-template <class Device>
-Status find_call(const BoundTables& tables, const KeySource& source, const IntegerSpan& rows, FindKeysCall& call) {
+template <class Device, class index_t>
+Status find_call(const BoundTables& tables, const KeySource& source, Span<index_t> rows, FindKeysCall& call) {
   if (!tables.layout.has_keys()) return invalid("no table of this layout has keys");
   if (size_of(rows) != source.size())
     return invalid("there are {} ids, but room for {} rows", source.size(), rows.size());
   if (missing<Device>(rows)) return invalid("the rows are a null pointer");
   if (Device::has_data && !rows.empty() && rows.data() == source.ids.data())
     return invalid("the rows cannot be written over the keys");
-  call = {tables.indexes, source, rows.empty() ? nowhere() : const_cast<void*>(rows.data())};
-  return check_row_width(tables, rows);
+  call = {tables.indexes, source, rows.empty() ? nowhere() : static_cast<void*>(rows.data())};
+  return check_row_width(tables, integers_in(rows));
 }
 
 /// The same for a batch, which it checks too.
-template <class Device>
-Status find_call(const BoundTables& tables, const AnyBatch& batch, const IntegerSpan& rows, FindKeysCall& call) {
+template <class Device, class index_t>
+Status find_call(const BoundTables& tables, const AnyBatch& batch, Span<index_t> rows, FindKeysCall& call) {
   KeySource source;
   TBE_DETAIL_TRY(source_of<Device>(tables, batch, source));
   return find_call<Device>(tables, source, rows, call);
@@ -74,8 +74,7 @@ template <class Pooling, class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch),
-                                           detail::integers_in(Span<const index_t>(rows)), find));
+  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), rows, find));
   return detail::run_keys(device, find);
 }
 
@@ -89,10 +88,9 @@ template <class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::stages::check<Device>(detail::bound(tables), ids));
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables),
-                                           detail::AnyRowIds(ids).source(detail::bound(tables).list),
-                                           detail::integers_in(Span<const index_t>(rows)), find));
+  const detail::BoundTables& bound = detail::bound(tables);
+  TBE_DETAIL_TRY(detail::stages::check<Device>(bound, ids));
+  TBE_DETAIL_TRY(detail::find_call<Device>(bound, detail::AnyRowIds(ids).source(bound.list), rows, find));
   return rows.empty() ? Status{} : detail::run_keys(device, find);
 }
 
@@ -121,14 +119,12 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
   detail::Admission how = detail::Admission::of<emb_t, Device>();
   how.pinned = {admission.pinned.size(), pinned_rows};
   (how.use<Device>(score), ...);
-  const Span<std::byte> scratch = admission.scratch;
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::find_call<Device>(bound, detail::any_batch<Pooling>(batch),
-                                           detail::integers_in(Span<const index_t>(admission.rows)), find));
-  TBE_DETAIL_TRY(detail::check_key_scratch<Device>(bound.layout, find.source.size(), scratch));
+  TBE_DETAIL_TRY(detail::find_call<Device>(bound, detail::any_batch<Pooling>(batch), admission.rows, find));
+  TBE_DETAIL_TRY(detail::check_key_scratch<Device>(bound.layout, find.source.size(), admission.scratch));
   if (find.source.lookup.bags.count == 0) return detail::run_keys(device, find);
-  return detail::stages::admit(bound, detail::key_call(bound, find, detail::KeyPurpose::prefetch, scratch), how,
-                               device);
+  const detail::KeyCall call = detail::key_call(bound, find, detail::KeyPurpose::prefetch, admission.scratch);
+  return detail::stages::admit(bound, call, how, device);
 }
 
 /// The first step to a sparse gradient of keys: numbers each table's distinct keys, held or not, so that `plan` and
@@ -145,8 +141,7 @@ template <class Pooling, class emb_t, class index_t, class Device>
 Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> numbers,
                    Span<std::byte> scratch, const Device& device) {
   detail::FindKeysCall find;
-  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch),
-                                           detail::integers_in(Span<const index_t>(numbers)), find));
+  TBE_DETAIL_TRY(detail::find_call<Device>(detail::bound(tables), detail::any_batch<Pooling>(batch), numbers, find));
   TBE_DETAIL_TRY(detail::check_key_scratch<Device>(tables.layout(), find.source.size(), scratch));
   if (find.source.lookup.bags.count == 0) return {};
   return detail::stages::number(

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../core/pooled_permutation.hpp"
-#include "../detail/stages/overlap.hpp"
+#include "../detail/stages/values.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -26,20 +26,15 @@ auto matrices_of(Argument& argument, const std::vector<std::int64_t>& widths) {
 
 template <class Device, class T>
 Status check_matrix(const MatrixView<T>& matrix, std::int64_t number, Shape wanted) {
-  if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1)) {
+  if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1))
     return invalid("{name} {} is {} by {} with row stride {}", number, matrix.rows, matrix.cols, matrix.stride);
-  }
   if (matrix.shape() != wanted) {
     return invalid("{name} {} is {} by {}, but the permutation needs {} by {}", number, matrix.rows, matrix.cols,
                    wanted.rows, wanted.cols);
   }
   if (matrix.rows > limits::bags || (matrix.rows > 1 && matrix.stride > limits::total_dim)) {
-    return {Code::limit_exceeded,
-            "{name} {} has {} rows at stride {}, past the limit of {} for either",
-            number,
-            matrix.rows,
-            matrix.stride,
-            limits::total_dim};
+    const char* const pattern = "{name} {} has {} rows at stride {}, past the limit of {} for either";
+    return {Code::limit_exceeded, pattern, number, matrix.rows, matrix.stride, limits::total_dim};
   }
   if (Device::has_data && matrix.data == nullptr && wanted.size() != 0)
     return invalid("{name} {} is a null pointer", number);

@@ -4,7 +4,7 @@
 // it in the workspace's record. Either way nothing outside the arguments is touched.
 #pragma once
 
-#include "../routing/detail/describe.hpp"
+#include "../routing/detail/arguments.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace ops {
@@ -64,8 +64,8 @@ Status offsets_to_lengths(const Input& offsets, Output&& lengths, const RoutingW
   detail::require_integer_views<Device, Input, Output>();
   TBE_DETAIL_TRY(detail::check_lengths_and_offsets<Device>(lengths, offsets));
   TBE_DETAIL_TRY(detail::check_record<Device>(workspace));
-  using Call =
-      detail::OffsetsToLengthsCall<std::remove_const_t<detail::ElementOf<const Input>>, detail::ElementOf<Output>>;
+  using offset_t = std::remove_const_t<detail::ElementOf<const Input>>;
+  using Call = detail::OffsetsToLengthsCall<offset_t, detail::ElementOf<Output>>;
   return device.run(Call{offsets.data(), lengths, workspace.record});
 }
 

@@ -27,9 +27,8 @@ std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& i
 template <class emb_t, class index_t, class Values, class Device>
 Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                       const UpdateOptions& options, PreparedUpdate& result, const Device& device) {
-  return detail::stages::prepare(detail::bound(tables),
-                                 {ids, detail::row_values_of<Device>(values, options.row_alignment), options}, result,
-                                 device);
+  const detail::RowValues rows = detail::row_values_of<Device>(values, options.row_alignment);
+  return detail::stages::prepare(detail::bound(tables), {ids, rows, options}, result, device);
 }
 
 /// Writes a prepared update to the tables. Nothing in the data can make it fail. Lookups must not run beside it.
@@ -58,9 +57,9 @@ template <class emb_t, class index_t, class Values, class Device>
 Status update_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                    const UpdateOptions& options, Span<std::byte> scratch, const Device& device) {
   PreparedUpdate update(scratch);
-  TBE_DETAIL_TRY(detail::stages::prepare(
-      detail::bound(tables),
-      {ids, detail::row_values_of<Device>(values, options.row_alignment), options, /*at_once=*/true}, update, device));
+  const detail::RowValues rows = detail::row_values_of<Device>(values, options.row_alignment);
+  TBE_DETAIL_TRY(
+      detail::stages::prepare(detail::bound(tables), {ids, rows, options, /*at_once=*/true}, update, device));
   return commit(tables, update, {}, device);
 }
 
@@ -92,14 +91,14 @@ Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Ou
 ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
 template <class T, class Device>
 Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T> values, const Device& device) {
-  TBE_DETAIL_TRY(detail::check_range<Device>(detail::bound(tables), first.table, values));
+  const detail::BoundTables& bound = detail::bound(tables);
+  TBE_DETAIL_TRY(detail::check_range<Device>(bound, first.table, values));
   using Stored = detail::Stored<std::remove_const_t<T>>;
-  const auto& contents = detail::bound(tables);
   const MatrixView<const Stored> stored(reinterpret_cast<const Stored*>(values.data), values.rows, values.cols,
                                         values.stride);
-  const detail::QuantizeCall<Stored> call{{contents.list, first.table, first.row, stored}, contents.own_faults};
-  return detail::stages::write_on_host(detail::bound(tables), detail::rows_from(first, values.rows), device,
-                                       [&] { return device.run(call); });
+  const detail::QuantizeCall<Stored> call{{bound.list, first.table, first.row, stored}, bound.own_faults};
+  const auto write = [&] { return device.run(call); };
+  return detail::stages::write_on_host(bound, detail::rows_from(first, values.rows), device, write);
 }
 
 /// Decodes consecutive stored rows of a quantized table to floats.
@@ -154,7 +153,7 @@ template <class emb_t, class index_t, class Device, class Values = Uniform>
 Status initialize_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                        std::uint64_t seed, Span<std::byte> scratch, const Device& device) {
   PreparedUpdate update(scratch);
-  TBE_DETAIL_TRY(detail::stages::draw<emb_t>(detail::bound(tables), ids, {values, seed}, update, device));
+  TBE_DETAIL_TRY(detail::stages::draw<emb_t>(detail::bound(tables), ids, values, seed, update, device));
   return commit(tables, update, {}, device);
 }
 

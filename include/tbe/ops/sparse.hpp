@@ -5,7 +5,6 @@
 #include "backward.hpp"
 
 TBE_NAMESPACE_BEGIN
-
 namespace ops {
 
 /// Sums the gradient of each distinct row of a plan, and writes the sums out instead of stepping an optimizer. The step

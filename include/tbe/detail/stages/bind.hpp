@@ -38,9 +38,8 @@ Status check_tuning(const Layout& layout, const Device& device) {
 }
 
 inline Status check_memory_count(const Layout& layout, std::size_t given) {
-  return given == layout.tables().size()
-             ? Status{}
-             : invalid("the layout has {} tables, but memory was given for {}", layout.table_count(), given);
+  if (given == layout.tables().size()) return {};
+  return invalid("the layout has {} tables, but memory was given for {}", layout.table_count(), given);
 }
 
 struct MetadataArrays {
@@ -84,11 +83,10 @@ TBE_DETAIL_COLD Status check_memory(const BoundTables& tables, int index, const 
   if ((Device::has_data && memory.rows.data == nullptr && memory.rows.rows > 0) || missing<Device>(memory.changed) ||
       missing<Device>(memory.remapping))
     return invalid("table {} has a null pointer", index);
-  const auto check = [&](const char* name, Span<std::byte> bytes, std::size_t needed) {
+  const auto check = [&](const char* name, Span<std::byte> bytes, std::size_t needed) -> Status {
     const std::size_t given = missing<Device>(bytes) ? 0 : bytes.size();
-    return given >= needed
-               ? Status{}
-               : invalid("the {name} of table {} has {} bytes, but needs {}", index, given, needed).about(name);
+    if (given >= needed) return {};
+    return invalid("the {name} of table {} has {} bytes, but needs {}", index, given, needed).about(name);
   };
   TBE_DETAIL_TRY(check("index", memory.index, tables.is_opened ? 0 : index_bytes(table, !tables.quantized)));
   if (!has_caches<Device> || !needs_caches(tables.layout, device, 0)) return {};
@@ -204,9 +202,8 @@ template <class Device>
 Status change_poolings(BoundTables& tables, const Layout& layout, Range features, const Device& device) {
   TBE_DETAIL_TRY(layout.status());
   const auto first = static_cast<int>(features.begin);
-  for (int feature = first; feature < features.end; ++feature)
-    TBE_DETAIL_TRY(
-        upload(tables.list.poolings + feature, Span(body_of(layout).features)[feature].pooling.kind(), device));
+  for (int place = first; place < features.end; ++place)
+    TBE_DETAIL_TRY(upload(tables.list.poolings + place, Span(body_of(layout).features)[place].pooling.kind(), device));
   const bool shifts = features.size() > 1 || layout.total_dim() != tables.layout.total_dim();
   for (int later = first; shifts && later < layout.feature_count(); ++later) {
     for (const FeatureInfo* described : std::array{tables.list.features, tables.list.slot_features})

@@ -128,9 +128,8 @@ Status sync_cache(const BoundTables& tables, StoredRange some, SyncCacheCall::Wa
   // Only a step makes a slot dirty.
   if (!uses_caches<Device>(tables) || (way == SyncCacheCall::Way::flush && tables.quantized)) return {};
   const std::int64_t slots = slot_count(tables.layout.table(some.table), limits::rows);
-  return slots == 0 || some.rows.size() <= 0
-             ? Status{}
-             : run_caches(device, SyncCacheCall{tables.list.tables + some.table, some.rows, slots, way});
+  if (slots == 0 || some.rows.size() <= 0) return {};
+  return run_caches(device, SyncCacheCall{tables.list.tables + some.table, some.rows, slots, way});
 }
 
 template <class Device>

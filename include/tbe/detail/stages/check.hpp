@@ -103,9 +103,8 @@ inline Status check_selections(const PoolingSummary& summary, const BatchLimits&
   if (summary.lacks_length >= 0) return no_length(summary.lacks_length);
   if (summary.longest == 0 && summary.max_pooled_dim == 0) return {};
   // A backward pass numbers the rows of the gradient, and under Max each index has one too.
-  return check_count("rows of the gradient",
-                     sizes.batch_size * summary.outputs + (summary.max_pooled_dim == 0 ? 0 : sizes.indices),
-                     limits::indices);
+  const std::int64_t for_max = summary.max_pooled_dim == 0 ? 0 : sizes.indices;
+  return check_count("rows of the gradient", sizes.batch_size * summary.outputs + for_max, limits::indices);
 }
 
 inline Status check_takes_weights(const PoolingSummary& summary, const PoolingList& poolings) {
@@ -119,9 +118,8 @@ inline Status check_takes_weights(const PoolingSummary& summary, const PoolingLi
 inline Status measure_fixed(const Layout& layout, std::int64_t bags, Geometry& geometry) {
   const int features = layout.feature_count();
   const std::int32_t batch_size = features == 0 ? 0 : static_cast<std::int32_t>(bags) / features;
-  if (std::int64_t{batch_size} * features != bags) {
+  if (std::int64_t{batch_size} * features != bags)
     return invalid("{} offsets make {} bags, which {} features cannot share equally", bags + 1, bags, features);
-  }
   geometry = {};
   geometry.bags.features = features;
   geometry.bags.batch_size = batch_size;
@@ -192,9 +190,8 @@ TBE_DETAIL_OUT_OF_LINE inline Status measure(const Layout& layout, const Pooling
   TBE_DETAIL_TRY(check_count("bags", bags, limits::bags));
   const PoolingSummary summary = summary_of(layout, poolings.first_kind());
   TBE_DETAIL_TRY(check_selections(summary, largest));
-  capacity = {largest.indices, bags,
-              poolings.pools ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim(),
-              summary.max_pooled_dim};
+  const auto elements = poolings.pools ? largest.batch_size * layout.total_dim() : largest.indices * layout.max_dim();
+  capacity = {largest.indices, bags, elements, summary.max_pooled_dim};
   return {};
 }
 

@@ -1,5 +1,4 @@
-// The stages that read rows: the lookup, the gradient of its per-sample weights, and the share of each row that is
-// left.
+// The stages that read rows: the lookup, the gradient of its per-sample weights, and what decay leaves of each row.
 #pragma once
 
 #include "../kernels/decay.hpp"

@@ -43,13 +43,8 @@ inline Status check_row_width(const BoundTables& tables, const IntegerSpan& ids)
 TBE_DETAIL_OUT_OF_LINE inline KeyCall key_call(const BoundTables& tables, const FindKeysCall& find, KeyPurpose purpose,
                                                Span<std::byte> scratch) {
   Arena arena(scratch);
-  return {find,
-          {arena, tables.layout.table_count(), find.source.size()},
-          purpose,
-          true,
-          nullptr,
-          tables.spill,
-          tables.key_rules};
+  const KeyScratch arrays(arena, tables.layout.table_count(), find.source.size());
+  return {find, arrays, purpose, true, nullptr, tables.spill, tables.key_rules};
 }
 
 /// A list of keys with room for their rows, and the scratch of a job on them.

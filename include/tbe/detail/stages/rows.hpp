@@ -100,8 +100,7 @@ inline std::size_t update_bytes(const BoundTables& tables, const RowUpdate& upda
   return bytes_for<UpdateStorage>(tables.layout, header);
 }
 
-/// Room to draw rows in, as the encoded values of an update, each as long as the widest; and the storage of that
-/// update.
+/// Room to draw rows in, as encoded values that are each as long as the widest, and the update that writes them.
 struct DrawnRows {
   RowUpdate rows;
   PreparedUpdate update;
@@ -113,11 +112,6 @@ struct DrawnRows {
     update = PreparedUpdate(arena.take_bytes(update_bytes(tables, rows)));
     rows.at_once = true;
   }
-};
-
-struct SeededDistribution {
-  Distribution values;
-  std::uint64_t seed;
 };
 
 template <class Device>
@@ -240,9 +234,9 @@ Status mark_changed(const BoundTables& tables, int table, Range rows, const Devi
 
 /// Draws the listed rows, and prepares the update that writes them. Its storage is the scratch, which is a DrawnRows.
 template <class emb_t, class Device>
-Status draw(const BoundTables& tables, const AnyRowIds& ids, const SeededDistribution& drawn, PreparedUpdate& update,
-            const Device& device) {
-  TBE_DETAIL_TRY(check_distribution(drawn.values, format_of<Stored<emb_t>>));
+Status draw(const BoundTables& tables, const AnyRowIds& ids, const Distribution& values, std::uint64_t seed,
+            PreparedUpdate& update, const Device& device) {
+  TBE_DETAIL_TRY(check_distribution(values, format_of<Stored<emb_t>>));
   NamedRows rows;
   TBE_DETAIL_TRY(name_rows<Device>(tables, ids, {}, rows));
   if (ids.rows.empty()) return prepare(tables, {ids, {}}, update, device);
@@ -251,7 +245,7 @@ Status draw(const BoundTables& tables, const AnyRowIds& ids, const SeededDistrib
   TBE_DETAIL_TRY(arena.check("scratch"));
   rows.values = room.rows.values;
   update = room.update;
-  TBE_DETAIL_TRY(device.run(DrawCall<Stored<emb_t>>{rows, Access::contents(drawn.values), drawn.seed}));
+  TBE_DETAIL_TRY(device.run(DrawCall<Stored<emb_t>>{rows, Access::contents(values), seed}));
   return prepare(tables, room.rows, update, device);
 }
 

@@ -75,9 +75,8 @@ template <class Device>
 Status check_room(const Layout& layout, const SparseGradient& result, std::int64_t entries) {
   TBE_DETAIL_TRY(check_sparse<Device>(layout, result));
   const std::int64_t needed = most_entries(layout, entries);
-  return size_of(result.tables) >= needed
-             ? Status{}
-             : invalid("the sparse gradient has room for {} entries, but may need {}", result.tables.size(), needed);
+  if (size_of(result.tables) >= needed) return {};
+  return invalid("the sparse gradient has room for {} entries, but may need {}", result.tables.size(), needed);
 }
 
 inline Status check_apart(Span<const SparseGradient> gradients, const SparseGradient& result) {
@@ -89,9 +88,8 @@ inline Status check_apart(Span<const SparseGradient> gradients, const SparseGrad
 }
 
 inline bool are_prefetched(Span<const SparseGradient> gradients) {
-  bool all = !gradients.empty();
-  for (const SparseGradient& gradient : gradients) all = all && gradient.prefetched;
-  return all;
+  const auto is_prefetched = [](const SparseGradient& gradient) { return gradient.prefetched; };
+  return !gradients.empty() && std::all_of(gradients.begin(), gradients.end(), is_prefetched);
 }
 
 /// Sparse gradients are summed like a batch in which every entry is a bag, so they too have a plan.
@@ -120,9 +118,8 @@ template <class Device>
 PlanHeader merge_header(const Layout& layout, const Summands& gradients) {
   const std::int64_t entries = entries_in(gradients);
   const bool is_kept = gradients.kept != nullptr;
-  PlanHeader header{{},
-                    {entries, entries, is_kept ? 0 : floats_in(layout, gradients),
-                     is_kept && Device::on_host ? max(layout.max_dim(), 1) : 0}};
+  const int tile_dim = is_kept && Device::on_host ? max(layout.max_dim(), 1) : 0;
+  PlanHeader header{{}, {entries, entries, is_kept ? 0 : floats_in(layout, gradients), tile_dim}};
   header.geometry.variable = header.merges = true;
   return header;
 }
@@ -309,9 +306,8 @@ Status name(const BoundTables& tables, const SparseGradient& gradient, const Key
 template <class Device>
 Status count_floats(const BoundTables& tables, const Plan& plan, std::int64_t* floats, const Device& device) {
   TBE_DETAIL_TRY(upload(floats, std::int64_t{0}, device));
-  return plan.capacity().bags == 0
-             ? Status{}
-             : device.run(tables.layout, CountFloatsCall{tables.list, plan.capacity(), Access::storage(plan), floats});
+  if (plan.capacity().bags == 0) return {};
+  return device.run(tables.layout, CountFloatsCall{tables.list, plan.capacity(), Access::storage(plan), floats});
 }
 
 /// Plans the update of some gradients, and counts their keys as a step unless a prefetch has.

@@ -74,9 +74,8 @@ Status check_update(const BoundTables& tables, const Optimizer& optimizer) {
 }
 
 inline Status check_plan(const Layout& layout, const Plan& plan) {
-  return Access::contents(plan).layout == layout.fingerprint()
-             ? Status{}
-             : invalid("the plan was not filled by a successful ops::plan for this layout");
+  if (Access::contents(plan).layout == layout.fingerprint()) return {};
+  return invalid("the plan was not filled by a successful ops::plan for this layout");
 }
 
 /// A plan, and the gradient to sum along it.
@@ -91,8 +90,8 @@ Status reduction_of(const BoundTables& tables, const Plan& plan, const Values<T>
 /// For `ops/`, whose admission knows nothing of the optimizer. An owner gives such keys their start itself.
 template <class Optimizer>
 Status check_key_starts(const Layout& layout, const Optimizer& optimizer) {
-  return each_stretch<
-      ZeroStartHook>(optimizer, layout.has_keys() ? layout.table_count() : 0, [&](const auto& /*own*/, Range among) {
+  const int count = layout.has_keys() ? layout.table_count() : 0;
+  return each_stretch<ZeroStartHook>(optimizer, count, [&](const auto& /*own*/, Range among) {
     for (auto table = static_cast<int>(among.begin); table < among.end; ++table) {
       const std::optional<Keys>& keys = layout.table(table).keys;
       if (keys && !Access::contents(keys->initial).is_chosen && Access::contents(keys->initial).high != 0)
@@ -121,11 +120,11 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
     int period = 0;
     bool first = true;
     TBE_DETAIL_TRY(counter_period(optimizer, layout.table_count(), period));
-    TBE_DETAIL_TRY(
-        each_stretch<CounterHook>(optimizer, period == 0 ? 0 : layout.table_count(), [&](const auto& own, Range among) {
-          return device.run(layout, MaxCounterCall{tables.list, among, std::decay_t<decltype(own)>::counter_slot,
-                                                   period, std::exchange(first, false), sum.plan_storage});
-        }));
+    const int count = period == 0 ? 0 : layout.table_count();
+    TBE_DETAIL_TRY(each_stretch<CounterHook>(optimizer, count, [&](const auto& own, Range among) {
+      return device.run(layout, MaxCounterCall{tables.list, among, std::decay_t<decltype(own)>::counter_slot, period,
+                                               std::exchange(first, false), sum.plan_storage});
+    }));
   }
   if constexpr (any_has<DecayHook, Optimizer>) {
     TBE_DETAIL_TRY(each_stretch<DecayHook>(optimizer, layout.table_count(), [&](const auto& own, Range among) {

@@ -1,4 +1,4 @@
-// An output or a gradient, and the checks of its shape.
+// An output or a gradient, and the checks of its shape and of its overlap with the inputs.
 #pragma once
 
 #include "../../core/bag_map.hpp"
@@ -19,16 +19,13 @@ struct ValueShape {
   /// Checks that these are the values of `geometry`, and gives it their row stride.
   TBE_DETAIL_OUT_OF_LINE Status fit(Geometry& geometry) const {
     const Shape wanted = geometry.output;
-    if (shape.rows < 0 || shape.cols < 0 || (stride < shape.cols && shape.rows > 1)) {
+    if (shape.rows < 0 || shape.cols < 0 || (stride < shape.cols && shape.rows > 1))
       return invalid("the {name} is {} by {} with row stride {}", shape.rows, shape.cols, stride).about(name);
-    }
-    if (geometry.variable && stride != shape.cols && shape.rows > 1) {
+    if (geometry.variable && stride != shape.cols && shape.rows > 1)
       return invalid("the {name} of a variable batch must be contiguous").about(name);
-    }
     if (flat || geometry.variable) {
-      if (geometry.shared ? shape.size() < wanted.size() : shape.size() != wanted.size()) {
+      if (geometry.shared ? shape.size() < wanted.size() : shape.size() != wanted.size())
         return invalid("the {name} has {} elements, but the batch needs {}", shape.size(), wanted.size()).about(name);
-      }
     } else if (shape != wanted) {
       return invalid("the {name} is {} by {}, but the batch needs {} by {}", shape.rows, shape.cols, wanted.rows,
                      wanted.cols)
@@ -84,5 +81,52 @@ auto output_of(Output&& output) {
 
 template <class SomeValues>
 using ValueType = std::remove_const_t<std::remove_pointer_t<decltype(SomeValues::data)>>;
+
+/// The addresses of a view. Unlike an Extent it leaves out the gaps between rows, in which another view may lie.
+class Footprint {
+ public:
+  template <class T>
+  Footprint(const MatrixView<T>& matrix)
+      : first_(reinterpret_cast<std::uintptr_t>(matrix.data)),
+        rows_(matrix.data == nullptr || matrix.cols <= 0 ? 0 : static_cast<std::uintptr_t>(matrix.rows)),
+        width_(static_cast<std::uintptr_t>(matrix.cols) * sizeof(T)),
+        stride_(rows_ > 1 ? static_cast<std::uintptr_t>(matrix.stride) * sizeof(T) : width_) {}
+
+  template <class View, class T = std::remove_pointer_t<decltype(std::declval<const View&>().data())>>
+  Footprint(const View& flat) : Footprint(MatrixView<T>(flat.data(), 1, size_of(flat))) {}
+
+  bool meets(const Footprint& other) const {
+    if (rows_ == 0 || other.rows_ == 0 || end() <= other.first_ || other.end() <= first_) return false;
+    for (std::uintptr_t start = first_; start < end(); start += stride_) {
+      const std::uintptr_t first_end = other.first_ + other.width_;
+      const std::uintptr_t next = start < first_end ? 0 : (start - first_end) / other.stride_ + 1;
+      if (next < other.rows_ && other.first_ + next * other.stride_ < start + width_) return true;
+      if (next != 0 && stride_ == other.stride_) break;  // All later rows lie alike.
+    }
+    return false;
+  }
+
+ private:
+  std::uintptr_t end() const { return first_ + (rows_ - 1) * stride_ + width_; }
+
+  std::uintptr_t first_;
+  std::uintptr_t rows_;
+  std::uintptr_t width_;
+  std::uintptr_t stride_;
+};
+
+/// For an operation that cannot work in place. The shapes have been checked.
+template <class Device, class Outputs = std::initializer_list<Footprint>,
+          class Inputs = std::initializer_list<Footprint>>
+Status check_outputs_apart(const Outputs& outputs, const Inputs& inputs) {
+  for (auto output = outputs.begin(); Device::has_data && output != outputs.end(); ++output) {
+    const Footprint own = *output;
+    for (const auto& input : inputs)
+      if (own.meets(input)) return invalid("the operation cannot work in place, but an output overlaps an input");
+    for (auto earlier = outputs.begin(); earlier != output; ++earlier)
+      if (own.meets(*earlier)) return invalid("two outputs overlap");
+  }
+  return {};
+}
 
 TBE_DETAIL_NAMESPACE_END

@@ -34,9 +34,8 @@ struct OutputBlocks {
   /// Checks the given block offsets, and finds the end of the last block. `order` is optional scratch on the host.
   TBE_DETAIL_OUT_OF_LINE Status check_places(Span<std::int32_t> order, std::int64_t& end) const {
     constexpr std::int64_t furthest = std::int64_t{1} << 60;
-    if (size_of(batch.block_offsets) != count() || lacks_memory(batch.block_offsets)) {
+    if (size_of(batch.block_offsets) != count() || lacks_memory(batch.block_offsets))
       return invalid("there are {} block offsets, but {} blocks", batch.block_offsets.size(), count());
-    }
     end = 0;
     bool rising = true;
     for (std::int64_t block = 0; block < count(); ++block) {
@@ -57,14 +56,6 @@ struct OutputBlocks {
   static constexpr std::int64_t stack_blocks = 8192;  // Up to this many blocks can be sorted with no scratch.
 
  private:
-  /// By place, and then by number.
-  struct Precedes {
-    const std::int64_t* offsets;
-    bool operator()(std::int32_t a, std::int32_t b) const {
-      return offsets[a] != offsets[b] ? offsets[a] < offsets[b] : a < b;
-    }
-  };
-
   /// Compares each block with the one before it in the buffer. That takes one pass if `order` has room for all.
   Status check_apart(Span<std::int32_t> order) const {
     for (std::int32_t last = -1;;) {
@@ -84,7 +75,9 @@ struct OutputBlocks {
 
   /// The blocks that follow `last` and are not empty, in order: all of them, or enough to fill half of `order`.
   Span<std::int32_t> sort_those_after(std::int32_t last, Span<std::int32_t> order) const {
-    const Precedes precedes{batch.block_offsets.data()};
+    const auto precedes = [offsets = batch.block_offsets.data()](std::int32_t a, std::int32_t b) {
+      return offsets[a] != offsets[b] ? offsets[a] < offsets[b] : a < b;
+    };
     std::int32_t* end = order.begin();
     std::int32_t left_out = -1;  // The first of those for which there is no room.
     for (std::int32_t block = 0; block < count(); ++block) {
@@ -140,15 +133,6 @@ TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, cons
   return geometry.shared ? OutputBlocks{layout, batch}.check_places(order, geometry.output.cols) : Status{};
 }
 
-/// A word for each block, in a map's own storage. It is empty if that is too small.
-template <class Device>
-Span<std::int32_t> unfilled_words(const BagMap& map, const BatchSizes& sizes) {
-  const std::int64_t blocks = min(size_of(sizes.sizes), limits::blocks);
-  Arena arena = arena_on<Device>(Access::storage(map));
-  const MapArrays arrays(arena, blocks);
-  return arena.check("map's storage").ok() ? Span<std::int32_t>(arrays.bag_starts, blocks) : Span<std::int32_t>();
-}
-
 inline std::size_t map_bytes(const Layout& layout, int ranks) {
   return bytes_for<MapArrays>(std::int64_t{layout.feature_count()} * max(ranks, 1));
 }
@@ -156,17 +140,18 @@ inline std::size_t map_bytes(const Layout& layout, int ranks) {
 template <class Device>
 TBE_DETAIL_OUT_OF_LINE Status fill_map(const Layout& layout, const BatchSizes& sizes, BagMap& map,
                                        const Device& device) {
-  const Span<std::int32_t> order =
-      Device::on_host && Device::has_data ? unfilled_words<Device>(map, sizes) : Span<std::int32_t>();
   auto& contents = Access::contents(map);
   contents = {};
   TBE_DETAIL_TRY(layout.status());
-  Geometry geometry;
-  TBE_DETAIL_TRY(measure_variable(layout, sizes, geometry, order));
   const OutputBlocks blocks{layout, sizes};
   Arena arena = arena_on<Device>(Access::storage(map));
-  const MapArrays arrays(arena, blocks.count());
-  TBE_DETAIL_TRY(arena.check("map's storage"));
+  const MapArrays arrays(arena, min(blocks.count(), limits::blocks));
+  const Status room = arena.check("map's storage");
+  // Until it is filled, a map on the host serves as the scratch for sorting its blocks.
+  const std::int64_t lent = Device::on_host && Device::has_data && room.ok() ? blocks.count() : 0;
+  Geometry geometry;
+  TBE_DETAIL_TRY(measure_variable(layout, sizes, geometry, {arrays.bag_starts, lent}));
+  TBE_DETAIL_TRY(room);
 
   std::int32_t bag = 0;
   std::int64_t element = 0;
