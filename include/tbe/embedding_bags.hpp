@@ -9,16 +9,14 @@
 TBE_NAMESPACE_BEGIN
 
 /// Owns trainable tables, their optimizer state, and the workspace of a training step. The tables start at zero. Its
-/// base, TableOwner, has `forward`, `prefetch` and the calls on rows, and says how errors and faults are reported.
+/// base, TableOwner, has `forward`, `prefetch` and the calls on rows, says how errors and faults are reported, and
+/// describes `index_t`, `Pooling` and `Device`.
 ///
 /// Threads may share an owner for its const calls. `plan` and `prepare_update` may also run beside an update; the other
 /// const calls may not. `prefetch` says what it may run beside. An owner can be moved but not copied.
 ///
-/// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam emb_t The type of the weights: `float`, Half, BFloat16, or a type that StoredAs admits.
 /// @tparam Optimizer One of the library's, such as RowwiseAdagrad, your own, or a PerTable list of them.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class emb_t = float, class Optimizer = Sgd, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Pooling, Device> {
   using Base = TableOwner<index_t, emb_t, Pooling, Device>;
@@ -39,9 +37,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     report(create(options, nullptr));
   }
 
-  /// Allocates the tables and their optimizer state with the default TrainingOptions, and returns when they are ready.
-  /// @param optimizer Its settings, and the first learning rate.
-  /// @throws Error If the layout or a setting of the optimizer is wrong, or memory runs out.
+  /// The same with the default TrainingOptions.
   explicit EmbeddingBags(const Layout& layout, const Optimizer& optimizer = {}, const Device& device = {})
       : EmbeddingBags(layout, optimizer, TrainingOptions{}, device) {}
 
@@ -53,12 +49,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return Base::try_make(result, allocate, options, layout, optimizer, device);
   }
 
-  /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves the weights and
-  /// the optimizer's state as they are. Such tables cannot `grow`.
-  /// @param memory One for each table, with its weights and the state that the optimizer needs. The owner allocates the
-  ///   `index`, `key_counts`, `changed` and `cache` that it needs and that are left out.
-  /// @param optimizer Its settings, and the first learning rate.
-  /// @param options The bounds mode, the seed, the allocator, and whether to track changed rows.
+  /// As the constructor, for tables that lie in the caller's device memory, which must outlive the owner. It leaves the
+  /// weights and the optimizer's state as they are. Such tables cannot `grow`. `memory` has an entry for each table,
+  /// with its weights and the state that the optimizer needs. The owner allocates the `index`, `key_counts`, `changed`
+  /// and `cache` that it needs and that are left out.
   /// @throws Error If the layout or a setting is wrong, a table's memory does not fit them, or memory runs out.
   static EmbeddingBags borrow(const Layout& layout, Span<const TableMemory<emb_t>> memory,
                               const Optimizer& optimizer = {}, const TrainingOptions& options = {},
@@ -80,17 +74,16 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   using Base::forward, Base::try_forward;
 
   /// @name Training
+  /// A `gradient` is that of the output which `forward` gave for the same batch, and is laid out like it: a Span, a
+  /// MatrixView or, on the CPU, a container, of float, Half or BFloat16. These calls fail if a size or a pointer is
+  /// wrong, or memory runs out. A bad id or bad offsets are a fault, after which the step of that batch or of its plan
+  /// changes nothing. A row that would not stay finite is a fault of `backward` too, but only it is left as it was.
   /// @{
 
   /// Sums the gradient of each distinct row of the batch, steps the optimizer once on each of those rows, and advances
   /// the count of updates. Other rows and their state do not change. A batch with no bags is no step at all. Keyed
   /// tables admit the batch's keys, but train only those that `forward` read: keys that had a row, and new ones whose
   /// row starts at zeros and is summed. Caches take in its rows.
-  /// @param batch The batch that `forward` was given.
-  /// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container, of
-  ///   float, Half or BFloat16.
-  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
-  ///   which the step changes nothing. A row that would not stay finite is a fault too, but only it is left as it was.
   template <class Gradient>
   void backward(const Batch<index_t>& batch, const Gradient& gradient, On on = {}) {
     report(try_backward(batch, gradient, on));
@@ -102,28 +95,19 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Does the half of `backward` that needs no gradient: it checks the batch and groups its ids by row. It reads no
   /// table, so it can run early, on another thread or stream. With keyed tables it only checks and keeps the batch: its
-  /// `backward` admits the keys and groups them.
-  /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
-  /// @param result Receives the plan.
-  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
-  ///   which `backward` on this plan changes nothing.
+  /// `backward` admits the keys and groups them. The plan in `result` keeps a copy of the batch, and refers only to its
+  /// `map`, if it brings one.
   void plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const { report(try_plan(batch, result, on)); }
   Status try_plan(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) const {
     return this->fill_plan(batch, detail::Intent::plan, result, on);
   }
 
-  /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`.
+  /// Looks up a batch and plans its backward pass in one call, with the same results as `forward` and then `plan`. A
+  /// variable batch uses the buffer's own map unless it brings one. After an error, `planned` holds no plan.
   ///
   /// On a device with a side stream, such as `Cuda(stream).with_side_stream(other)`, the plan runs there beside the
   /// lookup. Events order the two streams, so the host does not wait, a graph can capture the call, and whatever is
   /// queued next on the main stream comes after both. Any other device runs one after the other.
-  /// @param batch The ids and offsets, in device memory. A variable batch uses the buffer's own map unless it brings
-  ///   one.
-  /// @param output Receives the pooled rows. It is a Span, a MatrixView or, on the CPU, a container, with the shape
-  ///   that `output_shape` gives.
-  /// @param planned Receives the plan, for `backward(planned, gradient)`. After an error it holds none.
-  /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
-  ///   which `backward` on this plan changes nothing.
   template <class Output>
   void forward(const Batch<index_t>& batch, Output&& output, PlanBuffer& planned, On on = {}) const {
     report(try_forward(batch, std::forward<Output>(output), planned, on));
@@ -145,13 +129,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return this->or_late_fault(Base::clear_unless_ok(planned, status), detail::Intent::read, on);
   }
 
-  /// Does the rest of `backward` for a batch that has been planned: it sums each distinct row's gradient, steps the
-  /// optimizer once on each, and advances the count of updates.
-  /// @param planned What `plan`, `prefetch` or `forward` filled. If that ran on a stream of your own, order this call
-  ///   after it.
-  /// @param gradient The gradient of the batch's output, laid out like it.
-  /// @throws Error If the buffer holds no plan for this layout, the gradient has the wrong shape, or memory runs out.
-  ///   A row that would not stay finite is a fault, and only it is left as it was.
+  /// Does the rest of `backward` for a batch that `plan`, `prefetch` or `forward` has planned. If that ran on a stream
+  /// of your own, order this call after it.
+  /// @throws Error If the buffer holds no plan for this layout.
   template <class Gradient>
   void backward(const PlanBuffer& planned, const Gradient& gradient, On on = {}) {
     report(try_backward(planned, gradient, on));
@@ -162,12 +142,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Computes the gradient of the per-sample weights. It reads the tables, so call it before the step's `backward`. It
-  /// does not compile for Sequence, which has no such weights.
-  /// @param batch The batch that `forward` was given.
-  /// @param gradient The gradient of the output, laid out like it.
-  /// @param output Receives a float for each index, in a Span or, on the CPU, a container. It is zero where the index
-  ///   names no row, is in no bag, or belongs to a feature that `Batch::weights_require_grad` turns off.
-  /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault.
+  /// does not compile for Sequence, which has no such weights. `output` receives a float for each index, in a Span or,
+  /// on the CPU, a container. It is zero where the index names no row, is in no bag, or belongs to a feature that
+  /// `Batch::weights_require_grad` turns off.
   template <class Gradient, class Output>
   void weight_gradient(const Batch<index_t>& batch, const Gradient& gradient, Output&& output, On on = {}) const {
     report(try_weight_gradient(batch, gradient, std::forward<Output>(output), on));
@@ -192,14 +169,16 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// @}
   /// @name The gradient as a value
+  /// `gradients` are one sparse gradient or several, as in `apply({first, second})`. A call that takes any fails if one
+  /// was never written or its arrays do not fit the layout, or if memory runs out. In `gradients`, an entry or a count
+  /// that is out of range is a fault.
   /// @{
 
-  /// Sums the gradient of each distinct row of the batch, and writes the sums out instead of stepping the optimizer.
-  /// The gradient scale and limit are applied here, and the rates when the result is given to `apply`.
-  /// @param batch The batch that `forward` was given.
-  /// @param gradient The gradient of the output, laid out like it.
-  /// @param result Receives an entry for each distinct row, sorted by table and row. A keyed table has one for each
-  ///   distinct key, held or not, in the order in which they first occur. A key that will not be trained has zeros.
+  /// As `backward`, but writes the sums out instead of stepping the optimizer. The gradient scale and limit are applied
+  /// here, and the rates when the result is given to `apply`.
+  ///
+  /// `result` receives an entry for each distinct row, sorted by table and row. A keyed table has one for each distinct
+  /// key, held or not, in the order in which they first occur. A key that will not be trained has zeros.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. A bad id or bad offsets are a fault, after
   ///   which `apply` with this result changes nothing.
   template <class Gradient>
@@ -224,10 +203,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   }
 
   /// Adds up sparse gradients, steps the optimizer once on each row of the sum, and advances the count of updates.
-  /// @param gradients One gradient or several, as in `apply({first, second})`.
-  /// @throws Error If a gradient was never written or its arrays do not fit the layout, or memory runs out. An entry or
-  ///   a count that is out of range is a fault, after which the step changes nothing. A row that would not stay finite
-  ///   is a fault too, but only it is left as it was.
+  /// After a fault in them it changes nothing. A row that would not stay finite is a fault too, but only it is left as
+  /// it was.
   void apply(GradientList gradients, On on = {}) { report(try_apply(gradients, on)); }
   Status try_apply(GradientList gradients, On on = {}) {
     const Status status = attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
@@ -243,11 +220,8 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return this->or_late_fault(status, detail::Intent::train, on);
   }
 
-  /// Adds up sparse gradients into one, in which each row occurs once.
-  /// @param gradients One gradient or several, as in `merge({first, second}, total)`.
-  /// @param result Receives the sum, sorted by table and row.
-  /// @throws Error If `result` is one of the gradients, a gradient was never written or its arrays do not fit the
-  ///   layout, or memory runs out. An entry or a count that is out of range is a fault.
+  /// Adds up sparse gradients into `result`, in which each row occurs once, sorted by table and row.
+  /// @throws Error If `result` is one of the gradients.
   void merge(GradientList gradients, GradientBuffer& result, On on = {}) { report(try_merge(gradients, result, on)); }
   Status try_merge(GradientList gradients, GradientBuffer& result, On on = {}) {
     return attempt_step(on, [&](Lease& lease, const Device& device) -> Status {
@@ -259,12 +233,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     });
   }
 
-  /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient.
-  /// @param gradients One gradient or several.
-  /// @param dense Receives a float for each weight of all tables, laid end to end, in a Span or, on the CPU, a
-  ///   container.
-  /// @throws Error If `dense` has the wrong size, a gradient was never written or its arrays do not fit the layout, or
-  ///   memory runs out. An entry or a count that is out of range is a fault.
+  /// Adds up sparse gradients into `dense`, with zeros in the rows that have no gradient. It receives a float for each
+  /// weight of all tables, laid end to end, in a Span or, on the CPU, a container.
+  /// @throws Error If `dense` has the wrong size.
   template <class Output>
   void to_dense(GradientList gradients, Output&& dense, On on = {}) {
     report(try_to_dense(gradients, std::forward<Output>(dense), on));
@@ -281,8 +252,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
   /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
   /// @param norm Receives the norm, in device memory, for NormClip::norms. It is finite if the gradient is.
-  /// @throws Error If the pointer is null, the gradient was never written or its arrays do not fit the layout, or
-  ///   memory runs out.
+  /// @throws Error If the pointer is null.
   void gradient_norm(const SparseGradient& gradient, double* norm, On on = {}) {
     report(try_gradient_norm(gradient, norm, on));
   }
@@ -302,8 +272,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// limit. If the norm is NaN or infinite, it marks the gradient instead, so that `apply` skips it and counts that.
   /// @param gradient A gradient in which each row occurs once, as `sparse_backward` and `merge` write it.
   /// @param clip The limit, and optionally how to share it with the model's other gradients.
-  /// @throws Error If the limit is negative or not finite, the gradient was never written or its arrays do not fit the
-  ///   layout, or memory runs out.
+  /// @throws Error If the limit is negative or not finite.
   void clip_by_norm(const SparseGradient& gradient, const NormClip& clip, On on = {}) {
     report(try_clip_by_norm(gradient, clip, on));
   }
@@ -322,11 +291,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// @}
   /// @name The step record
   /// What may change from step to step is kept in a StepRecord on the device. A change takes effect in the order of the
-  /// device's queue, and does not wait for it.
+  /// device's queue, and does not wait for it. A call that sets a float fails if it is negative or not finite.
   /// @{
 
-  /// Copies the step record to the host, for its count of updates, seed, rate and skipped steps. It waits for the
-  /// device.
+  /// Waits for the device, and copies the step record to the host: its count of updates, seed, rate and skipped steps.
   StepRecord step_record(On on = {}) const {
     StepRecord record;
     report(try_step_record(record, on));
@@ -338,40 +306,32 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     });
   }
 
-  /// Sets the learning rate of the updates that follow. The optimizer's own `lr` is only the first rate.
-  /// @param value The rate of all tables, before their rate factors.
-  /// @throws Error If the value is negative or not finite.
+  /// Sets the learning rate of the updates that follow, for all tables and before their rate factors. The optimizer's
+  /// own `lr` is only the first rate.
   void set_learning_rate(float value, On on = {}) { report(try_set_learning_rate(value, on)); }
   Status try_set_learning_rate(float value, On on = {}) { return set(&StepRecord::lr, value, on); }
 
-  /// Sets one table's learning rate, as a multiple of the rate of all tables.
-  /// @param value The factor, which starts at 1, or at what a PerTable list makes of the table's `lr`.
-  /// @throws Error If there is no such table, or the value is negative or not finite.
+  /// Sets one table's learning rate, as a multiple of the rate of all tables. That factor starts at 1, or at what a
+  /// PerTable list makes of the table's `lr`.
   void set_rate_factor(int table, float value, On on = {}) { report(try_set_rate_factor(table, value, on)); }
   Status try_set_rate_factor(int table, float value, On on = {}) {
     return set(table, &TableStep::rate_factor, value, on);
   }
 
   /// Freezes a table or thaws it. The optimizer changes neither the rows of a frozen table nor their state.
-  /// @param value Whether it is frozen.
-  /// @throws Error If there is no such table.
   void set_frozen(int table, bool value, On on = {}) { report(try_set_frozen(table, value, on)); }
   Status try_set_frozen(int table, bool value, On on = {}) { return set(table, &TableStep::frozen, value, on); }
 
-  /// Sets a factor that multiplies the output gradients that follow.
-  /// @param value The factor, which starts at 1. With loss scaling it is 1 over the loss scale.
-  /// @throws Error If the value is negative or not finite.
+  /// Sets a factor on the output gradients that follow. It starts at 1. With loss scaling it is 1 over the loss scale.
   void set_gradient_scale(float value, On on = {}) { report(try_set_gradient_scale(value, on)); }
   Status try_set_gradient_scale(float value, On on = {}) { return set(&StepRecord::gradient_scale, value, on); }
 
-  /// Clamps each element of the output gradients that follow, after the gradient scale has been applied.
-  /// @param value The largest magnitude. 0, at which it starts, means no limit.
-  /// @throws Error If the value is negative or not finite.
+  /// Clamps each element of the output gradients that follow to this magnitude, after the gradient scale has been
+  /// applied. 0, at which it starts, means no limit.
   void set_max_gradient(float value, On on = {}) { report(try_set_max_gradient(value, on)); }
   Status try_set_max_gradient(float value, On on = {}) { return set(&StepRecord::max_gradient, value, on); }
 
-  /// Sets how the optimizer's results are rounded into 16-bit tables.
-  /// @param value The mode, which starts as Rounding::stochastic.
+  /// Sets how the optimizer's results are rounded into 16-bit tables. It starts as Rounding::stochastic.
   void set_rounding(Rounding value, On on = {}) { report(try_set_rounding(value, on)); }
   Status try_set_rounding(Rounding value, On on = {}) { return set(&StepRecord::rounding, value, on); }
 
@@ -381,13 +341,11 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   Status try_set_allow_not_finite(bool value, On on = {}) { return set(&StepRecord::allow_not_finite, value, on); }
 
   /// Sets the count of updates, on which bias correction and stochastic rounding depend. It serves to resume a run.
-  /// @param value The number of updates made so far.
   /// @throws Error If the value is negative or past 2^62.
   void set_step(std::int64_t value, On on = {}) { report(try_set_step(value, on)); }
   Status try_set_step(std::int64_t value, On on = {}) { return set(&StepRecord::step, value, on); }
 
   /// Sets the seed of stochastic rounding and of `initialize`.
-  /// @param value The seed.
   void set_seed(std::uint64_t value, On on = {}) { report(try_set_seed(value, on)); }
   Status try_set_seed(std::uint64_t value, On on = {}) {
     TBE_DETAIL_TRY(set(&StepRecord::seed, value, on));
@@ -414,20 +372,18 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// @}
   /// @name Workspace
+  /// `largest` has the most indices, samples and ranks of any batch. `reserve` fails if one is negative or past a
+  /// limit, or if memory runs out.
   /// @{
 
   /// Allocates now what `forward` and `backward` need for batches up to a size, so that no such step allocates.
-  /// @param largest The most indices, samples and ranks of any batch.
-  /// @throws Error If a size is negative or past a limit, or memory runs out.
   void reserve(const BatchLimits& largest, On on = {}) { report(try_reserve(largest, on)); }
   Status try_reserve(const BatchLimits& largest, On on = {}) {
     return attempt(on, [&](Lease& lease) { return reserve_for(nullptr, largest, lease); });
   }
 
   /// Allocates now what a PlanBuffer needs for batches up to a size, so that planning them into it does not allocate.
-  /// @param largest The most indices, samples and ranks of any batch.
-  /// @param buffer The buffer, which loses the plan that it holds.
-  /// @throws Error If a size is negative or past a limit, or memory runs out.
+  /// The buffer loses the plan that it holds.
   void reserve(const BatchLimits& largest, PlanBuffer& buffer, On on = {}) const {
     report(try_reserve(largest, buffer, on));
   }
@@ -440,13 +396,13 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// @}
   /// @name Initial values
+  /// Each of the `values` is a Uniform, a Normal, a TruncatedNormal or a Distribution. A call fails if one is wrong, or
+  /// too wide for `emb_t`.
   /// @{
 
   /// Fills one table with random values, and its padding row with zeros. A value depends only on the owner's seed, the
-  /// table's id, the row and the column. The optimizer state does not change. Keys to come start from
-  /// the same distribution, unless their `Keys::initial` has been set, and references into the `layout` then end.
-  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @throws Error If there is no such table, or the distribution is wrong or too wide for `emb_t`.
+  /// table's id, the row and the column. The optimizer state does not change. Keys to come start from the same
+  /// distribution, unless their `Keys::initial` has been set, and references into the `layout` then end.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   void initialize(int table, const Values& values, On on = {}) {
     report(try_initialize(table, values, on));
@@ -456,10 +412,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return fill({table, std::int64_t{table} + 1}, on, [&](int /*table*/) { return Distribution(values); });
   }
 
-  /// Fills every table with random values from the owner's seed, and each padding row with zeros. The optimizer state
-  /// does not change.
-  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @throws Error If the distribution is wrong or too wide for `emb_t`.
+  /// The same for every table.
   template <class Values = Uniform, std::enable_if_t<std::is_convertible_v<const Values&, Distribution>, int> = 0>
   void initialize(const Values& values, On on = {}) {
     report(try_initialize(values, on));
@@ -471,7 +424,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
 
   /// Fills each table as `initialize` does, from a distribution of its own.
   /// @param values One for each table, in the order of the layout, as in `{Uniform{-1, 1}, Normal{0, 0.01F}}`.
-  /// @throws Error If the list has another length, or a distribution is wrong or too wide for `emb_t`.
+  /// @throws Error If the list has another length.
   void initialize_each(const std::vector<Distribution>& values, On on = {}) { report(try_initialize_each(values, on)); }
   Status try_initialize_each(const std::vector<Distribution>& values, On on = {}) {
     const int tables = this->layout().table_count();
@@ -484,11 +437,10 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
     return fill({0, tables}, on, [&](int table) { return Span(values)[table]; });
   }
 
-  /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state.
-  /// @param ids A table and a row for each entry, in device memory and in any order. `no_row` is dropped.
-  /// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-  /// @throws Error If the lists differ in length, a pointer is null, memory runs out, or the distribution is wrong or
-  ///   too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
+  /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and new optimizer state. The
+  /// `ids` are a table and a row for each entry, in device memory and in any order. `no_row` is dropped.
+  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A table or row that does not
+  ///   exist is a fault, after which no row is written.
   template <class row_t>
   void initialize_rows(const RowIds<row_t>& ids, const Distribution& values, On on = {}) {
     report(try_initialize_rows(ids, values, on));
@@ -512,8 +464,7 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   /// Whether the owner was made with TrainingOptions::track_changes.
   bool tracks_changes() const { return state_ != nullptr && model().store().tracks_changes; }
 
-  /// Lists the rows that any call has written since `mark_published`. It waits for the device.
-  /// @param result Receives the rows, sorted by table and row.
+  /// Lists the rows that any call has written since `mark_published`, sorted by table and row. It waits for the device.
   /// @throws Error If the owner does not track changes, memory runs out, or saves have meanwhile seen more keys leave a
   ///   table than twice its capacity.
   void changed_rows(ChangedRows& result, On on = {}) const { report(try_changed_rows(result, on)); }

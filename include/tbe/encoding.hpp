@@ -58,12 +58,14 @@ struct FusedRow {
 
 }  // namespace detail
 
-/// Encodes whole rows of floats, in host memory.
-/// @param encoding The format, width and padding of the encoded rows.
-/// @param values The rows, back to back.
-/// @param encoded Receives `encoding.stride()` bytes for each row, with zeros for padding.
-/// @return An error if the encoding or a size is wrong, or if a row has a value that is not finite or that the format
-///   cannot hold. Nothing is written then.
+/// @name Encoding rows on the host
+/// All arrays are whole rows in host memory, back to back. `encoding` has the format, width and padding of the
+/// `encoded` rows, each of which takes `encoding.stride()` bytes and is written with zeros for padding. A `fused` row
+/// is int8, int4 or int2, and has its codes, then its scale and its bias. Each function returns an error if the
+/// encoding or a size is wrong, and writes nothing after any error.
+/// @{
+
+/// Encodes rows of floats. It refuses a value that is not finite or that the format cannot hold.
 inline Status encode_rows(const RowEncoding& encoding, Span<const float> values, HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
@@ -76,11 +78,7 @@ inline Status encode_rows(const RowEncoding& encoding, Span<const float> values,
   return {};
 }
 
-/// Decodes whole rows to floats, in host memory.
-/// @param encoding The format, width and padding of the encoded rows.
-/// @param encoded `encoding.stride()` bytes for each row.
-/// @param values Receives the rows, back to back.
-/// @return An error if the encoding or a size is wrong.
+/// Decodes rows to floats.
 inline Status decode_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, Span<float> values) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::check_encoding(encoding));
@@ -91,12 +89,8 @@ inline Status decode_rows(const RowEncoding& encoding, HostSpan<const std::byte>
 }
 
 /// Converts rows from PyTorch's fused row-wise layout, which `embedding_bag_byte_prepack` and its 4-bit and 2-bit forms
-/// write, in host memory. The codes are kept, and the scale and bias of int8 are rounded to fp16.
-/// @param encoding The format, which is int8, int4 or int2, and the width and padding of the result.
-/// @param fused The fused rows: each has its codes, then its scale and its bias.
-/// @param encoded Receives `encoding.stride()` bytes for each row, with zeros for padding.
-/// @return An error if the encoding or a size is wrong, or if a scale or a bias is not finite in fp16. Nothing is
-///   written then.
+/// write. The codes are kept, and the scale and bias of int8 are rounded to fp16. It refuses a scale or a bias that is
+/// not finite in fp16.
 inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> fused,
                               HostSpan<std::byte> encoded) {
   std::int64_t rows = 0;
@@ -116,11 +110,7 @@ inline Status from_fused_rows(const RowEncoding& encoding, HostSpan<const std::b
   return {};
 }
 
-/// Converts rows to PyTorch's fused row-wise layout, in host memory. It loses nothing.
-/// @param encoding The format, which is int8, int4 or int2, and the width and padding of the input.
-/// @param encoded `encoding.stride()` bytes for each row.
-/// @param fused Receives the rows: each has its codes, then its scale and its bias.
-/// @return An error if the encoding or a size is wrong.
+/// Converts rows to PyTorch's fused row-wise layout. It loses nothing.
 inline Status to_fused_rows(const RowEncoding& encoding, HostSpan<const std::byte> encoded, HostSpan<std::byte> fused) {
   std::int64_t rows = 0;
   TBE_DETAIL_TRY(detail::FusedRow::check(encoding));
@@ -134,5 +124,7 @@ inline Status to_fused_rows(const RowEncoding& encoding, HostSpan<const std::byt
   }
   return {};
 }
+
+/// @}
 
 TBE_NAMESPACE_END

@@ -7,14 +7,11 @@
 TBE_NAMESPACE_BEGIN
 
 /// Owns tables for serving, each in a row format of its own. They start at zero, and can be looked up and overwritten,
-/// but not trained. Its base, TableOwner, has the lookups and the in-place updates, and says how errors are reported.
+/// but not trained. Its base, TableOwner, has the lookups and the in-place updates, says how errors are reported, and
+/// describes the template parameters.
 ///
 /// Threads may share an owner for its const calls. `prefetch` may run beside them too, and `prepare_update` beside any
 /// call. An owner can be moved but not copied.
-///
-/// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @tparam Device Cpu, Cuda, Meta or a device of your own.
 template <class index_t, class Pooling = Sum, class Device = Cpu>
 class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized, Pooling, Device> {
   using Base = TableOwner<index_t, Quantized, Pooling, Device>;
@@ -35,9 +32,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     check(create(formats, options));
   }
 
-  /// Allocates the tables with the default QuantizedOptions, and returns when they are ready.
-  /// @param formats One for each table.
-  /// @throws Error If the layout or a format is wrong, or memory runs out.
+  /// The same with the default QuantizedOptions.
   QuantizedBags(const Layout& layout, const std::vector<RowFormat>& formats, const Device& device = {})
       : QuantizedBags(layout, formats, QuantizedOptions{}, device) {}
 
@@ -49,8 +44,7 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     return Base::try_make(result, allocate, options, layout, device);
   }
 
-  /// Makes an owner of tables that lie in the caller's device memory, which must outlive it. It leaves them as they
-  /// are.
+  /// Makes an owner of tables in the caller's device memory, which must outlive it. It leaves them as they are.
   /// @param memory One for each table. The owner allocates the `index`, `key_counts` and `cache` that are left out.
   /// @param options The bounds mode and the allocator. The rest is what `memory` says.
   /// @throws Error If the layout is wrong, a table's memory does not fit it, or memory runs out.
@@ -68,19 +62,15 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   }
 
   /// How a table's rows are stored: their format, width and padding.
-  /// @throws Error If there is no such table.
   const RowEncoding& encoding(int table) const {
     report(detail::check_table_number(this->layout(), table));
     return model().store()[table].encoding;
   }
 
-  /// Copies encoded rows, such as FBGEMM's, from host memory, and returns when it is done. The bytes are stored as they
-  /// are, unchecked.
-  /// @param first_row The first stored row to write.
-  /// @param bytes The rows in the table's format, as `std::byte` or `std::uint8_t`.
-  /// @param row_alignment Each row of `bytes` is padded to a multiple of this, from 1 to 4096.
-  /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
-  ///   table.
+  /// Copies encoded rows, such as FBGEMM's, from host memory to the stored rows from `first_row` on, and returns when
+  /// it is done. The `bytes` are `std::byte` or `std::uint8_t` in the table's format, and are stored as they are,
+  /// unchecked. Each of their rows is padded to a multiple of `row_alignment`, from 1 to 4096.
+  /// @throws Error If the alignment is out of range, or the bytes are not whole rows within the table.
   void write_encoded_rows(int table, std::int64_t first_row, HostSpan<const std::byte> bytes, int row_alignment = 1,
                           On on = {}) {
     report(try_write_encoded_rows(table, first_row, bytes, row_alignment, on));
@@ -99,12 +89,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     });
   }
 
-  /// Copies rows to host memory as they are encoded, and returns when it is done.
-  /// @param first_row The first stored row to read.
-  /// @param bytes Receives the rows, as `std::byte` or `std::uint8_t`. Its size says how many.
-  /// @param row_alignment Each row of `bytes` is padded with zeros to a multiple of this, from 1 to 4096.
-  /// @throws Error If there is no such table, the alignment is out of range, or the bytes are not whole rows within the
-  ///   table.
+  /// The reverse of `write_encoded_rows`, with the same arguments and errors: copies as many rows as `bytes` has room
+  /// for to host memory, as they are encoded and padded with zeros. It returns when it is done.
   void read_encoded_rows(int table, std::int64_t first_row, HostSpan<std::byte> bytes, int row_alignment = 1,
                          On on = {}) const {
     report(try_read_encoded_rows(table, first_row, bytes, row_alignment, on));
@@ -120,8 +106,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
   /// Encodes rows that are in device memory into a table. To take those of an EmbeddingBags, call `publish`.
   /// @param first_row The first stored row to write.
   /// @param values Rows of float, Half or BFloat16, as wide as the table.
-  /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
-  ///   lacks, and a value that is not finite or that the format cannot hold, are faults, after which no row is written.
+  /// @throws Error If `values` has the wrong width, stride or pointer. A row that the table lacks, and a value that is
+  ///   not finite or that the format cannot hold, are faults, after which no row is written.
   template <class T>
   void quantize(int table, std::int64_t first_row, MatrixView<T> values, On on = {}) {
     report(try_quantize(table, first_row, values, on));
@@ -144,11 +130,8 @@ class TBE_DETAIL_ERROR_ABI QuantizedBags : public TableOwner<index_t, Quantized,
     });
   }
 
-  /// Decodes rows of a table to floats in device memory.
-  /// @param first_row The first stored row to read.
-  /// @param values Receives the rows. It is as wide as the table.
-  /// @throws Error If there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
-  ///   lacks is a fault.
+  /// Decodes the stored rows from `first_row` on to `values`, which is in device memory and as wide as the table.
+  /// @throws Error If `values` has the wrong width, stride or pointer. A row that the table lacks is a fault.
   void dequantize(int table, std::int64_t first_row, MatrixView<float> values, On on = {}) const {
     report(try_dequantize(table, first_row, values, on));
   }

@@ -20,8 +20,11 @@ TBE_NAMESPACE_BEGIN
 ///
 /// An owner on CUDA stays on the GPU that was current when it was made. Each call makes that one current while it runs.
 ///
-/// Calls name a `table` by its place in the layout. An owner that has been moved from has no tables and no memory, and
-/// its calls fail until another is assigned to it.
+/// Calls name a `table` by its place in the layout, and fail if there is none. A `batch` has its ids and offsets in
+/// device memory. The `output` of a batch has the shape that `output_shape` gives: it is a Span, a MatrixView or, on
+/// the CPU, a container, of float, Half or BFloat16.
+///
+/// An owner that has been moved from has no tables and no memory, and its calls fail until another is assigned to it.
 ///
 /// @tparam index_t The type of the ids: `std::int32_t`, `std::int64_t` or `std::uint64_t`.
 /// @tparam emb_t The type of the tables' elements, or Quantized.
@@ -43,16 +46,15 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     static const TableSet<emb_t> none;
     return state_ == nullptr ? none : state_->tables;
   }
-  /// The bytes of device memory that the owner holds for its tables, their state and their metadata.
+  /// The bytes of device memory that the owner holds for its tables, their state, their caches and their metadata.
   std::size_t table_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(false); }
 
-  /// The bytes of page-locked host memory that it holds for cached tables and their state. `table_bytes` has their
-  /// caches.
+  /// The bytes of page-locked host memory that it holds for cached tables and their state.
   std::size_t host_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(true); }
 
   /// Views of a table in device memory: its weights and optimizer state, or its encoded rows and remapping. Writing
   /// through them marks no row as changed. Under global decay the weights are as of each row's last step.
-  /// @throws Error If there is no such table, or it has a cache, which a view would pass by. See `with_memory`.
+  /// @throws Error If the table has a cache, which a view would pass by. See `with_memory`.
   const TableMemory<emb_t>& memory(int table) const {
     report(detail::check_table_number(layout(), table));
     if (model().overlay() != nullptr) report(detail::refused_when_opened("memory"));
@@ -74,8 +76,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// this version. Loading a checkpoint, and saving or loading a delta, set the version themselves.
   void set_version(std::uint64_t version) { set_history({version}); }
 
-  /// The version together with the series that it belongs to, for a caller who stores the tables in a format of its
-  /// own.
+  /// The version together with the series that it belongs to, for a caller who stores tables in a format of its own.
   History history() const { return state_ == nullptr ? History{} : model().history(); }
   /// Puts the tables back into a series, at what `history` gave when they were stored.
   void set_history(const History& history) {
@@ -104,7 +105,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// The shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
-  /// @param batch The batch.
   /// @return `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices, dim]` under
   ///   Sequence. With block offsets it is the least that the shared buffer must hold.
   /// @throws Error If the batch's sizes do not fit each other or the layout, or are past a limit.
@@ -117,13 +117,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return attempt({}, [&](Lease& /*lease*/) { return model().output_shape(request_for(batch).batch, shape); });
   }
 
-  /// Looks up the rows of each bag and pools them. An empty bag gives zeros. No table changes.
+  /// Looks up the rows of each bag and pools them into `output`. An empty bag gives zeros. No table changes.
   ///
   /// A variable batch needs a map from its bags to the output. The owner lends it one, unless the batch brings its own
   /// in `Batch::map`. On different streams, lookups that borrow a map may take turns.
-  /// @param batch The ids and offsets, in device memory.
-  /// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
-  ///   BFloat16, with the shape that `output_shape` gives.
   /// @throws Error If a size or a pointer is wrong. A bad id or bad offsets are a fault: the output is then as if that
   ///   id were `no_row`, or unspecified after bad offsets.
   template <class Output>
@@ -137,10 +134,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
         on, [&](Lease& lease, const Device& device) { return look_up(request_for(batch), values, lease, device); });
   }
 
-  /// Looks up the batch of a plan. A prefetched one reads the keys that had a row when its prefetch ended. Any other
-  /// gives the same results as `forward` on the batch itself.
-  /// @param planned What `prefetch` or `plan` filled. If that ran on a stream of your own, order this call after it.
-  /// @param output Receives the result, as in `forward`.
+  /// Looks up the batch of a plan, which `prefetch` or `plan` filled. If that ran on a stream of your own, order this
+  /// call after it. A prefetched plan reads the keys that had a row when its prefetch ended. Any other gives the same
+  /// results as `forward` on the batch itself.
   /// @throws Error If the buffer holds no plan for this layout, or the output has the wrong shape.
   template <class Output>
   void forward(const PlanBuffer& planned, Output&& output, On on = {}) const {
@@ -162,9 +158,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @param batch The batch. The plan keeps a copy, and refers only to its `map`, if it brings one.
   /// @param result Receives the plan. After an error it holds none.
   /// @throws Error If a size or a pointer is wrong, or memory runs out. For a trainer a bad id or bad offsets are a
-  /// fault,
-  ///   after which no key has been admitted or counted, and `backward` on this plan changes nothing. A server leaves
-  ///   them for `forward`.
+  ///   fault, after which no key has been admitted or counted, and `backward` on this plan changes nothing. A server
+  ///   leaves them for `forward`.
   void prefetch(const Batch<index_t>& batch, PlanBuffer& result, On on = {}) {
     report(try_prefetch(batch, result, on));
   }
@@ -175,14 +170,13 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @}
   /// @name Consecutive rows of one table
   /// In a pruned or keyed table these calls count stored rows, not ids. A keyed table refuses writes until it has keys.
+  /// The `values` are floats in host memory: whole rows, back to back, from `first_row` on. A call returns when it is
+  /// done, and fails if they are not whole rows within the table.
   /// @{
 
-  /// Sets whole rows from floats in host memory, and returns when it is done. A training table rounds each value to the
-  /// nearest `emb_t` and keeps its optimizer state. A quantized table encodes each row in its format.
-  /// @param first_row The first row to write.
-  /// @param values The rows, back to back.
-  /// @throws Error If there is no such table, or the values are not whole rows within it. A finite value that the
-  ///   table cannot hold is refused, and a quantized table also refuses one that is not finite.
+  /// Sets rows. A training table rounds each value to the nearest `emb_t` and keeps its optimizer state. A quantized
+  /// table encodes each row in its format.
+  /// @throws Error If a finite value does not fit the table. A quantized table also refuses one that is not finite.
   void write_rows(int table, std::int64_t first_row, HostSpan<const float> values, On on = {}) {
     report(try_write_rows(table, first_row, values, on));
   }
@@ -191,10 +185,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return attempt_rewrite("write_rows", on, write);
   }
 
-  /// Copies whole rows to floats in host memory, decoding them if they are quantized, and returns when it is done.
-  /// @param first_row The first row to read.
-  /// @param values Receives the rows, back to back. Its size says how many.
-  /// @throws Error If there is no such table, or the values are not whole rows within it.
+  /// Copies as many rows as `values` has room for, decoding them if they are quantized.
   void read_rows(int table, std::int64_t first_row, Span<float> values, On on = {}) const {
     report(try_read_rows(table, first_row, values, on));
   }
@@ -204,15 +195,14 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @}
   /// @name Rows in any tables
-  /// These calls take ids, which a pruned table remaps. Their lists and values are in device memory.
+  /// The `ids` are a table and an id for each entry, in any order, and a pruned table remaps them. The `values` are
+  /// their rows, back to back, in a Span or, on the CPU, a container: floats, which are encoded or decoded in each
+  /// table's format, or bytes, which are the rows as they are stored. Both are in device memory. A call that takes them
+  /// fails if the two lists of `ids` differ in length, an option or a pointer is wrong, or memory runs out. A table or
+  /// row that does not exist, and `values` of the wrong size, are faults.
   /// @{
 
-  /// Copies the listed rows out. `no_row`, pruned rows and keys that are not held give zeros.
-  /// @param ids A table and a row for each entry, in any order.
-  /// @param values Receives the rows, back to back. It is a Span or, on the CPU, a container. Floats receive decoded
-  ///   rows, and bytes receive the rows as they are stored, with no padding.
-  /// @throws Error If the two lists differ in length, a pointer is null, or memory runs out. A table or row that does
-  ///   not exist, or `values` of the wrong size, are a fault.
+  /// Copies the listed rows to `values`, with no padding. `no_row`, pruned rows and keys that are not held give zeros.
   template <class row_t, class Output>
   void gather_rows(const RowIds<row_t>& ids, Output&& values, On on = {}) const {
     report(try_gather_rows(ids, std::forward<Output>(values), on));
@@ -223,14 +213,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped. A keyed
-  /// table admits the keys that it lacks at once, evicting others if it is full.
-  /// @param ids A table and a row for each entry, in any order.
-  /// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
-  ///   format, and bytes are stored as they are.
-  /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-  /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A table, row or
-  ///   cache slot that does not exist, `values` of the wrong size, and a float that is not finite or that its format
-  ///   cannot hold are faults, after which no row is written. So are more keys than a table has room for.
+  /// table admits the keys that it lacks at once, evicting others if it is full. The `options` say whether to reset the
+  /// optimizer state, how encoded rows are padded, and which cache to keep in step. After a fault no row is written. A
+  /// cache slot that does not exist is a fault too, as are a float that is not finite or that its format cannot hold,
+  /// and more keys than a table has room for.
   template <class row_t, class Values>
   void update_rows(const RowIds<row_t>& ids, const Values& values, const UpdateOptions& options, On on = {}) {
     report(try_update_rows(ids, values, options, on));
@@ -242,12 +228,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return attempt_change(on, [&](Lease& lease) { return model().update(update, nullptr, lease); });
   }
 
-  /// Overwrites the listed rows in place, with the default UpdateOptions. The last duplicate wins, and `no_row` and
-  /// pruned rows are dropped.
-  /// @param ids A table and a row for each entry, in any order.
-  /// @param values The rows, back to back: floats, or encoded bytes with no padding.
-  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A bad table, row, size or
-  ///   float is a fault, after which no row is written.
+  /// The same with the default UpdateOptions, so encoded rows have no padding.
   template <class row_t, class Values>
   void update_rows(const RowIds<row_t>& ids, const Values& values, On on = {}) {
     report(try_update_rows(ids, values, UpdateOptions{}, on));
@@ -257,14 +238,9 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return try_update_rows(ids, values, UpdateOptions{}, on);
   }
 
-  /// Checks, deduplicates and encodes an in-place update, for `commit` to write. It touches no table, so it may run
-  /// beside lookups and commits.
-  /// @param ids A table and a row for each entry, in any order.
-  /// @param values The rows, back to back: floats, or encoded bytes.
-  /// @param result Receives the update, which does not refer to `ids` or `values`.
-  /// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-  /// @throws Error If the lists differ in length, an option or a pointer is wrong, or memory runs out. A bad table,
-  ///   row, cache slot, size or float is a fault, after which `commit` writes nothing.
+  /// Checks, deduplicates and encodes the update of `update_rows` into `result`, for `commit` to write. The result does
+  /// not refer to `ids` or `values`. The call touches no table, so it may run beside lookups and commits. A bad cache
+  /// slot or float is a fault too. After a fault, `commit` writes nothing.
   template <class row_t, class Values>
   void prepare_update(const RowIds<row_t>& ids, const Values& values, UpdateBuffer& result,
                       const UpdateOptions& options = {}, On on = {}) const {
@@ -289,11 +265,11 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// @}
   /// @name Keyed tables
+  /// A call that names a `table` fails if it has no keys. All but `key_counts` also fail if memory runs out.
   /// @{
 
   /// The counts of a keyed table, as of the work that the device has finished. It never waits, and may run beside any
   /// call that does not grow a table.
-  /// @throws Error If there is no such table, or it has no keys.
   KeyCounts key_counts(int table) const {
     KeyCounts counts;
     report(try_key_counts(table, counts));
@@ -305,7 +281,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   }
 
   /// The key of each row of a keyed table, or `no_row` where the row is free. It waits for the device.
-  /// @throws Error If there is no such table, it has no keys, or memory runs out.
   std::vector<std::int64_t> keys(int table, On on = {}) const {
     std::vector<std::int64_t> by_row;
     report(try_keys(table, by_row, on));
@@ -318,7 +293,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// All that a keyed table's future depends on beside its rows and their state: its keys, their scores and its pending
   /// counts. It is for a caller who stores the tables in a format of its own, and waits for the device.
   /// @return Words that every later release takes, on any device.
-  /// @throws Error If there is no such table, it has no keys, or memory runs out.
   std::vector<std::int64_t> key_state(int table, On on = {}) const {
     std::vector<std::int64_t> words;
     report(try_key_state(table, words, on));
@@ -330,8 +304,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
 
   /// Replaces the keys of a table, each in the row that it had, and returns when it is done. The rows do not change.
   /// @param words What `key_state` gave, in host memory.
-  /// @throws Error If there is no such keyed table, the words are damaged or have more rows than it, or memory runs
-  /// out.
+  /// @throws Error If the words are damaged, or have more rows than the table.
   void set_key_state(int table, HostSpan<const std::int64_t> words, On on = {}) {
     report(try_set_key_state(table, words, on));
   }
@@ -342,8 +315,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a
   /// plain table, change nothing. A prefetched plan neither reads nor trains them any more.
   /// @param ids A table and a key for each entry, in any order, in device memory.
-  /// @throws Error If the lists differ in length, a pointer is null, or memory runs out. A table that does not exist is
-  ///   a fault, after which no key is erased.
+  /// @throws Error If the lists differ in length or a pointer is null. A table that does not exist is a fault, after
+  ///   which no key is erased.
   template <class row_t>
   void erase(const RowIds<row_t>& ids, On on = {}) {
     report(try_erase(ids, on));
@@ -353,12 +326,10 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
     return attempt_change(on, [&](Lease& lease) { return model().erase(ids, lease); });
   }
 
-  /// Raises the capacity of a keyed table, and returns when it is done. Every key keeps its row, its optimizer state
-  /// and its score. The table moves, so its `memory`, captured graphs and prepared updates must be made again, and
-  /// references into the `layout` end. Plans stay valid.
-  /// @param rows The new capacity.
-  /// @throws Error If there is no such keyed table, its memory is borrowed, `rows` is less than it has or past a limit,
-  ///   or memory runs out.
+  /// Raises the capacity of a keyed table to `rows`, and returns when it is done. Every key keeps its row, its
+  /// optimizer state and its score. The table moves, so its `memory`, captured graphs and prepared updates must be made
+  /// again, and references into the `layout` end. Plans stay valid.
+  /// @throws Error If the table's memory is borrowed, or `rows` is less than it has or past a limit.
   void grow(int table, std::int64_t rows, On on = {}) { report(try_grow(table, rows, on)); }
   Status try_grow(int table, std::int64_t rows, On on = {}) {
     return attempt(on, [&](Lease& lease) -> Status {
@@ -373,7 +344,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// Replaces the Eviction of all keyed tables by a score of your own. Among a sample of a full table's keys, those
   /// with the lowest scores are evicted. A checkpoint says only that there was one, so set it before you load.
   /// @param score A trivially copyable functor, marked TBE_HOST_DEVICE, from a KeyUse to a float.
-  /// @throws Error If memory runs out.
   template <class Score>
   void set_eviction_score(const Score& score) {
     report(try_set_eviction_score(score));
@@ -393,7 +363,6 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// @{
 
   /// The counts of a table's cache, or zeros. It waits for the device.
-  /// @throws Error If there is no such table.
   CacheCounts cache_counts(int table, On on = {}) const {
     CacheCounts counts;
     report(try_cache_counts(table, counts, on));
@@ -438,7 +407,7 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// It waits for the device, and the cache then takes whatever was written. All its rows count as changed. The views
   /// must not be kept.
   /// @param visit Is called once, with a `const TableMemory&`. Work that it queues must be on the call's device.
-  /// @throws Error If there is no such table, or with the text of an exception that `visit` throws.
+  /// @throws Error With the text of an exception that `visit` throws.
   template <class Visit>
   void with_memory(int table, const Visit& visit, On on = {}) {
     report(try_with_memory(table, visit, on));

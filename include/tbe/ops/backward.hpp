@@ -9,11 +9,8 @@ TBE_NAMESPACE_BEGIN
 namespace ops {
 
 /// Checks a batch and groups its ids by row, which is the half of a backward pass that needs no gradient. It reads no
-/// table, so it can run early, on another thread or stream with a scratch of its own.
-/// @tparam Pooling The pooling that `forward` was given.
-/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
-/// @param result Receives the plan. Its storage holds at least `plan_bytes`.
-/// @param scratch Device memory of at least `scratch_bytes`.
+/// table, so it can run early, on another thread or stream with a scratch of its own. The storage of `result` holds at
+/// least `plan_bytes`, and the scratch `scratch_bytes`.
 /// @return An error if a size or a pointer is wrong, or a buffer is too small. A bad id or bad offsets are a fault,
 ///   after which `backward` on this plan changes nothing.
 template <class Pooling, class emb_t, class index_t, class Device>
@@ -28,15 +25,9 @@ Status plan(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& re
 }
 
 /// Sums the gradient of each distinct row of a plan, steps the optimizer once on each at the rate in the step record,
-/// and advances the count of updates. A batch with no bags is no step at all.
-/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
-/// @param plan What `ops::plan` filled for this layout.
-/// @param gradient The gradient of the output, laid out like it: a Span, a MatrixView or, on the CPU, a container.
-/// @param optimizer The rule and its settings.
-/// @param scratch Device memory of at least `scratch_bytes`.
-/// @return An error if the tables lack a step record or a state slot, a setting is out of range, the plan was not
-///   filled, the gradient has the wrong shape, or the scratch is too small. A row that would not stay finite is a
-///   fault, and only it is left as it was.
+/// and advances the count of updates. A batch with no bags is no step at all. It needs a scratch of `scratch_bytes`.
+/// @return An error if the gradient has the wrong shape. A row that would not stay finite is a fault, and only it is
+///   left as it was.
 template <class emb_t, class Gradient, class Optimizer, class Device>
 Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient, const Optimizer& optimizer,
                 Span<std::byte> scratch, const Device& device) {
@@ -49,11 +40,8 @@ Status backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient&
   return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));
 }
 
-/// Sets one member of a record in device memory, in the order of the device's queue and without waiting, as in
-/// `set(record, &StepRecord::lr, 0.1F, device)`.
-/// @param record A StepRecord or a TableStep.
-/// @param member Which of its members.
-/// @param value The new value.
+/// Sets one member of a StepRecord or a TableStep in device memory, in the order of the device's queue and without
+/// waiting, as in `set(record, &StepRecord::lr, 0.1F, device)`.
 /// @return An error if the record is null, if a rate, scale or limit is negative or not finite, or if a step is
 ///   negative or past 2^62.
 template <class Record, class T, class Device>
@@ -67,9 +55,8 @@ Status set(Record* record, T Record::*member, std::decay_t<T> value, const Devic
 
 /// Raises the step record's `skip` flag if a gradient holds an infinity or a NaN, so that the next update changes
 /// nothing. It also turns the record's `guard` on, so such values are no fault in that update. The host reads nothing.
-/// @param tables A table set that has a step record.
 /// @param gradient Any values of float, Half or BFloat16: a Span, a MatrixView or, on the CPU, a container.
-/// @return An error if there is no step record, or the gradient's shape or pointer is wrong.
+/// @return An error if the set has no step record, or the gradient's shape or pointer is wrong.
 template <class emb_t, class Gradient, class Device>
 Status skip_if_not_finite(const TableSet<emb_t>& tables, const Gradient& gradient, const Device& device) {
   const auto values = detail::values_of<Device>(gradient);

@@ -51,13 +51,23 @@ inline const BoundTables& bound(const TableSet<Quantized>& tables) {
 
 }  // namespace detail
 
+/// @details The arguments of these names mean the same in every operation on tables:
+/// - `tables` must be bound, and an operation that reads or writes them refuses a set that is not.
+/// - `Pooling` is Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them. All operations on one batch
+///   take the same.
+/// - A `batch` has its ids and offsets in device memory. A variable one needs its `map`.
+/// - `ids` are a table and a row, or a key, for each entry, in any order.
+/// - The `gradient` of an output is laid out like it: a Span, a MatrixView or, on the CPU, a container.
+/// - A `plan` is what `ops::plan` filled for this layout, and any other is refused.
+/// - An `optimizer` is the rule and its settings, or a PerTable list. It is refused if a setting is out of range, or if
+///   the tables lack a step record or the memory of a state slot.
+/// - `scratch` is device memory, and is refused if it is smaller than the operation's `_bytes` function gives.
 namespace ops {
 
 /// The bytes of device memory that a TableSet with this layout needs for its metadata.
 inline std::size_t metadata_bytes(const Layout& layout) { return detail::bytes_for<detail::MetadataArrays>(layout); }
 
-/// Tells the device where a set's tables are, and clears the set's fault record. It copies no rows.
-/// @param tables The set, whose metadata it writes.
+/// Tells the device where a set's tables are: it writes the metadata and clears the fault record. It copies no rows.
 /// @param memory A list on the host, with views of device memory for each table. It is read before the call returns.
 /// @return An error if the layout is wrong, the metadata buffer is too small, or a table's memory has the wrong shape,
 ///   stride, alignment or pointer. The optimizer's state is checked only by an update.
@@ -68,20 +78,16 @@ TBE_DETAIL_OUT_OF_LINE Status bind(TableSet<emb_t>& tables, std::decay_t<Span<co
   return detail::stages::bind(detail::bound(tables), {memory.size(), bytes}, device);
 }
 
-/// Points one table of a bound set at new memory. It copies no rows. Plans stay valid, and prepared updates do not.
-/// A cached table needs a cache that belongs to the new rows, such as an empty one.
-/// @param memory Views of the table's new device memory.
-/// @return An error if the set is not bound, there is no such table, or the memory has the wrong shape, stride,
-///   alignment or pointer.
+/// Points one table at new device memory. It copies no rows. Plans stay valid, and prepared updates do not. A cached
+/// table needs a cache that belongs to the new rows, such as an empty one.
+/// @return An error if there is no such table, or the memory has the wrong shape, stride, alignment or pointer.
 template <class emb_t, class Device>
 Status rebind(TableSet<emb_t>& tables, int table, const TableMemory<emb_t>& memory, const Device& device) {
   return detail::stages::rebind(detail::bound(tables), table, detail::bytes_of(memory), device);
 }
 
-/// Waits for the device, then returns the first fault in the set's record and clears it. No other operation on tables
-/// waits. On the CPU there is never such a fault, since every operation returns its own.
-/// @param device The device to wait for.
-/// @return That fault, a failure of the device, or an error if the set is not bound.
+/// Waits for the device, then returns its failure, or the first fault in the set's record, which it clears. No other
+/// operation on tables waits. On the CPU there is never such a fault, since every operation returns its own.
 template <class emb_t, class Device>
 Status synchronize(const TableSet<emb_t>& tables, const Device& device) {
   TBE_DETAIL_TRY(detail::bound(tables).check());

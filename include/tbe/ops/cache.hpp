@@ -34,7 +34,6 @@ struct ReadCounts {
 namespace ops {
 
 /// The bytes of device memory that a table needs for `TableMemory::cache`. It is 0 unless the table is cached.
-/// @param layout The tables.
 /// @param memory Its other memory, of which only the sizes matter, so its pointers may be null.
 template <class emb_t>
 std::size_t cache_bytes(const Layout& layout, int table, TableMemory<emb_t> memory) {
@@ -52,13 +51,11 @@ inline std::size_t cache_scratch_bytes(const Layout& layout, std::int64_t ids) {
   return detail::bytes_for<detail::WarmScratch>(layout, detail::within_limit(ids));
 }
 
-/// Finds where the rows of a batch are, and brings none in. The slots hold until the caches are next filled. For
-/// quantized tables it counts the hits and misses.
-/// @tparam Pooling The pooling that `forward` will be given.
-/// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `find_keys` wrote.
-/// @param slots Receives the slots, for `Batch::slots`.
-/// @return An error if the set is not bound, a size or a pointer is wrong, or the slots' storage is too small. Bad ids
-///   and offsets are left for the lookup to report.
+/// Finds where the rows of a batch are, and brings none in. It writes `slots`, for `Batch::slots`, which hold until the
+/// caches are next filled. For keyed tables the ids are the rows that `find_keys` wrote. For quantized tables it counts
+/// the hits and misses.
+/// @return An error if a size or a pointer is wrong, or the slots' storage is too small. Bad ids and offsets are left
+///   for the lookup to report.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status find_slots(const TableSet<emb_t>& tables, const Batch<index_t>& batch, CacheSlots& slots, const Device& device) {
   detail::KeySource source;
@@ -69,13 +66,10 @@ Status find_slots(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 
 /// Brings the rows of a batch into the caches, with their optimizer state, and writes back the changed rows that make
 /// way for them. A row that finds no slot stays on the host. It may run beside the `forward`, `plan` and `backward` of
-/// pinned batches, and beside nothing else on these tables.
-/// @tparam Pooling The pooling that `forward` will be given.
-/// @param batch The ids and offsets, in device memory. For keyed tables they are the rows that `admit_keys` wrote.
-/// @param slots Receives the slots, for `Batch::slots`. They hold for as long as later fills have them among `pinned`.
-/// @param fill The scratch, and the batches that are still in use.
-/// @return An error if the set is not bound, a size or a pointer is wrong, a buffer is too small, or pinned slots do
-///   not come from a fill of this set. Bad ids and offsets are left for the lookup and the plan to report.
+/// pinned batches, and beside nothing else on these tables. For keyed tables the ids are the rows that `admit_keys`
+/// wrote. It writes `slots`, for `Batch::slots`, which hold for as long as later fills have them among `pinned`.
+/// @return An error if a size or a pointer is wrong, a buffer is too small, or pinned slots do not come from a fill of
+///   this set. Bad ids and offsets are left for the lookup and the plan to report.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status fill_cache(const TableSet<emb_t>& tables, const Batch<index_t>& batch, CacheSlots& slots, const CacheFill& fill,
                   const Device& device) {
@@ -89,10 +83,8 @@ Status fill_cache(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Ca
 
 /// Brings the listed rows into the caches. If they do not all fit, the earlier ones win. Entries of other tables,
 /// `no_row`, pruned rows and keys that are not held change nothing.
-/// @param ids A table and an id or a key for each entry.
-/// @param fill The scratch, and the batches that are still in use.
-/// @return An error if the set is not bound, a size or a pointer is wrong, or the scratch is too small. In a set that
-///   has caches, a table or row that does not exist is a fault, after which no row is loaded.
+/// @return An error if a size or a pointer is wrong, or the scratch is too small. In a set that has caches, a table or
+///   row that does not exist is a fault, after which no row is loaded.
 template <class emb_t, class index_t, class Device>
 Status warm_cache(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const CacheFill& fill,
                   const Device& device) {
@@ -104,15 +96,13 @@ Status warm_cache(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, con
 
 /// Copies every changed row of the caches to the host, with its state. The rows stay cached. Once it is done, the
 /// caller may read the tables' memory.
-/// @return An error if the set is not bound.
 template <class emb_t, class Device>
 Status flush_cache(const TableSet<emb_t>& tables, const Device& device) {
   return detail::stages::sync_caches(detail::bound(tables), detail::SyncCacheCall::Way::flush, device);
 }
 
-/// Loads every cached row from the host again. To write to a cached table's memory: flush, write, and then reload.
-/// @param tables A bound set, which has not been trained since it was flushed.
-/// @return An error if the set is not bound.
+/// Loads every cached row from the host again. To write to a cached table's memory: flush, write, and then reload. The
+/// set must not have been trained since it was flushed.
 template <class emb_t, class Device>
 Status reload_cache(const TableSet<emb_t>& tables, const Device& device) {
   return detail::stages::sync_caches(detail::bound(tables), detail::SyncCacheCall::Way::reload, device);
@@ -120,7 +110,7 @@ Status reload_cache(const TableSet<emb_t>& tables, const Device& device) {
 
 /// Copies the counts of a table's cache, in the order of the device's queue. They are zeros for a table without one.
 /// @param counts Receives them, in memory that the device can write. If that is on the host, nothing need wait.
-/// @return An error if the set is not bound, there is no such table, or `counts` is null.
+/// @return An error if there is no such table, or `counts` is null.
 template <class emb_t, class Device>
 Status read_cache_counts(const TableSet<emb_t>& tables, int table, CacheCounts* counts, const Device& device) {
   TBE_DETAIL_TRY(detail::bound(tables).check());

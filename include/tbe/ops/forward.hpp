@@ -23,14 +23,11 @@ Status open_lookup(const BoundTables& tables, const Batch<index_t>& batch, const
 namespace ops {
 
 /// Looks up the rows of each bag and pools them. It writes every element of the output that belongs to the batch, and
-/// an empty bag gives zeros.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param tables A bound set of training or quantized tables.
-/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`, and cached tables its `slots`.
-/// @param output Receives the result. It is a Span, a MatrixView or, on the CPU, a container, of float, Half or
-///   BFloat16, with the shape that `output_shape` gives.
-/// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault: the
-///   output is then as if that id were `no_row`, or unspecified after bad offsets.
+/// an empty bag gives zeros. It takes training or quantized tables, and cached ones need the batch's `slots`. `output`
+/// is a Span, a MatrixView or, on the CPU, a container, of float, Half or BFloat16, with the shape that `output_shape`
+/// gives.
+/// @return An error if a size or a pointer is wrong. A bad id or bad offsets are a fault: the output is then as if that
+///   id were `no_row`, or unspecified after bad offsets.
 template <class Pooling, class emb_t, class index_t, class Output, class Device>
 Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output, const Device& device) {
   const auto values = detail::output_of<Device>(std::forward<Output>(output));
@@ -39,14 +36,10 @@ Status forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Outpu
   return detail::stages::look_up<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, device);
 }
 
-/// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`.
-/// @tparam Pooling The pooling that `forward` was given, which cannot be Sequence.
-/// @param tables A bound set of training tables.
-/// @param batch The batch that `forward` was given.
-/// @param gradient The gradient of the output, laid out like it.
-/// @param output Receives a float for each index. It is zero where the index names no row, is in no bag, or belongs to
-///   a feature that `Batch::weights_require_grad` turns off.
-/// @return An error if the set is not bound, or a size or a pointer is wrong. A bad id or bad offsets are a fault.
+/// Computes the gradient of the per-sample weights. It reads the tables, so run it before the step's `backward`. It
+/// takes training tables, and any pooling but Sequence. `output` receives a float for each index. It is zero where the
+/// index names no row, is in no bag, or belongs to a feature that `Batch::weights_require_grad` turns off.
+/// @return An error if a size or a pointer is wrong. A bad id or bad offsets are a fault.
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Device>
 Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
                        Output&& output, const Device& device) {
@@ -60,15 +53,9 @@ Status weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batc
 }
 
 /// As `forward`, but a table whose optimizer has a `decay_slot`, such as GlobalDecayAdagrad, gives its rows as the next
-/// update will find them: shrunk by the decay that they have missed. It changes no table.
-/// @tparam Pooling As for `forward`.
-/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
-/// @param batch The ids and offsets, in device memory. A variable batch needs its `map`.
-/// @param output Receives the result, as from `forward`.
-/// @param optimizer The one that `backward` is given, which may be a PerTable list.
-/// @param scratch Device memory for a float for each index.
-/// @return An error of `forward`, or if the tables lack a step record or a state slot, the scratch is too small, or
-///   Max or Sequence reads a table that decays.
+/// update will find them: shrunk by the decay that they have missed. It changes no table. The optimizer is the one that
+/// `backward` is given, and the scratch has a float for each index.
+/// @return An error of `forward`, or if Max or Sequence reads a table that decays.
 template <class Pooling, class emb_t, class index_t, class Output, class Optimizer, class Device>
 Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Output&& output,
                        const Optimizer& optimizer, Span<float> scratch, const Device& device) {
@@ -82,15 +69,8 @@ Status decayed_forward(const TableSet<emb_t>& tables, const Batch<index_t>& batc
   return detail::stages::look_up<index_t, emb_t, Pooling>(detail::bound(tables), checked, values, device);
 }
 
-/// As `weight_gradient`, for the lookup of `decayed_forward`.
-/// @tparam Pooling The pooling that the lookup was given.
-/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
-/// @param batch The batch that the lookup was given.
-/// @param gradient The gradient of the output, laid out like it.
-/// @param output Receives a float for each index.
-/// @param optimizer The one that `backward` is given, which may be a PerTable list.
-/// @return An error of `weight_gradient`, or if the tables lack a step record or a state slot, or Max or Sequence reads
-///   a table that decays.
+/// As `weight_gradient`, for the lookup of `decayed_forward` and with its optimizer.
+/// @return An error of `weight_gradient`, or if Max or Sequence reads a table that decays.
 template <class Pooling, class emb_t, class index_t, class Gradient, class Output, class Optimizer, class Device>
 Status decayed_weight_gradient(const TableSet<emb_t>& tables, const Batch<index_t>& batch, const Gradient& gradient,
                                Output&& output, const Optimizer& optimizer, const Device& device) {

@@ -55,6 +55,11 @@ struct ReadKeys {
 
 namespace ops {
 
+/// @name Keyed tables
+/// These operations refuse a size or a pointer that is wrong. Those that find, admit, number or erase keys also refuse
+/// a set that has no keyed table. Their `rows`, `numbers` and `keys` are in device memory.
+/// @{
+
 /// The bytes of device memory that a table needs for `TableMemory::index`. It is 0 for a table without keys.
 inline std::size_t index_bytes(const Table& table) { return detail::index_bytes(table); }
 
@@ -65,11 +70,6 @@ inline std::size_t key_scratch_bytes(const Layout& layout, std::int64_t ids) {
 
 /// Writes the row of each key of a batch, or `no_row` if its table does not hold it. The ids of plain tables are
 /// copied. It changes no table, and leaves bad ids and offsets for the operation that takes the rows to report.
-/// @tparam Pooling The pooling that `forward` will be given.
-/// @param tables A bound set with a keyed table.
-/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
-/// @param rows Receives a row for each id, in device memory.
-/// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
@@ -80,10 +80,6 @@ Status find_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std
 
 /// Writes the row of each key of a list, or `no_row` if its table does not hold it or does not exist. The ids of plain
 /// tables are copied.
-/// @param tables A bound set with a keyed table.
-/// @param ids A table and a key for each entry, in any order.
-/// @param rows Receives a row for each entry, in device memory.
-/// @return An error if the set is not bound or has no keys, or a size or a pointer is wrong.
 template <class emb_t, class index_t, class Device>
 Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std::decay_t<Span<index_t>> rows,
                  const Device& device) {
@@ -94,16 +90,13 @@ Status find_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, std:
   return rows.empty() ? Status{} : detail::run_keys(device, find);
 }
 
-/// Counts a batch as one step of its keyed tables: it notes the use of the keys that they hold, and admits the others
-/// as their Keys allow. New rows get their first values, from the seed in the step record, and fresh optimizer state.
-/// It may run beside the `forward`, `plan` and `backward` of pinned batches, and beside nothing else on these tables.
-/// @tparam Pooling The pooling that `forward` will be given.
-/// @param tables A bound set of training tables, one of which has keys.
-/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
-/// @param admission Where the rows go, the scratch, and the batches whose rows must stay.
-/// @param score Optional: one functor from a KeyUse to a float, which replaces the tables' Eviction. The lowest goes.
-/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
-///   Bad offsets or a bad id of a plain table are a fault, after which no key is admitted or counted.
+/// Counts a batch as one step of its keyed tables, which are training tables: it notes the use of the keys that they
+/// hold, and admits the others as their Keys allow. New rows get their first values, from the seed in the step record,
+/// and fresh optimizer state. It may run beside the `forward`, `plan` and `backward` of pinned batches, and beside
+/// nothing else on these tables.
+///
+/// An optional `score`, one functor from a KeyUse to a float, replaces the tables' Eviction. The lowest goes. Bad
+/// offsets or a bad id of a plain table are a fault, after which no key is admitted or counted.
 template <class Pooling, class emb_t, class index_t, class Device, class... Score>
 Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
                   const std::decay_t<KeyAdmission<index_t>>& admission, const Device& device, const Score&... score) {
@@ -129,14 +122,8 @@ Status admit_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch,
 
 /// The first step to a sparse gradient of keys: numbers each table's distinct keys, held or not, so that `plan` and
 /// `sparse_backward` can take the numbers as rows. It admits nothing. Keys past a table's capacity become `no_row`, and
-/// `name_keys` counts them as refused.
-/// @tparam Pooling The pooling that `forward` was given.
-/// @param tables A bound set with a keyed table.
-/// @param batch The keys and offsets, in device memory. A variable batch needs its `map`.
-/// @param numbers Receives a number for each id, in device memory. The ids of plain tables are copied.
-/// @param scratch Device memory of at least `key_scratch_bytes`, which must stay as it is until `name_keys`.
-/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
-///   Bad offsets or a bad id of a plain table are a fault.
+/// `name_keys` counts them as refused. `numbers` receives one for each id, and the ids of plain tables are copied. The
+/// scratch must stay as it is until `name_keys`. Bad offsets or a bad id of a plain table are a fault.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, std::decay_t<Span<index_t>> numbers,
                    Span<std::byte> scratch, const Device& device) {
@@ -149,12 +136,8 @@ Status number_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, s
 }
 
 /// The step between `plan` and `sparse_backward` that Max needs, since it reads the rows: tells a plan of numbers which
-/// row each key has. Without Max it does nothing.
-/// @tparam Pooling The pooling that `plan` was given.
-/// @param tables The set that `number_keys` was given.
-/// @param batch The batch of keys that `number_keys` was given.
-/// @param plan What `ops::plan` filled for their numbers.
-/// @return An error if the set is not bound, a size or a pointer is wrong, or the plan is of another batch.
+/// row each key has. Without Max it does nothing. It takes the set and the batch of keys that `number_keys` was given.
+/// @return An error if the plan is of another batch.
 template <class Pooling, class emb_t, class index_t, class Device>
 Status locate_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, Plan& plan, const Device& device) {
   detail::MaxBatch& kept = detail::Access::contents(plan).max;
@@ -170,11 +153,9 @@ Status locate_keys(const TableSet<emb_t>& tables, const Batch<index_t>& batch, P
   return {};
 }
 
-/// The last step to a sparse gradient of keys: replaces the numbers in it by their keys.
-/// @param tables The set that `number_keys` was given.
-/// @param gradient What `sparse_backward` wrote for a plan of the numbers.
-/// @param scratch The scratch that `number_keys` was given.
-/// @return An error if the set is not bound, the gradient's arrays do not fit the layout, or the scratch is too small.
+/// The last step to a sparse gradient of keys: replaces the numbers by their keys, in what `sparse_backward` wrote for
+/// a plan of the numbers. It takes the set and the scratch that `number_keys` was given.
+/// @return An error if the gradient's arrays do not fit the layout.
 template <class emb_t, class Device>
 Status name_keys(const TableSet<emb_t>& tables, const SparseGradient& gradient, Span<std::byte> scratch,
                  const Device& device) {
@@ -187,12 +168,8 @@ Status name_keys(const TableSet<emb_t>& tables, const SparseGradient& gradient, 
 }
 
 /// Frees the rows of the listed keys, and forgets their pending counts. A key that is not held, and an entry of a plain
-/// table, change nothing. Rows that `find_keys` or `admit_keys` wrote before must not be used afterwards.
-/// @param tables A bound set with a keyed table.
-/// @param ids A table and a key for each entry, in any order.
-/// @param scratch Device memory of at least `key_scratch_bytes`.
-/// @return An error if the set is not bound or has no keys, a size or a pointer is wrong, or the scratch is too small.
-///   A table that does not exist is a fault, after which no key is erased.
+/// table, change nothing. Rows that `find_keys` or `admit_keys` wrote before must not be used afterwards. A table that
+/// does not exist is a fault, after which no key is erased.
 template <class emb_t, class index_t, class Device>
 Status erase_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Span<std::byte> scratch,
                   const Device& device) {
@@ -201,10 +178,8 @@ Status erase_keys(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Spa
   return detail::stages::erase(detail::bound(tables), ids, scratch, device);
 }
 
-/// Writes the key of each row of a table, or `no_row` for a row that is free.
-/// @param table The place in the layout of a table that has keys.
-/// @param keys Receives a key for each of the table's `rows`, in device memory.
-/// @return An error if the set is not bound, there is no such keyed table, or a size or a pointer is wrong.
+/// Writes to `keys` the key of each of a table's rows, or `no_row` for a row that is free.
+/// @return An error if there is no such keyed table.
 template <class emb_t, class Device>
 Status read_keys(const TableSet<emb_t>& tables, int table, Span<std::int64_t> keys, const Device& device) {
   TBE_DETAIL_TRY(detail::bound(tables).check());
@@ -215,6 +190,8 @@ Status read_keys(const TableSet<emb_t>& tables, int table, Span<std::int64_t> ke
   if (detail::missing<Device>(keys)) return detail::invalid("the keys are a null pointer");
   return detail::for_each_key(rows, detail::ReadKeys{detail::bound(tables).indexes + table, keys.data()}, device);
 }
+
+/// @}
 
 }  // namespace ops
 TBE_NAMESPACE_END

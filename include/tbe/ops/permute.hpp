@@ -86,11 +86,7 @@ Status permute(PermutedSide read, const Sources& given_sources, PermutedSide wri
 
 namespace ops {
 
-/// Works out the shape of one of a permutation's outputs, and so of its gradient.
-/// @param permutation The permutation.
-/// @param rows The rows of the inputs.
-/// @param shape Receives the result.
-/// @param output Which output.
+/// Works out the shape of a permutation's output number `output`, and so of its gradient, for inputs of `rows` rows.
 /// @return An error if the permutation is wrong, it has no such output, or `rows` is negative or past the limit.
 inline Status output_shape(const PooledPermutation& permutation, std::int64_t rows, Shape& shape, int output = 0) {
   TBE_DETAIL_TRY(permutation.status());
@@ -103,10 +99,9 @@ inline Status output_shape(const PooledPermutation& permutation, std::int64_t ro
 }
 
 /// Copies blocks of columns from the inputs to the outputs, bit for bit and in one pass. It needs no workspace.
-/// @param permutation Which blocks go where.
-/// @param inputs A MatrixView, a host list of them, or one flat Span (on the CPU also a container) of whole rows.
-/// @param outputs Receives the blocks. It takes the same forms, and has the same rows and element type. An output must
-///   share no element with an input or with another output.
+/// `inputs` are a MatrixView, a host list of them, or one flat Span (on the CPU also a container) of whole rows.
+/// `outputs` take the same forms, and have the same rows and element type. An output must share no element with an
+/// input or with another output.
 /// @return An error if the permutation is wrong, a matrix is missing or has the wrong shape or pointer, or an output
 ///   starts where an input does.
 template <class Inputs, class Outputs, class Device>
@@ -119,10 +114,8 @@ Status permute_pooled(const PooledPermutation& permutation, const Inputs& inputs
 }
 
 /// Computes the gradients of a permutation's inputs. A block gets the sum over its copies, in the outputs' order and in
-/// fp32, rounded once; or zeros if it has none.
-/// @param permutation The permutation that `permute_pooled` was given.
-/// @param output_gradients Shaped like the outputs: a MatrixView, a host list of them, or one flat Span of whole rows.
-/// @param input_gradients Shaped like the inputs. All of their elements are written.
+/// fp32, rounded once; or zeros if it has none. The gradients are shaped like the outputs and the inputs of
+/// `permute_pooled`, and take the same forms. All elements of `input_gradients` are written.
 /// @return An error if the permutation is wrong or has more than 200 copies of one block, or a matrix is missing or has
 ///   the wrong shape or pointer.
 template <class OutputGradients, class InputGradients, class Device>

@@ -9,9 +9,12 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
+/// @name Routing
+/// Lengths, offsets and the bags of an `input` are in device memory. Each operation refuses a size or a pointer that is
+/// wrong, and a workspace that is too small for it.
+/// @{
+
 /// Works out a size of scratch that serves every routing operation up to some limits, on every device.
-/// @param largest The limits.
-/// @param bytes Receives the result.
 /// @return An error if a limit is negative or too large, or there is no rank.
 inline Status routing_bytes(const RoutingLimits& largest, std::size_t& bytes) {
   TBE_DETAIL_TRY(detail::check_limits(largest));
@@ -21,22 +24,18 @@ inline Status routing_bytes(const RoutingLimits& largest, std::size_t& bytes) {
   return {};
 }
 
-/// Waits for the device, then returns the first fault in the workspace's record and clears it. On the CPU there is
-/// none, since every operation returns its own.
-/// @param workspace The workspace that the routing operations were given.
-/// @param device The device to wait for.
-/// @return That fault, a failure of the device, or an error if the device needs a record and the workspace has none.
+/// Waits for the device, then returns its failure, or the first fault in the workspace's record, which it clears. On
+/// the CPU there is none, since every operation returns its own. It refuses a workspace that lacks a record if the
+/// device needs one.
 template <class Device>
 Status synchronize(const RoutingWorkspace& workspace, const Device& device) {
   TBE_DETAIL_TRY(detail::check_record<Device>(workspace));
   return Device::on_host ? Status{} : detail::take_fault(workspace.record, device);
 }
 
-/// Turns the lengths of bags into offsets, so that `[2, 0, 3]` gives `[0, 2, 2, 5]`. Either side may be int32 or int64.
-/// @param lengths One for each bag, in device memory.
-/// @param offsets Receives one element more than there are lengths.
-/// @return An error if a size or a pointer is wrong, or the workspace is too small. A negative length, or a sum that
-///   the offsets' type cannot hold, is a fault that leaves them unspecified.
+/// Turns the lengths of bags into offsets, of which there is one more, so that `[2, 0, 3]` gives `[0, 2, 2, 5]`. Either
+/// side may be int32 or int64. A negative length, or a sum that the offsets' type cannot hold, is a fault that leaves
+/// them unspecified.
 template <class Lengths, class Output, class Device>
 Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const RoutingWorkspace& workspace,
                           const Device& device) {
@@ -51,13 +50,9 @@ Status lengths_to_offsets(const Lengths& lengths, Output&& offsets, const Routin
       workspace.record});
 }
 
-/// Turns offsets into the lengths of their bags, so that `[0, 2, 2, 5]` gives `[2, 0, 3]`. Either side may be int32 or
-/// int64.
-/// @param offsets One for each bag and a closing one, in device memory. They need not start at 0.
-/// @param lengths Receives one element fewer than there are offsets.
-/// @param workspace On CUDA, the record that keeps a fault. Its scratch is not used.
-/// @return An error if a size or a pointer is wrong. Offsets that are negative or fall, or a length that its type
-///   cannot hold, are a fault.
+/// Turns offsets into the lengths of their bags, so that `[0, 2, 2, 5]` gives `[2, 0, 3]`. They need not start at 0.
+/// Either side may be int32 or int64. Of the workspace it uses only the record, which keeps a fault on CUDA. Offsets
+/// that are negative or fall, or a length that its type cannot hold, are a fault.
 template <class Input, class Output, class Device>
 Status offsets_to_lengths(const Input& offsets, Output&& lengths, const RoutingWorkspace& workspace,
                           const Device& device) {
@@ -69,10 +64,7 @@ Status offsets_to_lengths(const Input& offsets, Output&& lengths, const RoutingW
   return device.run(Call{offsets.data(), lengths, workspace.record});
 }
 
-/// Counts the bags, and so the lengths, that `permute_features` writes.
-/// @param order Which features it takes.
-/// @param input_bags The bags of the input, over all features.
-/// @param output_bags Receives the result.
+/// Counts the bags, and so the lengths, that `permute_features` writes for an input with `input_bags` in all.
 /// @return An error if the order names a feature that the input lacks, or the sizes do not fit each other or are past a
 ///   limit.
 inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, std::int64_t& output_bags) {
@@ -94,12 +86,9 @@ inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, 
 }
 
 /// Reorders, repeats or drops the features of a fixed or variable batch, with their lengths, indices and weights.
-/// @param order Which features to take.
-/// @param input The bags, in device memory.
-/// @param output Receives them. It has as many lengths as `permuted_bags` says, and may have spare indices.
-/// @return An error if the order, a size or a pointer is wrong, or the workspace is too small. Too few output indices
-///   are a fault that says how many it takes. Lengths that are negative or reach past the input's indices are also a
-///   fault. After a fault the output is unspecified.
+/// `output` has as many lengths as `permuted_bags` says, and may have spare indices.
+/// @return An error if the order is wrong. Too few output indices are a fault that says how many it takes. Lengths that
+///   are negative or reach past the input's indices are also a fault. After a fault the output is unspecified.
 template <class input_t, class index_t, class length_t, class Device>
 Status permute_features(const FeatureOrder& order, const Jagged<input_t, length_t>& input,
                         const Jagged<index_t, length_t>& output, const RoutingWorkspace& workspace,
@@ -126,13 +115,10 @@ Status permute_features(const FeatureOrder& order, const Jagged<input_t, length_
 
 /// Splits every bag among the ranks that hold its rows. Each rank's part keeps the order of the input, and its ids are
 /// counted from the first row of that rank's block. `no_row` goes to rank 0. The keys of a keyed table go to
-/// `rank_of_key`, as they are.
-/// @param layout The whole tables, not their shards, and the features.
-/// @param blocks How each table is cut among the ranks.
-/// @param input The bags, in device memory.
-/// @param output Receives the bags of each rank in turn, and optionally where each id went.
-/// @return An error if a size, a boundary or a pointer is wrong, or the workspace is too small. An id outside its table
-///   is a fault, and is routed as `no_row`. Bad lengths are a fault, after which the output is unspecified.
+/// `rank_of_key`, as they are. `layout` has the whole tables, not their shards. `output` receives the bags of each rank
+/// in turn, and optionally where each id went.
+/// @return An error if a boundary is wrong. An id outside its table is a fault, and is routed as `no_row`. Bad lengths
+///   are a fault, after which the output is unspecified.
 template <class input_t, class index_t, class length_t, class Device>
 Status bucketize(const Layout& layout, const RowBlocks& blocks, const Jagged<input_t, length_t>& input,
                  const Buckets<index_t, length_t>& output, const RoutingWorkspace& workspace, const Device& device) {
@@ -158,10 +144,7 @@ Status bucketize(const Layout& layout, const RowBlocks& blocks, const Jagged<inp
                                                              blocks.ranks, scratch, workspace.record});
 }
 
-/// Works out the shape of `expand`'s output. It reads only sizes.
-/// @param layout The features, of which only the widths matter.
-/// @param bags The distinct bags, and which of them each sample has.
-/// @param shape Receives `[samples of the full batch, total dim]`.
+/// Works out the shape of `expand`'s output, `[samples of the full batch, total dim]`, from sizes and widths alone.
 /// @return An error if the sizes do not fit the layout's features, or are past a limit.
 template <class index_t>
 Status expanded_shape(const Layout& layout, const DistinctBags<index_t>& bags, Shape& shape) {
@@ -172,15 +155,11 @@ Status expanded_shape(const Layout& layout, const DistinctBags<index_t>& bags, S
 }
 
 /// Undoes a deduplication: it gives each sample the output of its distinct bag. An inverse index of `no_row` gives
-/// zeros.
-/// @param layout The features, of which only the widths matter.
-/// @param bags The distinct bags, and which of them each sample has.
-/// @param input The flat output of the distinct bags, with one block for each feature, as a variable batch of one rank
-///   gives it.
-/// @param output Receives the full batch's matrix, with the shape that `expanded_shape` gives and the input's element
-///   type.
-/// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
-///   feature's bags is a fault, and gives zeros.
+/// zeros. Of the layout, only the widths of the features matter.
+///
+/// `input` is the flat output of the distinct bags, with one block for each feature, as a variable batch of one rank
+/// gives it. `output` receives the full batch's matrix, in the shape of `expanded_shape` and the input's element type.
+/// An inverse index outside its feature's bags is a fault, and gives zeros.
 template <class index_t, class Input, class Output, class Device>
 Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Input& input, Output&& output,
               const RoutingWorkspace& workspace, const Device& device) {
@@ -205,14 +184,10 @@ Status expand(const Layout& layout, const DistinctBags<index_t>& bags, const Inp
   return device.run(call);
 }
 
-/// Computes the gradient of `expand`'s input: each distinct bag gets the sum of its samples' gradients, or zeros. Sums
-/// are in fp32 and in the order of the samples, so all devices give the same bits.
-/// @param layout The features, of which only the widths matter.
-/// @param bags What `expand` was given.
-/// @param gradient The gradient of the full batch's matrix.
-/// @param output Receives the flat gradient of the distinct bags.
-/// @return An error if a size or a pointer is wrong, or the workspace is too small. An inverse index outside its
-///   feature's bags is a fault, and adds nothing.
+/// Computes the flat gradient of `expand`'s input, from the same `layout` and `bags` and the gradient of its matrix.
+/// Each distinct bag gets the sum of its samples' gradients, or zeros. Sums are in fp32 and in the order of the
+/// samples, so all devices give the same bits. An inverse index outside its feature's bags is a fault, and adds
+/// nothing.
 template <class index_t, class Gradient, class Output, class Device>
 Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, const Gradient& gradient,
                        Output&& output, const RoutingWorkspace& workspace, const Device& device) {
@@ -237,6 +212,8 @@ Status expand_backward(const Layout& layout, const DistinctBags<index_t>& bags, 
   return device.run(
       Call{inverse, matrix, sums, static_cast<std::int32_t>(expansion.sizes.bags), scratch, workspace.record});
 }
+
+/// @}
 
 }  // namespace ops
 TBE_NAMESPACE_END

@@ -15,13 +15,8 @@ std::size_t update_bytes(const TableSet<emb_t>& tables, const RowIds<index_t>& i
   return detail::update_bytes(detail::bound(tables), {ids, detail::row_values_of<void>(values)});
 }
 
-/// Checks, deduplicates and encodes an in-place update, for `commit` to write. It touches no table, so it needs no lock
-/// against lookups.
-/// @param tables A bound set of training or quantized tables.
-/// @param ids A table and a row for each entry, in any order.
-/// @param values The rows, back to back, in a Span or, on the CPU, a container: floats, or bytes for encoded rows.
-/// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-/// @param result Receives the update. Its storage holds at least `update_bytes`.
+/// Checks, deduplicates and encodes the update of `update_rows` into `result`, for `commit` to write. It touches no
+/// table, so it needs no lock against lookups. The storage of `result` holds at least `update_bytes`.
 /// @return An error if the lists differ in length, an option or a pointer is wrong, or the storage is too small. A bad
 ///   table, row, cache slot, size or float is a fault, after which `commit` writes nothing.
 template <class emb_t, class index_t, class Values, class Device>
@@ -31,11 +26,10 @@ Status prepare_update(const TableSet<emb_t>& tables, const RowIds<index_t>& ids,
   return detail::stages::prepare(detail::bound(tables), {ids, rows, options}, result, device);
 }
 
-/// Writes a prepared update to the tables. Nothing in the data can make it fail. Lookups must not run beside it.
-/// A keyed table admits the keys that it lacks at once, evicting others if it is full. That writes to the update's
+/// Writes a prepared update to the tables. Nothing in the data can make it fail. Lookups must not run beside it. A
+/// keyed table admits the keys that it lacks at once, evicting others if it is full. That writes to the update's
 /// storage, so one such update must not be committed by two calls at a time.
-/// @param tables The set that the update was prepared for.
-/// @param update What `prepare_update` filled.
+/// @param update What `prepare_update` filled for this set.
 /// @param slice The entries to write. Slices may run in any order, and again.
 /// @return An error if the update was not prepared successfully for tables like these, or the slice is negative.
 template <class emb_t, class Device>
@@ -43,16 +37,14 @@ Status commit(const TableSet<emb_t>& tables, const PreparedUpdate& update, Updat
   return detail::stages::commit(detail::bound(tables), update, slice, detail::Admission::of<emb_t, Device>(), device);
 }
 
-/// Overwrites the listed rows in place. The last duplicate wins, and `no_row` and pruned rows are dropped.
-/// A keyed table admits the keys that it lacks at once, evicting others if it is full.
-/// @param tables A bound set of training or quantized tables.
-/// @param ids A table and a row for each entry, in any order.
-/// @param values The rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
-///   format, and bytes are stored as they are. They may lie in the tables themselves, or in the cache.
-/// @param options Whether to reset the optimizer state, how encoded rows are padded, and a cache to keep in step.
-/// @param scratch Device memory of at least `update_bytes`.
-/// @return An error if the lists differ in length, an option or a pointer is wrong, or the scratch is too small. A bad
-///   table, row, cache slot, size or float is a fault, after which no row is written.
+/// Overwrites the listed rows of training or quantized tables in place. The last duplicate wins, and `no_row` and
+/// pruned rows are dropped. A keyed table admits the keys that it lacks at once, evicting others if it is full.
+///
+/// The `values` are the rows, back to back, in a Span or, on the CPU, a container. Floats are encoded in each table's
+/// format, and bytes are stored as they are. They may lie in the tables themselves, or in the cache. The `options` say
+/// whether to reset the optimizer state, how encoded rows are padded, and which cache to keep in step.
+/// @return An error if the lists differ in length, an option or a pointer is wrong, or the scratch has less than
+///   `update_bytes`. A bad table, row, cache slot, size or float is a fault, after which no row is written.
 template <class emb_t, class index_t, class Values, class Device>
 Status update_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                    const UpdateOptions& options, Span<std::byte> scratch, const Device& device) {
@@ -69,14 +61,11 @@ std::size_t gather_bytes(const RowIds<index_t>& ids) {
   return detail::bytes_for<detail::EntryArrays>(detail::entries_within_limit(ids.rows.size()));
 }
 
-/// Copies the listed rows out. `no_row`, pruned rows and keys that are not held give zeros.
-/// @param tables A bound set of training or quantized tables.
-/// @param ids A table and a row for each entry, in any order.
-/// @param values Receives the rows, back to back, in a Span or, on the CPU, a container. Floats receive decoded rows,
-///   and bytes receive the rows as they are stored, with no padding.
-/// @param scratch Device memory of at least `gather_bytes`.
-/// @return An error if the lists differ in length, a pointer is null, or the scratch is too small. A table or row that
-///   does not exist, or `values` of the wrong size, are a fault.
+/// Copies the listed rows of training or quantized tables to `values`, back to back. That is a Span or, on the CPU, a
+/// container. Floats receive decoded rows, and bytes receive the rows as they are stored, with no padding. `no_row`,
+/// pruned rows and keys that are not held give zeros.
+/// @return An error if the lists differ in length, a pointer is null, or the scratch has less than `gather_bytes`. A
+///   table or row that does not exist, or `values` of the wrong size, are a fault.
 template <class emb_t, class index_t, class Output, class Device>
 Status gather_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, Output&& values, Span<std::byte> scratch,
                    const Device& device) {
@@ -101,9 +90,7 @@ Status quantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<T>
   return detail::stages::write_on_host(bound, detail::rows_from(first, values.rows), device, write);
 }
 
-/// Decodes consecutive stored rows of a quantized table to floats.
-/// @param first The table, and the first stored row to read.
-/// @param values Receives the rows, in device memory. It is as wide as the table.
+/// Decodes consecutive stored rows, from `first` on, to `values`, which is in device memory and as wide as the table.
 /// @return An error if there is no such table, or `values` has the wrong width, stride or pointer. A row that the table
 ///   lacks is a fault.
 template <class Device>
@@ -112,13 +99,9 @@ Status dequantize(const TableSet<Quantized>& tables, TableRow first, MatrixView<
   return device.run(detail::DequantizeCall{{detail::bound(tables).list, first.table, first.row, values}});
 }
 
-/// Fills a table with random values, and its padding row with zeros. A value depends only on the seed, the table's id,
-/// the row and the column.
-/// @param tables A bound set of training tables.
-/// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-/// @param seed The seed.
-/// @return An error if the set is not bound, there is no such table, a parameter of the distribution is wrong, or
-///   `emb_t` cannot hold all of its values.
+/// Fills a training table with random values from a Uniform, a Normal, a TruncatedNormal or a Distribution, and its
+/// padding row with zeros. A value depends only on the seed, the table's id, the row and the column.
+/// @return An error if there is no such table, or the distribution is wrong or too wide for `emb_t`.
 template <class emb_t, class Device, class Values = Uniform>
 Status initialize(const TableSet<emb_t>& tables, int table, const Values& values, std::uint64_t seed,
                   const Device& device) {
@@ -142,13 +125,9 @@ std::size_t initialize_bytes(const TableSet<emb_t>& tables, const RowIds<index_t
 
 /// Starts the listed rows afresh: each gets the values that `initialize` would give it, and its optimizer state goes
 /// back to `TableMemory::initial_state`. `no_row` is dropped.
-/// @param tables A bound set of training tables.
-/// @param ids A table and a row for each entry, in any order.
-/// @param values A Uniform, a Normal, a TruncatedNormal or a Distribution.
-/// @param seed The seed.
-/// @param scratch Device memory of at least `initialize_bytes`.
-/// @return An error if the lists differ in length, a pointer is null, the scratch is too small, or the distribution is
-///   wrong or too wide for `emb_t`. A table or row that does not exist is a fault, after which no row is written.
+/// @return An error if the lists differ in length, a pointer is null, the scratch has less than `initialize_bytes`, or
+///   the distribution is wrong or too wide for `emb_t`. A table or row that does not exist is a fault, after which no
+///   row is written.
 template <class emb_t, class index_t, class Device, class Values = Uniform>
 Status initialize_rows(const TableSet<emb_t>& tables, const RowIds<index_t>& ids, const Values& values,
                        std::uint64_t seed, Span<std::byte> scratch, const Device& device) {

@@ -7,11 +7,9 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
-/// Works out the shape of a batch's output, and so of its gradient. It reads only the batch's sizes.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param batch The batch. A variable one may have either its `batch_sizes` or its `map`.
-/// @param shape Receives `[samples, total dim]` for a fixed batch, one flat row for a variable one, and `[indices,
-///   dim]` under Sequence. With block offsets it is the least that the shared buffer must hold.
+/// Works out the shape of a batch's output, and so of its gradient: `[samples, total dim]` for a fixed batch, one flat
+/// row for a variable one, and `[indices, dim]` under Sequence. With block offsets it is the least that the shared
+/// buffer must hold. It reads only the batch's sizes, so a variable one may have either its `batch_sizes` or its `map`.
 /// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& shape) {
@@ -21,10 +19,7 @@ Status output_shape(const Layout& layout, const Batch<index_t>& batch, Shape& sh
   return {};
 }
 
-/// Works out the least capacity that serves one batch, for `plan_bytes` and `scratch_bytes`.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param batch The batch, of which only the sizes are read.
-/// @param capacity Receives the result.
+/// Works out the least capacity that serves one batch, for `plan_bytes` and `scratch_bytes`. It reads only its sizes.
 /// @return An error if the batch's sizes do not fit each other or the layout, or are past a limit.
 template <class Pooling, class index_t>
 Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& capacity) {
@@ -34,10 +29,7 @@ Status capacity_of(const Layout& layout, const Batch<index_t>& batch, Capacity& 
   return {};
 }
 
-/// Works out a capacity that serves every batch up to a size, for `plan_bytes` and `scratch_bytes`.
-/// @tparam Pooling Sum, Mean, Max, Sequence, a policy of your own, or a PerFeature of them.
-/// @param largest The most indices, samples and ranks of any batch.
-/// @param capacity Receives the result.
+/// Works out a capacity that serves every batch with at most the indices, samples and ranks of `largest`.
 /// @return An error if the layout is wrong, or a size is negative or past a limit.
 template <class Pooling>
 Status capacity_of(const Layout& layout, const BatchLimits& largest, Capacity& capacity) {

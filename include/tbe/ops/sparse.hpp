@@ -7,15 +7,18 @@
 TBE_NAMESPACE_BEGIN
 namespace ops {
 
+/// @name The gradient as a value
+/// An operation refuses a SparseGradient whose arrays do not fit the layout. `gradients` are a list on the host, of
+/// views of device memory. In them, an entry or a count that is out of range is a fault.
+/// @{
+
 /// Sums the gradient of each distinct row of a plan, and writes the sums out instead of stepping an optimizer. The step
-/// record's gradient scale and limit are applied to them.
-/// @param plan What `ops::plan` filled for this layout.
-/// @param gradient The gradient of the output, laid out like it.
-/// @param result Receives the entries, sorted by table and row. It needs room for one for each index, or for each row
-///   of all tables if that is less. Its count is -1 if the plan has a fault.
-/// @param scratch Device memory of at least `scratch_bytes`.
-/// @return An error if the plan was not filled, the gradient has the wrong shape, or the result or the scratch is too
-///   small. A compact result with fewer floats than `count_floats` gives is a fault.
+/// record's gradient scale and limit are applied to them. It needs a scratch of `scratch_bytes`.
+///
+/// `result` receives the entries, sorted by table and row. It needs room for one for each index, or for each row of all
+/// tables if that is less. Its count is -1 if the plan has a fault.
+/// @return An error if the gradient has the wrong shape, or the result is too small. A compact result with fewer floats
+///   than `count_floats` gives is a fault.
 template <class emb_t, class Gradient, class Device>
 Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gradient& gradient,
                        const SparseGradient& result, Span<std::byte> scratch, const Device& device) {
@@ -29,10 +32,9 @@ Status sparse_backward(const TableSet<emb_t>& tables, const Plan& plan, const Gr
   return skip.keep_if_ok(detail::stages::store(detail::bound(tables), sum, result, device));
 }
 
-/// Counts the floats that the gradient of a plan has in the compact form. The host reads nothing.
-/// @param plan What `ops::plan` filled for this layout.
-/// @param floats Receives the count, in device memory. It is 0 if the plan has a fault.
-/// @return An error if the plan was not filled, or the pointer is null.
+/// Counts the floats that the gradient of a plan has in the compact form, or 0 if the plan has a fault. The count goes
+/// to `floats`, in device memory, so the host reads nothing.
+/// @return An error if the pointer is null.
 template <class emb_t, class Device>
 Status count_floats(const TableSet<emb_t>& tables, const Plan& plan, std::int64_t* floats, const Device& device) {
   TBE_DETAIL_TRY(detail::bound(tables).check());
@@ -55,14 +57,7 @@ std::size_t merge_bytes(const Layout& layout, Span<const SparseGradient> gradien
 }
 
 /// Adds up sparse gradients in their order, steps the optimizer once on each row of the sum, and advances the count of
-/// updates. For keyed tables it is the step that admits keys.
-/// @param tables A bound table set that has a step record, and memory for the optimizer's state.
-/// @param gradients A list on the host, of views of device memory.
-/// @param optimizer The rule and its settings.
-/// @param scratch Device memory of at least `merge_bytes`.
-/// @return An error if the tables lack a step record or a state slot, a setting is out of range, a gradient's arrays do
-///   not fit the layout, or the scratch is too small. An entry or a count that is out of range is a fault, after which
-///   the step changes nothing.
+/// updates. For keyed tables it is the step that admits keys. After a fault in the gradients it changes nothing.
 template <class emb_t, class Optimizer, class Device>
 Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const Optimizer& optimizer,
              Span<std::byte> scratch, const Device& device) {
@@ -76,13 +71,9 @@ Status apply(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
   return skip.keep_if_ok(detail::stages::update<emb_t>(detail::bound(tables), sum, optimizer, device));
 }
 
-/// Adds up sparse gradients into one, in which each row occurs once.
-/// @param gradients A list on the host, of views of device memory.
-/// @param result Receives the sum, sorted by table and row. It needs room for the capacities of all the gradients, or
-///   for each row of all tables if that is less.
-/// @param scratch Device memory of at least `merge_bytes`.
-/// @return An error if `result` is one of the gradients or is too small, a gradient's arrays do not fit the layout, or
-///   the scratch is too small. An entry or a count that is out of range is a fault.
+/// Adds up sparse gradients into `result`, in which each row occurs once, sorted by table and row. It needs room for
+/// the capacities of all the gradients, or for each row of all tables if that is less.
+/// @return An error if `result` is one of the gradients or is too small.
 template <class emb_t, class Device>
 Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, const SparseGradient& result,
              Span<std::byte> scratch, const Device& device) {
@@ -91,12 +82,8 @@ Status merge(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients
 }
 
 /// Adds up sparse gradients into a dense one, with zeros in the rows that have no gradient. A key's gradient goes to
-/// its row, and nowhere if it has none.
-/// @param gradients A list on the host, of views of device memory.
-/// @param dense Receives a float for each weight of all tables, laid end to end.
-/// @param scratch Device memory of at least `merge_bytes`.
-/// @return An error if `dense` has the wrong size, a gradient's arrays do not fit the layout, or the scratch is too
-///   small. An entry or a count that is out of range is a fault.
+/// its row, and nowhere if it has none. `dense` receives a float for each weight of all tables, laid end to end.
+/// @return An error if `dense` has the wrong size.
 template <class emb_t, class Device>
 Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradients, Span<float> dense,
                 Span<std::byte> scratch, const Device& device) {
@@ -104,11 +91,9 @@ Status to_dense(const TableSet<emb_t>& tables, Span<const SparseGradient> gradie
   return skip.keep_if_ok(detail::stages::to_dense(detail::bound(tables), gradients, dense, {scratch}, device));
 }
 
-/// Gives out the Euclidean norm of a sparse gradient, over all tables that are not frozen. The host reads nothing.
-/// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
-/// @param norm Receives the norm, in device memory. It is finite if the gradient is.
-/// @param scratch Device memory of at least `merge_bytes`.
-/// @return An error if the pointer is null, the gradient's arrays do not fit the layout, or the scratch is too small.
+/// Writes the Euclidean norm of a sparse gradient, over all tables that are not frozen, to `norm` in device memory. The
+/// host reads nothing. It is finite if the gradient is. Each row must occur once, so merge first what may repeat one.
+/// @return An error if the pointer is null.
 template <class emb_t, class Device>
 Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, double* norm,
                      Span<std::byte> scratch, const Device& device) {
@@ -117,17 +102,17 @@ Status gradient_norm(const TableSet<emb_t>& tables, const SparseGradient& gradie
 }
 
 /// Scales a sparse gradient down in place if its Euclidean norm, over all tables that are not frozen, is past a limit.
-/// If the norm is NaN or infinite, it sets the gradient's count to SparseGradient::not_finite instead.
-/// @param gradient A gradient in which each row occurs once. Merge first what may name a row twice.
-/// @param clip The limit, and optionally how to share it with the model's other gradients.
-/// @param scratch Device memory of at least `merge_bytes`.
-/// @return An error if the limit is negative or not finite, the gradient's arrays do not fit the layout, or the scratch
-///   is too small.
+/// If the norm is NaN or infinite, it sets the gradient's count to SparseGradient::not_finite instead. Each row must
+/// occur once, as for `gradient_norm`. `clip` has the limit, and optionally how to share it with the model's other
+/// gradients.
+/// @return An error if the limit is negative or not finite.
 template <class emb_t, class Device>
 Status clip_by_norm(const TableSet<emb_t>& tables, const SparseGradient& gradient, const NormClip& clip,
                     Span<std::byte> scratch, const Device& device) {
   return detail::stages::norm(detail::bound(tables), {gradient, {}, clip, nullptr, nullptr}, scratch, device);
 }
+
+/// @}
 
 }  // namespace ops
 TBE_NAMESPACE_END
