@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../core/pooled_permutation.hpp"
-#include "../detail/stages/overlap.hpp"
+#include "../detail/stages/values.hpp"
 
 TBE_NAMESPACE_BEGIN
 namespace detail {
@@ -26,20 +26,15 @@ auto matrices_of(Argument& argument, const std::vector<std::int64_t>& widths) {
 
 template <class Device, class T>
 Status check_matrix(const MatrixView<T>& matrix, std::int64_t number, Shape wanted) {
-  if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1)) {
+  if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1))
     return invalid("{name} {} is {} by {} with row stride {}", number, matrix.rows, matrix.cols, matrix.stride);
-  }
   if (matrix.shape() != wanted) {
     return invalid("{name} {} is {} by {}, but the permutation needs {} by {}", number, matrix.rows, matrix.cols,
                    wanted.rows, wanted.cols);
   }
   if (matrix.rows > limits::bags || (matrix.rows > 1 && matrix.stride > limits::total_dim)) {
-    return {Code::limit_exceeded,
-            "{name} {} has {} rows at stride {}, past the limit of {} for either",
-            number,
-            matrix.rows,
-            matrix.stride,
-            limits::total_dim};
+    const char* const pattern = "{name} {} has {} rows at stride {}, past the limit of {} for either";
+    return {Code::limit_exceeded, pattern, number, matrix.rows, matrix.stride, limits::total_dim};
   }
   if (Device::has_data && matrix.data == nullptr && wanted.size() != 0)
     return invalid("{name} {} is a null pointer", number);
@@ -91,11 +86,7 @@ Status permute(PermutedSide read, const Sources& given_sources, PermutedSide wri
 
 namespace ops {
 
-/// Works out the shape of one of a permutation's outputs, and so of its gradient.
-/// @param permutation The permutation.
-/// @param rows The rows of the inputs.
-/// @param shape Receives the result.
-/// @param output Which output.
+/// Works out the shape of a permutation's output number `output`, and so of its gradient, for inputs of `rows` rows.
 /// @return An error if the permutation is wrong, it has no such output, or `rows` is negative or past the limit.
 inline Status output_shape(const PooledPermutation& permutation, std::int64_t rows, Shape& shape, int output = 0) {
   TBE_DETAIL_TRY(permutation.status());
@@ -108,10 +99,9 @@ inline Status output_shape(const PooledPermutation& permutation, std::int64_t ro
 }
 
 /// Copies blocks of columns from the inputs to the outputs, bit for bit and in one pass. It needs no workspace.
-/// @param permutation Which blocks go where.
-/// @param inputs A MatrixView, a host list of them, or one flat Span (on the CPU also a container) of whole rows.
-/// @param outputs Receives the blocks. It takes the same forms, and has the same rows and element type. An output must
-///   share no element with an input or with another output.
+/// `inputs` are a MatrixView, a host list of them, or one flat Span (on the CPU also a container) of whole rows.
+/// `outputs` take the same forms, and have the same rows and element type. An output must share no element with an
+/// input or with another output.
 /// @return An error if the permutation is wrong, a matrix is missing or has the wrong shape or pointer, or an output
 ///   starts where an input does.
 template <class Inputs, class Outputs, class Device>
@@ -124,10 +114,8 @@ Status permute_pooled(const PooledPermutation& permutation, const Inputs& inputs
 }
 
 /// Computes the gradients of a permutation's inputs. A block gets the sum over its copies, in the outputs' order and in
-/// fp32, rounded once; or zeros if it has none.
-/// @param permutation The permutation that `permute_pooled` was given.
-/// @param output_gradients Shaped like the outputs: a MatrixView, a host list of them, or one flat Span of whole rows.
-/// @param input_gradients Shaped like the inputs. All of their elements are written.
+/// fp32, rounded once; or zeros if it has none. The gradients are shaped like the outputs and the inputs of
+/// `permute_pooled`, and take the same forms. All elements of `input_gradients` are written.
 /// @return An error if the permutation is wrong or has more than 200 copies of one block, or a matrix is missing or has
 ///   the wrong shape or pointer.
 template <class OutputGradients, class InputGradients, class Device>
