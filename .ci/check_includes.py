@@ -17,7 +17,7 @@ LAYERS = {
     "tables": r"detail/tables/.*",
     "index": r"detail/index/.*",
     "kernels": r"(detail/(kernels|cpu|cuda|index/cpu|index/cuda)|cpu|cuda|meta|routing/detail)/.*|routing/views\.hpp",
-    "stages": r"detail/stages/.*|routing/detail/(arguments|describe)\.hpp|(calls|encoding)\.hpp",
+    "stages": r"detail/stages/.*|routing/detail/arguments\.hpp|(calls|encoding)\.hpp",
     "operations": r"(ops|detail/model)/.*",
     "owners": r"(batch_builder|buffers|dispatch|error|table_owner|publish|\w+_bags|tbe)\.hpp|cuda\.cuh",
     "io": r"io/.*",
