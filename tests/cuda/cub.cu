@@ -10,7 +10,7 @@ namespace test::cub_calls {
 namespace gpu = tbe::detail::gpu;
 using Words = std::vector<std::uint32_t>;
 
-TEST_CASE("CUB sorts, sums and selects in the scratch that it is given, after an error of the caller's") {
+TEST_CASE("CUB sorts and sums in the scratch that it is given, after an error of the caller's") {
   const std::int64_t count = GENERATE(1, 700, 12'001);
   Words keys(static_cast<std::size_t>(count));
   Words positions(keys.size());
@@ -38,17 +38,6 @@ TEST_CASE("CUB sorts, sums and selects in the scratch that it is given, after an
     REQUIRE(gpu::running_sum(result.span(), for_scan.span(), queue).ok());
     std::partial_sum(keys.begin(), keys.end(), keys.begin());
     REQUIRE(to_host<std::uint32_t>(result.span()) == keys);
-  }
-  SECTION("select") {
-    std::vector<std::uint8_t> chosen;
-    for (const std::uint32_t key : keys) chosen.push_back(key % 3 == 0 ? 1 : 0);
-    const Mirror<std::uint8_t> flags(chosen);
-    const gpu::Selection selected{result.span().data(), given.span().data()};
-    REQUIRE(gpu::select_positions(flags.span(), selected, for_scan.span(), queue).ok());
-    positions.erase(std::remove_if(positions.begin(), positions.end(), [&](auto i) { return chosen[i] == 0; }),
-                    positions.end());
-    REQUIRE(to_host<std::uint32_t>(given.span())[0] == positions.size());
-    REQUIRE(to_host<std::uint32_t>({selected.positions, positions.size()}) == positions);
   }
 }
 

@@ -1,4 +1,4 @@
-// All that the backend takes from CUB: the sort, the running sum and the selection over the device, and a block's sort.
+// All that the backend takes from CUB: the sort and the running sum over the device, and a block's sort.
 //
 // Every combination of types costs each CUDA file seconds of compiling, so there are few.
 #pragma once
@@ -9,12 +9,9 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-#include <thrust/iterator/counting_iterator.h>
-
 #include <cub/block/block_radix_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
-#include <cub/device/device_select.cuh>
 
 #include "chunk.cuh"
 #include "runtime.cuh"
@@ -57,23 +54,6 @@ Status running_sum(Span<T> values, Span<std::byte> scratch, const Queue<Tuning>&
   });
 }
 
-/// Where `select_positions` writes, on the device.
-struct Selection {
-  std::uint32_t* positions;
-  std::uint32_t* count;
-};
-
-/// Lists in rising order the positions whose flag is not 0. `scratch` has `scan_scratch_bytes`.
-template <class Tuning>
-Status select_positions(Span<const std::uint8_t> flags, const Selection& selected, Span<std::byte> scratch,
-                        const Queue<Tuning>& queue) {
-  const THRUST_NS_QUALIFIER::counting_iterator<Dependent<std::uint32_t, Tuning>> positions(0);
-  return run_cub(scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
-    return cub::DeviceSelect::Flagged(memory, bytes, positions, flags.data(), selected.positions, selected.count,
-                                      static_cast<int>(flags.size()), stream);
-  });
-}
-
 struct SortArrays {
   std::uint32_t* keys;
   std::uint32_t* values;
@@ -85,7 +65,8 @@ struct SortArrays {
 /// A stable sort by keys of at most `bits` bits.
 template <class Tuning>
 Status sort_pairs(const SortArrays& arrays, std::int64_t count, int bits, const Queue<Tuning>& queue) {
-  const Dependent<std::uint32_t, Tuning>* keys = arrays.keys;
+  // The type depends on the tuning, so that CUB's kernels are compiled only where this is used.
+  const std::conditional_t<std::is_void_v<Tuning>, void, std::uint32_t>* keys = arrays.keys;
   const Status status = run_cub(arrays.scratch, queue, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
     return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, arrays.sorted_keys, arrays.values, arrays.sorted_values,
                                            static_cast<int>(count), 0, bits, stream);
