@@ -6,7 +6,6 @@
 #include "../detail/cuda/backward/per_table.cuh"
 #include "../detail/cuda/backward/plan.cuh"
 #include "../detail/cuda/lookup/forward.cuh"
-#include "../detail/cuda/memory.cuh"
 #include "../detail/cuda/permute.cuh"
 #include "../routing/detail/cuda/expand.cuh"
 #include "tuning.cuh"
@@ -105,10 +104,8 @@ class BasicCuda {
   Status upload(void* to, const void* from, std::size_t bytes) const {
     constexpr int few = 256;
     constexpr int most = 3840;
-    const Span target(static_cast<unsigned char*>(to), bytes);
-    const auto* source = static_cast<const unsigned char*>(from);
-    return bytes <= few ? detail::gpu::send_parcels<few>(target, source, Queue{stream_})
-                        : detail::gpu::send_parcels<most>(target, source, Queue{stream_});
+    return bytes <= few ? detail::gpu::send_parcels<few>(to, from, bytes, Queue{stream_})
+                        : detail::gpu::send_parcels<most>(to, from, bytes, Queue{stream_});
   }
 
   /// Copies `bytes` bytes between the host and the GPU, either way, after the queued work. It waits until that is done.
@@ -122,10 +119,7 @@ class BasicCuda {
     if (values.empty()) return {};
     if (detail::to_bits(value) == 0)
       return detail::gpu::checked(cudaMemsetAsync(values.data(), 0, values.size() * sizeof(float), stream_));
-    Queue queue;
-    TBE_DETAIL_TRY(queue.open(stream_));
-    return queue.launch(detail::gpu::fill_values<float>, queue.blocks_for_threads(detail::size_of(values)),
-                        detail::gpu::Fill<float>{values, value});
+    return run(detail::ForEachCall<detail::gpu::Fill>{detail::size_of(values), {values.data(), value}});
   }
 
   /// Returns the bytes that the plan of a batch within `capacity` needs. The tuning does not change them.

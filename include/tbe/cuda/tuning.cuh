@@ -7,14 +7,7 @@ TBE_NAMESPACE_BEGIN
 
 /// The part of `CudaTuning` that lookups read: a struct for each kernel. No value changes the bits of a result.
 ///
-/// A member that is 0 by default takes the value of the member of `CudaTuning` with the same name. To change a member,
-/// derive from both structs:
-///
-///     struct Mine : tbe::CudaTuning {
-///       struct ShortBags : tbe::CudaTuning::ShortBags {
-///         static constexpr int bags_in_flight = 2;
-///       };
-///     };
+/// A member that is 0 by default takes the value of the member of `CudaTuning` with the same name.
 struct CudaLookupTuning {
   /// What the struct of each kernel starts with.
   struct Kernel {
@@ -80,7 +73,7 @@ struct CudaLookupTuning {
   };
 };
 
-/// The launch sizes and unrolling of the CUDA kernels. Each kernel has a nested struct of its own. Derive from this,
+/// The launch sizes and unrolling of the CUDA kernels. Each kernel has a nested struct of its own. Derive from both,
 /// override what differs, and name the result in `BasicCuda`:
 ///
 ///     struct Mine : tbe::CudaTuning {
@@ -130,8 +123,7 @@ struct CudaTuning : CudaLookupTuning {
     /// The registers that a thread needs besides those for rows, at least 32. With fewer, more warps fit on a
     /// multiprocessor, until ptxas has to spill.
     static constexpr int spare_registers = 56;
-    /// A small batch is cut finer, until it gives each multiprocessor this many warps.
-    static constexpr int min_warps = 16;
+    static constexpr int min_warps = 16;  ///< A small batch is cut finer until each multiprocessor has this many warps.
     /// It is not cut so fine that the same lanes take fewer rows than this, one after another.
     static constexpr int min_rows_per_group = 4;
   };
@@ -159,8 +151,7 @@ struct CudaTuning : CudaLookupTuning {
   struct Cache : Kernel {
     /// They use one in this many of the multiprocessors. A few fill the bus, and the rest are left to training.
     static constexpr int multiprocessor_share = 8;
-    /// The warps for each multiprocessor that they use, from 1 to 64.
-    static constexpr int warps = 8;
+    static constexpr int warps = 8;  ///< The warps for each multiprocessor that they use, from 1 to 64.
     /// The chunks of up to 16 bytes that a lane requests from the host before it waits for the first, from 1 to 8.
     static constexpr int chunks_in_flight = 4;
   };

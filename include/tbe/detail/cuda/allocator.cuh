@@ -71,11 +71,9 @@ inline thread_local Status allocation_status;
 inline void* allocate(void* /*context*/, std::size_t bytes, Placement placement) {
   void* memory = nullptr;
   const bool managed = placement == Placement::managed;
-  if (placement == Placement::cached) {
-    allocation_status = allocate_locked(memory, bytes);
-  } else {
-    allocation_status = checked(managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes));
-  }
+  allocation_status = placement == Placement::cached
+                          ? allocate_locked(memory, bytes)
+                          : checked(managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes));
   if (!allocation_status.ok()) return nullptr;
   if (managed) keep_on_host(memory, bytes);
   if (managed) keep_from_children(memory, bytes);

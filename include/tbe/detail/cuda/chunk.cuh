@@ -82,9 +82,7 @@ struct Chunk {
     Unit units[unit_count];
     unrolled<unit_count>([&](int i) { units[i] = __ldca(reinterpret_cast<const Unit*>(from) + i); });
     Chunk chunk;
-    unrolled<unit_count>([&](int i) {
-      for_each_word(units[i], chunk.words + i * unit_words, [](Word in_unit, Word& in_chunk) { in_chunk = in_unit; });
-    });
+    std::memcpy(chunk.words, units, sizeof units);
     return chunk;
   }
 
@@ -100,11 +98,9 @@ struct Chunk {
 
   /// For a whole chunk at an aligned address.
   TBE_DETAIL_DEVICE void store(T* to) const {
-    unrolled<unit_count>([&](int i) {
-      Unit unit;
-      for_each_word(unit, words + i * unit_words, [](Word& in_unit, Word in_chunk) { in_unit = in_chunk; });
-      __stwb(reinterpret_cast<Unit*>(to) + i, unit);
-    });
+    Unit units[unit_count];
+    std::memcpy(units, words, sizeof units);
+    unrolled<unit_count>([&](int i) { __stwb(reinterpret_cast<Unit*>(to) + i, units[i]); });
   }
 
   /// Any address. Only the first `count` elements are written.
@@ -134,6 +130,8 @@ struct Chunk {
     }
     return result;
   }
+
+  TBE_DETAIL_DEVICE Chunk<float, size> widened() const { return Chunk<float, size>::nearest(floats()); }
 
   TBE_DETAIL_DEVICE static Chunk nearest(const Floats<size>& values) {
     Chunk chunk{};
@@ -186,15 +184,6 @@ struct Chunk {
   template <class Four, class Two>
   using UnitOf = std::conditional_t<unit_bytes == 16, Four, std::conditional_t<unit_bytes == 8, Two, Word>>;
   using Unit = std::conditional_t<sizeof(T) == 2, UnitOf<uint4, uint2>, UnitOf<float4, float2>>;
-
-  static constexpr int unit_words = static_cast<int>(unit_bytes / sizeof(Word));
-
-  template <class Words, class Copy>
-  TBE_DETAIL_DEVICE static void for_each_word(Unit& unit, Words* words, Copy copy) {
-    if constexpr (unit_words == 1) copy(unit, words[0]);
-    if constexpr (unit_words >= 2) copy(unit.x, words[0]), copy(unit.y, words[1]);
-    if constexpr (unit_words == 4) copy(unit.z, words[2]), copy(unit.w, words[3]);
-  }
 
   TBE_DETAIL_DEVICE Element element(int i) const {
     if constexpr (paired) {

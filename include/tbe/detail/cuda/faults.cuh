@@ -8,11 +8,13 @@
 
 TBE_CUDA_NAMESPACE_BEGIN
 
+TBE_DETAIL_DEVICE bool has_fault(const FaultRecord& record) { return record.fault.code != Code::ok; }
+
 /// The lanes of a warp take turns, so that none spins on a lock that another, which it holds up, would release.
 template <class Body>
 TBE_DETAIL_DEVICE void with_lock(FaultRecord* record, Body body) {
   for (unsigned waiting = __activemask(); waiting != 0; waiting &= waiting - 1) {
-    if (lane_index() != __ffs(static_cast<int>(waiting)) - 1) continue;
+    if (lane_index() != first_lane(waiting)) continue;
     while (atomicCAS(&record->lock, 0U, 1U) != 0) {
     }
     __threadfence();
@@ -55,6 +57,12 @@ TBE_DETAIL_DEVICE void record_fault(FaultRecord* record, Fault fault, const Step
   record_fault_at(record, fault, place);
 }
 
+/// Records a fault for the tables, and for the later kernels of a call that has a record of its own.
+TBE_DETAIL_DEVICE void refuse(const Fault& fault, const TableList& tables, FaultRecord* own_faults = nullptr) {
+  record_fault(tables.faults, fault, tables.step);
+  if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+}
+
 /// An earlier fault stays, since it may be the cause of this one; and for the same reason no later one replaces this.
 TBE_DETAIL_DEVICE void record_routing_fault(FaultRecord* record, const Fault& fault) {
   with_lock(record, [&] {
@@ -91,14 +99,12 @@ TBE_DETAIL_DEVICE void report(const Findings& findings, const Lookup<index_t>& l
     if (skipped != nullptr) atomicAdd(reinterpret_cast<unsigned long long*>(skipped), findings.skipped(lookup.bounds));
     return;
   }
-  const Fault fault = findings.first(lookup);
-  record_fault(lookup.tables.faults, fault, lookup.tables.step);
-  if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+  refuse(findings.first(lookup), lookup.tables, own_faults);
 }
 
 /// Whether none of this thread's share of the bags is a sequence that is too long. A plan gives its own record too.
 template <class index_t>
-TBE_DETAIL_DEVICE bool check_lengths(const Lookup<index_t>& lookup, FaultRecord* own_faults) {
+TBE_DETAIL_DEVICE bool check_lengths(const Lookup<index_t>& lookup, FaultRecord* own_faults = nullptr) {
   bool good = true;
   for_each_thread(lookup.bags.count, [&](std::int32_t bag) {
     const int feature = lookup.bags.feature_of(bag);
@@ -106,8 +112,7 @@ TBE_DETAIL_DEVICE bool check_lengths(const Lookup<index_t>& lookup, FaultRecord*
     const Fault fault = length_fault(lookup, feature, bag, max_length_of(lookup.tables, feature));
     if (TBE_DETAIL_LIKELY(fault.code == Code::ok)) return;
     good = false;
-    record_fault(lookup.tables.faults, fault, lookup.tables.step);
-    if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+    refuse(fault, lookup.tables, own_faults);
   });
   return good;
 }
@@ -125,15 +130,12 @@ TBE_DETAIL_KERNEL void move_fault(const Call call) {
 
 template <class Tuning>
 Status run(const TakeFaultCall& call, const Queue<Tuning>& queue) {
-  return queue.launch(move_fault<Dependent<TakeFaultCall, Tuning>>, 1, call, 1);
+  return queue.with_threads(1).launch(move_fault, 1, call);
 }
 
 /// Reads a fault record without waiting, through page-locked host memory.
 class FaultPoller {
  public:
-  FaultPoller() = default;
-  FaultPoller(const FaultPoller&) = delete;
-  FaultPoller& operator=(const FaultPoller&) = delete;
   ~FaultPoller() {
     if (landing_ == nullptr) return;
     const AtHome at_home(home_);
@@ -159,8 +161,8 @@ class FaultPoller {
   Status poll(FaultRecord* record, const Device& device) {
     const Status fetched = collect();
     if (pending_ || fetched.code() == Code::device_error) return fetched;
-    TBE_DETAIL_TRY(
-        run(TakeFaultCall{record, &landing_->fault, false}, Queue<typename Device::Tuning>{device.stream()}));
+    const Queue<typename Device::Tuning> queue{device.stream()};
+    TBE_DETAIL_TRY(run(TakeFaultCall{record, &landing_->fault, false}, queue));
     TBE_DETAIL_TRY(arrived_.record(device.stream()));
     pending_ = true;
     return fetched;

@@ -25,7 +25,8 @@ struct Group {
   TBE_DETAIL_DEVICE unsigned mask() const { return all_lanes >> (warp_size - lanes) << (index * lanes); }
 
   /// Every lane gets the same bits.
-  TBE_DETAIL_DEVICE float sum(float value) const {
+  template <class T>
+  TBE_DETAIL_DEVICE T sum(T value) const {
     for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(mask(), value, distance);
     return value;
   }
@@ -55,6 +56,27 @@ TBE_DETAIL_DEVICE unsigned bits_of_lanes(unsigned bits) {
   for (int distance = warp_size / 2; distance > 0; distance /= 2) bits |= __shfl_xor_sync(all_lanes, bits, distance);
   return bits;
 #endif
+}
+
+/// Calls `body(item, exists)` with the whole warp, for items of which each lane takes one.
+template <class Body>
+TBE_DETAIL_DEVICE void for_each_lane(std::int64_t count, Body body) {
+  for_each_warp(divide_up<std::int64_t>(count, warp_size), [&](std::int64_t round) {
+    const std::int64_t item = round * warp_size + lane_index();
+    body(item, item < count);
+  });
+}
+
+/// Calls `body(table, lanes)` with the whole warp, for each table but -1 that some lanes have. `lanes` is their mask.
+template <class Body>
+TBE_DETAIL_DEVICE void for_each_table_in_warp(int own_table, Body body) {
+#pragma unroll 1
+  for (unsigned left = __ballot_sync(all_lanes, own_table >= 0); left != 0;) {
+    const int table = __shfl_sync(all_lanes, own_table, first_lane(left));
+    const unsigned lanes = __ballot_sync(all_lanes, own_table == table);
+    body(table, lanes);
+    left &= ~lanes;
+  }
 }
 
 template <class T>

@@ -11,12 +11,17 @@
 
 TBE_CUDA_NAMESPACE_BEGIN
 
+/// Calls `body(Unit{})` with the widest unit of a copy that divides `bits`, the union of its addresses and sizes.
+template <class Body>
+TBE_DETAIL_DEVICE void with_widest_unit(std::uintptr_t bits, Body body) {
+  if (bits % sizeof(uint4) == 0) return body(uint4{});
+  return bits % sizeof(std::uint32_t) == 0 ? body(std::uint32_t{}) : body(std::uint8_t{});
+}
+
 /// See OneLane.
 struct WarpLanes {
   static constexpr int count = warp_size;
-  int index;
-
-  TBE_DETAIL_DEVICE WarpLanes() : index(lane_index()) {}
+  int index = lane_index();
 
   TBE_DETAIL_DEVICE static std::int32_t greatest(std::int32_t value) {
     return largest_of_lanes(value, all_lanes, count);
@@ -24,36 +29,22 @@ struct WarpLanes {
 
   TBE_DETAIL_DEVICE void copy(std::byte* to, const std::byte* from, std::int64_t bytes) const {
     const auto size = static_cast<unsigned>(bytes);
-    const auto low_bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | size;
-    if (low_bits % 16 == 0) return copy_as<uint4>(to, from, size);
-    return low_bits % 4 == 0 ? copy_as<std::uint32_t>(to, from, size) : copy_as<std::byte>(to, from, size);
-  }
-
- private:
-  template <class Unit>
-  TBE_DETAIL_DEVICE void copy_as(std::byte* to, const std::byte* from, unsigned bytes) const {
-    for (auto i = static_cast<unsigned>(index); i < bytes / sizeof(Unit); i += count)
-      reinterpret_cast<Unit*>(to)[i] = reinterpret_cast<const Unit*>(from)[i];
+    with_widest_unit(address_bits(to) | address_bits(from) | size, [&](auto unit) {
+      for (auto i = static_cast<unsigned>(index); i < size / sizeof unit; i += count)
+        reinterpret_cast<decltype(unit)*>(to)[i] = reinterpret_cast<const decltype(unit)*>(from)[i];
+    });
   }
 };
 
-/// Calls `body(i)` with a whole warp for each i of `range`.
-template <class Body>
-TBE_DETAIL_DEVICE void for_each_warp(Range range, Body body) {
-  for (std::int64_t i = range.begin + warp_index(); i < range.end; i += warp_count()) body(i);
-}
-
-TBE_DETAIL_DEVICE void refuse(const Fault& fault, const TableList& tables, FaultRecord* own_faults) {
-  record_fault(tables.faults, fault, tables.step);
-  if (own_faults != nullptr) record_fault(own_faults, fault, nullptr);
+/// Whether there is no fault, for a check that all threads make alike. One of them reports.
+TBE_DETAIL_DEVICE bool passes(const Fault& fault, const TableList& tables, FaultRecord* own_faults = nullptr) {
+  if (fault.code != Code::ok && thread_index() == 0) refuse(fault, tables, own_faults);
+  return fault.code == Code::ok;
 }
 
 /// Whether every entry names a row, and the values fit them. All threads agree, whatever else this kernel refuses.
 TBE_DETAIL_DEVICE bool entries_hold(const NamedRows& rows, const EntryArrays& arrays) {
-  if (arrays.own_faults[0].fault.code != Code::ok) return false;
-  const Fault fault = size_fault(rows, arrays);
-  if (fault.code != Code::ok && thread_index() == 0) refuse(fault, rows.tables, arrays.own_faults + 1);
-  return fault.code == Code::ok;
+  return !has_fault(arrays.own_faults[0]) && passes(size_fault(rows, arrays), rows.tables, arrays.own_faults + 1);
 }
 
 template <class Call>
@@ -74,8 +65,7 @@ template <class Tuning>
 Status locate_all(const GatherCall& call, const Queue<Tuning>& queue) {
   const EntryArrays& arrays = call.arrays;
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(arrays.own_faults, 0, 2 * sizeof(FaultRecord), queue.stream)));
-  TBE_DETAIL_TRY(
-      queue.launch(locate_entries<Dependent<GatherCall, Tuning>>, queue.blocks_for_threads(arrays.count), call));
+  TBE_DETAIL_TRY(queue.launch_threads(locate_entries, arrays.count, call));
   return running_sum(Span(arrays.starts, 2 * std::int64_t{arrays.count} + 1), arrays.for_scan, queue);
 }
 
@@ -98,8 +88,8 @@ TBE_DETAIL_KERNEL void stage_entries(const TBE_DETAIL_IN_PLACE Call call) {
     arrays.winners[entry] = static_cast<std::int32_t>(bucket - arrays.buckets);
   });
   if (call.header.borrowed != nullptr && !call.header.cached) return;
-  for_each_warp({0, arrays.count}, [&](std::int64_t entry) {
-    const Fault fault = stage(call, static_cast<std::int32_t>(entry), WarpLanes());
+  for_each_warp(arrays.count, [&](std::int32_t entry) {
+    const Fault fault = stage(call, entry, WarpLanes());
     if (fault.code != Code::ok && lane_index() == 0) refuse(fault, call.rows.tables, arrays.own_faults + 1);
   });
 }
@@ -111,51 +101,43 @@ Status run(const PrepareCall& call, const Queue<Tuning>& device) {
   TBE_DETAIL_TRY(locate_all({call.rows, arrays}, queue));
   const auto bucket_bytes = static_cast<std::size_t>(arrays.bucket_count) * sizeof(std::int32_t);
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(arrays.buckets, 0, bucket_bytes, queue.stream)));
-  return queue.launch(stage_entries<Dependent<PrepareCall, Tuning>>, queue.blocks_for_warps(arrays.count), call);
+  return queue.launch_warps(stage_entries, arrays.count, call);
 }
 
 template <class Call>
 TBE_DETAIL_KERNEL void commit_entries(const TBE_DETAIL_IN_PLACE Call call) {
   const UpdateArrays& arrays = call.arrays;
-  if (arrays.own_faults[0].fault.code != Code::ok || arrays.own_faults[1].fault.code != Code::ok) return;
-  for_each_warp(call.entries, [&](std::int64_t entry) {
+  if (has_fault(arrays.own_faults[0]) || has_fault(arrays.own_faults[1])) return;
+  for_each_warp(call.entries.size(), [&](std::int64_t i) {
+    const auto entry = static_cast<std::int32_t>(call.entries.begin + i);
     if (arrays.entries[entry].row != RowEntry::dropped)
-      commit(call, static_cast<std::int32_t>(entry), arrays.buckets[arrays.winners[entry]] - 1, WarpLanes());
+      commit(call, entry, arrays.buckets[arrays.winners[entry]] - 1, WarpLanes());
   });
 }
 
 template <class Tuning>
-Status run(const CommitCall& call, const Queue<Tuning>& device) {
-  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
-  return queue.launch(commit_entries<Dependent<CommitCall, Tuning>>, queue.blocks_for_warps(call.entries.size()), call);
+Status run(const CommitCall& call, const Queue<Tuning>& queue) {
+  return queue.with(typename Tuning::Rows{}).launch_warps(commit_entries, call.entries.size(), call);
 }
 
 template <class Call>
 TBE_DETAIL_KERNEL void gather_entries(const TBE_DETAIL_IN_PLACE Call call) {
   if (!entries_hold(call.rows, call.arrays)) return;
-  for_each_warp({0, call.arrays.count},
-                [&](std::int64_t entry) { gather(call, static_cast<std::int32_t>(entry), WarpLanes()); });
+  for_each_warp(call.arrays.count, [&](std::int32_t entry) { gather(call, entry, WarpLanes()); });
 }
 
 template <class Tuning>
 Status run(const GatherCall& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   TBE_DETAIL_TRY(locate_all(call, queue));
-  return queue.launch(gather_entries<Dependent<GatherCall, Tuning>>, queue.blocks_for_warps(call.arrays.count), call);
-}
-
-template <class T>
-TBE_DETAIL_DEVICE bool range_holds(const RowRange<T>& range) {
-  const Fault fault = range.range_fault();
-  if (fault.code != Code::ok && thread_index() == 0) refuse(fault, range.tables, nullptr);
-  return fault.code == Code::ok;
+  return queue.launch_warps(gather_entries, call.arrays.count, call);
 }
 
 template <class T, bool writes>
 TBE_DETAIL_KERNEL void quantize_rows(const TBE_DETAIL_IN_PLACE QuantizeCall<T> call) {
-  if (!range_holds(call) || (writes && call.own_faults->fault.code != Code::ok)) return;
+  if (!passes(call.range_fault(), call.tables) || (writes && has_fault(*call.own_faults))) return;
   const TableInfo& table = call.info();
-  for_each_warp({0, call.values.rows}, [&](std::int64_t row) {
+  for_each_warp(call.values.rows, [&](std::int64_t row) {
     std::byte* to = writes ? table.row(call.first_row + row) : nullptr;
     if (!encode_row(table.encoding(), call.values.row(row), to, WarpLanes()) && lane_index() == 0)
       refuse(call.fault(row), call.tables, call.own_faults);
@@ -166,23 +148,21 @@ template <class T, class Tuning>
 Status run(const QuantizeCall<T>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.own_faults, 0, sizeof(FaultRecord), queue.stream)));
-  TBE_DETAIL_TRY(queue.launch(quantize_rows<T, false>, queue.blocks_for_warps(call.values.rows), call));
-  return queue.launch(quantize_rows<T, true>, queue.blocks_for_warps(call.values.rows), call);
+  TBE_DETAIL_TRY(queue.launch_warps(quantize_rows<T, false>, call.values.rows, call));
+  return queue.launch_warps(quantize_rows<T, true>, call.values.rows, call);
 }
 
 template <class Call>
 TBE_DETAIL_KERNEL void dequantize_rows(const TBE_DETAIL_IN_PLACE Call call) {
-  if (!range_holds(call)) return;
-  for_each_warp({0, call.values.rows}, [&](std::int64_t row) {
+  if (!passes(call.range_fault(), call.tables)) return;
+  for_each_warp(call.values.rows, [&](std::int64_t row) {
     decode_row(call.info().encoding(), call.info().row(call.first_row + row), call.values.row(row), WarpLanes());
   });
 }
 
 template <class Tuning>
-Status run(const DequantizeCall& call, const Queue<Tuning>& device) {
-  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
-  return queue.launch(dequantize_rows<Dependent<DequantizeCall, Tuning>>, queue.blocks_for_warps(call.values.rows),
-                      call);
+Status run(const DequantizeCall& call, const Queue<Tuning>& queue) {
+  return queue.with(typename Tuning::Rows{}).launch_warps(dequantize_rows, call.values.rows, call);
 }
 
 template <class Call>
@@ -191,9 +171,8 @@ TBE_DETAIL_KERNEL void mark_words(const Call call) {
 }
 
 template <class Tuning>
-Status run(const MarkCall& call, const Queue<Tuning>& device) {
-  const Queue<Tuning> queue = device.with(typename Tuning::Rows{});
-  return queue.launch(mark_words<Dependent<MarkCall, Tuning>>, queue.blocks_for_threads(call.words().size()), call);
+Status run(const MarkCall& call, const Queue<Tuning>& queue) {
+  return queue.with(typename Tuning::Rows{}).launch_threads(mark_words, call.words().size(), call);
 }
 
 TBE_CUDA_NAMESPACE_END

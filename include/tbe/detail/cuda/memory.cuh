@@ -15,35 +15,28 @@ TBE_CUDA_NAMESPACE_BEGIN
 template <int capacity>
 struct Parcel {
   unsigned char* destination;
-  int size;
   unsigned char bytes[capacity];
+
+  TBE_DETAIL_DEVICE void operator()(std::int64_t i) const { destination[i] = bytes[i]; }
 };
 
-template <int capacity>
-TBE_DETAIL_KERNEL void deliver(const TBE_DETAIL_IN_PLACE Parcel<capacity> parcel) {
-  for_each_thread(parcel.size, [&](int i) { parcel.destination[i] = parcel.bytes[i]; });
-}
-
 template <int capacity, class Tuning>
-Status send_parcels(Span<unsigned char> to, const unsigned char* from, const Queue<Tuning>& queue) {
-  for (std::size_t done = 0; done < to.size(); done += capacity) {
-    Parcel<capacity> parcel{to.data() + done, static_cast<int>(min<std::size_t>(capacity, to.size() - done)), {}};
-    std::memcpy(parcel.bytes, from + done, static_cast<std::size_t>(parcel.size));
-    TBE_DETAIL_TRY(queue.launch(deliver<capacity>, 1, parcel));
+Status send_parcels(void* to, const void* from, std::size_t bytes, const Queue<Tuning>& queue) {
+  for (std::size_t done = 0; done < bytes; done += capacity) {
+    const std::size_t size = min<std::size_t>(capacity, bytes - done);
+    ForEachCall<Parcel<capacity>> call{static_cast<std::int64_t>(size), {static_cast<unsigned char*>(to) + done, {}}};
+    std::memcpy(call.body.bytes, static_cast<const unsigned char*>(from) + done, size);
+    TBE_DETAIL_TRY(run(call, queue));
   }
   return {};
 }
 
-template <class T>
 struct Fill {
-  Span<T> values;
-  T value;
-};
+  float* values;
+  float value;
 
-template <class T>
-TBE_DETAIL_KERNEL void fill_values(const Fill<T> fill) {
-  for_each_thread(static_cast<std::int64_t>(fill.values.size()), [&](std::int64_t i) { fill.values[i] = fill.value; });
-}
+  TBE_DETAIL_DEVICE void operator()(std::int64_t i) const { values[i] = value; }
+};
 
 template <class emb_t>
 TBE_DETAIL_KERNEL void fill_initial_values(const InitializeCall<emb_t> call) {
@@ -59,19 +52,17 @@ TBE_DETAIL_KERNEL void fill_initial_values(const InitializeCall<emb_t> call) {
 
 template <class emb_t, class Tuning>
 Status run(const Layout& layout, const InitializeCall<emb_t>& call, const Queue<Tuning>& queue) {
-  const Table& table = layout.table(call.table);
-  return queue.launch(fill_initial_values<emb_t>, queue.blocks_for_threads(table.rows * table.dim), call);
+  return queue.launch_threads(fill_initial_values, layout.table(call.table).rows * layout.table(call.table).dim, call);
 }
 
 template <class emb_t>
 TBE_DETAIL_KERNEL void draw_entries(const TBE_DETAIL_IN_PLACE DrawCall<emb_t> call) {
-  for_each_warp({0, static_cast<std::int64_t>(call.rows.ids.size())},
-                [&](std::int64_t entry) { call.draw(entry, WarpLanes()); });
+  for_each_warp<std::int64_t>(call.rows.ids.size(), [&](std::int64_t entry) { call.draw(entry, WarpLanes()); });
 }
 
 template <class emb_t, class Tuning>
 Status run(const DrawCall<emb_t>& call, const Queue<Tuning>& queue) {
-  return queue.launch(draw_entries<emb_t>, queue.blocks_for_warps(size_of(call.rows.ids)), call);
+  return queue.launch_warps(draw_entries, size_of(call.rows.ids), call);
 }
 
 /// What an owner must know of the streams that use its memory. `detail::OneQueue` has the form.
@@ -80,9 +71,8 @@ struct Queues {
   static Capture capture_on(const Device& device) {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     unsigned long long id = 0;
-    const bool is_on =
-        checked(cudaStreamGetCaptureInfo(device.stream(), &status, &id)).ok() && status != cudaStreamCaptureStatusNone;
-    return is_on ? id + 1 : no_capture;
+    const bool is_known = checked(cudaStreamGetCaptureInfo(device.stream(), &status, &id)).ok();
+    return is_known && status != cudaStreamCaptureStatusNone ? id + 1 : no_capture;
   }
 
   class Fence {

@@ -31,12 +31,7 @@ TBE_DETAIL_KERNEL void sum_blocks(const TBE_DETAIL_IN_PLACE BlockParcel<T> parce
   const int first_term = parcel.starts[blockIdx.y] + 1;
   const int end = parcel.starts[blockIdx.y + 1];
   const auto target = parcel.blocks[first_term - 1];
-  const unsigned chunks = divide_up<unsigned>(target.width, size);
-  const unsigned row_step = thread_count() / chunks;
-  const unsigned chunk_step = thread_count() % chunks;
-
-  unsigned chunk = thread_index() % chunks;
-  for (std::int64_t row = thread_index() / chunks; row < parcel.rows; row += row_step) {
+  for_each_cell(parcel.rows, divide_up<unsigned>(target.width, size), [&](std::int64_t row, unsigned chunk) {
     const int column = static_cast<int>(chunk * size);
     const int count = target.width - column;
     const auto load = [&](int term) {
@@ -52,13 +47,7 @@ TBE_DETAIL_KERNEL void sum_blocks(const TBE_DETAIL_IN_PLACE BlockParcel<T> parce
       result = Chunk<T, size>::nearest(total);
     }
     result.store(target.data + row * target.stride + column, count);
-
-    chunk += chunk_step;
-    if (chunk >= chunks) {
-      chunk -= chunks;
-      ++row;
-    }
-  }
+  });
 }
 
 template <class From, class To, class Tuning>
@@ -84,7 +73,7 @@ Status run(const PermuteCall<From, To>& call, const Queue<Tuning>& device) {
       widest = max(widest, sum->width);
     }
     const unsigned blocks = queue.blocks_for_threads(divide_up(call.rows * widest, elements_per_thread));
-    TBE_DETAIL_TRY(queue.launch(sum_blocks<T>, dim3(blocks, targets), parcel));
+    TBE_DETAIL_TRY(queue.launch(sum_blocks, dim3(blocks, targets), parcel));
   }
   return {};
 }

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include "../base/queues.hpp"
+#include "../index/calls.hpp"
 #include "abi.cuh"
 #include "backward/workspace.hpp"
 
@@ -77,12 +78,12 @@ template <class Tuning, class Kernel>
 inline constexpr int threads_of = Kernel::block_threads != 0 ? Kernel::block_threads : Tuning::block_threads;
 
 /// Queues kernels on one stream. A kernel whose grid is sized here strides over its work, so any grid gives the same
-/// result.
+/// result. A kernel's template arguments are deduced from what it is given, so it is compiled only if a launch is.
 template <class Tuning>
 struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 1;
-  int block_threads = Tuning::block_threads;  // Where a call below is given 0 threads.
+  int block_threads = Tuning::block_threads;
 
   Status open(cudaStream_t on) {
     int device = 0;
@@ -91,40 +92,44 @@ struct Queue {
     return checked(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
   }
 
+  Queue with_threads(int threads) const { return {stream, multiprocessors, threads}; }
+
   /// The same queue, with the block size of one of the tuning's nested structs.
   template <class Kernel>
   Queue with(Kernel /*kernel*/) const {
-    return {stream, multiprocessors, threads_of<Tuning, Kernel>};
+    return with_threads(threads_of<Tuning, Kernel>);
   }
 
   /// About as many as can run at once.
   std::int64_t resident_warps() const { return std::int64_t{multiprocessors} * Tuning::Grid::resident_warps; }
 
   /// Enough for this many warps, unless that is far more than can run at once.
-  unsigned blocks_for_warps(std::int64_t warps, int threads = 0) const {
+  unsigned blocks_for_warps(std::int64_t warps) const {
     const std::int64_t launched = min(max<std::int64_t>(warps, 1), Tuning::Grid::waves * resident_warps());
-    return static_cast<unsigned>(divide_up<std::int64_t>(launched, block_of(threads) / warp_size));
+    return static_cast<unsigned>(divide_up<std::int64_t>(launched, block_threads / warp_size));
   }
-  unsigned blocks_for_threads(std::int64_t count, int threads = 0) const {
-    return blocks_for_warps(divide_up<std::int64_t>(count, warp_size), threads);
-  }
+  unsigned blocks_for_threads(std::int64_t n) const { return blocks_for_warps(divide_up<std::int64_t>(n, warp_size)); }
 
   template <class Arguments>
-  Status launch(void (*kernel)(Arguments), dim3 grid, Arguments arguments, int threads = 0) const {
+  Status launch(void (*kernel)(Arguments), dim3 grid, Arguments arguments) const {
     void* pointers[] = {&arguments};
-    return checked(
-        cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(block_of(threads)), pointers, 0, stream));
+    const dim3 block(static_cast<unsigned>(block_threads));
+    return checked(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, pointers, 0, stream));
   }
-
- private:
-  unsigned block_of(int threads) const { return static_cast<unsigned>(threads != 0 ? threads : block_threads); }
+  template <class Arguments>
+  Status launch_warps(void (*kernel)(Arguments), std::int64_t warps, const Arguments& arguments) const {
+    return launch(kernel, blocks_for_warps(warps), arguments);
+  }
+  template <class Arguments>
+  Status launch_threads(void (*kernel)(Arguments), std::int64_t threads, const Arguments& arguments) const {
+    return launch(kernel, blocks_for_threads(threads), arguments);
+  }
 };
 
-/// `T`, named so that a kernel that takes it is compiled only when the template around it is used.
-template <class T, class Parameter>
-using Dependent = std::conditional_t<std::is_void_v<Parameter>, void, T>;
+TBE_HOST_DEVICE std::uintptr_t address_bits(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
 TBE_DETAIL_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+TBE_DETAIL_DEVICE int first_lane(unsigned lanes) { return __ffs(static_cast<int>(lanes)) - 1; }
 TBE_DETAIL_DEVICE unsigned lanes_before() { return (1U << lane_index()) - 1; }
 TBE_DETAIL_DEVICE unsigned warp_in_block() { return threadIdx.x / warp_size; }
 /// Along x only.
@@ -133,10 +138,47 @@ TBE_DETAIL_DEVICE unsigned thread_count() { return gridDim.x * blockDim.x; }
 TBE_DETAIL_DEVICE unsigned warp_index() { return thread_index() / warp_size; }
 TBE_DETAIL_DEVICE unsigned warp_count() { return thread_count() / warp_size; }
 
+template <class Count>
+TBE_DETAIL_DEVICE void add_to_count(Count& count, int amount) {
+  if (amount != 0) atomicAdd(reinterpret_cast<unsigned long long*>(&count), static_cast<unsigned long long>(amount));
+}
+
 /// Calls `body(i)` for each i below `count`, spread over the threads along x.
 template <class Index, class Body>
 TBE_DETAIL_DEVICE void for_each_thread(Index count, Body body) {
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) body(static_cast<Index>(i));
+}
+
+/// The same with a whole warp for each i.
+template <class Index, class Body>
+TBE_DETAIL_DEVICE void for_each_warp(Index count, Body body) {
+  for (std::int64_t i = warp_index(); i < count; i += warp_count()) body(static_cast<Index>(i));
+}
+
+/// Calls `body(row, column)` for each element of a matrix, spread along x, with no division in the loop.
+template <class Body>
+TBE_DETAIL_DEVICE void for_each_cell(std::int64_t rows, unsigned columns, Body body) {
+  const unsigned row_step = thread_count() / columns;
+  const unsigned column_step = thread_count() % columns;
+  unsigned column = thread_index() % columns;
+  for (std::int64_t row = thread_index() / columns; row < rows; row += row_step) {
+    body(row, column);
+    column += column_step;
+    if (column >= columns) {
+      column -= columns;
+      ++row;
+    }
+  }
+}
+
+template <class Body>
+TBE_DETAIL_KERNEL void call_for_each(const TBE_DETAIL_IN_PLACE ForEachCall<Body> call) {
+  for_each_thread(call.count, [&](std::int64_t i) { call.body(i); });
+}
+
+template <class Body, class Tuning>
+Status run(const ForEachCall<Body>& call, const Queue<Tuning>& queue) {
+  return queue.launch_threads(call_for_each, call.count, call);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -19,8 +19,7 @@ static_assert(sizeof(PartRuns) <= KeptArrays::head_bytes);
 
 template <class Form>
 TBE_DETAIL_DEVICE void scale_by(double factor, LaneFloats<Form>& values) {
-  if (factor != 1)
-    unrolled<Form::chunk * Form::chunks>([&](int k) { values[k] = static_cast<float>(values[k] * factor); });
+  if (factor != 1) unrolled<Form::columns>([&](int k) { values[k] = static_cast<float>(values[k] * factor); });
 }
 
 /// Stands for both the terms and the sums of a reduction.
@@ -53,7 +52,7 @@ struct KeptRuns {
       const ListedRun<float> own{{0, 0, begin, part.lengths[begin]}, part.sums.terms.first(begin)};
       LaneFloats<Form> values = part.sums.of_run<Form>(own, share);
       scale_by(part.factor, values);
-      unrolled<Form::chunk * Form::chunks>([&](int k) { total[k] += values[k]; });
+      unrolled<Form::columns>([&](int k) { total[k] += values[k]; });
     }
     if (factor != nullptr) scale_by(*factor, total);
     return total;
@@ -82,42 +81,38 @@ Status reduce(const Layout& layout, const Reduction<Unwritten>& call, const Star
   const PlannedRuns runs = planned_runs(layout, call, arena);
   TBE_DETAIL_TRY(arena.check("scratch"));
   const Summing<Unwritten> job{runs, {*call.kept, call.plan, runs.plan}};
-  TBE_DETAIL_TRY(queue.launch(start_kept<Start>, 1, Starting<Unwritten, Start>{job, start}, 1));
+  TBE_DETAIL_TRY(queue.with_threads(1).launch(start_kept, 1, Starting<Unwritten, Start>{job, start}));
   return runs.entries == 0 ? Status{} : finish(job);
 }
 
-/// The values of a norm's entries.
-struct KeptValues {
+struct KeptNorm : NormCall {
   KeptRuns runs;
   const std::int32_t* lengths;
 
-  TBE_DETAIL_DEVICE NormChunk load(const NormCall& call, std::int64_t entry, Share share) const {
-    const auto begin = static_cast<std::int32_t>(call.gradient.starts[entry]);
+  TBE_DETAIL_DEVICE NormChunk load(std::int64_t entry, Share share) const {
+    const auto begin = static_cast<std::int32_t>(gradient.starts[entry]);
     if (begin == zero_run) return {};
     return runs.of_run<LaneForm<norm_chunk, 1, 2>>({0, 0, begin, lengths[begin]}, share).parts[0];
   }
 };
 
 template <class Tuning>
-struct KeptKernels {
-  static Status store(const Layout& layout, const StoreCall<float>& call, cudaStream_t stream) {
-    Queue<Tuning> queue;
-    TBE_DETAIL_TRY(queue.open(stream));
-    return store_runs(layout, StoreCall<Unwritten>{call.reduction.unwritten(), call.store}, queue);
-  }
+Status store_kept(const Layout& layout, const StoreCall<float>& call, cudaStream_t stream) {
+  Queue<Tuning> queue;
+  TBE_DETAIL_TRY(queue.open(stream));
+  return store_runs(layout, StoreCall<Unwritten>{call.reduction.unwritten(), call.store}, queue);
+}
 
-  static Status find_norm(const Layout& layout, NormCall call, cudaStream_t stream) {
-    Queue<Tuning> queue;
-    TBE_DETAIL_TRY(queue.open(stream));
-    const KeptPart& whole = call.kept->whole();
-    Arena storage(whole.plan);
-    const PlanArrays plan(storage, layout, whole.header.capacity);
-    call.kept_factor = &KeptRuns::head_of(whole)->factor;
-    return launch_norm(call, KeptValues{{*call.kept, whole.header, plan}, plan.lengths}, queue);
-  }
-
-  static constexpr KeptFunctions functions{store, find_norm};
-};
+template <class Tuning>
+Status find_kept_norm(const Layout& layout, NormCall call, cudaStream_t stream) {
+  Queue<Tuning> queue;
+  TBE_DETAIL_TRY(queue.open(stream));
+  const KeptPart& whole = call.kept->whole();
+  Arena storage(whole.plan);
+  const PlanArrays plan(storage, layout, whole.header.capacity);
+  call.kept_factor = &KeptRuns::head_of(whole)->factor;
+  return launch_norm(KeptNorm{call, {*call.kept, whole.header, plan}, plan.lengths}, queue);
+}
 
 /// Points the head of a part to its own arrays. `bytes` of it are written.
 template <class Tuning>
@@ -129,8 +124,7 @@ Status write_head(const Layout& layout, const KeptPart& part, std::size_t bytes,
   const PlanArrays plan(storage, layout, header.capacity);
   const KeptArrays arrays(values, layout, header.capacity);
   const PartRuns head{{terms_of<float>(layout, header, plan, arrays.gradient), arrays.piece_sums}, plan.lengths, 1};
-  return send_parcels<KeptArrays::head_bytes>({reinterpret_cast<unsigned char*>(arrays.head), bytes},
-                                              reinterpret_cast<const unsigned char*>(&head), queue);
+  return send_parcels<KeptArrays::head_bytes>(arrays.head, &head, bytes, queue);
 }
 
 /// Copies what arenas of this many bytes hold.
@@ -166,7 +160,8 @@ TBE_DETAIL_KERNEL void copy_gradient(const GradientCopy<grad_t> copy) {
 
 template <class grad_t, class Tuning>
 Status run(const Layout& layout, const KeepCall<grad_t>& call, const Queue<Tuning>& queue) {
-  *call.functions = &KeptKernels<Tuning>::functions;
+  static constexpr KeptFunctions functions{store_kept<Tuning>, find_kept_norm<Tuning>};
+  *call.functions = &functions;
   const KeptPart& part = *call.part;
   Reduction<grad_t> sum = call.reduction;
   if (sum.plan_storage.data() != part.plan.data())
@@ -178,11 +173,9 @@ Status run(const Layout& layout, const KeepCall<grad_t>& call, const Queue<Tunin
   const KeptArrays arrays(values, layout, sum.plan.capacity);
   const Shape shape = sum.plan.geometry.output;
   const std::int64_t stride = sum.plan.geometry.variable ? shape.cols : sum.plan.geometry.bags.row_stride;
-  const bool is_dense = stride == shape.cols;
-  const MatrixView<const grad_t> from{sum.gradient, is_dense ? 1 : shape.rows,
-                                      is_dense ? shape.rows * shape.cols : shape.cols, stride};
-  TBE_DETAIL_TRY(queue.launch(copy_gradient<grad_t>, queue.blocks_for_threads(shape.rows * shape.cols / 4),
-                              GradientCopy<grad_t>{from, arrays.gradient, sum.tables.step}));
+  const Shape from = stride == shape.cols ? Shape{1, shape.rows * shape.cols} : shape;  // A dense one is one row.
+  const GradientCopy<grad_t> copy{{sum.gradient, from.rows, from.cols, stride}, arrays.gradient, sum.tables.step};
+  TBE_DETAIL_TRY(queue.launch_threads(copy_gradient, shape.rows * shape.cols / 4, copy));
   return store_runs(layout, StoreCall<grad_t>{sum, {part.entries, nullptr}}, queue, arrays.piece_sums.rows);
 }
 

@@ -11,8 +11,9 @@ template <int chunk_size, int chunk_count, int terms>
 struct LaneForm {
   static constexpr int chunk = chunk_size;
   static constexpr int chunks = chunk_count;
+  static constexpr int columns = chunk * chunks;
   static constexpr int terms_in_flight = terms;
-  static constexpr int slab_lanes = slab_columns / (chunk * chunks);
+  static constexpr int slab_lanes = slab_columns / columns;
   static constexpr int spacing = slab_columns / chunks;
 
   TBE_HOST_DEVICE static int lanes_for(int dim) {
@@ -64,7 +65,7 @@ struct LaneChunks {
 
   TBE_DETAIL_DEVICE LaneChunks<float, Form> widened() const {
     LaneChunks<float, Form> result;
-    unrolled<Form::chunks>([&](int i) { result.parts[i] = Chunk<float, Form::chunk>::nearest(parts[i].floats()); });
+    unrolled<Form::chunks>([&](int i) { result.parts[i] = parts[i].widened(); });
     return result;
   }
 

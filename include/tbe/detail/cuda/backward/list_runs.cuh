@@ -180,7 +180,7 @@ TBE_DETAIL_KERNEL void list_runs(const TBE_DETAIL_IN_PLACE Job job) {
 }
 
 /// After a sort of long keys, it puts one word of each where the next step reads its keys.
-template <class Job, bool high>
+template <bool high, class Job>
 TBE_DETAIL_KERNEL void gather_key_words(const TBE_DETAIL_IN_PLACE Job job) {
   for_each_thread(job.count, [&](unsigned entry) {
     const unsigned origin = job.origin(entry);
@@ -197,17 +197,15 @@ TBE_DETAIL_KERNEL void gather_key_words(const TBE_DETAIL_IN_PLACE Job job) {
 /// Long keys are rare, so they are sorted a word at a time rather than by a second copy of CUB's kernels.
 template <class Tuning>
 Status sort_and_list(const Planning& job, const Queue<Tuning>& queue) {
-  using Job = Dependent<Planning, Tuning>;
   TBE_DETAIL_TRY(sort_pairs(job.sort, job.count, min(job.key_bits, key_word_bits), queue));
   if (job.has_long_keys()) {
     SortArrays by_high_word = job.sort;
     by_high_word.sorted_keys = job.scratch.sorted_high_keys;
-    TBE_DETAIL_TRY(queue.launch(gather_key_words<Job, true>, queue.blocks_for_threads(job.count), job));
+    TBE_DETAIL_TRY(queue.launch_threads(gather_key_words<true>, job.count, job));
     TBE_DETAIL_TRY(sort_pairs(by_high_word, job.count, job.key_bits - key_word_bits, queue));
-    TBE_DETAIL_TRY(queue.launch(gather_key_words<Job, false>, queue.blocks_for_threads(job.count), job));
+    TBE_DETAIL_TRY(queue.launch_threads(gather_key_words<false>, job.count, job));
   }
-  const auto warps = divide_up<std::int64_t>(job.count, Tuning::Plan::items_per_warp);
-  return queue.launch(list_runs<Job>, queue.blocks_for_warps(warps), job);
+  return queue.launch_warps(list_runs, divide_up<std::int64_t>(job.count, Tuning::Plan::items_per_warp), job);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -44,20 +44,17 @@ TBE_DETAIL_KERNEL void write_entry_keys(const TBE_DETAIL_IN_PLACE Job job) {
 
 template <class Tuning>
 Status run(const Layout& layout, const MergePlanCall& call, const Queue<Tuning>& device) {
-  using Job = Dependent<MergePlanning, Tuning>;
   const Queue<Tuning> queue = device.with(typename Tuning::Plan{});
   const Reduction<float>& sum = call.reduction;
   PlanMemory memory{Arena(sum.plan_storage), Arena(sum.scratch)};
-  Job job{{layout, sum.tables, sum.plan, memory, false}, {}, 0, 0, 0, call.not_finite, call.rows};
+  MergePlanning job{{layout, sum.tables, sum.plan, memory, false}, {}, 0, 0, 0, call.not_finite, call.rows};
   TBE_DETAIL_TRY(memory.check());
-  TBE_DETAIL_TRY(queue.launch(start_merge<Job>, 1, job));
+  TBE_DETAIL_TRY(queue.launch(start_merge, 1, job));
   for (const SparseGradient& gradient : call.gradients) {
     job.gradient = gradient;
-    const auto distance =
-        reinterpret_cast<std::uintptr_t>(gradient.values.data) - reinterpret_cast<std::uintptr_t>(sum.gradient);
-    job.first_element =
-        sum.kept != nullptr ? std::int64_t{job.number} << 32 : static_cast<std::int64_t>(distance / sizeof(float));
-    TBE_DETAIL_TRY(queue.launch(write_entry_keys<Job>, queue.blocks_for_threads(size_of(gradient.tables)), job));
+    const std::uintptr_t floats = (address_bits(gradient.values.data) - address_bits(sum.gradient)) / sizeof(float);
+    job.first_element = sum.kept != nullptr ? std::int64_t{job.number} << 32 : static_cast<std::int64_t>(floats);
+    TBE_DETAIL_TRY(queue.launch_threads(write_entry_keys, size_of(gradient.tables), job));
     job.first_entry += static_cast<std::int32_t>(gradient.tables.size());
     ++job.number;
   }

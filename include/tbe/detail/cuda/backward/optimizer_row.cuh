@@ -15,13 +15,13 @@ class RegisterRow {
 
   template <class Function, class... Others>
   TBE_DETAIL_DEVICE static void for_each(Function& function, const RegisterRow& first, Others&... others) {
-    unrolled<Form::chunk * Form::chunks>([&](int i) { function(first.values_[i], others.values_[i]...); });
+    unrolled<Form::columns>([&](int i) { function(first.values_[i], others.values_[i]...); });
   }
 
   template <class Function, class... Others>
   TBE_DETAIL_DEVICE static float sum(Function& function, const RegisterRow& first, Others&... others) {
     Floats<Form::chunks> totals{};
-    unrolled<Form::chunk * Form::chunks>([&](int i) {
+    unrolled<Form::columns>([&](int i) {
       const int chunk = i / Form::chunk;
       const float term = function(+first.values_[i], +others.values_[i]...);
       if (chunk * Form::spacing + i % Form::chunk < first.lane_.share.count) totals[chunk] += term;
@@ -31,7 +31,7 @@ class RegisterRow {
 
   /// Adds the products of this lane's pairs of values, even those past the row's end. See StepRows::refuses.
   TBE_DETAIL_DEVICE float add_products(float total) const {
-    unrolled<Form::chunk * Form::chunks / 2>([&](int i) { total = fmaf(values_[2 * i], values_[2 * i + 1], total); });
+    unrolled<Form::columns / 2>([&](int i) { total = fmaf(values_[2 * i], values_[2 * i + 1], total); });
     return total;
   }
 
@@ -63,8 +63,7 @@ class MemoryRow {
   template <class T>
   TBE_DETAIL_DEVICE static void copy(float* to, const T* from, int dim) {
     for_each_share(dim, [&](Share share) {
-      Chunk<float, chunk>::nearest(Chunk<T, chunk>::load(from + share.column, share.count).floats())
-          .store(to + share.column, share.count);
+      Chunk<T, chunk>::load(from + share.column, share.count).widened().store(to + share.column, share.count);
     });
   }
 
@@ -108,8 +107,8 @@ class MemoryRow {
   };
 
   TBE_DETAIL_DEVICE Loaded load(Share share) const {
-    return {Chunk<float, chunk>::load(values_ + share.column, share.count).floats(), values_ + share.column,
-            share.count};
+    float* from = values_ + share.column;
+    return {Chunk<float, chunk>::load(from, share.count).floats(), from, share.count};
   }
 
   float* values_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../kernels/hooks.hpp"
+#include "../faults.cuh"
 #include "../group.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -20,13 +21,13 @@ TBE_DETAIL_KERNEL void find_not_finite(const FiniteCall<grad_t> call) {
 
 template <class grad_t, class Tuning>
 Status run(const Layout& /*layout*/, const FiniteCall<grad_t>& call, const Queue<Tuning>& queue) {
-  return queue.launch(find_not_finite<grad_t>, queue.blocks_for_threads(call.gradient.rows * call.gradient.cols), call);
+  return queue.launch_threads(find_not_finite, call.gradient.rows * call.gradient.cols, call);
 }
 
 /// A warp reads the entries of each run. `Job` is a Summing.
 template <class Job>
 TBE_DETAIL_KERNEL void skip_if_terms_not_finite(const TBE_DETAIL_IN_PLACE Job job) {
-  if (!guard_is_on(job.tables.step) || job.plan.summary->faults.fault.code != Code::ok) return;
+  if (!guard_is_on(job.tables.step) || has_fault(job.plan.summary->faults)) return;
   bool finite = true;
   for (unsigned first = warp_index(); first < static_cast<unsigned>(job.entries); first += warp_count()) {
     const auto begin = static_cast<std::int32_t>(first);
@@ -43,8 +44,7 @@ struct CounterPass : MaxCounterCall {
   const PlanSummary* summary;
 
   TBE_DETAIL_DEVICE bool is_due() const {
-    return MaxCounterCall::is_due() && summary->faults.fault.code == Code::ok &&
-           tables.faults->stops_update.code == Code::ok;
+    return MaxCounterCall::is_due() && !has_fault(summary->faults) && tables.faults->stops_update.code == Code::ok;
   }
 };
 
@@ -59,8 +59,8 @@ TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
   std::int32_t largest = 0;
   for (std::int64_t table = call.among.begin; table < call.among.end; ++table) {
     const Span<const float> counters = call.counters(table);
-    for_each_thread(static_cast<std::int64_t>(counters.size()),
-                    [&](std::int64_t row) { largest = max(largest, Call::order_of(counters[row])); });
+    for_each_thread<std::int64_t>(counters.size(),
+                                  [&](std::int64_t row) { largest = max(largest, Call::order_of(counters[row])); });
   }
   // A replayed prefetch may be evicting meanwhile. It notes a counter before it resets it, so the notes are read last.
   __threadfence();
@@ -74,14 +74,12 @@ TBE_DETAIL_KERNEL void raise_max_counter(const Call call) {
 /// Only the device knows the step, so these are launched every time, on a small grid.
 template <class Tuning>
 Status run(const Layout& layout, const MaxCounterCall& given, const Queue<Tuning>& queue) {
-  using Call = Dependent<CounterPass, Tuning>;
   Arena storage(given.plan);
-  const Call call{given, PlanArrays(storage, layout, {}).summary};
-  if (call.restarts) TBE_DETAIL_TRY(queue.launch(drop_max_counter<Call>, 1, call));
+  const CounterPass call{given, PlanArrays(storage, layout, {}).summary};
+  if (call.restarts) TBE_DETAIL_TRY(queue.launch(drop_max_counter, 1, call));
   const std::int64_t rows =
       layout.rows_before(static_cast<int>(call.among.end)) - layout.rows_before(static_cast<int>(call.among.begin));
-  return queue.launch(raise_max_counter<Call>, queue.blocks_for_threads(min(rows, queue.resident_warps() * warp_size)),
-                      call);
+  return queue.launch_threads(raise_max_counter, min(rows, queue.resident_warps() * warp_size), call);
 }
 
 template <class Call>
@@ -89,15 +87,14 @@ TBE_DETAIL_KERNEL void weigh_by_missed_decay(const TBE_DETAIL_IN_PLACE Call call
   const auto& lookup = call.lookup;
   for_each_thread(lookup.id_count, [&](std::int64_t position) {
     if (!lookup.in_bags(position)) return;
-    const int feature = first_where(0, lookup.bags.features - 1,
-                                    [&](int f) { return lookup.offsets[lookup.bags.first_of(f + 1)] > position; });
-    call.weigh_anywhere(position, feature);
+    const auto ends_later = [&](int feature) { return lookup.offsets[lookup.bags.first_of(feature + 1)] > position; };
+    call.weigh_anywhere(position, first_where(0, lookup.bags.features - 1, ends_later));
   });
 }
 
 template <class index_t, class Tuning>
 Status run(const Layout& /*layout*/, const ShareCall<index_t>& call, const Queue<Tuning>& queue) {
-  return queue.launch(weigh_by_missed_decay<ShareCall<index_t>>, queue.blocks_for_threads(call.lookup.id_count), call);
+  return queue.launch_threads(weigh_by_missed_decay, call.lookup.id_count, call);
 }
 
 TBE_CUDA_NAMESPACE_END

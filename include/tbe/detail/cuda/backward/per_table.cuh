@@ -31,6 +31,12 @@ class StepSomeTables {
     return true;
   }
 
+  /// Passes over a table with another type of optimizer.
+  template <class Other>
+  bool add(int /*table*/, const Other& /*optimizer*/) {
+    return true;
+  }
+
   TBE_HOST_DEVICE bool covers(int table) const {
     return static_cast<unsigned>(table - first_table_) < unsigned{most_tables} && places_[table - first_table_] != 0;
   }
@@ -60,21 +66,6 @@ template <class emb_t, class... Optimizers>
 struct StepTables<emb_t, PerTable<Optimizers...>> {
   TableList tables;
   const PerTable<Optimizers...>& list;
-
-  /// Takes tables from `table` on for as long as there is room, and leaves `table` after the last.
-  template <class Optimizer>
-  StepSomeTables<emb_t, Optimizer> take(int& table) const {
-    StepSomeTables<emb_t, Optimizer> some(tables, list.lr());
-    const auto fits = [&](const auto& own) {
-      if constexpr (std::is_same_v<decltype(own), const Optimizer&>) {
-        return some.add(table, own);
-      } else {
-        return true;
-      }
-    };
-    while (table < list.size() && with_optimizer(list, table, fits)) ++table;
-    return some;
-  }
 };
 
 template <class grad_t, class emb_t, class... Optimizers, class Tuning>
@@ -83,7 +74,9 @@ Status reduce_runs(const Layout& layout, const Summing<grad_t>& job,
   Status status;
   OptimizerList<PerTable<Optimizers...>>::each_type([&](auto type) {
     for (int table = 0; table < layout.table_count() && status.ok();) {
-      const auto some = sinks.template take<typename decltype(type)::type>(table);
+      StepSomeTables<emb_t, typename decltype(type)::type> some(sinks.tables, sinks.list.lr());
+      const auto fits = [&](const auto& own) { return some.add(table, own); };
+      while (table < sinks.list.size() && with_optimizer(sinks.list, table, fits)) ++table;
       if (!some.empty()) status = reduce_runs(layout, job, some, queue);
     }
   });

@@ -72,31 +72,30 @@ TBE_DETAIL_KERNEL void start_plan(const TBE_DETAIL_IN_PLACE BatchPlanning<index_
 /// A warp writes the unsorted entries of one feature. Its ids and bags are counted from its first, and id i of bag b is
 /// item i + b. Whatever the offsets are, it stays within the feature's ids and entries.
 template <class index_t, class Pooling>
-class EntryWriter {
- public:
-  TBE_DETAIL_DEVICE EntryWriter(const BatchPlanning<index_t>& job, int grouped_feature, Findings& findings)
-      : job_(job),
-        findings_(findings),
-        feature_(job.tables.table_features[grouped_feature]),
-        policy_(job.tables, feature_),
-        info_(load_whole(job.tables.features + feature_)),
-        bags_(job.lookup.bags.of(feature_)),
-        first_position_(job.lookup.offsets[bags_.begin]),
-        first_entry_(job.scratch.feature_starts[grouped_feature].entry),
-        id_count_(job.scratch.feature_starts[grouped_feature + 1].entry - first_entry_),
-        first_key_(job.scratch.first_keys[info_.table]) {}
+struct EntryWriter {
+  const BatchPlanning<index_t>& job;
+  Findings& findings;
+  int grouped_feature;
+  int feature = job.tables.table_features[grouped_feature];
+  FeaturePolicy<Pooling> policy{job.tables, feature};
+  FeatureInfo info = load_whole(job.tables.features + feature);
+  Range bags = job.lookup.bags.of(feature);
+  std::int64_t first_position = job.lookup.offsets[bags.begin];
+  unsigned first_entry = job.scratch.feature_starts[grouped_feature].entry;
+  unsigned id_count = job.scratch.feature_starts[grouped_feature + 1].entry - first_entry;
+  std::uint64_t first_key = job.scratch.first_keys[info.table];
 
   TBE_DETAIL_DEVICE void write(Range items) {
-    if (id_count_ == 0) return;
-    const auto bag_count = static_cast<unsigned>(bags_.size());
+    if (id_count == 0) return;
+    const auto bag_count = static_cast<unsigned>(bags.size());
     unsigned first = warp_first_where(0, items.begin > 0 ? bag_count - 1 : 0, [&](unsigned bag) {
-      return id_at(job_.lookup.offsets[bags_.begin + bag + 1]) + bag > items.begin;
+      return id_at(job.lookup.offsets[bags.begin + bag + 1]) + bag > items.begin;
     });
     for (bool more = true; more && first < bag_count; first += warp_size) {
       const unsigned bag = min(first + lane_index(), bag_count - 1);
-      const Range positions = job_.lookup.positions_of({bags_.begin + bag, bags_.begin + bag + 1});
+      const Range positions = job.lookup.positions_of({bags.begin + bag, bags.begin + bag + 1});
       const Range ids{max(id_at(positions.begin), items.begin - bag), min(id_at(positions.end), items.end - bag)};
-      write_bags(static_cast<std::int32_t>(bags_.begin + bag), bag == first + lane_index() ? ids : Range{});
+      write_bags(static_cast<std::int32_t>(bags.begin + bag), bag == first + lane_index() ? ids : Range{});
       more = __all_sync(all_lanes, ids.end + bag < items.end) != 0;
     }
   }
@@ -108,20 +107,20 @@ class EntryWriter {
   };
 
   TBE_DETAIL_DEVICE std::int64_t id_at(std::int64_t offset) const {
-    const std::uint64_t id = static_cast<std::uint64_t>(offset) - static_cast<std::uint64_t>(first_position_);
-    return static_cast<std::int64_t>(min<std::uint64_t>(id, id_count_));
+    const std::uint64_t id = static_cast<std::uint64_t>(offset) - static_cast<std::uint64_t>(first_position);
+    return static_cast<std::int64_t>(min<std::uint64_t>(id, id_count));
   }
 
   /// In a sequence each id has a place of its own, this far from that of the id before.
-  TBE_DETAIL_DEVICE std::int64_t place_step() const { return job_.tables.tables[info_.table].dim; }
+  TBE_DETAIL_DEVICE std::int64_t place_step() const { return job.tables.tables[info.table].dim; }
 
   /// Where ids have their own places, it has the place of id 0.
   TBE_DETAIL_DEVICE BagTerm term_of(std::int32_t bag) const {
-    Bags packed = job_.lookup.bags;
-    packed.row_stride = std::int64_t{1} << job_.format.column_bits;
-    const std::int64_t place = packed.element_of(bag, feature_, info_.columns);
-    if (policy_.is_padded()) return {place - id_at(job_.lookup.offsets[bag]) * place_step(), 1.0F};
-    return {place, scales<Pooling> && !policy_.is_max() ? job_.scratch.bag_scales[bag] : 1.0F};
+    Bags packed = job.lookup.bags;
+    packed.row_stride = std::int64_t{1} << job.format.column_bits;
+    const std::int64_t place = packed.element_of(bag, feature, info.columns);
+    if (policy.is_padded()) return {place - id_at(job.lookup.offsets[bag]) * place_step(), 1.0F};
+    return {place, scales<Pooling> && !policy.is_max() ? job.scratch.bag_scales[bag] : 1.0F};
   }
 
   /// Each lane brings a bag. The lanes then take the ids in turn, and count the bags that start at or before theirs.
@@ -141,54 +140,41 @@ class EntryWriter {
 #pragma unroll 1
     for (unsigned round = __shfl_sync(all_lanes, own_begin, __ffs(filled_lanes) - 1); round < end; round += warp_size) {
       const unsigned id = round + lane_index();
-      BagTerm term{first_position_ + id, 1.0F};
+      BagTerm term{first_position + id, 1.0F};
       if constexpr (pools<Pooling>) {
         const unsigned starts = bits_of_lanes(filled && own_begin - round < warp_size ? 1U << (own_begin - round) : 0);
         term = terms[started + __popc(starts << (warp_size - 1 - lane_index())) - 1];
         started += __popc(starts);
       }
-      if (policy_.is_padded()) term.place += id * place_step();
+      if (policy.is_padded()) term.place += id * place_step();
       if (id < end) write_entry(id, term);
     }
   }
 
   TBE_DETAIL_DEVICE void write_entry(unsigned id, const BagTerm& term) {
-    const Lookup<index_t>& lookup = job_.lookup;
-    const std::int64_t position = first_position_ + id;
-    const float weight = lookup.weights == nullptr || policy_.selects() ? 1.0F : lookup.weights[position];
-    const Resolved found = info_.ids.resolve(lookup.ids[position]);
-    findings_.note(found, position);
+    const Lookup<index_t>& lookup = job.lookup;
+    const std::int64_t position = first_position + id;
+    const float weight = lookup.weights == nullptr || policy.selects() ? 1.0F : lookup.weights[position];
+    const Resolved found = info.ids.resolve(lookup.ids[position]);
+    findings.note(found, position);
     const float scale = term.scale * weight;
-    job_.write(first_entry_ + id, first_key_ + (found.present ? static_cast<std::uint32_t>(found.row) : info_.ids.rows),
-               {term.place, scale, policy_.is_max() ? static_cast<std::uint32_t>(position) : TermArrays::no_position});
-    if (job_.scaled && TBE_DETAIL_UNLIKELY(!is_finite(scale) && found.present)) job_.plan.summary->bad_weights = 1;
+    job.write(first_entry + id, first_key + (found.present ? static_cast<std::uint32_t>(found.row) : info.ids.rows),
+              {term.place, scale, policy.is_max() ? static_cast<std::uint32_t>(position) : TermArrays::no_position});
+    if (job.scaled && TBE_DETAIL_UNLIKELY(!is_finite(scale) && found.present)) job.plan.summary->bad_weights = 1;
   }
-
-  const BatchPlanning<index_t>& job_;
-  Findings& findings_;
-  int feature_;
-  FeaturePolicy<Pooling> policy_;
-  FeatureInfo info_;
-  Range bags_;
-  std::int64_t first_position_;
-  unsigned first_entry_;
-  unsigned id_count_;
-  std::uint64_t first_key_;
 };
 
 /// A warp writes the entries of one of `parts` equal parts of these features' items. The grid checks all offsets.
 template <class Pooling, class index_t>
-TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range features, unsigned part, unsigned parts) {
-  const auto last = static_cast<int>(features.end);
-  const Range items =
-      Range{job.items_before(static_cast<int>(features.begin)), job.items_before(last)}.share(part, parts);
+TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, int first, int last, unsigned part,
+                                  unsigned parts) {
+  const Range items = Range{job.items_before(first), job.items_before(last)}.share(part, parts);
   Findings findings;
-  auto feature = static_cast<int>(warp_first_where(static_cast<unsigned>(features.begin), last, [&](unsigned earlier) {
-    return job.items_before(static_cast<int>(earlier) + 1) > items.begin;
-  }));
+  const auto ends_later = [&](unsigned own) { return job.items_before(static_cast<int>(own) + 1) > items.begin; };
+  auto feature = static_cast<int>(warp_first_where(first, last, ends_later));
   for (; feature < last && items.size() > 0 && job.items_before(feature) < items.end; ++feature) {
     const std::int64_t before = job.items_before(feature);
-    EntryWriter<index_t, Pooling>(job, feature, findings).write({items.begin - before, items.end - before});
+    EntryWriter<index_t, Pooling>{job, findings, feature}.write({items.begin - before, items.end - before});
   }
   for_each_thread(job.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(job.lookup, bag); });
   if constexpr (pads<Pooling>) check_lengths(job.lookup, &job.plan.summary->faults);
@@ -197,7 +183,7 @@ TBE_DETAIL_DEVICE void write_part(const BatchPlanning<index_t>& job, Range featu
 
 template <class index_t, class Pooling>
 TBE_DETAIL_KERNEL void write_entries(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
-  write_part<Pooling>(job, {0, job.tables.feature_count}, warp_index(), warp_count());
+  write_part<Pooling>(job, 0, job.tables.feature_count, warp_index(), warp_count());
   job.for_each_spare([&](unsigned entry) { job.write_unused(entry); });
 }
 
@@ -207,11 +193,11 @@ TBE_DETAIL_KERNEL void __launch_bounds__(block_sort_threads, 1)
     plan_tables(const TBE_DETAIL_IN_PLACE BatchPlanning<index_t> job) {
   const auto table = static_cast<int>(blockIdx.x);
   const TableInfo& info = job.tables.tables[table];
-  const Range features{info.first_feature, info.first_feature + info.feature_count};
-  write_part<Pooling>(job, features, warp_in_block(), block_sort_threads / warp_size);
+  const int end_feature = info.first_feature + info.feature_count;
+  write_part<Pooling>(job, info.first_feature, end_feature, warp_in_block(), block_sort_threads / warp_size);
   job.for_each_spare([&](unsigned entry) { job.plan.lengths[entry] = 0; });
-  const unsigned begin = job.scratch.feature_starts[features.begin].entry;
-  const unsigned end = job.scratch.feature_starts[features.end].entry;
+  const unsigned begin = job.scratch.feature_starts[info.first_feature].entry;
+  const unsigned end = job.scratch.feature_starts[end_feature].entry;
   if (begin == end) return;
   __syncthreads();
   sort_pairs_in_block(job.sort, begin, end, key_word_bits - __clz(static_cast<int>(info.resolver.ids.rows | 1)));
@@ -225,19 +211,16 @@ Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Q
   const Capacity& sizes = call.header.capacity;
   const bool is_small = max(sizes.indices, sizes.bags) <= min(Tuning::Plan::small_batch, largest_block_sort);
   PlanMemory memory{Arena(call.storage), Arena(call.scratch)};
-  const BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, memory, is_small},
-                                   call.lookup,
-                                   call.copy != nullptr ? *call.copy : CopyArrays{}};
+  const CopyArrays copy = call.copy != nullptr ? *call.copy : CopyArrays{};
+  const BatchPlanning<index_t> job{{layout, call.lookup.tables, call.header, memory, is_small}, call.lookup, copy};
   TBE_DETAIL_TRY(memory.check());
 
   const std::int64_t threads = max(job.copy.threads, scales<Pooling> ? sizes.bags : 0);
-  TBE_DETAIL_TRY(queue.launch(start_plan<index_t, Pooling>, queue.blocks_for_threads(threads), job));
-  if (is_small) {
-    return queue.launch(plan_tables<index_t, Pooling>, static_cast<unsigned>(layout.table_count()), job,
-                        block_sort_threads);
-  }
+  TBE_DETAIL_TRY(queue.launch_threads(start_plan<index_t, Pooling>, threads, job));
+  if (is_small)
+    return queue.with_threads(block_sort_threads).launch(plan_tables<index_t, Pooling>, layout.table_count(), job);
   const auto warps = divide_up<std::int64_t>(sizes.indices + sizes.bags, Tuning::Plan::items_per_warp);
-  TBE_DETAIL_TRY(queue.launch(write_entries<index_t, Pooling>, queue.blocks_for_warps(warps), job));
+  TBE_DETAIL_TRY(queue.launch_warps(write_entries<index_t, Pooling>, warps, job));
   return sort_and_list(job, queue);
 }
 

@@ -58,13 +58,12 @@ struct Reducing : Summing<grad_t> {
   ReduceShare share;
 };
 
-/// Sums the pieces of a level. Tasks go along x, and the slabs of a row along y. `run_of(task)` gives a run's terms
-/// and the number of its first.
-template <int terms_in_flight, class RunOf>
-TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, RunOf run_of) {
+/// Sums the pieces of a level. Tasks go along x, and a row's slabs along y. `terms_for(task)` gives a run's terms.
+template <int terms_in_flight, class TermsFor>
+TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, TermsFor terms_for) {
   using Form = LaneForm<Pieces::chunk, 1, terms_in_flight>;
   const PlanSummary& summary = *job.plan.summary;
-  if (summary.faults.fault.code != Code::ok) return;
+  if (has_fault(summary.faults)) return;
   for (unsigned number = warp_index(); number < summary.piece_tasks[level]; number += warp_count()) {
     const PieceTask task = job.plan.tasks_of(level, job.entries)[number];
     const int dim = job.tables.tables[task.table].dim;
@@ -72,25 +71,20 @@ TBE_DETAIL_DEVICE void sum_level(const PlannedRuns& job, int level, RunOf run_of
     const std::int32_t piece = task.first_piece + group.index;
     const std::int32_t pieces = Pieces::count(task.run_length, level);
     if (piece >= pieces) continue;
-    const auto run = run_of(task);
-    const std::int32_t begin = run.first + piece * Pieces::terms;
+    const auto terms = terms_for(task);
+    const std::int32_t first = std::is_same_v<decltype(terms), const PieceTerms> ? 0 : task.run_begin;
+    const std::int32_t begin = first + piece * Pieces::terms;
     const std::int32_t end =
-        piece + 1 < pieces ? begin + Pieces::terms : run.first + (task.run_length >> (Pieces::term_bits * level));
+        piece + 1 < pieces ? begin + Pieces::terms : first + (task.run_length >> (Pieces::term_bits * level));
 #pragma unroll 1
     for (int column = static_cast<int>(blockIdx.y) * slab_columns + group.lane * Form::chunk; column < dim;
          column += static_cast<int>(gridDim.y) * slab_columns) {
       const Share share{column, dim - column};
-      sum_terms<Form>(run.terms, run.terms.first(begin), begin, end, share)
+      sum_terms<Form>(terms, terms.first(begin), begin, end, share)
           .store(job.scratch.piece_sums.of(task.run_begin, level, piece), share);
     }
   }
 }
-
-template <class Terms>
-struct RunTerms {
-  Terms terms;
-  std::int32_t first;
-};
 
 template <int terms_in_flight, class grad_t, class Start>
 TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Start> job) {
@@ -99,9 +93,7 @@ TBE_DETAIL_KERNEL void sum_pieces(const TBE_DETAIL_IN_PLACE Starting<grad_t, Sta
     if (guard_is_on(job.tables.step) && summary.bad_weights != 0) job.tables.step->skip = 1;
     *job.scratch.going_ahead = job.start(may_update(job.tables, summary.faults)) ? 1 : 0;
   }
-  sum_level<terms_in_flight>(job, 0, [&](const PieceTask& task) {
-    return RunTerms<GradientTerms<grad_t>>{job.sums().terms, task.run_begin};
-  });
+  sum_level<terms_in_flight>(job, 0, [&](const PieceTask& /*task*/) { return job.sums().terms; });
 }
 
 struct LaterLevel : PlannedRuns {
@@ -111,7 +103,7 @@ struct LaterLevel : PlannedRuns {
 template <int terms_in_flight>
 TBE_DETAIL_KERNEL void sum_piece_sums(const TBE_DETAIL_IN_PLACE LaterLevel job) {
   sum_level<terms_in_flight>(job, job.level, [&](const PieceTask& task) {
-    return RunTerms<PieceTerms>{{job.scratch.piece_sums, task.run_begin, job.level - 1}, 0};
+    return PieceTerms{job.scratch.piece_sums, task.run_begin, job.level - 1};
   });
 }
 
@@ -154,7 +146,7 @@ struct RegisterKernel {
   using widths = FixedWidths;
   static constexpr int least_dim = least;
   static constexpr int most_dim = most;
-  static constexpr int warp_columns = warp_size * Form::chunk * Form::chunks;
+  static constexpr int warp_columns = warp_size * Form::columns;
   /// The block that holds one row, if some are too wide for a warp.
   static constexpr int row_threads = most > warp_columns ? most / warp_columns* warp_size : 0;
   static constexpr int threads = block_threads;
@@ -164,7 +156,7 @@ struct RegisterKernel {
   static constexpr int blocks_for(int rows) {
     constexpr int register_file = 65536;
     constexpr int allocation_unit = 8;
-    const int registers = spare_registers + Form::chunk * Form::chunks * (rows + Form::terms_in_flight);
+    const int registers = spare_registers + Form::columns * (rows + Form::terms_in_flight);
     return max(register_file / (most_threads * round_up(registers, allocation_unit)), 1);
   }
 };
@@ -222,7 +214,7 @@ Status launch_pieces(const Layout& layout, const Starting<grad_t, Start>& job, c
     const auto tasks = min<std::int64_t>(Pieces::count(job.entries, level), queue.resident_warps());
     return dim3(queue.blocks_for_warps(tasks), slabs);
   };
-  TBE_DETAIL_TRY(queue.launch(sum_pieces<in_flight, grad_t, Start>, grid(0), job));
+  TBE_DETAIL_TRY(queue.launch(sum_pieces<in_flight>, grid(0), job));
   for (int level = 1; Pieces::count(job.entries, level) != 0; ++level)
     TBE_DETAIL_TRY(queue.launch(sum_piece_sums<in_flight>, grid(level), LaterLevel{job, level}));
   return {};
@@ -230,10 +222,10 @@ Status launch_pieces(const Layout& layout, const Starting<grad_t, Start>& job, c
 
 /// Launches the kernels that hand the runs' sums to one kind of sink.
 template <class Tuning, class grad_t, class Sinks>
-class Reducer {
- public:
-  Reducer(const Layout& layout, const Reducing<grad_t, Sinks>& job, const Queue<Tuning>& queue)
-      : layout_(layout), job_(job), queue_(queue) {}
+struct Reducer {
+  const Layout& layout;
+  Reducing<grad_t, Sinks> job;
+  const Queue<Tuning>& queue;
 
   Status run() {
     constexpr int first_wide = Narrow::max_dim + 1;
@@ -243,7 +235,7 @@ class Reducer {
     TBE_DETAIL_TRY((in_registers<NarrowKernel, Narrow>({1, first_wide}, false)));
     TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_wide, first_by_block}, false)));
     TBE_DETAIL_TRY((in_registers<WideKernel, Wide>({first_by_block, widest_in_registers + 1}, true)));
-    return narrowest({widest_in_registers + 1, limits::dim + 1}) != 0 ? in_scratch() : Status{};
+    return in_scratch({widest_in_registers + 1, limits::dim + 1});
   }
 
  private:
@@ -257,11 +249,11 @@ class Reducer {
 
   /// The least width among `dims` of the tables that the sinks cover, or 0 if they have none.
   int narrowest(Range dims) const {
-    if (layout_.max_dim() < dims.begin || layout_.min_dim() >= dims.end) return 0;
+    if (layout.max_dim() < dims.begin || layout.min_dim() >= dims.end) return 0;
     auto least = static_cast<int>(dims.end);
-    for (int table = 0; table < layout_.table_count() && least > layout_.min_dim(); ++table) {
-      const int dim = layout_.table(table).dim;
-      if (dim >= dims.begin && job_.sinks.covers(table)) least = min(least, dim);
+    for (int table = 0; table < layout.table_count() && least > layout.min_dim(); ++table) {
+      const int dim = layout.table(table).dim;
+      if (dim >= dims.begin && job.sinks.covers(table)) least = min(least, dim);
     }
     return least < dims.end ? least : 0;
   }
@@ -269,9 +261,9 @@ class Reducer {
   /// A warp's groups take its runs one after another, so a small batch gets short windows to keep the device full.
   template <class Settings>
   std::int32_t window_for(int groups) const {
-    const std::int64_t wanted = std::int64_t{queue_.multiprocessors} * Settings::min_warps;
+    const std::int64_t wanted = std::int64_t{queue.multiprocessors} * Settings::min_warps;
     std::int32_t window = warp_size;
-    while (window > Settings::min_rows_per_group * groups && job_.entries / window < wanted) window /= 2;
+    while (window > Settings::min_rows_per_group * groups && job.entries / window < wanted) window /= 2;
     return window;
   }
 
@@ -279,41 +271,34 @@ class Reducer {
   Status in_registers(Range dims, bool by_block) {
     const int dim = narrowest(dims);
     if (dim == 0) return {};
-    job_.share = {dims, window_for<Settings>(max(warp_size / SomeKernel::Form::lanes_for(dim), 1)), by_block};
+    job.share = {dims, window_for<Settings>(max(warp_size / SomeKernel::Form::lanes_for(dim), 1)), by_block};
     const int threads = by_block ? SomeKernel::row_threads : SomeKernel::threads;
-    const auto warps = divide_up<std::int64_t>(job_.entries, job_.share.window) * (by_block ? threads / warp_size : 1);
-    return queue_.launch(reduce_in_registers<SomeKernel, grad_t, Sinks>, queue_.blocks_for_warps(warps, threads), job_,
-                         threads);
+    const auto warps = divide_up<std::int64_t>(job.entries, job.share.window) * (by_block ? threads / warp_size : 1);
+    return queue.with_threads(threads).launch_warps(reduce_in_registers<SomeKernel>, warps, job);
   }
 
-  Status in_scratch() {
+  Status in_scratch(Range dims) {
+    if (narrowest(dims) == 0) return {};
     using Form = LaneForm<widest_chunk<float>, 1, Wide::terms_in_flight>;
     constexpr int threads = threads_of<Tuning, Wide>;
-    job_.share = {{widest_in_registers + 1, limits::dim + 1}, window_for<Wide>(1), false};
-    const std::int64_t warps = min(divide_up<std::int64_t>(job_.entries, job_.share.window), job_.scratch.warps);
-    return queue_.launch(reduce_in_scratch<Form, threads, grad_t, Sinks>, queue_.blocks_for_warps(warps, threads), job_,
-                         threads);
+    job.share = {dims, window_for<Wide>(1), false};
+    const std::int64_t warps = min(divide_up<std::int64_t>(job.entries, job.share.window), job.scratch.warps);
+    return queue.with_threads(threads).launch_warps(reduce_in_scratch<Form, threads>, warps, job);
   }
-
-  const Layout& layout_;
-  Reducing<grad_t, Sinks> job_;
-  const Queue<Tuning>& queue_;
 };
 
 /// The sinks of a PerTable list overload this.
 template <class grad_t, class Sinks, class Tuning>
 Status reduce_runs(const Layout& layout, const Summing<grad_t>& job, const Sinks& sinks, const Queue<Tuning>& queue) {
-  return Reducer<Tuning, grad_t, Sinks>(layout, {job, sinks, {}}, queue).run();
+  return Reducer<Tuning, grad_t, Sinks>{layout, {job, sinks, {}}, queue}.run();
 }
 
 template <class grad_t>
 PlannedRuns planned_runs(const Layout& layout, const Reduction<grad_t>& call, Arena& scratch) {
   const Capacity& capacity = call.plan.capacity;
   Arena storage(call.plan_storage);
-  return {call.tables,
-          {storage, layout, capacity},
-          {scratch, layout, capacity},
-          static_cast<std::int32_t>(capacity.indices)};
+  const auto entries = static_cast<std::int32_t>(capacity.indices);
+  return {call.tables, {storage, layout, capacity}, {scratch, layout, capacity}, entries};
 }
 
 template <class grad_t>
@@ -337,20 +322,18 @@ Status reduce(const Layout& layout, const Reduction<grad_t>& call, const Start& 
   Arena arena(call.scratch);
   const PlannedRuns runs = planned_runs(layout, call, arena);
   TBE_DETAIL_TRY(arena.check("scratch"));
-  const std::int32_t entries = runs.entries;
   Summing<grad_t> job{runs, terms_of(layout, header, runs.plan, call.gradient), header.merges};
   job.terms.winners = runs.scratch.maxima.winners;
   if (piece_sums != nullptr) job.scratch.piece_sums.rows = piece_sums;
   if constexpr (std::is_same_v<grad_t, float>) {
-    if (header.merges)
-      TBE_DETAIL_TRY(queue.launch(skip_if_terms_not_finite<Summing<grad_t>>, queue.blocks_for_warps(entries), job));
+    if (header.merges) TBE_DETAIL_TRY(queue.launch_warps(skip_if_terms_not_finite, runs.entries, job));
   }
-  if (const auto* functions = static_cast<const MaxFunctions*>(header.max.functions); functions != nullptr) {
+  if (const auto* mark = static_cast<const MarkWinners*>(header.max.functions); mark != nullptr) {
     const Reduction<void> planned{call.tables, header, {}, nullptr, {}};
-    TBE_DETAIL_TRY(functions->mark_winners(layout, planned, runs.scratch.maxima, queue.stream));
+    TBE_DETAIL_TRY((*mark)(layout, planned, runs.scratch.maxima, queue.stream));
   }
   TBE_DETAIL_TRY(launch_pieces(layout, Starting<grad_t, Start>{job, start}, queue));
-  return entries == 0 ? Status{} : finish(job);
+  return runs.entries == 0 ? Status{} : finish(job);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../../kernels/sparse_calls.hpp"
-#include "../cub.cuh"
 #include "optimizer_row.cuh"
 #include "reduce.cuh"
 
@@ -47,8 +46,6 @@ struct StoreTables {
   PlanArrays plan;
   Span<std::int32_t> runs_so_far;  // For each entry, with its own.
 
-  StoreTables start() const { return *this; }
-
   TBE_DETAIL_DEVICE std::int32_t runs() const { return runs_so_far.empty() ? 0 : runs_so_far[runs_so_far.size() - 1]; }
 
   TBE_DETAIL_DEVICE bool operator()(bool plan_is_good) const {
@@ -65,7 +62,7 @@ struct StoreTables {
     if (!is_compact(result) || is_unwritten(result) || runs() == 0) return true;
     const std::int64_t floats = result.starts[runs() - 1] + tables.tables[result.tables[runs() - 1]].dim;
     if (floats <= result.values.cols) return true;
-    record_fault(tables.faults, size_fault(result.values.cols, floats), tables.step);
+    refuse(size_fault(result.values.cols, floats), tables);
     if (tables.step != nullptr) tables.step->skip = 0;
     return false;
   }
@@ -87,7 +84,7 @@ TBE_DETAIL_KERNEL void mark_runs(const Sinks sinks) {
 template <class Sinks>
 TBE_DETAIL_KERNEL void list_widths(const Sinks sinks) {
   const SparseGradient& result = sinks.store.sparse;
-  if (sinks.plan.summary->faults.fault.code != Code::ok) return;
+  if (has_fault(sinks.plan.summary->faults)) return;
   for_each_thread(static_cast<std::int32_t>(sinks.runs_so_far.size()), [&](std::int32_t entry) {
     if (sinks.plan.lengths[entry] == 0) return;
     const std::int32_t next = sinks.runs_so_far[entry];
@@ -108,17 +105,14 @@ TBE_DETAIL_KERNEL void list_entries(const Sinks sinks) {
   });
 }
 
-struct FloatCount {
-  TableList tables;
+struct FloatCount : CountFloatsCall {
   PlanArrays plan;
-  std::int64_t entries;
-  std::int64_t* floats;
 };
 
 template <class Count>
 TBE_DETAIL_KERNEL void count_floats(const Count count) {
   std::int64_t own = 0;
-  for_each_thread(count.plan.summary->faults.fault.code == Code::ok ? count.entries : 0, [&](std::int64_t entry) {
+  for_each_thread(has_fault(count.plan.summary->faults) ? 0 : count.capacity.indices, [&](std::int64_t entry) {
     if (count.plan.lengths[entry] != 0) own += count.tables.tables[count.plan.tables[entry]].dim;
   });
   const auto total = static_cast<unsigned long long>(block_sum(own).total);
@@ -127,10 +121,8 @@ TBE_DETAIL_KERNEL void count_floats(const Count count) {
 
 template <class Tuning>
 Status run(const Layout& layout, const CountFloatsCall& call, const Queue<Tuning>& queue) {
-  using Count = Dependent<FloatCount, Tuning>;
   Arena storage(call.plan_storage);
-  const Count count{call.tables, {storage, layout, call.capacity}, call.capacity.indices, call.floats};
-  return queue.launch(count_floats<Count>, queue.blocks_for_threads(count.entries), count);
+  return queue.launch_threads(count_floats, call.capacity.indices, FloatCount{call, {storage, layout, call.capacity}});
 }
 
 /// What `KeptSum::functions` points to on CUDA.
@@ -146,28 +138,25 @@ template <class grad_t, class Tuning>
 Status store_runs(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuning>& queue,
                   float* piece_sums = nullptr) {
   const bool only_lists = is_unwritten(call.store.sparse);
-  const Capacity& capacity = call.reduction.plan.capacity;
-  Arena storage(call.reduction.plan_storage);
   Arena arena(call.reduction.scratch);
-  const ReduceScratch scratch(arena, layout, capacity);
+  const PlannedRuns runs = planned_runs(layout, call.reduction, arena);
   TBE_DETAIL_TRY(arena.check("scratch"));
-  const StoreTables sinks{
-      call.store, call.reduction.tables, {storage, layout, capacity}, {scratch.run_numbers, capacity.indices}};
-  if (capacity.indices != 0) {
-    TBE_DETAIL_TRY(queue.launch(mark_runs<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks));
-    TBE_DETAIL_TRY(running_sum(sinks.runs_so_far, scratch.for_scan, queue));
+  const std::int64_t entries = runs.entries;
+  const StoreTables sinks{call.store, runs.tables, runs.plan, {runs.scratch.run_numbers, entries}};
+  if (entries != 0) {
+    TBE_DETAIL_TRY(queue.launch_threads(mark_runs, entries, sinks));
+    TBE_DETAIL_TRY(running_sum(sinks.runs_so_far, runs.scratch.for_scan, queue));
   }
-  if (capacity.indices != 0 && is_compact(call.store.sparse) && !only_lists) {
-    const Span starts(call.store.sparse.starts.data(), min(size_of(call.store.sparse.starts), capacity.indices));
+  if (entries != 0 && is_compact(call.store.sparse) && !only_lists) {
+    const Span starts(call.store.sparse.starts.data(), min(size_of(call.store.sparse.starts), entries));
     TBE_DETAIL_TRY(checked(cudaMemsetAsync(starts.data(), 0, starts.size() * sizeof(std::int64_t), queue.stream)));
-    TBE_DETAIL_TRY(queue.launch(list_widths<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks));
-    TBE_DETAIL_TRY(running_sum(starts, scratch.for_scan, queue));
+    TBE_DETAIL_TRY(queue.launch_threads(list_widths, entries, sinks));
+    TBE_DETAIL_TRY(running_sum(starts, runs.scratch.for_scan, queue));
   }
   const auto finish = [&](const auto& job) {
-    return only_lists ? queue.launch(list_entries<StoreTables>, queue.blocks_for_threads(capacity.indices), sinks)
-                      : reduce_runs(layout, job, sinks, queue);
+    return only_lists ? queue.launch_threads(list_entries, entries, sinks) : reduce_runs(layout, job, sinks, queue);
   };
-  return reduce(layout, call.reduction, sinks.start(), queue, finish, piece_sums);
+  return reduce(layout, call.reduction, sinks, queue, finish, piece_sums);
 }
 
 template <class grad_t, class Tuning>
@@ -177,11 +166,6 @@ Status run(const Layout& layout, const StoreCall<grad_t>& call, const Queue<Tuni
       return KeptFunctions::of(*kept).store(layout, call, queue.stream);
   }
   return store_runs(layout, call, queue);
-}
-
-TBE_DETAIL_DEVICE double warp_sum(double value) {
-  for (int distance = warp_size / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(all_lanes, value, distance);
-  return value;
 }
 
 inline constexpr int norm_chunk = widest_chunk<float>;
@@ -203,7 +187,7 @@ TBE_DETAIL_DEVICE void for_each_in_slice(const NormCall& call, std::int64_t slic
     // One loop serves both, so that the body is compiled once.
 #pragma unroll 1
     for (bool alone = true; alone || wide != 0; wide &= alone ? wide : wide - 1, alone = false) {
-      const int lane = alone ? lane_index() : __ffs(static_cast<int>(wide)) - 1;
+      const int lane = alone ? lane_index() : first_lane(wide);
       const int dim = __shfl_sync(all_lanes, own, lane);
       const int end = alone && dim > narrow ? 0 : dim;
 #pragma unroll 1
@@ -214,28 +198,22 @@ TBE_DETAIL_DEVICE void for_each_in_slice(const NormCall& call, std::int64_t slic
   }
 }
 
-struct WrittenValues {
-  TBE_DETAIL_DEVICE static NormChunk load(const NormCall& call, std::int64_t entry, Share share) {
-    return NormChunk::load(values_of_entry(call.gradient, entry) + share.column, share.count);
+/// The norm of a gradient that has been written out. See KeptNorm too.
+struct WrittenNorm : NormCall {
+  TBE_DETAIL_DEVICE NormChunk load(std::int64_t entry, Share share) const {
+    return NormChunk::load(values_of_entry(gradient, entry) + share.column, share.count);
   }
 };
 
-template <class Values>
-struct Squaring {
-  NormCall call;
-  Values values;
-};
-
-template <class Values>
-TBE_DETAIL_KERNEL void sum_squares(const TBE_DETAIL_IN_PLACE Squaring<Values> job) {
-  const NormCall& call = job.call;
+template <class Norm>
+TBE_DETAIL_KERNEL void sum_squares(const TBE_DETAIL_IN_PLACE Norm call) {
   for (unsigned slice = warp_index(); slice < norm_slices(call.entries().size()); slice += warp_count()) {
     double squares = 0;
     for_each_in_slice(call, slice, true, [&](std::int64_t entry, Share share) {
-      const NormChunk chunk = job.values.load(call, entry, share);
+      const NormChunk chunk = call.load(entry, share);
       unrolled<norm_chunk>([&](int i) { squares += double{chunk.words[i]} * chunk.words[i]; });
     });
-    squares = warp_sum(squares);
+    squares = Group(warp_size).sum(squares);
     if (lane_index() == 0) call.sums[slice] = squares;
   }
 }
@@ -246,7 +224,7 @@ TBE_DETAIL_KERNEL void find_norm(const Call call) {
   double squares = 0;
   const unsigned slices = call.sums_squares() ? norm_slices(call.entries().size()) : 0;
   for (unsigned slice = threadIdx.x; slice < slices; slice += warp_size) squares += call.sums[slice];
-  squares = warp_sum(squares);
+  squares = Group(warp_size).sum(squares);
   if (lane_index() != 0) return;
   const double norm = call.norm(squares);
   const double factor = call.factor(norm);
@@ -262,26 +240,26 @@ TBE_DETAIL_KERNEL void scale_to_norm(const Call call) {
   const unsigned slices = call.scales(factor) ? norm_slices(call.entries().size()) : 0;
   for (unsigned slice = warp_index(); slice < slices; slice += warp_count()) {
     for_each_in_slice(call, slice, false, [&](std::int64_t entry, Share share) {
-      NormChunk chunk = WrittenValues::load(call, entry, share);
+      NormChunk chunk = call.load(entry, share);
       unrolled<norm_chunk>([&](int i) { chunk.words[i] = static_cast<float>(chunk.words[i] * factor); });
       chunk.store(values_of_entry(call.gradient, entry) + share.column, share.count);
     });
   }
 }
 
-template <class Values, class Tuning>
-Status launch_norm(const NormCall& call, const Values& values, const Queue<Tuning>& queue) {
-  using Call = Dependent<NormCall, Tuning>;
-  const unsigned blocks = queue.blocks_for_warps(norm_slices(size_of(call.gradient.tables)));
-  if (call.sums_squares()) TBE_DETAIL_TRY(queue.launch(sum_squares<Values>, blocks, Squaring<Values>{call, values}));
-  TBE_DETAIL_TRY(queue.launch(find_norm<Call>, 1, call, warp_size));
-  return call.result != nullptr || call.kept != nullptr ? Status{} : queue.launch(scale_to_norm<Call>, blocks, call);
+template <class Norm, class Tuning>
+Status launch_norm(const Norm& call, const Queue<Tuning>& queue) {
+  const unsigned slices = norm_slices(size_of(call.gradient.tables));
+  if (call.sums_squares()) TBE_DETAIL_TRY(queue.launch_warps(sum_squares, slices, call));
+  TBE_DETAIL_TRY(queue.with_threads(warp_size).launch(find_norm, 1, NormCall(call)));
+  if (call.result != nullptr || call.kept != nullptr) return {};
+  return queue.launch_warps(scale_to_norm, slices, WrittenNorm{call});
 }
 
 template <class Tuning>
 Status run(const Layout& layout, const NormCall& call, const Queue<Tuning>& queue) {
   return call.kept != nullptr ? KeptFunctions::of(*call.kept).find_norm(layout, call, queue.stream)
-                              : launch_norm(call, WrittenValues{}, queue);
+                              : launch_norm(WrittenNorm{call}, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -49,7 +49,7 @@ TBE_DETAIL_DEVICE LaneFloats<Form> sum_terms(const Terms& terms, FirstTerm<typen
   const auto add = [&](const Loaded& row, float scale, std::int32_t entry) {
     LaneFloats<Form> values = row.widened();
     terms.alter(values, entry, share);
-    unrolled<Form::chunk * Form::chunks>([&](int k) { total[k] = fmaf(scale, values[k], total[k]); });
+    unrolled<Form::columns>([&](int k) { total[k] = fmaf(scale, values[k], total[k]); });
   };
   // What is not loaded is still set, since ptxas would otherwise keep its registers for the whole kernel.
   std::uint32_t places[in_flight] = {};
@@ -107,7 +107,7 @@ struct GradientTerms {
   TBE_DETAIL_DEVICE void alter(LaneFloats<Form>& values, std::int32_t entry, Share share) const {
     if (TBE_DETAIL_LIKELY(!rule.changes_anything() && arrays.positions == nullptr)) return;
     if (arrays.positions != nullptr) keep_winners(values, __ldg(arrays.positions + entry), share);
-    unrolled<Form::chunk * Form::chunks>([&](int k) { values[k] = rule(values[k]); });
+    unrolled<Form::columns>([&](int k) { values[k] = rule(values[k]); });
   }
 
  private:
@@ -117,7 +117,7 @@ struct GradientTerms {
     // Worked out before the loop, what follows from these would take registers from every other pooling.
     share = {computed_once(share.column), computed_once(share.count)};
     const std::uint8_t* own = &winners.at(position, share.column);
-    unrolled<Form::chunk * Form::chunks / Winners::columns>([&](int part) {
+    unrolled<Form::columns / Winners::columns>([&](int part) {
       const int first = part * Winners::columns;
       const int offset = first / Form::chunk * Form::spacing + first % Form::chunk;
       const unsigned won = offset < share.count ? __ldg(own + offset / Winners::columns) : 0;

@@ -7,24 +7,10 @@
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-struct Splitting {
-  TableList tables;
-  PlanArrays plan;
-  SplitScratch split;
-  const std::int32_t* going_ahead;
-  std::int32_t entries;
-  Range among{};  // The tables whose state is written through.
-
-  template <class grad_t>
-  static Splitting of(const Summing<grad_t>& job) {
-    return {job.tables, job.plan, job.scratch.split, job.scratch.going_ahead, job.entries};
-  }
-};
-
 /// Also marks the slots that are about to change. A prefetch may be running, but it moves no row of this plan.
 template <class Job>
 TBE_DETAIL_KERNEL void split_runs(const TBE_DETAIL_IN_PLACE Job job) {
-  if (*job.going_ahead == 0) return;
+  if (*job.scratch.going_ahead == 0) return;
   for_each_thread(job.entries, [&](std::int32_t entry) {
     const std::int32_t length = job.plan.lengths[entry];
     std::uint32_t row = length == 0 ? 0 : job.plan.rows[entry];
@@ -39,9 +25,9 @@ TBE_DETAIL_KERNEL void split_runs(const TBE_DETAIL_IN_PLACE Job job) {
       }
       row = slot;
     }
-    job.split.slots[entry] = row;
-    job.split.in_slots[entry] = on_host ? 0 : length;
-    job.split.on_host[entry] = on_host ? length : 0;
+    job.scratch.split.slots[entry] = row;
+    job.scratch.split.in_slots[entry] = on_host ? 0 : length;
+    job.scratch.split.on_host[entry] = on_host ? length : 0;
   });
 }
 
@@ -49,8 +35,7 @@ TBE_DETAIL_KERNEL void split_runs(const TBE_DETAIL_IN_PLACE Job job) {
 template <class grad_t, class Tuning, class Step>
 Status step_where_rows_are(const Summing<grad_t>& job, const Queue<Tuning>& queue, Step step) {
   if (!Tuning::caches || !job.tables.has_caches()) return step(job);
-  TBE_DETAIL_TRY(queue.launch(split_runs<Dependent<Splitting, Tuning>>, queue.blocks_for_threads(job.entries),
-                              Splitting::of(job)));
+  TBE_DETAIL_TRY(queue.launch_threads(split_runs, job.entries, PlannedRuns(job)));
   Summing<grad_t> part = job;
   part.plan.lengths = job.scratch.split.on_host;
   TBE_DETAIL_TRY(step(part));
@@ -60,28 +45,20 @@ Status step_where_rows_are(const Summing<grad_t>& job, const Queue<Tuning>& queu
   return step(part);
 }
 
-template <int state_slot>
-TBE_DETAIL_KERNEL void write_state_through(const TBE_DETAIL_IN_PLACE Splitting job) {
-  if (*job.going_ahead == 0) return;
-  for_each_thread(job.entries, [&](std::int32_t entry) {
-    if (job.split.in_slots[entry] == 0 || job.plan.tables[entry] < job.among.begin ||
-        job.plan.tables[entry] >= job.among.end)
-      return;
-    const TableInfo& table = job.tables.tables[job.plan.tables[entry]];
-    if (table.cache != nullptr && table.resets[state_slot].floats == 1)
-      table.state[state_slot][job.plan.rows[entry]] = table.cache->slots->state[state_slot][job.split.slots[entry]];
-  });
-}
-
 /// Copies one float of state for each stepped row from its slot to the host. A scan of that state can then read the
 /// host alone, even while a prefetch moves rows.
-template <int state_slot, class grad_t, class Tuning>
-Status write_through(const Summing<grad_t>& job, Range among, const Queue<Tuning>& queue) {
-  if (!job.tables.has_caches()) return {};
-  Splitting some = Splitting::of(job);
-  some.among = among;
-  return queue.launch(write_state_through<state_slot>, queue.blocks_for_threads(job.entries), some);
-}
+struct WriteStateThrough : PlannedRuns {
+  Range among;  // The tables.
+  int state_slot;
+
+  TBE_DETAIL_DEVICE void operator()(std::int64_t entry) const {
+    if (*scratch.going_ahead == 0 || scratch.split.in_slots[entry] == 0) return;
+    if (plan.tables[entry] < among.begin || plan.tables[entry] >= among.end) return;
+    const TableInfo& table = tables.tables[plan.tables[entry]];
+    if (table.cache != nullptr && table.resets[state_slot].floats == 1)
+      table.state[state_slot][plan.rows[entry]] = table.cache->slots->state[state_slot][scratch.split.slots[entry]];
+  }
+};
 
 template <class emb_t, class Optimizer>
 struct StepRows {
@@ -154,7 +131,7 @@ struct StepRows {
 
   /// One thread calls this for each refused row. Entries are sorted by table and row, so the lowest of those wins.
   TBE_DETAIL_DEVICE void report_refused(const Run& run) const {
-    atomicAdd(reinterpret_cast<unsigned long long*>(&tables.step->skipped_rows), 1ULL);
+    add_to_count(tables.step->skipped_rows, 1);
     if (tables.step->guarded == 0)
       record_fault_at(tables.faults, refusal_of(tables, run.table, run.row), first_entry_place + run.begin);
   }
@@ -164,15 +141,14 @@ struct StepRows {
   /// Calls `body(round)`, where `round(floats, first_column)` makes a chunk of the run's row.
   template <int size = chunk, class Body>
   TBE_DETAIL_DEVICE void with_rounding(const Run& run, Body body) const {
+    using Part = Chunk<emb_t, size>;
     if constexpr (!std::is_same_v<emb_t, float>) {
       if (update.stochastic) {
         const RowRandom random = update.random.row(run.row);
-        return body([&](const Floats<size>& values, int column) {
-          return Chunk<emb_t, size>::stochastic(values, random, column);
-        });
+        return body([&](const Floats<size>& values, int column) { return Part::stochastic(values, random, column); });
       }
     }
-    body([](const Floats<size>& values, int /*column*/) { return Chunk<emb_t, size>::nearest_saturated(values); });
+    body([](const Floats<size>& values, int /*column*/) { return Part::nearest_saturated(values); });
   }
 
   /// Every lane works on its own copy of a row's scalar, and one stores it. All have read it, since they have
@@ -252,37 +228,28 @@ struct StepTables {
   }
 };
 
-struct SteppedRows {
-  TableList tables;
-  PlanArrays plan;
-  const std::int32_t* went_ahead;
-  std::int64_t entries;
-};
-
-template <class Rows>
-TBE_DETAIL_KERNEL void mark_stepped_rows(const Rows rows) {
-  if (*rows.went_ahead == 0) return;
-  for_each_thread(rows.entries, [&](std::int64_t entry) {
-    if (rows.plan.lengths[entry] == 0 || is_frozen(*rows.tables.step, rows.plan.tables[entry])) return;
-    rows.tables.tables[rows.plan.tables[entry]].mark_changed(rows.plan.rows[entry]);
+template <class Job>
+TBE_DETAIL_KERNEL void mark_stepped_rows(const Job job) {
+  if (*job.scratch.going_ahead == 0) return;
+  for_each_thread(job.entries, [&](std::int32_t entry) {
+    if (job.plan.lengths[entry] == 0 || is_frozen(*job.tables.step, job.plan.tables[entry])) return;
+    job.tables.tables[job.plan.tables[entry]].mark_changed(job.plan.rows[entry]);
   });
 }
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
 Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
-  return reduce(
-      layout, call.reduction, StartStep{call.reduction.tables.step}, queue, [&](const Summing<grad_t>& job) -> Status {
-        TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
-          return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);
-        }));
-        TBE_DETAIL_TRY(
-            each_stretch<CounterHook>(call.optimizer, layout.table_count(), [&](const auto& own, Range among) {
-              return write_through<std::decay_t<decltype(own)>::counter_slot>(job, among, queue);
-            }));
-        if (!call.marks_changes) return {};
-        const SteppedRows rows{job.tables, job.plan, job.scratch.going_ahead, job.entries};
-        return queue.launch(mark_stepped_rows<SteppedRows>, queue.blocks_for_threads(rows.entries), rows);
-      });
+  const auto finish = [&](const Summing<grad_t>& job) -> Status {
+    TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
+      return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);
+    }));
+    TBE_DETAIL_TRY(each_stretch<CounterHook>(call.optimizer, layout.table_count(), [&](const auto& own, Range among) {
+      const WriteStateThrough write{job, among, std::decay_t<decltype(own)>::counter_slot};
+      return job.tables.has_caches() ? run(ForEachCall<WriteStateThrough>{job.entries, write}, queue) : Status{};
+    }));
+    return call.marks_changes ? queue.launch_threads(mark_stepped_rows, job.entries, PlannedRuns(job)) : Status{};
+  };
+  return reduce(layout, call.reduction, StartStep{call.reduction.tables.step}, queue, finish);
 }
 
 TBE_CUDA_NAMESPACE_END

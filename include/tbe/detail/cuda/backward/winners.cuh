@@ -10,9 +10,7 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 /// What `MaxBatch::functions` points to on CUDA.
-struct MaxFunctions {
-  Status (*mark_winners)(const Layout&, const Reduction<void>&, const MaxScratch&, cudaStream_t);
-};
+using MarkWinners = Status (*)(const Layout&, const Reduction<void>&, const MaxScratch&, cudaStream_t);
 
 template <class index_t>
 struct Marking {
@@ -67,8 +65,8 @@ Status launch_marking(const Layout& layout, const Reduction<void>& call, const M
 
 template <class index_t, class emb_t, class Pooling, class Tuning>
 Status run(const MaxFunctionsCall<index_t, emb_t, Pooling>& call, const Queue<Tuning>& /*queue*/) {
-  static constexpr MaxFunctions functions{launch_marking<index_t, emb_t, Pooling, Tuning>};
-  *call.functions = &functions;
+  static constexpr MarkWinners mark = launch_marking<index_t, emb_t, Pooling, Tuning>;
+  *call.functions = &mark;
   return {};
 }
 

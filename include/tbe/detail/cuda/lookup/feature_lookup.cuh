@@ -1,9 +1,8 @@
 // What the lookup kernels share: their grid, and their view of one feature.
 #pragma once
 
-#include "../../kernels/calls.hpp"
-#include "../chunk.cuh"
-#include "../group.cuh"
+#include "../faults.cuh"
+#include "decoders.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -25,10 +24,9 @@ dim3 bag_grid(const Layout& layout, const Bags& bags, std::int64_t elements, Gro
   const std::int64_t for_largest = divide_up<std::int64_t>(bags.batch_size, warp_size / lanes * load.bags);
   // Blocks that a small or narrow feature has no use for leave at once, but not for free. So with many features the
   // largest gets enough to fill the device and strides over the rest.
-  const std::int64_t for_mean =
+  const auto for_mean =
       divide_up<std::int64_t>(elements, std::int64_t{features} * load.columns * load.bags * warp_size);
-  const std::int64_t warps =
-      min(for_largest, max(Tuning::BagGrid::mean_feature_multiple * for_mean, queue.resident_warps()));
+  const auto warps = min(for_largest, max(Tuning::BagGrid::mean_feature_multiple * for_mean, queue.resident_warps()));
   return {queue.blocks_for_warps(warps), static_cast<unsigned>(min(features, features_per_layer)),
           static_cast<unsigned>(divide_up(features, features_per_layer))};
 }
@@ -124,8 +122,8 @@ struct FeatureLookup {
 
   TBE_DETAIL_DEVICE float weight_at(unsigned position, bool exists) const {
     const float* weights = call.lookup.weights;
-    return Config::weighted && exists && (!Config::quantized || weights != nullptr) ? __ldg(strided(weights, position))
-                                                                                    : 1;
+    const bool given = Config::weighted && exists && (!Config::quantized || weights != nullptr);
+    return given ? __ldg(strided(weights, position)) : 1;
   }
 
   TBE_DETAIL_DEVICE Resolved resolve(index_t id) const {

@@ -31,7 +31,7 @@ TBE_DETAIL_DEVICE FoundRow row_at(const Lookup<index_t>& lookup, std::int64_t po
   const int number = lookup.tables.features[feature].table;
   const std::byte* row = id.present ? table.row(id.row) : nullptr;
   if (TBE_DETAIL_UNLIKELY(id.bad)) row = lookup.backing.row_at(number, position, findings);
-  return {reinterpret_cast<std::uintptr_t>(row), number};
+  return {address_bits(row), number};
 }
 
 /// Each lane of a warp finds the row of one position. The warp then copies the 32 rows as one list of chunks, so that
@@ -58,13 +58,11 @@ TBE_DETAIL_KERNEL void copy_rows(const TBE_DETAIL_IN_PLACE SequenceCall<index_t,
         });
       };
       for_each_chunk([&](auto& value, bool exists, int row, int column) {
-        const std::uintptr_t from = __shfl_sync(all_lanes, own.address, row % warp_size);
+        const auto* from = reinterpret_cast<const std::byte*>(__shfl_sync(all_lanes, own.address, row % warp_size));
         if constexpr (quantized) {
-          const RowEncoding encoding =
-              lookup.tables.tables[__shfl_sync(all_lanes, own.table, row % warp_size)].encoding();
-          if (exists && from != 0)
-            value = decode_chunk<chunk>(encoding, reinterpret_cast<const std::byte*>(from), column);
-        } else if (exists && from != 0) {
+          const auto encoding = lookup.tables.tables[__shfl_sync(all_lanes, own.table, row % warp_size)].encoding();
+          if (exists && from != nullptr) value = decode_chunk<chunk>(encoding, from, column);
+        } else if (exists && from != nullptr) {
           value = Chunk<emb_t, chunk>::load(reinterpret_cast<const emb_t*>(from) + column, call.dim - column);
         }
       });
@@ -151,45 +149,36 @@ Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Poolin
     using Own = typename Tuning::SequenceLookup;
     constexpr int in_flight =
         std::is_same_v<emb_t, Quantized> ? Own::quantized_chunks_in_flight : Own::chunks_in_flight;
-    const Queue<Tuning> own = queue.with(Own{});
-    const unsigned blocks = own.blocks_for_threads(max<std::int64_t>(call.lookup.id_count, call.lookup.bags.count));
-    return own.launch(copy_rows<in_flight, index_t, emb_t, out_t>, blocks,
-                      SequenceCall<index_t, emb_t, out_t>{call, layout.max_dim()});
+    const SequenceCall<index_t, emb_t, out_t> job{call, layout.max_dim()};
+    const auto threads = max<std::int64_t>(call.lookup.id_count, call.lookup.bags.count);
+    return queue.with(Own{}).launch_threads(copy_rows<in_flight>, threads, job);
   }
 }
 
-/// The dot products of one feature, a few positions of a bag at a time.
-template <int in_flight, class emb_t, class grad_t>
-struct RowDots {
-  static constexpr int chunk = widest_chunk<emb_t>;
-
-  const TableInfo& table;
-  GradientRule rule;
-  Group group;
-
-  /// A null row gives zero.
-  TBE_DETAIL_DEVICE Floats<in_flight> operator()(const emb_t* const (&rows)[in_flight], const grad_t* gradient) const {
-    Floats<in_flight> dots{};
-    for (int column = group.lane * chunk; column < table.dim; column += group.lanes * chunk) {
-      const auto upstream = Chunk<grad_t, chunk>::load(gradient + column, table.dim - column).floats();
-      Chunk<emb_t, chunk> values[in_flight];
-      unrolled<in_flight>([&](int i) {
-        if (rows[i] != nullptr) values[i] = Chunk<emb_t, chunk>::load(rows[i] + column, table.dim - column);
-      });
-      unrolled<in_flight>([&](int i) {
-        if (rows[i] == nullptr) return;
-        const Floats<chunk> row = values[i].floats();
-        unrolled<chunk>([&](int k) { dots[i] = fmaf(rule(upstream[k]), row[k], dots[i]); });
-      });
-    }
-    unrolled<in_flight>([&](int i) { dots[i] = group.sum(dots[i]); });
-    return dots;
+/// The dot products of a bag's gradient with a few of a feature's rows. A null row gives zero.
+template <int in_flight, class Rows, class grad_t>
+TBE_DETAIL_DEVICE Floats<in_flight> dots_of(const Rows& on, const std::byte* const (&rows)[in_flight],
+                                            const grad_t* gradient, GradientRule rule) {
+  constexpr int chunk = Rows::chunk;
+  Floats<in_flight> dots{};
+  for (int column = on.group.lane * chunk; column < on.table.dim; column += on.group.lanes * chunk) {
+    const auto upstream = Chunk<grad_t, chunk>::load(gradient + column, on.table.dim - column).floats();
+    typename Rows::Loaded values[in_flight];
+    unrolled<in_flight>([&](int i) {
+      if (rows[i] != nullptr) values[i] = on.load(rows[i], column);
+    });
+    unrolled<in_flight>([&](int i) {
+      if (rows[i] == nullptr) return;
+      const Floats<chunk> row = values[i].floats();
+      unrolled<chunk>([&](int k) { dots[i] = fmaf(rule(upstream[k]), row[k], dots[i]); });
+    });
   }
-};
+  unrolled<in_flight>([&](int i) { dots[i] = on.group.sum(dots[i]); });
+  return dots;
+}
 
 template <int in_flight, class index_t, class emb_t, class grad_t, class Pooling>
 TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<index_t, emb_t, grad_t, Pooling> call) {
-  using Dots = RowDots<in_flight, emb_t, grad_t>;
   const Lookup<index_t>& lookup = call.lookup;
   Findings findings;
   const int feature = grid_feature();
@@ -200,29 +189,24 @@ TBE_DETAIL_KERNEL void dot_rows(const TBE_DETAIL_IN_PLACE WeightGradientCall<ind
   }
 
   if (feature < lookup.bags.features) {
-    const TableInfo table = lookup.tables.table_of(feature);
-    const Group group(divide_up(table.dim, Dots::chunk));
-    const Dots dots_of{table, GradientRule::of(lookup.tables.step), group};
+    const FeatureRows<index_t, emb_t> on{lookup, feature, findings};
+    const Group& group = on.group;
+    const GradientRule rule = GradientRule::of(lookup.tables.step);
     const FeaturePolicy<Pooling> policy(lookup.tables, feature);
     const bool wanted = !policy.selects() && (call.wanted == nullptr || call.wanted[feature] != 0);
     const Range bags = lookup.bags.of(feature);
     for (std::int64_t bag = bags.begin + warp_index() * group.per_warp + group.index; bag < bags.end;
          bag += warp_count() * group.per_warp) {
       const Range positions = findings.positions_of(lookup, static_cast<std::int32_t>(bag));
-      const float scale = bag_scale(policy, table.resolver.ids, lookup.ids, positions);
-      const grad_t* gradient = call.gradient + lookup.bags.element_of(static_cast<std::int32_t>(bag), feature,
-                                                                      lookup.tables.features[feature].columns);
+      const float scale = bag_scale(policy, on.table.resolver.ids, lookup.ids, positions);
+      const grad_t* gradient = call.gradient + on.element_of(static_cast<std::int32_t>(bag));
       for (std::int64_t first = positions.begin; first < positions.end; first += in_flight) {
-        const emb_t* rows[in_flight];
+        const std::byte* rows[in_flight];
         unrolled<in_flight>([&](int i) {
-          const Resolved id =
-              table.resolver.ids.resolve(first + i < positions.end ? lookup.ids[first + i] : index_t{no_row});
-          const std::byte* row = id.present ? table.row(id.row) : nullptr;
-          if (TBE_DETAIL_UNLIKELY(id.bad))
-            row = lookup.backing.row_at(lookup.tables.features[feature].table, first + i, findings);
-          rows[i] = wanted ? reinterpret_cast<const emb_t*>(row) : nullptr;
+          const std::byte* row = on.row_at(first + i, first + i < positions.end, 0);
+          rows[i] = wanted ? row : nullptr;
         });
-        const auto dots = dots_of(rows, gradient);
+        const auto dots = dots_of(on, rows, gradient, rule);
         unrolled<in_flight>([&](int i) {
           if (group.lane == 0 && first + i < positions.end) call.output[first + i] = scale * dots[i];
         });
@@ -238,7 +222,7 @@ Status run(const Layout& layout, const WeightGradientCall<index_t, emb_t, grad_t
   using Own = typename Tuning::WeightGradient;
   const Queue<Tuning> own = queue.with(Own{});
   const dim3 grid = bag_grid(layout, call.lookup.bags, call.gradient_elements, {widest_chunk<emb_t>}, own);
-  return own.launch(dot_rows<Own::rows_in_flight, index_t, emb_t, grad_t, Pooling>, grid, call);
+  return own.launch(dot_rows<Own::rows_in_flight>, grid, call);
 }
 
 TBE_CUDA_NAMESPACE_END

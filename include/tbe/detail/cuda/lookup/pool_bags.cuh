@@ -1,9 +1,7 @@
 // How a warp pools bags of any length, with one bag for each group of lanes.
 #pragma once
 
-#include "decoders.cuh"
 #include "feature_lookup.cuh"
-#include "row_cuts.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -65,8 +63,8 @@ struct BagPooler {
   /// `tile` is the first of the chunks that the group sums.
   TBE_DETAIL_DEVICE void pool_tile(unsigned bag, unsigned end, unsigned tile) const {
     const Range positions = positions_of(bag, end);
-    Sums total =
-        sum_rows({static_cast<unsigned>(positions.begin), bag < end ? static_cast<int>(positions.size()) : 0}, tile);
+    const Ids ids{static_cast<unsigned>(positions.begin), bag < end ? static_cast<int>(positions.size()) : 0};
+    Sums total = sum_rows(ids, tile);
     if constexpr (scaled) {
       const float scale = on.scale_of(positions_of(bag, end));
       unrolled<Cut::largest>([&](int i) { total[i] *= scale; });
@@ -155,8 +153,7 @@ struct BagPooler {
 
   /// Lists an id's backing row, if it has one, in place of the zero row. The first tile notes a bad id.
   TBE_DETAIL_DEVICE void list_backing_row(unsigned position, unsigned place, unsigned tile) const {
-    const std::byte* row =
-        on.call.lookup.backing.row_at(computed_once(on.feature.table), position, findings, tile == 0);
+    const auto* row = on.call.lookup.backing.row_at(computed_once(on.feature.table), position, findings, tile == 0);
     if (row == nullptr) return;
     list.rows[place] = row + cut.header_bytes() + tile * cut.bytes();
     if constexpr (Config::quantized) {
@@ -177,8 +174,7 @@ struct BagPooler {
     const auto add_rows = [&](auto count_constant) {
       constexpr int count = decltype(count_constant)::value;
       ChunkOf<typename Form::Format, Form::size> chunks[count];
-      for_each_entry<count>(listed,
-                            [&](int i, const std::byte* row) { chunks[i] = load_chunk<Form>(row + own_bytes); });
+      for_each_entry<count>(listed, [&](int i, auto row) { chunks[i] = load_chunk<Form>(row + own_bytes); });
       if constexpr (Config::weighted) {
         for_each_entry<count>(factors, [&](int i, Factor factor) {
           if constexpr (Config::quantized) {
@@ -208,8 +204,8 @@ struct BagPooler {
 
   template <int count, class Entry, class Body>
   TBE_DETAIL_DEVICE static void for_each_entry(const Entry* entries, Body body) {
-    using Pair =
-        std::conditional_t<std::is_pointer_v<Entry>, ulonglong2, std::conditional_t<Config::quantized, float4, float2>>;
+    using FactorPair = std::conditional_t<Config::quantized, float4, float2>;
+    using Pair = std::conditional_t<std::is_pointer_v<Entry>, ulonglong2, FactorPair>;
     unrolled<count / 2>([&](int i) {
       const Pair loaded = reinterpret_cast<const Pair*>(entries)[i];
       Entry pair[2];

@@ -2,8 +2,6 @@
 // one launch, in which the blocks of other features leave at once.
 #pragma once
 
-#include "../faults.cuh"
-#include "decoders.cuh"
 #include "feature_lookup.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
@@ -124,7 +122,7 @@ TBE_DETAIL_KERNEL void pad_bags(const TBE_DETAIL_IN_PLACE ForwardCall<index_t, e
     const std::int32_t place = item % max_length;
     const Range positions = findings.positions_of(lookup, bag);
     if (TBE_DETAIL_UNLIKELY(positions.size() > max_length) && place == 0 && column == 0)
-      record_fault(lookup.tables.faults, length_fault(lookup, feature, bag, max_length), lookup.tables.step);
+      refuse(length_fault(lookup, feature, bag, max_length), lookup.tables);
     const std::byte* row = rows.row_at(positions.begin + place, place < positions.size(), column);
     rows.store(rows.load(row, column).floats(), call.output + rows.element_of(bag) + place * rows.table.dim, column);
   });
@@ -143,17 +141,16 @@ Status select_rows(const Layout& layout, const ForwardCall<index_t, emb_t, out_t
   const GroupLoad load{FeatureRows<index_t, emb_t>::chunk};
   if constexpr (has_max<Pooling>) {
     const Queue<Tuning> own = queue.with(typename Tuning::MaxLookup{});
+    const dim3 grid = bag_grid(layout, call.lookup.bags, call.output_elements, load, own);
     if (summary.max_pooled_dim != 0)
-      TBE_DETAIL_TRY(own.launch(max_bags<max_rows_in_flight<emb_t, Tuning>, index_t, emb_t, out_t, Pooling>,
-                                bag_grid(layout, call.lookup.bags, call.output_elements, load, own), call));
+      TBE_DETAIL_TRY(own.launch(max_bags<max_rows_in_flight<emb_t, Tuning>>, grid, call));
   }
   if constexpr (pads<Pooling>) {
     const Queue<Tuning> own = queue.with(typename Tuning::SequenceLookup{});
     Bags places = call.lookup.bags;
     places.batch_size *= summary.longest;
     if (summary.longest != 0)
-      TBE_DETAIL_TRY(own.launch(pad_bags<index_t, emb_t, out_t, Pooling>,
-                                bag_grid(layout, places, call.output_elements, load, own), call));
+      TBE_DETAIL_TRY(own.launch(pad_bags, bag_grid(layout, places, call.output_elements, load, own), call));
   }
   return {};
 }

@@ -4,9 +4,7 @@
 // their chains. Each bag's sum is made by the same operations as in BagPooler, so it has the same bits.
 #pragma once
 
-#include "decoders.cuh"
 #include "feature_lookup.cuh"
-#include "row_cuts.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
@@ -27,10 +25,8 @@ struct ShortBagPooler {
     // The low half of a 64-bit offset will do.
     const Offsets& offsets = on.call.lookup.offsets;
     const unsigned bytes = offsets.is_64_bit() ? sizeof(std::int64_t) : sizeof(std::int32_t);
-    const auto offset = [&](unsigned bag) {
-      return __ldg(
-          reinterpret_cast<const unsigned*>(strided(static_cast<const std::byte*>(offsets.data()), bag, bytes)));
-    };
+    const auto* first = static_cast<const unsigned*>(offsets.data());
+    const auto offset = [&](unsigned bag) { return __ldg(strided(first, bag, bytes)); };
     return offset(all.end) - offset(all.begin) <= (all.end - all.begin) * Config::Short::max_mean_length;
   }
 
@@ -127,8 +123,8 @@ struct ShortBagPooler {
         output = on.call.output + block.element_of(bag) + column;
       }
       Sums& sum = totals.sums[i];
-      [[maybe_unused]] const float scale =
-          on.scale_of({computed_once(turn.offsets[i]), computed_once(turn.offsets[i + 1])});
+      const Range positions{computed_once(turn.offsets[i]), computed_once(turn.offsets[i + 1])};
+      [[maybe_unused]] const float scale = on.scale_of(positions);
       unrolled<short_bag_chunk>([&](int k) {
         if constexpr (Config::quantized) sum[k] += totals.biases[i];
         if constexpr (scales<typename Config::Pooling>) sum[k] *= scale;

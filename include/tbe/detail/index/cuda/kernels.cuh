@@ -4,14 +4,14 @@
 #include "../../cuda/in_place.cuh"
 #include "../../kernels/initial_values.hpp"
 #include "../jobs.hpp"
-#include "grid_team.cuh"
+#include "team.cuh"
 
 TBE_CUDA_NAMESPACE_BEGIN
 
 /// Whether this thread's share of the offsets, the lengths, the table numbers and the plain ids is good.
 TBE_DETAIL_DEVICE bool check_source(const FindKeysCall& call, bool reports) {
   const KeySource& source = call.source;
-  bool good = !source.has_sequences || check_lengths(source.lookup, nullptr);
+  bool good = !source.has_sequences || check_lengths(source.lookup);
   if (source.lookup.bounds == Bounds::trust) return good;
   Findings findings;
   for_each_thread(source.lookup.bags.count, [&](std::int32_t bag) { findings.positions_of(source.lookup, bag); });
@@ -19,7 +19,7 @@ TBE_DETAIL_DEVICE bool check_source(const FindKeysCall& call, bool reports) {
     const int table = source.table_at(position);
     if (source.is_list()) {
       good = good && table >= 0;
-      if (table < 0 && reports) refuse(source.table_fault(position), source.tables(), nullptr);
+      if (table < 0 && reports) refuse(source.table_fault(position), source.tables());
     } else if (table >= 0 && !call.indexes[table].has_index()) {
       findings.note(source.tables().tables[table].resolver.ids.resolve(source.ids[position]), position);
     }
@@ -28,7 +28,7 @@ TBE_DETAIL_DEVICE bool check_source(const FindKeysCall& call, bool reports) {
   if (reports)
     refuse(source.ids.is_64_bit() ? findings.first(source.typed<std::int64_t>())
                                   : findings.first(source.typed<std::int32_t>()),
-           source.tables(), nullptr);
+           source.tables());
   return false;
 }
 
@@ -45,8 +45,7 @@ TBE_DETAIL_KERNEL void find_keys(const TBE_DETAIL_IN_PLACE Call call) {
     const std::int64_t id = table < 0 ? no_row : call.source.ids[position];
     const std::int64_t row = table < 0 ? no_row : find_row(call, table, id);
     call.set_row(position, row);
-    if (row == no_row && id != no_row && call.counts_absent)
-      atomicAdd(reinterpret_cast<unsigned long long*>(&call.indexes[table].state->counts.absent), 1ULL);
+    if (row == no_row && id != no_row && call.counts_absent) add_to_count(call.indexes[table].state->counts.absent, 1);
   });
 }
 
@@ -61,25 +60,8 @@ inline std::int64_t threads_for(const KeySource& source) {
 
 template <class Tuning>
 Status run(const FindKeysCall& call, const Queue<Tuning>& queue) {
-  using Call = Dependent<FindKeysCall, Tuning>;
-  return queue.launch(call.rows == nullptr ? check_keys<Call> : find_keys<Call>,
-                      queue.blocks_for_threads(threads_for(call.source)), call);
-}
-
-/// Counts a warp's listed positions, with one thread for each of their tables.
-TBE_DETAIL_DEVICE void tally_listed(const KeyScratch& scratch, unsigned lanes, int table,
-                                    std::uint32_t first_position) {
-  while (lanes != 0) {
-    const int leader = __ffs(static_cast<int>(lanes)) - 1;
-    const unsigned same = lanes & __ballot_sync(all_lanes, table == __shfl_sync(all_lanes, table, leader));
-    if (lane_index() == leader) {
-      KeyTally& tally = scratch.tallies[table];
-      atomicAdd(&tally.listed, static_cast<unsigned>(__popc(same)));
-      atomicMax(&tally.from_end, ~(first_position + static_cast<unsigned>(leader)));
-      atomicMax(&tally.last, first_position + static_cast<unsigned>(31 - __clz(static_cast<int>(same))));
-    }
-    lanes &= ~same;
-  }
+  if (call.rows == nullptr) return queue.launch_threads(check_keys, threads_for(call.source), call);
+  return queue.launch_threads(find_keys, threads_for(call.source), call);
 }
 
 /// Checks and finds, lists what the job is about, and clears the cells. It changes no index.
@@ -88,10 +70,9 @@ TBE_DETAIL_KERNEL void list_keys(const TBE_DETAIL_IN_PLACE Call call) {
   const KeyScratch& scratch = call.scratch;
   const FaultRecord* prior = call.prior_faults;
   const bool forbidden =
-      thread_index() == 0 &&
-      (call.is_skipped() || (prior != nullptr && (prior[0].fault.code != Code::ok || prior[1].fault.code != Code::ok)));
+      thread_index() == 0 && (call.is_skipped() || (prior != nullptr && (has_fault(prior[0]) || has_fault(prior[1]))));
   if (!check_source(call, call.reports_faults) || forbidden) scratch.totals->stopped = 1;
-  for_each_warp({0, divide_up<std::int64_t>(call.source.size(), warp_size)}, [&](std::int64_t word) {
+  for_each_warp(divide_up<std::int64_t>(call.source.size(), warp_size), [&](std::int64_t word) {
     const std::int64_t position = word * warp_size + lane_index();
     int table = -1;
     bool listed = false;
@@ -107,7 +88,14 @@ TBE_DETAIL_KERNEL void list_keys(const TBE_DETAIL_IN_PLACE Call call) {
     }
     const unsigned lanes = __ballot_sync(all_lanes, listed);
     if (lane_index() == 0) scratch.listed[word] = lanes;
-    tally_listed(scratch, lanes, table, static_cast<std::uint32_t>(word * warp_size));
+    const auto first = static_cast<std::uint32_t>(word * warp_size);
+    for_each_table_in_warp(listed ? table : -1, [&](int number, unsigned same) {
+      if (lane_index() != 0) return;
+      KeyTally& tally = scratch.tallies[number];
+      atomicAdd(&tally.listed, static_cast<unsigned>(__popc(same)));
+      atomicMax(&tally.from_end, ~(first + static_cast<unsigned>(first_lane(same))));
+      atomicMax(&tally.last, first + static_cast<unsigned>(31 - __clz(static_cast<int>(same))));
+    });
   });
 }
 
@@ -249,26 +237,16 @@ TBE_DETAIL_KERNEL void spread_rows(const TBE_DETAIL_IN_PLACE Call call) {
   });
 }
 
-template <class Body>
-TBE_DETAIL_KERNEL void call_for_each(const TBE_DETAIL_IN_PLACE ForEachCall<Body> call) {
-  for_each_thread(call.count, [&](std::int64_t i) { call.body(i); });
-}
-
-template <class Body, class Tuning>
-Status run(const ForEachCall<Body>& call, const Queue<Tuning>& queue) {
-  return queue.launch(call_for_each<Body>, queue.blocks_for_threads(call.count), call);
-}
-
 /// Calls `body(seat)` for each seat that a plan is in. The whole warp calls it.
 template <class Body>
 TBE_DETAIL_DEVICE void for_each_taken(const Seat* seats, Body body) {
   static_assert(seat_count == warp_size);
   const Seat& own = seats[lane_index()];
   for (unsigned left = __ballot_sync(all_lanes, own.rows.size() + own.slots.size() != 0); left != 0; left &= left - 1)
-    body(seats[__ffs(static_cast<int>(left)) - 1]);
+    body(seats[first_lane(left)]);
 }
 
-template <class Call, std::uint8_t value>
+template <std::uint8_t value, class Call>
 TBE_DETAIL_KERNEL void pin_seated_rows(const TBE_DETAIL_IN_PLACE Call call) {
   for_each_taken(call.seats, [&](const Seat& seat) {
     const PinRows pins{call.indexes, call.fills_caches ? seat.slots : seat.rows, value};
@@ -281,11 +259,9 @@ template <std::uint8_t value, class Job, class Tuning>
 Status pin_rows(const KeyJobCall<Job>& whole, const Queue<Tuning>& queue) {
   // Only the device knows how many rows are seated.
   if (whole.keys.seats != nullptr)
-    TBE_DETAIL_TRY(queue.launch(pin_seated_rows<Dependent<KeyCall, Tuning>, value>,
-                                queue.blocks_for_warps(queue.resident_warps()), whole.keys));
-  return for_each_pinned(whole, value, [&](const PinRows& pins) {
-    return run(ForEachCall<PinRows>{pins.rows.size(), pins}, queue);
-  });
+    TBE_DETAIL_TRY(queue.launch_warps(pin_seated_rows<value>, queue.resident_warps(), whole.keys));
+  const auto pin = [&](const PinRows& pins) { return run(ForEachCall<PinRows>{pins.rows.size(), pins}, queue); };
+  return for_each_pinned(whole, value, pin);
 }
 
 /// A small call has none, and so one launch for its jobs.
@@ -293,8 +269,8 @@ template <class Tuning>
 std::uint32_t shared_blocks_for(std::int64_t positions, const Queue<Tuning>& queue) {
   if (positions <= Tuning::Admission::small_batch) return 0;
   const std::int64_t useful = min(positions, 2 * divide_up<std::int64_t>(positions, Tuning::Admission::keys_per_block));
-  return static_cast<std::uint32_t>(
-      min<std::int64_t>(useful, min(2 * queue.multiprocessors, KeyScratch::most_shared_blocks)));
+  const std::int64_t most = min(2 * queue.multiprocessors, KeyScratch::most_shared_blocks);
+  return static_cast<std::uint32_t>(min(useful, most));
 }
 
 template <class Job, class Tuning>
@@ -306,41 +282,39 @@ Status run_jobs(const KeyJobCall<Job>& whole, std::uint32_t shared_blocks, const
   JobLaunch<Job> launch{call, whole.job, 0, false};
   const int steps = shared_blocks == 0 ? 0 : steps_to_list_distinct + Job::steps(call);
   for (; launch.number < static_cast<std::uint32_t>(steps); ++launch.number)
-    TBE_DETAIL_TRY(queue.launch(run_key_jobs<Job>, shared_blocks, launch, threads));
+    TBE_DETAIL_TRY(queue.with_threads(threads).launch(run_key_jobs, shared_blocks, launch));
   launch.is_last = true;
-  return queue.launch(run_key_jobs<Job>, static_cast<unsigned>(call.source.tables().table_count), launch, threads);
+  return queue.with_threads(threads).launch(run_key_jobs, call.source.tables().table_count, launch);
 }
 
 template <class Job, class Tuning>
 Status run(const KeyJobCall<Job>& whole, const Queue<Tuning>& queue) {
-  using Call = Dependent<KeyCall, Tuning>;
   const KeyCall& call = whole.keys;
   const KeyScratch& scratch = call.scratch;
   const unsigned blocks = queue.blocks_for_threads(threads_for(call.source));
   const Matching matching{call, shared_blocks_for(call.source.size(), queue), Tuning::Admission::keys_per_block};
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(scratch.totals, 0, scratch.bytes_before(scratch.admitted), queue.stream)));
-  TBE_DETAIL_TRY(queue.launch(list_keys<Call>, blocks, call));
-  TBE_DETAIL_TRY(queue.launch(touch_and_match_keys<Dependent<Matching, Tuning>>, blocks, matching));
+  TBE_DETAIL_TRY(queue.launch(list_keys, blocks, call));
+  TBE_DETAIL_TRY(queue.launch(touch_and_match_keys, blocks, matching));
   TBE_DETAIL_TRY(pin_rows<1>(whole, queue));
   TBE_DETAIL_TRY(run_jobs(whole, matching.shared_blocks, queue));
-  TBE_DETAIL_TRY(queue.launch(spread_rows<Call>, blocks, call));
+  TBE_DETAIL_TRY(queue.launch(spread_rows, blocks, call));
   return pin_rows<0>(whole, queue);
 }
 
 template <class emb_t>
 TBE_DETAIL_KERNEL void start_rows(const TBE_DETAIL_IN_PLACE NewRowsCall<emb_t> call) {
-  for_each_warp({0, call.totals->admitted}, [&](std::int64_t i) {
-    start_row<emb_t>(call.tables, call.admitted[i], WarpLanes(),
-                     [](Span<emb_t> row, const Sampler& sampler, const RowRandom& bits) {
-                       write_initial_values(row, sampler, bits, lane_index(), warp_size);
-                     });
-  });
+  const auto initialize = [](Span<emb_t> row, const Sampler& sampler, const RowRandom& bits) {
+    write_initial_values(row, sampler, bits, lane_index(), warp_size);
+  };
+  for_each_warp(call.totals->admitted,
+                [&](std::int64_t i) { start_row<emb_t>(call.tables, call.admitted[i], WarpLanes(), initialize); });
 }
 
 template <class emb_t, class Tuning>
 Status run(const Layout& /*layout*/, const NewRowsCall<emb_t>& call, const Queue<Tuning>& queue) {
   // Most steps admit few keys, so there are no more warps than run at once.
-  return queue.launch(start_rows<emb_t>, queue.blocks_for_warps(min(call.most, queue.resident_warps())), call);
+  return queue.launch_warps(start_rows, min(call.most, queue.resident_warps()), call);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -53,8 +53,7 @@ TBE_DETAIL_KERNEL void find_slots(const TBE_DETAIL_IN_PLACE Call call) {
 
 template <class Tuning>
 Status run(const FindSlotsCall& call, const Queue<Tuning>& queue) {
-  return queue.launch(find_slots<Dependent<FindSlotsCall, Tuning>>, queue.blocks_for_threads(call.ids.source.size()),
-                      call);
+  return queue.launch_threads(find_slots, call.ids.source.size(), call);
 }
 
 /// A list names rows that the caller chose, so one that does not exist is a fault. A batch leaves that to its lookup.
@@ -63,9 +62,9 @@ TBE_DETAIL_DEVICE void check_listed_row(const FillCacheCall& call, std::int64_t 
   const int table = source.table_at(entry);
   if (table < 0) return refuse(source.table_fault(entry), source.tables(), call.scratch.faults);
   const TableInfo& info = source.tables().tables[table];
-  if (info.keys == nullptr && info.resolver.ids.resolve(source.ids[entry]).bad)
-    refuse(row_fault(Code::bad_row, {table, source.ids[entry], entry}, info.rows()), source.tables(),
-           call.scratch.faults);
+  const std::int64_t row = source.ids[entry];
+  if (info.keys == nullptr && info.resolver.ids.resolve(row).bad)
+    refuse(row_fault(Code::bad_row, {table, row, entry}, info.rows()), source.tables(), call.scratch.faults);
 }
 
 template <class Call>
@@ -89,8 +88,7 @@ TBE_DETAIL_DEVICE bool holds_row(const RowsOnHost& set, const WantedRow& wanted,
   }
 }
 
-struct Withholding {
-  FillCacheCall fill;
+struct Withholding : FillCacheCall {
   RowsOnHost earlier;
 };
 
@@ -107,7 +105,7 @@ TBE_DETAIL_DEVICE void withhold(const FillCacheCall& call, const RowsOnHost& ear
 
 template <class Job>
 TBE_DETAIL_KERNEL void withhold_rows(const TBE_DETAIL_IN_PLACE Job job) {
-  withhold(job.fill, job.earlier);
+  withhold(job, job.earlier);
 }
 
 template <class Call>
@@ -138,11 +136,8 @@ Status admit_rows(const FillCacheCall& call, const Queue<Tuning>& queue) {
   const TableList& tables = call.ids.source.tables();
   const auto pinned_slots = [&](std::size_t index) { return pinned_by(call.pinned[index], tables); };
   const KeySource rows = KeySource::of(tables, call.result.tables, {call.scratch.rows, call.ids.source.size()});
-  KeyCall keys{{call.ids.indexes, rows, call.scratch.found},
-               call.scratch.keys,
-               KeyPurpose::prefetch,
-               false,
-               call.scratch.faults};
+  const FindKeysCall find{call.ids.indexes, rows, call.scratch.found};
+  KeyCall keys{find, call.scratch.keys, KeyPurpose::prefetch, false, call.scratch.faults};
   keys.seats = call.seats;
   keys.fills_caches = true;
   return run(AdmitKeysCall<ScoreByEviction>{keys, {}, {call.pinned.size(), pinned_slots}}, queue);
@@ -150,24 +145,19 @@ Status admit_rows(const FillCacheCall& call, const Queue<Tuning>& queue) {
 
 template <class Tuning>
 Status run(const FillCacheCall& call, const Queue<Tuning>& queue) {
-  using Call = Dependent<FillCacheCall, Tuning>;
   const unsigned blocks = queue.blocks_for_threads(call.ids.source.size());
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.result.on_host.any, 0, call.result.on_host.bytes(), queue.stream)));
   if (call.ids.source.size() == 0) return {};
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(call.scratch.faults, 0, 2 * sizeof(FaultRecord), queue.stream)));
-  TBE_DETAIL_TRY(queue.launch(list_wanted_rows<Call>, blocks, call));
+  TBE_DETAIL_TRY(queue.launch(list_wanted_rows, blocks, call));
   // Only a step changes a row on one side alone.
   const bool trains = call.ids.source.tables().step != nullptr;
-  if (trains && call.seats != nullptr) TBE_DETAIL_TRY(queue.launch(withhold_seated_rows<Call>, blocks, call));
-  for (std::size_t index = 0; trains && index < call.pinned.size(); ++index) {
-    const Withholding job{call, arrays_of(call.pinned[index]).on_host};
-    TBE_DETAIL_TRY(queue.launch(withhold_rows<Dependent<Withholding, Tuning>>, blocks, job));
-  }
+  if (trains && call.seats != nullptr) TBE_DETAIL_TRY(queue.launch(withhold_seated_rows, blocks, call));
+  for (std::size_t index = 0; trains && index < call.pinned.size(); ++index)
+    TBE_DETAIL_TRY(queue.launch(withhold_rows, blocks, Withholding{call, arrays_of(call.pinned[index]).on_host}));
   TBE_DETAIL_TRY(admit_rows(call, queue));
-  TBE_DETAIL_TRY(queue.launch(settle_slots<Call>, blocks, call));
-  const Queue<Tuning> mover = queue.with(typename Tuning::Cache{});
-  return mover.launch(exchange_rows<Tuning::Cache::chunks_in_flight>, blocks_for_moves(call.ids.source.size(), mover),
-                      call);
+  TBE_DETAIL_TRY(queue.launch(settle_slots, blocks, call));
+  return launch_moves(exchange_rows<Tuning::Cache::chunks_in_flight>, call.ids.source.size(), call, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -8,10 +8,6 @@
 
 TBE_CUDA_NAMESPACE_BEGIN
 
-TBE_DETAIL_DEVICE void add_to_count(std::uint64_t& count, int amount) {
-  if (amount != 0) atomicAdd(reinterpret_cast<unsigned long long*>(&count), static_cast<unsigned long long>(amount));
-}
-
 /// What a slot gives back to the host, and what it then takes from there. Either may be `KeyIndex::none`.
 struct SlotMove {
   std::uint32_t slot = 0;
@@ -25,12 +21,6 @@ struct MovedArray {
   std::byte* slots;
   std::uint64_t stride;
   unsigned row_bytes;
-
-  TBE_DETAIL_DEVICE bool comes_in(unsigned unit) const {
-    return (reinterpret_cast<std::uintptr_t>(host) | reinterpret_cast<std::uintptr_t>(slots) | stride | row_bytes) %
-               unit ==
-           0;
-  }
 };
 
 /// Makes the moves of a stretch of the warp's lanes.
@@ -48,9 +38,8 @@ TBE_DETAIL_DEVICE void move_units(const MovedArray& array, const SlotMove& own, 
       const auto lane = static_cast<int>(lanes.begin + min(unit, units - 1) / per_row);
       const auto at = [&](std::byte* first, std::uint32_t row) {
         row = __shfl_sync(all_lanes, row, lane);
-        return unit < units && row != KeyIndex::none
-                   ? reinterpret_cast<Unit*>(first + row * array.stride) + unit % per_row
-                   : nullptr;
+        const bool exists = unit < units && row != KeyIndex::none;
+        return exists ? reinterpret_cast<Unit*>(first + row * array.stride) + unit % per_row : nullptr;
       };
       Unit* slot = at(array.slots, own.slot);
       const Unit* loaded = at(array.host, own.loaded);
@@ -77,13 +66,8 @@ TBE_DETAIL_DEVICE void move_rows(const TableInfo& table, const SlotMove& own, Ra
       array = {reinterpret_cast<std::byte*>(table.state[part]), reinterpret_cast<std::byte*>(cache.slots->state[part]),
                bytes, bytes};
     }
-    if (array.comes_in(sizeof(uint4))) {
-      move_units<uint4, in_flight>(array, own, lanes);
-    } else if (array.comes_in(sizeof(std::uint32_t))) {
-      move_units<std::uint32_t, in_flight>(array, own, lanes);
-    } else {
-      move_units<std::uint8_t, in_flight>(array, own, lanes);
-    }
+    with_widest_unit(address_bits(array.host) | address_bits(array.slots) | array.stride | array.row_bytes,
+                     [&](auto unit) { move_units<decltype(unit), in_flight>(array, own, lanes); });
   }
   const bool wrote = lane_index() >= lanes.begin && lane_index() < lanes.end && own.written != KeyIndex::none;
   const unsigned writers = __ballot_sync(all_lanes, wrote);
@@ -93,27 +77,6 @@ TBE_DETAIL_DEVICE void move_rows(const TableInfo& table, const SlotMove& own, Ra
   __syncwarp();
   if (wrote) cache.dirty[own.slot] = 0;
   if (lane_index() == 0) add_to_count(cache.counts->write_backs, __popc(writers));
-}
-
-/// Calls `body(table, lanes)` with the whole warp, for each table but -1 that some lanes have. `lanes` is their mask.
-template <class Body>
-TBE_DETAIL_DEVICE void for_each_table_in_warp(int own_table, Body body) {
-#pragma unroll 1
-  for (unsigned left = __ballot_sync(all_lanes, own_table >= 0); left != 0;) {
-    const int table = __shfl_sync(all_lanes, own_table, __ffs(static_cast<int>(left)) - 1);
-    const unsigned lanes = __ballot_sync(all_lanes, own_table == table);
-    body(table, lanes);
-    left &= ~lanes;
-  }
-}
-
-/// Calls `body(item, exists)` with the whole warp, for items of which each lane takes one.
-template <class Body>
-TBE_DETAIL_DEVICE void for_each_lane(std::int64_t count, Body body) {
-  for_each_warp({0, divide_up<std::int64_t>(count, warp_size)}, [&](std::int64_t round) {
-    const std::int64_t item = round * warp_size + lane_index();
-    body(item, item < count);
-  });
 }
 
 /// Writes back what the admitted rows have evicted, if it is dirty, and loads them.
@@ -127,7 +90,7 @@ TBE_DETAIL_KERNEL void exchange_rows(const TBE_DETAIL_IN_PLACE FillCacheCall cal
                         static_cast<std::uint32_t>(own.key)};
     // A table's admitted rows are consecutive.
     for_each_table_in_warp(own.table, [&](int table, unsigned lanes) {
-      const int first = __ffs(static_cast<int>(lanes)) - 1;
+      const int first = first_lane(lanes);
       move_rows<in_flight>(tables[table], move, {first, first + __popc(lanes)});
       if (lane_index() != 0) return;
       CacheCounts& counts = *tables[table].cache->counts;
@@ -149,17 +112,14 @@ TBE_DETAIL_KERNEL void sync_rows(const SyncCacheCall call) {
   const bool by_row = call.rows.size() < index.capacity;
   for_each_lane(by_row ? call.rows.size() : index.capacity, [&](std::int64_t item, bool exists) {
     SlotMove move;
-    const std::uint32_t slot = !exists  ? KeyIndex::none
-                               : by_row ? index.find(call.rows.begin + item)
-                                        : static_cast<std::uint32_t>(item);
+    std::uint32_t slot = KeyIndex::none;
+    if (exists) slot = by_row ? index.find(call.rows.begin + item) : static_cast<std::uint32_t>(item);
     const std::int64_t row = slot == KeyIndex::none ? no_row : index.key_of(slot);
     if (row != no_row && row >= call.rows.begin && row < call.rows.end) {
       move.slot = slot;
-      if (call.way == SyncCacheCall::Way::reload) {
-        move.loaded = static_cast<std::uint32_t>(row);
-      } else if (table.cache->dirty[slot] != 0) {
-        move.written = static_cast<std::uint32_t>(row);
-      }
+      const bool reloads = call.way == SyncCacheCall::Way::reload;
+      if (reloads) move.loaded = static_cast<std::uint32_t>(row);
+      if (!reloads && table.cache->dirty[slot] != 0) move.written = static_cast<std::uint32_t>(row);
     }
     if (__any_sync(all_lanes, (move.loaded & move.written) != KeyIndex::none))
       move_rows<in_flight>(table, move, {0, warp_size});
@@ -167,18 +127,16 @@ TBE_DETAIL_KERNEL void sync_rows(const SyncCacheCall call) {
 }
 
 /// A few warps fill the bus, and leave the multiprocessors to the step that runs beside them.
-template <class Tuning>
-unsigned blocks_for_moves(std::int64_t moves, const Queue<Tuning>& queue) {
-  const std::int64_t most =
-      divide_up<std::int64_t>(queue.multiprocessors, Tuning::Cache::multiprocessor_share) * Tuning::Cache::warps;
-  return queue.blocks_for_warps(min(divide_up<std::int64_t>(moves, warp_size), most));
+template <class Call, class Tuning>
+Status launch_moves(void (*kernel)(Call), std::int64_t moves, const Call& call, const Queue<Tuning>& queue) {
+  using Own = typename Tuning::Cache;
+  const std::int64_t most = divide_up<std::int64_t>(queue.multiprocessors, Own::multiprocessor_share) * Own::warps;
+  return queue.with(Own{}).launch_warps(kernel, min(divide_up<std::int64_t>(moves, warp_size), most), call);
 }
 
 template <class Tuning>
-Status run(const SyncCacheCall& call, const Queue<Tuning>& device) {
-  const Queue<Tuning> queue = device.with(typename Tuning::Cache{});
-  return queue.launch(sync_rows<Tuning::Cache::chunks_in_flight>,
-                      blocks_for_moves(min(call.rows.size(), call.most_slots), queue), call);
+Status run(const SyncCacheCall& call, const Queue<Tuning>& queue) {
+  return launch_moves(sync_rows<Tuning::Cache::chunks_in_flight>, min(call.rows.size(), call.most_slots), call, queue);
 }
 
 TBE_CUDA_NAMESPACE_END

@@ -6,10 +6,9 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 template <class Tuning>
-Status sort_positions(const PositionSort& sort, std::int64_t count, std::uint32_t largest_key,
-                      const Queue<Tuning>& queue) {
-  return sort_pairs({sort.keys, sort.positions, sort.sorted_keys, sort.sorted_positions, sort.bytes}, count,
-                    max(bit_width(largest_key), 1), queue);
+Status sort_positions(const PositionSort& sort, std::int64_t count, int largest_key, const Queue<Tuning>& queue) {
+  const SortArrays arrays{sort.keys, sort.positions, sort.sorted_keys, sort.sorted_positions, sort.bytes};
+  return sort_pairs(arrays, count, max(bit_width(static_cast<std::uint32_t>(largest_key)), 1), queue);
 }
 
 template <class index_t, class length_t>
@@ -49,12 +48,12 @@ Status run(const BucketizeCall<index_t, length_t>& call, const Queue<Tuning>& de
   if (call.bags() == 0) return {};
   const Span<length_t> lengths = call.output.bags.lengths;
   const std::int64_t capacity = size_of(call.input.indices);
-  TBE_DETAIL_TRY(sum_input_lengths(call, queue));
+  TBE_DETAIL_TRY(sum_lengths(length_sum_of(call.input, call.scratch.offsets), call.scratch.scan, call.record, queue));
   TBE_DETAIL_TRY(checked(cudaMemsetAsync(lengths.data(), 0, lengths.size() * sizeof(length_t), queue.stream)));
-  TBE_DETAIL_TRY(queue.launch(route_ids<index_t, length_t>, queue.blocks_for_threads(capacity), call));
+  TBE_DETAIL_TRY(queue.launch_threads(route_ids, capacity, call));
   TBE_DETAIL_TRY(describe(call, call.record, queue));
-  TBE_DETAIL_TRY(sort_positions(call.scratch.sort, capacity, static_cast<std::uint32_t>(call.ranks), queue));
-  return queue.launch(fill_buckets<index_t, length_t>, queue.blocks_for_threads(capacity), call);
+  TBE_DETAIL_TRY(sort_positions(call.scratch.sort, capacity, call.ranks, queue));
+  return queue.launch_threads(fill_buckets, capacity, call);
 }
 
 TBE_CUDA_NAMESPACE_END

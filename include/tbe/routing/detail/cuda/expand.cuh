@@ -12,23 +12,6 @@ dim3 feature_grid(int features, std::int64_t threads, const Queue<Tuning>& queue
   return {divide_up(queue.blocks_for_threads(threads), rows), rows};
 }
 
-/// Calls `body(row, column)` for each element of a matrix, spread over the threads along x, with no division in the
-/// loop.
-template <class Body>
-TBE_DETAIL_DEVICE void for_each_cell(std::int64_t rows, unsigned columns, Body body) {
-  const unsigned row_step = thread_count() / columns;
-  const unsigned column_step = thread_count() % columns;
-  unsigned column = thread_index() % columns;
-  for (std::int64_t row = thread_index() / columns; row < rows; row += row_step) {
-    body(row, column);
-    column += column_step;
-    if (column >= columns) {
-      column -= columns;
-      ++row;
-    }
-  }
-}
-
 template <class Unit, class index_t, class value_t>
 TBE_DETAIL_DEVICE void expand_feature(const ExpandCall<index_t, value_t>& call, unsigned feature, DistinctBlock block) {
   const auto units = static_cast<unsigned>(block.dim * sizeof(value_t) / sizeof(Unit));
@@ -45,10 +28,10 @@ template <class index_t, class value_t>
 TBE_DETAIL_KERNEL void expand_rows(const ExpandCall<index_t, value_t> call) {
   for (unsigned feature = blockIdx.y; feature < call.inverse.features; feature += gridDim.y) {
     const DistinctBlock block = call.inverse.blocks[feature];
-    const std::uintptr_t address_bits = reinterpret_cast<std::uintptr_t>(call.distinct + block.first_element) |
-                                        reinterpret_cast<std::uintptr_t>(call.full.data + block.column) |
-                                        (block.dim | call.full.stride) * sizeof(value_t);
-    if (address_bits % sizeof(uint4) == 0) {
+    const std::uintptr_t bits = address_bits(call.distinct + block.first_element) |
+                                address_bits(call.full.data + block.column) |
+                                (block.dim | call.full.stride) * sizeof(value_t);
+    if (bits % sizeof(uint4) == 0) {
       expand_feature<uint4>(call, feature, block);
     } else {
       expand_feature<value_t>(call, feature, block);
@@ -60,8 +43,7 @@ template <class index_t, class value_t, class Tuning>
 Status run(const ExpandCall<index_t, value_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
   const std::int64_t units = call.full.rows * call.full.cols / std::int64_t{sizeof(uint4) / sizeof(value_t)};
-  TBE_DETAIL_TRY(
-      queue.launch(expand_rows<index_t, value_t>, feature_grid(call.inverse.features, units + 1, queue), call));
+  TBE_DETAIL_TRY(queue.launch(expand_rows, feature_grid(call.inverse.features, units + 1, queue), call));
   return describe(call.inverse, call.record, queue);
 }
 
@@ -107,13 +89,12 @@ TBE_DETAIL_KERNEL void sum_samples(const ExpandBackwardCall<index_t, grad_t, out
 template <class index_t, class grad_t, class out_t, class Tuning>
 Status run(const ExpandBackwardCall<index_t, grad_t, out_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
-  using Call = ExpandBackwardCall<index_t, grad_t, out_t>;
   const std::int64_t entries = call.inverse.places();
-  TBE_DETAIL_TRY(queue.launch(key_samples<Call>, queue.blocks_for_threads(entries), call));
+  TBE_DETAIL_TRY(queue.launch_threads(key_samples, entries, call));
   TBE_DETAIL_TRY(describe(call.inverse, call.record, queue));
-  TBE_DETAIL_TRY(sort_positions(call.scratch.sort, entries, static_cast<std::uint32_t>(call.distinct_bags), queue));
-  TBE_DETAIL_TRY(queue.launch(find_run_ends<Call>, queue.blocks_for_threads(call.distinct_bags), call));
-  return queue.launch(sum_samples<Tuning::Routing::terms_in_flight, index_t, grad_t, out_t>,
+  TBE_DETAIL_TRY(sort_positions(call.scratch.sort, entries, call.distinct_bags, queue));
+  TBE_DETAIL_TRY(queue.launch_threads(find_run_ends, call.distinct_bags, call));
+  return queue.launch(sum_samples<Tuning::Routing::terms_in_flight>,
                       feature_grid(call.inverse.features, size_of(call.distinct), queue), call);
 }
 

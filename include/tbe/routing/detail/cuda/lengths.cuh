@@ -37,40 +37,27 @@ TBE_DETAIL_KERNEL void describe_flagged(const Inspection<Checks> inspection) {
 /// Follows a kernel that flags places itself.
 template <class Checks, class Tuning>
 Status describe(const Checks& checks, FaultRecord* record, const Queue<Tuning>& queue) {
-  return queue.launch(describe_flagged<Checks>, 1, Inspection<Checks>{checks, record}, 1);
-}
-
-template <class Checks, class Tuning>
-Status inspect(const Checks& checks, FaultRecord* record, const Queue<Tuning>& queue) {
-  TBE_DETAIL_TRY(
-      queue.launch(flag_faults<Checks>, queue.blocks_for_threads(checks.places()), Inspection<Checks>{checks, record}));
-  return describe(checks, record, queue);
+  return queue.with_threads(1).launch(describe_flagged, 1, Inspection<Checks>{checks, record});
 }
 
 template <class length_t, class offset_t>
 TBE_DETAIL_KERNEL void stage_lengths(const LengthSum<length_t, offset_t> sum) {
   if (thread_index() == 0) sum.offsets[0] = 0;
-  for_each_thread(sum.places(),
-                  [&](std::int64_t bag) { sum.offsets[bag + 1] = static_cast<offset_t>(sum.lengths[bag]); });
+  for_each_thread(sum.places(), [&](auto bag) { sum.offsets[bag + 1] = static_cast<offset_t>(sum.lengths[bag]); });
+}
+
+/// Fills the offsets of a LengthSum, and checks them.
+template <class Lengths, class Tuning>
+Status sum_lengths(const Lengths& sum, const ScanScratch& scratch, FaultRecord* record, const Queue<Tuning>& queue) {
+  TBE_DETAIL_TRY(queue.launch_threads(stage_lengths, sum.places(), sum));
+  TBE_DETAIL_TRY(running_sum(Span(sum.offsets + 1, sum.places()), scratch.bytes, queue));
+  TBE_DETAIL_TRY(queue.launch_threads(flag_faults, sum.places(), Inspection<Lengths>{sum, record}));
+  return describe(sum, record, queue);
 }
 
 template <class length_t, class offset_t, class Tuning>
-Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Queue<Tuning>& device) {
-  const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
-  TBE_DETAIL_TRY(
-      queue.launch(stage_lengths<length_t, offset_t>, queue.blocks_for_threads(call.sum.places()), call.sum));
-  TBE_DETAIL_TRY(running_sum(Span(call.sum.offsets + 1, call.sum.places()), call.scratch.bytes, queue));
-  return inspect(call.sum, call.record, queue);
-}
-
-/// Puts the offsets of a call's input in its scratch, and checks them.
-template <class Call, class Tuning>
-Status sum_input_lengths(const Call& call, const Queue<Tuning>& queue) {
-  using length_t = typename decltype(call.input.lengths)::element_type;
-  return run(
-      LengthsToOffsetsCall<std::remove_const_t<length_t>, std::int64_t>{length_sum_of(call.input, call.scratch.offsets),
-                                                                        call.scratch.scan, call.record},
-      queue);
+Status run(const LengthsToOffsetsCall<length_t, offset_t>& call, const Queue<Tuning>& queue) {
+  return sum_lengths(call.sum, call.scratch, call.record, queue.with(typename Tuning::Routing{}));
 }
 
 template <class Call>
@@ -84,8 +71,7 @@ TBE_DETAIL_KERNEL void subtract_offsets(const Call call) {
 template <class offset_t, class length_t, class Tuning>
 Status run(const OffsetsToLengthsCall<offset_t, length_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
-  TBE_DETAIL_TRY(queue.launch(subtract_offsets<OffsetsToLengthsCall<offset_t, length_t>>,
-                              queue.blocks_for_threads(call.places()), call));
+  TBE_DETAIL_TRY(queue.launch_threads(subtract_offsets, call.places(), call));
   return describe(call, call.record, queue);
 }
 
@@ -126,14 +112,12 @@ TBE_DETAIL_KERNEL void copy_features(const Call call) {
 template <class index_t, class length_t, class Tuning>
 Status run(const PermuteFeaturesCall<index_t, length_t>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Routing{});
-  using Call = PermuteFeaturesCall<index_t, length_t>;
-  TBE_DETAIL_TRY(sum_input_lengths(call, queue));
-  TBE_DETAIL_TRY(queue.launch(measure_features<Call>,
-                              queue.blocks_for_threads(max(call.input_features, call.output_features)), call));
-  TBE_DETAIL_TRY(
-      running_sum(Span(call.scratch.output_starts + 1, call.output_features), call.scratch.scan.bytes, queue));
+  TBE_DETAIL_TRY(sum_lengths(length_sum_of(call.input, call.scratch.offsets), call.scratch.scan, call.record, queue));
+  TBE_DETAIL_TRY(queue.launch_threads(measure_features, max(call.input_features, call.output_features), call));
+  const Span ends(call.scratch.output_starts + 1, call.output_features);
+  TBE_DETAIL_TRY(running_sum(ends, call.scratch.scan.bytes, queue));
   const std::int64_t elements = max(size_of(call.output.lengths), size_of(call.output.indices));
-  TBE_DETAIL_TRY(queue.launch(copy_features<Call>, queue.blocks_for_threads(elements), call));
+  TBE_DETAIL_TRY(queue.launch_threads(copy_features, elements, call));
   return describe(call, call.record, queue);
 }
 
