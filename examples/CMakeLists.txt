@@ -37,8 +37,8 @@ if(nlohmann_json_FOUND)
   target_compile_options(tbe_inspect PRIVATE ${tbe_glue_options})
 endif()
 
-add_executable(tbe_serving serving/main.cpp)
-target_link_libraries(tbe_serving PRIVATE tbe_click_model tbe::precompiled)
+add_executable(tbe_quantize quantize/main.cpp)
+target_link_libraries(tbe_quantize PRIVATE tbe_click_model tbe::precompiled)
 
 add_library(tbe_compiled_once_caller OBJECT compiled_once/main.cpp)
 target_link_libraries(tbe_compiled_once_caller PUBLIC tbe_program)

@@ -40,7 +40,7 @@ add_test(NAME compiled_once.caller_has_no_kernel COMMAND ${CMAKE_NM} -C $<TARGET
 set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
   PASS_REGULAR_EXPRESSION " U [^\n]*CompiledCpu::run" FAIL_REGULAR_EXPRESSION "${kernel_symbol}|Portable::run")
 
-add_example_tests(tbe_serving serving.sh publishes)
+add_example_tests(tbe_quantize quantize.sh publishes)
 add_example_tests(tbe_criteo criteo.sh
   saved_forms malformed_lines unusable_files command_line generated_log every_column last_fifth
   other_optimizers sixteen_bits missing_combinations keys loader clipping)

@@ -29,7 +29,7 @@ struct Settings {
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
   const Command command{
-      "Usage: tbe_serving [OPTIONS] [FILE]\n\n"
+      "Usage: tbe_quantize [OPTIONS] [FILE]\n\n"
       "Trains tbe_criteo's click model, and prints its size and held-out log loss in each row format. It then\n"
       "trains further, and updates the int4 model in place with the rows that changed.\n"
       "Without FILE, the log is generated.",
@@ -132,5 +132,5 @@ void run(const Settings& settings) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  return example::run_main("tbe_serving", [&] { example::run(example::parse_settings(argc, argv)); });
+  return example::run_main("tbe_quantize", [&] { example::run(example::parse_settings(argc, argv)); });
 }
