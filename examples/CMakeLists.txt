@@ -39,15 +39,25 @@ endif()
 
 add_executable(tbe_quantize quantize/main.cpp)
 target_link_libraries(tbe_quantize PRIVATE tbe_click_model tbe::precompiled)
+target_compile_options(tbe_quantize PRIVATE ${tbe_glue_options})
 
 add_library(tbe_compiled_once_caller OBJECT compiled_once/main.cpp)
 target_link_libraries(tbe_compiled_once_caller PUBLIC tbe_program)
 add_executable(tbe_compiled_once compiled_once/kernels.cpp)
 target_link_libraries(tbe_compiled_once PRIVATE tbe_compiled_once_caller)
 
-add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/rating_model.cpp movielens/ratings.cpp
-  movielens/recommend.cpp)
-target_link_libraries(tbe_movielens PRIVATE tbe_example_common tbe::precompiled)
+add_library(tbe_ratings STATIC movielens/ratings.cpp)
+target_link_libraries(tbe_ratings PUBLIC tbe_example_common)
+
+add_executable(tbe_movielens movielens/main.cpp movielens/movies.cpp movielens/rating_model.cpp movielens/recommend.cpp)
+target_link_libraries(tbe_movielens PRIVATE tbe_ratings tbe::precompiled)
+
+if(nlohmann_json_FOUND)
+  add_executable(tbe_serving serving/main.cpp serving/data.cpp)
+  target_link_libraries(tbe_serving PRIVATE tbe_ratings tbe::precompiled nlohmann_json::nlohmann_json Threads::Threads)
+  # It uses every kind of file. With GCC this takes a third less time to compile than -O1, and runs nearly as fast.
+  target_compile_options(tbe_serving PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+endif()
 
 if(TBE_BUILD_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS criteo/*.cu)
