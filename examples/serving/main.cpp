@@ -1,136 +1,96 @@
-// Trains the click model, serves it in every row format, trains further, and publishes only the rows that changed.
-#include <algorithm>
+// A trainer and a server of a rating model, as two processes that share only a folder. Either may be killed and
+// started again. Their parts are headers, so that tbe's file formats are compiled once.
+#include <chrono>
 #include <cstdio>
-#include <tbe/tbe.hpp>
+#include <string_view>
+#include <thread>
 
-#include "common/batches.hpp"
 #include "common/command_line.hpp"
-#include "common/progress.hpp"
 #include "common/run_main.hpp"
-#include "criteo/click_log.hpp"
-#include "criteo/click_model.hpp"
-#include "criteo/generated_log.hpp"
-#include "criteo/optimizers.hpp"
+#include "serving/server.hpp"
+#include "serving/traffic.hpp"
+#include "serving/trainer.hpp"
 
 namespace example {
 namespace {
 
-using Trained = tbe::EmbeddingBags<std::int64_t, float, tbe::RowwiseAdagrad>;
-using Served = tbe::QuantizedBags<std::int64_t>;
+using namespace std::chrono_literals;
 
-constexpr std::size_t batch_size = 128;
+constexpr const char* usage =
+    "Usage: tbe_serving train [OPTIONS] FOLDER\n"
+    "       tbe_serving serve [OPTIONS] FOLDER\n\n"
+    "'train' learns ratings, publishes what changes to FOLDER, and resumes from its checkpoint there.\n"
+    "'serve' follows FOLDER, answers requests for held-out ratings, and prints its latency and its lag.\n"
+    "Put --help after either for its own options.";
 
 struct Settings {
-  std::optional<std::string> path;
-  int dim = 32;
-  std::size_t samples = 200'000;
+  Folder folder;
+  std::optional<std::string> ratings;
+  std::uint32_t until = 200;
 };
 
-Settings parse_settings(int argc, char** argv) {
+Settings parse_settings(std::vector<Option> options, int argc, char** argv) {
   Settings settings;
-  const Command command{
-      "Usage: tbe_serving [OPTIONS] [FILE]\n\n"
-      "Trains tbe_criteo's click model, and prints its size and held-out log loss in each row format. It then\n"
-      "trains further, and updates the int4 model in place with the rows that changed.\n"
-      "Without FILE, the log is generated.",
-      {number_option("dim", "width of a factor", settings.dim, {1, 128}),
-       number_option("samples", "size of the generated log", settings.samples, {100, 10'000'000})}};
-  settings.path = parse_command_line(command, argc, argv);
+  options.push_back({"ratings", "FILE", "u.data or ratings.csv (default: generated ratings)",
+                     [&](const std::string& path) { settings.ratings = path; }});
+  options.push_back(number_option("until", "the version to stop at", settings.until, {0, 1'000'000'000}));
+  settings.folder.path = parse_command_line({usage, options}, argc, argv).value_or("");
+  if (settings.folder.path.empty()) throw std::runtime_error("no folder given; see --help");
+  if (std::filesystem::exists(settings.folder.path) && !std::filesystem::is_directory(settings.folder.path))
+    throw std::runtime_error(settings.folder.path + " is not a folder; ratings go after --ratings");
   return settings;
 }
 
-class Scorer {
- public:
-  explicit Scorer(const ClickModel& model) : model_(model) {}
-
-  void train(Trained& tables, Impressions samples) {
-    Progress progress(samples.size());
-    for_each_batch(samples, batch_size, [&](Impressions batch) {
-      loss(tables, batch);
-      tables.backward(tbe::Batch<std::int64_t>{bags_.indices, bags_.offsets}, gradient_);
-      progress.advance(batch.size());
-    });
-    progress.finish();
-  }
-
-  /// Trained and served tables are looked up alike.
-  template <class Tables>
-  double mean_loss(const Tables& tables, Impressions samples) {
-    double sum = 0;
-    for_each_batch(samples, batch_size, [&](Impressions batch) { sum += loss(tables, batch); });
-    return sum / static_cast<double>(samples.size());
-  }
-
- private:
-  template <class Tables>
-  double loss(const Tables& tables, Impressions samples) {
-    model_.fill_bags(samples, bags_);
-    const tbe::Batch<std::int64_t> batch{bags_.indices, bags_.offsets};
-    pooled_.resize(tables.output_shape(batch).size());
-    tables.forward(batch, pooled_);
-    return model_.loss_and_gradient(samples, pooled_, gradient_);
-  }
-
-  ClickModel model_;
-  Bags bags_;
-  std::vector<float> pooled_;
-  std::vector<float> gradient_;
-};
-
-Served quantized(Trained& trained, tbe::RowFormat format) {
-  std::vector<tbe::RowFormat> formats;
-  // A scale and a bias would make a row of one value longer, not shorter.
-  for (const tbe::Table& table : trained.layout().tables())
-    formats.push_back(table.dim == 1 && format >= tbe::RowFormat::int8 ? tbe::RowFormat::fp16 : format);
-  Served served(trained.layout(), formats);
-  tbe::publish(trained, served);
-  return served;
+void train(int argc, char** argv) {
+  TrainerSettings own;
+  const Settings settings =
+      parse_settings({number_option("steps", "steps in each version", own.steps, {1, 1'000'000}),
+                      number_option("save-every", "versions between checkpoints", own.save_every, {1, 1'000'000}),
+                      number_option("capacity", "keys that a new table has room for", own.capacity, {1, 1 << 30}),
+                      number_option("lr", "learning rate of the tables", own.lr, {0, 10}),
+                      number_option("pause", "milliseconds to wait before each version", own.pause_ms, {0, 60'000})},
+                     argc, argv);
+  const Data data = load_data(settings.ratings);
+  settings.folder.claim();
+  Trainer(settings.folder, data, own).run(settings.until);
 }
 
-bool same_bytes(const Served& first, const Served& second) {
-  for (int table = 0; table < first.layout().table_count(); ++table) {
-    const tbe::MatrixView<std::byte> rows = first.memory(table).rows;
-    if (!std::equal(rows.row(0), rows.row(rows.rows), second.memory(table).rows.data)) return false;
+void serve(int argc, char** argv) {
+  unsigned threads = 4;
+  const Settings settings =
+      parse_settings({number_option("threads", "threads that answer requests", threads, {1, 256})}, argc, argv);
+  const Data data = load_data(settings.ratings);
+  const std::string checkpoint = settings.folder.quantized();
+  if (!std::filesystem::exists(checkpoint)) std::printf("waiting for %s\n", checkpoint.c_str());
+  while (!std::filesystem::exists(checkpoint)) std::this_thread::sleep_for(10ms);
+
+  Server server(settings.folder);
+  Traffic traffic(server, data, threads);
+  Lag worst;
+  for (auto reported = Clock::now(); number_of(server.version()) < settings.until;) {
+    if (Clock::now() - reported >= 1s) {
+      traffic.report(std::exchange(worst, {}));
+      reported = Clock::now();
+    }
+    if (!timed_update(server, settings.folder, worst)) std::this_thread::sleep_for(2ms);
   }
-  return true;
+  traffic.stop();
+  traffic.report(worst);
+  print_score(server, data);
 }
 
-void run(const Settings& settings) {
-  const std::vector<Impression> log =
-      settings.path ? read_click_log(*settings.path) : generate_click_log(settings.samples, 1);
-  const auto [training, held_out] = hold_out_last_fifth(log);
-  const auto [earlier, later] = hold_out_last_fifth(training);
-  std::printf("%s: %zu samples to train on, then %zu more, and %zu held out\n",
-              settings.path.value_or("no file given, so the log is generated").c_str(), earlier.size(), later.size(),
-              held_out.size());
-
-  const ClickModel model(settings.dim, training);
-  tbe::TrainingOptions options;
-  options.track_changes = true;
-  Trained trained(model.layout(), make_optimizer<tbe::RowwiseAdagrad>({}), options);
-  trained.initialize(initial_values);
-  Scorer scorer(model);
-  scorer.train(trained, earlier);
-
-  std::printf("format        MB  held-out log loss\n");
-  for (const char* name : {"fp32", "fp16", "bf16", "fp8", "int8", "int4", "int2"}) {
-    const Served served = quantized(trained, *tbe::row_format_named(name));
-    std::printf("%-6s%10.1f  %.4f\n", name, static_cast<double>(served.table_bytes()) / 1e6,
-                scorer.mean_loss(served, held_out));
-  }
-
-  Served served = quantized(trained, tbe::RowFormat::int4);
-  scorer.train(trained, later);
-  tbe::publish(trained, served);
-  if (!same_bytes(served, quantized(trained, tbe::RowFormat::int4)))
-    throw std::runtime_error("the served tables differ from a full requantization");
-  std::printf("the served int4 tables equal a full requantization, byte for byte\n");
-  std::printf("held-out log loss: %.4f\n", scorer.mean_loss(served, held_out));
+void run(int argc, char** argv) {
+  const std::string_view role = argc > 1 ? argv[1] : "";
+  if (role == "train") return train(argc - 1, argv + 1);
+  if (role == "serve") return serve(argc - 1, argv + 1);
+  if (role != "--help" && role != "-h") throw std::runtime_error("start with 'train' or 'serve'; see --help");
+  std::puts(usage);
 }
 
 }  // namespace
 }  // namespace example
 
 int main(int argc, char** argv) {
-  return example::run_main("tbe_serving", [&] { example::run(example::parse_settings(argc, argv)); });
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // So that a kill loses no line of a log.
+  return example::run_main("tbe_serving", [&] { example::run(argc, argv); });
 }

@@ -40,7 +40,7 @@ add_test(NAME compiled_once.caller_has_no_kernel COMMAND ${CMAKE_NM} -C $<TARGET
 set_tests_properties(compiled_once.caller_has_no_kernel PROPERTIES
   PASS_REGULAR_EXPRESSION " U [^\n]*CompiledCpu::run" FAIL_REGULAR_EXPRESSION "${kernel_symbol}|Portable::run")
 
-add_example_tests(tbe_serving serving.sh publishes)
+add_example_tests(tbe_quantize quantize.sh publishes)
 add_example_tests(tbe_criteo criteo.sh
   saved_forms malformed_lines unusable_files command_line generated_log every_column last_fifth
   other_optimizers sixteen_bits missing_combinations keys loader clipping)
@@ -68,8 +68,10 @@ endif()
 if(nlohmann_json_FOUND)
   add_example_tests(tbe_inspect inspect.sh describes damage)
   add_example_tests(tbe_criteo criteo.sh save_and_resume resume_in_the_middle)
+  add_example_tests(tbe_serving serving.sh kill_and_restart follows_deltas trainer_goes_back damaged_files command_line)
   if(TBE_DATA_DIR)
     add_example_tests(tbe_criteo criteo.sh real_data_resume)
+    add_example_tests(tbe_serving serving.sh real_data)
   endif()
   if(TBE_BUILD_CUDA)
     add_gpu_test(criteo_save_and_resume tbe_criteo criteo.sh cuda_save_and_resume)
