@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
+#include "common/loader.hpp"
 #include "criteo/checkpoints.hpp"
 #include "criteo/embeddings.hpp"
-#include "criteo/loader.hpp"
 
 namespace example {
 

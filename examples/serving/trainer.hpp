@@ -11,7 +11,7 @@
 #include <tbe/io/delta.hpp>
 #include <thread>
 
-#include "criteo/loader.hpp"
+#include "common/loader.hpp"
 #include "serving/folder.hpp"
 #include "serving/model.hpp"
 

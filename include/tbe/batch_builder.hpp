@@ -103,10 +103,9 @@ class TBE_DETAIL_ERROR_ABI BatchBuilder {
   };
 
   Status expect_bags(std::size_t least, std::size_t most) const {
-    for (std::size_t feature = 0; feature < features_.size(); ++feature) {
+    for (std::size_t feature = 0; feature < features_.size(); ++feature)
       if (const std::size_t bags = features_[feature].ends.size(); bags < least || bags > most)
         return detail::invalid("feature {} has {} bags, but the fixed batch has {} samples", feature, bags, most);
-    }
     return {};
   }
 

@@ -428,10 +428,9 @@ class TBE_DETAIL_ERROR_ABI EmbeddingBags : public TableOwner<index_t, emb_t, Poo
   void initialize_each(const std::vector<Distribution>& values, On on = {}) { report(try_initialize_each(values, on)); }
   Status try_initialize_each(const std::vector<Distribution>& values, On on = {}) {
     const int tables = this->layout().table_count();
-    if (state_ != nullptr && detail::size_of(values) != tables) {
+    if (state_ != nullptr && detail::size_of(values) != tables)
       return detail::invalid("the layout has {} tables, but the list has {} distributions", tables, values.size())
           .in_table(detail::size_of(values) < tables ? static_cast<int>(values.size()) : -1);
-    }
     for (int table = 0; table < tables; ++table)
       TBE_DETAIL_TRY(detail::check_distribution(Span(values)[table], format).in_table(table));
     return fill({0, tables}, on, [&](int table) { return Span(values)[table]; });

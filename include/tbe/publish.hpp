@@ -32,11 +32,10 @@ Status check_follows(const Trainer& trainer, const Server& server) {
   if (!trained.pools || !served.pools || from.feature_count() != to.feature_count()) return {};
   const std::vector<Feature> ours = features_under(to, served);
   const std::vector<Feature> theirs = features_under(from, trained);
-  for (std::size_t feature = 0; feature < ours.size(); ++feature) {
+  for (std::size_t feature = 0; feature < ours.size(); ++feature)
     if (ours[feature].pooling.name != theirs[feature].pooling.name ||
         ours[feature].pooling.max_length != theirs[feature].pooling.max_length)
       return invalid("the server and the trainer pool feature {} in different ways", feature);
-  }
   return {};
 }
 
@@ -107,10 +106,9 @@ TBE_DETAIL_ERROR_ABI Status try_publish(Trainer& trainer, Server& server, typena
     detail::RowList changed;
     if (follows) TBE_DETAIL_TRY(source.list_unsent(*target.own_backlog, changed, lease));
     if (follows) TBE_DETAIL_TRY(detail::copy_rows(trainer, server, changed, device));
-    for (int table = 0; table < trainer.layout().table_count(); ++table) {
+    for (int table = 0; table < trainer.layout().table_count(); ++table)
       if (!follows || Span(*target.own_backlog)[table].lost_departed)
         TBE_DETAIL_TRY(detail::copy_table(trainer, server, table, device));
-    }
     if (!trainer.tracks_changes()) return {};
     target.follows = false;
     if (!follows) target.own_backlog = source.add_follower();

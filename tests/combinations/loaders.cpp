@@ -122,7 +122,8 @@ void save_in_background(History& history) {
   std::function<void()> wait;
   history.trainer().save_with_tensor(blocking.path(), false);
   {
-    const HeldWrites held;
+    // Not for long, since a step may grow a table, which waits for the save.
+    const HeldWrites held(std::chrono::milliseconds(250));
     wait = history.trainer().save_with_tensor(background.path(), true);
     const std::vector meanwhile{
         train_on_batches, train_on_own_gradient,    prefetch_ahead, train_on_plans,    update_rows,

@@ -1,6 +1,5 @@
 // Saves that are finished in the background. devices.cu runs these on CUDA too.
 #include <chrono>
-#include <thread>
 
 #include "../support/held_writes.hpp"
 #include "keyed.hpp"
@@ -15,23 +14,8 @@ tbe::SaveOptions roomy(const std::vector<float>& dense) {
   return options;
 }
 
-/// Lets the writes go on a little later, so that a call can be seen to wait for them.
-class WritesHeldAWhile {
- public:
-  explicit WritesHeldAWhile(std::chrono::milliseconds time = std::chrono::milliseconds(50))
-      : timer_([this, time] {
-          std::this_thread::sleep_for(time);
-          is_over_ = true;
-          held_.reset();
-        }) {}
-  ~WritesHeldAWhile() { timer_.join(); }
-  bool are_held() const { return !is_over_; }
-
- private:
-  std::optional<HeldWrites> held_{std::in_place};
-  std::atomic<bool> is_over_{false};
-  std::thread timer_;
-};
+/// Long enough for a call to be seen to wait.
+constexpr std::chrono::milliseconds a_while(50);
 
 }  // namespace
 
@@ -104,7 +88,7 @@ TEST_CASE_METHOD(ScratchFolder, "with any bound on its memory a save in the back
     CAPTURE(bytes);
     options.extra_bytes = bytes;
     tbe::save(trainer, "blocking", options);
-    const WritesHeldAWhile writes;
+    const HeldWrites held(a_while);
     const tbe::PendingSave saving = tbe::begin_save(trainer, "background", options);
     for (int steps = 0; steps < 3; ++steps) step();
     saving.wait();
@@ -129,10 +113,10 @@ TEST_CASE_METHOD(ScratchFolder, "a call that cannot name its rows, or that needs
     CAPTURE(&call - calls.data());
     keyed::Trainer<> trainer(keyed::layout_of(20), {}, tracking());
     keyed::train(trainer, 0, 4);
-    const WritesHeldAWhile writes;
+    const HeldWrites held(a_while);
     const tbe::PendingSave saving = tbe::begin_save(trainer, "background", roomy(dense));
     call(trainer);
-    CHECK(!writes.are_held());
+    CHECK(!HeldWrites::are_held());
     CHECK(saving.done());
     CHECK(saving.try_wait().ok());
   }
@@ -149,7 +133,7 @@ TEST_CASE_METHOD(ScratchFolder, "a save in the background that fails leaves the 
   check_refused(nowhere.try_wait(), "No such file", tbe::Code::io_error);
   CHECK_THROWS_AS(nowhere.wait(), tbe::Error);
 
-  const WritesHeldAWhile writes(std::chrono::milliseconds(1000));
+  const HeldWrites held(std::chrono::seconds(1));
   const tbe::PendingSave saving = tbe::begin_save(*trainer, "model", roomy(dense));
   trainer.reset();
   check_refused(saving.try_wait(), "owner was destroyed", tbe::Code::invalid_argument);

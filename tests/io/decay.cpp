@@ -51,6 +51,28 @@ TEST_CASE_METHOD(ScratchFolder, "a server shows the decay that its trainer's row
   check_lookups(fresh, {4.5, 9, 64});
 }
 
+TEST_CASE("the operations show the decay that rows owe, and a row that starts afresh owes none") {
+  namespace ops = tbe::ops;
+  Decaying trainer = halving();
+  trainer.write_rows(0, 0, Floats{64, 64, 64});
+  for (const int id : {0, 1, 1}) require_ok(step_on(trainer, singles({id}), {0}));
+  const KeyedBatch input(singles({0, 1, 2}));
+  const tbe::Cpu cpu;
+  Floats output(3);
+  Floats shares(3);
+  require_ok(ops::decayed_forward<tbe::Sum>(trainer.tables(), input.batch, output, trainer.optimizer(), shares, cpu));
+  require_close(output, Doubles{8, 16, 64}, 2e-6);
+  const Floats gradient{1, 2, 3};
+  require_ok(ops::decayed_weight_gradient<tbe::Sum>(trainer.tables(), input.batch, gradient, output,
+                                                    trainer.optimizer(), cpu));
+  require_close(output, Doubles{8, 32, 192}, 2e-6);
+
+  const RowList<std::int64_t> first({0}, {0});
+  std::vector<std::byte> scratch(ops::initialize_bytes(trainer.tables(), first.ids()));
+  require_ok(ops::initialize_rows(trainer.tables(), first.ids(), tbe::Uniform{5, 5}, 0, scratch, cpu));
+  check_lookups(trainer, {5, 16, 64});
+}
+
 TEST_CASE("the decay in a checkpoint of each format version is served, and goes on") {
   // The marks of the late one have passed 2^24.
   const std::string name = GENERATE("2/decay", "2/decay_late", "3/decay");

@@ -205,7 +205,8 @@ constexpr void require_tuning() {
   require_block_threads<Tuning, typename Tuning::Plan, typename Tuning::Pieces, typename Tuning::Reduce,
                         typename Tuning::WideReduce, typename Tuning::Rows, typename Tuning::Permute,
                         typename Tuning::Routing, typename Tuning::Lookup, typename Tuning::QuantizedLookup,
-                        typename Tuning::SequenceLookup, typename Tuning::WeightGradient, typename Tuning::Cache>();
+                        typename Tuning::SequenceLookup, typename Tuning::MaxLookup, typename Tuning::WeightGradient,
+                        typename Tuning::Cache>();
   require_pooled_lookup<typename Tuning::Lookup>();
   require_pooled_lookup<typename Tuning::QuantizedLookup>();
   require_reduction<typename Tuning::Reduce>();
@@ -219,6 +220,8 @@ constexpr void require_tuning() {
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::ShortBags::max_length);
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::SequenceLookup::chunks_in_flight);
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::SequenceLookup::quantized_chunks_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::MaxLookup::rows_in_flight);
+  TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::MaxLookup::quantized_rows_in_flight);
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::WeightGradient::rows_in_flight);
   TBE_DETAIL_REQUIRE(1, INT32_MAX, Tuning::BagGrid::mean_feature_multiple);
   TBE_DETAIL_REQUIRE(1, 64, Tuning::Grid::resident_warps);

@@ -28,10 +28,9 @@ template <class Device, class T>
 Status check_matrix(const MatrixView<T>& matrix, std::int64_t number, Shape wanted) {
   if (matrix.rows < 0 || (matrix.stride < matrix.cols && matrix.rows > 1))
     return invalid("{name} {} is {} by {} with row stride {}", number, matrix.rows, matrix.cols, matrix.stride);
-  if (matrix.shape() != wanted) {
+  if (matrix.shape() != wanted)
     return invalid("{name} {} is {} by {}, but the permutation needs {} by {}", number, matrix.rows, matrix.cols,
                    wanted.rows, wanted.cols);
-  }
   if (matrix.rows > limits::bags || (matrix.rows > 1 && matrix.stride > limits::total_dim)) {
     const char* const pattern = "{name} {} has {} rows at stride {}, past the limit of {} for either";
     return {Code::limit_exceeded, pattern, number, matrix.rows, matrix.stride, limits::total_dim};
@@ -48,11 +47,10 @@ struct PermutedSide {
 
   template <class Device, class Matrices>
   Status check(const Matrices& matrices, std::int64_t rows) const {
-    if (matrices.size() != blocks.widths.size() || lacks_memory(matrices)) {
+    if (matrices.size() != blocks.widths.size() || lacks_memory(matrices))
       return invalid("{} {name}s were given, but the permutation has {}", matrices.data() ? matrices.size() : 0,
                      blocks.widths.size())
           .about(name);
-    }
     for (std::int64_t i = 0; i < size_of(matrices); ++i)
       TBE_DETAIL_TRY(check_matrix<Device>(matrices.data()[i], i, {rows, Span(blocks.widths)[i]}).about(name));
     return {};

@@ -74,10 +74,9 @@ inline Status permuted_bags(const FeatureOrder& order, std::int64_t input_bags, 
   if (detail::lacks_memory(order.sources)) return detail::invalid("the sources are a null pointer");
   std::int64_t total = 0;
   for (const std::int32_t& source : order.sources) {
-    if (source < 0 || source >= order.features) {
+    if (source < 0 || source >= order.features)
       return detail::invalid("output feature {} takes feature {}, but the input has {}", &source - order.sources.data(),
                              source, order.features);
-    }
     total += bags.of(source);
   }
   TBE_DETAIL_TRY(detail::check_count("bags", total, limits::bags));

@@ -82,7 +82,7 @@ Status upload_each(T* destination, std::int64_t count, Next next, const Device& 
 constexpr std::size_t sort_scratch_bytes(std::int64_t count) {
   return static_cast<std::size_t>(8192 + 8 * count + count / 2);
 }
-/// The CUDA running sum and selection keep a few words for each tile.
+/// The CUDA running sum keeps a few words for each tile.
 constexpr std::size_t scan_scratch_bytes(std::int64_t count) { return static_cast<std::size_t>(4096 + count / 16); }
 
 /// The bytes that `Arrays(arena, arguments...)` takes.

@@ -29,10 +29,9 @@ TBE_HOST_DEVICE void write_initial_values(Span<emb_t> row, const Sampler sampler
 
 /// Notes the state that a row's last key leaves behind, for `MaxCounterCall::evicted`.
 TBE_HOST_DEVICE void keep_peaks(const CopyOfRow& copy, KeyState& state) {
-  for (int slot = 0; slot < limits::state_slots; ++slot) {
+  for (int slot = 0; slot < limits::state_slots; ++slot)
     if (copy.table.resets[slot].floats == 1)
       raise_to(state.evicted_peaks[slot], static_cast<std::int32_t>(to_bits(copy.table.state[slot][copy.row])));
-  }
 }
 
 /// Writes a new row and its state, with the lanes of `formats.hpp`. `draw` stands for `write_initial_values`.

@@ -89,10 +89,9 @@ struct AnyRowIds {
 
 TBE_DETAIL_OUT_OF_LINE inline Status check_layout(const Layout& layout, const PoolingList& poolings) {
   TBE_DETAIL_TRY(layout.status());
-  for (const LayoutBody::Use& use : body_of(layout).uses) {
+  for (const LayoutBody::Use& use : body_of(layout).uses)
     if (poolings.find(use.kind) == nullptr)
       return invalid("the layout gives feature {} a pooling that is not among these types", use.feature);
-  }
   if (poolings.pools || layout.min_dim() == layout.max_dim()) return {};
   return invalid("Sequence needs one dim for all tables, but they have from {} to {}", layout.min_dim(),
                  layout.max_dim());

@@ -15,10 +15,9 @@ Status check_shares_are_summed(const Layout& layout, const Optimizer& optimizer,
         names_poolings(layout) ? Span(body_of(layout).features)[feature].pooling.kind() : first_kind;
     const auto has_shares = [](const auto& own) { return has<DecayHook, std::decay_t<decltype(own)>>; };
     if ((kind == max_kind || kind == sequence_kind || kind == default_kind) &&
-        with_optimizer(optimizer, layout.table_of(feature), has_shares)) {
+        with_optimizer(optimizer, layout.table_of(feature), has_shares))
       return invalid("feature {} is a Max or a Sequence, which cannot read a table under global decay", feature)
           .in_table(layout.table_of(feature));
-    }
   }
   return {};
 }

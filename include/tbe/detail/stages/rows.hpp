@@ -128,10 +128,9 @@ Status check_range(const BoundTables& tables, int table, const MatrixView<T>& va
   TBE_DETAIL_TRY(tables.check());
   TBE_DETAIL_TRY(check_table_number(tables.layout, table));
   const int dim = tables.layout.table(table).dim;
-  if (values.rows < 0 || values.cols != dim || values.stride < dim) {
+  if (values.rows < 0 || values.cols != dim || values.stride < dim)
     return invalid("the values are {} by {} with row stride {}, but table {} has dim {}", values.rows, values.cols,
                    values.stride, table, dim);
-  }
   return Device::has_data && values.data == nullptr && values.rows != 0 ? invalid("the values are a null pointer")
                                                                         : Status{};
 }

@@ -12,20 +12,18 @@ TBE_DETAIL_NAMESPACE_BEGIN
 
 inline Status check_padded(const Layout& layout, const SparseGradient& gradient) {
   const MatrixView<float>& values = gradient.values;
-  if (gradient.rows.size() != gradient.tables.size() || values.rows != size_of(gradient.tables)) {
+  if (gradient.rows.size() != gradient.tables.size() || values.rows != size_of(gradient.tables))
     return invalid("a sparse gradient has room for {} tables, {} rows and {} rows of values", gradient.tables.size(),
                    gradient.rows.size(), values.rows);
-  }
   if (values.cols == layout.max_dim() && values.stride >= values.cols) return {};
   return invalid("a sparse gradient's values have {} columns and stride {}, but the widest table has {}", values.cols,
                  values.stride, layout.max_dim());
 }
 
 inline Status check_compact(const SparseGradient& gradient) {
-  if (gradient.rows.size() != gradient.tables.size() || gradient.starts.size() != gradient.tables.size()) {
+  if (gradient.rows.size() != gradient.tables.size() || gradient.starts.size() != gradient.tables.size())
     return invalid("a sparse gradient has room for {} tables, {} rows and {} starts", gradient.tables.size(),
                    gradient.rows.size(), gradient.starts.size());
-  }
   if (gradient.values.rows != 1)
     return invalid("a compact gradient's values must be one row, but they have {}", gradient.values.rows);
   return check_count("values of a sparse gradient", gradient.values.cols, limits::weights);
@@ -80,10 +78,9 @@ Status check_room(const Layout& layout, const SparseGradient& result, std::int64
 }
 
 inline Status check_apart(Span<const SparseGradient> gradients, const SparseGradient& result) {
-  for (const SparseGradient& gradient : gradients) {
+  for (const SparseGradient& gradient : gradients)
     if (result.count != nullptr && gradient.count == result.count)
       return invalid("a merge cannot write to one of its own gradients");
-  }
   return {};
 }
 

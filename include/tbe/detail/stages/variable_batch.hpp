@@ -39,10 +39,9 @@ struct OutputBlocks {
     end = 0;
     bool rising = true;
     for (std::int64_t block = 0; block < count(); ++block) {
-      if (batch.block_offsets[block] < 0 || batch.block_offsets[block] > furthest) {
+      if (batch.block_offsets[block] < 0 || batch.block_offsets[block] > furthest)
         return invalid("the block of rank {}, feature {} has offset {}", rank(block), feature(block),
                        batch.block_offsets[block]);
-      }
       const Range own = place(block);
       if (own.size() == 0) continue;
       rising = rising && own.begin >= end;
@@ -100,10 +99,9 @@ TBE_DETAIL_OUT_OF_LINE inline Status measure_variable(const Layout& layout, cons
   if (batch.ranks < 1) return invalid("a variable batch has {} ranks, but the least is 1", batch.ranks);
   const std::int64_t blocks = std::int64_t{layout.feature_count()} * batch.ranks;
   TBE_DETAIL_TRY(check_count("blocks (features times ranks)", blocks, limits::blocks));
-  if (size_of(batch.sizes) != blocks) {
+  if (size_of(batch.sizes) != blocks)
     return invalid("there are {} batch sizes, but {} features and {} ranks need {}", batch.sizes.size(),
                    layout.feature_count(), batch.ranks, blocks);
-  }
   if (lacks_memory(batch.sizes)) return invalid("the batch sizes are a null pointer");
 
   std::int64_t bags = 0;

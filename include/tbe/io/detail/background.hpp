@@ -76,8 +76,13 @@ class BackgroundSaver final : public RowKeeper {
   }
 
   void keep(const PlanHeader& header, Span<std::byte> plan, const KeptSum* kept) override {
+    keep_planned(header, plan);
     for (const KeptPart& part : plan.empty() && kept != nullptr ? kept->parts : Span<const KeptPart>())
-      keep(part.header, part.plan, nullptr);
+      keep_planned(part.header, part.plan);
+  }
+
+ private:
+  void keep_planned(const PlanHeader& header, Span<std::byte> plan) {
     if (plan.empty() || header.capacity.indices == 0) return;
     Arena arena(plan);
     if constexpr (Device::on_host) {
@@ -92,7 +97,6 @@ class BackgroundSaver final : public RowKeeper {
     }
   }
 
- private:
   /// Runs `job(device)` beside whatever the trainer has queued, and returns when it is done.
   template <class Job>
   Status on_own_queue(const Job& job) const {
@@ -127,7 +131,7 @@ class BackgroundSaver final : public RowKeeper {
   FileStatus copy_what_fits(Checkpoint& checkpoint, NamedTensors& tensors, const Device& device) {
     std::int64_t records = 0;
     for (const LiveTable& table : checkpoint.owner.tables) records += table.reader.rows() + table.reader.pending();
-    const std::int64_t fitting = min<std::int64_t>(records, rows_.room() / 8 * 7 / std::int64_t{sizeof(KeyRecord)});
+    const auto fitting = min<std::int64_t>(records, rows_.room() / 8 * 7 / std::int64_t{sizeof(KeyRecord)});
     auto* next = reinterpret_cast<KeyRecord*>(rows_.lend(fitting * std::int64_t{sizeof(KeyRecord)}));
     for (LiveTable& table : checkpoint.owner.tables) {
       const std::int64_t places = table.reader.places();

@@ -224,8 +224,10 @@ class DeltaCommit {
 
   /// A trainer that has gone back to an earlier checkpoint may never send some rows that the tables have from a later.
   FileStatus check_covers(int table) const {
-    std::vector<std::uint8_t> ahead(model_.store()[table].ahead.begin(), model_.store()[table].ahead.end());
-    if (ahead.empty()) return {};
+    const Span<const std::uint8_t> bits = model_.store()[table].ahead;
+    if (bits.empty()) return {};
+    std::vector<std::uint8_t> ahead(bits.size());
+    std::copy(bits.begin(), bits.end(), ahead.begin());
     const auto cover = [&](std::int64_t row) {
       if (row / 8 < size_of(ahead)) set_bit(ahead, row, false);
     };

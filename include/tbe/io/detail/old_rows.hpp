@@ -124,7 +124,7 @@ class OldRows {
     }));
     TBE_DETAIL_TRY(device.copy(described, tables_.data(), tables_.size() * sizeof(RowArrays)));
     TBE_DETAIL_TRY(clear_words(Span(claim_.bits, words), device));
-    const std::int64_t pages = min<std::int64_t>((most_bytes - 4 * words) / (page_bytes_ + 4), INT32_MAX);
+    const auto pages = min<std::int64_t>((most_bytes - 4 * words) / (page_bytes_ + 4), INT32_MAX);
     links_.assign(static_cast<std::size_t>(max<std::int64_t>(pages, 0)), none);
     rows_read_ = unused_ = 0;
     free_ = none;

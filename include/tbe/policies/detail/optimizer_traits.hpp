@@ -254,10 +254,9 @@ Status check_optimizers(const Optimizer& optimizer, [[maybe_unused]] int tables)
     return check_optimizer(own);
   };
   if constexpr (is_per_table<Optimizer>) {
-    if (optimizer.size() < tables) {
+    if (optimizer.size() < tables)
       return invalid("the layout has {} tables, but the list has only {} optimizers", tables, optimizer.size())
           .in_table(optimizer.size());
-    }
     if (optimizer.size() > tables)
       return invalid("the layout has {} tables, but the list has {} optimizers", tables, optimizer.size());
     for (int table = 0; table < tables; ++table) {

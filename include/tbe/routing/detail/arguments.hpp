@@ -127,10 +127,9 @@ Status check_lengths_and_offsets(const LengthView& lengths, const OffsetView& of
 inline Status check_boundaries(const Layout& layout, const RowBlocks& blocks) {
   if (blocks.boundaries.empty()) return {};
   const std::int64_t needed = layout.table_count() * (std::int64_t{blocks.ranks} + 1);
-  if (size_of(blocks.boundaries) != needed) {
+  if (size_of(blocks.boundaries) != needed)
     return invalid("there are {} boundaries, but {} tables on {} ranks need {}", blocks.boundaries.size(),
                    layout.table_count(), blocks.ranks, needed);
-  }
   if (lacks_memory(blocks.boundaries)) return invalid("the boundaries are a null pointer");
   for (int table = 0; table < layout.table_count(); ++table) {
     if (layout.table(table).keys) continue;

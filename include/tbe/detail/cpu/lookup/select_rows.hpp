@@ -26,11 +26,10 @@ struct RowCopier : PanelLookup<index_t, out_t> {
     }
     const Decoder<Format, RowWidth> decoder(this->panel);
     if constexpr (std::is_same_v<out_t, float>) {
-      if (this->streaming) {
+      if (this->streaming)
         return decoder.each(width, segment.template row<emb_t>(id), next,
                             [&](const auto& slice, const auto& values)
                                 TBE_DETAIL_INLINE_LAMBDA { RowWidth::Set::stream(to + slice.column, values); });
-      }
     }
     decoder.each(width, segment.template row<emb_t>(id), next,
                  [&](const auto& slice, const auto& values)

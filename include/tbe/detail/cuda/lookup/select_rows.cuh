@@ -41,10 +41,9 @@ struct FeatureRows {
   template <class Body>
   TBE_DETAIL_DEVICE void for_each_chunk(std::int64_t count, Body body) const {
     for (std::int64_t item = std::int64_t{warp_index()} * group.per_warp + group.index; item < count;
-         item += std::int64_t{warp_count()} * group.per_warp) {
+         item += std::int64_t{warp_count()} * group.per_warp)
       for (int column = group.lane * chunk; column < table.dim; column += group.lanes * chunk)
         body(static_cast<std::int32_t>(item), column);
-    }
   }
 
   TBE_DETAIL_DEVICE std::int64_t element_of(std::int32_t bag) const {

@@ -89,10 +89,9 @@ Status run(const BucketizeCall<index_t, length_t>& call, const Context<Tuning>& 
                                  team.tasks_for(Part::work_before(call, call.bags()) * std::int64_t{sizeof(index_t)}));
   const bool fine = all_tasks(team, tasks, [&](std::int64_t task) { return Part(call, task, tasks).count(); });
   std::uint32_t start = 0;
-  for (int rank = 0; rank < call.ranks; ++rank) {
+  for (int rank = 0; rank < call.ranks; ++rank)
     for (std::int64_t task = 0; task < tasks; ++task)
       start += std::exchange(call.scratch.cursors[task * call.scratch.cursor_stride + rank], start);
-  }
   team.run(tasks, [&](std::int64_t task, Worker& /*worker*/) { Part(call, task, tasks).scatter(); });
   return fine ? Status{} : first_routing_fault(call);
 }
