@@ -34,7 +34,7 @@ TEST_CASE("tables and features are found by a name that only one has") {
   CHECK(named.fingerprint() == unnamed().fingerprint());
   CHECK(tbe::with_pooling<Poolings>(named, 2, tbe::Sequence{2}).find_feature("history") == 2);
   CHECK_THAT(tbe::with_feature_names(named, {"one"}).status().message(),
-             Catch::Contains("3 features, but there are 1"));
+             ContainsSubstring("3 features, but there are 1"));
 }
 
 TEST_CASE("a builder orders samples by feature, and fills in missing bags and weights") {
@@ -66,10 +66,10 @@ TEST_CASE("a builder makes variable batches, keeps the end of a long sequence, a
   const Weights weights{2, 3};
   builder.add(2, history);
   for (const int candidate : {3, 4}) builder.add(1, candidate);
-  CHECK_THROWS_WITH(builder.add(-1, 0), Catch::Contains("there is no feature -1"));
-  CHECK_THROWS_WITH(builder.add(0, history, weights), Catch::Contains("3 ids, but 2 weights"));
-  CHECK_THROWS_WITH(builder.end_sample(), Catch::Contains("feature 1 has 2 bags"));
-  CHECK_THROWS_WITH(builder.batch(), Catch::Contains("feature 1 has 2 bags"));
+  CHECK_THROWS_WITH(builder.add(-1, 0), ContainsSubstring("there is no feature -1"));
+  CHECK_THROWS_WITH(builder.add(0, history, weights), ContainsSubstring("3 ids, but 2 weights"));
+  CHECK_THROWS_WITH(builder.end_sample(), ContainsSubstring("feature 1 has 2 bags"));
+  CHECK_THROWS_WITH(builder.batch(), ContainsSubstring("feature 1 has 2 bags"));
   const tbe::Batch<std::int64_t> batch = builder.variable_batch();
   CHECK(ids_of(batch) == (keeps_last ? Ids{3, 4, 6, 7} : Ids{3, 4, 5, 6, 7}));
   CHECK(Ids(batch.batch_sizes.sizes.begin(), batch.batch_sizes.sizes.end()) == Ids{0, 2, 1});

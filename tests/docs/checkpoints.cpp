@@ -57,7 +57,7 @@ struct Momentum {
 TEST_CASE_METHOD(Example32, "checkpoints.md: an optimizer's settings") {
   tbe::save(Bags<std::int32_t, Momentum>(layout), "momentum.safetensors");
   Bags<std::int32_t, Momentum> other(layout, Momentum{1, 0.5F});
-  CHECK_THROWS_WITH(tbe::load(other, "momentum.safetensors"), Catch::Contains("0.9"));
+  CHECK_THROWS_WITH(tbe::load(other, "momentum.safetensors"), ContainsSubstring("0.9"));
 }
 
 /// The owner of a range of quarters of both tables, whose rows are all `value`.

@@ -229,7 +229,7 @@ TEST_CASE_METHOD(Fleet, "open refuses a file by cause, and an opened server the 
   const Floats row(8);
   check_refused(tbe::try_load(opened, "served"), cause, tbe::Code::invalid_argument);
   check_refused(opened.try_write_rows(0, 0, row), cause, tbe::Code::invalid_argument);
-  CHECK_THROWS_WITH(opened.memory(0), Catch::Contains(cause));
+  CHECK_THROWS_WITH(opened.memory(0), ContainsSubstring(cause));
   require_alike(opened, loaded, random);
 
   opened.update_rows(RowList<std::int64_t>({0}, {1}).ids(), row);

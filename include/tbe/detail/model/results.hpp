@@ -201,7 +201,7 @@ struct RowList {
   std::vector<std::int32_t> erased_tables;  // These two on the host.
   std::vector<std::int64_t> erased_keys;
   RowIds<std::int64_t> erased;
-  Buffer storage[2];
+  Buffer ids_storage, erased_storage;
 
   void clear() {
     for (auto* list : {&tables, &erased_tables}) list->clear();
@@ -220,8 +220,8 @@ struct RowList {
 
   template <class Device>
   Status upload(const MemorySource& source, const Device& device) {
-    TBE_DETAIL_TRY(upload_ids(ids = {tables, rows}, storage[0], source, device));
-    return upload_ids(erased = {erased_tables, erased_keys}, storage[1], source, device);
+    TBE_DETAIL_TRY(upload_ids(ids = {tables, rows}, ids_storage, source, device));
+    return upload_ids(erased = {erased_tables, erased_keys}, erased_storage, source, device);
   }
 };
 
