@@ -75,6 +75,13 @@ TBE_DETAIL_COLD std::string text(const Parts&... parts) {
   return join({Words(parts)...});
 }
 
+/// Always 16 digits, so that a header's length is known before its version is.
+inline std::string to_hex(std::uint64_t value) {
+  std::string digits(16, '0');
+  for (auto digit = digits.rbegin(); value != 0; value >>= 4) *digit++ = "0123456789abcdef"[value & 15];
+  return digits;
+}
+
 /// Cuts short a name that is too long to be a real one, since a damaged file can make it megabytes.
 inline std::string quote(std::string_view name) {
   constexpr std::size_t longest = 300;
@@ -82,8 +89,13 @@ inline std::string quote(std::string_view name) {
 }
 
 template <class... Parts>
+FileStatus cannot_load(Code code, const std::string& path, const Parts&... cause) {
+  return {Status(code, "cannot load"), text(" ", path, ": ", cause...)};
+}
+
+template <class... Parts>
 FileStatus bad_file(const std::string& path, const Parts&... cause) {
-  return {Status(Code::bad_file, "cannot load"), text(" ", path, ": ", cause...)};
+  return cannot_load(Code::bad_file, path, cause...);
 }
 
 template <class... Parts>

@@ -101,7 +101,7 @@ inline Status output_shape(const PooledPermutation& permutation, std::int64_t ro
 /// `outputs` take the same forms, and have the same rows and element type. An output must share no element with an
 /// input or with another output.
 /// @return An error if the permutation is wrong, a matrix is missing or has the wrong shape or pointer, or an output
-///   starts where an input does.
+///   overlaps an input or another output.
 template <class Inputs, class Outputs, class Device>
 Status permute_pooled(const PooledPermutation& permutation, const Inputs& inputs, Outputs&& outputs,
                       const Device& device) {

@@ -1,4 +1,4 @@
-// The bits of floats and of the 16-bit types, and the functions behind policies/math.hpp.
+// The bits of values, of floats and of the 16-bit types, and the functions behind policies/math.hpp.
 #pragma once
 
 #include <cmath>
@@ -7,6 +7,18 @@
 #include "../../core/config.hpp"
 
 TBE_DETAIL_NAMESPACE_BEGIN
+
+template <class T>
+TBE_HOST_DEVICE T load_unaligned(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+TBE_HOST_DEVICE void store_unaligned(std::byte* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
 
 TBE_HOST_DEVICE std::uint32_t to_bits(float value) {
   std::uint32_t bits = 0;

@@ -83,6 +83,15 @@ TBE_HOST_DEVICE void raise_to(std::int32_t& number, std::int32_t value) {
 #endif
 }
 
+/// Lowers a number that other threads of the host may be lowering too.
+template <class T>
+void lower_to(T& number, T value) {
+  T seen = __atomic_load_n(&number, __ATOMIC_RELAXED);
+  while (value < seen &&
+         !__atomic_compare_exchange_n(&number, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
 /// Sets bits of a word in which other threads may be setting others, and returns what it was.
 TBE_HOST_DEVICE std::uint32_t set_bits(std::uint32_t& word, std::uint32_t bits) {
 #ifdef __CUDA_ARCH__

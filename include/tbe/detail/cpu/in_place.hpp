@@ -13,12 +13,10 @@ inline constexpr int entries_ahead = 24;
 /// The lowest i below `count` for which `refuses(i)`, or `count`. A share stops at its first.
 template <class Tuning, class Refuses>
 std::int64_t first_refused(std::int64_t count, std::int64_t bytes, const Context<Tuning>& context, Refuses refuses) {
-  std::atomic<std::int64_t> first{count};
+  std::int64_t first = count;
   in_shares(count, bytes, context, [&](Range share) TBE_DETAIL_INLINE_LAMBDA {
     while (share.size() > 0 && !refuses(share.begin)) ++share.begin;
-    if (share.size() == 0) return;
-    for (std::int64_t lowest = first; share.begin < lowest && !first.compare_exchange_weak(lowest, share.begin);) {
-    }
+    if (share.size() != 0) lower_to(first, share.begin);
   });
   return first;
 }

@@ -39,39 +39,39 @@ TBE_NAMESPACE_END
 
 // Each entry is the arguments of one form of a device's `run`. docs/vendoring.md lists them for users.
 
-#define TBE_DETAIL_PRECOMPILED_LOOKUPS(ENTRY)                    \
-  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Sum>)    \
-  ENTRY(Layout, ForwardCall<std::int64_t, Half, float, Sum>)     \
-  ENTRY(Layout, ForwardCall<std::int64_t, BFloat16, float, Sum>) \
-  ENTRY(Layout, PlanCall<std::int64_t, Sum>)                     \
-  ENTRY(Layout, InitializeCall<float>)                           \
-  ENTRY(Layout, InitializeCall<Half>)                            \
+#define TBE_DETAIL_PRECOMPILED_LOOKUPS(ENTRY)                       \
+  ENTRY(Layout, calls::Forward<std::int64_t, float, float, Sum>)    \
+  ENTRY(Layout, calls::Forward<std::int64_t, Half, float, Sum>)     \
+  ENTRY(Layout, calls::Forward<std::int64_t, BFloat16, float, Sum>) \
+  ENTRY(Layout, calls::Plan<std::int64_t, Sum>)                     \
+  ENTRY(Layout, InitializeCall<float>)                              \
+  ENTRY(Layout, InitializeCall<Half>)                               \
   ENTRY(Layout, InitializeCall<BFloat16>)
 
-#define TBE_DETAIL_PRECOMPILED_UPDATES(ENTRY)               \
-  ENTRY(Layout, BackwardCall<float, float, Sgd>)            \
-  ENTRY(Layout, BackwardCall<float, float, Adam>)           \
-  ENTRY(Layout, BackwardCall<float, float, RowwiseAdagrad>) \
-  ENTRY(Layout, BackwardCall<Half, float, RowwiseAdagrad>)  \
-  ENTRY(Layout, BackwardCall<BFloat16, float, RowwiseAdagrad>)
+#define TBE_DETAIL_PRECOMPILED_UPDATES(ENTRY)                  \
+  ENTRY(Layout, calls::Backward<float, float, Sgd>)            \
+  ENTRY(Layout, calls::Backward<float, float, Adam>)           \
+  ENTRY(Layout, calls::Backward<float, float, RowwiseAdagrad>) \
+  ENTRY(Layout, calls::Backward<Half, float, RowwiseAdagrad>)  \
+  ENTRY(Layout, calls::Backward<BFloat16, float, RowwiseAdagrad>)
 
 #define TBE_DETAIL_PRECOMPILED_VARIANTS(ENTRY)                       \
-  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Sum>)        \
-  ENTRY(Layout, ForwardCall<std::int32_t, Half, float, Sum>)         \
-  ENTRY(Layout, ForwardCall<std::int32_t, BFloat16, float, Sum>)     \
-  ENTRY(Layout, ForwardCall<std::int32_t, float, float, Mean>)       \
-  ENTRY(Layout, ForwardCall<std::int64_t, float, float, Mean>)       \
-  ENTRY(Layout, PlanCall<std::int32_t, Sum>)                         \
-  ENTRY(Layout, PlanCall<std::int32_t, Mean>)                        \
-  ENTRY(Layout, PlanCall<std::int64_t, Mean>)                        \
-  ENTRY(Layout, BackwardCall<float, float, Adagrad>)                 \
+  ENTRY(Layout, calls::Forward<std::int32_t, float, float, Sum>)     \
+  ENTRY(Layout, calls::Forward<std::int32_t, Half, float, Sum>)      \
+  ENTRY(Layout, calls::Forward<std::int32_t, BFloat16, float, Sum>)  \
+  ENTRY(Layout, calls::Forward<std::int32_t, float, float, Mean>)    \
+  ENTRY(Layout, calls::Forward<std::int64_t, float, float, Mean>)    \
+  ENTRY(Layout, calls::Plan<std::int32_t, Sum>)                      \
+  ENTRY(Layout, calls::Plan<std::int32_t, Mean>)                     \
+  ENTRY(Layout, calls::Plan<std::int64_t, Mean>)                     \
+  ENTRY(Layout, calls::Backward<float, float, Adagrad>)              \
   ENTRY(Layout, WeightGradientCall<std::int32_t, float, float, Sum>) \
   ENTRY(Layout, WeightGradientCall<std::int64_t, float, float, Sum>)
 
-#define TBE_DETAIL_PRECOMPILED_SERVING(ENTRY)                     \
-  ENTRY(Layout, ForwardCall<std::int32_t, Quantized, float, Sum>) \
-  ENTRY(Layout, ForwardCall<std::int64_t, Quantized, float, Sum>) \
-  ENTRY(QuantizeCall<float>)                                      \
+#define TBE_DETAIL_PRECOMPILED_SERVING(ENTRY)                        \
+  ENTRY(Layout, calls::Forward<std::int32_t, Quantized, float, Sum>) \
+  ENTRY(Layout, calls::Forward<std::int64_t, Quantized, float, Sum>) \
+  ENTRY(QuantizeCall<float>)                                         \
   ENTRY(DequantizeCall)
 
 // These go with the Model, which has the kernels of keys too.

@@ -103,13 +103,6 @@ struct Backward {
 
 namespace detail {
 
-template <class index_t, class emb_t, class out_t, class Pooling>
-using ForwardCall = calls::Forward<index_t, emb_t, out_t, Pooling>;
-template <class index_t, class Pooling>
-using PlanCall = calls::Plan<index_t, Pooling>;
-template <class emb_t, class grad_t, class Optimizer>
-using BackwardCall = calls::Backward<emb_t, grad_t, Optimizer>;
-
 /// Asks a device for `MaxBatch::functions`.
 template <class index_t, class emb_t, class Pooling>
 struct MaxFunctionsCall {

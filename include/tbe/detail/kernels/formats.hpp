@@ -8,18 +8,6 @@
 
 TBE_DETAIL_NAMESPACE_BEGIN
 
-template <class T>
-TBE_HOST_DEVICE T load_unaligned(const std::byte* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
-
-template <class T>
-TBE_HOST_DEVICE void store_unaligned(std::byte* to, T value) {
-  std::memcpy(to, &value, sizeof value);
-}
-
 TBE_HOST_DEVICE float power_of_two(int exponent) { return from_bits(static_cast<std::uint32_t>(exponent + 127) << 23); }
 
 /// A row's least and greatest value, both finite.

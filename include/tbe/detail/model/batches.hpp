@@ -277,13 +277,12 @@ Status Model<Device>::prepare(const AnyBatch& given, Intent intent, PlanState& p
   TBE_DETAIL_TRY(open(given, intent, plan, lease));
   const Device& device = lease.device;
   ResolvedBatch& batch = plan.batch;
-  // Only a device of the library's own is known to copy within its memory.
   const bool has_bags = batch.capacity.bags != 0;
   // Only the plan of Cuda itself is known to make the copy, which saves a launch.
   const bool is_plain = has_bags && !lender_.has_turns && !tables_.quantized && batch.capacity.max_pooled_dim == 0;
-  const bool copies_later =
-      is_plain && has_queues<Device> && !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
+  const bool copies_later = is_plain && has_queues<Device> && has_side_queue<Device>;
   (work.batch = batch).copy = copies_later ? &plan.kept.copy : nullptr;
+  // Only a device of the library's own is known to copy within its memory.
   if (Device::on_host || has_queues<Device>) {
     if (!copies_later) TBE_DETAIL_TRY(run_copy(plan.kept.copy, device));
     batch = plan.kept.batch;

@@ -10,8 +10,7 @@ TBE_DETAIL_NAMESPACE_BEGIN
 
 /// Only the library's own devices are known to have all kernels, and to lay out their plans as they do.
 template <class Device>
-inline constexpr bool is_library_device =
-    has_queues<Device> && !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
+inline constexpr bool is_library_device = has_queues<Device>&& has_side_queue<Device>;
 template <class Tuning>
 inline constexpr bool is_library_device<BasicCpu<Tuning>> = true;
 

@@ -21,6 +21,9 @@ struct OverlapOf<Device,
   using type = typename Device::Overlap;
 };
 
+template <class Device>
+inline constexpr bool has_side_queue = !std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>;
+
 /// Stands for a member that only a device with queues needs.
 struct Unneeded {
   template <class... Arguments>
@@ -125,7 +128,7 @@ class Lease {
   /// device to run on, and does not run if the first fails.
   template <class Original, class First, class Second>
   Status side_by_side(const Original& original, const First& first, const Second& second) {
-    if constexpr (!std::is_same_v<typename OverlapOf<Device>::type, NoOverlap>) {
+    if constexpr (has_side_queue<Device>) {
       if (const std::optional<Device> side = device.side()) {
         TBE_DETAIL_TRY(borrow());
         TBE_DETAIL_TRY(place_->overlap.fork(device));

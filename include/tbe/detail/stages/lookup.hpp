@@ -29,7 +29,7 @@ template <class index_t, class emb_t, class Pooling, class out_t, class Device>
 Status look_up(const BoundTables& tables, const ResolvedBatch& batch, const Values<out_t>& output,
                const Device& device) {
   using Id = std::make_signed_t<index_t>;
-  return device.run(tables.layout, ForwardCall<Id, TableType<emb_t>, out_t, Pooling>{
+  return device.run(tables.layout, calls::Forward<Id, TableType<emb_t>, out_t, Pooling>{
                                        batch.reading<Id>(tables.list), output.data, batch.geometry.own_elements});
 }
 

@@ -53,8 +53,8 @@ Status plan(const BoundTables& tables, const ResolvedBatch& batch, Plan& result,
   if (batch.capacity.bags > 0) {
     const Lookup<Id> lookup =
         batch.lookup<Id>(batch.numbered != nullptr ? *batch.numbered : tables.list, header.max.groups);
-    TBE_DETAIL_TRY(
-        device.run(tables.layout, PlanCall<Id, Pooling>{lookup, header, Access::storage(result), scratch, batch.copy}));
+    TBE_DETAIL_TRY(device.run(tables.layout,
+                              calls::Plan<Id, Pooling>{lookup, header, Access::storage(result), scratch, batch.copy}));
     if constexpr (has_max<Pooling>) {
       if (batch.capacity.max_pooled_dim != 0)
         TBE_DETAIL_TRY(device.run(MaxFunctionsCall<Id, TableType<emb_t>, Pooling>{&header.max.functions}));

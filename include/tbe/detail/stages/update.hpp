@@ -132,7 +132,7 @@ Status update(const BoundTables& tables, const Reduction<grad_t>& sum, const Opt
     }));
   }
   return device.run(layout,
-                    BackwardCall<Stored<emb_t>, grad_t, Optimizer>{sum, optimizer, tables.encodings.marks_changes});
+                    calls::Backward<Stored<emb_t>, grad_t, Optimizer>{sum, optimizer, tables.encodings.marks_changes});
 }
 
 }  // namespace stages

@@ -77,10 +77,7 @@ class Findings {
   void merge(const Findings& other) {
     if (TBE_DETAIL_LIKELY(!other.any())) return;
     __atomic_fetch_add(&bad_ids_, other.bad_ids_, __ATOMIC_RELAXED);
-    std::uint32_t first = __atomic_load_n(&first_, __ATOMIC_RELAXED);
-    while (other.first_ < first &&
-           !__atomic_compare_exchange_n(&first_, &first, other.first_, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-    }
+    lower_to(first_, other.first_);
   }
 
   TBE_HOST_DEVICE bool any() const { return first_ != nothing; }

@@ -122,6 +122,12 @@ inline FeatureInfo describe_feature(const Layout& layout, int feature, const Tab
   return {table.data, table.stride, table.resolver.ids, layout.table_of(feature), columns_in(layout, feature)};
 }
 
+inline std::uint64_t hash_format(std::uint64_t hash, RowFormat format, Fp8Format fp8) {
+  for (const int value : {static_cast<int>(format), fp8.exponent_bits, fp8.exponent_bias})
+    hash = hash_combine(hash, value);
+  return hash;
+}
+
 inline void note_encoding(Encodings& encodings, const TableInfo& table) {
   encodings.widest_row = max<std::int64_t>(encodings.widest_row, table.row_bytes);
   encodings.marks_changes |= table.changed != nullptr;
@@ -129,9 +135,7 @@ inline void note_encoding(Encodings& encodings, const TableInfo& table) {
   encodings.memory.cover(Extent(MatrixView<std::byte>(table.data, rows, table.row_bytes, table.stride)));
   for (int slot = 0; slot < limits::state_slots; ++slot)
     encodings.memory.cover({table.state[slot], rows * table.resets[slot].floats});
-  for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
-    encodings.fingerprint = hash_combine(encodings.fingerprint, value);
-  encodings.fingerprint = hash_combine(encodings.fingerprint, table.resolver.stored_rows);
+  encodings.fingerprint = hash_combine(hash_format(encodings.fingerprint, table.format, table.fp8), rows);
 }
 
 TBE_DETAIL_NAMESPACE_END

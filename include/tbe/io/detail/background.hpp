@@ -53,6 +53,13 @@ class BackgroundSaver final : public RowKeeper {
     return {};
   }
 
+  void end_reading() {
+    rows_.stop();
+    const std::lock_guard<std::mutex> lock(keeping_);
+    is_reading_ = false;
+    rows_.free_memory();
+  }
+
   std::shared_future<FileStatus> outcome() {
     const std::lock_guard<std::mutex> lock(turn_);
     return outcome_;
@@ -118,13 +125,6 @@ class BackgroundSaver final : public RowKeeper {
   void fail(const Status& cause) {
     const std::lock_guard<std::mutex> lock(turn_);
     failure_ = cause;
-  }
-
-  void end_reading() {
-    rows_.stop();
-    const std::lock_guard<std::mutex> lock(keeping_);
-    is_reading_ = false;
-    rows_.free_memory();
   }
 
   /// Steps change the keys and the caller's tensors without a word, so what has no room in memory is written at once.
@@ -207,9 +207,11 @@ FileStatus start_save(const Bags& trainer, std::shared_ptr<Checkpoint> checkpoin
       for (const Tensor& tensor : checkpoint->manifest.tensors()) bytes += tensor.bytes_needed();
       bytes = max(bytes, saturate<std::int64_t>(trainer.table_bytes() + trainer.host_bytes()));
       const std::int64_t most = options.extra_bytes ? saturate<std::int64_t>(*options.extra_bytes) : bytes / 8;
-      TBE_DETAIL_TRY(saver.begin(std::move(checkpoint), options, min(most, 2 * bytes + (1 << 20)), device));
-      outcome = saver.outcome();
-      return {};
+      const FileStatus begun = without_throwing(
+          [&] { return saver.begin(std::move(checkpoint), options, min(most, 2 * bytes + (1 << 20)), device); });
+      if (begun.ok()) outcome = saver.outcome();
+      if (!begun.ok()) saver.end_reading();
+      return begun;
     }
   }
   return checkpoint->write_all(options.tensors);

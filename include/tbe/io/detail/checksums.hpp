@@ -125,11 +125,7 @@ TBE_DETAIL_COLD inline std::uint32_t checksum_of(const Header& header) {
   return crc;
 }
 
-inline std::string checksum_text(std::uint32_t crc) {
-  char digits[9];
-  static_cast<void>(std::snprintf(digits, sizeof digits, "%08x", crc));
-  return digits;
-}
+inline std::string checksum_text(std::uint32_t crc) { return to_hex(crc).substr(8); }
 
 template <class... Parts>
 FileStatus damaged(const std::string& path, const Parts&... cause) {

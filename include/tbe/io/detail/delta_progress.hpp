@@ -61,9 +61,8 @@ struct DeltaProgress {
     } else if (count_in(current) > count_in(version)) {
       cause = "it is an old one";
     }
-    return {Status(Code::bad_file, "cannot load"),
-            text(" ", path, ": ", cause, ": it leads from ", version_text(rows.from_version), " to ",
-                 version_text(version), ", but the tables are at ", version_text(current))};
+    return bad_file(path, cause, ": it leads from ", version_text(rows.from_version), " to ", version_text(version),
+                    ", but the tables are at ", version_text(current));
   }
 };
 
@@ -169,9 +168,7 @@ class DeltaCommit {
 
   std::uint64_t forms() const {
     std::uint64_t hash = body_of(server_.layout()).shape;
-    for (const StoredTable& table : model_.store().tables)
-      for (const int value : {static_cast<int>(table.format), table.fp8.exponent_bits, table.fp8.exponent_bias})
-        hash = hash_combine(hash, value);
+    for (const StoredTable& table : model_.store().tables) hash = hash_format(hash, table.format, table.fp8);
     return hash;
   }
 

@@ -55,7 +55,7 @@ TBE_DETAIL_COLD inline FileStatus add_view(const TensorReader& file, const Tenso
   const auto& contents = Access::contents(view);
   std::string flaw = flaw_in(saved.name, view);
   if (contents.is_const) flaw = text("the view of tensor ", quote(saved.name), " is of const elements");
-  if (!flaw.empty()) return {Status(Code::invalid_argument, "cannot load"), text(" ", file.path(), ": ", flaw)};
+  if (!flaw.empty()) return cannot_load(Code::invalid_argument, file.path(), flaw);
   if (saved.dtype != view.info().dtype || saved.shape != view.info().shape)
     return bad_file(file.path(), "tensor ", quote(saved.name), " is ", saved.form(), ", but its view is ",
                     tensor_of(saved.name, view).form());

@@ -94,9 +94,7 @@ class InputFile {
     return copy.is_open() ? FileStatus() : failure(system_error_text());
   }
 
-  FileStatus failure(const std::string& cause) const {
-    return {Status(Code::io_error, "cannot load"), text(" ", path_, ": ", cause)};
-  }
+  FileStatus failure(const std::string& cause) const { return cannot_load(Code::io_error, path_, cause); }
 
   FileStatus read(std::int64_t position, void* to, std::int64_t bytes) const {
     int number = open_files_->find(key_);

@@ -71,7 +71,7 @@ TBE_DETAIL_COLD inline void describe(const JsonForm& form, DecayClock& clock, co
   form.real("weight_decay", rule.weight_decay);
   form.real("lower_bound", rule.lower_bound);
   form.integer("start_iter", rule.start_iter, 0, INT64_MAX);
-  auto origin = load_unaligned<std::uint64_t>(reinterpret_cast<std::byte*>(&clock.origin));
+  auto origin = load_unaligned<std::uint64_t>(&clock.origin);
   form.hex("origin", origin);
   std::memcpy(&clock.origin, &origin, sizeof origin);
   form.expect("slot", rule.slot < size_of(slots) && !Span(slots)[rule.slot].per_weight);

@@ -7,13 +7,6 @@
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
 
-/// Always 16 digits, so that a header's length is known before its version is.
-inline std::string to_hex(std::uint64_t value) {
-  std::string digits(16, '0');
-  for (auto digit = digits.rbegin(); value != 0; value >>= 4) *digit++ = "0123456789abcdef"[value & 15];
-  return digits;
-}
-
 /// Each call reads one member into a variable, or writes it from that. Only reading checks any bounds.
 class JsonForm {
  public:

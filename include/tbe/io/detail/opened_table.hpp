@@ -163,13 +163,6 @@ class OpenedTable {
   TableInfo info{};  // With places for ids, if rows have moved.
 
  private:
-  struct SameIndex {
-    SavedKeyIndex index;
-
-    const SavedKeyIndex& operator[](int /*place*/) const { return index; }
-    bool has_no_rows() const { return index.capacity == 0; }
-  };
-
   FileStatus open_keys(const MappedFile& mapped, const TensorReader& file, const SavedTable& table) {
     TBE_DETAIL_TRY(keys_.open(mapped, file, table.row_keys()));
     TBE_DETAIL_TRY(seen_.open(mapped, file, table.last_seen()));
@@ -205,7 +198,7 @@ class OpenedTable {
   int find_keys(Span<const std::int64_t> keys, std::int64_t* places) const {
     const auto count = static_cast<int>(keys.size());
     changes_.find<chunk>(
-        keys, [&] { cpu::Finder(SameIndex{index_}, false, 0).find(keys.data(), count, places); },
+        keys, [&] { cpu::Finder(cpu::SameIndex<SavedKeyIndex>{index_}, false, 0).find(keys.data(), count, places); },
         [&](int i, std::uint32_t slot) { places[i] = changes_[slot].is_erased ? no_row : padding_place_ + slot; });
     int absent = 0;
     for (int i = 0; i < count; ++i) absent += int{places[i] == no_row} & int{keys[i] != no_row};

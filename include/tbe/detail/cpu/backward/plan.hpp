@@ -9,7 +9,7 @@ TBE_CPU_NAMESPACE_BEGIN
 
 template <class index_t, class Pooling>
 struct BatchKeys {
-  const PlanCall<index_t, Pooling>& call;
+  const calls::Plan<index_t, Pooling>& call;
   PlanArrays plan;
 
   TBE_DETAIL_INLINE std::int32_t sources_per_bag(int feature) const {
@@ -82,7 +82,7 @@ struct BatchKeys {
 };
 
 template <class index_t, class Pooling, class Tuning>
-Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Context<Tuning>& context) {
+Status run(const Layout& layout, const calls::Plan<index_t, Pooling>& call, const Context<Tuning>& context) {
   Arena storage(call.storage);
   Arena scratch(call.scratch);
   Findings findings;

@@ -9,7 +9,7 @@ TBE_CPU_NAMESPACE_BEGIN
 class ExactSum {
  public:
   TBE_DETAIL_INLINE void add(double term) {
-    const auto bits = read_as<std::uint64_t>(&term);
+    const auto bits = load_unaligned<std::uint64_t>(&term);
     const std::uint64_t exponent = bits >> 52 & 0x7ff;
     const std::uint64_t fraction = bits & ((std::uint64_t{1} << 52) - 1);
     if (TBE_DETAIL_UNLIKELY(exponent == 0x7ff)) {

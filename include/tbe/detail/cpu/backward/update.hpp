@@ -20,26 +20,22 @@ struct RefusedRows {
 class Refusals {
  public:
   TBE_DETAIL_COLD void add(int table, const RefusedRows& rows) {
-    count_.fetch_add(rows.count, std::memory_order_relaxed);
-    const std::int64_t own = std::int64_t{table} << 32 | rows.first;
-    std::int64_t seen = lowest_.load(std::memory_order_relaxed);
-    while (own < seen && !lowest_.compare_exchange_weak(seen, own, std::memory_order_relaxed)) {
-    }
+    __atomic_fetch_add(&count_, rows.count, __ATOMIC_RELAXED);
+    lower_to(lowest_, std::int64_t{table} << 32 | rows.first);
   }
 
-  bool any() const { return count_.load(std::memory_order_relaxed) != 0; }
+  bool any() const { return count_ != 0; }
 
   /// Counts them, and returns the fault of the lowest row of the lowest table, unless the update was guarded.
   TBE_DETAIL_COLD Status report(const TableList& tables) const {
-    const std::int64_t lowest = lowest_.load(std::memory_order_relaxed);
-    tables.step->skipped_rows += count_.load(std::memory_order_relaxed);
+    tables.step->skipped_rows += count_;
     if (tables.step->guarded != 0) return {};
-    return Status(refusal_of(tables, static_cast<int>(lowest >> 32), lowest & 0xffffffff));
+    return Status(refusal_of(tables, static_cast<int>(lowest_ >> 32), lowest_ & 0xffffffff));
   }
 
  private:
-  std::atomic<std::int64_t> count_{0};
-  std::atomic<std::int64_t> lowest_{std::numeric_limits<std::int64_t>::max()};
+  std::int64_t count_ = 0;
+  std::int64_t lowest_ = INT64_MAX;
 };
 
 /// For FiniteTest.
@@ -205,7 +201,8 @@ inline void mark_stepped_rows(const TableList& tables, const PlanArrays& plan, c
 }
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
-Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Context<Tuning>& context) {
+Status run(const Layout& layout, const calls::Backward<emb_t, grad_t, Optimizer>& call,
+           const Context<Tuning>& context) {
   const Reduction<grad_t>& sum = call.reduction;
   const TableList& tables = sum.tables;
   const std::int64_t step = tables.step->step;

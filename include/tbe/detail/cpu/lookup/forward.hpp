@@ -47,7 +47,7 @@ TBE_DETAIL_INLINE Findings look_up_panel(const Lookup<index_t>& lookup, const Pa
 
 /// Looks up a segment, panel by panel.
 template <class Format, class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
+Findings look_up(const calls::Forward<index_t, emb_t, out_t, Pooling>& call, const Segment<index_t>& segment,
                  const Context<Tuning>& context) {
   constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
   alignas(cache_line) float scratch[panel_columns];
@@ -69,7 +69,7 @@ Findings look_up(const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const 
 }
 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
+Status run(const Layout& layout, const calls::Forward<index_t, emb_t, out_t, Pooling>& call,
            const Context<Tuning>& context) {
   if constexpr (pads<Pooling>) TBE_DETAIL_TRY(check_lengths(call.lookup));
   const Findings findings = each_segment(call.lookup, context, [&](const Segment<index_t>& segment) {

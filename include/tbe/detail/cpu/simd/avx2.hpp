@@ -55,7 +55,7 @@ struct Avx2 {
   // There are no 16-bit masks: whole pairs take a 32-bit one, and the last element goes by itself.
   TBE_DETAIL_TARGET static Shorts load_shorts(const void* from, const Tail& part) {
     if (part.count == lanes) return load_shorts(from, Whole{});
-    const auto last = read_as<std::int16_t>(static_cast<const std::int16_t*>(from) + part.count - 1);
+    const auto last = load_unaligned<std::int16_t>(static_cast<const std::int16_t*>(from) + part.count - 1);
     const __m128i is_last =
         _mm_cmpeq_epi16(_mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8), _mm_set1_epi16(static_cast<std::int16_t>(part.count)));
     return shorts(_mm_maskload_epi32(static_cast<const int*>(from), pairs(part)) | (is_last & _mm_set1_epi16(last)));
@@ -92,7 +92,7 @@ struct Avx2 {
     return shorts(moved & _mm_set1_epi16(static_cast<std::int16_t>(0x8000 | 0x7f << shift)));
   }
   TBE_DETAIL_TARGET static F two_halves(const void* from) {
-    return from_half(shorts(_mm_cvtsi32_si128(read_as<std::int32_t>(from))));
+    return from_half(shorts(_mm_cvtsi32_si128(load_unaligned<std::int32_t>(from))));
   }
   TBE_DETAIL_TARGET static F to_floats(const U& x) { return F(_mm256_cvtepi32_ps(raw(x))); }
   template <int low>

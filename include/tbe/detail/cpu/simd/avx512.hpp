@@ -63,7 +63,7 @@ struct Avx512 {
     return shorts(moved & _mm256_set1_epi16(static_cast<std::int16_t>(0x8000 | 0x7f << shift)));
   }
   TBE_DETAIL_TARGET static F two_halves(const void* from) {
-    return from_half(shorts(_mm256_zextsi128_si256(_mm_cvtsi32_si128(read_as<std::int32_t>(from)))));
+    return from_half(shorts(_mm256_zextsi128_si256(_mm_cvtsi32_si128(load_unaligned<std::int32_t>(from)))));
   }
   /// The first word in the first eight lanes, and the second in the others. No narrower set needs this.
   TBE_DETAIL_TARGET static U two_words(std::uint32_t first, std::uint32_t second) {

@@ -16,7 +16,7 @@ struct Neon : FourLanes<Neon> {
 
   static U widen(const Shorts& values) { return U(vmovl_u16(vld1_u16(values.bits))); }
   static U widen(const Bytes& bytes) {
-    return U(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read_as<std::uint32_t>(bytes.bits))))));
+    return U(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load_unaligned<std::uint32_t>(bytes.bits))))));
   }
   static Shorts narrow(const U& values) { return shorts(vmovn_u32(values.native)); }
   static F to_floats(const U& numbers) { return F(vcvtq_f32_u32(numbers.native)); }

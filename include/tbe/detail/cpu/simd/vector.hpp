@@ -15,13 +15,6 @@ struct NativeVector {
   typedef T type __attribute__((vector_size(sizeof(T) * lanes)));
 };
 
-template <class T>
-TBE_DETAIL_INLINE T read_as(const void* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
-
 /// Selects every lane of a vector, where a `Set::Tail` selects the first few.
 struct Whole {};
 

@@ -206,7 +206,7 @@ TBE_DETAIL_KERNEL void __launch_bounds__(block_sort_threads, 1)
 }
 
 template <class index_t, class Pooling, class Tuning>
-Status run(const Layout& layout, const PlanCall<index_t, Pooling>& call, const Queue<Tuning>& device) {
+Status run(const Layout& layout, const calls::Plan<index_t, Pooling>& call, const Queue<Tuning>& device) {
   const Queue<Tuning> queue = device.with(typename Tuning::Plan{});
   const Capacity& sizes = call.header.capacity;
   const bool is_small = max(sizes.indices, sizes.bags) <= min(Tuning::Plan::small_batch, largest_block_sort);

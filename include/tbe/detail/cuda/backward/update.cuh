@@ -238,7 +238,7 @@ TBE_DETAIL_KERNEL void mark_stepped_rows(const Job job) {
 }
 
 template <class emb_t, class grad_t, class Optimizer, class Tuning>
-Status run(const Layout& layout, const BackwardCall<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
+Status run(const Layout& layout, const calls::Backward<emb_t, grad_t, Optimizer>& call, const Queue<Tuning>& queue) {
   const auto finish = [&](const Summing<grad_t>& job) -> Status {
     TBE_DETAIL_TRY(step_where_rows_are(job, queue, [&](const Summing<grad_t>& part) {
       return reduce_runs(layout, part, StepTables<emb_t, Optimizer>{part.tables, call.optimizer}, queue);

@@ -83,7 +83,7 @@ struct PoolConfig {
   using emb_t = Table;
   using out_t = Output;
   using Pooling = PoolingPolicy;
-  using Call = ForwardCall<index_t, emb_t, out_t, Pooling>;
+  using Call = calls::Forward<index_t, emb_t, out_t, Pooling>;
   static constexpr bool weighted = has_weights;
   static constexpr bool quantized = std::is_same_v<emb_t, Quantized>;
 

@@ -11,7 +11,7 @@
 TBE_CUDA_NAMESPACE_BEGIN
 
 template <class index_t, class emb_t, class out_t>
-struct SequenceCall : ForwardCall<index_t, emb_t, out_t, Sequence> {
+struct SequenceCall : calls::Forward<index_t, emb_t, out_t, Sequence> {
   int dim;
 };
 
@@ -134,7 +134,8 @@ Status launch_pool_bags(const Layout& layout, const typename Config::Call& call,
 }
 
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-Status run(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call, const Queue<Tuning>& queue) {
+Status run(const Layout& layout, const calls::Forward<index_t, emb_t, out_t, Pooling>& call,
+           const Queue<Tuning>& queue) {
   if (pools<Pooling> && call.lookup.bags.count == 0) return {};
   if constexpr (selects<Pooling>) TBE_DETAIL_TRY(select_rows(layout, call, queue));
   if constexpr (sums<Pooling>) {

@@ -91,7 +91,7 @@ struct FeatureRows {
 };
 
 template <int in_flight, class index_t, class emb_t, class out_t, class Pooling>
-TBE_DETAIL_KERNEL void max_bags(const TBE_DETAIL_IN_PLACE ForwardCall<index_t, emb_t, out_t, Pooling> call) {
+TBE_DETAIL_KERNEL void max_bags(const TBE_DETAIL_IN_PLACE calls::Forward<index_t, emb_t, out_t, Pooling> call) {
   const Lookup<index_t>& lookup = call.lookup;
   const int feature = grid_feature();
   if (feature >= lookup.bags.features || !FeaturePolicy<Pooling>(lookup.tables, feature).is_max()) return;
@@ -108,7 +108,7 @@ TBE_DETAIL_KERNEL void max_bags(const TBE_DETAIL_IN_PLACE ForwardCall<index_t, e
 
 /// A group of lanes takes one place of one bag, and writes its row or zeros.
 template <class index_t, class emb_t, class out_t, class Pooling>
-TBE_DETAIL_KERNEL void pad_bags(const TBE_DETAIL_IN_PLACE ForwardCall<index_t, emb_t, out_t, Pooling> call) {
+TBE_DETAIL_KERNEL void pad_bags(const TBE_DETAIL_IN_PLACE calls::Forward<index_t, emb_t, out_t, Pooling> call) {
   const Lookup<index_t>& lookup = call.lookup;
   const int feature = grid_feature();
   if (feature >= lookup.bags.features || !FeaturePolicy<Pooling>(lookup.tables, feature).is_padded()) return;
@@ -134,7 +134,7 @@ inline constexpr int max_rows_in_flight =
 
 /// Looks up the features of a call that do not add up their rows.
 template <class index_t, class emb_t, class out_t, class Pooling, class Tuning>
-Status select_rows(const Layout& layout, const ForwardCall<index_t, emb_t, out_t, Pooling>& call,
+Status select_rows(const Layout& layout, const calls::Forward<index_t, emb_t, out_t, Pooling>& call,
                    const Queue<Tuning>& queue) {
   const PoolingSummary summary = summary_of(layout, list_of<Pooling>().first_kind());
   const GroupLoad load{FeatureRows<index_t, emb_t>::chunk};

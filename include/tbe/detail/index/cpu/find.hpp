@@ -51,10 +51,11 @@ inline Status check_source(const FindKeysCall& call, const Team& team) {
 }
 
 /// The index of every key that a Finder is given.
+template <class Index>
 struct SameIndex {
-  KeyIndex index;
+  Index index;
 
-  const KeyIndex& operator[](int /*place*/) const { return index; }
+  const Index& operator[](int /*place*/) const { return index; }
   bool has_no_rows() const { return index.capacity == 0; }
 };
 
@@ -177,8 +178,8 @@ class Finder {
 inline void find_run(const FindKeysCall& call, const KeyCall* job, int table, Range run) {
   const bool lists_all = job != nullptr && job->lists_all();
   const bool reads = job == nullptr || job->reads_index();
-  constexpr int most = Finder<SameIndex>::most;
-  Finder finder(SameIndex{call.indexes[table].index}, job != nullptr && !lists_all,
+  constexpr int most = Finder<SameIndex<KeyIndex>>::most;
+  Finder finder(SameIndex<KeyIndex>{call.indexes[table].index}, job != nullptr && !lists_all,
                 job == nullptr || !reads ? 0 : job->now(table));
   const IntegerSpan& ids = call.source.ids;
   std::int64_t widened[2][most];

@@ -36,12 +36,12 @@ bool write_ends(const LengthSum<length_t, offset_t>& sum, Range bags, std::uint6
     using Lanes = typename NativeVector<std::make_unsigned_t<offset_t>, lanes>::type;
     if (bags.size() >= 2 * lanes) {
       one_by_one(bags.begin + lanes);
-      auto latest = read_as<Lanes>(ends + bags.begin - lanes);
+      auto latest = load_unaligned<Lanes>(ends + bags.begin - lanes);
       Lanes lane_signs{};
       for (; bags.size() >= lanes; bags.begin += lanes) {
-        const auto own = read_as<Lanes>(lengths + bags.begin);
+        const auto own = load_unaligned<Lanes>(lengths + bags.begin);
         Lanes window = own;
-        for (int back = 1; back < lanes; ++back) window += read_as<Lanes>(lengths + bags.begin - back);
+        for (int back = 1; back < lanes; ++back) window += load_unaligned<Lanes>(lengths + bags.begin - back);
         latest += window;
         lane_signs |= own | latest;
         std::memcpy(ends + bags.begin, &latest, sizeof latest);
