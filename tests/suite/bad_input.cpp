@@ -98,6 +98,22 @@ TEST_CASE("offsets of any corruption are an error, never a stray access") {
   trial.check_tables();
 }
 
+TEST_CASE("offsets that give a small table the ids of a large one are bad offsets") {
+  const int seed = GENERATE(range(0, 12));
+  const tbe::Layout layout({{"a", 3, 4}, {"b", 900, 4}, {"c", 3, 4}, {"d", 900, 4}});
+  Trial trial(layout, pooled_by(seed % 3 == 0 ? "sequence" : "sum"), static_cast<std::uint64_t>(seed));
+  Input input = trial.random.batch(layout, {seed < 8 ? 40 : 1200, 4});
+  // A run of offsets moves to where an earlier or a later feature's ids are, so that only one of its ends is out of
+  // order.
+  const auto bags = static_cast<std::ptrdiff_t>(input.offsets.size() / 4);
+  const auto small = input.offsets.begin() + 2 * bags;
+  std::copy_n(seed % 2 == 0 ? small - bags : small + bags, bags, small);
+  Floats values(trial.reference.output_size(input));
+  REQUIRE(trial->forward(input, values).code() == tbe::Code::bad_offsets);
+  REQUIRE(trial->backward(input, values).code() == tbe::Code::bad_offsets);
+  trial.check_tables();
+}
+
 TEST_CASE("bad ids can be skipped and counted, by the owner's mode or the batch's") {
   const bool by_owner = GENERATE(false, true);
   Spec spec = pooled_by(GENERATE("sum", "mean", "sequence"));

@@ -147,8 +147,8 @@ struct Lookup {
     const int feature = bags.feature_of(bag);
     const Resolver& resolver = backing.tables[tables.features[feature].table].resolver;
     const std::int64_t id = backing.ids[position];
-    // An id within its table is bad only for where the remapping sends it.
-    const bool remapped = !resolver.ids.resolve(id).bad;
+    // An id within its table is bad for where a remapping sends it, or was read under another table by bad offsets.
+    const bool remapped = !resolver.remapping.empty() && resolver.ids.resolve(id).present;
     return {Code::bad_id,
             feature,
             bag,
