@@ -45,9 +45,9 @@ tbe::LoadOptions ignoring() {
 TEST_CASE("both forms of CRC-32C follow the definition, at any length and alignment") {
   CHECK(plain_crc("123456789") == 0xe3069283);
   std::mt19937 random(1);
-  std::string bytes(200, '\0');
+  std::string bytes(70'000, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
-  for (std::size_t size = 0; size < 150; ++size) {
+  for (std::size_t size = 0; size < 69'000; size += size < 150 ? 1 : 2003) {
     const std::size_t first = random() % 16;
     const auto* data = reinterpret_cast<const std::byte*>(bytes.data() + first);
     const auto all = static_cast<std::int64_t>(size);

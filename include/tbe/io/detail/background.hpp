@@ -133,6 +133,7 @@ class BackgroundSaver final : public RowKeeper {
     for (const LiveTable& table : checkpoint.owner.tables) records += table.reader.rows() + table.reader.pending();
     const auto fitting = min<std::int64_t>(records, rows_.room() / 8 * 7 / std::int64_t{sizeof(KeyRecord)});
     auto* next = reinterpret_cast<KeyRecord*>(rows_.lend(fitting * std::int64_t{sizeof(KeyRecord)}));
+    const auto populated = std::async(std::launch::async, [this] { rows_.populate(0); });
     for (LiveTable& table : checkpoint.owner.tables) {
       const std::int64_t places = table.reader.places();
       const std::int64_t now = fitting == records ? 0 : places - places * (fitting * 1024 / records) / 1024;
@@ -140,6 +141,7 @@ class BackgroundSaver final : public RowKeeper {
       TBE_DETAIL_TRY(checkpoint.write_keys(table, now));
       TBE_DETAIL_TRY(table.reader.move_rest(now, next, device));
     }
+    populated.wait();
     for (auto tensor = tensors.begin(); tensor != tensors.end();) {
       auto& contents = Access::contents(tensor->second);
       if (contents.bytes > rows_.room()) {
@@ -168,6 +170,7 @@ class BackgroundSaver final : public RowKeeper {
       const std::vector<SavedSlot>& slots = table.optimizer.slots;
       for (Range rows; rows.end < table.stored_rows;) {
         rows = {rows.end, min(rows.end + rows_.segment_rows(number), table.stored_rows)};
+        rows_.populate(16 << 20);
         TBE_DETAIL_TRY(rows_.read(number, rows, {parts.data(), 1 + slots.size()}, device));
         if (const std::lock_guard<std::mutex> lock(turn_); !failure_.ok())
           return cannot_save(failure_.code(), checkpoint.path(), failure_.message());

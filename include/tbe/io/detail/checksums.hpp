@@ -73,12 +73,38 @@ TBE_DETAIL_INLINE std::uint64_t crc_instructions(std::uint64_t remainder, const 
   return remainder;
 }
 
+/// The instruction takes three cycles, but one can start in each. So three parts of this size are taken side by side.
+inline constexpr std::int64_t crc_part_bytes = 5440;
+
+/// What a remainder becomes when a part of zeros follows it: the sum of what each of its bits becomes.
+inline std::uint64_t crc_after_part(std::uint64_t remainder) {
+  static const auto of_bits = [] {
+    const std::array<std::byte, crc_part_bytes> zeros{};
+    std::array<std::uint32_t, 32> all{};
+    for (unsigned bit = 0; bit < 32; ++bit) all[bit] = ~crc32c_by_table(~(1U << bit), zeros.data(), crc_part_bytes);
+    return all;
+  }();
+  std::uint64_t sum = 0;
+  for (unsigned bit = 0; bit < 32; ++bit) sum ^= (remainder >> bit & 1) * of_bits[bit];
+  return sum;
+}
+
 /// Extends `crc`, which is that of the bytes before these or else 0.
 inline std::uint32_t crc32c(std::uint32_t crc, const void* bytes, std::int64_t size) {
   static const bool has_instruction = has_crc_instruction();
   const auto* data = static_cast<const std::byte*>(bytes);
   std::uint64_t remainder = ~crc;
   if (has_instruction) {
+    for (; size >= 3 * crc_part_bytes; size -= 3 * crc_part_bytes, data += 3 * crc_part_bytes) {
+      std::uint64_t second = 0;
+      std::uint64_t third = 0;
+      for (const std::byte* next = data; next != data + crc_part_bytes; next += 32) {
+        remainder = crc_instructions(remainder, next);
+        second = crc_instructions(second, next + crc_part_bytes);
+        third = crc_instructions(third, next + 2 * crc_part_bytes);
+      }
+      remainder = crc_after_part(crc_after_part(remainder) ^ second) ^ third;
+    }
     for (; size >= 32; size -= 32, data += 32) remainder = crc_instructions(remainder, data);
   }
   return crc32c_by_table(~static_cast<std::uint32_t>(remainder), data, size);

@@ -45,6 +45,14 @@ class Region {
     return {};
   }
 
+  /// Spares some usable bytes a fault for each of their pages.
+  void populate([[maybe_unused]] Range bytes) const {
+#ifdef MADV_POPULATE_WRITE
+    const std::int64_t first = bytes.begin / page_bytes() * page_bytes();
+    ::madvise(data_ + first, static_cast<std::size_t>(bytes.end - first), MADV_POPULATE_WRITE);
+#endif
+  }
+
   /// Puts some pages of a file at `place`, which is the end of what is usable or beyond.
   bool map(std::int64_t place, int file, Range pages) {
     const auto length = static_cast<std::size_t>(pages.size());
@@ -59,7 +67,7 @@ class Region {
 
  private:
   static Status lack_of(std::int64_t bytes) {
-    return {Code::out_of_memory, "out of memory: cannot map {} bytes for a table that was opened", bytes};
+    return {Code::out_of_memory, "out of memory: cannot map {} bytes for an opened table or a background save", bytes};
   }
 
   std::byte* data_ = nullptr;

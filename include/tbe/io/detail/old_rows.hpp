@@ -7,6 +7,7 @@
 #include <condition_variable>
 
 #include "../../detail/model/kept.hpp"
+#include "mapping.hpp"
 #include "owner_view.hpp"
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN
@@ -126,9 +127,10 @@ class OldRows {
     TBE_DETAIL_TRY(clear_words(Span(claim_.bits, words), device));
     const auto pages = min<std::int64_t>((most_bytes - 4 * words) / (page_bytes_ + 4), INT32_MAX);
     links_.assign(static_cast<std::size_t>(max<std::int64_t>(pages, 0)), none);
-    rows_read_ = unused_ = 0;
+    populated_ = rows_read_ = unused_ = 0;
     free_ = none;
-    TBE_DETAIL_TRY(pages_.reserve(static_cast<std::size_t>(room()), MemorySource(Cpu()), "a save in the background"));
+    TBE_DETAIL_TRY(pages_.emplace().reserve(room()));
+    TBE_DETAIL_TRY(pages_->extend(room()));
     return device.copy(nullptr, nullptr, 0);
   }
 
@@ -137,6 +139,13 @@ class OldRows {
   /// Gives out some of that, before any row is kept, until `take_back`.
   std::byte* lend(std::int64_t bytes) {
     return page(std::exchange(unused_, unused_ + static_cast<std::int32_t>(divide_up(bytes, page_bytes_))));
+  }
+  /// Takes the page faults of the memory in use, and of as much again up to `ahead`, off the trainer's thread.
+  void populate(std::int64_t ahead) {
+    std::unique_lock<std::mutex> lock(turn_);
+    const std::int64_t end = unused_ * page_bytes_ + min(unused_ * page_bytes_, min(ahead, room()));
+    lock.unlock();
+    if (end > populated_) pages_->populate({std::exchange(populated_, end), end});
   }
   void take_back(std::int64_t bytes) {
     const std::lock_guard<std::mutex> lock(turn_);
@@ -208,7 +217,7 @@ class OldRows {
 
   /// A GPU's part stays for the next save, since freeing it would wait for the device.
   void free_memory() {
-    pages_ = {};
+    pages_.reset();
     if (Device::on_host) on_device_ = {};
   }
 
@@ -222,7 +231,7 @@ class OldRows {
   };
 
   std::int64_t entries_in_page(const RowArrays& table) const { return page_bytes_ / (table.bytes + 4); }
-  std::byte* page(std::int32_t number) const { return pages_.bytes().data() + number * page_bytes_; }
+  std::byte* page(std::int32_t number) const { return pages_->data() + number * page_bytes_; }
   void set_free(std::int32_t number) { Span<std::int32_t>{links_}[number] = std::exchange(free_, number); }
 
   /// Keeps as many of the claimed rows as can be gathered at once, and moves `some.end` past them.
@@ -268,11 +277,12 @@ class OldRows {
   std::vector<ClaimedRow> claimed_;  // These two are the host's copies of a GPU's.
   std::vector<std::byte> gathered_;
   std::vector<char> is_kept_;
+  std::int64_t populated_ = 0;
 
   std::mutex turn_;  // Guards the rest.
   std::condition_variable has_room_;
   std::atomic<std::int64_t> rows_read_{0};
-  Buffer pages_;
+  std::optional<Region> pages_;  // Not on huge pages, for each of which a step could wait milliseconds.
   std::vector<Chain> chains_;
   std::vector<std::int32_t> links_;  // From each page to the next of its chain, or of the free ones.
   std::int32_t free_ = none;
