@@ -44,7 +44,8 @@ class TBE_DETAIL_ERROR_ABI TableOwner {
   /// The owner's tables as the functions of `tbe::ops` take them.
   const TableSet<emb_t>& tables() const {
     static const TableSet<emb_t> none;
-    return state_ == nullptr ? none : state_->tables;
+    const State* state = state_.get();
+    return state == nullptr ? none : state->tables;
   }
   /// The bytes of device memory that the owner holds for its tables, their state, their caches and their metadata.
   std::size_t table_bytes() const { return state_ == nullptr ? 0 : model().table_bytes(false); }

@@ -106,15 +106,15 @@ inline Spec stored_as(const std::string& table) { return Spec{}.with(&Spec::tabl
 
 /// A change to the step record. Only the members that are set are changed.
 struct Control {
+  std::optional<std::int64_t> step;
+  std::optional<std::uint64_t> seed;
   std::optional<float> lr;
   std::optional<float> gradient_scale;
   std::optional<float> max_gradient;
-  std::optional<std::int64_t> step;
-  std::optional<std::uint64_t> seed;
   std::optional<tbe::Rounding> rounding;
-  std::optional<bool> allow_not_finite;
   int table = 0;
   std::optional<float> rate_factor;
+  std::optional<bool> allow_not_finite;
   std::optional<bool> frozen;
 
   template <class T, class Value>

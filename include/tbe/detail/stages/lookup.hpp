@@ -1,6 +1,7 @@
 // The stages that read rows: the lookup, the gradient of its per-sample weights, and what decay leaves of each row.
 #pragma once
 
+#include "../kernels/calls.hpp"
 #include "../kernels/decay.hpp"
 #include "check.hpp"
 #include "values.hpp"

@@ -1,6 +1,7 @@
 // The overlay of a server that was opened in place: its lookups and its changes, over all its tables.
 #pragma once
 
+#include "../../detail/kernels/row_entries.hpp"
 #include "opened_table.hpp"
 
 TBE_DETAIL_IO_NAMESPACE_BEGIN

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../../core/table_memory.hpp"
+#include "../../tables/descriptors.hpp"
 #include "../team.hpp"
 #include "radix_sort.hpp"
 #include "workspace.hpp"
