@@ -279,6 +279,21 @@ TEST_CASE("a pending count is forgotten once enough other keys have followed it"
   REQUIRE(held_by(bags) == Ints{2});
 }
 
+TEST_CASE("the pending counts that a frozen table loses are reported by the step that loses them") {
+  tbe::Keys keys;
+  keys.admit_after = 2;
+  keys.pending = 4;
+  KeyedBags bags = owner_of(20, keys);
+  require_ok(step_on(bags, singles(counting(1, 6))));
+  bags.set_frozen(0, true);
+  train_each(bags, {7, 8});
+  REQUIRE(bags.key_counts(0).forgotten == 2);
+  bags.set_frozen(0, false);
+  train_each(bags, {1});
+  REQUIRE(held_by(bags) == Ints{1});
+  REQUIRE(bags.key_counts(0).forgotten == 2);
+}
+
 TEST_CASE("changed rows are named by key, with the keys that a server must erase") {
   KeyedBags bags = owner_of(2);
   train_each(bags, {9, 7});

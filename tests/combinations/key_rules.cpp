@@ -40,10 +40,7 @@ void KeyRules::step(const Arrival& arrival) {
   follow_admissions(arrival, demand);
 
   if (settings_.admit_after == 1) pending_.clear();
-  const std::int64_t remembered = settings_.pending == 0 ? 4096 : settings_.pending;
-  for (auto& [key, pending] : pending_) {
-    if (pending.last < clock_ && sightings_ - pending.earlier_sightings > remembered) doubt(pending);
-  }
+  doubt_sightings_before(clock_);
 }
 
 void KeyRules::write(const Arrival& arrival) {
@@ -92,6 +89,13 @@ bool KeyRules::may_go_before(const Use& victim, const Use& other) const {
 void KeyRules::doubt(Pending& pending) {
   if (pending.steps.least != 0) ++most_forgotten_;
   pending.steps.least = 0;
+}
+
+void KeyRules::doubt_sightings_before(std::int64_t step) {
+  const std::int64_t remembered = settings_.pending == 0 ? 4096 : settings_.pending;
+  for (auto& [key, pending] : pending_) {
+    if (pending.last < step && sightings_ - pending.earlier_sightings > remembered) doubt(pending);
+  }
 }
 
 void KeyRules::follow_evictions(const Arrival& arrival) {

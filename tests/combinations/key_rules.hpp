@@ -24,6 +24,8 @@ class KeyRules {
   explicit KeyRules(const tbe::Table& table) : capacity_(table.rows), settings_(table.keys.value()) {}
 
   void step(const Arrival& arrival);
+  /// A step that counts no key here. The table's last batch is then no longer the owner's latest.
+  void frozen_step() { doubt_sightings_before(clock_ + 1); }
   /// Admits keys at once. It is no step, but its keys count as used in the latest one.
   void write(const Arrival& arrival);
   void erase(std::int64_t key);
@@ -56,6 +58,7 @@ class KeyRules {
   bool has_expired(const Use& use) const;
   bool may_go_before(const Use& victim, const Use& other) const;
   void doubt(Pending& pending);
+  void doubt_sightings_before(std::int64_t step);
   void follow_evictions(const Arrival& arrival);
   void follow_admissions(const Arrival& arrival, const Demand& demand);
 

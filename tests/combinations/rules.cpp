@@ -313,7 +313,10 @@ Names Rules::pinned() const {
 Names Rules::admit(const Names& named, const Contents& after, bool is_step) {
   Names admitted;
   for (auto& [table, keys] : keys_) {
-    if (is_step && is_frozen(table)) continue;
+    if (is_step && is_frozen(table)) {
+      keys.frozen_step();
+      continue;
+    }
     INFO("table " << table);
     const TableContents& contents = after.tables.at(static_cast<std::size_t>(table));
     const Arrival arrival{keys_of(table, named), keys_of(table, pinned()), contents};

@@ -44,6 +44,15 @@ TBE_HOST_DEVICE void take_pending(const Team& team, const KeyIndex& ring, const 
   if (taken != 0 && team.leads()) spill->parts[keys.table].counts -= taken;
 }
 
+/// One thread's work for a table that gets no job. A frozen one loses its part of the spill, which counts at once.
+TBE_HOST_DEVICE void pass_over(const KeyCall& call, int table) {
+  const KeyTable& keys = call.indexes[table];
+  if (!keys.has_index() || call.spill == nullptr || call.spill->parts[table].counts == 0) return;
+  keys.state->counts.forgotten += call.spill->parts[table].counts;
+  call.spill->parts[table].counts = 0;
+  if (keys.report != nullptr) publish(keys.report->forgotten, keys.state->counts.forgotten);
+}
+
 /// Gives rows to the keys that a table lacks: free ones first, and then those of the keys with the lowest scores.
 template <class Score>
 struct Admit {

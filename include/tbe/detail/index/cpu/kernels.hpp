@@ -79,7 +79,7 @@ Status run(const KeyJobCall<Job>& whole, const Context<Tuning>& context) {
   if (pins) TBE_DETAIL_TRY(for_each_pinned(whole, 1, pin_rows));
   const Team awake = context.team.for_bytes(listed * 4 * cache_line);
   awake.run(call.source.tables().table_count, [&](std::int64_t table, Worker& /*worker*/) TBE_DETAIL_FEWER_PASSES {
-    if (!call.works_on(static_cast<int>(table))) return;
+    if (!call.works_on(static_cast<int>(table))) return pass_over(call, static_cast<int>(table));
     std::uint32_t scores[most_samples];
     whole.job(SoloTeam{scores}, distinct_keys(call, static_cast<int>(table)));
     const KeyTally& tally = call.scratch.tallies[table];

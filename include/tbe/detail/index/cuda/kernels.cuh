@@ -217,7 +217,11 @@ TBE_DETAIL_KERNEL void __launch_bounds__(most_block_threads, 1)
     return scratch.tallies[t].first_block + scratch.tallies[t].blocks > blockIdx.x;
   };
   const unsigned table = launch.is_last ? blockIdx.x : warp_first_where(0, tables, ends_later);
-  if (table == tables || !launch.keys.works_on(static_cast<int>(table))) return;
+  if (table == tables) return;
+  if (!launch.keys.works_on(static_cast<int>(table))) {
+    if (launch.is_last && threadIdx.x == 0) pass_over(launch.keys, static_cast<int>(table));
+    return;
+  }
   const KeyTally& tally = scratch.tallies[table];
   const BlockTeam block{shared};
   const GridTeam team(
