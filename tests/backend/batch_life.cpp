@@ -125,6 +125,17 @@ TEST_CASE("an erase or a grow between a prefetch and its backward does not count
   REQUIRE(rows_for(bags, {1}) == Floats{6});
 }
 
+TEST_CASE("a key that was erased after its prefetch is not trained in the row that another gradient wins for it") {
+  Bags bags = owner_of(8, keys_with(1));
+  tbe::PlanBuffer plan;
+  prefetch(bags, {5, 6}, plan);
+  const tbe::GradientBuffer early = sparse_gradient(bags, plan, {1, 1});
+  const tbe::GradientBuffer late = sparse_gradient(bags, KeyedBatch(singles({5})).batch, {1});
+  require_ok(finished(bags, bags.try_erase(list_of({5}).ids())));
+  require_ok(finished(bags, bags.try_apply({early, late})));
+  REQUIRE(rows_for(bags, {5, 6}) == Floats{3, 2});
+}
+
 TEST_CASE("a new key is trained only if its lookup read its row") {
   SECTION("the plain forward shows it as absent") {
     Bags bags = owner_of(8, keys_with(1));

@@ -152,6 +152,12 @@ struct ListEntries : ListedEntries {
     list.tables[first + entry] = !fine ? -1 : (used ? gradient.tables[entry] : 0);
     list.keys[first + entry] = used && (!call.is_step() || (mark & mark_counts) != 0) ? gradient.rows[entry] : no_row;
     marks[first + entry] = static_cast<std::uint8_t>(mark);
+    if (used && fine && call.is_step() && mark == mark_read) {
+      // The key of a prefetch may have been erased. It then counts as not read, lest it train a row that is new.
+      const KeyTable& keys = call.indexes[gradient.tables[entry]];
+      if (keys.has_index() && keys.index.find(gradient.rows[entry]) == KeyIndex::none)
+        marks[first + entry] = mark_counts;
+    }
     if (!used || !fine || !call.is_step() || !guard_is_on(tables.step) || is_unwritten(gradient)) return;
     for (const float value : Span(values_of_entry(gradient, entry), tables.tables[gradient.tables[entry]].dim))
       if (!is_finite(value)) raise_to(tables.step->skip, 1);

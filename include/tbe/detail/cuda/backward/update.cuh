@@ -83,11 +83,12 @@ struct StepRows {
       RegisterRow gradient_row(gradient, lane);
       update.optimizer(Step{update.step.number, update.step.lr, lane.dim}, weights_row, gradient_row, state...);
       if (refuses(listed, lane, weights_row, gradient_row, state...)) return false;
-      with_rounding(run, [&](auto round) {
+      const Run& place = std::is_same_v<emb_t, float> ? run : listed;  // Rounding leaves no register to keep it in.
+      with_rounding(place, [&](auto round) {
         unrolled<Form::chunks>(
             [&](int i) { stored.parts[i] = round(weights.parts[i].floats(), lane.share.column + i * Form::spacing); });
       });
-      stored.store(weights_of(run), lane.share);
+      stored.store(weights_of(place), lane.share);
       return true;
     });
   }
