@@ -138,6 +138,11 @@ def tensors_of(module: nn.Module, names: Sequence[str]) -> list[Tensor]:
     ]
 
 
+def watch_for_unfreezing(module: nn.Module) -> list[bool]:
+    """PyTorch 2.6 does not compile again for a new `requires_grad` of a parameter that it first met by name."""
+    return [own.requires_grad for own in module.parameters()] if torch.compiler.is_dynamo_compiling() else []
+
+
 def weights_of(holders: nn.ModuleDict, names: Sequence[str]) -> list[Tensor]:
     """The `weight` of each of these children."""
     children: dict[str, Any] = holders._modules

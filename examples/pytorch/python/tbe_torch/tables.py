@@ -205,6 +205,8 @@ class Tables(internals.Module):
     def _source(self, example: Any) -> tuple[Any, ...]:
         """For `look_up`. A tracer, which `example` may show, gets no engine."""
         is_traced = torch.compiler.is_compiling() or isinstance(example, torch.fx.Proxy)
+        if is_traced:
+            internals.watch_for_unfreezing(self)
         *arrays, handle = internals.tensors_of(self, [*self._array_names, "_handle"])
         settings = self.bounds, self.training, self.output_dtype
         return None if is_traced else self._engine, self._weights() + arrays, handle, self._model, settings
